@@ -1,0 +1,363 @@
+"""Scalar expressions: what a kernel computes at one point of its loops.
+
+Expressions are interned, so equal ones are one object, and sharing needs no separate pass.
+No primitive traps, so both sides of a `select` may always be computed.
+"""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from gorg.types import sizes
+from gorg.types.dtypes import BOOL, I64, DType
+from gorg.types.sizes import Atom, Size
+
+# The operands of a primitive share one dtype, except for the condition of `select`.
+PRIMITIVES = {
+    "add": "IEEE for floats; integers wrap. Likewise sub, mul and neg",
+    "sub": "",
+    "mul": "",
+    "neg": "",
+    "div": "floats only, as are the rows down to fma",
+    "abs": "",
+    "sqrt": "",
+    "floor": "",
+    "ceil": "",
+    "trunc": "",
+    "round": "ties go to even",
+    "copysign": "",
+    "fma": "a*b + c, rounded once where the target can and twice where it cannot",
+    "quot": "integer division towards zero; the divisor must be neither 0 nor -1. Likewise rem",
+    "rem": "",
+    "min": "NaN if either operand is. Likewise max",
+    "max": "",
+    "lt": "false if either operand is NaN. Likewise le and eq",
+    "le": "",
+    "eq": "",
+    "and": "on integers or bools, as are or, xor and not",
+    "or": "",
+    "xor": "",
+    "not": "",
+    "shl": "the amount is taken modulo the width. Likewise shr, which is arithmetic if signed",
+    "shr": "",
+    "select": "",
+    "cast": "floats saturate on the way to integers, and NaN gives 0; to bool is `!= 0`",
+    "bitcast": "",
+}
+# Functions of floats that each backend provides in its own way.
+FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "tan", "pow", "fmod")
+
+_serials = itertools.count()
+_interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+
+
+class _Interning(type):
+    def __call__(cls, *fields: Any) -> Any:
+        key = (cls, *fields)
+        if (found := _interned.get(key)) is None:
+            found = _interned[key] = super().__call__(*fields)
+        return found
+
+
+Operand: TypeAlias = "Expr | int | float"
+
+
+@attrs.frozen(eq=False, repr=False)
+class Expr(metaclass=_Interning):
+    """Operators build primitives. A Python number takes the dtype of the operand beside it."""
+
+    dtype: DType
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return ()
+
+    def __add__(self, other: Operand) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: Operand) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Expr:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: Operand) -> Expr:
+        return apply("mul", other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Expr:
+        return apply("div", other, self)
+
+    def __neg__(self) -> Expr:
+        return apply("neg", self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return apply("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return apply("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return apply("le", other, self)
+
+    def __and__(self, other: Operand) -> Expr:
+        return apply("and", self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return apply("or", self, other)
+
+    def __xor__(self, other: Operand) -> Expr:
+        return apply("xor", self, other)
+
+    def __invert__(self) -> Expr:
+        return apply("not", self)
+
+    def __lshift__(self, other: Operand) -> Expr:
+        return apply("shl", self, other)
+
+    def __rshift__(self, other: Operand) -> Expr:
+        return apply("shr", self, other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value while it is being built; use select")
+
+    def equals(self, other: Operand) -> Expr:
+        return apply("eq", self, other)
+
+    def is_nan(self) -> Expr:
+        return ~self.equals(self)
+
+    def cast(self, dtype: DType) -> Expr:
+        return self if dtype == self.dtype else Apply(dtype, "cast", (self,))
+
+    def bitcast(self, dtype: DType) -> Expr:
+        return self if dtype == self.dtype else Apply(dtype, "bitcast", (self,))
+
+
+@attrs.frozen(eq=False, repr=False)
+class Const(Expr):
+    bits: bytes
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.dtype)[0]
+
+
+@attrs.frozen(eq=False, repr=False)
+class Apply(Expr):
+    primitive: str
+    arguments: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.arguments
+
+
+@attrs.frozen(eq=False, repr=False)
+class IndexValue(Expr):
+    """An index or a size as an i64 value."""
+
+    index: Size
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return computed_in([self.index])
+
+
+@attrs.frozen(eq=False, repr=False)
+class Buffer:
+    """A dense row-major array. Axes of size 1 are left out, as they do not move an address."""
+
+    dtype: DType
+    shape: tuple[Size, ...]
+
+    @property
+    def length(self) -> Size:
+        return sizes.product(self.shape)
+
+    def address(self, index: Iterable[Size]) -> Size:
+        result: Size = 0
+        for extent, position in zip(self.shape, index, strict=True):
+            result = result * extent + position
+        return result
+
+
+@attrs.frozen(eq=False, repr=False)
+class Load(Expr):
+    """An element of a buffer. Where `guard` is false no memory is read, and the value is any."""
+
+    buffer: Buffer
+    index: tuple[Size, ...]
+    guard: Expr | None
+
+    @property
+    def address(self) -> Size:
+        return self.buffer.address(self.index)
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return computed_in(self.index) + (() if self.guard is None else (self.guard,))
+
+
+@attrs.frozen(eq=False, repr=False)
+class Reduced(Expr):
+    """The result of one of the reductions of the enclosing loop nest."""
+
+    position: int
+
+
+class Axis(Atom):
+    """A loop variable, from 0 up to but not including `extent`.
+
+    A stage's axes are numbered from 0, so stages of one shape have the very same axes.
+    """
+
+    __slots__ = ("extent", "position")
+
+    def __init__(self, position: int, extent: Size) -> None:
+        super().__init__(2, position, sizes.sort_key(extent))
+        self.position, self.extent = position, extent
+
+    def bounds(self) -> tuple[Size, Size]:
+        return 0, self.extent - 1
+
+    def __str__(self) -> str:
+        return f"i{self.position}"
+
+
+class Computed(Atom):
+    """An i64 value used as an index, as in a gather."""
+
+    __slots__ = ("value",)
+    _numbers: weakref.WeakKeyDictionary[Expr, int] = weakref.WeakKeyDictionary()
+
+    def __init__(self, value: Expr) -> None:
+        super().__init__(3, self._numbers.setdefault(value, next(_serials)))
+        self.value = value
+
+    def bounds(self) -> tuple[None, None]:
+        return None, None
+
+
+def computed_in(index: Iterable[Size]) -> tuple[Expr, ...]:
+    found = (leaf for size in index for leaf in sizes.leaves(size))
+    return tuple(leaf.value for leaf in found if isinstance(leaf, Computed))
+
+
+def const(value: Any, dtype: DType) -> Const:
+    return Const(dtype, np.array(value, dtype).tobytes())
+
+
+TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+
+
+def index_value(index: Size) -> Expr:
+    return const(index, I64) if isinstance(index, int) else IndexValue(I64, index)
+
+
+def at_least(index: Size, bound: Size) -> Expr:
+    """Whether `index >= bound`, decided now if the ranges of the axes decide it."""
+    if sizes.is_nonnegative(index - bound):
+        return TRUE
+    return FALSE if sizes.is_nonnegative(bound - index - 1) else index_value(index - bound) >= 0
+
+
+def load(buffer: Buffer, index: Iterable[Size], guard: Expr | None = None) -> Expr:
+    if guard is FALSE or 0 in buffer.shape:
+        return const(0, buffer.dtype)
+    return Load(buffer.dtype, buffer, tuple(index), None if guard is TRUE else guard)
+
+
+def apply(primitive: str, *operands: Operand) -> Expr:
+    """A primitive or function of operands that have one dtype."""
+    assert primitive in PRIMITIVES or primitive in FUNCTIONS, primitive
+    (dtype,) = {operand.dtype for operand in operands if isinstance(operand, Expr)}
+    arguments = tuple(x if isinstance(x, Expr) else const(x, dtype) for x in operands)
+    if primitive == "and" and dtype == BOOL:
+        left, right = arguments
+        if left is TRUE or right is FALSE or left is right:
+            return right
+        if right is TRUE or left is FALSE:
+            return left
+    if primitive in ("lt", "le", "eq"):
+        match arguments:
+            case Const() as a, Const() as b:
+                holds = {"lt": a.value < b.value, "le": a.value <= b.value}
+                return const(holds.get(primitive, a.value == b.value), BOOL)
+        return Apply(BOOL, primitive, arguments)
+    return Apply(dtype, primitive, arguments)
+
+
+def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
+    (dtype,) = {side.dtype for side in (if_true, if_false) if isinstance(side, Expr)}
+    a, b = (x if isinstance(x, Expr) else const(x, dtype) for x in (if_true, if_false))
+    if condition is TRUE or a is b:
+        return a
+    return b if condition is FALSE else Apply(dtype, "select", (condition, a, b))
+
+
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    """Every expression under `roots`, once, after its operands."""
+    done: dict[Expr, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        expr, expanded = stack.pop()
+        if expanded:
+            done[expr] = None
+        elif expr not in done:
+            stack.append((expr, True))
+            stack.extend((operand, False) for operand in reversed(expr.operands))
+    return list(done)
+
+
+def loads(roots: Iterable[Expr]) -> list[Load]:
+    return [expr for expr in walk(roots) if isinstance(expr, Load)]
+
+
+def rewrite(
+    roots: Iterable[Expr],
+    rule: Callable[[Expr], Expr] = lambda expr: expr,
+    axes: dict[Atom, Size] | None = None,
+) -> list[Expr]:
+    """Rebuild from the leaves up: replace `axes` in every index, then give each node to `rule`."""
+    roots, replaced = list(roots), axes or {}
+    new: dict[Expr, Expr] = {}
+
+    def leaf(atom: Atom) -> Size | None:
+        return Computed(new[atom.value]).size if isinstance(atom, Computed) else replaced.get(atom)
+
+    for expr in walk(roots):
+        rebuilt = expr
+        match expr:
+            case Apply(dtype, primitive, arguments) if any(new[a] is not a for a in arguments):
+                operands = [new[argument] for argument in arguments]
+                if primitive in ("cast", "bitcast"):
+                    rebuilt = Apply(dtype, primitive, tuple(operands))
+                elif primitive == "select":
+                    rebuilt = select(*operands)
+                else:
+                    rebuilt = apply(primitive, *operands)
+            case IndexValue(_, index):
+                rebuilt = index_value(sizes.substitute(index, leaf))
+            case Load(_, buffer, index, guard):
+                moved = [sizes.substitute(position, leaf) for position in index]
+                rebuilt = load(buffer, moved, None if guard is None else new[guard])
+        new[expr] = rule(rebuilt)
+    return [new[root] for root in roots]

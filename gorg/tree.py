@@ -1,0 +1,155 @@
+"""Nests: tuples, lists, dicts, named tuples, dataclasses and attrs instances of leaves."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.errors import TypeCheckError
+
+__all__ = ["leaves", "map", "ravel"]
+
+
+@attrs.frozen
+class Structure:
+    """A nest with its leaves taken out. `kind` is None at a leaf."""
+
+    kind: type | None
+    keys: tuple[Hashable, ...] = ()
+    children: tuple[Structure, ...] = ()
+    default_factory: Callable[[], Any] | None = attrs.field(default=None, eq=False)
+
+    def fill(self, values: Iterable[Any]) -> Any:
+        """The nest of this structure whose leaves are `values`."""
+        return self._fill(iter(values))
+
+    def _fill(self, values: Iterator[Any]) -> Any:
+        kind = self.kind
+        if kind is None:
+            return next(values)
+        if kind is type(None):
+            return None
+        children = [child._fill(values) for child in self.children]
+        if issubclass(kind, defaultdict):
+            return kind(self.default_factory, zip(self.keys, children, strict=True))
+        if issubclass(kind, dict):
+            return kind(zip(self.keys, children, strict=True))
+        if issubclass(kind, tuple | list):
+            return kind(*children) if self.keys else kind(children)
+        # Constructors are bypassed: they may validate or convert, and expect arrays, not nodes.
+        instance: Any = object.__new__(kind)
+        for key, child in zip(self.keys, children, strict=True):
+            object.__setattr__(instance, str(key), child)
+        return instance
+
+    def leaves_of(self, nest: Any) -> list[Any]:
+        """What `nest` holds where this structure has leaves. Dicts are matched by key."""
+        if self.kind is None:
+            return [nest]
+        keys, children = _split(nest) or ((), [])
+        same_keys = set(keys) == set(self.keys) and len(children) == len(self.children)
+        if type(nest) is not self.kind or not same_keys:
+            raise TypeCheckError(f"nests differ: expected {self}, found {flatten(nest)[1]}")
+        if keys != self.keys:
+            children = [nest[key] for key in self.keys]
+        pairs = zip(self.children, children, strict=True)
+        return [leaf for structure, child in pairs for leaf in structure.leaves_of(child)]
+
+    def __str__(self) -> str:
+        if self.kind is None or self.kind is type(None):
+            return "None" if self.kind else "*"
+        labels = [f"{key}=" for key in self.keys] or [""] * len(self.children)
+        parts = (f"{label}{child}" for label, child in zip(labels, self.children, strict=True))
+        return f"{self.kind.__name__}({', '.join(parts)})"
+
+
+LEAF = Structure(None)
+
+
+class Opaque:
+    """Marks a class whose instances are leaves, although it is written with attrs."""
+
+    __slots__ = ()
+
+
+def _split(nest: Any) -> tuple[tuple[Hashable, ...], list[Any]] | None:
+    """The keys and children of a container, or None for a leaf."""
+    if nest is None:
+        return (), []
+    if isinstance(nest, dict):
+        return tuple(nest), list(nest.values())
+    if isinstance(nest, tuple | list):
+        return getattr(nest, "_fields", ()), list(nest)
+    if isinstance(nest, Opaque):
+        return None
+    if dataclasses.is_dataclass(type(nest)):
+        names = tuple(field.name for field in dataclasses.fields(nest))
+    elif attrs.has(type(nest)):
+        names = tuple(field.name for field in attrs.fields(type(nest)))
+    else:
+        return None
+    return names, [getattr(nest, name) for name in names]
+
+
+def flatten(nest: Any) -> tuple[list[Any], Structure]:
+    """The leaves of `nest`, and the structure that puts them back."""
+    found: list[Any] = []
+
+    def visit(part: Any) -> Structure:
+        if (split := _split(part)) is None:
+            found.append(part)
+            return LEAF
+        children = tuple(visit(child) for child in split[1])
+        factory = part.default_factory if isinstance(part, defaultdict) else None
+        return Structure(type(part), split[0], children, factory)
+
+    return found, visit(nest)
+
+
+def leaves(nest: Any) -> list[Any]:
+    """The leaves of a nest, in order. `None` has no leaves.
+
+    >>> gorg.tree.leaves({"w": 1, "rest": (2, None, [3])})
+    [1, 2, 3]
+    """
+    return flatten(nest)[0]
+
+
+def map(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
+    """Apply `function` to the corresponding leaves of nests that have one structure.
+
+    >>> gorg.tree.map(lambda a, b: a + b, {"x": 1, "y": 2}, {"y": 20, "x": 10})
+    {'x': 11, 'y': 22}
+    """
+    first, structure = flatten(nest)
+    columns = [structure.leaves_of(other) for other in others]
+    return structure.fill([function(*row) for row in zip(first, *columns, strict=True)])
+
+
+def ravel(nest: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
+    """A nest of arrays as one vector, and the function that turns such a vector back.
+
+    >>> vector, unravel = gorg.tree.ravel({"a": np.zeros(2), "b": 1.0})
+    >>> unravel(vector + 1)
+    {'a': array([1., 1.]), 'b': np.float64(2.0)}
+    """
+    values, structure = flatten(nest)
+    arrays = [np.asarray(value) for value in values]
+    vector = np.concatenate([array.ravel() for array in arrays]) if arrays else np.zeros(0)
+    layout = [(array.shape, array.dtype) for array in arrays]
+    ends = np.cumsum([array.size for array in arrays], dtype=np.int64)
+    length = vector.size
+
+    def unravel(flat: Any) -> Any:
+        flat = np.asarray(flat)
+        if flat.shape != (length,):
+            raise TypeCheckError(f"unravel: expected shape ({length},), found {flat.shape}")
+        pieces = zip(np.split(flat, ends)[:-1], layout, strict=True)
+        return structure.fill(p.reshape(shape).astype(dtype)[()] for p, (shape, dtype) in pieces)
+
+    return vector, unravel

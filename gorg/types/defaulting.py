@@ -1,0 +1,105 @@
+"""Deciding what inference left open, on a copy, when code or values are needed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+from gorg.types import dtypes
+from gorg.types.constraints import Broadcast, Comparison
+from gorg.types.dtypes import DType
+from gorg.types.names import Leaf
+from gorg.types.solver import Mismatch, Obligations, Pending, solving
+from gorg.types.terms import RESOLVE, Renaming, Shape, TensorType
+from gorg.types.variables import DTypeVar, Unknown, resolve_dtype
+
+
+def relevant(leaves: Iterable[Leaf], owners: Iterable[Obligations]) -> list[Pending]:
+    """What `owners` left unsolved, and the broadcasts and equations that tie `leaves` together.
+
+    A gradient can mention the shape of a node that it does not use, so the constraint that
+    defines a variable need not belong to any of the owners.
+    """
+    found = {pending: None for owner in owners for pending in owner.unsolved()}
+    queue = [*leaves, *(leaf for pending in found for leaf in pending.constraint.occurrences())]
+    seen: set[Leaf] = set()
+    for leaf in queue:
+        if not isinstance(leaf, Unknown) or leaf in seen:
+            continue
+        seen.add(leaf)
+        watchers = leaf.watchers
+        while watchers is not None:
+            pending, watchers = watchers
+            constraint = pending.constraint
+            is_bound = isinstance(constraint, Comparison) and constraint.operator == ">="
+            if pending.active and not is_bound and pending not in found:
+                found[pending] = None
+                queue.extend(constraint.occurrences())
+    return list(found)
+
+
+def copy_constraints(originals: Iterable[Pending], renaming: Renaming) -> list[Obligations]:
+    """Impose the same constraints on the renamed variables."""
+    copies = []
+    for pending in originals:
+        copies.append(Obligations(pending.owner.origin))
+        try:
+            with solving(copies[-1]) as solver:
+                solver.require(pending.constraint.apply(renaming))
+        except Mismatch as mismatch:
+            mismatch.blame = mismatch.blame or pending.owner.origin
+            raise
+    return copies
+
+
+def default_dtypes(types: Iterable[TensorType], preferred: Sequence[DType]) -> None:
+    for tensor in types:
+        if isinstance(variable := resolve_dtype(tensor.dtype), DTypeVar):
+            with solving() as solver:
+                solver.unify_dtypes(variable, next(d for d in preferred if d in variable.allowed))
+
+
+FOR_INPUTS = (dtypes.F64, dtypes.I64)
+FOR_LITERALS = (dtypes.I64, dtypes.F64)
+
+
+def default_shapes(types: Iterable[TensorType], owners: Sequence[Obligations]) -> None:
+    """Make the operands of each open broadcast equal, then take unknown rows to be empty."""
+    while unsolved := [
+        pending
+        for owner in owners
+        for pending in owner.unsolved()
+        if isinstance(pending.constraint, Broadcast)
+    ]:
+        for pending in unsolved:
+            if pending.active and isinstance(pending.constraint, Broadcast):
+                _default_broadcast(pending.constraint.apply(RESOLVE), pending)
+    for tensor in types:
+        if row := RESOLVE.shape(tensor.shape).row:
+            with solving() as solver:
+                solver.unify_shapes(Shape((), row), Shape())
+
+
+def _default_broadcast(broadcast: Broadcast, pending: Pending) -> None:
+    """Take the first choice that fits: all operands equal, one of them whole, one stretched."""
+    result, operands = broadcast.result, broadcast.operands
+    others = [operand for operand in operands if operand != result]
+    choices = [[(result, operand) for operand in operands]]
+    choices += [[(result, operand)] for operand in others]
+    choices += [[(Shape((), shape.row), Shape())] for shape in others if shape.row]
+    choices += [[(shape, Shape((1,)))] for shape in others if not shape.row]
+    for choice in choices:
+        with contextlib.suppress(Mismatch):
+            with solving(pending.owner) as solver:
+                for left, right in choice:
+                    solver.unify_shapes(left, right)
+                solver.settle()
+                if pending.active:
+                    if choice is not choices[0]:
+                        raise Mismatch("broadcast", result, choice[0][1])
+                    # Nothing was bound: the sizes are equal by conditions that were deferred.
+                    pending.active = False
+            return
+    mismatch = Mismatch("broadcast", *operands[:2])
+    mismatch.blame = pending.owner.origin
+    raise mismatch

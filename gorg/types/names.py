@@ -1,0 +1,64 @@
+"""Choosing the names under which variables are printed."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+from gorg.types.sizes import Atom, Symbol
+from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown
+
+Leaf: TypeAlias = Unknown | Atom
+Namer: TypeAlias = Callable[[Leaf], str]
+
+_LETTERS = {DTypeVar: "abcdegh", RowVar: "stuvwr", SizeVar: "nmkpqhdlij"}
+
+
+def _supply(letters: str) -> Iterator[str]:
+    yield from letters
+    for number in itertools.count(1):
+        yield f"{letters[0]}{number}"
+
+
+def readable(occurrences: Iterable[Leaf], *, blanks: bool) -> Namer:
+    """Distinct names for variables, which keep the ones that a user gave them.
+
+    With `blanks`, an unknown size is `_`, or `_1`, `_2` and so on if it occurs more than once:
+    outside a scheme, a name would read as a rigid size.
+    """
+    counts = Counter(occurrences)
+    names: dict[Leaf, str] = {leaf: leaf.name for leaf in counts if isinstance(leaf, Symbol)}
+    taken = {(SizeVar.__name__, name) for name in names.values()}
+    numbered = (f"_{number}" for number in itertools.count(1))
+    supplies = {kind: _supply(letters) for kind, letters in _LETTERS.items()}
+    unknowns = [leaf for leaf in counts if isinstance(leaf, Unknown)]
+    for variable in sorted(unknowns, key=lambda variable: (not variable.rigid, not variable.name)):
+        if blanks and isinstance(variable, SizeVar) and not variable.rigid:
+            names[variable] = "_" if counts[variable] == 1 else next(numbered)
+            continue
+        kind = type(variable)
+        candidates = itertools.chain([variable.name] if variable.name else [], supplies[kind])
+        names[variable] = next(name for name in candidates if (kind.__name__, name) not in taken)
+        taken.add((kind.__name__, names[variable]))
+    return names.__getitem__
+
+
+def canonical(show: Callable[[Namer], str], ordered: Iterable[Leaf], rest: Iterable[Leaf]) -> str:
+    """A text that renaming variables does not change.
+
+    `ordered` are numbered as they come. The `rest` occur only where order means nothing, in
+    sums and conditions, so the next of them is the one whose marking gives the least text.
+    """
+    names = {leaf: f"v{number}" for number, leaf in enumerate(dict.fromkeys(ordered))}
+    unnamed = [leaf for leaf in dict.fromkeys(rest) if leaf not in names]
+
+    def marking(marked: Leaf) -> str:
+        return show(lambda leaf: names.get(leaf, "!" if leaf == marked else "?"))
+
+    while unnamed:
+        chosen = min(unnamed, key=marking)
+        unnamed.remove(chosen)
+        names[chosen] = f"v{len(names)}"
+    return show(names.__getitem__)

@@ -1,0 +1,91 @@
+"""Schemes: the types of ops and functions, with their variables quantified."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+
+import attrs
+
+from gorg.tree import Opaque
+from gorg.types import dtypes, names, sizes
+from gorg.types.constraints import Constraint
+from gorg.types.names import Leaf, Namer
+from gorg.types.terms import RESOLVE, NestType, Renaming, Substitution, Type, is_flexible
+from gorg.types.variables import DTypeVar
+
+
+@attrs.frozen(eq=False, repr=False)
+class Scheme(Opaque):
+    """A function type with conditions. Equal up to renaming and the order of conditions.
+
+    >>> parse = gorg.types.parse
+    >>> parse("a[n] -> a[m] -> a[n + m]") == parse("b[i] -> b[j] -> b[j + i]")
+    True
+    """
+
+    parameters: tuple[Type, ...]
+    result: Type
+    conditions: tuple[Constraint, ...] = ()
+    quantified: frozenset[Leaf] = frozenset()
+
+    @staticmethod
+    def generalize(
+        parameters: Iterable[Type],
+        result: Type,
+        conditions: Iterable[Constraint] = (),
+        captured: Iterable[Leaf] = (),
+    ) -> Scheme:
+        """Quantify every variable, except those that belong to the surroundings."""
+        scheme = Scheme(tuple(parameters), result, tuple(conditions)).apply(RESOLVE)
+        free = frozenset(filter(is_flexible, scheme.occurrences())).difference(captured)
+        return attrs.evolve(scheme, quantified=free)
+
+    def instantiate(self, *, rigid: bool = False) -> Scheme:
+        """A copy that has fresh variables in place of the quantified ones."""
+        return self.apply(Renaming(self.quantified, rigid=rigid))
+
+    def apply(self, substitution: Substitution) -> Scheme:
+        return Scheme(
+            tuple(parameter.apply(substitution) for parameter in self.parameters),
+            self.result.apply(substitution),
+            tuple(condition.apply(substitution) for condition in self.conditions),
+        )
+
+    def occurrences(self) -> Iterator[Leaf]:
+        for part in (*self.parameters, self.result, *self.conditions):
+            yield from part.occurrences()
+
+    def _show(self, name: Namer) -> str:
+        classes = sorted(
+            f"{name(leaf)}: {dtypes.CLASS_NAMES[leaf.allowed]}"
+            for leaf in set(self.occurrences())
+            if isinstance(leaf, DTypeVar) and leaf.allowed != dtypes.ANY
+        )
+        parts = [*(self.parameters or [NestType(())]), self.result]
+        conditions = sorted({condition.show(name) for condition in self.conditions})
+        return (
+            (f"forall {', '.join(classes)}. " if classes else "")
+            + " -> ".join(part.show(name) for part in parts)
+            + (f" where {', '.join(conditions)}" if conditions else "")
+        )
+
+    @functools.cached_property
+    def _canonical(self) -> str:
+        scheme = self.apply(RESOLVE)
+        alone: list[object] = []
+        for tensor in NestType((*scheme.parameters, scheme.result)).tensors():
+            alone += [tensor.dtype, tensor.shape.row, *map(sizes.as_atom, tensor.shape.sizes)]
+        every = dict.fromkeys(scheme.occurrences())
+        ordered = [leaf for leaf in alone if isinstance(leaf, Leaf) and leaf in every]
+        return names.canonical(scheme._show, ordered, every)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scheme) and self._canonical == other._canonical
+
+    def __hash__(self) -> int:
+        return hash(self._canonical)
+
+    def __repr__(self) -> str:
+        scheme = self.apply(RESOLVE)
+        return scheme._show(names.readable(scheme.occurrences(), blanks=False))

@@ -1,0 +1,377 @@
+"""The algebra of sizes, indices and buffer lengths.
+
+A size is an int, or a polynomial with integer coefficients over atoms: names, floor divisions,
+minima and maxima. Polynomials are canonical, so `==` compares structure, and a polynomial that
+is constant is always an int. There is no remainder atom: `a % b` is `a - b*(a//b)`, which lets
+an index that was split over several axes cancel back into one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+# Bounds the search in `is_nonnegative`, which may always give up.
+_PROOF_DEPTH = 12
+
+
+class Atom:
+    """A factor of a term. `key` orders atoms and decides their equality."""
+
+    __slots__ = ("_hash", "key")
+
+    def __init__(self, *key: Any) -> None:
+        self.key = key
+        self._hash = hash(key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Atom) and self.key == other.key)
+
+    @property
+    def size(self) -> Poly:
+        """The polynomial that is this atom alone."""
+        return Poly((((self,), 1),))
+
+    def bounds(self) -> tuple[Size | None, Size | None]:
+        """The least and the greatest value, where they are known."""
+        return 0, None
+
+
+class Symbol(Atom):
+    """A named size. It is rigid: equal to itself and nothing else."""
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(0, name)
+        self.name = name
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Compound(Atom):
+    """`left // right`, `min(left, right)` or `max(left, right)`, where nothing simpler is equal."""
+
+    __slots__ = ("left", "operator", "right")
+
+    def __init__(self, operator: str, left: Size, right: Size) -> None:
+        super().__init__(9, operator, sort_key(left), sort_key(right))
+        self.operator, self.left, self.right = operator, left, right
+
+    def bounds(self) -> tuple[Size | None, Size | None]:
+        if is_nonnegative(self.left) and is_nonnegative(self.right):
+            return 0, (self.left if self.operator == "//" else None)
+        return None, None
+
+
+Monomial: TypeAlias = tuple[Atom, ...]
+Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
+
+
+class Poly:
+    """A size that is not a constant. Terms are ordered by falling degree, then by their atoms."""
+
+    __slots__ = ("_hash", "leaves", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self._hash = hash(terms)
+        found: dict[Atom, None] = {}
+        for monomial, _ in terms:
+            for atom in monomial:
+                if isinstance(atom, Compound):
+                    found.update(dict.fromkeys(leaves(atom.left) + leaves(atom.right)))
+                else:
+                    found[atom] = None
+        self.leaves: tuple[Atom, ...] = tuple(found)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Poly) and self.terms == other.terms)
+
+    def __add__(self, other: Size) -> Size:
+        return self if other == 0 else from_terms(self.terms + terms(other))
+
+    def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
+        return from_terms(
+            (tuple(sorted(left + right, key=_atom_key)), a * b)
+            for left, a in self.terms
+            for right, b in terms(other)
+        )
+
+    def __radd__(self, other: int) -> Size:
+        return self + other
+
+    def __rmul__(self, other: int) -> Size:
+        return self * other
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return floor_divide(self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return floor_divide(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - other * (self // other)
+
+    def __rmod__(self, other: int) -> Size:
+        return other - self * (other // self)
+
+    def __repr__(self) -> str:
+        return show(self)
+
+
+Size: TypeAlias = int | Poly
+
+
+def _atom_key(atom: Atom) -> tuple[Any, ...]:
+    return atom.key
+
+
+def _term_key(term: tuple[Monomial, int]) -> tuple[Any, ...]:
+    return -len(term[0]), tuple(atom.key for atom in term[0]), term[1]
+
+
+def sort_key(size: Size) -> tuple[Any, ...]:
+    return tuple(_term_key(term) for term in terms(size))
+
+
+def terms(size: Size) -> Terms:
+    if isinstance(size, Poly):
+        return size.terms
+    return (((), size),) if size else ()
+
+
+def from_terms(parts: Iterable[tuple[Monomial, int]]) -> Size:
+    collected: dict[Monomial, int] = {}
+    for monomial, coefficient in parts:
+        collected[monomial] = collected.get(monomial, 0) + coefficient
+    kept = [term for term in collected.items() if term[1]]
+    if len(kept) > 1:
+        return Poly(tuple(sorted(kept, key=_term_key)))
+    return Poly(tuple(kept)) if kept and kept[0][0] else collected.get((), 0)
+
+
+def leaves(size: Size) -> tuple[Atom, ...]:
+    """The atoms that are not compounds, at any depth."""
+    return size.leaves if isinstance(size, Poly) else ()
+
+
+def compounds(size: Size) -> list[Compound]:
+    """The divisions, minima and maxima that are factors of a term."""
+    return [a for monomial, _ in terms(size) for a in monomial if isinstance(a, Compound)]
+
+
+def as_atom(size: Size) -> Atom | None:
+    match terms(size):
+        case (((atom,), 1),):
+            return atom
+    return None
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    return from_terms(term for size in sizes for term in terms(size))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def split_linear(size: Size, atom: Atom) -> tuple[Size, Size] | None:
+    """`(a, b)` with `size == a*atom + b` and `atom` in neither, if there are such."""
+    slope, rest = _split_factor(size, atom)
+    return None if atom in leaves(slope) or atom in leaves(rest) else (slope, rest)
+
+
+def _split_factor(size: Size, atom: Atom) -> tuple[Size, Size]:
+    slope = from_terms((_without(m, (atom,)) or (), c) for m, c in terms(size) if atom in m)
+    return slope, from_terms((m, c) for m, c in terms(size) if atom not in m)
+
+
+def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for factor in factors:
+        if factor not in rest:
+            return None
+        rest.remove(factor)
+    return tuple(rest)
+
+
+def divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
+    """Long division by the divisor's leading term: `dividend == quotient*divisor + rest`."""
+    (lead, scale), *_ = terms(divisor)
+    quotient: Size = 0
+    while True:
+        factors = ((_without(m, lead), c // scale) for m, c in terms(dividend))
+        step = from_terms((m, c) for m, c in factors if m is not None)
+        if step == 0:
+            return quotient, dividend
+        quotient, dividend = quotient + step, dividend - step * divisor
+
+
+def floor_divide(dividend: Size, divisor: Size) -> Size:
+    """`dividend // divisor`. A symbolic divisor is taken to be positive; `n // 0` is 0."""
+    if divisor == 0:
+        return 0
+    if isinstance(divisor, int):
+        if isinstance(dividend, int):
+            return dividend // divisor
+        if divisor < 0:
+            return floor_divide(-dividend, -divisor)
+    quotient, rest = divide(dividend, divisor)
+    if rest == 0 or (is_nonnegative(rest) and is_nonnegative(divisor - 1 - rest)):
+        return quotient
+    if isinstance(divisor, int):
+        common = math.gcd(divisor, *(c for monomial, c in terms(rest) if monomial))
+        if common > 1:
+            return quotient + floor_divide(divide(rest, common)[0], divisor // common)
+        for inner in compounds(rest):
+            slope, others = _split_factor(rest, inner)
+            if inner.operator == "//" and isinstance(inner.right, int) and slope == 1:
+                merged = inner.left + others * inner.right
+                return quotient + floor_divide(merged, divisor * inner.right)
+    return quotient + Compound("//", rest, divisor).size
+
+
+def minimum(a: Size, b: Size) -> Size:
+    if is_nonnegative(b - a):
+        return a
+    return b if is_nonnegative(a - b) else Compound("min", *sorted((a, b), key=sort_key)).size
+
+
+def maximum(a: Size, b: Size) -> Size:
+    if is_nonnegative(a - b):
+        return a
+    return b if is_nonnegative(b - a) else Compound("max", *sorted((a, b), key=sort_key)).size
+
+
+def ceil_divide(dividend: Size, divisor: Size) -> Size:
+    return floor_divide(dividend + divisor - 1, divisor)
+
+
+_OPERATORS = {"//": floor_divide, "min": minimum, "max": maximum}
+
+
+def substitute(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
+    """`size` with each leaf replaced, except where `replace` gives None."""
+    if not isinstance(size, Poly):
+        return size
+    values = {leaf: value for leaf in size.leaves if (value := replace(leaf)) is not None}
+    if not values:
+        return size
+
+    def factor(atom: Atom) -> Size:
+        if isinstance(atom, Compound):
+            left, right = substitute(atom.left, values.get), substitute(atom.right, values.get)
+            return _OPERATORS[atom.operator](left, right)
+        return values[atom] if atom in values else atom.size
+
+    if (alone := as_atom(size)) is not None:
+        return factor(alone)
+    return total(product(map(factor, monomial)) * c for monomial, c in size.terms)
+
+
+def evaluate(size: Size, values: Mapping[Atom, int]) -> int:
+    if not isinstance(size, Poly):
+        return size
+    result = 0
+    for monomial, term in size.terms:
+        for atom in monomial:
+            if isinstance(atom, Compound):
+                left, right = evaluate(atom.left, values), evaluate(atom.right, values)
+                value = _OPERATORS[atom.operator](left, right)
+                assert isinstance(value, int)
+                term *= value
+            else:
+                term *= values[atom]
+        result += term
+    return result
+
+
+def is_nonnegative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
+    """Whether `size >= 0` can be proved. False means only that no proof was found.
+
+    One atom at a time is replaced by whichever of its bounds makes the size least.
+    """
+    if not isinstance(size, Poly):
+        return size >= 0
+    atoms = {atom for monomial, _ in size.terms for atom in monomial}
+    if all(c > 0 for _, c in size.terms) and all(atom.bounds()[0] == 0 for atom in atoms):
+        return True
+    if depth == 0:
+        return False
+    atom = max(atoms, key=_atom_key)  # Compounds and axes come first: their bounds name the rest.
+    slope, rest = _split_factor(size, atom)
+    rising = is_nonnegative(slope, depth - 1)
+    if not rising and not is_nonnegative(-slope, depth - 1):
+        return False
+
+    def holds_at(value: Size) -> bool:
+        return is_nonnegative(slope * value + rest, depth - 1)
+
+    if isinstance(atom, Compound):
+        if atom.operator != "//":
+            needs = all if rising == (atom.operator == "min") else any
+            return needs(map(holds_at, (atom.left, atom.right)))
+        if isinstance(divisor := atom.right, int):
+            # Both sides are multiplied by the divisor; the last term rounds up, as sizes are whole.
+            scaled = atom.left - divisor + 1 if rising else atom.left
+            if is_nonnegative(slope * scaled + rest * divisor + divisor - 1, depth - 1):
+                return True
+    bound = atom.bounds()[0 if rising else 1]
+    return bound is not None and holds_at(bound)
+
+
+def is_nonzero(size: Size) -> bool:
+    """Whether `size != 0` can be proved."""
+    common = math.gcd(*(c for monomial, c in terms(size) if monomial))
+    if common > 1 and divide(size, common)[1] != 0:
+        return True
+    return is_nonnegative(size - 1) or is_nonnegative(-size - 1)
+
+
+def show(size: Size, name: Callable[[Atom], str] = str) -> str:
+    """The text of a size. It depends on the names alone, not on the order of atoms."""
+
+    def operand(part: Size) -> str:
+        atom = as_atom(part)
+        bare = not isinstance(atom, Compound) if atom else isinstance(part, int) and part >= 0
+        return show(part, name) if bare else f"({show(part, name)})"
+
+    def factor(atom: Atom, alone: bool) -> str:
+        if not isinstance(atom, Compound):
+            return name(atom)
+        if atom.operator != "//":
+            arguments = sorted(show(part, name) for part in (atom.left, atom.right))
+            return f"{atom.operator}({', '.join(arguments)})"
+        text = f"{operand(atom.left)}//{operand(atom.right)}"
+        return text if alone else f"({text})"
+
+    parts = []
+    for monomial, coefficient in terms(size):
+        factors = sorted(factor(atom, len(monomial) == 1 == coefficient) for atom in monomial)
+        scale = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
+        parts.append((coefficient < 0, -len(monomial), factors, "*".join(scale + factors)))
+    text = "".join(f" {'-' if part[0] else '+'} {part[3]}" for part in sorted(parts))
+    return "0" if not text else text[3:] if text[1] == "+" else "-" + text[3:]

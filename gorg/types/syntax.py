@@ -1,0 +1,234 @@
+"""Reading types and schemes from text.
+
+    scheme    = ["forall" binder {"," binder} "."] type "->" type {"->" type} ["where" conditions]
+    binder    = letter [":" class]
+    type      = dtype shape | "(" types ")" | "{" key ":" type, ... "}"
+    shape     = "[" [".." name] sizes "]"
+    condition = shape "=" "broadcast" "(" shapes ")" | size ("=" | ">=" | "<=" | ">" | "<") size
+    size      = ints, names and "_" under + - * // %, min(a, b) and max(a, b)
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from gorg.errors import TypeCheckError
+from gorg.types import dtypes, sizes
+from gorg.types.constraints import Broadcast, Comparison, Constraint
+from gorg.types.schemes import Scheme
+from gorg.types.sizes import Size, Symbol
+from gorg.types.terms import MAX_RANK, NestType, Shape, TensorType, Type
+from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar
+
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|->|\.\.|//|>=|<=|==|\S')
+_MAX_NESTING = 50
+_T = TypeVar("_T")
+
+
+def parse(text: str) -> Any:
+    """Read a type, or a scheme if the text has an arrow. `str` writes what parses back equal.
+
+    >>> gorg.types.parse("f32[batch, h + 1 + 2*h]")
+    f32[batch, 3*h + 1]
+    >>> gorg.types.parse("forall a: Float. a[..s, n] -> (a[..s], i64[..s])")
+    forall a: Float. a[..s, n] -> (a[..s], i64[..s])
+    """
+    if not isinstance(text, str):
+        raise TypeCheckError(f"expected a type string such as 'f32[n, 3]', found {text!r}")
+    if "->" in _TOKEN.findall(text):
+        return parse_scheme(text)
+    parser = _Parser(text, quantify=False)
+    return parser.finish(parser.type())
+
+
+@functools.lru_cache(maxsize=4096)
+def parse_scheme(text: str) -> Scheme:
+    """Schemes can be shared, because their variables are only ever copied."""
+    parser = _Parser(text, quantify=True)
+    return parser.finish(parser.scheme())
+
+
+def parse_size(text: str) -> Size:
+    parser = _Parser(text, quantify=False)
+    return parser.finish(parser.size())
+
+
+class _Parser:
+    def __init__(self, text: str, quantify: bool) -> None:
+        self.text, self.quantify = text, quantify
+        self.tokens = [(match.group(), match.start()) for match in _TOKEN.finditer(text)]
+        self.tokens.append(("", len(text)))
+        self.position = self.depth = 0
+        self.dtypes: dict[str, DTypeVar] = {}
+        self.rows: dict[str, RowVar] = {}
+        self.sizes: dict[str, SizeVar] = {}
+
+    @property
+    def next(self) -> str:
+        return self.tokens[self.position][0]
+
+    def fail(self, expected: str) -> NoReturn:
+        token, column = self.tokens[self.position]
+        raise TypeCheckError(
+            f"cannot read this type: expected {expected}, found {repr(token) if token else 'the end'}"
+            f"\n  {self.text}\n  {' ' * column}^"
+        )
+
+    def take(self) -> str:
+        self.position += 1
+        return self.tokens[self.position - 1][0]
+
+    def accept(self, token: str) -> bool:
+        return self.next == token and bool(self.take())
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            self.fail(repr(token))
+
+    def name(self, what: str) -> str:
+        return self.take() if self.next.isidentifier() else self.fail(what)
+
+    def finish(self, result: _T) -> _T:
+        return self.fail("the end") if self.next else result
+
+    def until(self, closer: str, item: Callable[[], _T]) -> list[_T]:
+        """Items with commas between them. Every way to nest passes through here."""
+        self.depth += 1
+        if self.depth > _MAX_NESTING:
+            self.fail(f"at most {_MAX_NESTING} levels of brackets")
+        items = []
+        while not self.accept(closer):
+            items.append(item())
+            if self.next != closer and not self.accept(","):
+                self.fail(f"',' or {closer!r}")
+        self.depth -= 1
+        return items
+
+    def scheme(self) -> Scheme:
+        if self.accept("forall"):
+            self.until(".", self.binder)
+        parts = [self.type()]
+        while self.accept("->"):
+            parts.append(self.type())
+        if len(parts) == 1:
+            self.fail("'->'")
+        conditions = [self.condition()] if self.accept("where") else []
+        while conditions and self.accept(","):
+            conditions.append(self.condition())
+        *parameters, result = parts
+        match parameters:
+            case [NestType((), None)]:
+                parameters = []
+        return Scheme.generalize(parameters, result, conditions)
+
+    def binder(self) -> None:
+        name = self.name("a variable")
+        if self.accept(":"):
+            if self.next not in dtypes.CLASSES:
+                self.fail(f"a class ({', '.join(dtypes.CLASSES)})")
+            self.dtypes[name] = DTypeVar(dtypes.CLASSES[self.take()], name)
+
+    def type(self) -> Type:
+        if self.accept("("):
+            return NestType(tuple(self.until(")", self.type)))
+        if self.accept("{"):
+            fields: dict[str, Type] = {}
+            self.until("}", lambda: self.field(fields))
+            return NestType.record(fields)
+        return TensorType(self.dtype(), self.shape())
+
+    def field(self, fields: dict[str, Type]) -> None:
+        try:
+            key = self.next if self.next.isidentifier() else json.loads(self.next)
+        except ValueError:
+            self.fail("a key")
+        if not isinstance(key, str) or key in fields:
+            self.fail("a key that is not yet used")
+        self.take()
+        self.expect(":")
+        fields[key] = self.type()
+
+    def dtype(self) -> Element:
+        if self.next in dtypes.BY_NAME:
+            return dtypes.BY_NAME[self.take()]
+        # A variable is one letter, so that f16 is an error. `str` goes on with a1 when they run out.
+        if not re.fullmatch(r"[A-Za-z]|a[0-9]+", self.next):
+            self.fail("a dtype (bool, i8 to i64, u8 to u64, f32, f64, or one letter)")
+        name = self.take()
+        return self.dtypes.setdefault(name, DTypeVar(name=name))
+
+    def shape(self) -> Shape:
+        self.expect("[")
+        row = None
+        if self.accept(".."):
+            name = self.name("a name for the leading axes")
+            row = RowVar() if name == "_" else self.rows.setdefault(name, RowVar(name))
+            if self.next != "]":
+                self.expect(",")
+        found = self.until("]", self.axis)
+        if len(found) > MAX_RANK:
+            self.fail(f"at most {MAX_RANK} axes before this")
+        return Shape(tuple(found), row)
+
+    def axis(self) -> Size:
+        start, size = self.position, self.size()
+        if sizes.is_nonnegative(-size - 1):
+            self.position = start
+            self.fail("a size that is not negative (write _ to have one inferred)")
+        return size
+
+    def condition(self) -> Constraint:
+        if self.next == "[":
+            result = self.shape()
+            for token in ("=", "broadcast", "("):
+                self.expect(token)
+            return Broadcast(result, tuple(self.until(")", self.shape)))
+        left = self.size()
+        if self.next not in ("=", "==", ">=", "<=", ">", "<"):
+            self.fail("a comparison")
+        operator, right = self.take(), self.size()
+        if operator[0] == "=":
+            return Comparison(left, "=", right)
+        greater, lesser = (left, right) if operator[0] == ">" else (right, left)
+        return Comparison(greater, ">=", lesser + (len(operator) == 1))
+
+    def size(self) -> Size:
+        parts = [self.term()]
+        while self.next in ("+", "-"):
+            parts.append(self.term() if self.take() == "+" else -self.term())
+        return sizes.total(parts)
+
+    def term(self) -> Size:
+        result = -self.factor() if self.accept("-") else self.factor()
+        while self.next in ("*", "//", "%"):
+            operator, start, right = self.take(), self.position, self.factor()
+            if operator != "*" and right == 0:
+                self.position = start
+                self.fail("a divisor that is not 0")
+            if operator == "*":
+                result = result * right
+            else:
+                result = result // right if operator == "//" else result % right
+        return result
+
+    def factor(self) -> Size:
+        if re.fullmatch("[0-9]{1,19}", self.next):
+            return int(self.take())
+        if self.accept("("):
+            inner = self.until(")", self.size)
+            return inner[0] if len(inner) == 1 else self.fail("one size in the brackets before")
+        name = self.name("a size")
+        if name in ("min", "max") and self.accept("("):
+            operands = self.until(")", self.size) or self.fail(f"sizes in the {name} before")
+            return functools.reduce(sizes.minimum if name == "min" else sizes.maximum, operands)
+        if name == "_":
+            return SizeVar().size
+        if re.fullmatch(r"_\d+", name):
+            return self.sizes.setdefault(name, SizeVar()).size
+        if self.quantify:
+            return self.sizes.setdefault(name, SizeVar(name)).size
+        return Symbol(name).size

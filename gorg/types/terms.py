@@ -1,0 +1,206 @@
+"""Shapes and types, and the substitutions that act on them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Self
+
+import attrs
+
+from gorg.tree import Opaque
+from gorg.types import dtypes, names, sizes
+from gorg.types.names import Leaf, Namer
+from gorg.types.sizes import Atom, Size
+from gorg.types.variables import (
+    DTypeVar,
+    Element,
+    RowVar,
+    SizeVar,
+    Unknown,
+    assign,
+    resolve_dtype,
+    resolve_size,
+)
+
+MAX_RANK = 64  # NumPy's own limit.
+
+
+@attrs.frozen
+class Shape:
+    """Sizes, after at most one row variable. That it leads keeps unification unitary."""
+
+    sizes: tuple[Size, ...] = ()
+    row: RowVar | None = None
+
+    def occurrences(self) -> Iterator[Leaf]:
+        if self.row:
+            yield self.row
+        for size in self.sizes:
+            yield from sizes.leaves(size)
+
+    def show(self, name: Namer) -> str:
+        row = [f"..{name(self.row)}"] if self.row else []
+        return f"[{', '.join(row + [sizes.show(size, name) for size in self.sizes])}]"
+
+
+class Substitution:
+    """Replaces bound variables by their values. Subclasses also replace what is left."""
+
+    def dtype(self, element: Element) -> Element:
+        return resolve_dtype(element)
+
+    def size(self, size: Size) -> Size:
+        return resolve_size(size)
+
+    def row(self, row: RowVar) -> Shape:
+        return Shape((), row)
+
+    def shape(self, shape: Shape) -> Shape:
+        row, found = shape.row, shape.sizes
+        if row is not None and row.value is not None:
+            chain = []
+            while row is not None and row.value is not None:
+                chain.append((row, len(found)))
+                row, found = row.value.row, row.value.sizes + found
+            for variable, after in chain[:-1]:
+                assign(variable, "value", Shape(found[: len(found) - after], row))
+        found = tuple(size if isinstance(size, int) else self.size(size) for size in found)
+        if row is None:
+            return Shape(found)
+        front = self.row(row)
+        return Shape(front.sizes + found, front.row)
+
+
+RESOLVE = Substitution()
+
+
+class Renaming(Substitution):
+    """Replaces variables by fresh ones: all that are flexible, or `only` those given.
+
+    Instantiating a scheme, and copying the types of a graph, are both this.
+    """
+
+    def __init__(self, only: frozenset[Leaf] | None = None, *, rigid: bool = False) -> None:
+        self.only, self.rigid = only, rigid
+        self.dtypes: dict[DTypeVar, Element] = {}
+        self.sizes: dict[Atom, Size] = {}
+        self.rows: dict[RowVar, Shape] = {}
+
+    def _renames(self, variable: Unknown) -> bool:
+        return not variable.rigid if self.only is None else variable in self.only
+
+    def _name(self, variable: Unknown) -> str | None:
+        return variable.name if self.rigid or self.only is None else None
+
+    def dtype(self, element: Element) -> Element:
+        element = resolve_dtype(element)
+        if not isinstance(element, DTypeVar):
+            return element
+        if element not in self.dtypes and self._renames(element):
+            self.dtypes[element] = DTypeVar(element.allowed, self._name(element), self.rigid)
+        return self.dtypes.get(element, element)
+
+    def _leaf(self, atom: Atom) -> Size | None:
+        if isinstance(atom, SizeVar) and atom not in self.sizes and self._renames(atom):
+            self.sizes[atom] = SizeVar(self._name(atom), rigid=self.rigid).size
+        return self.sizes.get(atom)
+
+    def size(self, size: Size) -> Size:
+        return sizes.substitute(resolve_size(size), self._leaf)
+
+    def row(self, row: RowVar) -> Shape:
+        if row not in self.rows and self._renames(row):
+            self.rows[row] = Shape((), RowVar(self._name(row), rigid=self.rigid))
+        return self.rows.get(row) or Shape((), row)
+
+
+class Type(Opaque):
+    """Types are equal when they read the same, whatever their variables are called."""
+
+    __slots__ = ()
+
+    def apply(self, substitution: Substitution) -> Self:
+        raise NotImplementedError
+
+    def tensors(self) -> Iterator[TensorType]:
+        raise NotImplementedError
+
+    def show(self, name: Namer) -> str:
+        raise NotImplementedError
+
+    def resolved(self) -> Self:
+        return self.apply(RESOLVE)
+
+    def occurrences(self) -> Iterator[Leaf]:
+        """Every variable and name, once for each time that it occurs."""
+        for tensor in self.tensors():
+            if isinstance(tensor.dtype, DTypeVar):
+                yield tensor.dtype
+            yield from tensor.shape.occurrences()
+
+    def _canonical(self) -> str:
+        resolved = self.resolved()
+
+        def show(name: Namer) -> str:
+            return resolved.show(lambda leaf: name(leaf) if is_flexible(leaf) else str(leaf))
+
+        return names.canonical(show, (), filter(is_flexible, resolved.occurrences()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Type) and self._canonical() == other._canonical()
+
+    def __hash__(self) -> int:
+        return hash(self._canonical())
+
+    def __repr__(self) -> str:
+        resolved = self.resolved()
+        return resolved.show(names.readable(resolved.occurrences(), blanks=True))
+
+
+def is_flexible(leaf: object) -> bool:
+    """Whether unification may bind it."""
+    return isinstance(leaf, Unknown) and not leaf.rigid
+
+
+@attrs.frozen(eq=False, repr=False)
+class TensorType(Type):
+    dtype: Element
+    shape: Shape
+
+    def apply(self, substitution: Substitution) -> TensorType:
+        return TensorType(substitution.dtype(self.dtype), substitution.shape(self.shape))
+
+    def tensors(self) -> Iterator[TensorType]:
+        yield self
+
+    def show(self, name: Namer) -> str:
+        dtype = name(self.dtype) if isinstance(self.dtype, DTypeVar) else dtypes.NAMES[self.dtype]
+        return dtype + self.shape.show(name)
+
+
+@attrs.frozen(eq=False, repr=False)
+class NestType(Type):
+    """A tuple of types, or with `keys` a record. A record's fields are sorted by key."""
+
+    parts: tuple[Type, ...]
+    keys: tuple[str, ...] | None = None
+
+    @staticmethod
+    def record(fields: dict[str, Type]) -> NestType:
+        keys = tuple(sorted(fields))
+        return NestType(tuple(fields[key] for key in keys), keys)
+
+    def apply(self, substitution: Substitution) -> NestType:
+        return NestType(tuple(part.apply(substitution) for part in self.parts), self.keys)
+
+    def tensors(self) -> Iterator[TensorType]:
+        for part in self.parts:
+            yield from part.tensors()
+
+    def show(self, name: Namer) -> str:
+        parts = [part.show(name) for part in self.parts]
+        if self.keys is None:
+            return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
+        keys = [key if key.isidentifier() else json.dumps(key) for key in self.keys]
+        return "{" + ", ".join(f"{k}: {part}" for k, part in zip(keys, parts, strict=True)) + "}"
