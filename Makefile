@@ -1,0 +1,35 @@
+# Each target sets up the virtual environment it needs. ARGS goes to the program that it runs:
+#   make demo ARGS="--backend opencl"
+#   make test ARGS="-x tests/types"
+
+PYTHON ?= python3
+
+.PHONY: demo test lint benchmark
+
+demo: .venv/.has-examples
+	.venv/bin/python examples/mlp.py $(ARGS)
+
+test: .venv/.has-test
+	.venv/bin/python -m pytest $(ARGS)
+
+lint: .venv/.has-lint
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy --strict gorg
+	.venv/bin/lint-imports
+
+# These two variables override OpenBLAS's choice of kernels, which could slow a peer unfairly.
+benchmark: .venv-peers/.has-peers
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-peers/bin/python -m benchmarks $(ARGS)
+
+.venv/bin/pip .venv-peers/bin/pip:
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+# A .has-EXTRA file records that gorg is installed with that extra from setup.cfg.
+.venv/.has-%: setup.cfg | .venv/bin/pip
+	.venv/bin/pip install --quiet --editable ".[$*]"
+	@touch $@
+
+.venv-peers/.has-peers: setup.cfg | .venv-peers/bin/pip
+	.venv-peers/bin/pip install --quiet --editable ".[peers]"
+	@touch $@

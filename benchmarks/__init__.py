@@ -1,0 +1,1 @@
+"""Times gorg beside other libraries. Run `make benchmark`, or `python -m benchmarks --help`."""

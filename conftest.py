@@ -1,0 +1,20 @@
+"""Set-up for the doctests, which are in gorg/, README.md and docs/."""
+
+import numpy as np
+import pytest
+
+import gorg
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(gorg=gorg, np=np)
+
+
+def pytest_itemcollected(item):
+    """End an example's expected output at a Markdown fence. Doctest would read on past it."""
+    if isinstance(item, pytest.DoctestItem) and item.path.suffix == ".md":
+        for example in item.dtest.examples:
+            example.want = example.want.partition("```")[0]
+            if example.exc_msg is not None:
+                example.exc_msg = example.exc_msg.partition("```")[0]
