@@ -6,9 +6,10 @@ No primitive traps, so both sides of a `select` may always be computed.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import attrs
@@ -207,7 +208,7 @@ class Load(Expr):
     index: tuple[Size, ...]
     guard: Expr | None
 
-    @property
+    @functools.cached_property
     def address(self) -> Size:
         return self.buffer.address(self.index)
 
@@ -239,7 +240,7 @@ class Axis(Atom):
         return 0, self.extent - 1
 
     def __str__(self) -> str:
-        return f"i{self.position}"
+        return f"i{self.position}" if self.position >= 0 else "chunk"
 
 
 class Computed(Atom):
@@ -282,7 +283,13 @@ def at_least(index: Size, bound: Size) -> Expr:
 def load(buffer: Buffer, index: Iterable[Size], guard: Expr | None = None) -> Expr:
     if guard is FALSE or 0 in buffer.shape:
         return const(0, buffer.dtype)
-    return Load(buffer.dtype, buffer, tuple(index), None if guard is TRUE else guard)
+    index = tuple(index)
+    if guard is not None and all(
+        sizes.is_nonnegative(position) and sizes.is_nonnegative(extent - 1 - position)
+        for position, extent in zip(index, buffer.shape, strict=True)
+    ):
+        guard = None
+    return Load(buffer.dtype, buffer, index, None if guard is TRUE else guard)
 
 
 def apply(primitive: str, *operands: Operand) -> Expr:
@@ -331,10 +338,27 @@ def loads(roots: Iterable[Expr]) -> list[Load]:
     return [expr for expr in walk(roots) if isinstance(expr, Load)]
 
 
+def indices(roots: Iterable[Expr]) -> list[Size]:
+    """Every address and index that computing `roots` takes."""
+    found = (expr for expr in walk(roots) if isinstance(expr, Load | IndexValue))
+    return [expr.address if isinstance(expr, Load) else expr.index for expr in found]
+
+
+def axes_in(roots: Iterable[Expr]) -> set[Axis]:
+    leaves = (leaf for index in indices(roots) for leaf in sizes.leaves(index))
+    return {leaf for leaf in leaves if isinstance(leaf, Axis)}
+
+
+def stride(load: Load, axis: Axis) -> Size | None:
+    """How far the address moves for each step along `axis`, if that is always the same."""
+    split = sizes.split_linear(load.address, axis)
+    return None if split is None or axis in axes_in(computed_in(load.index)) else split[0]
+
+
 def rewrite(
     roots: Iterable[Expr],
     rule: Callable[[Expr], Expr] = lambda expr: expr,
-    axes: dict[Atom, Size] | None = None,
+    axes: Mapping[Any, Size] | None = None,
 ) -> list[Expr]:
     """Rebuild from the leaves up: replace `axes` in every index, then give each node to `rule`."""
     roots, replaced = list(roots), axes or {}

@@ -12,7 +12,7 @@ from gorg.types import dtypes, names, sizes
 from gorg.types.constraints import Constraint
 from gorg.types.names import Leaf, Namer
 from gorg.types.terms import RESOLVE, NestType, Renaming, Substitution, Type, is_flexible
-from gorg.types.variables import DTypeVar
+from gorg.types.variables import DTypeVar, SizeVar
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -40,6 +40,17 @@ class Scheme(Opaque):
         scheme = Scheme(tuple(parameters), result, tuple(conditions)).apply(RESOLVE)
         free = frozenset(filter(is_flexible, scheme.occurrences())).difference(captured)
         return attrs.evolve(scheme, quantified=free)
+
+    @staticmethod
+    def over_symbols(
+        parameters: Iterable[Type], result: Type, conditions: Iterable[Constraint]
+    ) -> Scheme:
+        """Quantify the named sizes too, as a compiled function does."""
+        scheme, renaming = Scheme(tuple(parameters), result, tuple(conditions)), Renaming()
+        named = (leaf for leaf in scheme.occurrences() if isinstance(leaf, sizes.Symbol))
+        renaming.sizes.update({symbol: SizeVar(symbol.name).size for symbol in named})
+        scheme = scheme.apply(renaming)
+        return Scheme.generalize(scheme.parameters, scheme.result, scheme.conditions)
 
     def instantiate(self, *, rigid: bool = False) -> Scheme:
         """A copy that has fresh variables in place of the quantified ones."""

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 import attrs
 
 from gorg.errors import Origin
-from gorg.types import dtypes, sizes
+from gorg.types import sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
@@ -35,7 +35,7 @@ from gorg.types.variables import (
 _MAX_MERGED = 8
 
 
-class Mismatch(Exception):  # noqa: N818
+class Mismatch(Exception):
     """Two things cannot be equal. The graph turns this into a `TypeCheckError`.
 
     `kind` is "dtype", "size", "broadcast", "rank", "occurs", "nest" or "bound", and says what

@@ -1,11 +1,11 @@
 """Reading types and schemes from text.
 
-    scheme    = ["forall" binder {"," binder} "."] type "->" type {"->" type} ["where" conditions]
-    binder    = letter [":" class]
-    type      = dtype shape | "(" types ")" | "{" key ":" type, ... "}"
-    shape     = "[" [".." name] sizes "]"
-    condition = shape "=" "broadcast" "(" shapes ")" | size ("=" | ">=" | "<=" | ">" | "<") size
-    size      = ints, names and "_" under + - * // %, min(a, b) and max(a, b)
+scheme    = ["forall" binder {"," binder} "."] type "->" type {"->" type} ["where" conditions]
+binder    = letter [":" class]
+type      = dtype shape | "(" types ")" | "{" key ":" type, ... "}"
+shape     = "[" [".." name] sizes "]"
+condition = shape "=" "broadcast" "(" shapes ")" | size ("=" | ">=" | "<=" | ">" | "<") size
+size      = ints, names and "_" under + - * // %, min(a, b) and max(a, b)
 """
 
 from __future__ import annotations

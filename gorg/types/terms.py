@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 import attrs
 
-from gorg.tree import Opaque
+from gorg.tree import Opaque, Structure
 from gorg.types import dtypes, names, sizes
 from gorg.types.names import Leaf, Namer
 from gorg.types.sizes import Atom, Size
@@ -204,3 +204,18 @@ class NestType(Type):
             return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
         keys = [key if key.isidentifier() else json.dumps(key) for key in self.keys]
         return "{" + ", ".join(f"{k}: {part}" for k, part in zip(keys, parts, strict=True)) + "}"
+
+
+def nest_type(structure: Structure, leaves: Iterable[Type]) -> Type:
+    """The type of a nest: sequences are tuples, what has keys is a record, and None is `()`."""
+    remaining = iter(leaves)
+
+    def build(part: Structure) -> Type:
+        if part.kind is None:
+            return next(remaining)
+        children = [build(child) for child in part.children]
+        if not part.keys and not issubclass(part.kind, dict):
+            return NestType(tuple(children))
+        return NestType.record(dict(zip(map(str, part.keys), children, strict=True)))
+
+    return build(structure)

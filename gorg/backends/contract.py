@@ -1,0 +1,59 @@
+"""What the compiler asks of a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, TypeAlias
+
+import attrs
+import numpy as np
+
+from gorg.backends.storage import Storage
+from gorg.errors import AllocationError, BoundsError
+from gorg.ir.expr import Buffer
+from gorg.ir.loops import Program, byte_count
+from gorg.ir.pipeline import Tuning
+from gorg.ir.stages import Check
+from gorg.types import sizes
+from gorg.types.sizes import Atom
+
+Call: TypeAlias = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+"""Takes aligned row-major inputs of the right types, and gives new arrays. The caller holds a
+`Claim` on the variables, but other threads may be in the same call at the same time."""
+
+
+@attrs.frozen
+class KernelSource:
+    """A generated kernel: its name, and its text in the backend's language."""
+
+    name: str
+    source: str
+
+
+class Runner(Protocol):
+    """A program that has been compiled."""
+
+    @property
+    def kernels(self) -> Sequence[KernelSource]: ...
+
+    def prepare(self, values: Mapping[Atom, int]) -> Call:
+        """The program for these sizes. The caller keeps the result, for the next such call."""
+
+
+class Backend(Protocol):
+    @property
+    def tuning(self) -> Tuning: ...
+
+    def build(self, program: Program, storages: Sequence[Storage]) -> Runner:
+        """`storages` holds the value of each of the program's variables."""
+
+
+def bytes_of(buffer: Buffer, values: Mapping[Atom, int]) -> int:
+    count = sizes.evaluate(byte_count(buffer), values)
+    if count >= 2**62:
+        raise AllocationError(f"cannot allocate {count:,} bytes for this call")
+    return count
+
+
+def failure(check: Check, culprit: int, values: Mapping[Atom, int]) -> BoundsError:
+    return BoundsError(check.message.format(index=culprit, size=sizes.evaluate(check.size, values)))

@@ -1,0 +1,168 @@
+"""Compiling a graph, and calling the result."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gorg import tree
+from gorg.backends.contract import Call, KernelSource, Runner
+from gorg.backends.selection import select_backend
+from gorg.backends.storage import Claim
+from gorg.compiler.freeze import Frozen, freeze
+from gorg.compiler.lower import Lowering
+from gorg.compiler.reference import Interpreter
+from gorg.errors import TypeCheckError
+from gorg.graph import values
+from gorg.graph.node import Node, Variable, refuse
+from gorg.graph.specialize import ground_dtype
+from gorg.graph.walk import flatten_nodes
+from gorg.ir import pipeline, printing
+from gorg.ir.loops import Program
+from gorg.ops.state import checked_updates
+from gorg.types.schemes import Scheme
+from gorg.types.terms import nest_type
+
+# How many combinations of argument shapes keep their checks and addresses worked out.
+_MAX_PREPARED = 256
+
+# Interning expressions, and LLVM itself, are for one thread at a time.
+_compiling = threading.RLock()
+os.register_at_fork(
+    before=_compiling.acquire,
+    after_in_parent=_compiling.release,
+    after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+)
+
+
+class Executable:
+    """A compiled graph, from `gorg.compile`. Call it with NumPy arrays, by position or by name."""
+
+    def __init__(
+        self, frozen: Frozen, structure: tree.Structure, backend: str | None, device: Any
+    ) -> None:
+        self._frozen, self._structure = frozen, structure
+        self._signature, self._variables = frozen.signature(), frozen.variables
+        self._program: Program | None = None
+        self._runner: Runner
+        if (chosen := select_backend(backend, device)) is None:
+            self._runner = Interpreter(frozen)
+        else:
+            with _compiling:
+                lowered = Lowering(frozen, self._signature.symbols)
+                self._signature = frozen.signature(lowered.conditions)
+                self._variables = tuple(lowered.variables)
+                steps, interface = lowered.builder.steps, lowered.interface
+                self._program = pipeline.optimize(steps, interface, chosen.tuning)
+                self._runner = chosen.build(self._program, [x._storage for x in self._variables])
+        self._dtypes = [ground_dtype(tensor) for tensor in self._signature.types]
+        self._touched = frozenset(variable._storage for variable in self._variables)
+        self._written = frozenset(variable._storage for variable in frozen.updates)
+        self._prepared: dict[tuple[tuple[int, ...], ...], Call] = {}
+
+    @property
+    def type(self) -> Scheme:
+        """The types of the inputs and outputs, and the conditions that are checked on entry."""
+        result = nest_type(
+            self._structure, [self._frozen.typing.types[x] for x in self._frozen.outputs]
+        )
+        conditions = (condition.comparison for condition in self._signature.conditions)
+        return Scheme.over_symbols(self._signature.types, result, conditions)
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self._frozen.inputs
+
+    @property
+    def outputs(self) -> Any:
+        """The nest of nodes that was compiled."""
+        return self._structure.fill(self._frozen.outputs)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The variables that a call reads or updates."""
+        return self._variables
+
+    @property
+    def kernels(self) -> tuple[KernelSource, ...]:
+        """The generated code: each kernel has a `name` and a `source`."""
+        return tuple(self._runner.kernels)
+
+    def explain(self) -> str:
+        """The kernels in order, what each fuses and computes, and how temporaries share memory."""
+        if self._program is None:
+            return f"{self.type}\nno kernels: each op's do() runs in turn"
+        return f"{self.type}\n{printing.show(self._program)}"
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if keywords or len(args) != len(self._dtypes):
+            args = self._by_position(args, keywords)
+        arrays = list(args)
+        for position, dtype in enumerate(self._dtypes):
+            array = arrays[position]
+            if type(array) is not np.ndarray or array.dtype is not dtype:
+                array = values.convert(array, dtype, self._signature.names[position])
+            flags = array.flags
+            arrays[position] = array if flags.c_contiguous and flags.aligned else array.copy("C")
+        shapes = tuple([array.shape for array in arrays])
+        if (call := self._prepared.get(shapes)) is None:
+            call = self._runner.prepare(self._signature.bind(shapes))
+            if len(self._prepared) >= _MAX_PREPARED:
+                self._prepared.clear()
+            self._prepared[shapes] = call
+        if self._touched:
+            with Claim(self._touched, self._written):
+                results = call(arrays)
+        else:
+            results = call(arrays)
+        return self._structure.fill([result if result.ndim else result[()] for result in results])
+
+    def _by_position(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+        names = self._signature.names
+        rest = names[len(args) :]
+        problems = [f"{name!r} is missing" for name in rest if name not in keywords]
+        for name in keywords:
+            if name not in rest:
+                problems.append(f"{name!r} is {'given twice' if name in names else 'not an input'}")
+            elif Counter(names)[name] > 1:
+                problems.append(f"several inputs are called {name!r}, so pass them by position")
+        if len(args) > len(names):
+            problems.append(f"{len(args)} were given")
+        if problems:
+            raise TypeCheckError(f"the arguments are ({', '.join(names)}): {'; '.join(problems)}")
+        return (*args, *(keywords[name] for name in rest))
+
+    def __repr__(self) -> str:
+        return f"<executable: {self.type}>"
+
+
+def compile(
+    inputs: Sequence[Node],
+    outputs: Any,
+    *,
+    updates: Mapping[Any, Any] | None = None,
+    backend: str | None = None,
+    device: Any = None,
+) -> Executable:
+    """A function from `inputs` to the nest `outputs`, which also applies `updates` at each call.
+
+    `backend` is "llvm" (the default), "opencl", or "numpy", which compiles nothing. One compile
+    serves every value of the named sizes.
+
+    >>> x = gorg.input("x", "f32[n]")
+    >>> differences = gorg.compile([x], x[1:] - x[:-1])
+    >>> differences.type
+    f32[n] -> f32[n - 1] where n >= 1
+    >>> differences([1, 4, 9])
+    array([3., 5.], dtype=float32)
+    """
+    if not isinstance(inputs, list | tuple):
+        refuse(f"the inputs are a list of nodes, not {inputs!r}")
+    nodes, structure = flatten_nodes(outputs)
+    frozen = freeze(inputs, nodes, checked_updates({} if updates is None else updates))
+    return Executable(frozen, structure, backend, device)

@@ -1,0 +1,72 @@
+"""Closing a graph: all that a call computes, with ground types that its inputs determine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from gorg.graph.node import Input, Node, Variable, refuse
+from gorg.graph.signature import Condition, Signature
+from gorg.graph.specialize import Typing, specialize, symbols_of
+from gorg.graph.walk import ancestors, applications
+
+
+@attrs.frozen
+class Frozen:
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    updates: dict[Variable, Node]
+    nodes: list[Node]
+    """Each after its inputs."""
+    typing: Typing
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return tuple(node for node in self.nodes if isinstance(node, Variable))
+
+    def signature(self, more: Sequence[Condition] = ()) -> Signature:
+        types = [self.typing.types[node] for node in self.inputs]
+        return Signature(
+            [str(x.name) for x in self.inputs], types, [*self.typing.conditions, *more]
+        )
+
+
+def reachable(
+    outputs: Sequence[Node], updates: Mapping[Variable, Node]
+) -> tuple[list[Node], dict[Variable, Node]]:
+    """The nodes that a call computes, and its updates with those that the nodes carry."""
+    nodes: dict[Node, None] = {}
+    merged, roots = dict(updates), [*outputs, *updates, *updates.values()]
+    while roots:
+        found = [node for node in ancestors(roots, stop=nodes) if node not in nodes]
+        nodes.update(dict.fromkeys(found))
+        roots = []
+        for application in applications(found):
+            for variable, value in (application.updates or {}).items():
+                if (other := merged.setdefault(variable, value)) is not value:
+                    refuse(f"{variable} has two updates, from {other._origin} and {value._origin}")
+                roots += [variable, value]
+    return list(nodes), merged
+
+
+def freeze(
+    inputs: Sequence[Node], outputs: Sequence[Node], updates: Mapping[Variable, Node]
+) -> Frozen:
+    for node in inputs:
+        if not isinstance(node, Input):
+            refuse(f"inputs are the nodes that gorg.input gave, and {node!r} is not one")
+    if len(set(inputs)) < len(inputs):
+        refuse("an input is listed twice")
+    nodes, merged = reachable([*inputs, *outputs], updates)
+    for node in nodes[len(inputs) :]:
+        if isinstance(node, Input):
+            refuse(f"{node}, from {node._origin}, is needed and is not among the inputs")
+    frozen = Frozen(tuple(inputs), tuple(outputs), merged, nodes, specialize(nodes))
+    signature = frozen.signature()
+    for node in nodes:
+        for symbol in symbols_of(frozen.typing, node):
+            if not signature.determines(symbol):
+                tensor = frozen.typing.types[node]
+                refuse(f"the inputs do not determine the size {symbol} in {tensor}, {node._origin}")
+    return frozen

@@ -1,0 +1,156 @@
+"""From a frozen graph to stages, sharing what is computed twice and folding constants."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from gorg.compiler.freeze import Frozen
+from gorg.errors import BoundsError
+from gorg.graph import evaluate
+from gorg.graph.node import Application, Constant, Input, Node, Variable, as_node, refuse, type_of
+from gorg.graph.op import identity_of
+from gorg.graph.reverse import require_type
+from gorg.graph.signature import Condition
+from gorg.graph.specialize import Typing, ground_dtype, specialize
+from gorg.graph.walk import ancestors
+from gorg.ir import expr
+from gorg.ir.expr import Buffer
+from gorg.ir.loops import Interface
+from gorg.ir.stages import Builder, HostCall, Scatter, Stage, Tensor
+from gorg.ops.base import Primitive
+from gorg.types.sizes import Atom, Poly
+from gorg.types.terms import Shape, TensorType
+
+# Folding is for the arithmetic around literals. Anything larger is left to generated code.
+_MAX_FOLDED = 256
+
+
+class Lowering:
+    def __init__(self, frozen: Frozen, symbols: Sequence[Atom]) -> None:
+        self.builder = Builder()
+        self.conditions: list[Condition] = []
+        """What the expansions of ops need, beyond what their schemes say."""
+        self.variables: dict[Variable, Tensor] = {}
+        self._constants: dict[Buffer, np.ndarray] = {}
+        self._values: dict[Tensor, np.ndarray] = {}
+        self._shared: dict[Hashable, list[Tensor]] = {}
+
+        tensors = {node: _new(frozen.typing.types[node]) for node in frozen.inputs}
+        self._graph(frozen.nodes, frozen.typing, tensors)
+        steps = self.builder.steps
+        self._unclaimed = {step.buffer for step in steps if isinstance(step, Stage | Scatter)}
+        outputs = tuple(self._claim(tensors[node]) for node in frozen.outputs)
+        updates = {
+            tensors[variable].buffer: self._claim(tensors[value]).buffer
+            for variable, value in frozen.updates.items()
+        }
+        self.interface = Interface(
+            tuple(symbols),
+            tuple(tensors[node].buffer for node in frozen.inputs),
+            outputs,
+            tuple(tensor.buffer for tensor in self.variables.values()),
+            self._constants,
+            updates,
+        )
+
+    def _claim(self, tensor: Tensor) -> Tensor:
+        """The value in a buffer that a stage writes, and that is no other output or update."""
+        if tensor.buffer in self._unclaimed:
+            self._unclaimed.remove(tensor.buffer)
+            return tensor
+        self.builder.label = "copy"
+        return self.builder.map(tensor.shape, tensor.at)
+
+    def _graph(self, nodes: Sequence[Node], typing: Typing, tensors: dict[Node, Tensor]) -> None:
+        for node in nodes:
+            if node in tensors:
+                continue
+            if isinstance(node, Variable):
+                tensors[node] = self.variables.setdefault(node, _new(node.type))
+            elif isinstance(node, Constant):
+                tensors[node] = self._constant(typing.constant(node), typing.types[node])
+            elif (application := node._application) is not None:
+                inputs = [tensors[operand] for operand in application.inputs]
+                types = [typing.types[output] for output in application.outputs]
+                key = (identity_of(application.op), *inputs, *map(_key, types))
+                if key not in self._shared:
+                    self._shared[key] = self._apply(application, inputs, types)
+                tensors.update(zip(application.outputs, self._shared[key], strict=True))
+            else:
+                refuse(f"an op's expand may use only its operands, and not {node}")
+
+    def _constant(self, literal: np.ndarray | Poly, tensor: TensorType) -> Tensor:
+        """Constants are the same if their dtype, shape and bytes are."""
+        dtype, shape = ground_dtype(tensor), tensor.shape.sizes
+        if isinstance(literal, Poly):
+            key: Hashable = (literal, _key(tensor))
+            value = expr.index_value(literal).cast(dtype)
+        else:
+            is_uniform = literal.size == 1 or (literal.size > 0 and not any(literal.strides))
+            literal = np.array(literal.flat[0]) if is_uniform else np.ascontiguousarray(literal)
+            key = (literal.tobytes(), _key(tensor))
+            value = expr.const(literal if is_uniform else 0, dtype)
+        if key not in self._shared:
+            self.builder.label = "fill"
+            if isinstance(literal, Poly) or literal.ndim == 0:
+                result = self.builder.map(shape, lambda _: value)
+            else:
+                result = _new(tensor)
+                self._constants[result.buffer] = literal
+            if isinstance(literal, np.ndarray) and _is_small(tensor):
+                self._values[result] = evaluate.constant_value(literal, tensor, {})
+            self._shared[key] = [result]
+        return self._shared[key][0]
+
+    def _apply(
+        self, application: Application, inputs: list[Tensor], types: list[TensorType]
+    ) -> list[Tensor]:
+        op, origin = application.op, application.outputs[0]._origin
+        operands = [Input(TensorType(x.dtype, Shape(x.shape)), origin) for x in inputs]
+        if (expansion := op.expand(*operands)) is not NotImplemented:
+            roots = [as_node(root) for root in application.unpack(expansion, "expand")]
+            for root, tensor in zip(roots, types, strict=True):
+                require_type(root, tensor, f"{op}.expand gave {{}}, but its type says {tensor}")
+            nodes = ancestors(roots)
+            typing = specialize(nodes)
+            self.conditions += [Condition(c.comparison, origin) for c in typing.conditions]
+            tensors: dict[Node, Tensor] = dict(zip(operands, inputs, strict=True))
+            self._graph(nodes, typing, tensors)
+            return [tensors[root] for root in roots]
+        if not isinstance(op, Primitive):
+            return self._host_call(application, inputs, types)
+        if all(tensor in self._values for tensor in inputs) and _is_small(types[0]):
+            with contextlib.suppress(BoundsError):  # That is for a call to raise.
+                (value,) = evaluate.run(application, [self._values[x] for x in inputs], types)
+                return [self._constant(value, types[0])]
+        self.builder.label, self.builder.place = str(op), f"{origin.entry.strip('_')} at {origin}"
+        return [op.lower(self.builder, types[0], *inputs)]
+
+    def _host_call(
+        self, application: Application, inputs: list[Tensor], types: list[TensorType]
+    ) -> list[Tensor]:
+        def function(arguments: Sequence[np.ndarray], results: Sequence[np.ndarray]) -> None:
+            found = evaluate.run(application, arguments, [type_of(result) for result in results])
+            for result, value in zip(results, found, strict=True):
+                result[...] = value
+
+        outputs = [_new(tensor) for tensor in types]
+        self.builder.steps.append(HostCall(function, tuple(inputs), tuple(outputs)))
+        return outputs
+
+
+def _new(tensor: TensorType) -> Tensor:
+    return Tensor.new(ground_dtype(tensor), tensor.shape.sizes)
+
+
+def _key(tensor: TensorType) -> Hashable:
+    return tensor.dtype, tensor.shape.sizes
+
+
+def _is_small(tensor: TensorType) -> bool:
+    known = [size for size in tensor.shape.sizes if isinstance(size, int)]
+    return len(known) == len(tensor.shape.sizes) and math.prod(known) <= _MAX_FOLDED

@@ -1,0 +1,40 @@
+"""The "numpy" backend: each op's `do` in turn. The compiled backends are tested against it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from gorg.backends.contract import Call, KernelSource
+from gorg.compiler.freeze import Frozen
+from gorg.graph.evaluate import interpret
+from gorg.graph.node import Constant, Node
+from gorg.types.sizes import Atom
+
+
+@attrs.frozen
+class Interpreter:
+    frozen: Frozen
+    kernels: Sequence[KernelSource] = ()
+
+    def __attrs_post_init__(self) -> None:
+        for node in self.frozen.nodes:
+            if isinstance(node, Constant):
+                self.frozen.typing.constant(node)  # Refuse a literal that does not fit, at once.
+
+    def prepare(self, values: Mapping[Atom, int]) -> Call:
+        frozen = self.frozen
+
+        def call(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+            computed: dict[Node, np.ndarray] = dict(zip(frozen.inputs, arrays, strict=True))
+            computed.update({x: x._storage.on_host().copy() for x in frozen.variables})
+            interpret(frozen.nodes, frozen.typing, values, computed)
+            outputs = [np.array(computed[node], order="C") for node in frozen.outputs]
+            for variable, value in frozen.updates.items():
+                variable._storage.host[...] = computed[value]
+                variable._storage.changed_on_host()
+            return outputs
+
+        return call

@@ -1,0 +1,175 @@
+"""Computing values through each op's `do`, with nothing compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gorg.errors import BoundsError, TypeCheckError
+from gorg.graph import values
+from gorg.graph.node import Application, Constant, Input, Node, Variable, concrete_dtype, refuse
+from gorg.graph.signature import Signature
+from gorg.graph.specialize import Typing, ground_dtype, specialize, symbols_of
+from gorg.graph.walk import ancestors, flatten_nodes
+from gorg.types import dtypes, sizes
+from gorg.types.sizes import Atom, Poly
+from gorg.types.terms import Shape, TensorType, is_flexible
+from gorg.types.variables import DTypeVar
+
+
+class Dual:
+    """A value, and the gradient that has reached it so far. `grad` starts as zeros of its own."""
+
+    __slots__ = ("_grad", "value")
+
+    def __init__(self, value: Any, grad: Any = None) -> None:
+        self.value, self._grad = value, grad
+
+    @property
+    def grad(self) -> Any:
+        if self._grad is None:
+            self._grad = np.zeros(np.shape(self.value), np.asarray(self.value).dtype)
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        self._grad = np.asarray(grad)
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def concrete_shape(tensor: TensorType, known: Mapping[Atom, int]) -> tuple[int, ...]:
+    return tuple(sizes.evaluate(size, known) for size in tensor.shape.sizes)
+
+
+def constant_value(
+    literal: np.ndarray | Poly, tensor: TensorType, known: Mapping[Atom, int]
+) -> np.ndarray:
+    if isinstance(literal, Poly):
+        literal = np.array(sizes.evaluate(literal, known), ground_dtype(tensor))
+    return np.broadcast_to(literal, concrete_shape(tensor, known))
+
+
+def run(
+    application: Application, inputs: Sequence[np.ndarray], expected: Sequence[TensorType]
+) -> list[np.ndarray]:
+    """Call `do`, and hold its results to the types that the scheme promised."""
+    op, origin = application.op, application.outputs[0]._origin
+    try:
+        with np.errstate(all="ignore"):
+            result = op.do(*map(read_only, inputs))
+    except BoundsError as error:
+        raise BoundsError(f"{origin.entry.strip('_')} at {origin}: {error}") from None
+    arrays = [np.asarray(part) for part in application.unpack(result, "do")]
+    for array, tensor in zip(arrays, expected, strict=True):
+        if array.dtype != tensor.dtype or array.shape != tensor.shape.sizes:
+            found = f"{dtypes.NAMES.get(array.dtype, array.dtype)}{list(array.shape)}"
+            raise TypeCheckError(
+                f"{op}.do returned {found}, but its type says {tensor}    {origin}"
+            )
+    return arrays
+
+
+def interpret(
+    nodes: Sequence[Node],
+    typing: Typing,
+    known: Mapping[Atom, int],
+    computed: MutableMapping[Node, np.ndarray],
+) -> None:
+    """Add each of `nodes`, which are in order, to `computed`."""
+    for node in nodes:
+        if node in computed:
+            continue
+        if isinstance(node, Constant):
+            computed[node] = constant_value(typing.constant(node), typing.types[node], known)
+        elif isinstance(node, Variable):
+            computed[node] = node.value
+        elif (application := node._application) is not None:
+            types = [typing.types[output] for output in application.outputs]
+            expected = [TensorType(t.dtype, Shape(concrete_shape(t, known))) for t in types]
+            results = run(application, [computed[x] for x in application.inputs], expected)
+            computed.update(zip(application.outputs, results, strict=True))
+
+
+class Evaluator:
+    """Computes nodes from a feed, each once. The graph may grow between requests."""
+
+    def __init__(self, feed: Mapping[Node, Any] | None) -> None:
+        self.computed: dict[Node, np.ndarray] = {}
+        self._fed: dict[Node, tuple[np.ndarray, bool]] = {}
+        for node, value in (feed or {}).items():
+            if not isinstance(node, Input):
+                refuse(f"the keys of a feed are the nodes that gorg.input gave, not {node!r}")
+            array = values.as_array(value, _name(node))
+            self._fed[node] = np.array(array), values.is_literal(value)
+
+    def compute(self, roots: Sequence[Node]) -> list[np.ndarray]:
+        if not all(root in self.computed for root in roots):
+            nodes = list(dict.fromkeys([*self._fed, *ancestors(roots, stop=self.computed)]))
+            typing = self._specialize(nodes)
+            for node in nodes:
+                if node in self._fed and node not in self.computed:
+                    array, is_literal = self._fed[node]
+                    dtype = ground_dtype(typing.types[node])
+                    value = array.tolist() if is_literal else array
+                    self.computed[node] = values.convert(value, dtype, _name(node))
+            interpret(nodes, typing, {}, self.computed)
+        return [self.computed[root] for root in roots]
+
+    def _specialize(self, nodes: Sequence[Node]) -> Typing:
+        given = {}
+        for node in nodes:
+            if node in self.computed:
+                array = self.computed[node]
+                given[node] = TensorType(dtypes.as_dtype(array.dtype), Shape(array.shape))
+            elif node in self._fed:
+                given[node] = self._type_of_fed(node)
+            elif isinstance(node, Input):
+                refuse(f"{node} has no value: add it to the feed")
+        declared = [n for n in self._fed if not any(map(is_flexible, n.type.shape.occurrences()))]
+        signature = Signature([_name(n) for n in declared], [n.type for n in declared])
+        known = signature.bind([self._fed[node][0].shape for node in declared])
+        for node, (array, _) in self._fed.items():
+            for size, actual in zip(node.type.shape.sizes[::-1], array.shape[::-1], strict=False):
+                if isinstance(atom := sizes.as_atom(size), sizes.Symbol):
+                    known.setdefault(atom, actual)
+        typing = specialize(nodes, given, known)
+        for node in nodes:
+            for symbol in symbols_of(typing, node):
+                refuse(f"the feed does not determine the size {symbol}, which {node} has")
+        Signature((), (), typing.conditions).bind(())
+        return typing
+
+    def _type_of_fed(self, node: Node) -> TensorType:
+        array, is_literal = self._fed[node]
+        if (dtype := concrete_dtype(node)) is not None:
+            return TensorType(dtype, Shape(array.shape))
+        if is_literal and array.dtype != bool:
+            return TensorType(DTypeVar(values.literal_class(array)), Shape(array.shape))
+        return TensorType(dtypes.as_dtype(array.dtype), Shape(array.shape))
+
+
+def _name(node: Node) -> str:
+    return node.name or "an input"
+
+
+def owned(array: np.ndarray) -> Any:
+    """A result for the caller to keep: a copy, or a NumPy scalar for rank 0."""
+    return np.array(array, order="C") if array.ndim else array[()]
+
+
+def evaluate(outputs: Any, feed: Mapping[Node, Any] | None = None) -> Any:
+    """The values of a nest of nodes, computed by NumPy. Updates are not applied.
+
+    >>> x = gorg.input("x", "f32[n]")
+    >>> gorg.evaluate({"total": x.sum()}, {x: [1, 2, 3]})
+    {'total': np.float32(6.0)}
+    """
+    nodes, structure = flatten_nodes(outputs)
+    return structure.fill(map(owned, Evaluator(feed).compute(nodes)))

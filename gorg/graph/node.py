@@ -1,0 +1,266 @@
+"""The graph: nodes, the applications that make them, and the three kinds of leaf."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import attrs
+import numpy as np
+
+from gorg.backends.storage import Claim, Storage
+from gorg.errors import Origin, TypeCheckError
+from gorg.graph import symbolic, values
+from gorg.graph.operators import Operators, _ops
+from gorg.types import dtypes, sizes
+from gorg.types.dtypes import DType
+from gorg.types.sizes import Poly, Size
+from gorg.types.solver import Mismatch, Obligations, solving
+from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar, resolve_dtype
+
+if TYPE_CHECKING:
+    from gorg.graph.op import Op
+
+
+@attrs.define(eq=False, repr=False)
+class Application:
+    """An op applied to nodes. It has one output, or a tuple of them."""
+
+    op: Op
+    inputs: tuple[Node, ...]
+    obligations: Obligations
+    gives_tuple: bool = False
+    outputs: tuple[Node, ...] = ()
+    updates: Mapping[Variable, Node] | None = None
+
+    def pack(self, parts: Any) -> Any:
+        """One thing per output, in the form that the op's methods take."""
+        return tuple(parts) if self.gives_tuple else parts[0]
+
+    def unpack(self, result: Any, method: str) -> tuple[Any, ...]:
+        if not self.gives_tuple:
+            return (result,)
+        if not isinstance(result, tuple | list) or len(result) != len(self.outputs):
+            raise TypeCheckError(f"{self.op}.{method} must return a tuple of {len(self.outputs)}")
+        return tuple(result)
+
+
+class Node(Operators):
+    """A value in a graph. It is immutable, though later use can refine its type.
+
+    >>> x = gorg.input("x", "f32[batch, 784]")
+    >>> (x.T @ x).type
+    f32[784, 784]
+    """
+
+    __slots__ = ("__weakref__", "_application", "_name", "_origin", "_type")
+
+    def __init__(
+        self,
+        type: TensorType,
+        origin: Origin,
+        application: Application | None = None,
+        name: str | None = None,
+    ) -> None:
+        self._type, self._origin, self._application, self._name = type, origin, application, name
+
+    @property
+    def type(self) -> TensorType:
+        """The type, as far as it is known."""
+        return self._type.resolved()
+
+    @property
+    def dtype(self) -> Element:
+        """A NumPy dtype once it is known. Until then, a stand-in that `dtype=` arguments take."""
+        return resolve_dtype(self._type.dtype)
+
+    @property
+    def shape(self) -> Any:
+        """A tuple of ints and symbolic sizes. While the rank is unknown, index it from the end."""
+        shape = self.type.shape
+        if shape.row is not None:
+            return OpenShape(self)
+        return tuple(symbolic.public(size, as_node) for size in shape.sizes)
+
+    @property
+    def ndim(self) -> int:
+        return len(known_sizes(self))
+
+    @property
+    def size(self) -> Any:
+        """The number of elements."""
+        return symbolic.public(sizes.product(known_sizes(self)), as_node)
+
+    @property
+    def op(self) -> Op | None:
+        """None for an input, a variable or a constant."""
+        return self._application.op if self._application else None
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return self._application.inputs if self._application else ()
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    def __repr__(self) -> str:
+        kind = self.op or type(self).__name__.lower()
+        return f"<{kind}{'' if self.name is None else f' {self.name!r}'}: {self.type}>"
+
+    def __copy__(self) -> Node:
+        return self
+
+
+class Input(Node):
+    __slots__ = ()
+
+
+class Constant(Node):
+    """A literal, broadcast to the node's type, whatever dtype and shape that turns out to have.
+
+    So this is also how ops are told sizes and dtypes: see `blank`.
+    """
+
+    __slots__ = ("_literal",)
+
+    def __init__(self, type: TensorType, origin: Origin, literal: np.ndarray | Poly) -> None:
+        super().__init__(type, origin)
+        self._literal = literal
+
+
+class Variable(Node):
+    __slots__ = ("_storage", "_trainable")
+
+    def __init__(self, value: np.ndarray, name: str | None, trainable: bool) -> None:
+        super().__init__(type_of(value), Origin.here(), name=name)
+        self._storage, self._trainable = Storage(value), trainable
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @property
+    def value(self) -> np.ndarray:
+        """A copy of the current value. Assigning takes an array of the same type."""
+        with Claim(frozenset({self._storage}), frozenset()):
+            return self._storage.on_host().copy()
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        host, only = self._storage.host, frozenset({self._storage})
+        array = values.convert(value, host.dtype, f"the value of {self}")
+        if array.shape != host.shape:
+            raise TypeCheckError(f"{self} cannot take a value of type {type_of(array)}")
+        with Claim(only, only):
+            host[...] = array
+            self._storage.changed_on_host()
+
+
+class OpenShape:
+    """The shape of a node whose rank is unknown. Asking for `[-2]` says that there are two axes."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __getitem__(self, axis: Any) -> Any:
+        if isinstance(axis, slice) and (axis.start or 0) < 0 and (axis.stop or -1) < 0:
+            return tuple(self[position] for position in range(axis.start, 0))[axis]
+        if not isinstance(axis, int) or axis >= 0:
+            return tuple(self)[axis]
+        return symbolic.public(last_sizes(self._node, -axis)[0], as_node)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (symbolic.public(size, as_node) for size in known_sizes(self._node))
+
+    def __len__(self) -> int:
+        return self._node.ndim
+
+    def __eq__(self, other: object) -> bool:
+        return tuple(self) == other
+
+    def __repr__(self) -> str:
+        return "[" + str(self._node.type).partition("[")[2]
+
+
+def refuse(problem: str, error: type[Exception] = TypeCheckError) -> NoReturn:
+    """Raise an error that names the function that the user called, and the line."""
+    origin = Origin.here()
+    raise error(f"{origin.entry.strip('_')}: {problem}    {origin}") from None
+
+
+def known_sizes(node: Node) -> tuple[Size, ...]:
+    shape = node.type.shape
+    if shape.row is not None:
+        refuse(
+            f"the rank of {node} is not known yet; count axes from the end (-1 is the last),"
+            " or annotate the input with a type such as 'f32[n, m]'"
+        )
+    return shape.sizes
+
+
+def last_sizes(node: Node, count: int) -> tuple[Size, ...]:
+    """The last `count` sizes. If the rank is unknown, it becomes at least `count`."""
+    if len(node.type.shape.sizes) < count:
+        wanted = Shape(tuple(SizeVar().size for _ in range(count)), RowVar())
+        try:
+            with solving(Obligations(Origin.here())) as solver:
+                solver.unify_shapes(node._type.shape, wanted)
+        except Mismatch:
+            refuse(f"{node} has no axis {-count}")
+    found = node.type.shape.sizes
+    return found[len(found) - count :]
+
+
+def type_of(array: np.ndarray) -> TensorType:
+    return TensorType(dtypes.as_dtype(array.dtype), Shape(array.shape))
+
+
+def array_constant(array: np.ndarray) -> Constant:
+    """A constant that shares the array's memory, for arrays that nothing will change."""
+    return Constant(type_of(array), Origin.here(), array)
+
+
+def blank(shape: Shape | tuple[Size, ...], dtype: Element = dtypes.BOOL, fill: int = 0) -> Constant:
+    """Zeros that take no memory, and stand for a type.
+
+    An op that needs sizes, as `reshape` does, takes one as an operand. That keeps unification
+    variables out of op parameters, the scheme the only shape rule, and `do` a function of arrays.
+    """
+    shape = shape if isinstance(shape, Shape) else Shape(shape)
+    return Constant(TensorType(dtype, shape), Origin.here(), np.array(bool(fill)))
+
+
+def like(node: Node, fill: int = 0) -> Constant:
+    return blank(node._type.shape, node._type.dtype, fill)
+
+
+def holds_nodes(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(holds_nodes, value))
+    return isinstance(value, Node | symbolic.SymbolicSize)
+
+
+def as_node(value: Any) -> Node:
+    """An operand as a node. Numbers and lists take their dtype from how they are used."""
+    if isinstance(value, Node):
+        return value
+    literal: np.ndarray | Poly
+    if isinstance(value, symbolic.SymbolicSize):
+        size = symbolic.as_size(value)
+        literal = np.array(size) if isinstance(size, int) else size
+        return Constant(TensorType(DTypeVar(dtypes.NUM), Shape()), Origin.here(), literal)
+    if holds_nodes(value):
+        stacked: Node = _ops().stack(value)
+        return stacked
+    literal = values.as_array(value, "an operand")
+    if not (values.is_literal(value) or isinstance(value, np.generic)) or literal.dtype == bool:
+        return array_constant(literal.astype(dtypes.as_dtype(literal.dtype)))
+    dtype = DTypeVar(values.literal_class(literal))
+    return Constant(TensorType(dtype, Shape(literal.shape)), Origin.here(), literal)
+
+
+def concrete_dtype(node: Node) -> DType | None:
+    dtype = node.dtype
+    return None if isinstance(dtype, DTypeVar) else dtype

@@ -1,0 +1,154 @@
+"""The contract that every op keeps."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.errors import Origin, TypeCheckError
+from gorg.graph import diagnostics, symbolic, values
+from gorg.graph.evaluate import Dual, evaluate
+from gorg.graph.node import (
+    Application,
+    Constant,
+    Node,
+    array_constant,
+    as_node,
+    concrete_dtype,
+    refuse,
+)
+from gorg.graph.reverse import pull_back
+from gorg.types.schemes import Scheme
+from gorg.types.solver import Mismatch, Obligations, solving
+from gorg.types.terms import NestType, Shape, TensorType
+from gorg.types.variables import DTypeVar
+
+
+class Op:
+    """An operation on arrays. Calling it on nodes infers the type of its result.
+
+    >>> import attrs
+    >>> @attrs.frozen
+    ... class Cube(gorg.Op):
+    ...     def type(self): return gorg.types.parse("forall a: Float. a[..s] -> a[..s]")
+    ...     def do(self, x): return x**3
+    ...     def sym_diff(self, inputs, output, grad): return [3 * inputs[0] ** 2 * grad]
+    ...     def expand(self, x): return x * x * x
+    >>> x = gorg.input("x", "f64[]")
+    >>> gorg.compile([x], gorg.gradients(Cube()(x), x))(2.0)
+    np.float64(12.0)
+    """
+
+    __slots__ = ()
+
+    def type(self) -> Scheme:
+        """The op's scheme, which is its only shape rule."""
+        raise NotImplementedError(f"{self} must define type()")
+
+    def do(self, *inputs: Any) -> Any:
+        """The result for these arrays. It must be pure, and must not write to them."""
+        raise NotImplementedError(f"{self} must define do()")
+
+    def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
+        """For each input, a node for `grad` pulled back to it, or None for zeros."""
+        refuse(f"{self} has no derivative: define its sym_diff, or its diff_wrt to say it has none")
+
+    def do_diff(self, inputs: Sequence[Dual], output: Any) -> None:
+        """Add the output's gradient, pulled back, to each input's. Derived from `sym_diff`."""
+        operands = tuple(array_constant(np.asarray(dual.value)) for dual in inputs)
+        duals = output if isinstance(output, tuple) else (output,)
+        results = tuple(array_constant(np.asarray(dual.value)) for dual in duals)
+        application = Application(self, operands, Obligations(), isinstance(output, tuple), results)
+        grads = [array_constant(np.asarray(dual.grad)) for dual in duals]
+        for dual, pulled in zip(inputs, evaluate(pull_back(application, grads)), strict=True):
+            if pulled is not None:
+                dual.grad = dual.grad + pulled
+
+    def expand(self, *inputs: Any) -> Any:
+        """The result in terms of other ops, which lets it fuse. Without it, `do` is called."""
+        return NotImplemented
+
+    def diff_wrt(self) -> Sequence[bool]:
+        """For each input, whether a gradient flows to it."""
+        return [True] * self.arity
+
+    @property
+    def arity(self) -> int:
+        return len(self._scheme().parameters)
+
+    def infer_shape(self, *shapes: Any) -> Any:
+        """The shape of the result, or a tuple of them, for operands of these shapes."""
+        types = [TensorType(DTypeVar(), Shape(symbolic.as_sizes(shape))) for shape in shapes]
+        result = self(*(Node(operand, Origin.here()) for operand in types))
+        return tuple(node.shape for node in result) if isinstance(result, tuple) else result.shape
+
+    def __call__(self, *operands: Any) -> Any:
+        inputs, scheme, origin = tuple(map(as_node, operands)), self._scheme(), Origin.here()
+        if len(inputs) != len(scheme.parameters):
+            raise TypeCheckError(
+                f"{self} takes {len(scheme.parameters)} operands, not {len(inputs)}"
+            )
+        obligations = Obligations(origin)
+        try:
+            with solving(obligations) as solver:
+                result = solver.apply(scheme, [node._type for node in inputs])
+                solver.settle()
+                for node in inputs:
+                    _check_literal(node)
+        except Mismatch as mismatch:
+            raise diagnostics.ill_typed(mismatch, str(self), inputs, origin) from None
+        application = Application(self, inputs, obligations, isinstance(result, NestType))
+        types = result.resolved().tensors()
+        application.outputs = tuple(Node(tensor, origin, application) for tensor in types)
+        return application.pack(application.outputs)
+
+    def _scheme(self) -> Scheme:
+        scheme = self.type()
+        if not isinstance(scheme, Scheme):
+            raise TypeCheckError(
+                f"{self}.type() must return a parsed function type, not {scheme!r}"
+            )
+        return scheme
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+def _check_literal(node: Node) -> None:
+    literal = node._literal if isinstance(node, Constant) else None
+    if isinstance(literal, np.ndarray) and (dtype := concrete_dtype(node)) is not None:
+        try:
+            values.fit_literal(literal, dtype)
+        except TypeCheckError as error:
+            refuse(str(error))
+
+
+def identity_of(value: Any) -> Hashable:
+    """What makes two ops the same: parameters equal in type and in bits, so 0.0 is not -0.0."""
+    kind = type(value)
+    if isinstance(value, str | int | bytes | np.dtype | None):
+        return kind, value
+    if isinstance(value, float | np.generic | np.ndarray) and np.asarray(value).dtype != object:
+        array = np.asarray(value)
+        return kind, array.dtype.str, array.shape, array.tobytes()
+    if isinstance(value, tuple | list):
+        return kind, *map(identity_of, value)
+    if "__attrs_attrs__" in vars(kind):
+        return kind, *(identity_of(getattr(value, field.name)) for field in attrs.fields(kind))
+    return kind, _Itself(value)
+
+
+class _Itself:
+    """Compares by identity, and keeps the object alive so that its id is not used again."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and other.value is self.value

@@ -1,0 +1,99 @@
+"""Reverse-mode differentiation, through each op's `sym_diff`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gorg import tree
+from gorg.errors import Origin
+from gorg.graph import diagnostics
+from gorg.graph.node import Application, Node, as_node, like, refuse
+from gorg.graph.walk import ancestors, applications
+from gorg.types import dtypes
+from gorg.types.solver import Mismatch, Obligations, solving
+from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import DTypeVar
+
+
+def may_be_float(node: Node) -> bool:
+    dtype = node.dtype
+    return bool(dtype.allowed & dtypes.FLOAT) if isinstance(dtype, DTypeVar) else dtype.kind == "f"
+
+
+def require_type(node: Node, wanted: TensorType, problem: str) -> None:
+    """Unify a node's type with `wanted`, or raise `problem`, where `{}` is the node's type."""
+    try:
+        with solving(Obligations(Origin.here())) as solver:
+            solver.unify(wanted, node._type)
+    except Mismatch as mismatch:
+        refuse(f"{problem.replace('{}', str(node.type), 1)} ({diagnostics.describe(mismatch)})")
+
+
+def pull_back(application: Application, grads: Sequence[Node]) -> list[Node | None]:
+    """The op's `sym_diff`, checked: one gradient or None for each input, of that input's type."""
+    op, inputs = application.op, application.inputs
+    flows = [flag and may_be_float(x) for flag, x in zip(op.diff_wrt(), inputs, strict=True)]
+    if not any(flows):
+        return [None] * len(inputs)
+    pulled = op.sym_diff(inputs, application.pack(application.outputs), application.pack(grads))
+    if not isinstance(pulled, list | tuple) or len(pulled) != len(inputs):
+        refuse(f"{op}.sym_diff must return a list of {len(inputs)}: a node or None for each input")
+    results: list[Node | None] = []
+    for operand, flag, grad in zip(inputs, flows, pulled, strict=True):
+        results.append(as_node(grad) if flag and grad is not None else None)
+        if (result := results[-1]) is not None:
+            require_type(result, operand._type, f"{op}.sym_diff gave {{}} for an input")
+    return results
+
+
+def _require_float(node: Node, role: str) -> None:
+    wanted = TensorType(DTypeVar(dtypes.FLOAT), node._type.shape)
+    require_type(node, wanted, f"{role} must be a float, not {{}}")
+
+
+def initial_gradient(y: Node, seed: Any) -> Node:
+    _require_float(y, "what is differentiated")
+    if seed is None:
+        scalar = TensorType(y.dtype, Shape())
+        require_type(y, scalar, "y must be a scalar, not {}; sum it, or give a seed")
+        return like(y, 1)
+    seed = as_node(seed)
+    require_type(seed, y._type, f"the seed is {{}}, and y is {y.type}")
+    return seed
+
+
+def gradients(y: Any, wrt: Any, *, seed: Any = None) -> Any:
+    """The gradient of `y` for each node of the nest `wrt`, as nodes that can be differentiated.
+
+    `y` is a scalar, unless `seed` gives the gradient to start from.
+
+    >>> x = gorg.input("x", "f64[n]")
+    >>> first = gorg.gradients(gorg.sum(x**3), x)
+    >>> second = gorg.gradients(gorg.sum(first), x)
+    >>> gorg.evaluate([first, second], {x: [1.0, 2.0]})
+    [array([ 3., 12.]), array([ 6., 12.])]
+    """
+    y, (sources, structure) = as_node(y), tree.flatten(wrt)
+    for source in sources:
+        if not isinstance(source, Node):
+            refuse(f"wrt must hold nodes of the graph, not a {type(source).__name__}")
+        _require_float(source, "each of wrt")
+    grads = {y: initial_gradient(y, seed)}
+
+    active, path = set(sources), []
+    for application in applications(ancestors([y])):
+        pairs = zip(application.op.diff_wrt(), application.inputs, strict=True)
+        if any(flag and operand in active for flag, operand in pairs):
+            active.update(filter(may_be_float, application.outputs))
+            path.append(application)
+
+    for application in reversed(path):
+        if any(output in grads for output in application.outputs):
+            given = [grads[node] if node in grads else like(node) for node in application.outputs]
+            for operand, grad in zip(
+                application.inputs, pull_back(application, given), strict=True
+            ):
+                if grad is not None and operand in active:
+                    grads[operand] = grads[operand] + grad if operand in grads else grad
+    return structure.fill(grads[node] if node in grads else like(node) for node in sources)

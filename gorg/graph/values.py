@@ -1,0 +1,91 @@
+"""Turning what users pass (arrays, lists, numbers) into arrays of the dtype that a type asks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gorg.errors import TypeCheckError
+from gorg.types import dtypes
+from gorg.types.dtypes import DType
+
+
+def is_literal(value: object) -> bool:
+    """Lists and Python numbers have no dtype of their own."""
+    return isinstance(value, int | float | list | tuple | range) and not isinstance(
+        value, np.generic
+    )
+
+
+def as_array(value: Any, what: str) -> np.ndarray:
+    """An array of numbers. Python ints too large for any dtype stay objects, until they are fit."""
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise TypeCheckError(f"{what} has masked elements, which would be read; use .filled(value)")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise TypeCheckError(f"{what} is ragged: its rows differ in length") from None
+    if array.dtype == object and not all(isinstance(x, int | float) for x in array.flat):
+        raise TypeCheckError(f"{what} must be an array of numbers, not {type(value).__name__}")
+    if array.dtype.kind not in "biufO":
+        raise TypeCheckError(f"{what} must be an array of real numbers, not of {array.dtype}")
+    return array
+
+
+def literal_class(literal: np.ndarray) -> frozenset[DType]:
+    """The dtypes that a literal may take."""
+    if literal.dtype.kind == "O":
+        return dtypes.NUM if all(isinstance(x, int) for x in literal.flat) else dtypes.FLOAT
+    if literal.dtype.kind == "b" or literal.size == 0:
+        return dtypes.ANY
+    return dtypes.FLOAT if literal.dtype.kind == "f" else dtypes.NUM
+
+
+def fit_literal(literal: np.ndarray, dtype: DType, what: str = "the literal") -> np.ndarray:
+    """A literal in `dtype`. It may be rounded to a float, but not wrapped or made infinite."""
+    if literal.dtype == dtype:
+        return literal
+    least, greatest = dtypes.limits(dtype)
+    if dtype.kind == "f":
+        greatest = float(np.finfo(np.float64).max)
+        least = -greatest
+    if dtype not in literal_class(literal):
+        misfits = np.ones(literal.shape, bool)
+    elif literal.dtype.kind in "iuO":
+        misfits = np.asarray((literal < least) | (literal > greatest), bool)
+    else:
+        misfits = np.zeros(literal.shape, bool)
+    if not misfits.any():
+        with np.errstate(over="ignore"):
+            fitted = literal.astype(dtype)
+            misfits = np.isinf(fitted) & np.isfinite(literal.astype(np.float64))
+        if not misfits.any():
+            return fitted
+    raise TypeCheckError(f"{what} {literal[misfits].flat[0]} does not fit {dtypes.NAMES[dtype]}")
+
+
+def convert(value: Any, dtype: DType, what: str) -> np.ndarray:
+    """`value` as an array of `dtype`, if that loses nothing."""
+    array = as_array(value, what)
+    if is_literal(value):
+        return fit_literal(array, dtype, f"{what}: the value")
+    if not dtypes.holds_exactly(dtype, array.dtype):
+        found = dtypes.NAMES.get(array.dtype, str(array.dtype))
+        raise TypeCheckError(
+            f"{what} must be {dtypes.NAMES[dtype]}, and not every {found} is one;"
+            f" convert it with .astype(np.{dtype.name})"
+        )
+    return array.astype(dtype, copy=False)
+
+
+def cast(array: np.ndarray, dtype: DType) -> np.ndarray:
+    """`astype`, except that floats saturate on the way to integers, and NaN gives 0."""
+    with np.errstate(all="ignore"):
+        if array.dtype.kind != "f" or dtype.kind not in "iu":
+            return array.astype(dtype, copy=False)
+        least, greatest = dtypes.limits(dtype)
+        wide = array.astype(np.float64)
+        above, below = wide >= float(greatest), wide <= float(least)
+        inside = np.where(above | below | np.isnan(wide), 0, wide).astype(dtype)
+        return np.where(above, dtype.type(greatest), np.where(below, dtype.type(least), inside))

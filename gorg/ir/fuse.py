@@ -1,0 +1,189 @@
+"""Grouping stages into nests that share their loops, and nests into kernels that share rows."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Generic, TypeVar
+
+import attrs
+
+from gorg.ir import expr, loops, stages
+from gorg.ir.expr import Buffer, Expr, Load, Reduced
+from gorg.ir.loops import Kernel, Launch, Nest, Reduction, Store
+from gorg.ir.stages import Scatter, Stage, Step
+
+# These bound a kernel's code, its arguments, and the work of asking whether one more stage fits.
+_MAX_EXPRESSIONS = 400
+_MAX_BUFFERS = 48
+_MAX_STAGES = 24
+_MAX_NESTS = 12
+
+_T = TypeVar("_T")
+
+
+@attrs.define(eq=False)
+class _Group(Generic[_T]):
+    members: list[_T]
+    position: int
+    has_consumers: bool = False
+
+
+def _cluster(
+    items: Sequence[_T],
+    buffers: Callable[[_T], tuple[list[Buffer], list[Buffer]]],
+    fits: Callable[[list[_T]], bool],
+) -> list[list[_T]]:
+    """Put each item with its last producer, or with a sibling that reads the same data.
+
+    Groups have positions, and depend only on earlier ones, so no cycle can form. A group that
+    nothing depends on yet is free to move to the end, to take an item that needs later ones.
+    """
+    positions = itertools.count()
+    groups: list[_Group[_T]] = []
+    producer: dict[Buffer, _Group[_T]] = {}
+    last_reader: dict[Buffer, _Group[_T]] = {}
+    for item in items:
+        reads, writes = buffers(item)
+        needed = dict.fromkeys(producer[buffer] for buffer in reads if buffer in producer)
+        ready = max((group.position for group in needed), default=-1)
+        siblings = [last_reader[b] for b in reads if b in last_reader and b.shape]
+        for group in dict.fromkeys([*sorted(needed, key=lambda g: -g.position), *siblings]):
+            movable = not group.has_consumers
+            if (group.position >= ready or movable) and fits([*group.members, item]):
+                group.members.append(item)
+                group.position = group.position if group.position >= ready else next(positions)
+                break
+        else:
+            groups.append(group := _Group([item], next(positions)))
+        for other in needed:
+            other.has_consumers |= other is not group
+        producer.update(dict.fromkeys(writes, group))
+        last_reader.update(dict.fromkeys(reads, group))
+    return [group.members for group in sorted(groups, key=lambda group: group.position)]
+
+
+def fuse_stages(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Launch]:
+    """One kernel for each set of stages that can be computed point by point."""
+    parts = {step: expr.walk(stages.expressions(step)) for step in steps}
+    loads = {step: [part for part in parts[step] if isinstance(part, Load)] for step in steps}
+    reads = {step: list(dict.fromkeys(stages.reads(step))) for step in steps}
+
+    def fits(members: list[Step]) -> bool:
+        group = [step for step in members if isinstance(step, Stage)]
+        if len(group) < len(members) or len(group) > _MAX_STAGES:
+            return False
+        *earlier, last = group
+        own = {stage.buffer for stage in earlier}
+        inner = [load for load in loads[last] if load.buffer in own]
+        reducing = [stage for stage in earlier if stage.reduction]
+        if last.reduction and (inner or not _share_reduction(last, reducing)):
+            return False
+        return (
+            last.buffer.shape == earlier[0].buffer.shape
+            and all(map(stages.is_pointwise, inner))
+            and sum(len(parts[stage]) for stage in members) <= _MAX_EXPRESSIONS
+            and len(own.union(*(reads[stage] for stage in members))) < _MAX_BUFFERS
+        )
+
+    groups = _cluster(steps, lambda step: (reads[step], stages.writes(step)), fits)
+    stored = set(kept)
+    for group in groups:
+        own = {buffer for step in group for buffer in stages.writes(step)}
+        stored.update(buffer for step in group for buffer in reads[step] if buffer not in own)
+    return [launch for group in groups for launch in _launches(group, stored)]
+
+
+def _share_reduction(stage: Stage, others: Sequence[Stage]) -> bool:
+    """Sibling reductions run in one loop. A contraction has tiles of its own."""
+    kinds = {other.reduction for other in (stage, *others)}
+    return bool(others) and "dot" not in kinds and stage.reduced == others[0].reduced
+
+
+def _launches(group: Sequence[Step], stored: Collection[Buffer]) -> list[Launch]:
+    match first := group[0]:
+        case Stage():
+            return [kernel_of([step for step in group if isinstance(step, Stage)], stored)]
+        case Scatter():
+            zeros = Stage(first.buffer, expr.const(0, first.buffer.dtype), first.label)
+            nest = Nest(first.axes, (Store(first.target, first.body),))
+            return [kernel_of([zeros], [first.buffer]), Kernel("scatter", (nest,), (first.label,))]
+    return [first]
+
+
+def kernel_of(group: Sequence[Stage], stored: Collection[Buffer]) -> Kernel:
+    values: dict[Buffer, Expr] = {}
+    reductions: list[Reduction] = []
+
+    def forward(part: Expr) -> Expr:
+        return values.get(part.buffer, part) if isinstance(part, Load) else part
+
+    for stage in group:
+        if stage.reduction:
+            values[stage.buffer] = Reduced(stage.buffer.dtype, len(reductions))
+            reductions.append(Reduction(stage.reduction, stage.body))
+        else:
+            values[stage.buffer] = expr.rewrite([stage.body], forward)[0]
+    stores = tuple(
+        Store(Load(buffer.dtype, buffer, stages.own_index(buffer), None), value)
+        for buffer, value in values.items()
+        if buffer in stored
+    )
+    reduced = next((stage.reduced for stage in group if stage.reduction), ())
+    nest = Nest(stages.axes_of(group[0].buffer.shape), stores, reduced, tuple(reductions))
+    kind = "contraction" if nest.contraction else "reduce" if reduced else "map"
+    return Kernel(kind, (nest,), _labels(stage.label for stage in group))
+
+
+def _labels(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(label for text in texts for label in text.split()))
+
+
+def fuse_rows(
+    launches: Sequence[Launch], kept: Collection[Buffer], fits_scratch: Callable[[Buffer], bool]
+) -> list[Launch]:
+    """Join reductions along rows with the maps around them, so a row is read while in cache."""
+    buffers = {launch: loops.buffers_of(launch) for launch in launches}
+    # A scatter adds to the zeros before it, which makes it their consumer.
+    needs = {x: (r + w if _is_scatter(x) else r, w) for x, (r, w) in buffers.items()}
+    readers = Counter(buffer for reads, _ in needs.values() for buffer in set(reads))
+
+    result: list[Launch] = []
+    for group in _cluster(launches, needs.__getitem__, lambda group: _row_rank(group) > 0):
+        if len(group) == 1:
+            result += group
+            continue
+        rank, kernels = _row_rank(group), [x for x in group if isinstance(x, Kernel)]
+        inside = Counter(buffer for kernel in kernels for buffer in buffers[kernel][0])
+        private = (
+            b for k in kernels for b in k.writes if b not in kept and inside[b] == readers[b]
+        )
+        homes = {b: row for b in private if fits_scratch(row := Buffer(b.dtype, b.shape[rank:]))}
+        nests = tuple(kernel.nests[0].rewritten(loops.redirect(homes)) for kernel in kernels)
+        labels = _labels(label for kernel in kernels for label in kernel.labels)
+        result.append(Kernel("row", nests, labels, nests[0].axes[:rank], tuple(homes.values())))
+    return result
+
+
+def _is_scatter(launch: Launch) -> bool:
+    return isinstance(launch, Kernel) and launch.kind == "scatter"
+
+
+def _row_rank(group: Sequence[Launch]) -> int:
+    """The number of leading axes that the launches can share as rows, or 0."""
+    kernels = [x for x in group if isinstance(x, Kernel) and x.kind in ("map", "reduce")]
+    nests = [kernel.nests[0] for kernel in kernels]
+    reducing = [nest for nest in nests if nest.reduced]
+    if len(nests) < len(group) or not reducing or len(nests) > _MAX_NESTS:
+        return 0
+    rows = reducing[0].axes
+    index = tuple(axis.size for axis in rows)
+    own = {buffer for kernel in kernels for buffer in kernel.writes}
+    is_aligned = (
+        all(nest.axes == rows and nest.reduces_along_rows for nest in reducing)
+        and all(nest.axes[: len(rows)] == rows for nest in nests)
+        and all(x.index[: len(rows)] == index for n in nests for x in n.loads if x.buffer in own)
+    )
+    count = len({buffer for kernel in kernels for buffer in kernel.buffers})
+    return len(rows) if is_aligned and count <= _MAX_BUFFERS else 0

@@ -1,0 +1,203 @@
+"""Kernels as nests of loops: the form that every backend schedules and prints."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+
+from gorg.ir import expr
+from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
+from gorg.ir.stages import Check, HostCall, Tensor
+from gorg.types import sizes
+from gorg.types.sizes import Atom, Size
+
+
+@attrs.frozen
+class Reduction:
+    kind: str
+    body: Expr
+
+
+@attrs.frozen
+class Store:
+    target: Load
+    """Where the value goes, written as the load that would read it back."""
+    value: Expr
+
+
+@attrs.frozen(eq=False)
+class Nest:
+    """At each point of `axes`: take the `reductions` over `reduced`, then do the `stores`.
+
+    Stores see the reductions as `Reduced`. All their values are computed before any is stored,
+    since a variable may be updated in place. The extent of a reduced axis may depend on the first
+    of `axes`.
+    """
+
+    axes: tuple[Axis, ...]
+    stores: tuple[Store, ...]
+    reduced: tuple[Axis, ...] = ()
+    reductions: tuple[Reduction, ...] = ()
+
+    @property
+    def bodies(self) -> list[Expr]:
+        return [reduction.body for reduction in self.reductions]
+
+    @property
+    def values(self) -> list[Expr]:
+        return [store.value for store in self.stores]
+
+    @property
+    def targets(self) -> list[Load]:
+        return [store.target for store in self.stores]
+
+    @functools.cached_property
+    def loads(self) -> list[Load]:
+        addressing = [operand for target in self.targets for operand in target.operands]
+        return expr.loads([*self.bodies, *self.values, *addressing])
+
+    def rewritten(
+        self, rule: Callable[[Expr], Expr] = lambda e: e, axes: Mapping[Any, Size] | None = None
+    ) -> Nest:
+        """See `expr.rewrite`. A store whose target turns out not to exist is dropped."""
+        new = iter(expr.rewrite([*self.bodies, *self.values, *self.targets], rule, axes))
+        reductions = tuple(Reduction(reduction.kind, next(new)) for reduction in self.reductions)
+        pairs = zip([next(new) for _ in self.stores], new, strict=True)
+        stores = tuple(Store(target, value) for value, target in pairs if isinstance(target, Load))
+        return attrs.evolve(self, stores=stores, reductions=reductions)
+
+    @property
+    def reduces_along_rows(self) -> bool:
+        """Whether memory runs along the last reduced axis, and not along the last of `axes`."""
+        if not self.reduced or not self.axes:
+            return bool(self.reduced)
+        if self.axes[-1] in sizes.leaves(self.reduced[0].extent):
+            return True
+        moving = [
+            x for x in expr.loads(self.bodies) if not expr.axes_in([x]).isdisjoint(self.reduced)
+        ]
+
+        def scattered(axis: Axis) -> int:
+            return sum(expr.stride(load, axis) not in (0, 1) for load in moving)
+
+        return scattered(self.reduced[-1]) <= scattered(self.axes[-1])
+
+    @functools.cached_property
+    def contraction(self) -> Contraction | None:
+        match self.reductions:
+            case [Reduction("dot", Apply(dtype, "mul", (a, b)))] if self.axes and dtype.kind == "f":
+                column = self.axes[-1]
+                left, right = (b, a) if column in expr.axes_in([a]) else (a, b)
+                in_left, in_right = expr.axes_in([left]), expr.axes_in([right])
+                rows = tuple(axis for axis in self.axes if axis in in_left - in_right)
+                if rows and column in in_right - in_left:
+                    batch = tuple(axis for axis in self.axes[:-1] if axis not in rows)
+                    return Contraction(left, right, batch, rows, column)
+        return None
+
+
+@attrs.frozen
+class Contraction:
+    """A nest seen as matrix products: `left[batch, rows, reduced] * right[batch, reduced, column]`."""
+
+    left: Expr
+    right: Expr
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    column: Axis
+
+
+@attrs.frozen(eq=False)
+class Kernel:
+    """One launch. `kind` is one of:
+
+    - "map", "reduce" or "contraction": one nest, whose points are independent.
+    - "row": several nests whose first axes are `rows`. Each row runs them in order, and reads only
+      its own row of what earlier ones stored. `scratch` buffers hold one row, for each worker.
+    - "scatter": one nest with one store, which adds to its target if the target's guard holds.
+      Points may share a target, and are then added in order.
+    """
+
+    kind: str
+    nests: tuple[Nest, ...]
+    labels: tuple[str, ...]
+    """The ops that were fused into it."""
+    rows: tuple[Axis, ...] = ()
+    scratch: tuple[Buffer, ...] = ()
+
+    @property
+    def reads(self) -> list[Buffer]:
+        found = dict.fromkeys(load.buffer for nest in self.nests for load in nest.loads)
+        return [buffer for buffer in found if buffer not in self.scratch]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        found = dict.fromkeys(target.buffer for nest in self.nests for target in nest.targets)
+        return [buffer for buffer in found if buffer not in self.scratch]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(self.writes + self.reads))
+
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> Kernel:
+        return attrs.evolve(self, nests=tuple(nest.rewritten(rule) for nest in self.nests))
+
+
+Launch: TypeAlias = Kernel | Check | HostCall
+
+
+def buffers_of(launch: Launch) -> tuple[list[Buffer], list[Buffer]]:
+    """What it reads, and what it writes."""
+    match launch:
+        case Kernel():
+            return launch.reads, launch.writes
+        case Check():
+            return [launch.culprit], []
+        case HostCall():
+            return [x.buffer for x in launch.inputs], [x.buffer for x in launch.outputs]
+
+
+@attrs.frozen
+class Interface:
+    """The buffers of a program that are not its own temporaries."""
+
+    symbols: tuple[Atom, ...]
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Tensor, ...]
+    variables: tuple[Buffer, ...]
+    constants: Mapping[Buffer, Any]
+    """Each holds an array in row-major order."""
+    updates: Mapping[Buffer, Buffer]
+    """For each variable that changes, the buffer that a stage computes its new value in."""
+
+
+@attrs.frozen(eq=False)
+class Program:
+    """Launches to run in order. No variable is written until every check has passed."""
+
+    interface: Interface
+    launches: tuple[Launch, ...]
+    slots: tuple[tuple[Buffer, ...], ...]
+    """The temporaries. Those of one slot are never live together, and share memory."""
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [launch for launch in self.launches if isinstance(launch, Kernel)]
+
+
+def byte_count(buffer: Buffer) -> Size:
+    return buffer.length * buffer.dtype.itemsize
+
+
+def redirect(homes: Mapping[Buffer, Buffer]) -> Callable[[Expr], Expr]:
+    """The rewriting rule that moves buffers. A home of lower rank drops the leading axes."""
+
+    def rule(part: Expr) -> Expr:
+        if not isinstance(part, Load) or (home := homes.get(part.buffer)) is None:
+            return part
+        return expr.load(home, part.index[len(part.index) - len(home.shape) :], part.guard)
+
+    return rule

@@ -1,0 +1,8 @@
+"""The built-in ops, a file per family. `by_indices.py` is the one to read first.
+
+Ops are made through their functions in the `gorg` namespace, which fill in ranks and axes.
+"""
+
+from gorg.ops.by_indices import ByIndices, ByIndicesDiff
+
+__all__ = ["ByIndices", "ByIndicesDiff"]

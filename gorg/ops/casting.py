@@ -1,0 +1,100 @@
+"""Casts: the ones that users write, and the ones that ops insert for bools and integers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.graph import values
+from gorg.graph.leaves import as_element
+from gorg.graph.node import Node, as_node, blank, concrete_dtype
+from gorg.graph.reverse import require_type
+from gorg.graph.specialize import ground_dtype
+from gorg.ir.stages import Builder, Tensor
+from gorg.ops.base import Primitive
+from gorg.types import dtypes
+from gorg.types.dtypes import DType
+from gorg.types.schemes import Scheme
+from gorg.types.syntax import parse_scheme
+from gorg.types.terms import TensorType
+from gorg.types.variables import DTypeVar, Element, resolve_dtype
+
+
+@attrs.frozen
+class Cast(Primitive):
+    def type(self) -> Scheme:
+        return parse_scheme("a[..s] -> b[] -> b[..s]")
+
+    def diff_wrt(self) -> Sequence[bool]:
+        return True, False
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return values.cast(inputs[0], dtypes.as_dtype(inputs[1].dtype))
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return astype(grad, inputs[0].dtype), None
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        return builder.map(result.shape.sizes, lambda i: inputs[0].at(i).cast(ground_dtype(result)))
+
+
+def astype(x: Any, dtype: Any) -> Node:
+    """`a[..s] -> b[..s]`. Floats saturate on the way to integers, and NaN gives 0.
+
+    >>> gorg.evaluate(gorg.astype([np.nan, 1.9, 1e10], gorg.uint8))
+    array([  0,   1, 255], dtype=uint8)
+    """
+    node, target = as_node(x), resolve_dtype(as_element(dtype))
+    result: Node = node if node.dtype is target else Cast()(node, blank((), target))
+    return result
+
+
+def is_exact(node: Node) -> bool:
+    """Whether it is already known to be bool or an integer."""
+    return (dtype := concrete_dtype(node)) is not None and dtype.kind != "f"
+
+
+def _is_float(element: Element) -> bool:
+    return element.allowed <= dtypes.FLOAT if isinstance(element, DTypeVar) else element.kind == "f"
+
+
+def promote(operands: Sequence[Any], allowed: frozenset[DType]) -> list[Node]:
+    """Cast the operands that are known to be bool or integer to the dtype that all should have.
+
+    Nothing else is ever promoted: dtype variables unify, and f32 beside f64 is an error.
+    """
+    nodes = [as_node(operand) for operand in operands]
+    exact = [
+        dtype for node in nodes if is_exact(node) and (dtype := concrete_dtype(node)) is not None
+    ]
+    if not exact:
+        return nodes
+    others = [node.dtype for node in nodes if not is_exact(node)]
+    target: Element = dtypes.as_dtype(np.result_type(*exact))
+    if floats := [element for element in others if _is_float(element)]:
+        if not allowed & dtypes.FLOAT:
+            return nodes
+        target = floats[0]
+    elif allowed == dtypes.FLOAT:
+        target = DTypeVar(dtypes.FLOAT)
+    elif target is dtypes.BOOL:
+        numbers = (
+            e for e in others if isinstance(e, DTypeVar) and target not in e.allowed & allowed
+        )
+        target = next(numbers, target)
+    return [astype(node, target) if is_exact(node) else node for node in nodes]
+
+
+def as_float(x: Any) -> Node:
+    return promote([x], dtypes.FLOAT)[0]
+
+
+def as_bool(x: Any) -> Node:
+    """Whether each element is not zero. An operand of unknown dtype is inferred to be bool."""
+    dtype = (node := as_node(x)).dtype
+    if isinstance(dtype, DTypeVar) and dtypes.BOOL in dtype.allowed and not dtype.rigid:
+        require_type(node, TensorType(dtypes.BOOL, node.type.shape), "{} is not a condition")
+    return astype(node, dtypes.BOOL)

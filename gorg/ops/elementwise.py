@@ -1,0 +1,276 @@
+"""Elementwise ops: one class, and a table with a row for each scalar function."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.graph.node import Node, as_node, concrete_dtype, refuse
+from gorg.ir import arithmetic
+from gorg.ir.expr import Const, Expr, apply, select
+from gorg.ir.stages import Builder, Tensor
+from gorg.ops.base import Primitive
+from gorg.ops.broadcasting import sum_to
+from gorg.ops.casting import as_bool, promote
+from gorg.types import dtypes
+from gorg.types.dtypes import ANY, BITS, FLOAT, INTEGRAL, NUM, DType
+from gorg.types.schemes import Scheme
+from gorg.types.syntax import parse_scheme
+from gorg.types.terms import TensorType
+
+
+@attrs.frozen
+class Scalar:
+    """A row of the table."""
+
+    allowed: frozenset[DType]
+    dtypes: str
+    """The dtype of each operand, then of the result: `a` is any of `allowed`, and `?` is bool."""
+    numpy: Callable[..., Any]
+    lower: Callable[..., Expr] | str
+    """A primitive's name, or a function of expressions."""
+    partials: tuple[Callable[..., Node] | None, ...] = ()
+    """For each operand, `(g, result, *operands)` to g times that partial derivative."""
+
+
+@functools.cache
+def _scheme(allowed: frozenset[DType], letters: str) -> Scheme:
+    names = ["bool" if letter == "?" else letter for letter in letters]
+    rows = [f"[..{row}]" for row in "stuv"[: len(names)]] if len(names) > 2 else ["[..s]"] * 2
+    text = " -> ".join(name + row for name, row in zip(names, rows, strict=True))
+    if len(names) > 2:
+        text += f" where {rows[-1]} = broadcast({', '.join(rows[:-1])})"
+    return parse_scheme(
+        text if allowed == ANY else f"forall a: {dtypes.CLASS_NAMES[allowed]}. {text}"
+    )
+
+
+@attrs.frozen
+class Elementwise(Primitive):
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def type(self) -> Scheme:
+        return _scheme(TABLE[self.name].allowed, TABLE[self.name].dtypes)
+
+    def diff_wrt(self) -> Sequence[bool]:
+        return [partial is not None for partial in TABLE[self.name].partials] or [
+            False
+        ] * self.arity
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return TABLE[self.name].numpy(*inputs)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        pairs = zip(TABLE[self.name].partials, inputs, strict=True)
+        return [partial and sum_to(partial(grad, output, *inputs), x) for partial, x in pairs]
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        rule = TABLE[self.name].lower
+        scalar = functools.partial(apply, rule) if isinstance(rule, str) else rule
+        return builder.map(result.shape.sizes, lambda i: scalar(*(x.at(i) for x in inputs)))
+
+
+def call(name: str, *operands: Any) -> Node:
+    """Apply a row of the table, after the casts that bool and integer operands need."""
+    row = TABLE[name]
+    conditions = row.dtypes[:-1].count("?")
+    rest = operands[conditions:]
+    nodes = [*map(as_bool, operands[:conditions]), *promote(rest, row.allowed)]
+    if name in _ON_BOOLS and all(node.dtype is dtypes.BOOL for node in nodes):
+        name = _ON_BOOLS[name]
+    if row.dtypes == "aa?" and nodes[0].dtype is dtypes.F64:
+        given = [concrete_dtype(x) if isinstance(x, Node) else None for x in rest]
+        if all(dtype is not None and dtype.kind in "iu" for dtype in given):
+            refuse("no dtype holds both u64 and a signed integer; convert one with astype")
+    result: Node = Elementwise(name)(*nodes)
+    return result
+
+
+def scale(g: Any, factor: Any) -> Node:
+    """`g * factor`, except that where `g` is 0 the result is 0, even beside NaN or infinity.
+
+    Derivatives multiply with this, so the branch that a `where` did not take adds exactly 0.
+    """
+    return call("scale", g, factor)
+
+
+def where(condition: Any, x1: Any, x2: Any) -> Node:
+    """`bool[..s] -> a[..t] -> a[..u] -> a[..v]`: `x1` where the condition holds, else `x2`.
+
+    >>> gorg.evaluate(gorg.where([True, False], 1.0, [5.0, 6.0]))
+    array([1., 6.])
+    """
+    return call("where", condition, x1, x2)
+
+
+def clip(x: Any, min: Any = None, max: Any = None) -> Node:
+    """`x` limited to the range from `min` to `max`. At a limit, the gradient goes to `x`.
+
+    >>> gorg.evaluate(gorg.clip([-2.0, 0.5, 2.0], 0, 1))
+    array([0. , 0.5, 1. ])
+    """
+    result = as_node(x)
+    result = result if min is None else call("at_least", result, min)
+    return result if max is None else call("at_most", result, max)
+
+
+def _share(g: Node, wins: Node, ties: Node) -> Node:
+    """The gradient of `maximum` and `minimum`, which a tie splits evenly."""
+    return where(wins, g, where(ties, g / 2, 0))
+
+
+def _power(x: np.ndarray, y: np.ndarray) -> Any:
+    if x.dtype.kind != "i":
+        return np.power(x, y * np.ones_like(x))  # NumPy would take a lone 0.5 for a square root.
+    unit = np.abs(x) == 1
+    return np.where((y < 0) & ~unit, 0, np.power(x, np.where(y < 0, y & 1, y))).astype(x.dtype)
+
+
+def _scale(g: Expr, factor: Expr) -> Expr:
+    product = factor if isinstance(g, Const) and g.value == 1 else g * factor
+    return select(g.equals(0), 0, product)
+
+
+def _sigmoid(x: np.ndarray) -> Any:
+    wide = x.astype(np.float64)
+    return (np.exp(np.minimum(wide, 0)) / (1 + np.exp(-np.abs(wide)))).astype(x.dtype)
+
+
+def _rounding(numpy: Callable[..., Any], primitive: str) -> Scalar:
+    def whole(x: np.ndarray) -> Any:
+        return numpy(x) if x.dtype.kind == "f" else x
+
+    return Scalar(NUM, "aa", whole, functools.partial(arithmetic.rounded, primitive))
+
+
+def _maths(numpy: Callable[..., Any], lower: Any, derivative: Callable[..., Node]) -> Scalar:
+    return Scalar(FLOAT, "aa", numpy, lower, (lambda g, z, x: scale(g, derivative(z, x)),))
+
+
+def _is_infinite(x: Expr) -> Expr:
+    return apply("abs", x).equals(math.inf) if x.dtype.kind == "f" else x.is_nan()
+
+
+_PRODUCT = (lambda g, z, x, y: scale(g, y), lambda g, z, x, y: scale(g, x))
+_ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
+
+# fmt: off
+TABLE: dict[str, Scalar] = {
+    "add": Scalar(NUM, "aaa", np.add, "add", (lambda g, *_: g, lambda g, *_: g)),
+    "subtract": Scalar(NUM, "aaa", np.subtract, "sub", (lambda g, *_: g, lambda g, *_: -g)),
+    "multiply": Scalar(NUM, "aaa", np.multiply, "mul", _PRODUCT),
+    "scale": Scalar(NUM, "aaa", lambda g, x: np.where(g == 0, 0, g * x), _scale, _PRODUCT),
+    "divide": Scalar(FLOAT, "aaa", np.divide, "div", (
+        lambda g, z, x, y: call("unscale", g, y),
+        lambda g, z, x, y: -scale(g, z / y))),
+    "unscale": Scalar(
+        FLOAT, "aaa", lambda g, x: np.where(g == 0, 0, g / x),
+        lambda g, x: select(g.equals(0), 0, g / x), (
+            lambda g, z, x, y: call("unscale", g, y),
+            lambda g, z, x, y: -scale(g, call("unscale", z, y)))),
+    "floor_divide": Scalar(NUM, "aaa", np.floor_divide, lambda x, y: arithmetic.divmod_(x, y)[0]),
+    "remainder": Scalar(NUM, "aaa", np.remainder, lambda x, y: arithmetic.divmod_(x, y)[1], (
+        lambda g, *_: g,
+        lambda g, z, x, y: -scale(g, x // y))),
+    "pow": Scalar(NUM, "aaa", _power, arithmetic.power, (
+        lambda g, z, x, y: scale(g, scale(y, x ** (y - 1))),
+        lambda g, z, x, y: scale(g, scale(where((x == 0) & (y >= 0), 0, z), call("log", x))))),
+    "maximum": Scalar(ANY, "aaa", np.maximum, "max", (
+        lambda g, z, x, y: _share(g, x > y, x == y),
+        lambda g, z, x, y: _share(g, y > x, x == y))),
+    "minimum": Scalar(ANY, "aaa", np.minimum, "min", (
+        lambda g, z, x, y: _share(g, x < y, x == y),
+        lambda g, z, x, y: _share(g, y < x, x == y))),
+    "at_least": Scalar(NUM, "aaa", np.maximum, "max", (
+        lambda g, z, x, y: where(x >= y, g, 0),
+        lambda g, z, x, y: where(x < y, g, 0))),
+    "at_most": Scalar(NUM, "aaa", np.minimum, "min", (
+        lambda g, z, x, y: where(x <= y, g, 0),
+        lambda g, z, x, y: where(x > y, g, 0))),
+    "where": Scalar(ANY, "?aaa", np.where, select, (
+        None,
+        lambda g, z, c, x, y: where(c, g, 0),
+        lambda g, z, c, x, y: where(c, 0, g))),
+
+    "positive": Scalar(NUM, "aa", np.positive, lambda x: x, (lambda g, *_: g,)),
+    "negative": Scalar(NUM, "aa", np.negative, "neg", (lambda g, *_: -g,)),
+    "abs": Scalar(NUM, "aa", np.abs, arithmetic.absolute, (
+        lambda g, z, x: scale(g, call("sign", x)),)),
+    "sign": Scalar(NUM, "aa", np.sign, arithmetic.sign),
+    "square": Scalar(NUM, "aa", np.square, lambda x: x * x, (lambda g, z, x: scale(g, 2 * x),)),
+    # The derivative looks at the result, so that a layer need not keep what went into relu.
+    "relu": Scalar(NUM, "aa", lambda x: np.where(x <= 0, 0, x), lambda x: select(x <= 0, 0, x), (
+        lambda g, z, x: where(z <= 0, 0, g),)),
+    "floor": _rounding(np.floor, "floor"),
+    "ceil": _rounding(np.ceil, "ceil"),
+    "trunc": _rounding(np.trunc, "trunc"),
+    "round": _rounding(np.rint, "round"),
+    "identity": Scalar(ANY, "aa", lambda x: x, lambda x: x, (lambda g, *_: g,)),
+    "stop_gradient": Scalar(ANY, "aa", lambda x: x, lambda x: x),
+
+    "reciprocal": _maths(np.reciprocal, lambda x: 1 / x, lambda z, x: -(z * z)),
+    "sqrt": _maths(np.sqrt, "sqrt", lambda z, x: 0.5 / z),
+    "rsqrt": _maths(lambda x: 1 / np.sqrt(x), lambda x: 1 / apply("sqrt", x),
+                    lambda z, x: -0.5 * z / x),
+    "exp": _maths(np.exp, "exp", lambda z, x: z),
+    "expm1": _maths(np.expm1, "expm1", lambda z, x: call("exp", x)),
+    "log": Scalar(FLOAT, "aa", np.log, "log", (lambda g, z, x: call("unscale", g, x),)),
+    "log1p": Scalar(FLOAT, "aa", np.log1p, "log1p", (lambda g, z, x: call("unscale", g, 1 + x),)),
+    "tanh": _maths(np.tanh, "tanh", lambda z, x: (1 - z) * (1 + z)),
+    "sigmoid": _maths(_sigmoid, arithmetic.sigmoid, lambda z, x: z * (1 - z)),
+    "sin": _maths(np.sin, "sin", lambda z, x: call("cos", x)),
+    "cos": _maths(np.cos, "cos", lambda z, x: -call("sin", x)),
+    "tan": _maths(np.tan, "tan", lambda z, x: 1 + z * z),
+
+    "equal": Scalar(ANY, "aa?", np.equal, "eq"),
+    "not_equal": Scalar(ANY, "aa?", np.not_equal, lambda x, y: ~x.equals(y)),
+    "less": Scalar(ANY, "aa?", np.less, "lt"),
+    "less_equal": Scalar(ANY, "aa?", np.less_equal, "le"),
+    "greater": Scalar(ANY, "aa?", np.greater, lambda x, y: x > y),
+    "greater_equal": Scalar(ANY, "aa?", np.greater_equal, lambda x, y: x >= y),
+    "isnan": Scalar(ANY, "a?", np.isnan, Expr.is_nan),
+    "isinf": Scalar(ANY, "a?", np.isinf, _is_infinite),
+    "isfinite": Scalar(ANY, "a?", np.isfinite, lambda x: ~(x.is_nan() | _is_infinite(x))),
+
+    "logical_and": Scalar(ANY, "???", np.logical_and, "and"),
+    "logical_or": Scalar(ANY, "???", np.logical_or, "or"),
+    "logical_xor": Scalar(ANY, "???", np.logical_xor, "xor"),
+    "logical_not": Scalar(ANY, "??", np.logical_not, "not"),
+    "bitwise_and": Scalar(BITS, "aaa", np.bitwise_and, "and"),
+    "bitwise_or": Scalar(BITS, "aaa", np.bitwise_or, "or"),
+    "bitwise_xor": Scalar(BITS, "aaa", np.bitwise_xor, "xor"),
+    "bitwise_invert": Scalar(BITS, "aa", np.invert, "not"),
+    "bitwise_left_shift": Scalar(INTEGRAL, "aaa", np.left_shift, arithmetic.shift_left),
+    "bitwise_right_shift": Scalar(INTEGRAL, "aaa", np.right_shift, arithmetic.shift_right),
+}
+# fmt: on
+
+
+def _publish(name: str, function: Callable[..., Node]) -> None:
+    function.__code__ = function.__code__.replace(co_name=name)  # What an error calls the op.
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`{Elementwise(name).type()}`\n\nThe elementwise {name.replace('_', ' ')}."
+
+
+def unary(name: str) -> Callable[[Any], Node]:
+    def function(x: Any, /) -> Node:
+        return call(name, x)
+
+    _publish(name, function)
+    return function
+
+
+def binary(name: str) -> Callable[[Any, Any], Node]:
+    def function(x1: Any, x2: Any, /) -> Node:
+        return call(name, x1, x2)
+
+    _publish(name, function)
+    return function

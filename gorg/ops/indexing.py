@@ -1,0 +1,118 @@
+"""`x[...]`, in terms of slices, flips, gathers and rearrangements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gorg.errors import BadValueError, StaticBoundsError
+from gorg.graph import symbolic
+from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
+from gorg.ops.by_indices import by_indices
+from gorg.ops.layout import flip, rearrange
+from gorg.ops.slicing import take_range
+from gorg.types import dtypes, sizes
+from gorg.types.sizes import Size
+
+
+def index(x: Node, key: Any) -> Node:
+    """NumPy's indexing by ints, slices, None, `...` and one array of integers."""
+    entries = _spelled_out(x, list(key) if isinstance(key, tuple) else [key])
+    arrays = [entry for entry in entries if _is_array(entry)]
+    if len(arrays) > 1:
+        refuse("only one of the indices can be an array; gather one axis at a time")
+    used = [entry for entry in entries if entry is not None]
+    for axis, (entry, size) in enumerate(zip(used, last_sizes(x, len(used)), strict=True)):
+        if isinstance(entry, slice):
+            x = _sliced(x, axis - len(used), size, entry)
+        elif not _is_array(entry):
+            x = take_range(x, axis - len(used), _position(symbolic.as_size(entry), size), 1)
+
+    order: list[int | None] = []
+    remaining, gathered = iter(range(len(used))), 0
+    for entry in entries:
+        source = None if entry is None else next(remaining)
+        gathered = len(order) if _is_array(entry) else gathered
+        order += [] if symbolic.is_size(entry) else [source]
+    x = rearrange(x, len(used), order)
+    if not arrays:
+        return x
+
+    indices = as_node(arrays[0])
+    if indices.dtype is dtypes.BOOL:
+        refuse("a mask would give a shape that depends on the data; write gorg.where(mask, x, 0)")
+    x = by_indices(x, indices, gathered - len(order))
+    # As in NumPy: if a slice separates the array from an int, the array's axes come first.
+    written = key if isinstance(key, tuple) else (key,)
+    advanced = [k for k, entry in enumerate(written) if symbolic.is_size(entry) or _is_array(entry)]
+    if advanced[-1] - advanced[0] >= len(advanced):
+        start = x.ndim - (len(order) - gathered - 1) - indices.ndim
+        front = range(start, start + indices.ndim)
+        x = rearrange(x, x.ndim, [*front, *(k for k in range(x.ndim) if k not in front)])
+    return x
+
+
+def _is_array(entry: object) -> bool:
+    return not (
+        entry is None or entry is ... or isinstance(entry, slice) or symbolic.is_size(entry)
+    )
+
+
+def _spelled_out(x: Node, entries: list[Any]) -> list[Any]:
+    """The entries for the last axes of `x`, with no `...` among them."""
+    ellipses = [position for position, entry in enumerate(entries) if entry is ...]
+    if len(ellipses) > 1:
+        refuse("an index can have only one `...`")
+    if ellipses == [0] and x.type.shape.row is not None:
+        return entries[1:]
+    missing = len(known_sizes(x)) - sum(e is not None and e is not ... for e in entries)
+    if missing < 0:
+        refuse(f"too many indices for {x.type}", StaticBoundsError)
+    place = ellipses[0] if ellipses else len(entries)
+    return [*entries[:place], *[slice(None)] * missing, *entries[place + 1 :]]
+
+
+def _from_start(bound: Size, size: Size) -> Size:
+    """A negative bound counts from the end. So does `-k`, for a symbolic `k`."""
+    if isinstance(bound, int):
+        return bound + size if bound < 0 else bound
+    if not sizes.is_nonnegative(-bound):
+        return bound
+    # Where k is 0, -k is the start and not the end.
+    return size + bound if sizes.is_nonzero(bound) else (size + bound) * sizes.minimum(-bound, 1)
+
+
+def _position(position: Size, size: Size) -> Size:
+    if isinstance(position, int) and isinstance(size, int) and not -size <= position < size:
+        refuse(f"index {position} is out of bounds for an axis of size {size}", StaticBoundsError)
+    return _from_start(position, size)
+
+
+def _sliced(x: Node, axis: int, size: Size, entry: slice) -> Node:
+    """A slice of a known size clamps, as in NumPy. One of a symbolic size must fit instead."""
+    start, stop, step = (
+        None if part is None else symbolic.as_size(part)
+        for part in (entry.start, entry.stop, entry.step)
+    )
+    step = 1 if step is None else step
+    if not isinstance(step, int) or step == 0:
+        refuse(f"the step of a slice is a number other than 0, not {step}", BadValueError)
+    first: Size
+    if isinstance(size, int) and isinstance(start, int | None) and isinstance(stop, int | None):
+        picked = range(size)[start:stop:step]
+        count: Size = len(picked)
+        first = 0 if not picked else picked[0] if step > 0 else size - 1 - picked[0]
+    else:
+        # A backward slice is a forward one of the reversed axis.
+        first, last = (
+            default if bound is None else _from_start(bound, size)
+            for bound, default in zip(
+                (start, stop), (0, size) if step > 0 else (size - 1, -1), strict=True
+            )
+        )
+        if step < 0:
+            first, last = size - 1 - first, size - 1 - last
+        count = sizes.ceil_divide(last - first, abs(step))
+        if sizes.is_nonnegative(-count):
+            first = count = 0
+    x = flip(x, axis) if step < 0 else x
+    return x if (first, count) == (0, size) else take_range(x, axis, first, count, abs(step))

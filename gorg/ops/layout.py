@@ -1,0 +1,208 @@
+"""Ops that rearrange elements and compute nothing. Compiled, they are only index arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.graph import symbolic
+from gorg.graph.leaves import checked_shape
+from gorg.graph.node import Node, as_node, blank, known_sizes, like, refuse
+from gorg.ir.expr import Expr
+from gorg.ir.stages import Builder, Index, Tensor
+from gorg.ops.base import Primitive, all_from_end, along, dims, replaced, shape_text
+from gorg.types import sizes
+from gorg.types.schemes import Scheme
+from gorg.types.sizes import Size
+from gorg.types.syntax import parse_scheme
+from gorg.types.terms import MAX_RANK, TensorType
+
+
+@attrs.frozen
+class Rearrange(Primitive):
+    """Permutes the last `count` axes, adds axes of size 1, and drops others of size 1.
+
+    `order` says which of those axes each one of the result's is, with None for a new one.
+    """
+
+    count: int
+    order: tuple[int | None, ...]
+
+    def type(self) -> Scheme:
+        names = [name if k in self.order else "1" for k, name in enumerate(dims(self.count))]
+        result = ["1" if k is None else names[k] for k in self.order]
+        return parse_scheme(f"a{shape_text('..s', names)} -> a{shape_text('..s', result)}")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        (x,) = inputs
+        lead = x.ndim - self.count
+        kept = [k for k in self.order if k is not None]
+        dropped = [k for k in range(self.count) if k not in kept]
+        moved = x.transpose([*range(lead), *(lead + k for k in kept + dropped)])
+        shape = [1 if k is None else x.shape[lead + k] for k in self.order]
+        return moved.reshape((*x.shape[:lead], *shape))
+
+    def _inverse(self) -> tuple[int | None, ...]:
+        return tuple(self.order.index(k) if k in self.order else None for k in range(self.count))
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return [Rearrange(len(self.order), self._inverse())(grad)]
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        lead = len(x.shape) - self.count
+
+        def element(index: Index) -> Expr:
+            last = [0 if k is None else index[lead + k] for k in self._inverse()]
+            return x.at([*index[:lead], *last])
+
+        return builder.map(result.shape.sizes, element)
+
+
+@attrs.frozen
+class Reshape(Primitive):
+    rank: int
+    new_rank: int
+
+    def type(self) -> Scheme:
+        old, new = dims(self.rank), dims(self.new_rank, "e")
+        return parse_scheme(
+            f"a{shape_text(old)} -> b{shape_text(new)} -> a{shape_text(new)}"
+            f" where {'*'.join(old) or 1} = {'*'.join(new) or 1}"
+        )
+
+    def diff_wrt(self) -> Sequence[bool]:
+        return True, False
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return inputs[0].reshape(inputs[1].shape)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return Reshape(self.new_rank, self.rank)(grad, like(inputs[0])), None
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        x, shape = inputs[0], result.shape.sizes
+
+        def element(index: Index) -> Expr:
+            rest: Size = 0
+            for position, size in zip(index, shape, strict=True):
+                rest = rest * size + position
+            source: list[Size] = []
+            for size in reversed(x.shape[1:]):
+                quotient = sizes.floor_divide(rest, size)
+                source, rest = [rest - size * quotient, *source], quotient
+            return x.at([rest, *source])
+
+        return builder.map(shape, element)
+
+
+@attrs.frozen
+class Flip(Primitive):
+    axis: int
+
+    def type(self) -> Scheme:
+        return parse_scheme(f"a{along(self.axis, 'n')} -> a{along(self.axis, 'n')}")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return np.flip(inputs[0], self.axis)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return [self(grad)]
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        (x,), axis = inputs, self.axis
+        return builder.map(x.shape, lambda i: x.at(replaced(i, axis, x.shape[axis] - 1 - i[axis])))
+
+
+def rearrange(x: Node, count: int, order: Sequence[int | None]) -> Node:
+    if len(x.type.shape.sizes) - count + len(order) > MAX_RANK:
+        refuse(f"a shape has at most {MAX_RANK} axes")
+    result: Node = x if list(order) == [*range(count)] else Rearrange(count, tuple(order))(x)
+    return result
+
+
+def permute_dims(x: Any, axes: Sequence[int] | None = None) -> Node:
+    """The axes of `x` in the given order, or reversed.
+
+    >>> gorg.permute_dims(gorg.input("x", "f32[a, b, c]"), (2, 0, 1)).type
+    f32[c, a, b]
+    """
+    x = as_node(x)
+    if axes is None:
+        return rearrange(x, x.ndim, range(x.ndim)[::-1])
+    if x.type.shape.row is not None:
+        x = Reshape(len(axes), len(axes))(x, like(x))  # The axes say what the rank is.
+    if len(axes) != x.ndim:
+        refuse(f"{tuple(axes)} is not an order of the axes of {x.type}")
+    return rearrange(x, x.ndim, [axis + x.ndim for axis in all_from_end(x, axes)])
+
+
+def matrix_transpose(x: Any) -> Node:
+    """`a[..s, m, n] -> a[..s, n, m]`
+
+    >>> gorg.matrix_transpose(gorg.input("x", "f32[batch, 2, 3]")).type
+    f32[batch, 3, 2]
+    """
+    return rearrange(as_node(x), 2, (1, 0))
+
+
+def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Node:
+    """`x` with an axis of size 1 at each given position of the result.
+
+    >>> gorg.expand_dims(gorg.input("x", "f32[n]"), -1).type
+    f32[n, 1]
+    """
+    x = as_node(x)
+    new = all_from_end(x, axis, new=True)
+    depth = -min(new, default=0)
+    old = iter(range(depth))
+    return rearrange(
+        x, depth - len(new), [None if a in new else next(old) for a in range(-depth, 0)]
+    )
+
+
+def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Node:
+    """`x` without the given axes, which must have size 1; by default, all that do in its type.
+
+    >>> gorg.squeeze(gorg.input("x", "f32[n, 1]"), 1).type
+    f32[n]
+    """
+    x = as_node(x)
+    if axis is None:
+        axis = [position for position, size in enumerate(known_sizes(x)) if size == 1]
+    dropped = all_from_end(x, axis)
+    depth = -min(dropped, default=0)
+    return rearrange(x, depth, [k for k in range(depth) if k - depth not in dropped])
+
+
+def flip(x: Any, axis: int | Sequence[int] | None = None) -> Node:
+    """`x` reversed along the given axes, or along all.
+
+    >>> gorg.evaluate(gorg.flip([1, 2, 3]))
+    array([3, 2, 1])
+    """
+    result = as_node(x)
+    for position in all_from_end(result, range(result.ndim) if axis is None else axis):
+        result = Flip(position)(result)
+    return result
+
+
+def reshape(x: Any, shape: Any) -> Node:
+    """The elements of `x`, in row-major order, in another shape. One size may be -1.
+
+    >>> gorg.reshape(gorg.input("x", "f32[n, 28, 28]"), (-1, 784)).type
+    f32[n, 784]
+    """
+    x = as_node(x)
+    old, new = known_sizes(x), list(symbolic.as_sizes(shape))
+    if new.count(-1) == 1:
+        rest = sizes.product(size for size in new if size != -1)
+        count = sizes.product(old)
+        if rest == 0 or (isinstance(count, int) and isinstance(rest, int) and count % rest):
+            refuse(f"the {count} elements of {x.type} do not divide into shape {tuple(new)}")
+        new[new.index(-1)] = sizes.floor_divide(count, rest)
+    result: Node = Reshape(len(old), len(new))(x, blank(checked_shape(tuple(new))))
+    return result

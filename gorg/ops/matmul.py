@@ -1,0 +1,85 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.graph.node import Node, refuse
+from gorg.ir.expr import Expr
+from gorg.ir.stages import Builder, Index, Tensor
+from gorg.ops.base import Primitive
+from gorg.ops.broadcasting import sum_to
+from gorg.ops.casting import promote
+from gorg.ops.layout import expand_dims, squeeze
+from gorg.types import dtypes
+from gorg.types.schemes import Scheme
+from gorg.types.syntax import parse_scheme
+from gorg.types.terms import TensorType
+
+
+@attrs.frozen
+class MatMul(Primitive):
+    """The flags say which operands are vectors; the others have two axes or more."""
+
+    left_vector: bool = False
+    right_vector: bool = False
+
+    def __str__(self) -> str:
+        return "matmul"
+
+    def type(self) -> Scheme:
+        text = {
+            (False, False): "a[..s, m, k] -> a[..t, k, n] -> a[..u, m, n]"
+            " where [..u] = broadcast([..s], [..t])",
+            (False, True): "a[..s, m, k] -> a[k] -> a[..s, m]",
+            (True, False): "a[k] -> a[..t, k, n] -> a[..t, n]",
+            (True, True): "a[k] -> a[k] -> a[]",
+        }
+        return parse_scheme("forall a: Num. " + text[self.left_vector, self.right_vector])
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return np.matmul(*inputs)
+
+    def _as_matrices(self, left: Node, right: Node) -> tuple[Node, Node]:
+        left = expand_dims(left, -2) if self.left_vector else left
+        return left, expand_dims(right, -1) if self.right_vector else right
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        left, right = self._as_matrices(*inputs)
+        grad = expand_dims(grad, -1) if self.right_vector else grad
+        grad = expand_dims(grad, -2) if self.left_vector else grad
+        to_left, to_right = sum_to(grad @ right.mT, left), sum_to(left.mT @ grad, right)
+        return (
+            squeeze(to_left, -2) if self.left_vector else to_left,
+            squeeze(to_right, -1) if self.right_vector else to_right,
+        )
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        left, right = inputs
+
+        def element(index: Index, inner: Index) -> Expr:
+            rows = index if self.right_vector else index[:-1]
+            batch = rows if self.left_vector else rows[:-1]
+            return left.at([*rows, *inner]) * right.at([*batch, *inner, *index[len(rows) :]])
+
+        return builder.reduce("dot", result.shape.sizes, left.shape[-1:], element)
+
+
+def matmul(x1: Any, x2: Any) -> Node:
+    """`a[..s, m, k] -> a[..t, k, n] -> a[..u, m, n]`, where leading axes broadcast.
+
+    As in NumPy, either operand may be a vector. One whose rank is unknown is not taken for one.
+
+    >>> (gorg.input("x", "f32[batch, time, 64]") @ gorg.input("w", "f32[64, 10]")).type
+    f32[batch, time, 10]
+    """
+    left, right = promote([x1, x2], dtypes.NUM)
+    ranks = [None if x.type.shape.row else x.ndim for x in (left, right)]
+    if 0 in ranks:
+        refuse(f"a scalar has no axis to contract, in {left.type} @ {right.type}; use *")
+    result: Node = MatMul(ranks[0] == 1, ranks[1] == 1)(left, right)
+    return result

@@ -1,0 +1,235 @@
+"""Reductions over some axes or all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.errors import TypeCheckError
+from gorg.graph import symbolic
+from gorg.graph.node import Node, as_node, concrete_dtype, last_sizes, like
+from gorg.ir.expr import Expr
+from gorg.ir.stages import Builder, Index, Tensor
+from gorg.ops.base import Primitive, all_from_end, dims, from_end, shape_text
+from gorg.ops.broadcasting import stretch_like, wide_sum
+from gorg.ops.casting import as_bool, as_float, astype
+from gorg.ops.creation import Count, iota
+from gorg.ops.elementwise import call, scale, where
+from gorg.ops.layout import expand_dims, rearrange, reshape, squeeze
+from gorg.types import dtypes, sizes
+from gorg.types.schemes import Scheme
+from gorg.types.syntax import parse_scheme
+from gorg.types.terms import TensorType
+
+Axes = int | Sequence[int] | None
+
+
+@attrs.frozen
+class Reduce(Primitive):
+    kind: str
+    """One of sum, prod, max and min."""
+    axes: tuple[int, ...] | None
+    """Counted from the end, and in order. None is all of them, however many there are."""
+    nonempty: bool = False
+    """Whether an empty axis is an error, and does not give the reduction's identity."""
+
+    def __str__(self) -> str:
+        return self.kind
+
+    def type(self) -> Scheme:
+        forall = "forall a: Num. " if self.kind in ("sum", "prod") else ""
+        if self.axes is None:
+            return parse_scheme(f"{forall}a[..s] -> a[]")
+        names = dims(-self.axes[0])
+        kept = [name for axis, name in enumerate(names, self.axes[0]) if axis not in self.axes]
+        bounds = ", ".join(f"{names[axis]} >= 1" for axis in self.axes)
+        return parse_scheme(
+            f"{forall}a{shape_text('..s', names)} -> a{shape_text('..s', kept)}"
+            + (f" where {bounds}" if self.nonempty else "")
+        )
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        (x,) = inputs
+        if self.kind == "sum":
+            return wide_sum(x, self.axes)
+        if self.kind == "prod":
+            return np.prod(x, self.axes, x.dtype)
+        if self.nonempty and self.axes is None and x.size == 0:
+            raise TypeCheckError(f"{self.kind} needs at least one element")
+        least, greatest = dtypes.limits(x.dtype)
+        if self.kind == "max":
+            return np.max(x, self.axes, initial=least)
+        return np.min(x, self.axes, initial=greatest)
+
+    def expand(self, *inputs: Any) -> Any:
+        """Once the rank is known, all axes can be named, and each required not to be empty."""
+        if self.axes is not None or not self.nonempty:
+            return NotImplemented
+        return _reduce(self.kind, inputs[0], range(inputs[0].ndim), False, nonempty=True)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        (x,) = inputs
+        if self.axes is not None:
+            grad, output = expand_dims(grad, self.axes), expand_dims(output, self.axes)
+        if self.kind == "sum":
+            return [stretch_like(grad, x)]
+        if self.kind == "prod":
+            return [scale(grad, _product_of_others(x, self.axes))]
+        wins = (x == output) | call("isnan", x)
+        ties = sum(astype(wins, x.dtype), self.axes, keepdims=self.axes is not None)
+        return [where(wins, grad / ties, 0)]
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        (x,) = inputs
+        every = range(-len(x.shape), 0)
+        axes = every if self.axes is None else self.axes
+
+        def element(index: Index, inner: Index) -> Expr:
+            kept, reduced = iter(index), iter(inner)
+            return x.at([next(reduced if axis in axes else kept) for axis in every])
+
+        return builder.reduce(self.kind, result.shape.sizes, [x.shape[a] for a in axes], element)
+
+
+def _positions(x: Node, axis: int) -> Node:
+    """Each element's position along `axis`, in a shape that broadcasts against `x`."""
+    return rearrange(iota(last_sizes(x, -axis)[0]), 1, [0, *[None] * (-axis - 1)])
+
+
+def _product_of_others(x: Node, axes: Sequence[int] | None) -> Node:
+    """For each element, the product of the rest. It divides by nothing, so zeros are safe.
+
+    That takes time quadratic in the length of an axis.
+    """
+    result = like(x, 1)
+    for axis in range(-x.ndim, 0) if axes is None else axes:
+        is_own = _positions(x, axis) == expand_dims(_positions(x, axis), axis)
+        result = result * prod(where(is_own, 1, expand_dims(x, axis - 1)), axis)
+        x = prod(x, axis, keepdims=True)
+    return result
+
+
+def _reduce(kind: str, x: Node, axis: Axes, keepdims: bool, nonempty: bool = False) -> Node:
+    if axis is None and (keepdims or x.type.shape.row is None):
+        axis = range(x.ndim)
+    axes = None if axis is None else tuple(sorted(all_from_end(x, axis)))
+    result: Node = x if axes == () else Reduce(kind, axes, nonempty)(x)
+    return expand_dims(result, axes) if keepdims and axes else result
+
+
+def _accumulable(x: Any, dtype: Any) -> Node:
+    """NumPy's rule: bools and small integers are summed in 64 bits."""
+    known = concrete_dtype(node := as_node(x))
+    if dtype is None and known is not None and known.kind != "f":
+        dtype = dtypes.U64 if known.kind == "u" else dtypes.I64
+    return node if dtype is None else astype(node, dtype)
+
+
+def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
+    """`forall a: Num. a[..s, n] -> a[..s]`, for any axes. Long sums do not drift.
+
+    >>> gorg.evaluate(gorg.sum([[1, 2], [3, 4]], axis=0))
+    array([4, 6])
+    """
+    return _reduce("sum", _accumulable(x, dtype), axis, keepdims)
+
+
+def prod(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
+    """The product over `axis`, with the arguments of `sum`."""
+    return _reduce("prod", _accumulable(x, dtype), axis, keepdims)
+
+
+def max(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`a[..s, n] -> a[..s] where n >= 1`, for any axes. NaN wins, and ties share the gradient."""
+    return _reduce("max", as_node(x), axis, keepdims, nonempty=True)
+
+
+def min(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """The least value over `axis`, as `max` gives the greatest."""
+    return _reduce("min", as_node(x), axis, keepdims, nonempty=True)
+
+
+def any(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`bool[..s, n] -> bool[..s]`, for any axes: whether some element is true."""
+    return _reduce("max", as_bool(x), axis, keepdims)
+
+
+def all(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`bool[..s, n] -> bool[..s]`, for any axes: whether every element is true."""
+    return _reduce("min", as_bool(x), axis, keepdims)
+
+
+def peak(x: Node, axis: Axes) -> Node:
+    """The maximum as a shift that keeps `exp` in range: no gradient, and no need of an element."""
+    return _reduce("max", call("stop_gradient", x), axis, keepdims=axis is not None)
+
+
+def _count(x: Node, axis: Axes) -> Any:
+    if axis is None:
+        return x.size if x.type.shape.row is None else Count()(like(x))
+    lengths = (last_sizes(x, -position)[0] for position in all_from_end(x, axis))
+    return symbolic.public(sizes.product(lengths), as_node)
+
+
+def mean(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`forall a: Float. a[..s, n] -> a[..s]`, for any axes.
+
+    >>> gorg.evaluate(gorg.mean([True, False, True, True]))
+    np.float64(0.75)
+    """
+    x = as_float(x)
+    return sum(x, axis, keepdims=keepdims) / _count(x, axis)
+
+
+def var(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
+    """The variance over `axis`. The divisor is the number of elements less `correction`."""
+    x = as_float(x)
+    squares = call("square", x - mean(x, axis, keepdims=axis is not None))
+    divisor = call("maximum", as_node(_count(x, axis)) - correction, 0)
+    return sum(squares, axis, keepdims=keepdims) / divisor
+
+
+def std(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
+    """The square root of `var`."""
+    return call("sqrt", var(x, axis, correction=correction, keepdims=keepdims))
+
+
+def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`log(sum(exp(x)))`, without overflow.
+
+    >>> gorg.evaluate(gorg.logsumexp([1000.0, -np.inf]))
+    np.float64(1000.0)
+    """
+    x = as_float(x)
+    shift = peak(x, axis)
+    shift = where(call("isfinite", shift), shift, 0)
+    total = sum(call("exp", x - shift), axis, keepdims=keepdims or axis is not None)
+    result = call("log", total) + shift
+    return result if keepdims or axis is None else squeeze(result, axis)
+
+
+def _position_of(kind: str, x: Any, axis: int | None, keepdims: bool) -> Node:
+    x = as_node(x)
+    if axis is None:
+        position = _position_of(kind, reshape(x, -1), -1, False)
+        return reshape(position, [1] * x.ndim) if keepdims else position
+    axis = from_end(x, axis)
+    wins = (x == _reduce(kind, x, axis, True, nonempty=True)) | call("isnan", x)
+    return _reduce("min", where(wins, _positions(x, axis), np.iinfo(np.int64).max), axis, keepdims)
+
+
+def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:
+    """`a[..s, n] -> i64[..s] where n >= 1`: where the first NaN or the first greatest value is.
+
+    >>> gorg.evaluate(gorg.argmax([[1, 9, 9], [7, 2, 3]], axis=-1))
+    array([1, 0])
+    """
+    return _position_of("max", x, axis, keepdims)
+
+
+def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:
+    """Where the first NaN or the first least value is, as `argmax` finds the greatest."""
+    return _position_of("min", x, axis, keepdims)

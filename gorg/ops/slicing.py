@@ -1,0 +1,180 @@
+"""Taking a range along an axis, putting it back among zeros, and joining along an axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.graph.node import Node, blank, last_sizes, refuse
+from gorg.ir import expr
+from gorg.ir.expr import Expr
+from gorg.ir.stages import Builder, Index, Tensor
+from gorg.ops.base import Primitive, along, dims, from_end, replaced
+from gorg.ops.casting import promote
+from gorg.ops.layout import expand_dims, reshape
+from gorg.types import dtypes, sizes
+from gorg.types.schemes import Scheme
+from gorg.types.sizes import Size
+from gorg.types.syntax import parse_scheme
+from gorg.types.terms import TensorType
+
+# More operands than this are joined as a tree, which keeps schemes and kernels small.
+_MAX_JOINED = 8
+
+
+@attrs.frozen
+class _Strided(Primitive):
+    """The second operand only carries two sizes: where the range starts, and the result's."""
+
+    axis: int
+    step: int
+
+    def _scheme_from(self, source: str, target: str) -> Scheme:
+        return parse_scheme(
+            f"a{along(self.axis, source)} -> b[start, {target}] -> a{along(self.axis, target)}"
+            f" where n >= start + {self.step}*(k - 1) + 1"
+        )
+
+    def _key(self, start: int, count: int) -> tuple[Any, ...]:
+        part = slice(start, start + count * self.step, self.step)
+        return (..., part, *[slice(None)] * (-self.axis - 1))
+
+    def diff_wrt(self) -> Sequence[bool]:
+        return True, False
+
+    def _back(self, inputs: Sequence[Node]) -> Node:
+        return blank((last_sizes(inputs[1], 2)[0], last_sizes(inputs[0], -self.axis)[0]))
+
+
+@attrs.frozen
+class Slice(_Strided):
+    def type(self) -> Scheme:
+        return self._scheme_from("n", "k")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return inputs[0][self._key(*inputs[1].shape)]
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return Unslice(self.axis, self.step)(grad, self._back(inputs)), None
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        x, start, axis = inputs[0], inputs[1].shape[0], self.axis
+        return builder.map(
+            result.shape.sizes, lambda i: x.at(replaced(i, axis, start + self.step * i[axis]))
+        )
+
+
+@attrs.frozen
+class Unslice(_Strided):
+    def type(self) -> Scheme:
+        return self._scheme_from("k", "n")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        part, (start, size) = inputs[0], inputs[1].shape
+        whole = np.zeros(replaced(part.shape, self.axis, size), part.dtype)
+        whole[self._key(start, part.shape[self.axis])] = part
+        return whole
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return Slice(self.axis, self.step)(grad, self._back(inputs)), None
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        part, start = inputs[0], inputs[1].shape[0]
+
+        def element(index: Index) -> Expr:
+            offset = index[self.axis] - start
+            inside, value = _within(part, index, self.axis, offset // self.step)
+            return expr.select(inside & expr.at_least(0, offset % self.step), value, 0)
+
+        return builder.map(result.shape.sizes, element)
+
+
+def _within(part: Tensor, index: Index, axis: int, position: Size) -> tuple[Expr, Expr]:
+    """Whether `part` has this position on `axis`, and its element there if so."""
+    inside = expr.at_least(position, 0) & expr.at_least(part.shape[axis] - 1, position)
+    return inside, part.at(replaced(index, axis, position), inside)
+
+
+@attrs.frozen
+class Concat(Primitive):
+    axis: int
+    count: int
+
+    def type(self) -> Scheme:
+        parts = dims(self.count, "n")
+        return parse_scheme(
+            " -> ".join(f"a{along(self.axis, n)}" for n in [*parts, "+".join(parts)])
+        )
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return np.concatenate(inputs, self.axis)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        lengths = [last_sizes(part, -self.axis)[0] for part in inputs]
+        return [
+            take_range(grad, self.axis, sizes.total(lengths[:k]), length)
+            for k, length in enumerate(lengths)
+        ]
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        def element(index: Index) -> Expr:
+            position, joined = index[self.axis], None
+            for part in inputs:
+                value = _within(part, index, self.axis, position)[1]
+                started = expr.at_least(position, 0)
+                joined = value if joined is None else expr.select(started, value, joined)
+                position = position - part.shape[self.axis]
+            assert joined is not None
+            return joined
+
+        return builder.map(result.shape.sizes, element)
+
+
+def take_range(x: Node, axis: int, start: Size, count: Size, step: int = 1) -> Node:
+    result: Node = Slice(axis, step)(x, blank((start, count)))
+    return result
+
+
+def _operands(arrays: Any) -> list[Node]:
+    if not isinstance(arrays, list | tuple) or not arrays:
+        refuse("the first argument is a list or tuple of at least one array")
+    return promote(arrays, dtypes.ANY)
+
+
+def _best_known(nodes: Sequence[Node]) -> Node:
+    return next((node for node in nodes if node.type.shape.row is None), nodes[0])
+
+
+def _join(nodes: list[Node], axis: int) -> Node:
+    while len(nodes) > 1:
+        groups = (nodes[k : k + _MAX_JOINED] for k in range(0, len(nodes), _MAX_JOINED))
+        nodes = [Concat(axis, len(group))(*group) if group[1:] else group[0] for group in groups]
+    return nodes[0]
+
+
+def concat(arrays: Sequence[Any], axis: int | None = 0) -> Node:
+    """`a[n, d] -> a[m, d] -> a[n + m, d]`, for any axis and any number of arrays.
+
+    >>> x = gorg.input("x", "f32[n, 3]")
+    >>> gorg.concat([x, x, np.ones((1, 3), np.float32)]).type
+    f32[2*n + 1, 3]
+    """
+    nodes = _operands(arrays)
+    if axis is None:
+        return _join([reshape(node, -1) for node in nodes], -1)
+    return _join(nodes, from_end(_best_known(nodes), axis))
+
+
+def stack(arrays: Sequence[Any], axis: int = 0) -> Node:
+    """Arrays of one shape, joined along a new axis.
+
+    >>> x = gorg.input("x", "f32[n]")
+    >>> gorg.stack([x, 2 * x], axis=-1).type
+    f32[n, 2]
+    """
+    nodes = _operands(arrays)
+    axis = from_end(_best_known(nodes), axis, added=1)
+    return _join([expand_dims(node, axis) for node in nodes], axis)

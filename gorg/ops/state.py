@@ -1,0 +1,50 @@
+"""Attaching updates of variables to a value, and holding a value constant."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from gorg import tree
+from gorg.graph.node import Node, Variable, as_node, refuse
+from gorg.graph.reverse import require_type
+from gorg.ops.elementwise import Elementwise, call
+
+
+def checked_updates(updates: Any) -> dict[Variable, Node]:
+    """A copy of `updates` in which each new value is a node of its variable's type."""
+    if not isinstance(updates, Mapping):
+        refuse(f"updates are a dict from variables to nodes, not a {type(updates).__name__}")
+    checked = {}
+    for variable, value in updates.items():
+        if not isinstance(variable, Variable):
+            refuse(f"only a variable can be updated, and {variable!r} is not one")
+        checked[variable] = as_node(value)
+        require_type(checked[variable], variable.type, f"{{}} cannot be the update of {variable}")
+    return checked
+
+
+def with_updates(node: Any, updates: Mapping[Any, Any]) -> Node:
+    """The same value, carrying updates that any executable that computes it will apply.
+
+    >>> calls = gorg.variable(0)
+    >>> x = gorg.input("x", "f64[]")
+    >>> double = gorg.compile([x], 2 * gorg.with_updates(x, {calls: calls + 1}))
+    >>> double(4.0), calls.value
+    (np.float64(8.0), array(1))
+    """
+    checked = checked_updates(updates)
+    result: Node = Elementwise("identity")(node)
+    assert result._application is not None
+    result._application.updates = checked
+    return result
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same value, or nest of values, through which no gradient flows.
+
+    >>> x = gorg.input("x", "f64[]")
+    >>> gorg.evaluate(gorg.gradients(x * gorg.stop_gradient(x), x), {x: 3.0})
+    np.float64(3.0)
+    """
+    return tree.map(lambda leaf: call("stop_gradient", leaf), x)
