@@ -1,0 +1,233 @@
+"""Matrix products: a tile of accumulators in registers, with the epilogue fused.
+
+The right operand is packed, a panel of columns at a time, into memory that the inner loop reads
+straight through. The left operand is read in place, one broadcast element at a time. Both are
+expressions, so transposes and other views cost nothing extra.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import attrs
+
+from gorg.backends.llvm import memory
+from gorg.backends.llvm.builder import Builder, Int, Value
+from gorg.backends.llvm.point import Point
+from gorg.backends.llvm.schedules import Schedule
+from gorg.ir import expr
+from gorg.ir.expr import Load
+from gorg.ir.loops import Contraction, Nest
+from gorg.types import sizes
+from gorg.types.dtypes import DType
+from gorg.types.sizes import Size
+
+# A packed panel stays in the second-level cache while this many tiles of rows use it. The reduced
+# axis is cut into blocks that are summed separately, which also bounds the rounding error.
+_PANEL_BYTES = 256 * 1024
+_MAX_DEPTH = 1024
+_MAX_TILES = 96
+
+
+@attrs.frozen(slots=False)
+class Tiles(Schedule):
+    """A task is one panel of columns and one block of rows, of one matrix of the batch."""
+
+    @property
+    def nest(self) -> Nest:
+        return self.kernel.nests[0]
+
+    @property
+    def product(self) -> Contraction:
+        assert self.nest.contraction is not None
+        return self.nest.contraction
+
+    @property
+    def dtype(self) -> DType:
+        return self.product.left.dtype
+
+    @property
+    def lane_count(self) -> int:
+        return self.target.vector_bytes // self.dtype.itemsize
+
+    @functools.cached_property
+    def tile(self) -> tuple[int, int]:
+        """Rows, and vectors in each. The other registers hold one row of the panel and a broadcast."""
+        vectors = self.target.registers // 8
+        needed = sizes.ceil_divide(self.product.column.extent, self.lane_count)
+        if isinstance(needed, int) and needed:
+            vectors = -(-needed // -(-needed // vectors))  # The fewest that make as few panels.
+        rows = min(self.target.registers * 3 // 4 // vectors, 8)
+        height = sizes.product(axis.extent for axis in self.product.rows)
+        return max(min(rows, height), 1) if isinstance(height, int) else rows, vectors
+
+    @property
+    def width(self) -> int:
+        return self.tile[1] * self.lane_count
+
+    @property
+    def depth(self) -> int:
+        most = min(_PANEL_BYTES // (self.width * self.dtype.itemsize), _MAX_DEPTH)
+        return most // self.lane_count * self.lane_count
+
+    @property
+    def scratch_bytes(self) -> int:
+        return (self.depth + _MAX_TILES * self.tile[0]) * self.width * self.dtype.itemsize
+
+    @property
+    def work(self) -> Size:
+        return sizes.product(axis.extent for axis in self.nest.axes + self.nest.reduced) * 4
+
+    def _grid(self, point: Point, threads: Int) -> tuple[Int, Int, Int]:
+        """The number of panels in a matrix, of blocks of rows, and of tiles in a block."""
+        b = point.b
+        panels = point.index(sizes.ceil_divide(self.product.column.extent, self.width))
+        tiles = (point.count(self.product.rows) + self.tile[0] - 1) // self.tile[0]
+        # Rows are cut only as far as it takes to share the work evenly: each block packs again.
+        shared = b.maximum(point.count(self.product.batch) * panels, 1)
+        is_even = b.binary(
+            "or", b.compare("eq", shared % threads, 0), b.compare("sge", shared, threads * 4)
+        )
+        cuts = b.select(is_even, 1, b.maximum((threads + shared - 1) // shared, 2))
+        blocks = b.minimum(b.maximum(cuts, (tiles + _MAX_TILES - 1) // _MAX_TILES), tiles)
+        return panels, blocks, b.integer(tiles + blocks - 1) // blocks
+
+    def tasks(self, point: Point, threads: Int) -> Int:
+        panels, blocks, _ = self._grid(point, threads)
+        return point.count(self.product.batch) * panels * blocks
+
+    def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
+        b, product, height = point.b, self.product, self.tile[0]
+        panels, blocks, tiles = self._grid(point, threads)
+        point = point.unravel(product.batch, task // blocks // panels)
+        column = task // blocks % panels * self.width
+        first_row = task % blocks * tiles * height
+        last_row = b.minimum(first_row + tiles * height, point.count(product.rows))
+        sums = b.offset(scratch, self.dtype, self.depth * self.width)
+
+        *outer, inner = self.nest.reduced
+        cuts, extent = (
+            point.index(sizes.ceil_divide(inner.extent, self.depth)),
+            point.index(inner.extent),
+        )
+        steps = point.count(outer) * cuts
+        is_single = steps == 1
+        # With nothing to sum there is still one step, of no depth, which stores zeros.
+        for step in b.loop(0, b.maximum(steps, 1)):
+            at = point.unravel(outer, step // b.maximum(cuts, 1))
+            start = step % b.maximum(cuts, 1) * self.depth
+            length = b.minimum(b.minimum(self.depth, extent - start), steps * self.depth)
+            self._pack(at, scratch, column, start, length)
+            for row in b.loop(first_row, last_row, height):
+                is_last = None if is_single else b.compare("sge", step + 1, steps)
+                with b.when(is_last):
+                    self._prefetch(at, row, last_row, column)
+                totals = self._multiply(at, scratch, row, start, length)
+                tile = sums
+                if not is_single:
+                    place = b.select(b.compare("sgt", steps, 1), (row - first_row) * self.width, 0)
+                    tile = b.offset(sums, self.dtype, place)
+                    earlier = b.select(b.compare("sgt", step, 0), tile, b.named(memory.ZEROS))
+                    totals = [
+                        b.binary("fadd", x, self._get(earlier, k)) for k, x in enumerate(totals)
+                    ]
+                for number, total in enumerate(totals):
+                    self._put(tile, number, total)
+                with b.when(is_last):
+                    self._finish(at, tile, row, last_row, column)
+
+    def _get(self, vectors: Value, number: Int) -> Value:
+        b, lanes = vectors.builder, self.lane_count
+        address = b.offset(vectors, self.dtype, number * lanes)
+        return memory.load(b, address, self.dtype, lanes, floor=None)
+
+    def _put(self, vectors: Value, number: Int, value: Value) -> None:
+        b, lanes = vectors.builder, self.lane_count
+        memory.store(b, b.offset(vectors, self.dtype, number * lanes), b.splat(value, lanes))
+
+    def _columns(self, point: Point, column: Int) -> tuple[Int, Int] | None:
+        """The columns of a panel, or None if that is all of them."""
+        extent = self.product.column.extent
+        if sizes.is_nonnegative(self.width - extent):
+            return None
+        return column, point.b.minimum(column + self.width, point.index(extent))
+
+    def _pack(self, point: Point, panel: Value, column: Int, start: Int, length: Int) -> None:
+        b, right, columns = point.b, self.product.right, self.product.column
+        inner, lanes, vectors = self.nest.reduced[-1], self.lane_count, self.tile[1]
+        extent = point.index(columns.extent)
+        if isinstance(right, Load) and expr.stride(right, inner) == 1 != expr.stride(
+            right, columns
+        ):
+            stop = None if sizes.divide(inner.extent, lanes)[1] == 0 else start + length
+            for vector in b.loop(0, vectors):
+                for k in b.loop(0, length, lanes):
+                    along = point.vector_at(inner, start + k, lanes, stop)
+                    places = (
+                        b.minimum(column + vector * lanes + j, extent - 1) for j in range(lanes)
+                    )
+                    lines = [along.at({columns: place}).values([right])[0] for place in places]
+                    corner = b.offset(panel, self.dtype, (k * vectors + vector) * lanes)
+                    for j, line in enumerate(_transposed(b, lines)):
+                        self._put(corner, j * vectors, line)
+            return
+        stop = None if sizes.divide(columns.extent, self.width)[1] == 0 else extent
+        for k in b.loop(0, length):
+            line = b.offset(panel, self.dtype, k * self.width)
+            for vector in range(vectors):
+                at = point.at({inner: start + k})
+                at = at.vector_at(columns, column + vector * lanes, lanes, stop)
+                self._put(line, vector, at.values([right])[0])
+
+    def _multiply(
+        self, point: Point, panel: Value, row: Int, start: Int, length: Int
+    ) -> list[Value]:
+        b, product, (height, vectors) = point.b, self.product, self.tile
+        # Rows past the end repeat the last one, and are never stored.
+        last = point.count(product.rows) - 1
+        rows = [point.unravel(product.rows, b.minimum(row + i, last)) for i in range(height)]
+        totals = [b.constant(0, self.dtype, self.lane_count)] * (height * vectors)
+        for k in b.loop(0, length, carry=totals):
+            line = b.offset(panel, self.dtype, k * self.width)
+            rights = [self._get(line, vector) for vector in range(vectors)]
+            for i, at in enumerate(rows):
+                (left,) = at.at({self.nest.reduced[-1]: start + k}).values([product.left])
+                for j, right in enumerate(rights, i * vectors):
+                    totals[j] = b.intrinsic("fmuladd", left, right, totals[j])
+        return totals
+
+    def _prefetch(self, point: Point, row: Int, last_row: Int, column: Int) -> None:
+        """Ask for what the epilogue reads and writes, to arrive while the tile is multiplied."""
+        b, product = point.b, self.product
+        touched = dict.fromkeys([*expr.loads(self.nest.values), *self.nest.targets])
+        streams = [
+            load
+            for load in touched
+            if expr.stride(load, product.column) == 1 and not load.operands
+            if not expr.axes_in([load]).isdisjoint(product.rows)
+        ]
+        for i in b.loop(row, b.minimum(row + self.tile[0], last_row)):
+            at = point.unravel(product.rows, i).at({product.column: column})
+            for load in streams:
+                for offset in range(0, self.width, 64 // load.dtype.itemsize):
+                    memory.prefetch(b, b.offset(at.address(load), load.dtype, offset))
+
+    def _finish(self, point: Point, tile: Value, row: Int, last_row: Int, column: Int) -> None:
+        b, columns, lanes = point.b, self.product.column, self.lane_count
+        for i in b.loop(row, b.minimum(row + self.tile[0], last_row)):
+            line = b.offset(tile, self.dtype, (i - row) * self.width - column)
+            at = point.unravel(self.product.rows, i)
+            for vector in at.vectors(columns, lanes, span=self._columns(point, column)):
+                total = self._get(b.offset(line, self.dtype, vector.bound[columns]), 0)
+                vector.store(self.nest, [total])
+
+
+def _transposed(b: Builder, lines: list[Value]) -> list[Value]:
+    """A square of vectors, transposed by interleaving its halves once for each bit of its side."""
+    side = len(lines)
+    low = [position // 2 + position % 2 * side for position in range(side)]
+    high = [position + side // 2 for position in low]
+    for _ in range(side.bit_length() - 1):
+        pairs = zip(lines[: side // 2], lines[side // 2 :], strict=True)
+        lines = [b.shuffle(x, y, picks) for x, y in pairs for picks in (low, high)]
+    return lines

@@ -1,0 +1,54 @@
+"""From the text of a module to an object file, and from that to code in this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from gorg.backends.llvm.target import Target
+
+_library_numbers = itertools.count()  # ORC never lets a library's name be used again.
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    _initialize()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _session() -> Any:
+    _initialize()
+    return llvm.create_lljit_compiler(suppress_errors=True)
+
+
+def emit_object(text: str, target: Target) -> bytes:
+    """Code generation alone. The builder has done what LLVM's passes would, far more cheaply."""
+    machine = _machine(target)
+    # A context of its own, since one that is shared keeps every type and constant for good.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        return bytes(machine.emit_object(module))
+
+
+def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Any:
+    """A mapping from `exports` to addresses. The code is unloaded when that is collected."""
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name in exports:
+        library.export_symbol(name)
+    for name, address in (imports or {}).items():
+        library.import_symbol(name, address)
+    return library.link(_session(), f"gorg{next(_library_numbers)}")

@@ -1,0 +1,178 @@
+"""Computing expressions at one point of a kernel's loops, or at a vector of neighbouring points."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+
+from gorg.backends.llvm import memory, primitives
+from gorg.backends.llvm.builder import Builder, Int, Value
+from gorg.ir import expr
+from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
+from gorg.ir.loops import Nest
+from gorg.types import sizes
+from gorg.types.dtypes import I32
+from gorg.types.sizes import Atom, Compound, Size
+
+
+@attrs.frozen
+class Point:
+    b: Builder
+    pointers: Mapping[Buffer, Value]
+    bound: Mapping[Atom, Int]
+    """The named sizes, and the axes of the enclosing loops."""
+    changing: frozenset[Buffer] = frozenset()
+    """What the kernel writes. Loads of these are not hoisted out of depth `floor`."""
+    floor: int = 0
+    axis: Axis | None = None
+    """The axis along which the lanes lie. `bound` has the first lane's position."""
+    lanes: int = 1
+    mask: Value | None = None
+    """The lanes that exist, if not all do."""
+
+    def at(self, positions: Mapping[Axis, Int]) -> Point:
+        return attrs.evolve(self, bound={**self.bound, **positions})  # type: ignore[dict-item]
+
+    def vector_at(self, axis: Axis, start: Int, lanes: int, stop: Int | None = None) -> Point:
+        """`lanes` points from `start`, of which those from `stop` on do not exist."""
+        b, mask = self.b, None
+        if stop is not None and lanes > 1:
+            left = b.convert("trunc", b.integer(b.minimum(stop - start, lanes)), I32)
+            mask = b.compare("slt", b.vector(range(lanes), I32), left)
+        return attrs.evolve(self.at({axis: start}), axis=axis, lanes=lanes, mask=mask)
+
+    def unravel(self, axes: Sequence[Axis], number: Int) -> Point:
+        """The point that has this number, when those of `axes` are counted in row-major order."""
+        positions = {}
+        for axis in reversed(axes[1:]):
+            extent = self.b.maximum(self.index(axis.extent), 1)
+            positions[axis], number = number % extent, number // extent
+        return self.at({**positions, **dict.fromkeys(axes[:1], number)})
+
+    def each(self, axes: Sequence[Axis], carry: list[Value] | None = None) -> Iterator[Point]:
+        """Nested loops, one point at a time."""
+        if not axes:
+            yield self
+            return
+        for position in self.b.loop(0, self.index(axes[0].extent), carry=carry):
+            yield from self.at({axes[0]: position}).each(axes[1:], carry)
+
+    def vectors(
+        self,
+        axis: Axis,
+        lanes: int,
+        carry: list[Value] | None = None,
+        span: tuple[Int, Int] | None = None,
+    ) -> Iterator[Point]:
+        """A loop of whole vectors, then one that is masked. A `span` starts at a whole vector."""
+        start, stop = span or (0, self.index(axis.extent))
+        is_ragged = sizes.divide(axis.extent, lanes)[1] != 0
+        whole = stop // lanes * lanes if is_ragged else stop
+        if not sizes.is_nonnegative(lanes - 1 - axis.extent):
+            for position in self.b.loop(start, whole, lanes, carry):
+                yield self.vector_at(axis, position, lanes)
+        if is_ragged:
+            for position in self.b.loop(whole, stop, lanes, carry):
+                yield self.vector_at(axis, position, lanes, stop)
+
+    def count(self, axes: Sequence[Axis]) -> Int:
+        return self.index(sizes.product(axis.extent for axis in axes))
+
+    def index(self, size: Size, values: Mapping[Expr, Value] | None = None) -> Int:
+        result: Int = 0
+        for term in self._terms(size, values or {}):
+            result = result + term
+        return result
+
+    def _terms(self, size: Size, values: Mapping[Expr, Value]) -> list[Int]:
+        """Outermost first, so that as much of a sum or product as can be is hoisted."""
+        terms = []
+        for monomial, coefficient in sizes.terms(size):
+            term: Int = coefficient
+            for factor in sorted((self._atom(atom, values) for atom in monomial), key=_depth):
+                term = term * factor
+            terms.append(term)
+        return sorted(terms, key=_depth)
+
+    def _atom(self, atom: Atom, values: Mapping[Expr, Value]) -> Int:
+        b = self.b
+        if isinstance(atom, Computed):
+            return values[atom.value]
+        if not isinstance(atom, Compound):
+            is_spread = atom == self.axis and self.lanes > 1
+            return self.bound[atom] + (b.vector(range(self.lanes)) if is_spread else 0)
+        left, right = self.index(atom.left, values), self.index(atom.right, values)
+        if atom.operator != "//":
+            return (b.minimum if atom.operator == "min" else b.maximum)(left, right)
+        right = b.maximum(right, 1)
+        if isinstance(left, int) and isinstance(right, int):
+            return left // right
+        if sizes.is_nonnegative(atom.left):
+            return left // right
+        # Flipping every bit of a negative dividend, and of its quotient, rounds down.
+        flip = b.binary("ashr", left, 63)
+        return b.binary("xor", b.binary("xor", left, flip) // right, flip)
+
+    def values(self, roots: Sequence[Expr], reduced: Sequence[Value] = ()) -> list[Value]:
+        """Each is a vector only if it differs between the lanes."""
+        values = self._compute(roots, reduced)
+        return [values[root] for root in roots]
+
+    def _compute(self, roots: Sequence[Expr], reduced: Sequence[Value] = ()) -> dict[Expr, Value]:
+        b = self.b
+        values: dict[Expr, Value] = {}
+        for part in expr.walk(roots):
+            match part:
+                case Const():
+                    values[part] = b.constant(part.value, part.dtype)
+                case Reduced():
+                    values[part] = reduced[part.position]
+                case IndexValue():
+                    values[part] = b.integer(self.index(part.index, values))
+                case Apply(dtype, primitive, arguments):
+                    values[part] = primitives.emit(
+                        b, primitive, dtype, *(values[x] for x in arguments)
+                    )
+                case Load():
+                    values[part] = self._load(part, values)
+        return values
+
+    def _stride(self, load: Load) -> Size | None:
+        return 0 if self.axis is None or self.lanes == 1 else expr.stride(load, self.axis)
+
+    def _address(self, load: Load, values: Mapping[Expr, Value], spread: bool) -> Value:
+        """Of the first lane's element, or with `spread` of every lane's."""
+        point = self if spread else attrs.evolve(self, lanes=1)
+        address = self.pointers[load.buffer]
+        terms = point._terms(load.address, values)
+        for term in sorted(terms, key=lambda term: getattr(term, "lanes", 1)):
+            address = self.b.offset(address, load.dtype, term)
+        return self.b.splat(address, self.lanes) if spread else address
+
+    def address(self, load: Load) -> Value:
+        return self._address(load, self._compute(load.operands), spread=False)
+
+    def _load(self, load: Load, values: Mapping[Expr, Value]) -> Value:
+        b, stride, lanes = self.b, self._stride(load), self.lanes
+        floor = self.floor if load.buffer in self.changing else 0
+        guard = None if load.guard is None else values[load.guard]
+        if stride == 0 and (guard is None or guard.lanes == 1):
+            return memory.load(b, self._address(load, values, False), load.dtype, 1, guard, floor)
+        mask = b.binary("and", guard, self.mask) if guard and self.mask else guard or self.mask
+        if stride == -1 and mask is None:
+            first = b.offset(self._address(load, values, False), load.dtype, 1 - lanes)
+            backward = memory.load(b, first, load.dtype, lanes, None, floor)
+            return b.shuffle(backward, backward, range(lanes)[::-1])
+        address = self._address(load, values, spread=stride != 1)
+        return memory.load(b, address, load.dtype, lanes, mask, floor)
+
+    def store(self, nest: Nest, reduced: Sequence[Value] = ()) -> None:
+        for target, value in zip(nest.targets, self.values(nest.values, reduced), strict=True):
+            spread = self.lanes > 1 and self._stride(target) != 1
+            address = self._address(target, {}, spread)
+            memory.store(self.b, address, self.b.splat(value, self.lanes), self.mask)
+
+
+def _depth(value: Int) -> int:
+    return -1 if isinstance(value, int) else value.depth

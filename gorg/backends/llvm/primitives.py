@@ -1,0 +1,91 @@
+"""The instructions for each scalar primitive, on scalars and vectors alike."""
+
+from __future__ import annotations
+
+import attrs
+
+from gorg.backends.llvm.builder import Builder, Value, suffix, type_text
+from gorg.types.dtypes import BOOL, DType
+
+_FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "fmod": "frem"}
+# The others have their own names. LLVM turns sin, cos, tan and pow into a libm call per lane.
+_FLOAT_INTRINSICS = {"abs": "fabs", "round": "roundeven", "fma": "fmuladd"}
+
+
+def emit(b: Builder, primitive: str, dtype: DType, *operands: Value) -> Value:
+    """`dtype` is the result's."""
+    x = operands[0]
+    assert x.dtype is not None
+    if primitive == "select":
+        return b.select(*operands)
+    if primitive == "cast":
+        return cast(b, x, dtype)
+    if primitive == "bitcast":
+        return b.convert("bitcast", x, dtype)
+    result = (_on_floats if x.dtype.kind == "f" else _on_integers)(b, primitive, *operands)
+    return attrs.evolve(result, dtype=dtype)  # Instructions are shared whatever their signedness.
+
+
+def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
+    if primitive in _FLOAT_INSTRUCTIONS:
+        return b.binary(_FLOAT_INSTRUCTIONS[primitive], x, others[0])
+    if primitive in ("lt", "le", "eq"):
+        return b.binary(f"fcmp o{primitive}", x, others[0], BOOL)
+    if primitive == "neg":
+        return b.pure(f"fneg {x}", x.dtype, x.lanes, x)
+    if primitive in ("min", "max"):
+        # The first select is one instruction on x86, and gives the second operand if either is NaN.
+        wins = b.binary("fcmp olt" if primitive == "min" else "fcmp ogt", x, others[0], BOOL)
+        return b.select(b.binary("fcmp uno", x, x, BOOL), x, b.select(wins, x, others[0]))
+    return b.intrinsic(_FLOAT_INTRINSICS.get(primitive, primitive), x, *others)
+
+
+def _on_integers(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
+    assert x.dtype is not None
+    sign = "s" if x.dtype.kind == "i" else "u"
+    match primitive:
+        case "neg":
+            return b.binary("sub", b.constant(0, x.dtype), x)
+        case "not":
+            return b.binary("xor", x, b.constant(-1, x.dtype))
+        case "lt" | "le" | "eq":
+            return b.compare("eq" if primitive == "eq" else sign + primitive, x, others[0])
+        case "min" | "max" if x.dtype == BOOL:
+            return b.binary("and" if primitive == "min" else "or", x, others[0])
+        case "min" | "max":
+            return b.intrinsic(sign + primitive, x, others[0])
+        case "quot" | "rem":
+            return b.binary(sign + ("div" if primitive == "quot" else "rem"), x, others[0])
+        case "shl" | "shr":
+            amount, last = others[0], 8 * x.dtype.itemsize - 1
+            if amount.known is None:
+                amount = b.binary("and", amount, b.constant(last, x.dtype))
+            else:
+                amount = b.constant(int(amount.known) & last, x.dtype)
+            shift = "shl" if primitive == "shl" else "ashr" if sign == "s" else "lshr"
+            return b.binary(shift, x, amount)
+    return b.binary(primitive, x, others[0])
+
+
+def cast(b: Builder, x: Value, dtype: DType) -> Value:
+    source = x.dtype
+    assert source is not None
+    if dtype == BOOL and source != BOOL:
+        instruction = "fcmp une" if source.kind == "f" else "icmp ne"
+        return b.binary(instruction, x, b.constant(0, source), BOOL)
+    if type_text(source) == type_text(dtype):
+        return attrs.evolve(x, dtype=dtype, known=None)
+    widens = source == BOOL or source.itemsize < dtype.itemsize
+    if source.kind == "f" and dtype.kind == "f":
+        result = b.convert("fpext" if widens else "fptrunc", x, dtype)
+    elif source.kind == "f":
+        like = attrs.evolve(x, dtype=dtype)
+        name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{suffix(like)}.{suffix(x)}"
+        result = b.pure(b.call_text(name, like.type, x), dtype, x.lanes, x)
+    elif dtype.kind == "f":
+        result = b.convert("sitofp" if source.kind == "i" else "uitofp", x, dtype)
+    else:
+        result = b.convert(
+            "trunc" if not widens else "sext" if source.kind == "i" else "zext", x, dtype
+        )
+    return attrs.evolve(result, dtype=dtype)

@@ -1,0 +1,178 @@
+"""How maps, reductions, rows and scatters run on a CPU.
+
+A schedule divides a kernel into tasks. The same result comes out however those are shared among
+threads, since no task depends on another, and none is cut by the number of threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+
+from gorg.backends.llvm import memory, primitives
+from gorg.backends.llvm.builder import Int, Value
+from gorg.backends.llvm.point import Point
+from gorg.backends.llvm.target import Target
+from gorg.ir import expr, inline, stages
+from gorg.ir.expr import Apply, Axis, Expr
+from gorg.ir.loops import Kernel, Nest, Reduction
+from gorg.types import sizes
+from gorg.types.dtypes import F64, DType
+from gorg.types.sizes import Size
+
+# The part of a long axis that is one task of a map.
+_SPAN = 1024
+
+
+@attrs.frozen
+class Schedule:
+    kernel: Kernel
+    target: Target
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Private memory for each thread, besides the kernel's own scratch buffers."""
+        return 0
+
+    @property
+    def work(self) -> Size:
+        """Roughly the number of bytes that pass through vector instructions."""
+        total: Size = 0
+        for nest in self.kernel.nests:
+            first = dict.fromkeys(nest.axes, 0)  # A chunk is never longer than the first one.
+            inner = sizes.substitute(sizes.product(axis.extent for axis in nest.reduced), first.get)
+            each = inner * _instructions(nest.bodies) + _instructions(nest.values)
+            total = total + sizes.product(axis.extent for axis in nest.axes) * each * 4
+        return total
+
+    def tasks(self, point: Point, threads: Int) -> Int:
+        raise NotImplementedError
+
+    def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
+        raise NotImplementedError
+
+    def lanes(self, axis: Axis, roots: Sequence[Expr], registers: int = 1) -> int:
+        """As many as fill `registers`, and no more than the axis needs."""
+        found = [load.dtype for load in expr.loads(roots) if expr.stride(load, axis) != 0]
+        widest = max(4, *(dtype.itemsize for dtype in found + [root.dtype for root in roots]))
+        lanes = registers * self.target.vector_bytes // widest
+        while lanes > 2 and sizes.is_nonnegative(lanes // 2 - axis.extent):
+            lanes //= 2
+        return lanes
+
+
+def _instructions(roots: Sequence[Expr]) -> int:
+    return inline.cost(roots) + 2 * (len(expr.loads(roots)) + len(roots))
+
+
+class Points(Schedule):
+    """Maps and reductions. A task is one point of the outer axes, and a span of the last."""
+
+    def _split(self) -> tuple[Sequence[Axis], Axis | None, int]:
+        (nest,) = self.kernel.nests
+        if not nest.axes or nest.reduces_along_rows:
+            return nest.axes, None, 1
+        return nest.axes[:-1], nest.axes[-1], self._across(nest) if nest.reduced else _SPAN
+
+    def _across(self, nest: Nest) -> int:
+        """Lanes for outputs that are computed side by side. Two registers hide an add's latency."""
+        return self.lanes(nest.axes[-1], nest.bodies + nest.values, 2 if nest.reduced else 1)
+
+    def tasks(self, point: Point, threads: Int) -> Int:
+        outer, last, span = self._split()
+        spans = 1 if last is None else sizes.ceil_divide(last.extent, span)
+        return point.count(outer) * point.index(spans)
+
+    def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
+        (nest,), (outer, last, span) = self.kernel.nests, self._split()
+        if last is None:
+            self.finish(point.unravel(outer, task), nest)
+            return
+        spans, extent = point.index(sizes.ceil_divide(last.extent, span)), point.index(last.extent)
+        start = task % spans * span if outer else task * span
+        bounds = None if spans == 1 else (start, point.b.minimum(start + span, extent))
+        row = point.unravel(outer, task // spans)
+        for vector in row.vectors(last, self._across(nest), span=bounds):
+            self.finish(vector, nest)
+
+    def finish(self, point: Point, nest: Nest) -> None:
+        point.store(nest, self._reduce(point, nest) if nest.reduced else ())
+
+    def _reduce(self, point: Point, nest: Nest) -> list[Value]:
+        """The lanes are outputs if `point` has several; otherwise they share the last reduced axis."""
+        b, (*outer, last) = point.b, nest.reduced
+        along = point.axis is None
+        lanes = self.lanes(last, nest.bodies, 2) if along else point.lanes
+        starts = [stages.identity(r.kind, _accumulator(r)) for r in nest.reductions]
+        totals = [b.splat(start, lanes) for start in point.values(starts)]
+        for row in point.each(outer, totals):
+            for inner in row.vectors(last, lanes, totals) if along else row.each([last], totals):
+                for number, reduction in enumerate(nest.reductions):
+                    total = _accumulate(inner, reduction, totals[number])
+                    if along and inner.mask is not None:
+                        total = b.select(inner.mask, total, totals[number])
+                    totals[number] = total
+        results = []
+        for reduction, total in zip(nest.reductions, totals, strict=True):
+            while along and total.lanes > 1:
+                half = total.lanes // 2
+                low, high = (b.shuffle(total, total, range(k, k + half)) for k in (0, half))
+                total = primitives.emit(
+                    b, stages.combiner(reduction.kind), _accumulator(reduction), low, high
+                )
+            results.append(primitives.cast(b, total, reduction.body.dtype))
+        return results
+
+
+def _accumulator(reduction: Reduction) -> DType:
+    """Sums of floats are taken in f64, so that they do not drift."""
+    dtype = reduction.body.dtype
+    return F64 if reduction.kind == "sum" and dtype.kind == "f" else dtype
+
+
+def _accumulate(point: Point, reduction: Reduction, total: Value) -> Value:
+    b, body, dtype = point.b, reduction.body, _accumulator(reduction)
+    match body:
+        case Apply(_, "mul", factors) if reduction.kind == "dot" and dtype.kind == "f":
+            return primitives.emit(b, "fma", dtype, *point.values(factors), total)
+    value = primitives.cast(b, point.values([body])[0], dtype)
+    return primitives.emit(b, stages.combiner(reduction.kind), dtype, total, value)
+
+
+class Rows(Points):
+    """A task is one row, which stays in cache from each nest to the next."""
+
+    def tasks(self, point: Point, threads: Int) -> Int:
+        return point.count(self.kernel.rows)
+
+    def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
+        row = attrs.evolve(point.unravel(self.kernel.rows, task), floor=point.b.depth)
+        for nest in self.kernel.nests:
+            if not (inner := nest.axes[len(self.kernel.rows) :]):
+                self.finish(row, nest)
+                continue
+            for line in row.each(inner[:-1]):
+                for vector in line.vectors(inner[-1], self._across(nest)):
+                    self.finish(vector, nest)
+
+
+class Scatter(Schedule):
+    """One task, so that updates of one element are added in order, and never race."""
+
+    def tasks(self, point: Point, threads: Int) -> Int:
+        return 1
+
+    def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
+        (nest,), b = self.kernel.nests, point.b
+        (target,), (value,) = nest.targets, nest.values
+        last = nest.axes[-1] if nest.axes else None
+        if last and (expr.stride(target, last) != 1 or last in expr.axes_in(target.operands)):
+            last = None
+        for outer in point.each(nest.axes[:-1] if last else nest.axes):
+            with b.when(None if target.guard is None else outer.values([target.guard])[0]):
+                for at in outer.vectors(last, self.lanes(last, [value])) if last else [outer]:
+                    address = at.address(target)
+                    old = memory.load(b, address, value.dtype, at.lanes, at.mask, floor=None)
+                    new = primitives.emit(b, "add", value.dtype, old, *at.values([value]))
+                    memory.store(b, address, new, at.mask)
