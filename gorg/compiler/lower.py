@@ -12,7 +12,7 @@ from gorg.compiler.freeze import Frozen
 from gorg.errors import BoundsError
 from gorg.graph import evaluate
 from gorg.graph.node import Application, Constant, Input, Node, Variable, as_node, refuse, type_of
-from gorg.graph.op import identity_of
+from gorg.graph.op import Op, identity_of
 from gorg.graph.reverse import require_type
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import Typing, ground_dtype, specialize
@@ -22,6 +22,7 @@ from gorg.ir.expr import Buffer
 from gorg.ir.loops import Interface
 from gorg.ir.stages import Builder, HostCall, Scatter, Stage, Tensor
 from gorg.ops.base import Primitive
+from gorg.ops.broadcasting import SumTo
 from gorg.types.sizes import Atom, Poly
 from gorg.types.terms import Shape, TensorType
 
@@ -62,8 +63,7 @@ class Lowering:
         if tensor.buffer in self._unclaimed:
             self._unclaimed.remove(tensor.buffer)
             return tensor
-        self.builder.label = "copy"
-        return self.builder.map(tensor.shape, tensor.at)
+        return self.builder.copy(tensor)
 
     def _graph(self, nodes: Sequence[Node], typing: Typing, tensors: dict[Node, Tensor]) -> None:
         for node in nodes:
@@ -90,7 +90,7 @@ class Lowering:
             key: Hashable = (literal, _key(tensor))
             value = expr.index_value(literal).cast(dtype)
         else:
-            is_uniform = literal.size == 1 or (literal.size > 0 and not any(literal.strides))
+            is_uniform = _is_uniform(literal)
             literal = np.array(literal.flat[0]) if is_uniform else np.ascontiguousarray(literal)
             key = (literal.tobytes(), _key(tensor))
             value = expr.const(literal if is_uniform else 0, dtype)
@@ -110,17 +110,8 @@ class Lowering:
         self, application: Application, inputs: list[Tensor], types: list[TensorType]
     ) -> list[Tensor]:
         op, origin = application.op, application.outputs[0]._origin
-        operands = [Input(TensorType(x.dtype, Shape(x.shape)), origin) for x in inputs]
-        if (expansion := op.expand(*operands)) is not NotImplemented:
-            roots = [as_node(root) for root in application.unpack(expansion, "expand")]
-            for root, tensor in zip(roots, types, strict=True):
-                require_type(root, tensor, f"{op}.expand gave {{}}, but its type says {tensor}")
-            nodes = ancestors(roots)
-            typing = specialize(nodes)
-            self.conditions += [Condition(c.comparison, origin) for c in typing.conditions]
-            tensors: dict[Node, Tensor] = dict(zip(operands, inputs, strict=True))
-            self._graph(nodes, typing, tensors)
-            return [tensors[root] for root in roots]
+        if (expanded := self._expand(application, inputs, types)) is not None:
+            return expanded
         if not isinstance(op, Primitive):
             return self._host_call(application, inputs, types)
         if all(tensor in self._values for tensor in inputs) and _is_small(types[0]):
@@ -128,7 +119,28 @@ class Lowering:
                 (value,) = evaluate.run(application, [self._values[x] for x in inputs], types)
                 return [self._constant(value, types[0])]
         self.builder.label, self.builder.place = str(op), f"{origin.entry.strip('_')} at {origin}"
+        # Gradients are what `SumTo` adds up, and that of a contraction is itself a contraction.
+        self.builder.may_contract = isinstance(op, SumTo)
         return [op.lower(self.builder, types[0], *inputs)]
+
+    def _expand(
+        self, application: Application, inputs: list[Tensor], types: list[TensorType]
+    ) -> list[Tensor] | None:
+        op, origin = application.op, application.outputs[0]._origin
+        if type(op).expand is Op.expand:
+            return None
+        operands = [Input(TensorType(x.dtype, Shape(x.shape)), origin) for x in inputs]
+        if (expansion := op.expand(*operands)) is NotImplemented:
+            return None
+        roots = [as_node(root) for root in application.unpack(expansion, "expand")]
+        for root, tensor in zip(roots, types, strict=True):
+            require_type(root, tensor, f"{op}.expand gave {{}}, but its type says {tensor}")
+        nodes = ancestors(roots)
+        typing = specialize(nodes)
+        self.conditions += [Condition(c.comparison, origin) for c in typing.conditions]
+        tensors: dict[Node, Tensor] = dict(zip(operands, inputs, strict=True))
+        self._graph(nodes, typing, tensors)
+        return [tensors[root] for root in roots]
 
     def _host_call(
         self, application: Application, inputs: list[Tensor], types: list[TensorType]
@@ -149,6 +161,14 @@ def _new(tensor: TensorType) -> Tensor:
 
 def _key(tensor: TensorType) -> Hashable:
     return tensor.dtype, tensor.shape.sizes
+
+
+def _is_uniform(array: np.ndarray) -> bool:
+    """Whether it is plain, without reading a large array, that all elements have the same bits."""
+    if array.size == 0 or array.size > _MAX_FOLDED:
+        return array.size > 0 and not any(array.strides)
+    bits = array.tobytes()
+    return bits == bits[: array.itemsize] * array.size
 
 
 def _is_small(tensor: TensorType) -> bool:

@@ -7,10 +7,13 @@ from collections.abc import Mapping, Sequence
 import attrs
 import numpy as np
 
-from gorg.backends.contract import Call, KernelSource
+from gorg.backends.contract import Call, KernelSource, bytes_of
 from gorg.compiler.freeze import Frozen
+from gorg.errors import AllocationError
 from gorg.graph.evaluate import interpret
 from gorg.graph.node import Constant, Node
+from gorg.graph.specialize import ground_dtype
+from gorg.ir.expr import Buffer
 from gorg.types.sizes import Atom
 
 
@@ -26,12 +29,18 @@ class Interpreter:
 
     def prepare(self, values: Mapping[Atom, int]) -> Call:
         frozen = self.frozen
+        for tensor in set(frozen.typing.types.values()):
+            bytes_of(Buffer(ground_dtype(tensor), tensor.shape.sizes), values)
 
         def call(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
             computed: dict[Node, np.ndarray] = dict(zip(frozen.inputs, arrays, strict=True))
-            computed.update({x: x._storage.on_host().copy() for x in frozen.variables})
-            interpret(frozen.nodes, frozen.typing, values, computed)
-            outputs = [np.array(computed[node], order="C") for node in frozen.outputs]
+            try:
+                # Copies, because an update may be a view of a variable that another overwrites.
+                computed.update({x: x._storage.on_host().copy() for x in frozen.variables})
+                interpret(frozen.nodes, frozen.typing, values, computed)
+                outputs = [np.array(computed[node], order="C") for node in frozen.outputs]
+            except MemoryError as error:
+                raise AllocationError(f"cannot allocate enough for this call: {error}") from None
             for variable, value in frozen.updates.items():
                 variable._storage.host[...] = computed[value]
                 variable._storage.changed_on_host()

@@ -194,10 +194,15 @@ class Buffer:
         return sizes.product(self.shape)
 
     def address(self, index: Iterable[Size]) -> Size:
-        result: Size = 0
-        for extent, position in zip(self.shape, index, strict=True):
-            result = result * extent + position
-        return result
+        return _address(self.shape, tuple(index))
+
+
+@functools.lru_cache(maxsize=1024)
+def _address(shape: tuple[Size, ...], index: tuple[Size, ...]) -> Size:
+    result: Size = 0
+    for extent, position in zip(shape, index, strict=True):
+        result = result * extent + position
+    return result
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -212,7 +217,7 @@ class Load(Expr):
     def address(self) -> Size:
         return self.buffer.address(self.index)
 
-    @property
+    @functools.cached_property
     def operands(self) -> tuple[Expr, ...]:
         return computed_in(self.index) + (() if self.guard is None else (self.guard,))
 
@@ -275,9 +280,7 @@ def index_value(index: Size) -> Expr:
 
 def at_least(index: Size, bound: Size) -> Expr:
     """Whether `index >= bound`, decided now if the ranges of the axes decide it."""
-    if sizes.is_nonnegative(index - bound):
-        return TRUE
-    return FALSE if sizes.is_nonnegative(bound - index - 1) else index_value(index - bound) >= 0
+    return index_value(index - bound) >= 0
 
 
 def load(buffer: Buffer, index: Iterable[Size], guard: Expr | None = None) -> Expr:
@@ -308,6 +311,11 @@ def apply(primitive: str, *operands: Operand) -> Expr:
             case Const() as a, Const() as b:
                 holds = {"lt": a.value < b.value, "le": a.value <= b.value}
                 return const(holds.get(primitive, a.value == b.value), BOOL)
+            case Const() as a, IndexValue(_, index) if primitive == "le":
+                if sizes.is_nonnegative(index - int(a.value)):
+                    return TRUE
+                if sizes.is_nonnegative(int(a.value) - 1 - index):
+                    return FALSE
         return Apply(BOOL, primitive, arguments)
     return Apply(dtype, primitive, arguments)
 
@@ -323,14 +331,21 @@ def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Every expression under `roots`, once, after its operands."""
     done: dict[Expr, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        expr, expanded = stack.pop()
-        if expanded:
+    parents: list[Expr] = []
+    pending = [iter(roots)]
+    while pending:
+        for expr in pending[-1]:
+            if expr in done:
+                continue
+            if operands := expr.operands:
+                parents.append(expr)
+                pending.append(iter(operands))
+                break
             done[expr] = None
-        elif expr not in done:
-            stack.append((expr, True))
-            stack.extend((operand, False) for operand in reversed(expr.operands))
+        else:
+            pending.pop()
+            if parents:
+                done[parents.pop()] = None
     return list(done)
 
 
@@ -365,7 +380,9 @@ def rewrite(
     new: dict[Expr, Expr] = {}
 
     def leaf(atom: Atom) -> Size | None:
-        return Computed(new[atom.value]).size if isinstance(atom, Computed) else replaced.get(atom)
+        if not isinstance(atom, Computed):
+            return replaced.get(atom)
+        return None if new[atom.value] is atom.value else Computed(new[atom.value]).size
 
     for expr in walk(roots):
         rebuilt = expr
@@ -380,7 +397,7 @@ def rewrite(
                     rebuilt = apply(primitive, *operands)
             case IndexValue(_, index):
                 rebuilt = index_value(sizes.substitute(index, leaf))
-            case Load(_, buffer, index, guard):
+            case Load(_, buffer, index, guard) if replaced or expr.operands:
                 moved = [sizes.substitute(position, leaf) for position in index]
                 rebuilt = load(buffer, moved, None if guard is None else new[guard])
         new[expr] = rule(rebuilt)

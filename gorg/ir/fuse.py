@@ -12,13 +12,16 @@ import attrs
 from gorg.ir import expr, loops, stages
 from gorg.ir.expr import Buffer, Expr, Load, Reduced
 from gorg.ir.loops import Kernel, Launch, Nest, Reduction, Store
-from gorg.ir.stages import Scatter, Stage, Step
+from gorg.ir.stages import Check, HostCall, Scatter, Stage, Step
 
 # These bound a kernel's code, its arguments, and the work of asking whether one more stage fits.
 _MAX_EXPRESSIONS = 400
 _MAX_BUFFERS = 48
 _MAX_STAGES = 24
 _MAX_NESTS = 12
+
+# How many groups may be postponed so that one can take an item; it keeps clustering linear.
+_MAX_POSTPONED = 8
 
 _T = TypeVar("_T")
 
@@ -27,7 +30,9 @@ _T = TypeVar("_T")
 class _Group(Generic[_T]):
     members: list[_T]
     position: int
-    has_consumers: bool = False
+    depth: int = 0
+    """About the length of the longest chain of groups that it waits for."""
+    consumers: dict[_Group[_T], None] = attrs.Factory(dict)
 
 
 def _cluster(
@@ -35,10 +40,11 @@ def _cluster(
     buffers: Callable[[_T], tuple[list[Buffer], list[Buffer]]],
     fits: Callable[[list[_T]], bool],
 ) -> list[list[_T]]:
-    """Put each item with its last producer, or with a sibling that reads the same data.
+    """Put each item with one of its producers, or with a sibling that reads the same data.
 
-    Groups have positions, and depend only on earlier ones, so no cycle can form. A group that
-    nothing depends on yet is free to move to the end, to take an item that needs later ones.
+    Groups have positions, and depend only on earlier ones, so no cycle can form. To take an item
+    that needs later groups, one moves to the end, and so does all that depends on it. The deepest
+    producer is tried first, since it has the least to lose by waiting for the others.
     """
     positions = itertools.count()
     groups: list[_Group[_T]] = []
@@ -48,20 +54,39 @@ def _cluster(
         reads, writes = buffers(item)
         needed = dict.fromkeys(producer[buffer] for buffer in reads if buffer in producer)
         ready = max((group.position for group in needed), default=-1)
+        producers = sorted(needed, key=lambda group: (-group.depth, -group.position))
         siblings = [last_reader[b] for b in reads if b in last_reader and b.shape]
-        for group in dict.fromkeys([*sorted(needed, key=lambda g: -g.position), *siblings]):
-            movable = not group.has_consumers
-            if (group.position >= ready or movable) and fits([*group.members, item]):
+        for group in dict.fromkeys(producers + siblings):
+            postponed = [] if group.position >= ready else _postponable(group, needed)
+            if postponed is not None and fits([*group.members, item]):
                 group.members.append(item)
-                group.position = group.position if group.position >= ready else next(positions)
+                for other in postponed:
+                    other.position = next(positions)
                 break
         else:
             groups.append(group := _Group([item], next(positions)))
-        for other in needed:
-            other.has_consumers |= other is not group
+        for other in needed.keys() - {group}:
+            other.consumers[group] = None
+            group.depth = max(group.depth, other.depth + 1)
         producer.update(dict.fromkeys(writes, group))
         last_reader.update(dict.fromkeys(reads, group))
     return [group.members for group in sorted(groups, key=lambda group: group.position)]
+
+
+def _postponable(group: _Group[_T], needed: Collection[_Group[_T]]) -> list[_Group[_T]] | None:
+    """The group and all that depends on it, in order, if they can come after the rest of `needed`.
+
+    Checks and host calls keep their order, so that no `do` sees what a bad index gathered.
+    """
+    found = [group]
+    for member in found:
+        for other in member.consumers:
+            is_pinned = isinstance(other.members[0], Check | HostCall)
+            if is_pinned or other in needed or len(found) > _MAX_POSTPONED:
+                return None
+            if other not in found:
+                found.append(other)
+    return sorted(found, key=lambda member: member.position)
 
 
 def fuse_stages(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Launch]:

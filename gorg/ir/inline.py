@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 import attrs
@@ -11,11 +11,14 @@ from gorg.ir import expr, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
 from gorg.ir.stages import Check, Scatter, Stage, Step
 from gorg.types import sizes
+from gorg.types.sizes import Size
 
 # What may be computed again at each use, and what may be moved into its only use. The second
-# keeps bodies small, so that a long chain costs linear time; grouping rejoins the pieces.
+# keeps bodies small, so that a long chain costs linear time and a kernel has few arguments;
+# grouping rejoins the pieces.
 _CHEAP = 6
 _MOVABLE = 100
+_MOVABLE_BUFFERS = 15
 _COSTS = {"div": 7, "sqrt": 7, "quot": 20, "rem": 20} | dict.fromkeys(expr.FUNCTIONS, 20)
 
 
@@ -44,6 +47,46 @@ def inline_views(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
     return prune(_inline(steps, is_view), kept)
 
 
+def merge_contractions(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
+    """A sum over the batch axes of a contraction is one contraction, with more reduced axes.
+
+    That is the gradient of `w` in `x[b, t, k] @ w[k, n]`, which then needs no `[b, k, n]` buffer.
+    """
+    dots = {s.buffer: s for s in steps if isinstance(s, Stage) and s.reduction == "dot"}
+    if not dots:
+        return list(steps)
+    readers = Counter([*kept, *(buffer for step in steps for buffer in stages.reads(step))])
+
+    def merged(step: Step) -> Step:
+        if not (isinstance(step, Stage) and step.reduction == "sum" and step.may_contract):
+            return step
+        load, axes = step.body, _axes(step)
+        if not isinstance(load, Load) or load.buffer not in dots or readers[load.buffer] > 1:
+            return step
+        dot = dots[load.buffer]
+        is_permutation = Counter(load.index) == Counter(axis.size for axis in axes)
+        if not is_permutation or tuple(map(_extent, load.index)) != load.buffer.shape:
+            return step
+        inner = stages.axes_of([axis.extent for axis in dot.reduced], len(axes))
+        moves = dict(zip(_axes(dot), (*load.index, *(axis.size for axis in inner)), strict=True))
+        (body,) = expr.rewrite([dot.body], axes=moves)
+        if not all(expr.axes_in([factor]).issuperset(step.reduced) for factor in body.operands):
+            return step
+        return Stage(step.buffer, body, f"{dot.label} {step.label}", "dot", step.reduced + inner)
+
+    return prune([merged(step) for step in steps], kept)
+
+
+def _extent(position: Size) -> Size | None:
+    return axis.extent if isinstance(axis := sizes.as_atom(position), Axis) else None
+
+
+def _axes(step: Stage | Scatter) -> tuple[Axis, ...]:
+    if isinstance(step, Scatter):
+        return step.axes
+    return stages.axes_of(step.buffer.shape) + step.reduced
+
+
 def inline_producers(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
     """Inline each stage that is cheap, or of which every element is used once."""
     uses: dict[Buffer, list[tuple[Stage | Scatter, Load]]] = defaultdict(list)
@@ -59,24 +102,23 @@ def inline_producers(steps: Sequence[Step], kept: Collection[Buffer]) -> list[St
         sites = uses[stage.buffer]
         if stage.buffer in stored or not all(_can_absorb(load, stage) for _, load in sites):
             return False
-        size = len(expr.walk([stage.body]))
+        parts = expr.walk([stage.body])
+        loads = [part for part in parts if isinstance(part, Load)]
         if len(sites) == 1 and not _rereads(*sites[0]):
-            return size <= _MOVABLE
+            return len(parts) <= _MOVABLE and len({x.buffer for x in loads}) <= _MOVABLE_BUFFERS
         # A contraction rereads its operands so often that nothing is cheap enough.
         if any(isinstance(step, Stage) and step.reduction == "dot" for step, _ in sites):
             return False
         rank = len(stage.buffer.shape)
-        large = sum(len(load.index) >= rank > 0 for load in expr.loads([stage.body]))
-        return large <= 1 and size <= 3 * _CHEAP and cost([stage.body]) <= _CHEAP
+        large = sum(len(load.index) >= rank > 0 for load in loads)
+        return large <= 1 and len(parts) <= 3 * _CHEAP and cost([stage.body]) <= _CHEAP
 
     return prune(_inline(steps, is_worthwhile), kept)
 
 
 def _rereads(step: Stage | Scatter, load: Load) -> bool:
     """Whether the step may compute an element more than once, or one that it then discards."""
-    is_scatter = isinstance(step, Scatter)
-    axes = step.axes if is_scatter else stages.axes_of(step.buffer.shape) + step.reduced
-    return load.guard is not None or not expr.axes_in([load]).issuperset(axes)
+    return load.guard is not None or not expr.axes_in([load]).issuperset(_axes(step))
 
 
 def _can_absorb(load: Load, stage: Stage) -> bool:
@@ -120,14 +162,16 @@ def _inline(steps: Sequence[Step], should_inline: Callable[[Stage], bool]) -> li
         if isinstance(step, Stage):
             absorbed.clear()
             (body,) = expr.rewrite([step.body], substitute)
-            label = " ".join(dict.fromkeys([*absorbed, *step.label.split()]))
-            step = attrs.evolve(step, body=body, label=label)
+            if body is not step.body:
+                label = " ".join(dict.fromkeys([*absorbed, *step.label.split()]))
+                step = attrs.evolve(step, body=body, label=label)
             if step.reduction is None and should_inline(step):
                 chosen[step.buffer] = step
         elif isinstance(step, Scatter):
             body, target = expr.rewrite([step.body, step.target], substitute)
-            is_empty = not isinstance(target, Load)  # Its guard turned out never to hold.
-            zeros = Stage(step.buffer, target, step.label)
-            step = zeros if is_empty else attrs.evolve(step, body=body, target=target)
+            if isinstance(target, Load):
+                step = attrs.evolve(step, body=body, target=target)
+            else:  # Its guard turned out never to hold, so `target` is now zero.
+                step = Stage(step.buffer, target, step.label)
         result.append(step)
     return result

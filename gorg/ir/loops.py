@@ -101,7 +101,7 @@ class Nest:
 
 @attrs.frozen
 class Contraction:
-    """A nest seen as matrix products: `left[batch, rows, reduced] * right[batch, reduced, column]`."""
+    """A nest seen as `left[batch, rows, reduced] * right[batch, reduced, column]`."""
 
     left: Expr
     right: Expr

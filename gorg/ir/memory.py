@@ -21,27 +21,25 @@ def place_updates(launches: Sequence[Launch], updates: Mapping[Buffer, Buffer]) 
     """
     variable_of = {new: variable for variable, new in updates.items()}
     buffers = [loops.buffers_of(launch) for launch in launches]
-    readers: dict[Buffer | None, set[int]] = defaultdict(set)
+    waiting, consumers = _dependencies(buffers)
+    early = _before_failures(launches, consumers)
+    readers: dict[Buffer, set[int]] = {variable: set() for variable in updates}
     hopeful: dict[Buffer, int] = {}
     for number, (launch, (reads, writes)) in enumerate(zip(launches, buffers, strict=True)):
-        for buffer in updates.keys() & reads:
-            readers[buffer].add(number)
-        if not isinstance(launch, Kernel):
-            readers[None].add(number)  # What can fail counts as a reader of every variable.
-        for buffer in variable_of.keys() & writes:
-            hopeful.pop(variable_of[buffer], None)
-            if _can_overwrite(launch, variable_of[buffer]):
-                hopeful[variable_of[buffer]] = number
+        for variable in updates.keys() & reads:
+            readers[variable].add(number)
+        for variable in (variable_of[buffer] for buffer in writes if buffer in variable_of):
+            hopeful.pop(variable, None)
+            if number not in early and _can_overwrite(launch, variable):
+                hopeful[variable] = number
     wanted: dict[int, list[Buffer]] = defaultdict(list)
-    for variable in updates:
-        if variable in hopeful:
-            readers[variable].discard(hopeful[variable])
-            wanted[hopeful[variable]].append(variable)
+    for variable, number in hopeful.items():
+        readers[variable].discard(number)
+        wanted[number].append(variable)
 
     def is_clear(variable: Buffer) -> bool:
-        return not readers[None] and not readers[variable]
+        return not early and not readers[variable]
 
-    waiting, consumers = _dependencies(buffers)
     ready = [number for number, count in enumerate(waiting) if not count]
     held: dict[int, None] = {}
     order, homes = [], {}
@@ -53,11 +51,11 @@ def place_updates(launches: Sequence[Launch], updates: Mapping[Buffer, Buffer]) 
             continue
         homes.update({updates[v]: v for v in wanted[number] if is_clear(v)})
         order.append(launches[number])
-        freed = [hopeful[buffer] for buffer in buffers[number][0] if buffer in hopeful]
-        if readers[None] == {number}:
-            freed += held
-        for key in (None, *buffers[number][0]):
-            readers[key].discard(number)
+        freed = list(held) if early == {number} else []
+        early.discard(number)
+        for variable in filter(hopeful.__contains__, buffers[number][0]):
+            readers[variable].discard(number)
+            freed.append(hopeful[variable])
         for other in consumers[number]:
             waiting[other] -= 1
             if not waiting[other]:
@@ -68,7 +66,7 @@ def place_updates(launches: Sequence[Launch], updates: Mapping[Buffer, Buffer]) 
                 heapq.heappush(ready, other)
 
     for variable, new in updates.items():
-        if new not in homes:
+        if new not in homes and 0 not in variable.shape:
             copy = Stage(variable, expr.load(new, stages.own_index(new)), "update")
             order.append(fuse.kernel_of([copy], [variable]))
     rule = loops.redirect(homes)
@@ -76,6 +74,15 @@ def place_updates(launches: Sequence[Launch], updates: Mapping[Buffer, Buffer]) 
         x.rewritten(rule) if isinstance(x, Kernel) and homes.keys() & x.buffers else x
         for x in order
     ]
+
+
+def _before_failures(launches: Sequence[Launch], consumers: Mapping[int, list[int]]) -> set[int]:
+    """The launches that can fail, and all that they need."""
+    found: set[int] = set()
+    for number in reversed(range(len(launches))):
+        if not isinstance(launches[number], Kernel) or not found.isdisjoint(consumers[number]):
+            found.add(number)
+    return found
 
 
 def _dependencies(

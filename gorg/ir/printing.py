@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -10,9 +11,11 @@ from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue,
 from gorg.ir.loops import Kernel, Nest, Program
 from gorg.ir.stages import Check
 from gorg.types import dtypes, sizes
-from gorg.types.sizes import Atom, Size
+from gorg.types.sizes import Atom
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
+# An expression of more characters than this gets a line of its own.
+_LONG = 70
 
 
 def kernel_name(kernel: Kernel, number: int) -> str:
@@ -51,38 +54,50 @@ def _loops(axes: Sequence[Axis]) -> str:
 
 
 def _nest(nest: Nest, kind: str, names: dict[Buffer, str]) -> Iterator[str]:
-    parts = expr.walk([*nest.bodies, *nest.values, *nest.targets])
-    uses = Counter(operand for part in parts for operand in set(part.operands))
+    roots = [*nest.bodies, *nest.values, *nest.targets]
+    parts = expr.walk(roots)
+    uses = Counter([*roots, *(operand for part in parts for operand in part.operands)])
     text: dict[Expr, str] = {}
+    numbers = itertools.count()
+
+    def definitions(wanted: Sequence[Expr]) -> Iterator[str]:
+        for part in expr.walk(wanted):
+            if part not in text:
+                text[part] = _text(part, text, names)
+                if isinstance(part, Apply) and (uses[part] > 1 or len(text[part]) > _LONG):
+                    name = f"v{next(numbers)}"
+                    yield f"    {name} = {text[part]}"
+                    text[part] = name
+
+    yield f"  for {_loops(nest.axes) or 'one point'}"
+    for position, reduction in enumerate(nest.reductions):
+        yield from definitions([reduction.body])
+        body = text[reduction.body]
+        yield f"    r{position} = {reduction.kind} over {_loops(nest.reduced)} of {body}"
+    yield from definitions(roots)
+    for store in nest.stores:
+        yield f"    {text[store.target]} {'+=' if kind == 'scatter' else '='} {text[store.value]}"
+
+
+def _text(part: Expr, text: dict[Expr, str], names: dict[Buffer, str]) -> str:
+    """`text` holds that of its operands."""
 
     def atom(leaf: Atom) -> str:
         return text[leaf.value] if isinstance(leaf, Computed) else str(leaf)
 
-    def index(size: Size) -> str:
-        return sizes.show(size, atom)
-
-    yield f"  for {_loops(nest.axes) or 'one point'}"
-    for number, part in enumerate(parts):
-        match part:
-            case Const():
-                text[part] = str(part.value)
-            case Reduced():
-                text[part] = f"r{part.position}"
-            case IndexValue():
-                text[part] = f"({index(part.index)})"
-            case Load():
-                guard = "" if part.guard is None else f" if {text[part.guard]}"
-                text[part] = f"{names[part.buffer]}[{index(part.address)}{guard}]"
-            case Apply(dtype, primitive, arguments):
-                shown = [text[argument] for argument in arguments]
-                name = dtypes.NAMES[dtype] if primitive == "cast" else primitive
-                is_infix = primitive in _INFIX
-                joined = (f" {_INFIX[primitive]} " if is_infix else ", ").join(shown)
-                text[part] = f"{'' if is_infix else name}({joined})"
-                if uses[part] > 1 or len(text[part]) > 70:
-                    yield f"    v{number} = {text[part]}"
-                    text[part] = f"v{number}"
-    for position, reduction in enumerate(nest.reductions):
-        yield f"    r{position} = {reduction.kind} over {_loops(nest.reduced)} of {text[reduction.body]}"
-    for store in nest.stores:
-        yield f"    {text[store.target]} {'+=' if kind == 'scatter' else '='} {text[store.value]}"
+    match part:
+        case Const():
+            return str(part.value)
+        case Reduced():
+            return f"r{part.position}"
+        case IndexValue():
+            return f"({sizes.show(part.index, atom)})"
+        case Load():
+            guard = "" if part.guard is None else f" if {text[part.guard]}"
+            return f"{names[part.buffer]}[{sizes.show(part.address, atom)}{guard}]"
+    assert isinstance(part, Apply)
+    shown = [text[argument] for argument in part.arguments]
+    if part.primitive in _INFIX:
+        return f"({f' {_INFIX[part.primitive]} '.join(shown)})"
+    name = dtypes.NAMES[part.dtype] if part.primitive == "cast" else part.primitive
+    return f"{name}({', '.join(shown)})"

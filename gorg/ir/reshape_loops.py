@@ -2,33 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import attrs
 
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Buffer, Load, Reduced
 from gorg.ir.loops import Kernel, Nest, Reduction, Store
 from gorg.types import sizes
+from gorg.types.sizes import Atom, Size
 
 
 def merge_axes(kernel: Kernel) -> Kernel:
     """Make one loop of neighbours that walk memory as one, so that vectors stay full."""
-    if kernel.kind in ("contraction", "scatter"):
+    if kernel.kind == "scatter":
         return kernel
-    nests = (_merge(_merge(n, "axes", len(kernel.rows)), "reduced", 0) for n in kernel.nests)
+    # A contraction's last axis is its columns, which stay apart from its rows.
+    apart = slice(len(kernel.rows), -1 if kernel.kind == "contraction" else None)
+    nests = (_merge(_merge(nest, nest.axes[apart]), nest.reduced) for nest in kernel.nests)
     return attrs.evolve(kernel, nests=tuple(nests))
 
 
-def _merge(nest: Nest, field: str, fixed: int) -> Nest:
-    for position in reversed(range(fixed, len(getattr(nest, field)) - 1)):
-        axes: tuple[Axis, ...] = getattr(nest, field)
-        outer, inner = axes[position : position + 2]
+def _merge(nest: Nest, axes: Sequence[Axis]) -> Nest:
+    """Merge each pair of neighbours among `axes` whose quotient and remainder cancel everywhere."""
+    if len(axes) < 2:
+        return nest
+    inner = axes[-1]
+    for outer in reversed(axes[:-1]):
         both = Axis(outer.position, outer.extent * inner.extent)
         quotient = sizes.floor_divide(both.size, inner.extent)
-        merged = nest.rewritten(axes={outer: quotient, inner: both.size - inner.extent * quotient})
-        found = expr.indices([*merged.bodies, *merged.values, *merged.targets])
-        if not any(both in atom.size.leaves for index in found for atom in sizes.compounds(index)):
-            changes = {field: (*axes[:position], both, *axes[position + 2 :])}
-            nest = attrs.evolve(merged, **changes)  # type: ignore[arg-type]
+        moves: dict[Atom, Size] = {outer: quotient, inner: both.size - inner.extent * quotient}
+        found = set(expr.indices([*nest.bodies, *nest.values, *nest.targets]))
+        moved = (sizes.substitute(index, moves.get) for index in found)
+        if any(both in atom.size.leaves for index in moved for atom in sizes.compounds(index)):
+            inner = outer
+            continue
+        kept, reduced = (
+            tuple(both if axis == outer else axis for axis in part if axis != inner)
+            for part in (nest.axes, nest.reduced)
+        )
+        nest, inner = attrs.evolve(nest.rewritten(axes=moves), axes=kept, reduced=reduced), both
     return nest
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -26,7 +27,7 @@ def axes_of(shape: Sequence[Size], start: int = 0) -> tuple[Axis, ...]:
 
 def own_index(buffer: Buffer) -> Index:
     """The index at which the stage that computes `buffer` writes it."""
-    return tuple(axis.size for axis in axes_of(buffer.shape))
+    return _loop(buffer.shape)[1]
 
 
 @attrs.frozen(eq=False)
@@ -42,6 +43,8 @@ class Stage:
     label: str
     reduction: str | None = None
     reduced: tuple[Axis, ...] = ()
+    may_contract: bool = False
+    """Whether a sum may become part of a contraction, which promises less accuracy."""
 
 
 @attrs.frozen(eq=False)
@@ -133,7 +136,8 @@ def is_pointwise(load: Load) -> bool:
     return load.guard is None and load.index == own_index(load.buffer)
 
 
-def _loop(shape: Sequence[Size], start: int = 0) -> tuple[tuple[Axis, ...], Index]:
+@functools.lru_cache(maxsize=256)
+def _loop(shape: tuple[Size, ...], start: int = 0) -> tuple[tuple[Axis, ...], Index]:
     """Axes for the sizes that are not 1, and the index that they make."""
     axes = axes_of([size for size in shape if size != 1], start)
     remaining = iter(axes)
@@ -141,7 +145,10 @@ def _loop(shape: Sequence[Size], start: int = 0) -> tuple[tuple[Axis, ...], Inde
 
 
 class Builder:
-    """Collects the steps of a program. An op's `lower` is written against this."""
+    """Collects the steps of a program. An op's `lower` is written against this.
+
+    No step is made for what has no elements, for a plain copy, or for what was computed before.
+    """
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
@@ -149,12 +156,13 @@ class Builder:
         """The name of the op being lowered."""
         self.place = ""
         """The user's call that it came from, for errors."""
+        self.may_contract = False
+        """That of the sums being lowered: see `Stage`."""
+        self._computed: dict[Hashable, Buffer] = {}
+        self._checked: set[Buffer] = set()
 
     def map(self, shape: Sequence[Size], element: Callable[[Index], Expr]) -> Tensor:
-        body = element(_loop(shape)[1])
-        result = Tensor.new(body.dtype, shape)
-        self.steps.append(Stage(result.buffer, body, self.label))
-        return attrs.evolve(result, fill=body) if isinstance(body, Const) else result
+        return self._stage(shape, element(_loop(tuple(shape))[1]))
 
     def reduce(
         self,
@@ -163,13 +171,40 @@ class Builder:
         over: Sequence[Size],
         element: Callable[[Index, Index], Expr],
     ) -> Tensor:
-        kept, index = _loop(shape)
-        reduced, inner = _loop(over, len(kept))
+        kept, index = _loop(tuple(shape))
+        reduced, inner = _loop(tuple(over), len(kept))
         body = element(index, inner)
-        result = Tensor.new(body.dtype, shape)
-        stage = Stage(result.buffer, body, self.label, reduction if reduced else None, reduced)
-        self.steps.append(stage)
+        if 0 in over:
+            return self._stage(shape, identity(reduction, body.dtype))
+        return self._stage(shape, body, reduction if reduced else None, reduced)
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        """The same value in a buffer of its own."""
+        result = Tensor.new(tensor.dtype, tensor.shape)
+        if 0 not in tensor.shape:
+            self.steps.append(Stage(result.buffer, tensor.at(_loop(tensor.shape)[1]), "copy"))
         return result
+
+    def _stage(
+        self,
+        shape: Sequence[Size],
+        body: Expr,
+        reduction: str | None = None,
+        reduced: tuple[Axis, ...] = (),
+    ) -> Tensor:
+        result = Tensor.new(body.dtype, shape)
+        if 0 in shape:
+            return result
+        extents = result.buffer.shape
+        match body:
+            case Load(buffer=same) if same.shape == extents and is_pointwise(body) and not reduced:
+                return Tensor(same, result.shape)
+        buffer = self._computed.setdefault((extents, body, reduction, reduced), result.buffer)
+        if buffer is result.buffer:
+            stage = Stage(buffer, body, self.label, reduction, reduced, self.may_contract)
+            self.steps.append(stage)
+        fill = body if isinstance(body, Const) and not reduced else None
+        return Tensor(buffer, result.shape, fill)
 
     def scatter_add(
         self,
@@ -181,8 +216,8 @@ class Builder:
         axes, index = _loop(updates.shape)
         result = Tensor.new(updates.dtype, shape)
         target = result.at(*destination(index))
-        if not isinstance(target, Load):
-            return self.map(shape, lambda _: target)  # There is no element to add to.
+        if not isinstance(target, Load) or 0 in updates.shape:
+            return self.map(shape, lambda _: expr.const(0, updates.dtype))
         self.steps.append(Scatter(result.buffer, updates.at(index), self.label, axes, target))
         return result
 
@@ -197,8 +232,10 @@ class Builder:
             return expr.select(is_valid(value), ALL_IN_BOUNDS, reportable)
 
         worst = self.reduce("max", (), indices.shape, culprit)
-        place = self.place.replace("{", "{{").replace("}", "}}")
-        self.steps.append(Check(worst.buffer, f"{place}: {message}", size))
+        if worst.buffer not in self._checked and worst.fill is not identity("max", I64):
+            self._checked.add(worst.buffer)
+            place = self.place.replace("{", "{{").replace("}", "}}")
+            self.steps.append(Check(worst.buffer, f"{place}: {message}", size))
 
 
 def widened(index: Expr) -> Expr:
