@@ -134,7 +134,7 @@ class NativeProgram:
             shape = _shape(tensor, values)
             memory = ctypes.c_char * (math.prod(shape) * tensor.dtype.itemsize)
             address = frame[self._module.layout.places[tensor.buffer]]
-            return np.frombuffer(memory.from_address(address), tensor.dtype).reshape(shape)
+            return np.ndarray(shape, tensor.dtype, memoryview(memory.from_address(address)))
 
         launch = self._program.launches[number]
         assert isinstance(launch, HostCall)

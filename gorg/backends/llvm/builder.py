@@ -150,7 +150,8 @@ class Builder:
         if text not in scope.written:
             scope.written[text] = Value(self, f"%v{next(self._numbers)}", dtype, lanes, depth)
             scope.lines.append(f"{scope.written[text].text} = {text}")
-        return scope.written[text]
+        found = scope.written[text]  # It may have been written for the other signedness.
+        return found if found.dtype is dtype else attrs.evolve(found, dtype=dtype)
 
     def ordered(self, text: str, dtype: DType | None, lanes: int = 1) -> Value:
         """An instruction with a result, which stays where it is."""

@@ -52,7 +52,7 @@ class Tiles(Schedule):
 
     @functools.cached_property
     def tile(self) -> tuple[int, int]:
-        """Rows, and vectors in each. The other registers hold one row of the panel and a broadcast."""
+        """Rows, and vectors in each. The other registers hold the operands of one step."""
         vectors = self.target.registers // 8
         needed = sizes.ceil_divide(self.product.column.extent, self.lane_count)
         if isinstance(needed, int) and needed:

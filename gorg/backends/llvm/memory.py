@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import attrs
-
 from gorg.backends.llvm.builder import Builder, Value, suffix, type_text
 from gorg.types.dtypes import BOOL, I32, U8, DType
 
@@ -39,9 +37,7 @@ def load(
         value = b.ordered(text, stored, lanes)
     else:
         value = b.pure(text, stored, lanes, *operands, floor=floor)
-    if dtype == BOOL:
-        return b.compare("ne", value, b.constant(0, U8))
-    return attrs.evolve(value, dtype=dtype)
+    return b.compare("ne", value, b.constant(0, U8)) if dtype == BOOL else value
 
 
 def store(b: Builder, at: Value, value: Value, mask: Value | None = None) -> None:

@@ -28,7 +28,7 @@ from gorg.types.dtypes import I32, I64, U8
 from gorg.types.sizes import Size
 
 PARALLEL_WORK = 400_000
-"""Below this much of `Schedule.work`, a few microseconds, other threads cost more than they save."""
+"""Below this much `Schedule.work`, a few microseconds, threads cost more than they save."""
 
 _SCHEDULES = {
     "map": Points,
@@ -89,7 +89,8 @@ def generate(program: Program, target: Target) -> Module:
     frame = b.named("%frame")
     point = _start(b, layout)
     functions: dict[str, str] = {}
-    tables, sources, scratch, work = [], [], set(), set()
+    sources: list[KernelSource] = []
+    tables, scratch, work = [], set(), set()
     for number, launch in enumerate(program.launches):
         if isinstance(launch, Kernel):
             schedule = _SCHEDULES[launch.kind](launch, target)
@@ -105,9 +106,8 @@ def generate(program: Program, target: Target) -> Module:
             tables.append(f"@table{number} = internal constant [{len(places)} x i32] [{entries}]")
             threads = _threads(point, amount)
             tasks = b.integer(schedule.tasks(point, threads))
-            b.do(
-                f"call void @launch({frame}, ptr @gorg_{name}, ptr @table{number}, {tasks}, {threads})"
-            )
+            function, table = b.named(f"@gorg_{name}"), b.named(f"@table{number}")
+            b.do(f"call void @launch({frame}, {function}, {table}, {tasks}, {threads})")
         elif isinstance(launch, Check):
             culprit = b.ordered(
                 f"load i64, {_word(frame, layout.places[launch.culprit], None)}", I64

@@ -22,8 +22,7 @@ def emit(b: Builder, primitive: str, dtype: DType, *operands: Value) -> Value:
         return cast(b, x, dtype)
     if primitive == "bitcast":
         return b.convert("bitcast", x, dtype)
-    result = (_on_floats if x.dtype.kind == "f" else _on_integers)(b, primitive, *operands)
-    return attrs.evolve(result, dtype=dtype)  # Instructions are shared whatever their signedness.
+    return (_on_floats if x.dtype.kind == "f" else _on_integers)(b, primitive, *operands)
 
 
 def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
@@ -77,15 +76,11 @@ def cast(b: Builder, x: Value, dtype: DType) -> Value:
         return attrs.evolve(x, dtype=dtype, known=None)
     widens = source == BOOL or source.itemsize < dtype.itemsize
     if source.kind == "f" and dtype.kind == "f":
-        result = b.convert("fpext" if widens else "fptrunc", x, dtype)
-    elif source.kind == "f":
+        return b.convert("fpext" if widens else "fptrunc", x, dtype)
+    if source.kind == "f":
         like = attrs.evolve(x, dtype=dtype)
         name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{suffix(like)}.{suffix(x)}"
-        result = b.pure(b.call_text(name, like.type, x), dtype, x.lanes, x)
-    elif dtype.kind == "f":
-        result = b.convert("sitofp" if source.kind == "i" else "uitofp", x, dtype)
-    else:
-        result = b.convert(
-            "trunc" if not widens else "sext" if source.kind == "i" else "zext", x, dtype
-        )
-    return attrs.evolve(result, dtype=dtype)
+        return b.pure(b.call_text(name, like.type, x), dtype, x.lanes, x)
+    if dtype.kind == "f":
+        return b.convert("sitofp" if source.kind == "i" else "uitofp", x, dtype)
+    return b.convert("trunc" if not widens else "sext" if source.kind == "i" else "zext", x, dtype)

@@ -19,7 +19,7 @@ from gorg.ir.expr import Apply, Axis, Expr
 from gorg.ir.loops import Kernel, Nest, Reduction
 from gorg.types import sizes
 from gorg.types.dtypes import F64, DType
-from gorg.types.sizes import Size
+from gorg.types.sizes import Atom, Size
 
 # The part of a long axis that is one task of a map.
 _SPAN = 1024
@@ -40,7 +40,7 @@ class Schedule:
         """Roughly the number of bytes that pass through vector instructions."""
         total: Size = 0
         for nest in self.kernel.nests:
-            first = dict.fromkeys(nest.axes, 0)  # A chunk is never longer than the first one.
+            first: dict[Atom, Size] = dict.fromkeys(nest.axes, 0)  # No chunk is longer.
             inner = sizes.substitute(sizes.product(axis.extent for axis in nest.reduced), first.get)
             each = inner * _instructions(nest.bodies) + _instructions(nest.values)
             total = total + sizes.product(axis.extent for axis in nest.axes) * each * 4
@@ -100,7 +100,7 @@ class Points(Schedule):
         point.store(nest, self._reduce(point, nest) if nest.reduced else ())
 
     def _reduce(self, point: Point, nest: Nest) -> list[Value]:
-        """The lanes are outputs if `point` has several; otherwise they share the last reduced axis."""
+        """The lanes are outputs if `point` has several, or else share the last reduced axis."""
         b, (*outer, last) = point.b, nest.reduced
         along = point.axis is None
         lanes = self.lanes(last, nest.bodies, 2) if along else point.lanes
