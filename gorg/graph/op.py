@@ -21,10 +21,13 @@ from gorg.graph.node import (
     refuse,
 )
 from gorg.graph.reverse import pull_back
+from gorg.types import sizes
+from gorg.types.constraints import Comparison
 from gorg.types.schemes import Scheme
-from gorg.types.solver import Mismatch, Obligations, solving
+from gorg.types.sizes import Symbol
+from gorg.types.solver import Mismatch, Obligations, Solver, solving
 from gorg.types.terms import NestType, Shape, TensorType
-from gorg.types.variables import DTypeVar
+from gorg.types.variables import DTypeVar, SizeVar
 
 
 class Op:
@@ -95,9 +98,9 @@ class Op:
         try:
             with solving(obligations) as solver:
                 result = solver.apply(scheme, [node._type for node in inputs])
-                solver.settle()
                 for node in inputs:
-                    _check_literal(node)
+                    if isinstance(node, Constant):
+                        _check_constant(node, solver)
         except Mismatch as mismatch:
             raise diagnostics.ill_typed(mismatch, str(self), inputs, origin) from None
         application = Application(self, inputs, obligations, isinstance(result, NestType))
@@ -117,11 +120,15 @@ class Op:
         return type(self).__name__
 
 
-def _check_literal(node: Node) -> None:
-    literal = node._literal if isinstance(node, Constant) else None
+def _check_constant(node: Constant, solver: Solver) -> None:
+    """No application made a constant, so those that use it answer for its sizes and its value."""
+    for size in node._type.shape.sizes:
+        if not isinstance(size, int) and not isinstance(sizes.as_atom(size), SizeVar | Symbol):
+            solver.require(Comparison(size, ">=", 0))
+    literal = node._literal
     if isinstance(literal, np.ndarray) and (dtype := concrete_dtype(node)) is not None:
         try:
-            values.fit_literal(literal, dtype)
+            values.check_literal(literal, dtype)
         except TypeCheckError as error:
             refuse(str(error))
 

@@ -124,7 +124,7 @@ class SymbolicSize:
 
 
 def _is_zero(size: Size) -> bool | None:
-    return True if size == 0 else False if sizes.is_nonzero(size) else None
+    return True if sizes.is_zero(size) else False if sizes.is_nonzero(size) else None
 
 
 def _is_nonnegative(size: Size) -> bool | None:

@@ -65,6 +65,13 @@ def fit_literal(literal: np.ndarray, dtype: DType, what: str = "the literal") ->
     raise TypeCheckError(f"{what} {literal[misfits].flat[0]} does not fit {dtypes.NAMES[dtype]}")
 
 
+def check_literal(literal: np.ndarray, dtype: DType) -> None:
+    """Raise as `fit_literal` would. Most literals are small numbers, which cost no array work."""
+    is_small = literal.ndim == 0 and literal.dtype.kind != "O" and 0 <= literal.item() <= 127
+    if not (is_small and dtype in literal_class(literal)):
+        fit_literal(literal, dtype)
+
+
 def convert(value: Any, dtype: DType, what: str) -> np.ndarray:
     """`value` as an array of `dtype`, if that loses nothing."""
     array = as_array(value, what)

@@ -11,7 +11,7 @@ from gorg.types.dtypes import DType
 from gorg.types.names import Leaf
 from gorg.types.solver import Mismatch, Obligations, Pending, solving
 from gorg.types.terms import RESOLVE, Renaming, Shape, TensorType
-from gorg.types.variables import DTypeVar, Unknown, resolve_dtype
+from gorg.types.variables import DTypeVar, Unknown, assign, resolve_dtype
 
 
 def relevant(leaves: Iterable[Leaf], owners: Iterable[Obligations]) -> list[Pending]:
@@ -21,21 +21,23 @@ def relevant(leaves: Iterable[Leaf], owners: Iterable[Obligations]) -> list[Pend
     defines a variable need not belong to any of the owners.
     """
     found = {pending: None for owner in owners for pending in owner.unsolved()}
-    queue = [*leaves, *(leaf for pending in found for leaf in pending.constraint.occurrences())]
+    queue = [*leaves, *(leaf for pending in found for leaf in _mentioned(pending))]
     seen: set[Leaf] = set()
     for leaf in queue:
         if not isinstance(leaf, Unknown) or leaf in seen:
             continue
         seen.add(leaf)
-        watchers = leaf.watchers
-        while watchers is not None:
-            pending, watchers = watchers
+        for pending in leaf.watching():
             constraint = pending.constraint
             is_bound = isinstance(constraint, Comparison) and constraint.operator == ">="
-            if pending.active and not is_bound and pending not in found:
+            if not is_bound and pending not in found:
                 found[pending] = None
-                queue.extend(constraint.occurrences())
+                queue.extend(_mentioned(pending))
     return list(found)
+
+
+def _mentioned(pending: Pending) -> Iterable[Leaf]:
+    return pending.constraint.apply(RESOLVE).occurrences()
 
 
 def copy_constraints(originals: Iterable[Pending], renaming: Renaming) -> list[Obligations]:
@@ -98,7 +100,7 @@ def _default_broadcast(broadcast: Broadcast, pending: Pending) -> None:
                     if choice is not choices[0]:
                         raise Mismatch("broadcast", result, choice[0][1])
                     # Nothing was bound: the sizes are equal by conditions that were deferred.
-                    pending.active = False
+                    assign(pending, "active", False)
             return
     mismatch = Mismatch("broadcast", *operands[:2])
     mismatch.blame = pending.owner.origin

@@ -84,12 +84,8 @@ class Scheme(Opaque):
     @functools.cached_property
     def _canonical(self) -> str:
         scheme = self.apply(RESOLVE)
-        alone: list[object] = []
-        for tensor in NestType((*scheme.parameters, scheme.result)).tensors():
-            alone += [tensor.dtype, tensor.shape.row, *map(sizes.as_atom, tensor.shape.sizes)]
-        every = dict.fromkeys(scheme.occurrences())
-        ordered = [leaf for leaf in alone if isinstance(leaf, Leaf) and leaf in every]
-        return names.canonical(scheme._show, ordered, every)
+        ordered = NestType((*scheme.parameters, scheme.result)).standing_alone()
+        return names.canonical(scheme._show, ordered, scheme.occurrences())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Scheme) and self._canonical == other._canonical

@@ -57,16 +57,20 @@ class Symbol(Atom):
 class Compound(Atom):
     """`left // right`, `min(left, right)` or `max(left, right)`, where nothing simpler is equal."""
 
-    __slots__ = ("left", "operator", "right")
+    __slots__ = ("_bounds", "left", "operator", "right")
 
     def __init__(self, operator: str, left: Size, right: Size) -> None:
         super().__init__(9, operator, sort_key(left), sort_key(right))
         self.operator, self.left, self.right = operator, left, right
+        self._bounds: tuple[Size | None, Size | None] | None = None
 
     def bounds(self) -> tuple[Size | None, Size | None]:
-        if is_nonnegative(self.left) and is_nonnegative(self.right):
-            return 0, (self.left if self.operator == "//" else None)
-        return None, None
+        # Remembered, since a proof asks many times at each level of nesting.
+        if self._bounds is None:
+            known = is_nonnegative(self.left) and is_nonnegative(self.right)
+            greatest = self.left if self.operator == "//" else None
+            self._bounds = (0, greatest) if known else (None, None)
+        return self._bounds
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -181,9 +185,10 @@ def compounds(size: Size) -> list[Compound]:
 
 
 def as_atom(size: Size) -> Atom | None:
-    match terms(size):
-        case (((atom,), 1),):
-            return atom
+    if isinstance(size, Poly) and len(size.terms) == 1:
+        monomial, coefficient = size.terms[0]
+        if coefficient == 1 == len(monomial):
+            return monomial[0]
     return None
 
 
@@ -242,16 +247,33 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
     quotient, rest = divide(dividend, divisor)
     if rest == 0 or (is_nonnegative(rest) and is_nonnegative(divisor - 1 - rest)):
         return quotient
-    if isinstance(divisor, int):
-        common = math.gcd(divisor, *(c for monomial, c in terms(rest) if monomial))
-        if common > 1:
-            return quotient + floor_divide(divide(rest, common)[0], divisor // common)
-        for inner in compounds(rest):
-            slope, others = _split_factor(rest, inner)
-            if inner.operator == "//" and isinstance(inner.right, int) and slope == 1:
-                merged = inner.left + others * inner.right
-                return quotient + floor_divide(merged, divisor * inner.right)
+    if not isinstance(divisor, int):
+        if len(divisor.terms) > 1:
+            # Which term leads depends on the order of the atoms, which a renaming changes.
+            return Compound("//", dividend, divisor).size
+        return quotient + Compound("//", rest, divisor).size
+    if all(c < 0 for monomial, c in terms(dividend) if monomial):
+        return -ceil_divide(-dividend, divisor)  # So `-(-n // 2)` is `(n + 1)//2`.
+    common = math.gcd(divisor, *(c for monomial, c in terms(rest) if monomial))
+    if common > 1:
+        return quotient + floor_divide(divide(rest, common)[0], divisor // common)
+    if nested := _over_one_divisor(rest):
+        return quotient + floor_divide(nested[0], divisor * nested[1])
     return quotient + Compound("//", rest, divisor).size
+
+
+def _over_one_divisor(size: Size) -> tuple[Size, int] | None:
+    """`(a, d)` with `size == a // d`, if just one of its terms is a bare division by a number."""
+    found = [
+        (atom, atom.right)
+        for atom in compounds(size)
+        if atom.operator == "//" and isinstance(atom.right, int)
+        if _split_factor(size, atom)[0] == 1
+    ]
+    if len(found) != 1:
+        return None
+    ((inner, divisor),) = found
+    return inner.left + (size - inner.size) * divisor, divisor
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -343,6 +365,11 @@ def is_nonnegative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
     return bound is not None and holds_at(bound)
 
 
+def is_zero(size: Size) -> bool:
+    """Whether `size == 0` can be proved, as it can for `n//2 + (n + 1)//2 - n`."""
+    return size == 0 or (bool(compounds(size)) and is_nonnegative(size) and is_nonnegative(-size))
+
+
 def is_nonzero(size: Size) -> bool:
     """Whether `size != 0` can be proved."""
     common = math.gcd(*(c for monomial, c in terms(size) if monomial))
@@ -367,6 +394,12 @@ def show(size: Size, name: Callable[[Atom], str] = str) -> str:
             return f"{atom.operator}({', '.join(arguments)})"
         text = f"{operand(atom.left)}//{operand(atom.right)}"
         return text if alone else f"({text})"
+
+    # `(n - 1)//2` is kept as `(n + 1)//2 - 1`. Of the two, the one with fewer terms is shown.
+    if len(found := compounds(size)) == 1 and (folded := _over_one_divisor(size)):
+        is_shorter = len(terms(folded[0])) < len(terms(found[0].left)) + len(terms(size)) - 1
+        if is_shorter and floor_divide(*folded) == size:
+            return f"{operand(folded[0])}//{folded[1]}"
 
     parts = []
     for monomial, coefficient in terms(size):

@@ -8,8 +8,7 @@ it is a condition on named sizes, which a compiled function checks on entry.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import attrs
 
@@ -18,7 +17,7 @@ from gorg.types import sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
-from gorg.types.terms import MAX_RANK, RESOLVE, NestType, Shape, TensorType, Type, is_flexible
+from gorg.types.terms import MAX_RANK, RESOLVE, NestType, Renaming, Shape, TensorType, Type, is_flexible
 from gorg.types.variables import (
     DTypeVar,
     Element,
@@ -33,6 +32,9 @@ from gorg.types.variables import (
 
 # Nested broadcasts are merged up to this many operands; without a cap the cost is quadratic.
 _MAX_MERGED = 8
+# A variable with more watchers than this hands them on when it is only renamed: see `_bind`.
+_MAX_WOKEN = 16
+_SCALAR = Shape()
 
 
 class Mismatch(Exception):
@@ -43,8 +45,15 @@ class Mismatch(Exception):
     """
 
     def __init__(self, kind: str, left: object, right: object) -> None:
-        self.kind, self.left, self.right = kind, left, right
+        self.kind, self.left, self.right = kind, _as_it_stands(left), _as_it_stands(right)
         self.blame: Origin | None = None
+
+
+def _as_it_stands(part: object) -> object:
+    """A mismatch is read after its transaction is undone, which widens classes again."""
+    if isinstance(part, DTypeVar) and not part.rigid:
+        return DTypeVar(part.allowed, part.name)
+    return part.resolved() if isinstance(part, Type) else part
 
 
 @attrs.define(eq=False)
@@ -52,7 +61,8 @@ class Obligations:
     """The constraints that one call brought in, or that came of them later."""
 
     origin: Origin | None = None
-    deferred: tuple[Pending, ...] = ()
+    deferred: list[Pending] = attrs.Factory(list)
+    """It only grows: one that is solved, or whose transaction is undone, is no longer active."""
 
     def unsolved(self) -> list[Pending]:
         return [pending for pending in self.deferred if pending.active]
@@ -61,17 +71,31 @@ class Obligations:
 @attrs.define(eq=False)
 class Pending:
     constraint: Constraint
+    """A variable in it may since have been bound to another, so resolve it before use."""
     owner: Obligations
     active: bool = True
 
 
-@contextmanager
-def solving(owner: Obligations | None = None, *, keep: bool = True) -> Iterator[Solver]:
+class solving:
     """A solver whose work is finished when the block ends, and undone if it fails."""
-    with transaction(keep=keep):
-        solver = Solver(owner or Obligations())
-        yield solver
-        solver.settle()
+
+    __slots__ = ("_solver", "_transaction")
+
+    def __init__(self, owner: Obligations | None = None, *, keep: bool = True) -> None:
+        self._solver, self._transaction = Solver(owner or Obligations()), transaction(keep=keep)
+
+    def __enter__(self) -> Solver:
+        self._transaction.__enter__()
+        return self._solver
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        settled = False
+        try:
+            if not failure:
+                self._solver.settle()
+                settled = True
+        finally:
+            self._transaction.__exit__(not settled)
 
 
 class Solver:
@@ -82,16 +106,48 @@ class Solver:
 
     def apply(self, scheme: Scheme, arguments: Sequence[Type]) -> Type:
         """The type of the result of a function of this scheme."""
-        instance = scheme.instantiate()
-        for parameter, argument in zip(instance.parameters, arguments, strict=True):
-            self.unify(parameter, argument)
-        for condition in instance.conditions:
-            self.require(condition)
-        for tensor in instance.result.tensors():
+        renaming = Renaming(scheme.quantified)
+        for parameter, argument in zip(scheme.parameters, arguments, strict=True):
+            if isinstance(parameter, TensorType) and isinstance(argument, TensorType):
+                self._match_dtype(parameter.dtype, argument.dtype, renaming)
+                self._match_shape(parameter.shape, argument.shape, renaming)
+            else:
+                self.unify(parameter.apply(renaming), argument)
+        for condition in scheme.conditions:
+            if not (isinstance(condition, Broadcast) and _match_broadcast(condition, renaming)):
+                self.require(condition.apply(renaming))
+        for tensor in scheme.result.tensors():
             for size in tensor.shape.sizes:
-                if sizes.as_atom(size) is None:
-                    self.require(Comparison(size, ">=", 0))
-        return instance.result
+                if not isinstance(sizes.as_atom(size), SizeVar):
+                    self.require(Comparison(renaming.size(size), ">=", 0))
+        return scheme.result.apply(renaming)
+
+    # Matching is instantiation and unification in one step. Where a scheme's variable is first
+    # met, it is renamed straight to what the argument has there, so nothing is made or bound.
+
+    def _match_dtype(self, parameter: Element, argument: Element, renaming: Renaming) -> None:
+        argument = resolve_dtype(argument)
+        if isinstance(parameter, DTypeVar) and renaming.is_unmet(parameter):
+            offered = argument.allowed if isinstance(argument, DTypeVar) else {argument}
+            if offered <= parameter.allowed:
+                renaming.dtypes[parameter] = argument
+                return
+        self.unify_dtypes(renaming.dtype(parameter), argument)
+
+    def _match_shape(self, parameter: Shape, argument: Shape, renaming: Renaming) -> None:
+        argument = RESOLVE.shape(argument)
+        row, extra = parameter.row, len(argument.sizes) - len(parameter.sizes)
+        if row is not None and extra >= 0 and renaming.is_unmet(row):
+            front = Shape(argument.sizes[:extra], argument.row) if parameter.sizes else argument
+            renaming.rows[row] = front
+        elif row is not None or argument.row is not None or extra:
+            return self.unify_shapes(renaming.shape(parameter), argument)
+        for wanted, size in zip(parameter.sizes[::-1], argument.sizes[::-1], strict=False):
+            if isinstance(atom := sizes.as_atom(wanted), SizeVar) and renaming.is_unmet(atom):
+                renaming.sizes[atom] = size
+            else:
+                self.unify_sizes(renaming.size(wanted), size)
+        return None
 
     def settle(self) -> None:
         """Try again every constraint whose variables were bound."""
@@ -120,9 +176,9 @@ class Solver:
 
     def unify_dtypes(self, left: Element, right: Element) -> None:
         left, right = resolve_dtype(left), resolve_dtype(right)
-        variables = [v for v in (left, right) if isinstance(v, DTypeVar) and not v.rigid]
         if left is right:
             return
+        variables = [v for v in (left, right) if isinstance(v, DTypeVar) and not v.rigid]
         if not variables:
             raise Mismatch("dtype", left, right)
         variable = max(variables, key=_age)
@@ -138,7 +194,9 @@ class Solver:
 
     def unify_shapes(self, left: Shape, right: Shape) -> None:
         left, right = RESOLVE.shape(left), RESOLVE.shape(right)
-        shorter, longer = sorted((left, right), key=lambda shape: len(shape.sizes))
+        if left.row is right.row and left.sizes == right.sizes:
+            return
+        shorter, longer = (left, right) if len(left.sizes) <= len(right.sizes) else (right, left)
         extra = longer.sizes[: len(longer.sizes) - len(shorter.sizes)]
         rows = [shorter.row] if extra else [shorter.row, longer.row]
         if left.row is right.row:
@@ -156,7 +214,16 @@ class Solver:
         left, right = resolve_size(left), resolve_size(right)
         if left == right:
             return
-        difference = left - right
+        # The usual case, a variable against another or a number, needs none of the algebra below.
+        atoms = [sizes.as_atom(size) for size in (left, right) if not isinstance(size, int)]
+        if all(isinstance(atom, SizeVar | sizes.Symbol) for atom in atoms):
+            if flexible := [atom for atom in atoms if isinstance(atom, SizeVar) and not atom.rigid]:
+                youngest = max(flexible, key=_age)
+                other = right if youngest is sizes.as_atom(left) else left
+                if not isinstance(other, int) or other >= 0:
+                    return self._bind(youngest, other)
+        if sizes.is_zero(difference := left - right):
+            return
         variables = [v for v in sizes.leaves(difference) if isinstance(v, SizeVar) and not v.rigid]
         solutions = []
         for variable in sorted(variables, key=_age, reverse=True):
@@ -189,25 +256,37 @@ class Solver:
     def _bind(self, variable: Unknown, value: object) -> None:
         assign(variable, "value", value)
         assign(variable, "reason", self._origin)
-        watchers = variable.watchers
-        while watchers is not None:
-            pending, watchers = watchers
-            self._woken.append(pending)
+        if variable.watchers is None:
+            return
+        heir = _only_variable(value)
+        if heir is not None and variable.watcher_count > max(heir.watcher_count, _MAX_WOKEN):
+            # Only a constraint that mentions both can be solved by this, and it is in both lists.
+            # Waking the shorter keeps a variable that is renamed again and again from being
+            # quadratic.
+            self._woken.extend(heir.watching())
+            assign(heir, "watchers", variable.watchers)
+            if variable.definition is not None and variable.definition.active:
+                assign(heir, "definition", variable.definition)
+        else:
+            self._woken.extend(variable.watching())
 
     def _defer(self, constraint: Constraint) -> None:
         constraint = constraint.apply(RESOLVE)
-        pending = Pending(constraint, self.owner)
-        assign(self.owner, "deferred", (*self.owner.unsolved(), pending))
+        pending = Pending(constraint, self.owner, active=False)
+        assign(pending, "active", True)
+        self.owner.deferred.append(pending)
         for leaf in set(constraint.occurrences()):
             if isinstance(leaf, Unknown):
-                assign(leaf, "watchers", (pending, leaf.watchers))
-        if isinstance(constraint, Broadcast) and (head := _head(constraint.result)):
-            if _definition(constraint.result) is None:
+                assign(leaf, "watchers", (pending, leaf.watchers, leaf.watcher_count + 1))
+        if isinstance(constraint, Broadcast) and _definition(constraint.result) is None:
+            if head := _head(constraint.result):
                 assign(head, "definition", pending)
 
     def _broadcast(self, result: Shape, operands: Sequence[Shape]) -> None:
         """Solve from the right, for as long as every operand is known to have another axis."""
-        operands = _essential([operand for operand in operands if operand != Shape()])
+        if (evident := _evident(operands)) is not None:
+            return self.unify_shapes(result, evident)
+        operands = _essential([operand for operand in operands if operand != _SCALAR])
         if len(operands) <= 1:
             return self.unify_shapes(result, operands[0] if operands else Shape())
         if result == Shape():
@@ -263,6 +342,47 @@ class Solver:
 
 def _age(variable: Unknown) -> int:
     return variable.serial
+
+
+def _only_variable(value: object) -> Unknown | None:
+    """The variable that a row's or a size's value consists of, if that is all there is to it."""
+    if isinstance(value, Shape):
+        return None if value.sizes else value.row
+    atom = sizes.as_atom(value) if isinstance(value, sizes.Poly) else None
+    return atom if isinstance(atom, SizeVar) else None
+
+
+def _evident(operands: Sequence[Shape]) -> Shape | None:
+    """What resolved shapes broadcast to, where that is so whatever their variables become."""
+    result = _SCALAR
+    for operand in operands:
+        if result.row is None and (operand.row or len(operand.sizes) > len(result.sizes)):
+            result, operand = operand, result
+        if operand.row is not None or len(operand.sizes) > len(result.sizes):
+            if operand != result:
+                return None
+            continue
+        for axis in range(-len(operand.sizes), 0):
+            size = operand.sizes[axis]
+            if size != result.sizes[axis] and size != 1:
+                if result.sizes[axis] != 1:
+                    return None
+                found = list(result.sizes)
+                found[axis] = size
+                result = Shape(tuple(found), result.row)
+    return result
+
+
+def _match_broadcast(condition: Broadcast, renaming: Renaming) -> bool:
+    """Rename the result of a scheme's broadcast straight to its value, if that is evident."""
+    row = condition.result.row
+    if row is None or condition.result.sizes:
+        return False
+    evident = _evident([RESOLVE.shape(renaming.shape(shape)) for shape in condition.operands])
+    if evident is None or not renaming.is_unmet(row):
+        return False
+    renaming.rows[row] = evident
+    return True
 
 
 def _head(shape: Shape) -> Unknown | None:

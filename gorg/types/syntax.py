@@ -26,6 +26,7 @@ from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|->|\.\.|//|>=|<=|==|\S')
 _MAX_NESTING = 50
+_MAX_TERMS = 4096
 _T = TypeVar("_T")
 
 
@@ -73,8 +74,9 @@ class _Parser:
 
     def fail(self, expected: str) -> NoReturn:
         token, column = self.tokens[self.position]
+        found = repr(token) if token else "the end"
         raise TypeCheckError(
-            f"cannot read this type: expected {expected}, found {repr(token) if token else 'the end'}"
+            f"cannot read this type: expected {expected}, found {found}"
             f"\n  {self.text}\n  {' ' * column}^"
         )
 
@@ -155,7 +157,7 @@ class _Parser:
     def dtype(self) -> Element:
         if self.next in dtypes.BY_NAME:
             return dtypes.BY_NAME[self.take()]
-        # A variable is one letter, so that f16 is an error. `str` goes on with a1 when they run out.
+        # A variable is one letter, so that f16 is an error. `str` goes on with a1 after the last.
         if not re.fullmatch(r"[A-Za-z]|a[0-9]+", self.next):
             self.fail("a dtype (bool, i8 to i64, u8 to u64, f32, f64, or one letter)")
         name = self.take()
@@ -209,11 +211,23 @@ class _Parser:
             if operator != "*" and right == 0:
                 self.position = start
                 self.fail("a divisor that is not 0")
+            if len(sizes.terms(result)) * len(sizes.terms(right)) > _MAX_TERMS:
+                self.fail(f"a product of at most {_MAX_TERMS} terms before this")
             if operator == "*":
                 result = result * right
             else:
                 result = result // right if operator == "//" else result % right
+                self.limit_nesting(result)
         return result
+
+    def limit_nesting(self, size: Size) -> Size:
+        """`a//b//c` nests without a bracket, and the algebra recurses on nested sizes."""
+        level = {size}
+        for _ in range(_MAX_NESTING):
+            level = {x for part in level for a in sizes.compounds(part) for x in (a.left, a.right)}
+            if not level:
+                return size
+        self.fail(f"at most {_MAX_NESTING} nested divisions, minima and maxima before this")
 
     def factor(self) -> Size:
         if re.fullmatch("[0-9]{1,19}", self.next):
@@ -224,7 +238,8 @@ class _Parser:
         name = self.name("a size")
         if name in ("min", "max") and self.accept("("):
             operands = self.until(")", self.size) or self.fail(f"sizes in the {name} before")
-            return functools.reduce(sizes.minimum if name == "min" else sizes.maximum, operands)
+            choose = sizes.minimum if name == "min" else sizes.maximum
+            return functools.reduce(lambda a, b: self.limit_nesting(choose(a, b)), operands)
         if name == "_":
             return SizeVar().size
         if re.fullmatch(r"_\d+", name):

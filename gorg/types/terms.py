@@ -18,9 +18,9 @@ from gorg.types.variables import (
     RowVar,
     SizeVar,
     Unknown,
-    assign,
     resolve_dtype,
     resolve_size,
+    shorten,
 )
 
 MAX_RANK = 64  # NumPy's own limit.
@@ -57,22 +57,42 @@ class Substitution:
         return Shape((), row)
 
     def shape(self, shape: Shape) -> Shape:
-        row, found = shape.row, shape.sizes
-        if row is not None and row.value is not None:
-            chain = []
-            while row is not None and row.value is not None:
-                chain.append((row, len(found)))
-                row, found = row.value.row, row.value.sizes + found
-            for variable, after in chain[:-1]:
-                assign(variable, "value", Shape(found[: len(found) - after], row))
-        found = tuple(size if isinstance(size, int) else self.size(size) for size in found)
-        if row is None:
+        shape = _resolve_row(shape)
+        found = tuple([size if type(size) is int else self.size(size) for size in shape.sizes])
+        if shape.row is None:
             return Shape(found)
-        front = self.row(row)
-        return Shape(front.sizes + found, front.row)
+        front = self.row(shape.row)
+        return Shape(front.sizes + found, front.row) if found else front
 
 
-RESOLVE = Substitution()
+def _resolve_row(shape: Shape) -> Shape:
+    row, found = shape.row, shape.sizes
+    if row is None or row.value is None:
+        return shape
+    chain = []
+    while row is not None and row.value is not None:
+        chain.append((row, len(found)))
+        row, found = row.value.row, row.value.sizes + found
+    for variable, after in chain[:-1]:
+        decided = variable if variable.value and variable.value.sizes else chain[-1][0]
+        shorten(variable, Shape(found[: len(found) - after], row), decided)
+    return Shape(found, row)
+
+
+class _Resolution(Substitution):
+    """Most shapes have nothing to replace, and are returned as they are."""
+
+    def shape(self, shape: Shape) -> Shape:
+        shape = _resolve_row(shape)
+        for size in shape.sizes:
+            if not isinstance(size, int):
+                for leaf in size.leaves:
+                    if isinstance(leaf, SizeVar) and leaf.value is not None:
+                        return Shape(tuple(map(resolve_size, shape.sizes)), shape.row)
+        return shape
+
+
+RESOLVE: Substitution = _Resolution()
 
 
 class Renaming(Substitution):
@@ -89,6 +109,11 @@ class Renaming(Substitution):
 
     def _renames(self, variable: Unknown) -> bool:
         return not variable.rigid if self.only is None else variable in self.only
+
+    def is_unmet(self, variable: DTypeVar | RowVar | SizeVar) -> bool:
+        """Whether it is to be replaced, and nothing has been chosen for it yet."""
+        met = variable in self.dtypes or variable in self.rows or variable in self.sizes
+        return not met and self._renames(variable)
 
     def _name(self, variable: Unknown) -> str | None:
         return variable.name if self.rigid or self.only is None else None
@@ -107,7 +132,10 @@ class Renaming(Substitution):
         return self.sizes.get(atom)
 
     def size(self, size: Size) -> Size:
-        return sizes.substitute(resolve_size(size), self._leaf)
+        size = resolve_size(size)
+        if (atom := sizes.as_atom(size)) in self.sizes:
+            return self.sizes[atom]
+        return sizes.substitute(size, self._leaf)
 
     def row(self, row: RowVar) -> Shape:
         if row not in self.rows and self._renames(row):
@@ -139,13 +167,23 @@ class Type(Opaque):
                 yield tensor.dtype
             yield from tensor.shape.occurrences()
 
+    def standing_alone(self) -> Iterator[Leaf]:
+        """The occurrences outside any arithmetic, whose order does not depend on their names."""
+        for tensor in self.tensors():
+            parts = (tensor.dtype, tensor.shape.row, *map(sizes.as_atom, tensor.shape.sizes))
+            for part in parts:
+                if isinstance(part, Unknown | Atom) and not isinstance(part, sizes.Compound):
+                    yield part
+
     def _canonical(self) -> str:
         resolved = self.resolved()
 
         def show(name: Namer) -> str:
-            return resolved.show(lambda leaf: name(leaf) if is_flexible(leaf) else str(leaf))
+            # The quote keeps a variable apart from a size that a user called `v0`.
+            return resolved.show(lambda x: f"'{name(x)}" if is_flexible(x) else _fixed_name(x))
 
-        return names.canonical(show, (), filter(is_flexible, resolved.occurrences()))
+        every = filter(is_flexible, resolved.occurrences())
+        return names.canonical(show, filter(is_flexible, resolved.standing_alone()), every)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Type) and self._canonical() == other._canonical()
@@ -156,6 +194,10 @@ class Type(Opaque):
     def __repr__(self) -> str:
         resolved = self.resolved()
         return resolved.show(names.readable(resolved.occurrences(), blanks=True))
+
+
+def _fixed_name(leaf: Leaf) -> str:
+    return (leaf.name or f"#{leaf.serial}") if isinstance(leaf, Unknown) else str(leaf)
 
 
 def is_flexible(leaf: object) -> bool:
@@ -169,7 +211,8 @@ class TensorType(Type):
     shape: Shape
 
     def apply(self, substitution: Substitution) -> TensorType:
-        return TensorType(substitution.dtype(self.dtype), substitution.shape(self.shape))
+        dtype, shape = substitution.dtype(self.dtype), substitution.shape(self.shape)
+        return self if dtype is self.dtype and shape is self.shape else TensorType(dtype, shape)
 
     def tensors(self) -> Iterator[TensorType]:
         yield self

@@ -5,8 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gorg.errors import Origin
@@ -20,8 +18,9 @@ if TYPE_CHECKING:
 
 _serials = itertools.count()
 
-# A linked list, so that adding a watcher is one assignment, which the trail can undo.
-Watchers: TypeAlias = "tuple[Pending, Watchers] | None"
+# A linked list, so that adding a watcher is one assignment, which the trail can undo. The int is
+# its length.
+Watchers: TypeAlias = "tuple[Pending, Watchers, int] | None"
 
 
 class Unknown:
@@ -42,6 +41,19 @@ class Unknown:
         """The constraints to try again when it is bound."""
         self.definition: Pending | None = None
         """The unsolved broadcast whose result it is."""
+
+    @property
+    def watcher_count(self) -> int:
+        return self.watchers[2] if self.watchers else 0
+
+    def watching(self) -> list[Pending]:
+        """The unsolved constraints that mention it, oldest first."""
+        found, link = [], self.watchers
+        while link is not None:
+            pending, link, _ = link
+            if pending.active:
+                found.append(pending)
+        return found[::-1]
 
 
 class DTypeVar(Unknown):
@@ -99,30 +111,47 @@ def assign(owner: object, field: str, value: object) -> None:
         setattr(owner, field, value)
 
 
-@contextmanager
-def transaction(*, keep: bool = True) -> Iterator[None]:
+class transaction:
     """Undo the block's assignments if it raises, or in any case if `keep` is false."""
-    with _trail.lock:
-        entries, mark, succeeded = _trail.entries, len(_trail.entries), False
+
+    __slots__ = ("_keep", "_lock", "_mark")
+
+    def __init__(self, *, keep: bool = True) -> None:
+        self._keep = keep
+
+    def __enter__(self) -> None:
+        self._lock = _trail.lock
+        self._lock.acquire()
+        self._mark = len(_trail.entries)
         _trail.depth += 1
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        entries = _trail.entries
         try:
-            yield
-            succeeded = True
+            while (failure or not self._keep) and len(entries) > self._mark:
+                setattr(*entries.pop())
         finally:
             _trail.depth -= 1
-            while not (succeeded and keep) and len(entries) > mark:
-                setattr(*entries.pop())
             if not _trail.depth:
                 entries.clear()
+            self._lock.release()
+
+
+def shorten(variable: Unknown, value: object, last: Unknown) -> None:
+    """Skip a chain of bindings. Its `last` link is the latest, and so the one that decided."""
+    assign(variable, "value", value)
+    assign(variable, "reason", last.reason)
 
 
 def resolve_dtype(element: Element) -> Element:
+    if not isinstance(element, DTypeVar):
+        return element
     chain = []
     while isinstance(element, DTypeVar) and element.value is not None:
         chain.append(element)
         element = element.value
     for variable in chain[:-1]:
-        assign(variable, "value", element)
+        shorten(variable, element, chain[-1])
     return element
 
 
@@ -146,6 +175,6 @@ def resolve_size(size: Size) -> Size:
             stack.extend(unfinished)
             continue
         if inner and variable.value is not None:
-            assign(variable, "value", sizes.substitute(variable.value, _value))
+            shorten(variable, sizes.substitute(variable.value, _value), inner[-1])
         stack.pop()
     return sizes.substitute(size, _value)
