@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-from types import CodeType
+from types import CodeType, FrameType
 
 import attrs
 
@@ -52,6 +52,14 @@ class AllocationError(GorgError, MemoryError):
     """A call needs more memory than there is."""
 
 
+def entry_frame() -> FrameType:
+    """The frame of the gorg function that the user's code called most recently."""
+    frame = sys._getframe(1)
+    while (caller := frame.f_back) is not None and caller.f_code.co_filename.startswith(_PACKAGE):
+        frame = caller
+    return frame
+
+
 @attrs.frozen(eq=False)
 class Origin:
     """The call into gorg that made something.
@@ -66,10 +74,18 @@ class Origin:
 
     @staticmethod
     def here() -> Origin:
-        frame, entry = sys._getframe(1), ""
-        while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
-            frame, entry = frame.f_back, frame.f_code.co_name
-        return Origin(frame.f_code, frame.f_lasti, entry)
+        entry = entry_frame()
+        caller = entry.f_back or entry
+        return Origin(caller.f_code, caller.f_lasti, entry.f_code.co_name)
+
+    @property
+    def name(self) -> str:
+        """The entry as a word, so `__call__` is "call"."""
+        return self.entry.strip("_<>")
+
+    def is_at(self, other: Origin) -> bool:
+        """Whether both are one place in the program, though perhaps on two turns of a loop."""
+        return self.code is other.code and self.offset == other.offset
 
     @property
     def span(self) -> tuple[int | None, int | None, int | None, int | None]:

@@ -53,7 +53,8 @@ class Structure:
             return [nest]
         keys, children = _split(nest) or ((), [])
         same_keys = set(keys) == set(self.keys) and len(children) == len(self.children)
-        if type(nest) is not self.kind or not same_keys:
+        kind: type = type(nest)
+        if kind is not self.kind or not same_keys:
             raise TypeCheckError(f"nests differ: expected {self}, found {flatten(nest)[1]}")
         if keys != self.keys:
             children = [nest[key] for key in self.keys]

@@ -10,12 +10,13 @@ import numpy as np
 from gorg.errors import BoundsError, TypeCheckError
 from gorg.graph import values
 from gorg.graph.node import Application, Constant, Input, Node, Variable, concrete_dtype, refuse
-from gorg.graph.signature import Signature
+from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, ground_dtype, specialize, symbols_of
-from gorg.graph.walk import ancestors, flatten_nodes
+from gorg.graph.walk import ancestors, applications, flatten_nodes
 from gorg.types import dtypes, sizes
+from gorg.types.constraints import Comparison
 from gorg.types.sizes import Atom, Poly
-from gorg.types.terms import Shape, TensorType, is_flexible
+from gorg.types.terms import RESOLVE, Shape, TensorType, is_flexible
 from gorg.types.variables import DTypeVar
 
 
@@ -65,7 +66,7 @@ def run(
         with np.errstate(all="ignore"):
             result = op.do(*map(read_only, inputs))
     except BoundsError as error:
-        raise BoundsError(f"{origin.entry.strip('_')} at {origin}: {error}") from None
+        raise BoundsError(f"{origin.name} at {origin}: {error}") from None
     arrays = [np.asarray(part) for part in application.unpack(result, "do")]
     for array, tensor in zip(arrays, expected, strict=True):
         if array.dtype != tensor.dtype or array.shape != tensor.shape.sizes:
@@ -133,7 +134,14 @@ class Evaluator:
             elif isinstance(node, Input):
                 refuse(f"{node} has no value: add it to the feed")
         declared = [n for n in self._fed if not any(map(is_flexible, n.type.shape.occurrences()))]
-        signature = Signature([_name(n) for n in declared], [n.type for n in declared])
+        conditions = [
+            Condition(pending.constraint.apply(RESOLVE), pending.owner.origin)
+            for application in applications(node for node in nodes if node not in self.computed)
+            for pending in application.obligations.unsolved()
+            if isinstance(pending.constraint, Comparison)
+        ]
+        types, origins = [n.type for n in declared], [n._origin for n in declared]
+        signature = Signature([_name(n) for n in declared], types, conditions, origins)
         known = signature.bind([self._fed[node][0].shape for node in declared])
         for node, (array, _) in self._fed.items():
             for size, actual in zip(node.type.shape.sizes[::-1], array.shape[::-1], strict=False):
@@ -152,7 +160,7 @@ class Evaluator:
             return TensorType(dtype, Shape(array.shape))
         if is_literal and array.dtype != bool:
             return TensorType(DTypeVar(values.literal_class(array)), Shape(array.shape))
-        return TensorType(dtypes.as_dtype(array.dtype), Shape(array.shape))
+        return TensorType(values.as_dtype(array.dtype), Shape(array.shape))
 
 
 def _name(node: Node) -> str:

@@ -19,7 +19,7 @@ def as_element(dtype: Any) -> Element:
     """A dtype argument, which may be the `.dtype` of a node whose dtype is not yet known."""
     if isinstance(dtype, str) and dtype in ("f32", "f64", "i16", "i32", "i64", "u16", "u32", "u64"):
         refuse(f"{dtype!r} belongs in a type string; write gorg.{dtypes.BY_NAME[dtype].name}")
-    return dtype if isinstance(dtype, DTypeVar) else dtypes.as_dtype(dtype)
+    return dtype if isinstance(dtype, DTypeVar) else values.as_dtype(dtype)
 
 
 def checked_shape(found: tuple[Size, ...]) -> Shape:
@@ -59,7 +59,7 @@ def input(name: str, type: Any = None, *, dtype: Any = None, shape: Any = None) 
 
 def _copy(value: Any, dtype: Any) -> np.ndarray:
     array = values.as_array(value, "the value")
-    wanted = dtypes.as_dtype(array.dtype if dtype is None else as_element(dtype))
+    wanted = values.as_dtype(array.dtype if dtype is None else as_element(dtype))
     if values.is_literal(value) and wanted in values.literal_class(array):
         return values.fit_literal(array, wanted)
     return np.array(values.cast(array, wanted))

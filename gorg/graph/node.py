@@ -10,7 +10,7 @@ import numpy as np
 
 from gorg.backends.storage import Claim, Storage
 from gorg.errors import Origin, TypeCheckError
-from gorg.graph import symbolic, values
+from gorg.graph import source, symbolic, values
 from gorg.graph.operators import Operators, _ops
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import DType
@@ -54,7 +54,7 @@ class Node(Operators):
     f32[784, 784]
     """
 
-    __slots__ = ("__weakref__", "_application", "_name", "_origin", "_type")
+    __slots__ = ("__weakref__", "_application", "_is_deliberate", "_name", "_origin", "_type")
 
     def __init__(
         self,
@@ -64,6 +64,7 @@ class Node(Operators):
         name: str | None = None,
     ) -> None:
         self._type, self._origin, self._application, self._name = type, origin, application, name
+        self._is_deliberate: bool | None = None  # See `stretching.is_deliberate`.
 
     @property
     def type(self) -> TensorType:
@@ -106,7 +107,7 @@ class Node(Operators):
         return self._name
 
     def __repr__(self) -> str:
-        kind = self.op or type(self).__name__.lower()
+        kind = self._origin.name if self._application else type(self).__name__.lower()
         return f"<{kind}{'' if self.name is None else f' {self.name!r}'}: {self.type}>"
 
     def __copy__(self) -> Node:
@@ -152,7 +153,7 @@ class Variable(Node):
         host, only = self._storage.host, frozenset({self._storage})
         array = values.convert(value, host.dtype, f"the value of {self}")
         if array.shape != host.shape:
-            raise TypeCheckError(f"{self} cannot take a value of type {type_of(array)}")
+            refuse(f"{self} cannot take a value of type {type_of(array)}")
         with Claim(only, only):
             host[...] = array
             self._storage.changed_on_host()
@@ -185,9 +186,10 @@ class OpenShape:
 
 
 def refuse(problem: str, error: type[Exception] = TypeCheckError) -> NoReturn:
-    """Raise an error that names the function that the user called, and the line."""
-    origin = Origin.here()
-    raise error(f"{origin.entry.strip('_')}: {problem}    {origin}") from None
+    """Raise an error that names the function that the user called, its operands and the line."""
+    from gorg.graph.diagnostics import context  # It reads nodes, so it cannot be imported above.
+
+    raise error("\n".join([source.heading(problem), *context()])) from None
 
 
 def known_sizes(node: Node) -> tuple[Size, ...]:
@@ -256,7 +258,7 @@ def as_node(value: Any) -> Node:
         return stacked
     literal = values.as_array(value, "an operand")
     if not (values.is_literal(value) or isinstance(value, np.generic)) or literal.dtype == bool:
-        return array_constant(literal.astype(dtypes.as_dtype(literal.dtype)))
+        return array_constant(literal.astype(values.as_dtype(literal.dtype)))
     dtype = DTypeVar(values.literal_class(literal))
     return Constant(TensorType(dtype, Shape(literal.shape)), Origin.here(), literal)
 

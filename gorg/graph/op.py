@@ -8,8 +8,8 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.errors import Origin, TypeCheckError
-from gorg.graph import diagnostics, symbolic, values
+from gorg.errors import Origin, TypeCheckError, entry_frame
+from gorg.graph import diagnostics, stretching, symbolic, values
 from gorg.graph.evaluate import Dual, evaluate
 from gorg.graph.node import (
     Application,
@@ -90,10 +90,10 @@ class Op:
 
     def __call__(self, *operands: Any) -> Any:
         inputs, scheme, origin = tuple(map(as_node, operands)), self._scheme(), Origin.here()
+        if origin.entry == "__call__" and entry_frame().f_code is Op.__call__.__code__:
+            origin = Origin(origin.code, origin.offset, str(self))
         if len(inputs) != len(scheme.parameters):
-            raise TypeCheckError(
-                f"{self} takes {len(scheme.parameters)} operands, not {len(inputs)}"
-            )
+            refuse(f"{self} takes {len(scheme.parameters)} operands, not {len(inputs)}")
         obligations = Obligations(origin)
         try:
             with solving(obligations) as solver:
@@ -101,11 +101,14 @@ class Op:
                 for node in inputs:
                     if isinstance(node, Constant):
                         _check_constant(node, solver)
+                solver.settle()
+                result = result.resolved()
+                if len(inputs) > 1 and isinstance(result, TensorType):
+                    stretching.check(scheme, inputs, result)
         except Mismatch as mismatch:
-            raise diagnostics.ill_typed(mismatch, str(self), inputs, origin) from None
+            raise diagnostics.ill_typed(mismatch, self, inputs, origin, scheme) from None
         application = Application(self, inputs, obligations, isinstance(result, NestType))
-        types = result.resolved().tensors()
-        application.outputs = tuple(Node(tensor, origin, application) for tensor in types)
+        application.outputs = tuple([Node(x, origin, application) for x in result.tensors()])
         return application.pack(application.outputs)
 
     def _scheme(self) -> Scheme:
@@ -127,15 +130,12 @@ def _check_constant(node: Constant, solver: Solver) -> None:
             solver.require(Comparison(size, ">=", 0))
     literal = node._literal
     if isinstance(literal, np.ndarray) and (dtype := concrete_dtype(node)) is not None:
-        try:
-            values.check_literal(literal, dtype)
-        except TypeCheckError as error:
-            refuse(str(error))
+        values.check_literal(literal, dtype)
 
 
 def identity_of(value: Any) -> Hashable:
     """What makes two ops the same: parameters equal in type and in bits, so 0.0 is not -0.0."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, str | int | bytes | np.dtype | None):
         return kind, value
     if isinstance(value, float | np.generic | np.ndarray) and np.asarray(value).dtype != object:

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from gorg.errors import TypeCheckError
+from gorg.errors import GorgError, TypeCheckError
+from gorg.graph import source
+from gorg.types.variables import transaction
 
 if TYPE_CHECKING:
     from gorg.graph.node import Node
@@ -20,24 +22,57 @@ def _ops(module: str = "gorg") -> ModuleType:
     return importlib.import_module(module)
 
 
-def _method(name: str, module: str = "gorg", *, reflected: bool = False) -> Callable[..., Node]:
-    def method(self: Any, *args: Any, **keywords: Any) -> Node:
-        function: Callable[..., Node] = getattr(_ops(module), name)
-        return function(*args, self) if reflected else function(self, *args, **keywords)
+def _method(name: str, form: str = "method", module: str = "gorg") -> Callable[..., Node]:
+    """A method that calls the function `name`, and that either succeeds or has no effect.
 
-    method.__code__ = method.__code__.replace(co_name=name)  # What an error calls the op.
-    method.__name__ = name
-    method.__doc__ = f"See `gorg.{name}`."
-    return method
+    An error leaves it without gorg's frames: a bare `raise` adds none to a cleared traceback.
+    Messages find the user's operands by the names of these parameters.
+    """
+
+    def apply(*args: Any, **keywords: Any) -> Node:
+        with transaction():
+            result: Node = getattr(_ops(module), name)(*args, **keywords)
+        return result
+
+    def method(self: Any, *args: Any, **keywords: Any) -> Node:
+        try:
+            return apply(self, *args, **keywords)
+        except GorgError as error:
+            error.__traceback__ = None
+            raise
+
+    def operator(x1: Any, x2: Any) -> Node:
+        try:
+            return apply(x1, x2)
+        except GorgError as error:
+            error.__traceback__ = None
+            raise
+
+    def reflected(x2: Any, x1: Any) -> Node:
+        return operator(x1, x2)
+
+    def subscript(self: Any, key: Any) -> Node:
+        return method(self, key)
+
+    forms: list[Callable[..., Node]] = [method, operator, reflected, subscript]
+    chosen = next(function for function in forms if function.__name__ == form)
+    chosen.__code__ = chosen.__code__.replace(co_name=name)  # What an error calls the op.
+    chosen.__name__ = name
+    chosen.__doc__ = f"See `gorg.{name}`."
+    return chosen
+
+
+def _operator(name: str) -> Callable[..., Node]:
+    return _method(name, "operator")
 
 
 def _both(name: str) -> tuple[Callable[..., Node], Callable[..., Node]]:
-    return _method(name), _method(name, reflected=True)
+    return _operator(name), _method(name, "reflected")
 
 
-def _refusal(message: str) -> Callable[..., NoReturn]:
+def _refusal(problem: str, advice: str) -> Callable[..., NoReturn]:
     def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise TypeCheckError(message)
+        raise TypeCheckError(f"{source.located(problem)}\n  {advice}")
 
     return refuse
 
@@ -64,14 +99,14 @@ class Operators:
     __xor__, __rxor__ = _both("bitwise_xor")
     __lshift__, __rlshift__ = _both("bitwise_left_shift")
     __rshift__, __rrshift__ = _both("bitwise_right_shift")
-    __lt__, __le__ = _method("less"), _method("less_equal")
-    __gt__, __ge__ = _method("greater"), _method("greater_equal")
-    __eq__: Any = _method("equal")
-    __ne__: Any = _method("not_equal")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__: Any = _operator("equal")
+    __ne__: Any = _operator("not_equal")
     __hash__ = object.__hash__
     __neg__, __pos__ = _method("negative"), _method("positive")
     __abs__, __invert__ = _method("abs"), _method("bitwise_invert")
-    __getitem__ = _method("index", "gorg.ops.indexing")
+    __getitem__ = _method("index", "subscript", "gorg.ops.indexing")
 
     astype, clip, squeeze = _method("astype"), _method("clip"), _method("squeeze")
     sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
@@ -80,14 +115,15 @@ class Operators:
     argmax, argmin = _method("argmax"), _method("argmin")
 
     __bool__ = _refusal(
-        f"{_NO_VALUE}, so it cannot decide an `if`, `and` or `or`;"
-        " write gorg.where(condition, a, b), `&` or `|`"
+        f"{_NO_VALUE}, so it cannot decide an `if`, `and` or `or`",
+        "write gorg.where(condition, a, b), `&` or `|`",
     )
     __array__ = __float__ = __int__ = __index__ = _refusal(
-        f"{_NO_VALUE}; for its value use gorg.evaluate or gorg.compile (or a variable's .value),"
-        " and to put nodes together use gorg.stack or gorg.asarray"
+        _NO_VALUE,
+        "for its value use gorg.evaluate or gorg.compile (or a variable's .value),"
+        " and to put nodes together use gorg.stack or gorg.asarray",
     )
-    __setitem__ = _refusal("a node cannot be changed; build a new one, as with gorg.where")
+    __setitem__ = _refusal("a node cannot be changed", "build a new one, as with gorg.where")
 
     def reshape(self, *shape: Any) -> Node:
         """See `gorg.reshape`."""
@@ -123,7 +159,9 @@ class Operators:
 
     def __len__(self) -> int:
         if not len(self.shape):
-            raise TypeCheckError("a scalar has no length, and cannot be iterated over")
+            raise TypeCheckError(
+                source.located("a scalar has no length, and cannot be iterated over")
+            )
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Node]:

@@ -27,7 +27,8 @@ def require_type(node: Node, wanted: TensorType, problem: str) -> None:
         with solving(Obligations(Origin.here())) as solver:
             solver.unify(wanted, node._type)
     except Mismatch as mismatch:
-        refuse(f"{problem.replace('{}', str(node.type), 1)} ({diagnostics.describe(mismatch)})")
+        problem = problem.replace("{}", str(node.type), 1)
+        raise diagnostics.wrong_type(mismatch, problem, node) from None
 
 
 def pull_back(application: Application, grads: Sequence[Node]) -> list[Node | None]:
@@ -42,9 +43,13 @@ def pull_back(application: Application, grads: Sequence[Node]) -> list[Node | No
     results: list[Node | None] = []
     for operand, flag, grad in zip(inputs, flows, pulled, strict=True):
         results.append(as_node(grad) if flag and grad is not None else None)
-        if (result := results[-1]) is not None:
+        if (result := results[-1]) is not None and not _same_type(result, operand):
             require_type(result, operand._type, f"{op}.sym_diff gave {{}} for an input")
     return results
+
+
+def _same_type(a: Node, b: Node) -> bool:
+    return a.dtype is b.dtype and a.type.shape == b.type.shape
 
 
 def _require_float(node: Node, role: str) -> None:
@@ -58,9 +63,9 @@ def initial_gradient(y: Node, seed: Any) -> Node:
         scalar = TensorType(y.dtype, Shape())
         require_type(y, scalar, "y must be a scalar, not {}; sum it, or give a seed")
         return like(y, 1)
-    seed = as_node(seed)
-    require_type(seed, y._type, f"the seed is {{}}, and y is {y.type}")
-    return seed
+    node = as_node(seed)
+    require_type(node, y._type, f"the seed is {{}}, and y is {y.type}")
+    return node
 
 
 def gradients(y: Any, wrt: Any, *, seed: Any = None) -> Any:

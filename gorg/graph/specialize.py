@@ -11,7 +11,6 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 import numpy as np
 
-from gorg.errors import TypeCheckError
 from gorg.graph import diagnostics, values
 from gorg.graph.node import Constant, Input, Node, refuse
 from gorg.graph.signature import Condition
@@ -37,10 +36,8 @@ class Typing:
         literal = self.literals.get(node, node._literal)
         if isinstance(literal, Poly):
             return literal
-        try:
-            return values.fit_literal(np.asarray(literal), ground_dtype(self.types[node]))
-        except TypeCheckError as error:
-            raise TypeCheckError(f"{error}    {node._origin}") from None
+        dtype = ground_dtype(self.types[node])
+        return values.fit_literal(np.asarray(literal), dtype, origin=node._origin)
 
 
 def ground_dtype(tensor: TensorType) -> DType:
@@ -67,7 +64,7 @@ def specialize(
         if isinstance(node, Constant) and isinstance(node._literal, Poly)
     }
     owners = [application.obligations for application in applications(nodes)]
-    variables = [*renaming.rows, *renaming.sizes]
+    variables: list[names.Leaf] = [*renaming.rows, *renaming.sizes]
     try:
         copies = defaulting.copy_constraints(defaulting.relevant(variables, owners), renaming)
         for node, wanted in (given or {}).items():

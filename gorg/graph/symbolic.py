@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gorg.errors import TypeCheckError
+from gorg.graph import source
 from gorg.types import sizes, syntax
 from gorg.types.sizes import Size
 from gorg.types.variables import resolve_size
@@ -80,10 +81,13 @@ class SymbolicSize:
         return self * -1
 
     def _undecided(self, what: str) -> NoReturn:
-        raise TypeCheckError(
-            f"{what} cannot be decided: the size {self} is not known until the graph is called."
-            " Use it in arithmetic and shapes (x.shape[0] for len(x)), or declare it as a number"
+        problem = (
+            f"{what} cannot be decided: the size {self} is not known until the graph is called"
         )
+        advice = (
+            "use it in arithmetic and shapes (x.shape[0] for len(x)), or declare it as a number"
+        )
+        raise TypeCheckError(f"{source.located(problem)}\n  {advice}")
 
     def _compare(self, symbol: str, other: Any, yes: Callable[[Size], bool | None]) -> Any:
         if isinstance(other, float | np.floating):
@@ -147,7 +151,8 @@ def as_size(value: object) -> Size:
         return syntax.parse_size(value)
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return int(value)
-    raise TypeCheckError(f"a size is an int, a name or an entry of a node's shape, not {value!r}")
+    problem = f"a size is an int, a name or an entry of a node's shape, not {value!r}"
+    raise TypeCheckError(source.heading(problem))
 
 
 def as_sizes(shape: Any) -> tuple[Size, ...]:

@@ -6,9 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from gorg.errors import TypeCheckError
+from gorg.errors import Origin, TypeCheckError
+from gorg.graph import source
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
+
+
+def _error(problem: str, origin: Origin | None = None) -> TypeCheckError:
+    return TypeCheckError(source.heading(problem, origin))
+
+
+def as_dtype(spec: Any) -> DType:
+    """`dtypes.as_dtype`, with the user's line in its error."""
+    try:
+        return dtypes.as_dtype(spec)
+    except TypeCheckError as error:
+        raise _error(str(error)) from None
 
 
 def is_literal(value: object) -> bool:
@@ -21,15 +34,23 @@ def is_literal(value: object) -> bool:
 def as_array(value: Any, what: str) -> np.ndarray:
     """An array of numbers. Python ints too large for any dtype stay objects, until they are fit."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise TypeCheckError(f"{what} has masked elements, which would be read; use .filled(value)")
+        raise _error(f"{what} has masked elements, which would be read; use .filled(value)")
+    if hasattr(value, "_application"):
+        raise _error(
+            f"{what} must be an array, not the node {value}; use gorg.evaluate for a value"
+        )
     try:
         array = np.asarray(value)
     except ValueError:
-        raise TypeCheckError(f"{what} is ragged: its rows differ in length") from None
+        raise _error(f"{what} is ragged: its rows differ in length") from None
+    if is_literal(value) and array.dtype.kind == "f" and (np.abs(array) >= 2.0**63).any():
+        # NumPy makes floats of a list that holds both small ints and ones that need u64.
+        exact = np.array(value, object)
+        array = exact if all(isinstance(x, int) for x in exact.flat) else array
     if array.dtype == object and not all(isinstance(x, int | float) for x in array.flat):
-        raise TypeCheckError(f"{what} must be an array of numbers, not {type(value).__name__}")
+        raise _error(f"{what} must be an array of numbers, not {type(value).__name__}")
     if array.dtype.kind not in "biufO":
-        raise TypeCheckError(f"{what} must be an array of real numbers, not of {array.dtype}")
+        raise _error(f"{what} must be an array of real numbers, not of {array.dtype}")
     return array
 
 
@@ -42,7 +63,9 @@ def literal_class(literal: np.ndarray) -> frozenset[DType]:
     return dtypes.FLOAT if literal.dtype.kind == "f" else dtypes.NUM
 
 
-def fit_literal(literal: np.ndarray, dtype: DType, what: str = "the literal") -> np.ndarray:
+def fit_literal(
+    literal: np.ndarray, dtype: DType, what: str = "the literal", origin: Origin | None = None
+) -> np.ndarray:
     """A literal in `dtype`. It may be rounded to a float, but not wrapped or made infinite."""
     if literal.dtype == dtype:
         return literal
@@ -62,7 +85,7 @@ def fit_literal(literal: np.ndarray, dtype: DType, what: str = "the literal") ->
             misfits = np.isinf(fitted) & np.isfinite(literal.astype(np.float64))
         if not misfits.any():
             return fitted
-    raise TypeCheckError(f"{what} {literal[misfits].flat[0]} does not fit {dtypes.NAMES[dtype]}")
+    raise _error(f"{what} {literal[misfits].flat[0]} does not fit {dtypes.NAMES[dtype]}", origin)
 
 
 def check_literal(literal: np.ndarray, dtype: DType) -> None:
@@ -79,9 +102,9 @@ def convert(value: Any, dtype: DType, what: str) -> np.ndarray:
         return fit_literal(array, dtype, f"{what}: the value")
     if not dtypes.holds_exactly(dtype, array.dtype):
         found = dtypes.NAMES.get(array.dtype, str(array.dtype))
+        problem = f"{what} must be {dtypes.NAMES[dtype]}, and not every {found} is one"
         raise TypeCheckError(
-            f"{what} must be {dtypes.NAMES[dtype]}, and not every {found} is one;"
-            f" convert it with .astype(np.{dtype.name})"
+            f"{source.heading(problem)}\n  convert it with .astype(np.{dtype.name})"
         )
     return array.astype(dtype, copy=False)
 

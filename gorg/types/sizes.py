@@ -307,7 +307,7 @@ def substitute(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
         if isinstance(atom, Compound):
             left, right = substitute(atom.left, values.get), substitute(atom.right, values.get)
             return _OPERATORS[atom.operator](left, right)
-        return values[atom] if atom in values else atom.size
+        return atom.size if (value := values.get(atom)) is None else value
 
     if (alone := as_atom(size)) is not None:
         return factor(alone)

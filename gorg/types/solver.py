@@ -17,7 +17,16 @@ from gorg.types import sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
-from gorg.types.terms import MAX_RANK, RESOLVE, NestType, Renaming, Shape, TensorType, Type, is_flexible
+from gorg.types.terms import (
+    MAX_RANK,
+    RESOLVE,
+    NestType,
+    Renaming,
+    Shape,
+    TensorType,
+    Type,
+    is_flexible,
+)
 from gorg.types.variables import (
     DTypeVar,
     Element,
@@ -216,12 +225,12 @@ class Solver:
             return
         # The usual case, a variable against another or a number, needs none of the algebra below.
         atoms = [sizes.as_atom(size) for size in (left, right) if not isinstance(size, int)]
-        if all(isinstance(atom, SizeVar | sizes.Symbol) for atom in atoms):
-            if flexible := [atom for atom in atoms if isinstance(atom, SizeVar) and not atom.rigid]:
-                youngest = max(flexible, key=_age)
-                other = right if youngest is sizes.as_atom(left) else left
-                if not isinstance(other, int) or other >= 0:
-                    return self._bind(youngest, other)
+        flexible = [atom for atom in atoms if isinstance(atom, SizeVar) and not atom.rigid]
+        if flexible and all(isinstance(atom, SizeVar | sizes.Symbol) for atom in atoms):
+            youngest = max(flexible, key=_age)
+            other = right if youngest is sizes.as_atom(left) else left
+            if not isinstance(other, int) or other >= 0:
+                return self._bind(youngest, other)
         if sizes.is_zero(difference := left - right):
             return
         variables = [v for v in sizes.leaves(difference) if isinstance(v, SizeVar) and not v.rigid]
@@ -278,8 +287,9 @@ class Solver:
         for leaf in set(constraint.occurrences()):
             if isinstance(leaf, Unknown):
                 assign(leaf, "watchers", (pending, leaf.watchers, leaf.watcher_count + 1))
-        if isinstance(constraint, Broadcast) and _definition(constraint.result) is None:
-            if head := _head(constraint.result):
+        if isinstance(constraint, Broadcast):
+            head = _head(constraint.result)
+            if head is not None and _definition(constraint.result) is None:
                 assign(head, "definition", pending)
 
     def _broadcast(self, result: Shape, operands: Sequence[Shape]) -> None:

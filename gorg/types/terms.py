@@ -69,7 +69,7 @@ def _resolve_row(shape: Shape) -> Shape:
     row, found = shape.row, shape.sizes
     if row is None or row.value is None:
         return shape
-    chain = []
+    chain: list[tuple[RowVar, int]] = []
     while row is not None and row.value is not None:
         chain.append((row, len(found)))
         row, found = row.value.row, row.value.sizes + found
