@@ -10,7 +10,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 import numpy as np
@@ -252,7 +252,7 @@ class Computed(Atom):
     """An i64 value used as an index, as in a gather."""
 
     __slots__ = ("value",)
-    _numbers: weakref.WeakKeyDictionary[Expr, int] = weakref.WeakKeyDictionary()
+    _numbers: ClassVar[weakref.WeakKeyDictionary[Expr, int]] = weakref.WeakKeyDictionary()
 
     def __init__(self, value: Expr) -> None:
         super().__init__(3, self._numbers.setdefault(value, next(_serials)))

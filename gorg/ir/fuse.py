@@ -36,11 +36,11 @@ class _Group(Generic[_T]):
 
 
 def _cluster(
-    items: Sequence[_T],
+    items: Iterable[list[_T]],
     buffers: Callable[[_T], tuple[list[Buffer], list[Buffer]]],
     fits: Callable[[list[_T]], bool],
 ) -> list[list[_T]]:
-    """Put each item with one of its producers, or with a sibling that reads the same data.
+    """Put each item, a list that stays together, with a producer or a sibling that reads its data.
 
     Groups have positions, and depend only on earlier ones, so no cycle can form. To take an item
     that needs later groups, one moves to the end, and so does all that depends on it. The deepest
@@ -51,20 +51,20 @@ def _cluster(
     producer: dict[Buffer, _Group[_T]] = {}
     last_reader: dict[Buffer, _Group[_T]] = {}
     for item in items:
-        reads, writes = buffers(item)
+        reads, writes = ([b for member in item for b in buffers(member)[side]] for side in (0, 1))
         needed = dict.fromkeys(producer[buffer] for buffer in reads if buffer in producer)
         ready = max((group.position for group in needed), default=-1)
         producers = sorted(needed, key=lambda group: (-group.depth, -group.position))
         siblings = [last_reader[b] for b in reads if b in last_reader and b.shape]
         for group in dict.fromkeys(producers + siblings):
             postponed = [] if group.position >= ready else _postponable(group, needed)
-            if postponed is not None and fits([*group.members, item]):
-                group.members.append(item)
+            if postponed is not None and fits(group.members + item):
+                group.members += item
                 for other in postponed:
                     other.position = next(positions)
                 break
         else:
-            groups.append(group := _Group([item], next(positions)))
+            groups.append(group := _Group(list(item), next(positions)))
         for other in needed.keys() - {group}:
             other.consumers[group] = None
             group.depth = max(group.depth, other.depth + 1)
@@ -112,7 +112,7 @@ def fuse_stages(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Launch]
             and len(own.union(*(reads[stage] for stage in members))) < _MAX_BUFFERS
         )
 
-    groups = _cluster(steps, lambda step: (reads[step], stages.writes(step)), fits)
+    groups = _cluster(([s] for s in steps), lambda step: (reads[step], stages.writes(step)), fits)
     stored = set(kept)
     for group in groups:
         own = {buffer for step in group for buffer in stages.writes(step)}
@@ -174,8 +174,13 @@ def fuse_rows(
     needs = {x: (r + w if _is_scatter(x) else r, w) for x, (r, w) in buffers.items()}
     readers = Counter(buffer for reads, _ in needs.values() for buffer in set(reads))
 
+    # A launch joins only one of its producers; in the second round, its group joins another.
+    groups = [[launch] for launch in launches]
+    for _ in range(2):
+        groups = _cluster(groups, needs.__getitem__, lambda group: _row_rank(group) > 0)
+
     result: list[Launch] = []
-    for group in _cluster(launches, needs.__getitem__, lambda group: _row_rank(group) > 0):
+    for group in groups:
         if len(group) == 1:
             result += group
             continue

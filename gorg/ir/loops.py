@@ -69,7 +69,7 @@ class Nest:
         stores = tuple(Store(target, value) for value, target in pairs if isinstance(target, Load))
         return attrs.evolve(self, stores=stores, reductions=reductions)
 
-    @property
+    @functools.cached_property
     def reduces_along_rows(self) -> bool:
         """Whether memory runs along the last reduced axis, and not along the last of `axes`."""
         if not self.reduced or not self.axes:

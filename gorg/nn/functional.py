@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 from gorg.errors import BadValueError
 from gorg.graph.node import Node, as_node, refuse
 from gorg.graph.reverse import require_type
 from gorg.ops.base import from_end
-from gorg.ops.casting import as_float, astype
+from gorg.ops.casting import as_float, astype, is_float
 from gorg.ops.elementwise import call, scale, where
 from gorg.ops.softmax import IsLabel, LogSoftmax, Softmax
 from gorg.types import dtypes
-from gorg.types.variables import DTypeVar
 
 
 def relu(x: Any) -> Node:
@@ -36,7 +36,7 @@ def softmax(x: Any, axis: int = -1) -> Node:
 
 
 def log_softmax(x: Any, axis: int = -1) -> Node:
-    """The logarithm of `softmax`, which stays accurate where that underflows.
+    """`forall a: Float. a[..s, n] -> a[..s, n]`: `log(softmax(x))`, even where that underflows.
 
     >>> gorg.evaluate(gorg.nn.log_softmax([0.0, -1000.0]))
     array([    0., -1000.])
@@ -60,9 +60,10 @@ def cross_entropy(
     """
     if reduction not in ("mean", "sum", "none"):
         refuse(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}", BadValueError)
-    logits, labels = as_float(logits), as_node(labels)
-    dtype = labels.dtype
-    if (dtype.allowed if isinstance(dtype, DTypeVar) else {dtype}) <= dtypes.FLOAT:
+    if not isinstance(ignore_index, numbers.Integral) or not -(2**63) <= int(ignore_index) < 2**63:
+        refuse(f"ignore_index is an int that fits i64, not {ignore_index!r}", BadValueError)
+    logits, labels, ignore_index = as_float(logits), as_node(labels), int(ignore_index)
+    if is_float(labels.dtype):
         problem = f"float labels weigh each class, so they must be {logits.type} too, not {{}}"
         require_type(labels, logits.type, f"{problem}; class indices must be integers")
         losses = -scale(labels, log_softmax(logits)).sum(-1)

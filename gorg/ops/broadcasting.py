@@ -93,7 +93,7 @@ def as_shape(shape: Any) -> Shape:
 
 
 def broadcast_to(x: Any, shape: Any) -> Node:
-    """`x` stretched to `shape`. Only a size that is 1 in the type stretches.
+    """`a[..s] -> a[..t]`: `x` stretched to `shape`. Only a size that is 1 in the type stretches.
 
     >>> gorg.broadcast_to(gorg.input("x", "f32[1, 3]"), ("n", 3)).type
     f32[n, 3]

@@ -57,7 +57,8 @@ def is_exact(node: Node) -> bool:
     return (dtype := concrete_dtype(node)) is not None and dtype.kind != "f"
 
 
-def _is_float(element: Element) -> bool:
+def is_float(element: Element) -> bool:
+    """Whether it is already known to be a float, of whichever width."""
     return element.allowed <= dtypes.FLOAT if isinstance(element, DTypeVar) else element.kind == "f"
 
 
@@ -74,7 +75,7 @@ def promote(operands: Sequence[Any], allowed: frozenset[DType]) -> list[Node]:
         return nodes
     others = [node.dtype for node in nodes if not is_exact(node)]
     target: Element = dtypes.as_dtype(np.result_type(*exact))
-    if floats := [element for element in others if _is_float(element)]:
+    if floats := [element for element in others if is_float(element)]:
         if not allowed & dtypes.FLOAT:
             return nodes
         target = floats[0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,7 +68,7 @@ def iota(count: sizes.Size) -> Node:
 
 
 def zeros(shape: Any, dtype: Any = None) -> Node:
-    """Zeros, of f64 unless a dtype is given. Sizes may be symbolic.
+    """`f64[..s]`: zeros, of f64 unless a dtype is given. Sizes may be symbolic.
 
     >>> gorg.zeros((gorg.input("x", "f32[n]").shape[0] + 1, 2)).type
     f64[n + 1, 2]
@@ -75,29 +77,29 @@ def zeros(shape: Any, dtype: Any = None) -> Node:
 
 
 def ones(shape: Any, dtype: Any = None) -> Node:
-    """Ones, as `zeros` makes zeros."""
+    """`f64[..s]`: ones, as `zeros` makes zeros."""
     return blank(as_shape(shape), dtypes.F64 if dtype is None else as_element(dtype), fill=1)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
-    """`fill_value`, which may be a node, stretched to `shape`."""
+    """`a[] -> a[..s]`: `fill_value`, which may be a node, stretched to `shape`."""
     return broadcast_to(asarray(fill_value, dtype), shape)
 
 
 def zeros_like(x: Any, dtype: Any = None) -> Node:
-    """Zeros with the shape of `x`, and its dtype unless one is given."""
+    """`a[..s] -> a[..s]`: zeros, in the dtype of `x` unless one is given."""
     x = as_node(x)
     return zeros(x.shape, x.dtype if dtype is None else dtype)
 
 
 def ones_like(x: Any, dtype: Any = None) -> Node:
-    """Ones with the shape of `x`, and its dtype unless one is given."""
+    """`a[..s] -> a[..s]`: ones, in the dtype of `x` unless one is given."""
     x = as_node(x)
     return ones(x.shape, x.dtype if dtype is None else dtype)
 
 
 def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Node:
-    """`fill_value` with the shape of `x`, and its dtype unless one is given."""
+    """`a[..s] -> a[..s]`: `fill_value` throughout, in the dtype of `x` unless one is given."""
     x = as_node(x)
     return full(x.shape, fill_value, x.dtype if dtype is None else dtype)
 
@@ -114,14 +116,18 @@ def asarray(obj: Any, dtype: Any = None) -> Node:
     return as_node(obj) if dtype is None else astype(obj, dtype)
 
 
+def _is_finite(value: object) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)
+
+
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Node:
-    """Evenly spaced values, as in NumPy. `start` and `stop` may be symbolic sizes.
+    """`i64[n]`, or `f64[n]` from floats: a range, as in NumPy. Its ends may be symbolic sizes.
 
     >>> gorg.arange(1, gorg.input("x", "f32[n]").shape[0]).type
     i64[n - 1]
     """
     start, stop = (0, start) if stop is None else (start, stop)
-    if isinstance(step, Node | symbolic.SymbolicSize) or step == 0:
+    if not _is_finite(step) or step == 0:
         refuse(f"the step is a number other than 0, not {step}", BadValueError)
     if all(map(symbolic.is_size, (start, stop, step))):
         span = (symbolic.as_size(stop) - symbolic.as_size(start)) * (1 if step > 0 else -1)
@@ -131,6 +137,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> No
         result = steps if symbolic.as_size(start) == 0 else steps + start
     elif holds_nodes((start, stop)):
         refuse("the length must follow from the types: give ints or sizes, and scale the result")
+    elif _is_finite(start) and _is_finite(stop):
+        return asarray(np.arange(start, stop, step, dtype=np.float64), dtype)
     else:
-        result = constant(np.arange(start, stop, step, dtype=np.float64))
+        refuse(f"start and stop are finite numbers, not {start!r} and {stop!r}", BadValueError)
     return result if dtype is None else astype(result, dtype)

@@ -10,13 +10,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, as_node, concrete_dtype, refuse
+from gorg.graph.node import Node, as_node, holds_nodes, refuse
 from gorg.ir import arithmetic
 from gorg.ir.expr import Const, Expr, apply, select
 from gorg.ir.stages import Builder, Tensor
 from gorg.ops.base import Primitive
 from gorg.ops.broadcasting import sum_to
-from gorg.ops.casting import as_bool, promote
+from gorg.ops.casting import as_bool, is_exact, promote
 from gorg.types import dtypes
 from gorg.types.dtypes import ANY, BITS, FLOAT, INTEGRAL, NUM, DType
 from gorg.types.schemes import Scheme
@@ -61,9 +61,8 @@ class Elementwise(Primitive):
         return _scheme(TABLE[self.name].allowed, TABLE[self.name].dtypes)
 
     def diff_wrt(self) -> Sequence[bool]:
-        return [partial is not None for partial in TABLE[self.name].partials] or [
-            False
-        ] * self.arity
+        partials = TABLE[self.name].partials or (None,) * self.arity
+        return [partial is not None for partial in partials]
 
     def do(self, *inputs: np.ndarray) -> Any:
         return TABLE[self.name].numpy(*inputs)
@@ -81,15 +80,17 @@ class Elementwise(Primitive):
 def call(name: str, *operands: Any) -> Node:
     """Apply a row of the table, after the casts that bool and integer operands need."""
     row = TABLE[name]
+    if not holds_nodes(operands):  # Only beside a node does a NumPy scalar give up its dtype.
+        operands = tuple(np.asarray(x) if isinstance(x, np.generic) else x for x in operands)
     conditions = row.dtypes[:-1].count("?")
-    rest = operands[conditions:]
+    rest = [as_node(operand) for operand in operands[conditions:]]
     nodes = [*map(as_bool, operands[:conditions]), *promote(rest, row.allowed)]
     if name in _ON_BOOLS and all(node.dtype is dtypes.BOOL for node in nodes):
         name = _ON_BOOLS[name]
-    if row.dtypes == "aa?" and nodes[0].dtype is dtypes.F64:
-        given = [concrete_dtype(x) if isinstance(x, Node) else None for x in rest]
-        if all(dtype is not None and dtype.kind in "iu" for dtype in given):
-            refuse("no dtype holds both u64 and a signed integer; convert one with astype")
+    # NumPy's rule sends u64 beside a signed integer to f64, which has no bits and rounds.
+    must_be_exact = row.dtypes == "aa?" or not row.allowed & FLOAT
+    if must_be_exact and nodes[0].dtype is dtypes.F64 and all(map(is_exact, rest)):
+        refuse("no dtype holds both u64 and a signed integer; convert one with astype")
     result: Node = Elementwise(name)(*nodes)
     return result
 
@@ -112,7 +113,9 @@ def where(condition: Any, x1: Any, x2: Any) -> Node:
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Node:
-    """`x` limited to the range from `min` to `max`. At a limit, the gradient goes to `x`.
+    """`forall a: Num. a[..s] -> a[..s]`: `x` limited to the range from `min` to `max`.
+
+    The limits may be arrays, which broadcast. At a limit, the gradient goes to `x`.
 
     >>> gorg.evaluate(gorg.clip([-2.0, 0.5, 2.0], 0, 1))
     array([0. , 0.5, 1. ])
@@ -122,14 +125,15 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Node:
     return result if max is None else call("at_most", result, max)
 
 
-def _share(g: Node, wins: Node, ties: Node) -> Node:
-    """The gradient of `maximum` and `minimum`, which a tie splits evenly."""
-    return where(wins, g, where(ties, g / 2, 0))
+def _share(g: Node, loses: Node, ties: Node) -> Node:
+    """The gradient of `maximum` and `minimum`, which a tie splits evenly. NaN does not lose."""
+    return where(loses, 0, where(ties, g / 2, g))
 
 
 def _power(x: np.ndarray, y: np.ndarray) -> Any:
-    if x.dtype.kind != "i":
-        return np.power(x, y * np.ones_like(x))  # NumPy would take a lone 0.5 for a square root.
+    if x.dtype.kind == "f":
+        # `np.power` takes a lone 0.5 for a square root, which differs at -0.0 and -inf.
+        return np.float_power(x, y).astype(x.dtype)
     unit = np.abs(x) == 1
     return np.where((y < 0) & ~unit, 0, np.power(x, np.where(y < 0, y & 1, y))).astype(x.dtype)
 
@@ -184,11 +188,11 @@ TABLE: dict[str, Scalar] = {
         lambda g, z, x, y: scale(g, scale(y, x ** (y - 1))),
         lambda g, z, x, y: scale(g, scale(where((x == 0) & (y >= 0), 0, z), call("log", x))))),
     "maximum": Scalar(ANY, "aaa", np.maximum, "max", (
-        lambda g, z, x, y: _share(g, x > y, x == y),
-        lambda g, z, x, y: _share(g, y > x, x == y))),
-    "minimum": Scalar(ANY, "aaa", np.minimum, "min", (
         lambda g, z, x, y: _share(g, x < y, x == y),
         lambda g, z, x, y: _share(g, y < x, x == y))),
+    "minimum": Scalar(ANY, "aaa", np.minimum, "min", (
+        lambda g, z, x, y: _share(g, x > y, x == y),
+        lambda g, z, x, y: _share(g, y > x, x == y))),
     "at_least": Scalar(NUM, "aaa", np.maximum, "max", (
         lambda g, z, x, y: where(x >= y, g, 0),
         lambda g, z, x, y: where(x < y, g, 0))),
@@ -254,23 +258,23 @@ TABLE: dict[str, Scalar] = {
 # fmt: on
 
 
-def _publish(name: str, function: Callable[..., Node]) -> None:
+def _publish(name: str, meaning: str, function: Callable[..., Node]) -> None:
     function.__code__ = function.__code__.replace(co_name=name)  # What an error calls the op.
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`{Elementwise(name).type()}`\n\nThe elementwise {name.replace('_', ' ')}."
+    function.__doc__ = f"`{Elementwise(name).type()}`\n\n{meaning}"
 
 
-def unary(name: str) -> Callable[[Any], Node]:
+def unary(name: str, meaning: str) -> Callable[[Any], Node]:
     def function(x: Any, /) -> Node:
         return call(name, x)
 
-    _publish(name, function)
+    _publish(name, meaning, function)
     return function
 
 
-def binary(name: str) -> Callable[[Any, Any], Node]:
+def binary(name: str, meaning: str) -> Callable[[Any, Any], Node]:
     def function(x1: Any, x2: Any, /) -> Node:
         return call(name, x1, x2)
 
-    _publish(name, function)
+    _publish(name, meaning, function)
     return function

@@ -8,6 +8,7 @@ from gorg.errors import BadValueError, StaticBoundsError
 from gorg.graph import symbolic
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
 from gorg.ops.by_indices import by_indices
+from gorg.ops.casting import is_float
 from gorg.ops.layout import flip, rearrange
 from gorg.ops.slicing import take_range
 from gorg.types import dtypes, sizes
@@ -40,6 +41,8 @@ def index(x: Node, key: Any) -> Node:
     indices = as_node(arrays[0])
     if indices.dtype is dtypes.BOOL:
         refuse("a mask would give a shape that depends on the data; write gorg.where(mask, x, 0)")
+    if is_float(indices.dtype):
+        refuse(f"indices are integers, not {indices.type}; convert them with astype")
     x = by_indices(x, indices, gathered - len(order))
     # As in NumPy: if a slice separates the array from an int, the array's axes come first.
     written = key if isinstance(key, tuple) else (key,)
@@ -89,10 +92,11 @@ def _position(position: Size, size: Size) -> Size:
 
 def _sliced(x: Node, axis: int, size: Size, entry: slice) -> Node:
     """A slice of a known size clamps, as in NumPy. One of a symbolic size must fit instead."""
-    start, stop, step = (
-        None if part is None else symbolic.as_size(part)
-        for part in (entry.start, entry.stop, entry.step)
-    )
+    parts = entry.start, entry.stop, entry.step
+    for part in parts:
+        if part is not None and not symbolic.is_size(part):
+            refuse(f"a slice is made of ints and sizes, which fix its length, not of {part!r}")
+    start, stop, step = (None if part is None else symbolic.as_size(part) for part in parts)
     step = 1 if step is None else step
     if not isinstance(step, int) or step == 0:
         refuse(f"the step of a slice is a number other than 0, not {step}", BadValueError)
@@ -115,4 +119,5 @@ def _sliced(x: Node, axis: int, size: Size, entry: slice) -> Node:
         if sizes.is_nonnegative(-count):
             first = count = 0
     x = flip(x, axis) if step < 0 else x
-    return x if (first, count) == (0, size) else take_range(x, axis, first, count, abs(step))
+    stride = 1 if count in (0, 1) else abs(step)  # A step that is never taken may be any size.
+    return x if (first, count) == (0, size) else take_range(x, axis, first, count, stride)

@@ -125,7 +125,7 @@ def rearrange(x: Node, count: int, order: Sequence[int | None]) -> Node:
 
 
 def permute_dims(x: Any, axes: Sequence[int] | None = None) -> Node:
-    """The axes of `x` in the given order, or reversed.
+    """`a[m, n] -> a[n, m]`, for any rank: the axes in the given order, or reversed.
 
     >>> gorg.permute_dims(gorg.input("x", "f32[a, b, c]"), (2, 0, 1)).type
     f32[c, a, b]
@@ -133,6 +133,8 @@ def permute_dims(x: Any, axes: Sequence[int] | None = None) -> Node:
     x = as_node(x)
     if axes is None:
         return rearrange(x, x.ndim, range(x.ndim)[::-1])
+    if not isinstance(axes, tuple | list | range | np.ndarray):
+        refuse(f"the axes are a tuple with an int for each axis of {x.type}, not {axes!r}")
     if x.type.shape.row is not None:
         x = Reshape(len(axes), len(axes))(x, like(x))  # The axes say what the rank is.
     if len(axes) != x.ndim:
@@ -150,7 +152,7 @@ def matrix_transpose(x: Any) -> Node:
 
 
 def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Node:
-    """`x` with an axis of size 1 at each given position of the result.
+    """`a[..s] -> a[..s, 1]`, with an axis of size 1 at each given position of the result.
 
     >>> gorg.expand_dims(gorg.input("x", "f32[n]"), -1).type
     f32[n, 1]
@@ -165,7 +167,7 @@ def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Node:
 
 
 def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Node:
-    """`x` without the given axes, which must have size 1; by default, all that do in its type.
+    """`a[..s, 1] -> a[..s]`, for the given axes; by default, all that have size 1 in the type.
 
     >>> gorg.squeeze(gorg.input("x", "f32[n, 1]"), 1).type
     f32[n]
@@ -179,7 +181,7 @@ def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Node:
 
 
 def flip(x: Any, axis: int | Sequence[int] | None = None) -> Node:
-    """`x` reversed along the given axes, or along all.
+    """`a[..s] -> a[..s]`: `x` reversed along the given axes, or along all.
 
     >>> gorg.evaluate(gorg.flip([1, 2, 3]))
     array([3, 2, 1])
@@ -191,18 +193,23 @@ def flip(x: Any, axis: int | Sequence[int] | None = None) -> Node:
 
 
 def reshape(x: Any, shape: Any) -> Node:
-    """The elements of `x`, in row-major order, in another shape. One size may be -1.
+    """`a[m, n] -> a[j, k] where j*k = m*n`, for any ranks, in row-major order. One size may be -1.
 
     >>> gorg.reshape(gorg.input("x", "f32[n, 28, 28]"), (-1, 784)).type
     f32[n, 784]
     """
     x = as_node(x)
     old, new = known_sizes(x), list(symbolic.as_sizes(shape))
-    if new.count(-1) == 1:
+    count = sizes.product(old)
+    if new.count(-1) > 1:
+        refuse(f"only one size can be -1, and {tuple(new)} has {new.count(-1)}")
+    if -1 in new:
         rest = sizes.product(size for size in new if size != -1)
-        count = sizes.product(old)
         if rest == 0 or (isinstance(count, int) and isinstance(rest, int) and count % rest):
             refuse(f"the {count} elements of {x.type} do not divide into shape {tuple(new)}")
         new[new.index(-1)] = sizes.floor_divide(count, rest)
-    result: Node = Reshape(len(old), len(new))(x, blank(checked_shape(tuple(new))))
+    target = checked_shape(tuple(new))
+    if sizes.is_nonzero(count - sizes.product(new)):
+        refuse(f"the {count} elements of {x.type} do not fill shape {tuple(new)}")
+    result: Node = Reshape(len(old), len(new))(x, blank(target))
     return result

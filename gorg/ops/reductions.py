@@ -138,7 +138,10 @@ def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False)
 
 
 def prod(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
-    """The product over `axis`, with the arguments of `sum`."""
+    """`forall a: Num. a[..s, n] -> a[..s]`: the product, for any axes.
+
+    The gradient is exact beside zeros, and takes time quadratic in the length of an axis.
+    """
     return _reduce("prod", _accumulable(x, dtype), axis, keepdims)
 
 
@@ -148,7 +151,7 @@ def max(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
 
 
 def min(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
-    """The least value over `axis`, as `max` gives the greatest."""
+    """`a[..s, n] -> a[..s] where n >= 1`: the least value, as `max` gives the greatest."""
     return _reduce("min", as_node(x), axis, keepdims, nonempty=True)
 
 
@@ -185,7 +188,13 @@ def mean(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
 
 
 def var(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
-    """The variance over `axis`. The divisor is the number of elements less `correction`."""
+    """`forall a: Float. a[..s, n] -> a[..s]`: the variance, for any axes.
+
+    The divisor is the number of elements less `correction`.
+
+    >>> gorg.evaluate(gorg.var([1, 5], correction=1))
+    np.float64(8.0)
+    """
     x = as_float(x)
     squares = call("square", x - mean(x, axis, keepdims=axis is not None))
     divisor = call("maximum", as_node(_count(x, axis)) - correction, 0)
@@ -193,12 +202,17 @@ def var(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = Fa
 
 
 def std(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
-    """The square root of `var`."""
-    return call("sqrt", var(x, axis, correction=correction, keepdims=keepdims))
+    """`forall a: Float. a[..s, n] -> a[..s]`: the root of `var`. Where it is 0, so is its gradient.
+
+    >>> gorg.evaluate(gorg.std([1, 5]))
+    np.float64(2.0)
+    """
+    variance = var(x, axis, correction=correction, keepdims=keepdims)
+    return where(variance == 0, 0, call("sqrt", variance))
 
 
 def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
-    """`log(sum(exp(x)))`, without overflow.
+    """`forall a: Float. a[..s, n] -> a[..s]`, for any axes: `log(sum(exp(x)))`, without overflow.
 
     >>> gorg.evaluate(gorg.logsumexp([1000.0, -np.inf]))
     np.float64(1000.0)
@@ -231,5 +245,5 @@ def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:
 
 
 def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:
-    """Where the first NaN or the first least value is, as `argmax` finds the greatest."""
+    """`a[..s, n] -> i64[..s] where n >= 1`: where the first NaN or the first least value is."""
     return _position_of("min", x, axis, keepdims)

@@ -169,7 +169,7 @@ def concat(arrays: Sequence[Any], axis: int | None = 0) -> Node:
 
 
 def stack(arrays: Sequence[Any], axis: int = 0) -> Node:
-    """Arrays of one shape, joined along a new axis.
+    """`a[..s] -> a[..s] -> a[..s, 2]`, for any new axis and any number of arrays.
 
     >>> x = gorg.input("x", "f32[n]")
     >>> gorg.stack([x, 2 * x], axis=-1).type

@@ -25,7 +25,7 @@ def checked_updates(updates: Any) -> dict[Variable, Node]:
 
 
 def with_updates(node: Any, updates: Mapping[Any, Any]) -> Node:
-    """The same value, carrying updates that any executable that computes it will apply.
+    """`a[..s] -> a[..s]`: the same value, with updates for any executable that computes it.
 
     >>> calls = gorg.variable(0)
     >>> x = gorg.input("x", "f64[]")
@@ -41,7 +41,7 @@ def with_updates(node: Any, updates: Mapping[Any, Any]) -> Node:
 
 
 def stop_gradient(x: Any) -> Any:
-    """The same value, or nest of values, through which no gradient flows.
+    """`a[..s] -> a[..s]`: the same value, or nest of values, through which no gradient flows.
 
     >>> x = gorg.input("x", "f64[]")
     >>> gorg.evaluate(gorg.gradients(x * gorg.stop_gradient(x), x), {x: 3.0})

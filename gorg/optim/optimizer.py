@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from gorg import tree
 from gorg.errors import BadValueError
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, Variable, as_node, refuse
-from gorg.graph.reverse import gradients, may_be_float
+from gorg.graph.reverse import gradients, may_be_float, require_type
 from gorg.graph.walk import ancestors
 from gorg.ops.casting import astype
 from gorg.ops.state import checked_updates
+from gorg.types.terms import Shape, TensorType
 
 Updates = dict[Variable, Node]
 Rate = float | Callable[[Node], Any]
@@ -65,14 +66,20 @@ class Optimizer:
         if wrt is None:
             used = (node for node in ancestors([as_node(loss)]) if isinstance(node, Variable))
             wrt = [node for node in used if node.trainable and may_be_float(node)]
+            if not wrt:
+                refuse("the loss uses no trainable variable; make weights with gorg.variable")
+        elif isinstance(wrt, Iterator | ValuesView):
+            wrt = list(wrt)
         if not (variables := tree.leaves(wrt)):
-            refuse("the loss uses no trainable variable; make weights with gorg.variable")
+            refuse("wrt holds no variable; an iterator of them can be used only once")
         return self.apply_gradients(dict(zip(variables, gradients(loss, variables), strict=True)))
 
     def apply_gradients(self, grads_by_variable: Mapping[Any, Any]) -> Updates:
         """The updates of one step along these gradients."""
         updates = {self._step: self._step + 1}
         for weight, grad in checked_updates(grads_by_variable).items():
+            if not may_be_float(weight):
+                refuse(f"only a float variable can be trained, and {weight} is not one")
             if self._weight_decay:
                 grad = grad + self._weight_decay * weight
             updates |= self._update(weight, grad, self._rate_in(weight.dtype))
@@ -83,7 +90,9 @@ class Optimizer:
 
     def _rate_in(self, dtype: Any) -> Node:
         if callable(self._rate):
-            return astype(self._rate(self._step), dtype)
+            rate = astype(self._rate(self._step), dtype)
+            require_type(rate, TensorType(dtype, Shape()), "a schedule gives a scalar, not {}")
+            return rate
         if dtype not in self._rates:
             self._rates[dtype] = variable(dtype.type(self._rate), "learning_rate", trainable=False)
         return self._rates[dtype]

@@ -59,6 +59,8 @@ class Adam(Optimizer):
         weight_decay: float = 0,
     ) -> None:
         super().__init__(learning_rate, weight_decay)
+        if not isinstance(betas, tuple | list) or len(betas) != 2:
+            raise BadValueError(f"betas is a pair of numbers, such as (0.9, 0.999), not {betas!r}")
         self._beta1, self._beta2 = (in_range("each of betas", beta, below=1) for beta in betas)
         self._eps = in_range("eps", eps)
 

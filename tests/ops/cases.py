@@ -1,0 +1,360 @@
+"""The table of op cases. A new op needs one row here, and `test_cases.py` does the rest."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+
+import attrs
+import numpy as np
+
+import gorg
+from gorg.graph.node import like
+from gorg.ops.broadcasting import SumTo
+from gorg.ops.creation import Count
+from gorg.ops.elementwise import TABLE, call
+from gorg.ops.slicing import Unslice
+from gorg.types.dtypes import ANY, FLOAT, NAMES, NUM
+
+
+def anything(rng, shape, dtype, sizes):
+    """Floats near 1 in size. Half of the integers are small, and the rest are large and wrap."""
+    if dtype.kind == "f":
+        return rng.standard_normal(shape)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    limits = np.iinfo(dtype)
+    large = rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+    return np.where(rng.random(shape) < 0.5, large, rng.integers(-3, 9, shape).astype(dtype))
+
+
+def positive(rng, shape, dtype, sizes):
+    return rng.uniform(0.5, 1.5, shape) if dtype.kind == "f" else anything(rng, shape, dtype, sizes)
+
+
+def tied(rng, shape, dtype, sizes):
+    return rng.integers(0, 3, shape)
+
+
+def positions(size, *, negative=True):
+    """Valid indices into an axis of the named size."""
+
+    def draw(rng, shape, dtype, sizes):
+        least = -sizes[size] if negative and dtype.kind == "i" else 0
+        return rng.integers(least, sizes[size], shape)
+
+    return draw
+
+
+@attrs.frozen
+class Operand:
+    type: str
+    """The dtype `a` is the one under test. The size `m` is never 0, and `n` may be."""
+    draw: Callable = anything
+
+    @property
+    def is_generic(self):
+        return self.type.startswith("a[")
+
+    def type_in(self, dtype):
+        return NAMES[dtype] + self.type[1:] if self.is_generic else self.type
+
+    def value(self, dtype, sizes, seed):
+        declared = gorg.types.parse(self.type_in(dtype))
+        shape = tuple(sizes.get(str(size), size) for size in declared.shape.sizes)
+        rng = np.random.default_rng([zlib.crc32(self.type.encode()), seed, *sizes.values()])
+        return np.asarray(self.draw(rng, shape, declared.dtype, sizes)).astype(declared.dtype)
+
+
+def _operands(given):
+    parts = given.split("; ") if isinstance(given, str) else given
+    return tuple(Operand(part) if isinstance(part, str) else part for part in parts)
+
+
+@attrs.frozen
+class Case:
+    name: str
+    operands: tuple[Operand, ...] = attrs.field(converter=_operands)
+    function: Callable
+    reference: Callable | None = None
+    """The same in plain NumPy. None says that `function` also takes arrays."""
+    dtypes: frozenset = ANY
+    rounding: str = "none"
+    """Why two right results may differ: "none", "division", "maths" or "order" (of a sum)."""
+    least: int = 0
+    """A smaller `n` is refused."""
+    needs_rank: bool = False
+    step: float | None = 1e-6
+    """For finite differences. None where the gradient is not meant to be the derivative."""
+    signed_zeros: bool = True
+    """False where NumPy leaves the sign of a zero open."""
+
+    def __str__(self):
+        return self.name
+
+    def values(self, dtype, **sizes):
+        return [operand.value(dtype, sizes, seed) for seed, operand in enumerate(self.operands)]
+
+    def inputs(self, dtype):
+        return [gorg.input(f"x{k}", x.type_in(dtype)) for k, x in enumerate(self.operands)]
+
+
+def row(name, reference, *draws, **options):
+    """The case for a row of the elementwise table, through its public function if it has one."""
+    letters = TABLE[name].dtypes[:-1]
+    operands = [
+        Operand("bool[n]" if letter == "?" else "a[n]", draw)
+        for letter, draw in zip(letters, draws or [anything] * len(letters), strict=True)
+    ]
+    function = getattr(gorg, name, partial(call, name))
+    dtypes = TABLE[name].allowed if "a" in letters else frozenset({gorg.bool})
+    return Case(name, operands, function, reference, dtypes, **options)
+
+
+def same(name, operands, *args, of=None, **keywords):
+    """A case for the function that gorg and NumPy both call `of`, given these further arguments."""
+    fields = {field.name for field in attrs.fields(Case)}
+    options = {key: keywords.pop(key) for key in fields.intersection(keywords)}
+    ours, theirs = (getattr(library, of or name.split("-")[0]) for library in (gorg, np))
+    return Case(
+        name,
+        operands,
+        lambda *xs: ours(*xs, *args, **keywords),
+        lambda *xs: theirs(*xs, *args, **keywords),
+        **options,
+    )
+
+
+def _power(x, y):
+    if x.dtype.kind == "f":
+        return np.array([np.power([a, a], [b, b])[0] for a, b in zip(x, y, strict=True)], x.dtype)
+    pairs = zip(x.tolist(), y.tolist(), strict=True)
+    wrapped = [pow(a, abs(b), 2**64) if b >= 0 or abs(a) == 1 else 0 for a, b in pairs]
+    return np.array(wrapped, np.uint64).astype(x.dtype)
+
+
+def _whole(function):
+    return lambda x: function(x) if x.dtype.kind == "f" else x
+
+
+def _in_f64(function):
+    return lambda x, *rest: function(x.astype(np.float64), *rest).astype(x.dtype)
+
+
+def _log_softmax(x, axis=-1):
+    return x - np.logaddexp.reduce(x, axis, keepdims=True)
+
+
+def _row_losses(logits, labels):
+    return -np.take_along_axis(_log_softmax(logits), labels[..., None].astype(int), -1)[..., 0]
+
+
+def _scatter(x, indices, part):
+    whole = np.zeros_like(x)
+    for index, values in zip(indices, part, strict=True):
+        whole[index] += values
+    return whole
+
+
+def _spread(part):
+    whole = np.zeros(2 * len(part) + 1, part.dtype)
+    whole[1::2] = part
+    return whole
+
+
+def _saturated(x, dtype):
+    limits = np.iinfo(dtype)
+    return np.array([min(max(int(a), limits.min), limits.max) for a in x.tolist()], dtype)
+
+
+maths = partial(row, rounding="maths")
+choice = partial(row, signed_zeros=False)
+summed = partial(same, rounding="order")
+averaged = partial(summed, dtypes=FLOAT)
+product = partial(summed, of="matmul", dtypes=NUM)
+smooth = partial(Case, dtypes=FLOAT, rounding="order")
+ranked = partial(Case, needs_rank=True)
+
+ELEMENTWISE = [
+    row("add", np.add),
+    row("subtract", np.subtract),
+    row("multiply", np.multiply),
+    row("scale", lambda g, x: np.multiply(g, x, out=np.zeros_like(g), where=g != 0)),
+    row("divide", np.divide, anything, positive, rounding="division"),
+    row(
+        "unscale",
+        lambda g, x: np.divide(g, x, out=np.zeros_like(g), where=g != 0),
+        anything,
+        positive,
+        rounding="division",
+    ),
+    row("floor_divide", np.floor_divide, anything, positive, rounding="division"),
+    row("remainder", np.remainder, anything, positive),
+    maths("pow", _power, positive, anything),
+    choice("maximum", np.maximum),
+    choice("minimum", np.minimum),
+    choice("at_least", lambda x, least: np.clip(x, least, None)),
+    choice("at_most", lambda x, most: np.clip(x, None, most)),
+    row("where", np.where),
+    row("positive", np.positive),
+    row("negative", np.negative),
+    row("abs", np.abs),
+    row("sign", np.sign),
+    row("square", np.square),
+    choice("relu", lambda x: np.maximum(x, 0)),
+    row("floor", _whole(np.floor)),
+    row("ceil", _whole(np.ceil)),
+    row("trunc", _whole(np.trunc)),
+    row("round", np.round),
+    row("identity", np.copy),
+    row("stop_gradient", np.copy, step=None),
+    row("reciprocal", np.reciprocal, positive, rounding="division"),
+    row("sqrt", np.sqrt, positive, rounding="division"),
+    maths("rsqrt", _in_f64(lambda x: np.reciprocal(np.sqrt(x))), positive),
+    maths("exp", np.exp),
+    maths("expm1", np.expm1),
+    maths("log", np.log, positive),
+    maths("log1p", np.log1p, positive),
+    maths("tanh", np.tanh),
+    maths("sigmoid", _in_f64(lambda x: np.where(x < -40, np.exp(x), 1 / (1 + np.exp(-x))))),
+    maths("sin", np.sin),
+    maths("cos", np.cos),
+    maths("tan", np.tan, positive),
+    row("equal", np.equal, tied, tied),
+    row("not_equal", np.not_equal, tied, tied),
+    row("less", np.less),
+    row("less_equal", np.less_equal),
+    row("greater", np.greater),
+    row("greater_equal", np.greater_equal),
+    row("isnan", np.isnan),
+    row("isinf", np.isinf),
+    row("isfinite", np.isfinite),
+    row("logical_and", np.logical_and),
+    row("logical_or", np.logical_or),
+    row("logical_xor", np.logical_xor),
+    row("logical_not", np.logical_not),
+    row("bitwise_and", np.bitwise_and),
+    row("bitwise_or", np.bitwise_or),
+    row("bitwise_xor", np.bitwise_xor),
+    row("bitwise_invert", np.invert),
+    row("bitwise_left_shift", np.left_shift),
+    row("bitwise_right_shift", np.right_shift),
+]
+
+# fmt: off
+BROADCASTS = [
+    Case("add-row", "a[m, n]; a[n]", lambda x, y: x + y, dtypes=NUM),
+    Case("multiply-outer", "a[n, 1]; a[1, m]", lambda x, y: x * y, dtypes=NUM),
+    Case("subtract-scalar", "a[]; a[n, 3]", lambda x, y: x - y, dtypes=NUM),
+    Case("multiply-mask", "bool[n]; a[m, n]", lambda mask, x: mask * x, dtypes=NUM),
+    Case("pow-literal", "a[n]", lambda x: x**3, dtypes=NUM, rounding="maths"),
+    Case("where-stretched", "bool[n, 1]; a[m]; a[]", gorg.where, np.where),
+    same("clip", "a[n]", 0, 1, dtypes=NUM),
+    Case("broadcast_to", "a[n, 1]; i64[m]",
+         lambda x, y: gorg.broadcast_to(x, (2, x.shape[-2], y.shape[0])),
+         lambda x, y: np.broadcast_to(x, (2, len(x), len(y)))),
+    Case("sum_to", "a[2, n, m]; a[n, 1]", lambda x, y: SumTo()(x, like(y)),
+         lambda x, y: x.sum((0, 2), x.dtype)[:, None], NUM, "order"),
+    Case("astype-f32", "a[n]", lambda x: x.astype(gorg.float32).astype(gorg.float64), step=0.5),
+    Case("astype-bool", "a[n]", lambda x: x.astype(gorg.bool)),
+    Case("astype-i8", "a[n]", lambda x: gorg.astype(200 * x, gorg.int8),
+         lambda x: _saturated(200 * x, np.int8), FLOAT),
+    same("zeros_like", "a[n, 2]"),
+    same("ones_like", "a[n, 2]", dtype=np.int16),
+    Case("full", "a[]; i64[n]", lambda x, y: gorg.full((y.shape[0], 2), x),
+         lambda x, y: np.full((len(y), 2), x)),
+    Case("arange", "a[n]", lambda x: gorg.arange(x.shape[-1], 0, -3),
+         lambda x: np.arange(len(x), 0, -3)),
+    Case("count", "a[n, 2]", Count(), lambda x: np.array(x.size).astype(x.dtype), NUM),
+]
+
+REDUCTIONS = [
+    summed("sum", "a[n]"),
+    summed("sum-last", "a[m, n]", -1),
+    summed("sum-first", "a[n, m]", -2),
+    summed("sum-apart", "a[n, 2, m]", (0, 2), keepdims=True, needs_rank=True),
+    summed("prod", [Operand("a[n, 2]", positive)], needs_rank=True),
+    summed("prod-first", [Operand("a[n, 3]", positive)], -2),
+    same("max", "a[n, m]", least=1),
+    same("max-last", "a[n, m]", -1, keepdims=True),
+    same("min-first", "a[n, m]", -2, least=1),
+    same("any", [Operand("bool[m, n]", tied)], -1),
+    same("all", [Operand("bool[n, 3]", tied)], 0),
+    same("argmax", [Operand("a[m, n]", tied)], -1, least=1),
+    same("argmin", [Operand("a[n, 3]", tied)], keepdims=True, least=1, needs_rank=True),
+    averaged("mean", "a[n, m]"),
+    averaged("mean-first", "a[n, m]", -2),
+    averaged("var", "a[m, n]", -1, correction=1),
+    averaged("std", "a[n, 3]"),
+    smooth("logsumexp", "a[m, n]", lambda x: gorg.logsumexp(x, -1),
+           lambda x: np.logaddexp.reduce(x, -1)),
+    smooth("logsumexp-all", "a[n, 2]", gorg.logsumexp, lambda x: np.logaddexp.reduce(x.ravel())),
+]
+
+PRODUCTS = [
+    product("matmul", "a[n, m]; a[m, 5]"),
+    product("matmul-inner", "a[m, n]; a[n, m]"),
+    product("matmul-batched", "a[2, 1, 3, m]; a[3, m, n]"),
+    product("matmul-shared", "a[2, n, m]; a[m, 3]"),
+    product("matmul-vector-right", "a[m, n]; a[n]", needs_rank=True),
+    product("matmul-vector-left", "a[m]; a[2, m, n]", needs_rank=True),
+    product("matmul-vectors", "a[n]; a[n]", needs_rank=True),
+]
+
+LAYOUTS = [
+    same("reshape-flat", "a[n, m]", -1, needs_rank=True),
+    ranked("reshape-swapped", "a[n, m]", lambda x: x.reshape(x.shape[1], x.shape[0])),
+    ranked("reshape-split", "a[n, 6]", lambda x: x.T.reshape(2, -1, 3)),
+    same("permute_dims", "a[n, 2, m]", (2, 0, 1)),
+    same("matrix_transpose", "a[2, m, n]"),
+    same("expand_dims", "a[n, 2]", (-1, -3)),
+    same("squeeze", "a[1, n, 1]", -1),
+    same("flip", "a[m, n]", (-1, -2)),
+    Case("slice", "a[m, n]", lambda x: x[..., 1:], least=1),
+    Case("slice-strided", "a[n, 3]", lambda x: x[..., ::2, :]),
+    ranked("slice-backwards", "a[n]", lambda x: x[-2::-3]),
+    ranked("index-ints", "a[n, m, 2]", lambda x: x[-1, :, None, 0], least=1),
+    Case("unslice", "a[n]", lambda x: Unslice(-1, 2)(x, gorg.zeros((1, 2 * x.shape[-1] + 1))),
+         _spread),
+    Case("concat", "a[2, n]; a[2, 1]; a[2, m]", lambda *xs: gorg.concat(xs, -1),
+         lambda *xs: np.concat(xs, -1)),
+    ranked("concat-many", "a[n, 2]; a[1, 2]", lambda *xs: gorg.concat(5 * xs),
+           lambda *xs: np.concat(5 * xs)),
+    Case("stack", "a[n]; a[n]", lambda *xs: gorg.stack(xs, -1), lambda *xs: np.stack(xs, -1)),
+]
+
+GATHERS = [
+    ranked("by_indices", ["a[m, 3]", Operand("i64[n]", positions("m"))], gorg.by_indices,
+           lambda x, i: np.take(x, i, 0)),
+    Case("by_indices-last", ["a[2, m]", Operand("u8[n, 2]", positions("m"))],
+         partial(gorg.by_indices, axis=-1), lambda x, i: np.take(x, i, -1)),
+    Case("by_indices-scalar", ["a[m, n]", Operand("i8[]", positions("m"))],
+         partial(gorg.by_indices, axis=-2), lambda x, i: np.take(x, i, -2)),
+    Case("by_indices_diff", ["a[m, 3]", Operand("i32[n]", positions("m")), "a[n, 3]"],
+         gorg.ops.ByIndicesDiff(-2, 1), _scatter, NUM, "order"),
+]
+
+LOSSES = [
+    smooth("softmax", "a[m, n]", gorg.nn.softmax, lambda x: np.exp(_log_softmax(x))),
+    smooth("log_softmax-first", "a[n, m]", partial(gorg.nn.log_softmax, axis=-2),
+           partial(_log_softmax, axis=-2)),
+    smooth("cross_entropy", ["a[n, m]", Operand("i64[n]", positions("m", negative=False))],
+           gorg.nn.cross_entropy, lambda x, y: np.mean(_row_losses(x, y))),
+    smooth("cross_entropy-ignored", ["a[n, 2, 3]", Operand("u8[n, 2]", tied)],
+           partial(gorg.nn.cross_entropy, ignore_index=1, reduction="none"),
+           lambda x, y: _row_losses(x, y) * (y != 1)),
+    smooth("cross_entropy-soft", ["a[n, m]", Operand("a[n, m]", positive)],
+           lambda x, y: gorg.nn.cross_entropy(x, y / 2, reduction="sum"),
+           lambda x, y: -np.sum(y / 2 * _log_softmax(x))),
+]
+# fmt: on
+
+FAMILIES = {
+    "elementwise": ELEMENTWISE,
+    "broadcasts": BROADCASTS,
+    "reductions": REDUCTIONS,
+    "products": PRODUCTS,
+    "layouts": LAYOUTS,
+    "gathers": GATHERS,
+    "losses": LOSSES,
+}
+CASES = [case for family in FAMILIES.values() for case in family]

@@ -1,0 +1,149 @@
+"""Indexing, against NumPy, for sizes that are known and sizes that are not."""
+
+import itertools
+
+import numpy as np
+import pytest
+from numpy import s_
+
+import gorg
+from tests.ops.checks import assert_same
+
+BOUNDS = [None, -5, -2, -1, 0, 1, 2, 5]
+SLICES = [slice(*parts) for parts in itertools.product(BOUNDS, BOUNDS, [None, 2, 3, -1, -2])]
+ROWS = np.array([[1, -1], [0, 0]], np.int16)
+KEYS = [
+    s_[()],
+    s_[...],
+    s_[1],
+    s_[np.int8(-1)],
+    s_[1, 2, 3],
+    s_[:, 1],
+    s_[..., -2],
+    s_[None],
+    s_[..., None],
+    s_[1:, None, ..., ::-2, None],
+    s_[::-1, 2:0:-1, 1:4:2],
+    s_[:, 2:1],
+    s_[[2, 0, 0]],
+    s_[[]],
+    s_[np.array(1)],
+    s_[:, ROWS],
+    s_[..., ROWS],
+    s_[1, ROWS],
+    s_[:, 1, ROWS],
+    s_[:, ROWS, 1],
+    s_[1, :, ROWS],
+    s_[ROWS, 1:, 1],
+    s_[:, 1, None, ROWS],
+    s_[:, 1, ..., ROWS],
+    s_[None, ROWS, ::-1],
+    s_[range(2)],
+]
+
+
+@pytest.mark.parametrize("size", [0, 1, 4])
+def test_every_slice_of_a_known_size_clamps(size):
+    array = np.arange(size)
+    x = gorg.constant(array)
+    for key, result in zip(SLICES, gorg.evaluate([x[key] for key in SLICES]), strict=True):
+        assert_same(result, array[key], name=str(key))
+
+
+def test_every_slice_of_a_symbolic_size_is_numpys_or_is_refused():
+    x = gorg.input("x", "i64[n]")
+    for key in SLICES:
+        function = gorg.compile([x], x[key], backend="numpy")
+        for size in range(13):
+            array = np.arange(size)
+            try:
+                result = function(array)
+            except gorg.TypeCheckError:
+                start, stop, step = key.indices(size)
+                bounds = [bound for bound in (key.start, key.stop) if bound is not None]
+                is_clamped = any(not -size <= bound < size for bound in bounds)
+                assert is_clamped or (stop - start) * step < 0, (key, size)
+            else:
+                assert_same(result, array[key], name=f"{key} of {size}")
+
+
+@pytest.mark.parametrize("type", ["f32[3, 4, 5]", "f32[i, j, k]"])
+def test_keys_and_their_gradients(type, backend):
+    array = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
+    x = gorg.input("x", type)
+    outputs = [(x[key], gorg.gradients(x[key], x, seed=x[key])) for key in KEYS]
+    for key, (result, grad) in zip(
+        KEYS, gorg.compile([x], outputs, backend=backend)(array), strict=True
+    ):
+        assert_same(result, array[key], name=str(key))
+        scattered = np.zeros_like(array)
+        np.add.at(scattered, key, array[key])
+        assert_same(grad, scattered, name=str(key))
+
+
+def test_sizes_as_indices(backend):
+    def picks(x, y):
+        n, k = x.shape[0], y.shape[0]
+        return x[: n // 2], x[n // 2 :], x[:k], x[k:], x[-k:], x[:-k], x[k], x[-k], x[k::-1]
+
+    x, y = gorg.input("x", "i64[n]"), gorg.input("y", "i64[k]")
+    function = gorg.compile([x, y], picks(x, y), backend=backend)
+    for n, k in [(1, 0), (7, 0), (7, 1), (7, 6), (40, 17)]:
+        arrays = np.arange(n), np.arange(k)
+        for result, expected in zip(function(*arrays), picks(*arrays), strict=True):
+            assert_same(result, expected, name=f"n = {n}, k = {k}")
+
+
+def test_a_symbolic_slice_has_its_full_size_and_is_checked_on_entry(backend):
+    x = gorg.input("x", "f32[n]")
+    assert x[:3].shape == (3,)
+    with pytest.raises(gorg.TypeCheckError, match="needs n >= 3, but n is 2"):
+        gorg.compile([x], x[:3], backend=backend)([1, 2])
+
+
+def test_a_step_may_be_of_any_size(backend):
+    x = gorg.input("x", "f32[3]")
+    grad = gorg.gradients(x[1 :: 10**30].sum(), x)
+    assert gorg.compile([x], grad, backend=backend)([1, 2, 3]).tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bad"),
+    [("i8", -4), ("i8", 3), ("u8", 255), ("i64", -(2**63)), ("i64", 2**40), ("u64", 2**64 - 1)],
+)
+def test_a_bad_index_raises_in_both_directions(dtype, bad, backend):
+    x, indices = gorg.input("x", "f32[3]"), gorg.input("indices", f"{dtype}[k]")
+    for output in x[indices], gorg.gradients(x[indices].sum(), x):
+        function = gorg.compile([x, indices], output, backend=backend)
+        for position in (0, 20, 36):
+            with pytest.raises(gorg.BoundsError, match="out of bounds for an axis of size 3"):
+                function([1, 2, 3], [0] * position + [bad] + [2] * (36 - position))
+
+
+def test_an_empty_axis_takes_no_index(backend):
+    x, indices = gorg.input("x", "f32[n, 2]"), gorg.input("indices", "i64[k]")
+    function = gorg.compile([x, indices], x[indices], backend=backend)
+    assert function(np.zeros((0, 2), np.float32), []).shape == (0, 2)
+    with pytest.raises(gorg.BoundsError, match="index 0"):
+        function(np.zeros((0, 2), np.float32), [0])
+
+
+@pytest.mark.parametrize(
+    ("key", "error", "message"),
+    [
+        (s_[3], gorg.BoundsError, "index 3 is out of bounds for an axis of size 3"),
+        (s_[0, -5], gorg.BoundsError, "index -5"),
+        (s_[0, 0, 0], IndexError, "too many indices"),
+        (s_[..., 0, ...], gorg.TypeCheckError, "only one `...`"),
+        (s_[::0], ValueError, "other than 0"),
+        (s_[1.0], gorg.TypeCheckError, "indices are integers"),
+        (s_[0.5:], gorg.TypeCheckError, "ints and sizes"),
+        (s_["n":], gorg.TypeCheckError, "ints and sizes"),
+        (s_[gorg.constant(1) :], gorg.TypeCheckError, "ints and sizes"),
+        (s_[gorg.input("mask", "bool[3]")], gorg.TypeCheckError, "gorg.where"),
+        (s_[[0], [0]], gorg.TypeCheckError, "only one of the indices"),
+    ],
+)
+def test_a_bad_key_is_refused(key, error, message):
+    with pytest.raises(error, match=message):
+        gorg.input("x", "f32[3, 4]")[key]

@@ -1,0 +1,147 @@
+"""SGD and Adam, against known numbers and against the same rules in NumPy."""
+
+import numpy as np
+import pytest
+
+import gorg
+from gorg.optim import SGD, Adam
+from tests.ops.checks import assert_same
+
+
+def trajectory(optimizer, start, grads, backend):
+    """The weight after each step along the given gradients."""
+    w = gorg.variable(start)
+    g = gorg.input("g", w.type)
+    step = gorg.compile([g], [], updates=optimizer.minimize((w * g).sum()), backend=backend)
+    found = []
+    for grad in grads:
+        step(grad)
+        found.append(w.value)
+    return np.array(found)
+
+
+def sgd(w, grads, rate, momentum=0, weight_decay=0, nesterov=False):
+    velocity = 0
+    for g in grads:
+        g = g + weight_decay * w
+        velocity = momentum * velocity + g
+        w = w - rate * (g + momentum * velocity if nesterov else velocity)
+        yield w
+
+
+def adam(w, grads, rate, betas=(0.9, 0.999), eps=1e-8, weight_decay=0):
+    m = v = 0
+    for t, g in enumerate(grads, 1):
+        g = g + weight_decay * w
+        m, v = betas[0] * m + (1 - betas[0]) * g, betas[1] * v + (1 - betas[1]) * g**2
+        w = w - rate * m / (1 - betas[0] ** t) / (np.sqrt(v / (1 - betas[1] ** t)) + eps)
+        yield w
+
+
+@pytest.mark.parametrize(
+    ("nesterov", "expected"), [(False, [0.9, 0.71, 0.439]), (True, [0.81, 0.539, 0.1951])]
+)
+def test_momentum_does_not_lag(nesterov, expected, backend):
+    found = trajectory(SGD(0.1, 0.9, nesterov=nesterov), 1.0, [1.0] * 3, backend)
+    assert found == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_adam_adds_eps_after_correcting_the_bias(dtype, backend):
+    assert trajectory(Adam(), dtype(0), [dtype(1e-8)], backend) == pytest.approx([-5e-4], rel=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("kind", "reference", "options"),
+    [
+        (SGD, sgd, {}),
+        (SGD, sgd, {"momentum": 0.9, "weight_decay": 0.1}),
+        (SGD, sgd, {"momentum": 0.5, "nesterov": True}),
+        (Adam, adam, {}),
+        (Adam, adam, {"betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.1}),
+        (Adam, adam, {"betas": (0, 0)}),
+    ],
+)
+def test_steps_match_numpy_on_every_axis(kind, reference, options, dtype, backend):
+    start, *grads = np.random.default_rng(0).standard_normal((21, 2, 3, 7)).astype(dtype)
+    optimizer = kind(0.01, **options)
+    found = trajectory(optimizer, start, grads, backend)
+    expected = list(reference(np.float64(start), np.float64(grads), 0.01, **options))
+    assert_same(found, np.array(expected, dtype), "order")
+    assert optimizer.step_count == 20
+
+
+def test_assigning_the_rate_needs_no_recompile(backend):
+    single, double, optimizer = gorg.variable(np.float32(0)), gorg.variable(0.0), SGD(1)
+    updates = optimizer.apply_gradients({single: 1, double: 1})
+    step = gorg.compile([], [], updates=updates, backend=backend)
+    step()
+    optimizer.learning_rate = 0.25
+    step()
+    assert (single.value, double.value, optimizer.learning_rate) == (-1.25, -1.25, 0.25)
+
+
+def test_a_schedule_sees_the_steps_taken_so_far(backend):
+    optimizer = SGD(lambda step: 0.5**step)
+    found = trajectory(optimizer, np.float32(0), [np.float32(1)] * 3, backend)
+    assert_same(found, np.float32([-1, -1.5, -1.75]), "maths")
+    with pytest.raises(ValueError, match="follows a schedule"):
+        optimizer.learning_rate = 0.1
+
+
+def test_by_default_only_the_trainable_floats_of_the_loss_move():
+    w, unused = gorg.variable(1.0), gorg.variable(1.0)
+    frozen, count = gorg.variable(1.0, trainable=False), gorg.variable(2)
+    updates = Adam().minimize(w * frozen * count)
+    assert [x in updates for x in (w, unused, frozen, count)] == [True, False, False, False]
+
+
+@pytest.mark.parametrize("form", [list, iter, lambda xs: {"a": xs}, lambda xs: {0: xs[0]}.values()])
+def test_two_optimisers_make_parameter_groups(form, backend):
+    a, b = gorg.variable(1.0), gorg.variable(2.0)
+    updates = SGD(0.25).minimize(a * b, form([a])) | SGD(0.5).minimize(a * b, b)
+    gorg.compile([], [], updates=updates, backend=backend)()
+    assert (a.value, b.value) == (0.5, 1.5)
+
+
+def test_building_a_step_again_keeps_the_state(backend):
+    w, optimizer = gorg.variable(1.0), SGD(0.1, 0.9)
+    for _ in range(3):
+        gorg.compile([], [], updates=optimizer.minimize(w), backend=backend)()
+    assert (w.value, optimizer.step_count) == (pytest.approx(0.439), 3)
+
+
+def test_a_step_that_raises_changes_nothing(backend):
+    w, labels, optimizer = gorg.variable(np.zeros((2, 10))), gorg.input("y", "i64[2]"), Adam(0.5)
+    loss = gorg.nn.cross_entropy(w, labels)
+    step = gorg.compile([labels], loss, updates=optimizer.minimize(loss), backend=backend)
+    with pytest.raises(gorg.BoundsError, match="label 10"):
+        step([0, 10])
+    assert [variable for variable in step.variables if variable.value.any()] == [
+        variable for variable in step.variables if variable.name == "learning_rate"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda w: SGD(-1), "the rate must be a number that is at least 0"),
+        (lambda w: SGD([w], 0.1), "the rate must be a number"),
+        (lambda w: SGD(np.nan), "the rate must be a number"),
+        (lambda w: SGD(0.1, nesterov=True), "needs a momentum"),
+        (lambda w: Adam(betas=(0.9, 1)), "each of betas .* below 1"),
+        (lambda w: Adam(1e-3, 0.9), "betas is a pair"),
+        (lambda w: Adam(eps=-1), "eps must be"),
+        (lambda w: SGD().minimize(w), "must be a scalar"),
+        (lambda w: SGD().minimize(gorg.constant(1.0)), "no trainable variable"),
+        (lambda w: SGD().minimize(w.sum(), []), "wrt holds no variable"),
+        (lambda w: SGD().minimize(w.sum(), gorg.input("x", "f64[]")), "only a variable"),
+        (lambda w: SGD().apply_gradients({w: np.ones(3)}), r"f64\[3\] cannot be"),
+        (lambda w: SGD().apply_gradients({gorg.variable(1): 1}), "only a float variable"),
+        (lambda w: SGD(lambda step: [0.1, 0.2]).minimize(w.sum()), "a schedule gives a scalar"),
+    ],
+)
+def test_an_error_names_its_cause(function, message):
+    with pytest.raises(gorg.GorgError, match=message):
+        function(gorg.variable(np.ones(2)))
