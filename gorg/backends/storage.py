@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from typing import Protocol
+from collections.abc import Callable
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -27,6 +28,9 @@ class Remote(Protocol):
     """A copy of a variable on a device."""
 
     def read_into(self, host: np.ndarray) -> None: ...
+
+
+_R = TypeVar("_R", bound=Remote)
 
 
 class Storage:
@@ -52,6 +56,18 @@ class Storage:
     def changed_on_host(self) -> None:
         self.remotes.clear()
         self.newest = None
+
+    def on_device(self, device: object, upload: Callable[[np.ndarray], _R]) -> _R:
+        """The copy on `device`, which `upload` makes unless there is one that is up to date."""
+        if device not in self.remotes:
+            # Readers may race to here. They all use the copy of whichever comes first.
+            self.remotes.setdefault(device, upload(self.on_host()))
+        return cast(_R, self.remotes[device])
+
+    def changed_on_device(self, device: object) -> None:
+        self.newest = self.remotes[device]
+        if len(self.remotes) > 1:
+            self.remotes = {device: self.newest}
 
 
 class Claim:

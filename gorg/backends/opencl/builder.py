@@ -1,0 +1,183 @@
+"""Writing the body of an OpenCL C kernel, and collecting the parameters that it turns out to use."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from typing import TypeAlias
+
+import attrs
+
+from gorg.ir.expr import Buffer
+from gorg.types import dtypes
+from gorg.types.dtypes import BOOL, I32, I64, DType
+from gorg.types.sizes import Atom
+
+_TYPES = {
+    dtypes.BY_NAME[name]: c_name
+    for name, c_name in zip(
+        ("bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64"),
+        "bool char short int long uchar ushort uint ulong float double".split(),  # noqa: SIM905
+        strict=True,
+    )
+}
+# How tightly C's operators bind.
+_LEVELS = {"&&": 1, "<": 2, "<=": 2, "==": 2, "+": 3, "-": 3, "*": 4, "/": 4, "%": 4}
+_ATOMIC = 5
+
+
+def c_type(dtype: DType, lanes: int = 1) -> str:
+    return _TYPES[dtype] + (str(lanes) if lanes > 1 else "")
+
+
+def memory_type(dtype: DType) -> str:
+    """OpenCL leaves the size of a bool open."""
+    return "uchar" if dtype == BOOL else c_type(dtype)
+
+
+@attrs.frozen(eq=False)
+class Code:
+    """A C expression. Its operators are for indices: `//` and `%` take nothing negative."""
+
+    text: str
+    level: int = _ATOMIC
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __add__(self, other: Int) -> Code:
+        if isinstance(other, int) and other <= 0:
+            return self - -other
+        return _infix(self, "+", other)
+
+    def __radd__(self, other: int) -> Code:
+        return self + other
+
+    def __sub__(self, other: Int) -> Code:
+        return self if other == 0 else _infix(self, "-", other)
+
+    def __rsub__(self, other: int) -> Code:
+        return _infix(other, "-", self)
+
+    def __mul__(self, other: Int) -> Code:
+        return self if other == 1 else _infix(self, "*", other)
+
+    def __rmul__(self, other: int) -> Code:
+        return self * other
+
+    def __floordiv__(self, other: Int) -> Code:
+        return self if other == 1 else _infix(self, "/", other)
+
+    def __rfloordiv__(self, other: int) -> Code:
+        return _infix(other, "/", self)
+
+    def __mod__(self, other: Int) -> Code:
+        return Code("0") if other == 1 else _infix(self, "%", other)
+
+    def __lt__(self, other: Int) -> Code:
+        return _infix(self, "<", other)
+
+    def __le__(self, other: Int) -> Code:
+        return _infix(self, "<=", other)
+
+    def __and__(self, other: Code) -> Code:
+        return _infix(self, "&&", other)
+
+    def equals(self, other: Int) -> Code:
+        return _infix(self, "==", other)
+
+    def __getitem__(self, index: Int) -> Code:
+        return Code(f"{self}[{index}]")
+
+
+Int: TypeAlias = int | Code
+
+
+def _infix(left: Int, operator: str, right: Int) -> Code:
+    level = _LEVELS[operator]
+
+    def operand(part: Int, least: int) -> str:
+        return f"({part})" if isinstance(part, Code) and part.level < least else str(part)
+
+    return Code(f"{operand(left, level)} {operator} {operand(right, level + 1)}", level)
+
+
+def call(function: str, *arguments: Int) -> Code:
+    return Code(f"{function}({', '.join(map(str, arguments))})")
+
+
+class Builder:
+    """Names come from counters, so kernels that differ only in their buffers have equal text."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.buffers: dict[Buffer, Code] = {}
+        self.symbols: dict[Atom, Code] = {}
+        self._names: Counter[str] = Counter()
+        self._depth = 1
+
+    def name(self, stem: str) -> Code:
+        self._names[stem] += 1
+        return Code(f"{stem}{self._names[stem] - 1}")
+
+    def buffer(self, buffer: Buffer) -> Code:
+        return self.buffers.setdefault(buffer, Code(f"p{len(self.buffers)}"))
+
+    def symbol(self, symbol: Atom) -> Code:
+        return self.symbols.setdefault(symbol, Code(f"n{len(self.symbols)}"))
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    def let(self, stem: str, value: Int | str, dtype: DType = I64) -> Code:
+        self.line(f"const {c_type(dtype)} {(name := self.name(stem))} = {value};")
+        return name
+
+    def variable(self, stem: str, value: Int, dtype: DType, lanes: int = 1) -> Code:
+        self.line(f"{c_type(dtype, lanes)} {(name := self.name(stem))} = {value};")
+        return name
+
+    def assign(self, place: Code, value: Int | str) -> None:
+        self.line(f"{place} = {value};")
+
+    def private_array(self, stem: str, dtype: DType, length: int) -> Code:
+        self.line(f"{memory_type(dtype)} {(name := self.name(stem))}[{length}];")
+        return name
+
+    def local_array(self, stem: str, dtype: DType, length: int, lanes: int = 1) -> Code:
+        """Shared by the work-group, and aligned for vectors of `lanes` elements."""
+        aligned = f" __attribute__((aligned({lanes * dtype.itemsize})))" if lanes > 1 else ""
+        # The language allows these only in a kernel's outermost scope.
+        self.lines.insert(
+            0, f"    local {memory_type(dtype)} {(name := self.name(stem))}[{length}]{aligned};"
+        )
+        return name
+
+    def work_item(self) -> tuple[Code, Code]:
+        """The number of the work-group, and that of the work-item within it."""
+        # A range too long for one launch is run in pieces, whose offsets count work-groups.
+        group = self.let("group", "get_group_id(0) + get_global_offset(0)")
+        return group, self.let("item", "get_local_id(0)", I32)
+
+    def barrier(self, *, with_global: bool = False) -> None:
+        self.line(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * with_global});")
+
+    @contextlib.contextmanager
+    def block(self, head: str) -> Iterator[None]:
+        self.line(head + " {")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line("}")
+
+    def when(self, condition: Code) -> contextlib.AbstractContextManager[None]:
+        return self.block(f"if ({condition})")
+
+    def loop(
+        self, stem: str, start: Int, stop: Int, step: Int = 1, dtype: DType = I64
+    ) -> Iterator[Code]:
+        """Yields once, inside the loop."""
+        i = self.name(stem)
+        with self.block(f"for ({c_type(dtype)} {i} = {start}; {i < stop}; {i} += {step})"):
+            yield i

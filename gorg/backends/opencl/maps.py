@@ -1,0 +1,59 @@
+"""Kernels whose work-items never wait for each other: maps and scatters."""
+
+from __future__ import annotations
+
+from gorg.backends.opencl import primitives
+from gorg.backends.opencl.builder import Builder, Code
+from gorg.backends.opencl.point import Grid, Point, clamp, count
+from gorg.backends.opencl.target import Target
+from gorg.ir.expr import Buffer
+from gorg.ir.loops import Kernel
+from gorg.types import sizes
+
+
+def emit_map(b: Builder, kernel: Kernel, target: Target) -> Grid:
+    """A work-item for each element, so that neighbours touch neighbouring memory."""
+    (nest,) = kernel.nests
+    grid, start = Grid.covering(count(nest.axes), target.group_size), Point(b)
+    group, item = b.work_item()
+    number = b.let("number", group * grid.group_size + item)
+    with b.when(number < start.index(count(nest.axes))):
+        start.unravel(nest.axes, number).store(nest)
+    return grid
+
+
+def emit_scatter(b: Builder, kernel: Kernel, target: Target) -> Grid:
+    """Each destination has one owner, which adds its updates in order. So no atomics are needed.
+
+    Axes that are also axes of the destination are shared out. The destination's other axes make a
+    key, whose range is cut into buckets: a work-item looks at every key, and keeps its bucket's.
+    """
+    (nest,) = kernel.nests
+    ((place, update),) = zip(nest.targets, nest.values, strict=True)
+    straight = [axis for axis in nest.axes if axis.size in place.index]
+    serial = [axis for axis in nest.axes if axis not in straight]
+    keyed = [k for k, size in enumerate(place.index) if sizes.as_atom(size) not in straight]
+    keys = Buffer(place.dtype, tuple(place.buffer.shape[k] for k in keyed))
+    key = keys.address(place.index[k] for k in keyed)
+
+    # Every bucket repeats the search, so there are only as many as would otherwise be idle.
+    workers = target.compute_units * (1 if target.is_cpu else target.group_size)
+    wanted = sizes.floor_divide(workers, sizes.maximum(count(straight), 1))
+    buckets = clamp(sizes.minimum(wanted, keys.length), 1, target.group_size)
+    grid, start = Grid.covering(buckets * count(straight), target.group_size), Point(b)
+
+    group, item = b.work_item()
+    number = b.let("number", group * grid.group_size + item)
+    with b.when(number < start.index(buckets * count(straight))):
+        positions = start.divisor(count(straight))
+        span = b.let("span", start.index(keys.length) // start.divisor(buckets) + 1)
+        first = b.let("first", number // positions * span)
+        for point in start.unravel(straight, number % positions).each(serial):
+            values = point.compute(place.operands)
+            with b.when(Code("true") if place.guard is None else values[place.guard]):
+                found = b.let("key", point.index(key, values))
+                with b.when((first <= found) & (found < first + span)):
+                    element = point.element(place, values)
+                    operands = element, *point.values([update])
+                    b.assign(element, primitives.text("add", place.dtype, place.dtype, *operands))
+    return grid

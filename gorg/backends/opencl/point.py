@@ -1,0 +1,139 @@
+"""Computing expressions at one point of a kernel's loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import attrs
+
+from gorg.backends.opencl import primitives
+from gorg.backends.opencl.builder import Builder, Code, Int, call
+from gorg.ir import expr
+from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
+from gorg.ir.loops import Nest
+from gorg.types import sizes
+from gorg.types.dtypes import BOOL
+from gorg.types.sizes import Atom, Compound, Size
+
+# OpenCL's own min and max are overloaded, and ambiguous between a long and a literal.
+HELPERS = """\
+long least(long a, long b) { return a < b ? a : b; }
+long greatest(long a, long b) { return a > b ? a : b; }
+long floor_divide(long a, long b) { return a < 0 ? ~(~a / b) : a / b; }
+"""
+
+
+def count(axes: Iterable[Axis]) -> Size:
+    return sizes.product(axis.extent for axis in axes)
+
+
+@attrs.frozen
+class Point:
+    b: Builder
+    bound: Mapping[Atom, Code] = attrs.Factory(dict)
+    """The axes of the enclosing loops. Each is a long, which makes every address one."""
+    scratch: Mapping[Buffer, Code] = attrs.Factory(dict)
+    """Pointers to the buffers that are in local memory."""
+
+    def unravel(self, axes: Sequence[Axis], number: Code) -> Point:
+        """The point that has this number, when those of `axes` are counted in row-major order."""
+        bound = dict(self.bound)
+        for position, axis in reversed(list(enumerate(axes))):
+            extent = self.divisor(axis.extent) if position else 1
+            bound[axis] = self.b.let("i", number % extent if position else number)
+            number //= extent
+        return attrs.evolve(self, bound=bound)
+
+    def each(self, axes: Sequence[Axis]) -> Iterator[Point]:
+        """Nested loops, in one work-item."""
+        if not axes:
+            yield self
+            return
+        for position in self.b.loop("i", 0, self.index(axes[0].extent)):
+            yield from attrs.evolve(self, bound={**self.bound, axes[0]: position}).each(axes[1:])
+
+    def named(self, stem: str, size: Size) -> Int:
+        return size if isinstance(size, int) else self.b.let(stem, self.index(size))
+
+    def index(self, size: Size, values: Mapping[Expr, Code] | None = None) -> Int:
+        result: Int = 0
+        for monomial, coefficient in sizes.terms(size):
+            term: Int = abs(coefficient)
+            for atom in monomial:
+                term = term * self._atom(atom, values or {})
+            result = result + term if coefficient > 0 else result - term
+        return result
+
+    def divisor(self, size: Size, values: Mapping[Expr, Code] | None = None) -> Int:
+        """Never 0, since a compiler may move a division out of a loop that does not run."""
+        value = self.index(size, values)
+        return max(value, 1) if isinstance(value, int) else call("greatest", value, 1)
+
+    def _atom(self, atom: Atom, values: Mapping[Expr, Code]) -> Int:
+        if isinstance(atom, Computed):
+            return values[atom.value]
+        if isinstance(atom, Axis):
+            return self.bound[atom]
+        if not isinstance(atom, Compound):
+            return self.b.symbol(atom)
+        left = self.index(atom.left, values)
+        if atom.operator != "//":
+            function = "least" if atom.operator == "min" else "greatest"
+            return call(function, left, self.index(atom.right, values))
+        right = self.divisor(atom.right, values)
+        if sizes.is_nonnegative(atom.left):
+            return left // right
+        return call("floor_divide", left, right)
+
+    def compute(self, roots: Iterable[Expr], reduced: Sequence[Code] = ()) -> dict[Expr, Code]:
+        """A statement for each operation, so that each rounds or wraps to its own type."""
+        values: dict[Expr, Code] = {}
+        for part in expr.walk(roots):
+            match part:
+                case Const():
+                    values[part] = primitives.constant(part.value, part.dtype)
+                case Reduced():
+                    values[part] = reduced[part.position]
+                case IndexValue():
+                    values[part] = self.b.let("v", self.index(part.index, values))
+                case Apply(dtype, primitive, arguments):
+                    operands = (values[argument] for argument in arguments)
+                    text = primitives.text(primitive, dtype, arguments[0].dtype, *operands)
+                    values[part] = self.b.let("v", text, dtype)
+                case Load(dtype, _, _, guard):
+                    text = f"{self.element(part, values)}{' != 0' if dtype == BOOL else ''}"
+                    text = text if guard is None else f"{values[guard]} ? {text} : 0"
+                    values[part] = self.b.let("v", text, dtype)
+        return values
+
+    def values(self, roots: Sequence[Expr], reduced: Sequence[Code] = ()) -> list[Code]:
+        values = self.compute(roots, reduced)
+        return [values[root] for root in roots]
+
+    def element(self, load: Load, values: Mapping[Expr, Code] | None = None) -> Code:
+        buffer = load.buffer
+        pointer = self.scratch[buffer] if buffer in self.scratch else self.b.buffer(buffer)
+        return pointer[self.index(load.address, values)]
+
+    def store(self, nest: Nest, reduced: Sequence[Code] = ()) -> None:
+        for target, value in zip(nest.targets, self.values(nest.values, reduced), strict=True):
+            self.b.assign(self.element(target), value)
+
+
+@attrs.frozen
+class Grid:
+    """How a kernel is launched."""
+
+    groups: Size
+    group_size: int
+
+    @staticmethod
+    def covering(items: Size, most: int) -> Grid:
+        """For work-items that need nothing of each other."""
+        size = clamp(items, 1, most) if isinstance(items, int) else most
+        assert isinstance(size, int)
+        return Grid(sizes.ceil_divide(items, size), size)
+
+
+def clamp(size: Size, least: Size, greatest: Size) -> Size:
+    return sizes.minimum(sizes.maximum(size, least), greatest)

@@ -1,0 +1,44 @@
+"""What the schedules need to know of a device."""
+
+from __future__ import annotations
+
+import attrs
+
+from gorg.ir.expr import Buffer
+from gorg.ir.loops import byte_count
+from gorg.ir.pipeline import Tuning
+
+
+@attrs.frozen
+class Target:
+    """The defaults describe a small GPU."""
+
+    group_size: int = 256
+    """The most work-items to put in a work-group: a power of two."""
+    local_bytes: int = 32768
+    argument_bytes: int = 1024
+    compute_units: int = 16
+    has_f64: bool = True
+    has_fma: bool = True
+    is_cpu: bool = False
+    """A CPU runs a group's work-items one after another, so it wants few, with more work each."""
+    checks_memory: bool = False
+    """Whether it reports overruns, which it can only see if each tensor has an exact buffer."""
+
+    @property
+    def scratch_bytes(self) -> int:
+        """A row kernel's share of local memory for its rows. More would leave a GPU few groups."""
+        return min(self.local_bytes // 2, 16384)
+
+    def fits_scratch(self, row: Buffer) -> bool:
+        count = byte_count(row)
+        return isinstance(count, int) and count <= self.scratch_bytes // 2
+
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning(self.fits_scratch, 64, chunk=16384, share_slots=not self.checks_memory)
+
+
+def power_of_two_below(limit: int) -> int:
+    """The greatest that does not exceed `limit`, and at least 1."""
+    return 1 << max(limit.bit_length() - 1, 0)
