@@ -20,6 +20,7 @@ from gorg.compiler.reference import Interpreter
 from gorg.errors import TypeCheckError
 from gorg.graph import values
 from gorg.graph.node import Node, Variable, refuse
+from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
 from gorg.graph.walk import flatten_nodes
 from gorg.ir import pipeline, printing
@@ -32,11 +33,11 @@ from gorg.types.terms import nest_type
 _MAX_PREPARED = 256
 
 # Interning expressions, and LLVM itself, are for one thread at a time.
-_compiling = threading.RLock()
+compiling = threading.RLock()
 os.register_at_fork(
-    before=_compiling.acquire,
-    after_in_parent=_compiling.release,
-    after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+    before=compiling.acquire,
+    after_in_parent=compiling.release,
+    after_in_child=compiling._at_fork_reinit,  # type: ignore[attr-defined]
 )
 
 
@@ -44,18 +45,23 @@ class Executable:
     """A compiled graph, from `gorg.compile`. Call it with NumPy arrays, by position or by name."""
 
     def __init__(
-        self, frozen: Frozen, structure: tree.Structure, backend: str | None, device: Any
+        self,
+        frozen: Frozen,
+        structure: tree.Structure,
+        backend: str | None,
+        device: Any,
+        conditions: Sequence[Condition] = (),
     ) -> None:
         self._frozen, self._structure = frozen, structure
-        self._signature, self._variables = frozen.signature(), frozen.variables
+        self._signature, self._variables = frozen.signature(conditions), frozen.variables
         self._program: Program | None = None
         self._runner: Runner
         if (chosen := select_backend(backend, device)) is None:
             self._runner = Interpreter(frozen)
         else:
-            with _compiling:
+            with compiling:
                 lowered = Lowering(frozen, self._signature.symbols)
-                self._signature = frozen.signature(lowered.conditions)
+                self._signature = frozen.signature([*conditions, *lowered.conditions])
                 self._variables = tuple(lowered.variables)
                 steps, interface = lowered.builder.steps, lowered.interface
                 self._program = pipeline.optimize(steps, interface, chosen.tuning)

@@ -1,0 +1,136 @@
+"""The most general type of a Python function: trace it on unknowns, then generalise."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from gorg import tree
+from gorg.compiler import tracing
+from gorg.errors import Origin
+from gorg.graph.node import Input, Node, refuse
+from gorg.graph.walk import flatten_nodes
+from gorg.types import parse, sizes
+from gorg.types.schemes import Scheme
+from gorg.types.simplify import simplify
+from gorg.types.terms import Renaming, Shape, TensorType, Type, nest_type
+from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown
+
+Path = tuple[Any, ...]
+
+
+class _NeedsKey(BaseException):
+    """The function looked up a key in an argument, which is therefore a dict. Trace it again."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+
+class Undecided(Node):
+    """An argument that is taken for an array until the function looks up a key in it."""
+
+    __slots__ = ("_path",)
+    _path: Path
+
+    def __getitem__(self, key: Any) -> Node:  # type: ignore[override]
+        if isinstance(key, str):
+            raise _NeedsKey((*self._path, key))
+        return super().__getitem__(key)
+
+    def standing_for(self, alias: Node) -> Node:
+        """A fresh alias of this argument, which can still turn out to be a dict."""
+        application = alias._application
+        assert application is not None
+        twin = Undecided(alias._type, alias._origin, application, self.name)
+        twin._path, application.outputs = self._path, (twin,)
+        return twin
+
+
+def _unknown(name: str, path: Path, keys: dict[Path, None]) -> Any:
+    own = [found[-1] for found in keys if found[:-1] == path]
+    if not own:
+        node = Undecided(TensorType(DTypeVar(), Shape((), RowVar())), Origin.here(), name=name)
+        node._path = path
+        return node
+
+    class Growing(dict[str, Any]):
+        def __missing__(self, key: str) -> Any:
+            raise _NeedsKey((*path, key))
+
+    return Growing({key: _unknown(f"{name}[{key!r}]", (*path, key), keys) for key in own})
+
+
+def _arguments(names: list[str], given: tuple[Any, ...], keys: dict[Path, None]) -> list[Any]:
+    """Nests of nodes. Types given as text are read together, so that they share their names."""
+    texts = [leaf for leaf in tree.leaves(given) if isinstance(leaf, str)]
+    for text in texts:
+        if not isinstance(parse(text), Type):
+            refuse(f"the type of an argument cannot be a function type, as {text!r} is")
+    parsed = iter(parse(f"({''.join(f'{text},' for text in texts)})").parts)
+    copy = Renaming()
+
+    def as_type(leaf: Any) -> Any:
+        if not isinstance(leaf, str | Type):
+            refuse(f"an argument's type is text such as 'f32[n, 3]', or None, not {leaf!r}")
+        return tracing.nest_of(next(parsed) if isinstance(leaf, str) else leaf.apply(copy))
+
+    arguments = []
+    for position, name in enumerate(names):
+        if position >= len(given) or given[position] is None:
+            arguments.append(_unknown(name, (position,), keys))
+            continue
+        types, structure = tree.flatten(tree.map(as_type, given[position]))
+        pairs = zip(types, tracing.leaf_names(name, structure), strict=True)
+        arguments.append(structure.fill(Input(t, Origin.here(), name=leaf) for t, leaf in pairs))
+    return arguments
+
+
+def _type_of(nest: Any) -> Type:
+    nodes, structure = flatten_nodes(nest)
+    return nest_type(structure, [node.type for node in nodes])
+
+
+def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
+    """The most general type of `f`, found from no data.
+
+    Each argument's type may be given, as text or a nest of texts, or left out or None. Parameters
+    that have defaults keep them. An argument in which `f` looks up keys is inferred to be a dict.
+
+    >>> gorg.infer(lambda x: x[..., 1:] - x[..., :-1])
+    forall a: Num. a[..s, n] -> a[..s, n - 1] where n >= 1
+    """
+    required = sum(p.default is p.empty for p in tracing.positional_parameters(f))
+    names = tracing.parameter_names(f, max(required, len(argument_types)))
+    beginning, keys = Unknown().serial, dict[Path, None]()
+    while True:
+        arguments = _arguments(names, argument_types, keys)
+        inputs = tree.leaves(arguments)
+        declared = [leaf for node in inputs for leaf in node.type.occurrences()]
+        try:
+            with tracing.tracing():
+                outputs, structure = flatten_nodes(f(*arguments))
+            break
+        except _NeedsKey as needed:
+            if needed.path in keys:
+                refuse(f"the key {needed.path[-1]!r} is looked up in something that is not a dict")
+            keys[needed.path] = None
+
+    parameters = [_type_of(argument) for argument in arguments]
+    result = nest_type(structure, [node.type for node in outputs])
+    nodes, owners = tracing.obligations([*inputs, *outputs])
+    own = set(inputs)
+    outside = [node.type for node in nodes if isinstance(node, Input) and node not in own]
+    conditions = simplify(owners, [*parameters, result, *outside])
+    scheme = Scheme(tuple(parameters), result, tuple(conditions))
+
+    # What belongs to the surroundings is not generalised: a later use may still decide it.
+    captured = {leaf for tensor in outside for leaf in tensor.resolved().occurrences()}
+    naming = Renaming(only=frozenset())
+    for symbol in declared:
+        if isinstance(symbol, sizes.Symbol) and symbol not in captured:
+            naming.sizes.setdefault(symbol, SizeVar(symbol.name).size)
+    scheme = scheme.apply(naming)
+    captured.update(
+        x for x in scheme.occurrences() if isinstance(x, Unknown) and x.serial < beginning
+    )
+    return Scheme.generalize(scheme.parameters, scheme.result, scheme.conditions, captured)
