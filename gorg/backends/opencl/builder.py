@@ -1,4 +1,4 @@
-"""Writing the body of an OpenCL C kernel, and collecting the parameters that it turns out to use."""
+"""Writing the body of an OpenCL C kernel, and collecting the parameters that it uses."""
 
 from __future__ import annotations
 
@@ -122,10 +122,14 @@ class Builder:
         return Code(f"{stem}{self._names[stem] - 1}")
 
     def buffer(self, buffer: Buffer) -> Code:
-        return self.buffers.setdefault(buffer, Code(f"p{len(self.buffers)}"))
+        if buffer not in self.buffers:
+            self.buffers[buffer] = self.name("p")
+        return self.buffers[buffer]
 
     def symbol(self, symbol: Atom) -> Code:
-        return self.symbols.setdefault(symbol, Code(f"n{len(self.symbols)}"))
+        if symbol not in self.symbols:
+            self.symbols[symbol] = self.name("n")
+        return self.symbols[symbol]
 
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from gorg.backends.opencl import primitives
-from gorg.backends.opencl.builder import Builder, Code, Int, memory_type
+from gorg.backends.opencl.builder import Builder, Code, Int, call, memory_type
 from gorg.backends.opencl.point import Grid, Point, clamp, count
 from gorg.backends.opencl.target import Target, power_of_two_below
 from gorg.ir import expr, stages
@@ -29,6 +29,9 @@ _WORK_PER_LANE = 4
 _COALESCED = 32
 # A sum of no more terms than this cannot drift.
 _SHORT_SUM = 16
+# Two levels of this many combine a whole group. A binary tree would need a barrier for each of
+# eight levels, in a loop, and PoCL takes seconds to build a kernel with several such loops.
+_FAN_IN = 16
 
 
 @attrs.frozen
@@ -65,7 +68,10 @@ def emit_rows(b: Builder, kernel: Kernel, target: Target) -> Grid:
     wanted = sizes.floor_divide(size * _WORK_PER_LANE, sizes.maximum(length, 1))
     if not is_along_rows:
         wanted = sizes.maximum(wanted, _COALESCED)
-    team_count = clamp(sizes.minimum(wanted, count(rows)), 1, most_teams)
+    # Teams without a row give their lanes to the others, unless those are known to have enough.
+    if not (is_along_rows and isinstance(wanted, int)) or isinstance(count(rows), int):
+        wanted = sizes.minimum(wanted, count(rows))
+    team_count = clamp(wanted, 1, most_teams)
     if isinstance(team_count, int):
         most_teams = team_count
         if isinstance(length, int):
@@ -124,17 +130,20 @@ def _reduce(team: _Team, nest: Nest) -> list[Code]:
         return [total.value for total in totals]
 
     pairs = [(x, team.partials[key]) for x, key in zip(totals, _partial_keys(nest), strict=True)]
-    for total, partial in pairs:
-        b.assign(partial[team.item], total.value)
-    half = b.name("half")
-    widest = f"1 << (31 - clz({team.lanes * 2 - 1})) >> 1"
-    with b.block(f"for (int {half} = {widest}; {half} > 0; {half} >>= 1)"):
-        b.barrier()
-        with b.when(team.is_live & (team.lane < half) & (team.lane + half < team.lanes)):
+    # The lanes that are left take turns at the others' totals, until one is left.
+    few = isinstance(team.lanes, int) and team.lanes <= _FAN_IN
+    holders = team.lanes
+    for left in (1,) if few else (_FAN_IN, 1):
+        with b.when(team.lane < holders):
             for total, partial in pairs:
-                other = b.let("other", partial[team.item + half * team.spacing], total.dtype)
-                total.combine(other)
                 b.assign(partial[team.item], total.value)
+        b.barrier()
+        with b.when(team.is_live & (team.lane < left)):
+            for offset in b.loop("offset", left, holders - team.lane, left, I32):
+                for total, partial in pairs:
+                    other = partial[team.item + offset * team.spacing]
+                    total.combine(b.let("other", other, total.dtype))
+        holders = left if isinstance(holders, int) else call("min", holders, left)
     return [total.value for total in totals]
 
 
