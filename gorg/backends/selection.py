@@ -43,11 +43,20 @@ def devices() -> list[Device]:
     >>> gorg.compile([x], x + 1, device=cpu)(2)
     np.float32(3.0)
     """
+    return [cpu_device(), *opencl_devices()]
+
+
+def cpu_device() -> Device:
     from gorg.backends.llvm import target
-    from gorg.backends.opencl.driver import all_drivers
 
     cpu = target.current()
-    found = [Device("llvm", 0, cpu.cpu, f"CPU, {8 * cpu.vector_bytes}-bit vectors")]
+    return Device("llvm", 0, cpu.cpu, f"CPU, {8 * cpu.vector_bytes}-bit vectors")
+
+
+def opencl_devices() -> list[Device]:
+    from gorg.backends.opencl.driver import all_drivers
+
+    found = []
     with contextlib.suppress(DeviceError):
         for number, driver in enumerate(all_drivers()):
             memory = f"{driver.memory_bytes / 2**30:.1f} GiB"

@@ -62,7 +62,17 @@ def test_learns_the_digits():
     assert accuracy_in(result.stdout) >= 96
 
 
-@pytest.mark.parametrize("backend", ["llvm", "numpy"])
+def test_learns_the_digits_as_well_on_opencl_as_on_the_cpu(opencl, capsys):
+    def accuracy(backend):
+        mlp.main(["--backend", backend])
+        return accuracy_in(capsys.readouterr().out)
+
+    on_device = accuracy(opencl)
+    assert on_device >= 96
+    # Sums are taken in another order, which may tip an image or two of the 360.
+    assert on_device == pytest.approx(accuracy("llvm"), abs=0.6)
+
+
 def test_learns_from_idx_files(folder, backend, capsys):
     mlp.main(["--data", str(folder), "--backend", backend])
     output = capsys.readouterr().out

@@ -1,0 +1,163 @@
+"""The graphs that `test_oclgrind` runs on a simulated GPU, and the program that runs them there.
+
+To cover a new kind of kernel, add a row to `GRAPHS`. To try some rows, or the random graphs of
+some seeds:
+
+    oclgrind --data-races python -m tests.backends.opencl.simulated "row" "scatter" 7 8
+"""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+
+import gorg
+from gorg.backends.opencl import driver as drivers
+from gorg.backends.opencl import module
+from gorg.backends.opencl.builder import Builder
+from tests import random_graphs
+
+MARK = "### "
+"""Starts the line that opens each graph's part of the log."""
+
+
+@attrs.frozen
+class Graph:
+    function: Callable
+    """From the inputs to the outputs, which may carry updates of variables that it makes."""
+    types: str
+    """Those of the inputs. Floats get small whole numbers, and integers get indices below `n`."""
+    kernels: str
+    """Kinds of kernel that it must have, as many times as they are named."""
+    sizes: tuple[dict[str, int], ...] = ({"n": 37, "m": 70}, {"n": 300, "m": 3}, {"n": 1, "m": 1})
+
+
+def _in_place(x):
+    w = gorg.variable(np.ones((37, 21), "f"))
+    return gorg.with_updates(w.sum(), {w: w - w.max(-1, keepdims=True) + w.T.T * x[0]})
+
+
+def _training(x, labels):
+    w = gorg.variable(np.linspace(-0.1, 0.1, 9 * 40, dtype="f").reshape(9, 40))
+    loss = gorg.nn.cross_entropy(x @ w, labels % 40)
+    return gorg.with_updates(loss, gorg.optim.SGD(0.1).minimize(loss))
+
+
+def _many_rows(x):
+    """Each result is kept for a whole row, and with little local memory they cannot all be."""
+    y = x
+    for _ in range(3):
+        y = gorg.tanh(gorg.nn.softmax(y) * 5 + y)
+    return y
+
+
+def _scatter(x, indices):
+    return gorg.gradients(gorg.square(x[indices]).sum(), x)
+
+
+_LONG = ({"n": 17_000}, {"n": 5}, {"n": 0})
+_TILES = ({"n": 131, "m": 19, "k": 67}, {"n": 2, "m": 260, "k": 3}, {"n": 3, "m": 0, "k": 2})
+
+# fmt: off
+GRAPHS = {
+    "map": Graph(lambda x, y: gorg.concat([x.T * y, x.T[::-1]]), "f32[n, m]; f32[n]", "map"),
+    "reduce along rows": Graph(lambda x: [x.sum(1), x.max(1)], "f32[n, m]", "reduce"),
+    "reduce across rows": Graph(lambda x: [x.sum(0), x.max(0)], "f64[n, m]", "reduce"),
+    "reduce, sizes known": Graph(
+        lambda x, y: [x.sum(1), x.min(0), y.sum(1), (y > 0).any(0)], "f32[3, 700]; f32[n, 10]",
+        "reduce"),
+    "split reduction": Graph(lambda x: x.sum(), "f32[n]", "reduce reduce", _LONG),
+    "split reduction across rows": Graph(
+        lambda x: x.sum(0), "f32[n, 40]", "reduce reduce", ({"n": 450}, {"n": 1})),
+    "row": Graph(lambda x: [gorg.nn.softmax(x), x.argmax(1)], "f32[n, m]", "row"),
+    "row in local memory": Graph(_many_rows, "f32[n, 50]", "row", ({"n": 23}, {"n": 1})),
+    "update in place": Graph(_in_place, "f32[1]", "reduce", ({}, {})),
+    "contraction": Graph(lambda a, b: a @ b, "f32[n, m]; f32[m, k]", "contraction", _TILES),
+    "contraction, fused": Graph(
+        lambda a, b, c: gorg.nn.relu((a.mT + 1) @ b.mT + c),
+        "f64[2, 9, 21]; f64[2, 13, 9]; f64[13]", "contraction", ({},)),
+    "scatter": Graph(_scatter, "f32[n, m]; i64[50]", "scatter"),
+    "scatter of scalars": Graph(_scatter, "f32[n]; i64[m]", "scatter", ({"n": 37, "m": 70},)),
+    "check": Graph(
+        lambda x, indices: x[indices + 1], "f32[n]; i64[m]", "check",
+        ({"n": 1, "m": 300}, {"n": 10_000, "m": 5})),
+    "training step": Graph(
+        _training, "f32[n, 9]; i64[n]", "contraction row check", ({"n": 19}, {"n": 3})),
+}
+# fmt: on
+
+
+def _outcome(executable, arrays):
+    try:
+        return [gorg.tree.leaves(executable(*arrays)), [x.value for x in executable.variables]]
+    except gorg.BoundsError as error:
+        return str(error)
+
+
+def check(graph):
+    """Compare the device with "numpy"."""
+    inputs = [gorg.input(f"x{k}", text) for k, text in enumerate(graph.types.split("; "))]
+    compiled, reference = (
+        gorg.compile(inputs, graph.function(*inputs), backend=name) for name in ("opencl", "numpy")
+    )
+    kinds = [kernel.name.rpartition("_")[0] for kernel in compiled.kernels]
+    kinds += ["check"] * len(compiled._runner._module.checks)
+    for kind in (wanted := graph.kernels.split()):
+        assert kinds.count(kind) >= wanted.count(kind), kinds
+
+    rng = np.random.default_rng(0)
+    for sizes in graph.sizes:
+        arrays = []
+        for x in inputs:
+            shape = [sizes.get(str(size), size) for size in x.shape]
+            low, high = (-3, 4) if x.dtype.kind == "f" else (0, sizes["n"])
+            arrays.append(rng.integers(low, high, shape).astype(x.dtype))
+        actual, expected = _outcome(compiled, arrays), _outcome(reference, arrays)
+        if isinstance(expected, str):
+            assert actual == expected
+            continue
+        for pair in zip(gorg.tree.leaves(actual), gorg.tree.leaves(expected), strict=True):
+            np.testing.assert_allclose(*pair, 1e-4, 1e-5, err_msg=str(sizes), strict=True)
+
+
+def _without_barriers():
+    Builder.barrier = lambda self, **_: None
+
+
+def _without_bounds():
+    emit = module._SCHEDULES["map"]
+
+    def unguarded(b, kernel, target):
+        grid = emit(b, kernel, target)
+        b.lines[:] = [line.replace("if (number0 <", "if (number0 <=") for line in b.lines]
+        return grid
+
+    module._SCHEDULES["map"] = unguarded
+
+
+SABOTAGE = {"no barriers": _without_barriers, "one element too many": _without_bounds}
+"""Ways to make the kernels bad. Each holds for the graphs that are named after it."""
+
+
+def main(names):
+    """Oclgrind reports on the standard error, so this does too. A graph that is fine is silent."""
+    assert drivers.best_driver().platform == "Oclgrind"
+    for name in names:
+        os.write(2, f"{MARK}{name}\n".encode())
+        try:
+            if name in SABOTAGE:
+                SABOTAGE[name]()
+            elif name in GRAPHS:
+                check(GRAPHS[name])
+            else:
+                random_graphs.check(int(name), "opencl")
+        except Exception:
+            traceback.print_exc()
+            sys.stderr.flush()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or GRAPHS)
