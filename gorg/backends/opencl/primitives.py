@@ -8,13 +8,14 @@ import numpy as np
 
 from gorg.backends.opencl.builder import Code, c_type
 from gorg.types import dtypes
-from gorg.types.dtypes import BOOL, F32, DType
+from gorg.types.dtypes import BOOL, F32, F64, DType
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _CANNOT_OVERFLOW = {"and": "&", "or": "|", "xor": "^", "quot": "/", "rem": "%"}
 # The other functions of floats are built-ins of the same name.
 _BUILT_INS = {"abs": "fabs", "round": "rint"}
+_TANH_ROUNDS_TO_ONE = {F32: 9.02, F64: 19.07}
 
 
 def constant(value: Any, dtype: DType) -> Code:
@@ -51,6 +52,10 @@ def text(primitive: str, dtype: DType, source: DType, *operands: Code) -> str:
         return f"{x} {_ARITHMETIC[primitive]} {y}"
     if primitive == "neg":
         return f"-{x}"
+    if primitive == "tanh":
+        # PoCL's stops one ulp short of 1, even at infinity, so its derivative would never vanish.
+        limit, one = constant(_TANH_ROUNDS_TO_ONE[dtype], dtype), constant(1, dtype)
+        return f"fabs({x}) > {limit} ? copysign({one}, {x}) : tanh({x})"
     return f"{_BUILT_INS.get(primitive, primitive)}({', '.join(map(str, operands))})"
 
 
