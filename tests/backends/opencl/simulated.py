@@ -3,7 +3,8 @@
 To cover a new kind of kernel, add a row to `GRAPHS`. To try some rows, or the random graphs of
 some seeds:
 
-    oclgrind --data-races python -m tests.backends.opencl.simulated "row" "scatter" 7 8
+    PYOPENCL_NO_CACHE=1 oclgrind --data-races --build-options -cl-opt-disable \\
+        python -m tests.backends.opencl.simulated "row" "scatter" 7 8
 """
 
 import os

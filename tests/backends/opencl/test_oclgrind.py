@@ -1,6 +1,7 @@
 """Each kind of kernel on a simulated GPU, which reports the races and overruns that PoCL hides."""
 
 import functools
+import re
 import shutil
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 from tests.backends.opencl import simulated
 from tests.backends.training import run_python
 
+# The optimiser could remove a bad access, and makes instructions that the simulator lacks.
+OPTIONS = ("--data-races", "--uniform-writes", "--build-options", "-cl-opt-disable")
 LIMITS = {
     "ordinary": (),
     # Neither is a power of two.
@@ -25,10 +28,13 @@ def _installed(missing):
 @functools.cache
 def logs(limits, names):
     """What was reported for each name. Oclgrind exits with 0 whatever it finds."""
-    options = ["--data-races", "--uniform-writes", "--max-errors", "1000"]
-    result = run_python("-m", simulated.__name__, *names, under=["oclgrind", *options, *limits])
+    command = ["oclgrind", *OPTIONS, *limits]
+    # pyopencl's cache knows nothing of Oclgrind's options.
+    result = run_python("-m", simulated.__name__, *names, under=command, PYOPENCL_NO_CACHE="1")
     assert result.returncode == 0, result.stderr[-3000:]
-    _, *parts = result.stderr.split(simulated.MARK)
+    # Its compiler remarks on such things as `x == x`.
+    log = re.sub(r"(?m)^\d+ warnings? generated\.\n", "", result.stderr)
+    _, *parts = log.split(simulated.MARK)
     return dict(part.split("\n", 1) for part in parts)
 
 
