@@ -113,13 +113,13 @@ def emit_contraction(b: Builder, kernel: Kernel, target: Target) -> Grid:
     side = b.let("side", group % across * t.width)
     own_top = b.let("own_top", item // t.across * t.rows, I32)
     own_side = b.let("own_side", item % t.across * t.lanes, I32)
-    left, right = (
-        _Tile(b.local_array("tile", dtype, t.depth * t.pitch(size), t.lanes), size, *rest)
-        for size, *rest in (
-            (t.height, parts.left, parts.rows, top),
-            (t.width, parts.right, columns, side),
-        )
-    )
+
+    def tile_of(operand: Expr, axes: Sequence[Axis], first: Code, size: int) -> _Tile:
+        array = b.local_array("tile", dtype, t.depth * t.pitch(size), t.lanes)
+        return _Tile(array, size, operand, axes, first)
+
+    left = tile_of(parts.left, parts.rows, top, t.height)
+    right = tile_of(parts.right, columns, side, t.width)
 
     def register_block(stem: str) -> list[Code]:
         return [b.variable(stem, 0, dtype, t.lanes) for _ in range(t.rows)]
