@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.errors import TypeCheckError
+from gorg.errors import Origin, TypeCheckError
 
 __all__ = ["leaves", "map", "ravel"]
 
@@ -47,19 +48,29 @@ class Structure:
             object.__setattr__(instance, str(key), child)
         return instance
 
-    def leaves_of(self, nest: Any) -> list[Any]:
+    def leaves_of(self, nest: Any, path: str = "") -> list[Any]:
         """What `nest` holds where this structure has leaves. Dicts are matched by key."""
         if self.kind is None:
             return [nest]
-        keys, children = _split(nest) or ((), [])
+        keys, children = split(nest) or ((), [])
         same_keys = set(keys) == set(self.keys) and len(children) == len(self.children)
         kind: type = type(nest)
         if kind is not self.kind or not same_keys:
-            raise TypeCheckError(f"nests differ: expected {self}, found {flatten(nest)[1]}")
+            raise TypeCheckError(
+                f"nests differ{path and ' at '}{path}: expected {self}, found {flatten(nest)[1]}"
+                f"   {Origin.here()}"
+            )
         if keys != self.keys:
             children = [nest[key] for key in self.keys]
-        pairs = zip(self.children, children, strict=True)
-        return [leaf for structure, child in pairs for leaf in structure.leaves_of(child)]
+        found = []
+        places = self.keys or range(len(children))
+        for key, part, child in zip(places, self.children, children, strict=True):
+            if part.kind is None:
+                found.append(child)
+            else:
+                is_field = self.keys and not issubclass(kind, dict)
+                found += part.leaves_of(child, f"{path}.{key}" if is_field else f"{path}[{key!r}]")
+        return found
 
     def __str__(self) -> str:
         if self.kind is None or self.kind is type(None):
@@ -78,7 +89,7 @@ class Opaque:
     __slots__ = ()
 
 
-def _split(nest: Any) -> tuple[tuple[Hashable, ...], list[Any]] | None:
+def split(nest: Any) -> tuple[tuple[Hashable, ...], list[Any]] | None:
     """The keys and children of a container, or None for a leaf."""
     if nest is None:
         return (), []
@@ -102,12 +113,12 @@ def flatten(nest: Any) -> tuple[list[Any], Structure]:
     found: list[Any] = []
 
     def visit(part: Any) -> Structure:
-        if (split := _split(part)) is None:
+        if (opened := split(part)) is None:
             found.append(part)
             return LEAF
-        children = tuple(visit(child) for child in split[1])
+        children = tuple(visit(child) for child in opened[1])
         factory = part.default_factory if isinstance(part, defaultdict) else None
-        return Structure(type(part), split[0], children, factory)
+        return Structure(type(part), opened[0], children, factory)
 
     return found, visit(nest)
 
@@ -135,22 +146,32 @@ def map(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
 def ravel(nest: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
     """A nest of arrays as one vector, and the function that turns such a vector back.
 
+    The way back gives each leaf its dtype again. It also takes a node, so it can be jitted.
+
     >>> vector, unravel = gorg.tree.ravel({"a": np.zeros(2), "b": 1.0})
     >>> unravel(vector + 1)
     {'a': array([1., 1.]), 'b': np.float64(2.0)}
     """
     values, structure = flatten(nest)
-    arrays = [np.asarray(value) for value in values]
+    # As SciPy would have it, a Python int is a starting value for a float, and not an integer.
+    arrays = [np.asarray(float(value) if type(value) is int else value) for value in values]
+    for array in arrays:
+        if array.dtype.kind not in "biuf":
+            raise TypeCheckError(
+                f"ravel: the leaves must be arrays of numbers, not of {array.dtype}"
+            )
     vector = np.concatenate([array.ravel() for array in arrays]) if arrays else np.zeros(0)
+    ends = list(itertools.accumulate((array.size for array in arrays), initial=0))
     layout = [(array.shape, array.dtype) for array in arrays]
-    ends = np.cumsum([array.size for array in arrays], dtype=np.int64)
-    length = vector.size
 
     def unravel(flat: Any) -> Any:
-        flat = np.asarray(flat)
-        if flat.shape != (length,):
-            raise TypeCheckError(f"unravel: expected shape ({length},), found {flat.shape}")
-        pieces = zip(np.split(flat, ends)[:-1], layout, strict=True)
-        return structure.fill(p.reshape(shape).astype(dtype)[()] for p, (shape, dtype) in pieces)
+        flat = flat if hasattr(flat, "astype") else np.asarray(flat)
+        if flat.shape != (ends[-1],):
+            raise TypeCheckError(f"unravel: expected shape ({ends[-1]},), found {flat.shape}")
+        pieces = zip(itertools.pairwise(ends), layout, strict=True)
+        return structure.fill(
+            flat[start:stop].reshape(shape).astype(dtype)[()]
+            for (start, stop), (shape, dtype) in pieces
+        )
 
     return vector, unravel

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import attrs
 
 from gorg import tree
 from gorg.compiler import tracing
+from gorg.compiler.executable import compiling
 from gorg.errors import Origin, TypeCheckError
-from gorg.graph import diagnostics
-from gorg.graph.node import Input, Node, as_node
-from gorg.graph.signature import Condition
+from gorg.graph import diagnostics, provenance, source
+from gorg.graph.node import Input, Node, as_node, refuse
+from gorg.graph.signature import Condition, Shapes, Signature
 from gorg.graph.walk import flatten_nodes
 from gorg.ops.casting import astype, is_exact
+from gorg.ops.elementwise import call
 from gorg.types import defaulting, names, parse, sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
 from gorg.types.names import Leaf
 from gorg.types.schemes import Scheme
-from gorg.types.simplify import implies, simplify
+from gorg.types.simplify import implies, is_about_rounding, simplify
 from gorg.types.solver import Mismatch, Obligations, solving
 from gorg.types.terms import (
     RESOLVE,
@@ -31,7 +33,7 @@ from gorg.types.terms import (
     is_flexible,
     nest_type,
 )
-from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown
+from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown, transaction
 
 
 class _Instance(Renaming):
@@ -62,38 +64,72 @@ class Arguments:
 
 
 class Declared:
-    def __init__(self, signature: Any, function_name: str, parameter_names: Sequence[str]) -> None:
+    def __init__(self, signature: Any, function_name: str) -> None:
         scheme = parse(signature) if isinstance(signature, str) else signature
         if not isinstance(scheme, Scheme):
-            raise TypeCheckError(
-                f"a signature is a function type such as 'f32[n] -> f32[]', not {signature!r}"
-            )
-        self.scheme, self.function_name, self.names = scheme, function_name, parameter_names
-        self.origin = Origin.here()
-        # Rigid sizes are never 1, and satisfy no equation, so what conditions tie together cannot be.
-        self.tied = frozenset(
-            leaf
-            for condition in scheme.conditions
-            if isinstance(condition, Broadcast) or condition.operator == "="
-            for leaf in condition.occurrences()
-        )
+            refuse(f"a signature is a function type such as 'f32[n] -> f32[]', not {signature!r}")
+        self.scheme, self.function_name = scheme, function_name
+        self.origin = attrs.evolve(Origin.here(), entry=f"the signature of {function_name}")
+        self._stretchable = _mentioned(x for x in scheme.conditions if isinstance(x, Broadcast))
+        equations = (x for x in scheme.conditions if isinstance(x, Comparison))
+        # A rigid size is never 1 and solves no equation, so what conditions tie is left flexible.
+        self._tied = self._stretchable | _mentioned(x for x in equations if x.operator == "=")
 
-    def fail(self, problem: object) -> NoReturn:
-        headline, newline, details = str(problem).partition("\n")
-        raise TypeCheckError(
-            f"{self.function_name}: {headline}    {Origin.here()}{newline}{details}"
-            f"\n  the signature, at {self.origin}, is {self.scheme}"
-        ) from None
+    def fail(self, problem: str, details: Sequence[str] = ()) -> NoReturn:
+        lines = [source.located(f"{self.function_name}: {problem}"), *details, self._reminder()]
+        raise TypeCheckError("\n".join(lines)) from None
 
-    def check(self, function: Callable[..., Any]) -> None:
-        """The body must work for every instance of the signature."""
+    def remind(self, error: TypeCheckError) -> None:
+        """Add the signature to an error that arose because of it."""
+        error.args = (f"{error}\n{self._reminder(f'{self.function_name}, ')}",)
+
+    def _reminder(self, owner: str = "") -> str:
+        return f"  the signature ({owner}{self.origin}) is {self.scheme}"
+
+    def split(self, arguments: Sequence[Any], labels: Sequence[str]) -> Arguments:
+        """Where the signature has an array, a list is an array, and not a nest."""
+        found = Arguments([], tree.LEAF, [], [])
+
+        def visit(declared: Type, value: Any, name: str) -> tree.Structure:
+            if isinstance(declared, TensorType):
+                found.leaves.append(value)
+                found.types.append(declared)
+                found.names.append(name)
+                return tree.LEAF
+            assert isinstance(declared, NestType)
+            if (opened := tree.split(value)) is None:
+                self.fail(f"{name} must be {_text(declared)}, not one array")
+            keys, children = opened
+            if (parts := _parts(declared, value, keys)) is None or len(parts) != len(children):
+                self.fail(f"{name} must be {_text(declared)}, not {tree.flatten(value)[1]}")
+            shallow = tree.Structure(type(value), keys, (tree.LEAF,) * len(children))
+            triples = zip(parts, children, tracing.leaf_names(name, shallow), strict=True)
+            return attrs.evolve(shallow, children=tuple(visit(*triple) for triple in triples))
+
+        triples = zip(self.scheme.parameters, arguments, labels, strict=True)
+        structure = tree.Structure(tuple, (), tuple(visit(*triple) for triple in triples))
+        return attrs.evolve(found, structure=structure)
+
+    # The body.
+
+    def check(self, function: Callable[..., Any], labels: Sequence[str]) -> None:
+        """The body must work for every instance of the signature.
+
+        It may need bounds and equations about rounding, which calls check, and nothing else.
+        """
+        # A refusal must leave the inputs that the body captured as they were.
+        with compiling, transaction():
+            self._check(function, labels)
+
+    def _check(self, function: Callable[..., Any], labels: Sequence[str]) -> None:
         shown = {leaf for part in self.scheme.parameters for leaf in part.occurrences()}
-        chosen = {
-            x for x in self.scheme.quantified - shown if isinstance(x, SizeVar) and not x.name
-        }
-        instance = self.scheme.apply(_Instance(self.scheme, self.tied | chosen))
+        unnamed = (x for x in self.scheme.quantified if isinstance(x, SizeVar) and not x.name)
+        blanks = (
+            frozenset(unnamed) - shown - self._tied
+        )  # A `_` in the result is the body's choice.
+        renaming = _Instance(self.scheme, self._tied | blanks)
+        instance, given = self.scheme.apply(renaming), Obligations(self.origin)
         visible = [*instance.parameters, instance.result]
-        given = Obligations(self.origin)
         try:
             with solving(given) as solver:
                 for condition in instance.conditions:
@@ -101,40 +137,37 @@ class Declared:
         except Mismatch as mismatch:
             self.fail(f"the conditions cannot hold: {diagnostics.describe(mismatch)}")
         assumed = simplify([given], visible)
-        found = (leaf for part in instance.parameters for leaf in part.resolved().occurrences())
-        loose = [x for x in dict.fromkeys(found) if isinstance(x, Unknown) and x.serial > self._age]
-        loose = [x for x in loose if not x.rigid]
+        exempt = {sizes.as_atom(renaming.size(blank.size)) for blank in blanks}
+        captured = set(self.scheme.apply(RESOLVE).occurrences())
+        loose = [
+            leaf
+            for leaf in dict.fromkeys(NestType(tuple(visible)).resolved().occurrences())
+            if isinstance(leaf, Unknown) and not leaf.rigid and leaf not in exempt | captured
+        ]
 
-        arguments = self.split([tracing.nest_of(parameter) for parameter in instance.parameters])
+        nests = [tracing.nest_of(parameter) for parameter in instance.parameters]
+        arguments = self.split(nests, labels)
         pairs = zip(arguments.leaves, arguments.names, strict=True)
         inputs = [Input(tensor, self.origin, name=name) for tensor, name in pairs]
         try:
             with tracing.tracing():
                 result = function(*arguments.structure.fill(inputs))
         except TypeCheckError as error:
-            error.args = (f"{error}\n  in {self.function_name}, whose signature is {self.scheme}",)
+            self.remind(error)
             raise
-        outputs = self._match_result(instance.result, result)
+        matched = Obligations(self.origin)
+        outputs = self._match_result(instance.result, result, matched)
 
-        _, owners = tracing.obligations([*inputs, *outputs])
-        needed = simplify([given, *owners], visible)
+        nodes, owners = tracing.obligations([*inputs, *outputs])
+        needed = simplify([given, matched, *owners], visible)
         self._require_distinct(loose)
+        self._require_no_escape(nodes, set(inputs), visible, captured)
+        assumed = [constraint.apply(RESOLVE) for constraint in assumed]
         for constraint in needed:
-            if not _follows(constraint, [x.apply(RESOLVE) for x in assumed]):
-                name = names.readable(
-                    Scheme(tuple(visible), NestType(()), (constraint,))
-                    .apply(RESOLVE)
-                    .occurrences(),
-                    blanks=False,
-                )
-                self.fail(f"the signature is too general: the body needs {constraint.show(name)}")
-
-    @property
-    def _age(self) -> int:
-        """Variables older than this were captured by the scheme, and are free to be decided."""
-        return max(
-            (x.serial for x in self.scheme.occurrences() if isinstance(x, Unknown)), default=0
-        )
+            if not _follows(constraint, assumed, captured):
+                whole = Scheme(tuple(visible), NestType(()), (constraint,)).apply(RESOLVE)
+                text = constraint.show(names.readable(whole.occurrences(), blanks=False))
+                self.fail(f"the signature is too general: the body needs {text}")
 
     def _require_distinct(self, variables: Sequence[Unknown]) -> None:
         """Each must still be a variable, and no two the same, just as if they had been rigid."""
@@ -148,72 +181,62 @@ class Declared:
                 assert isinstance(variable, SizeVar)
                 now = sizes.as_atom(RESOLVE.size(variable.size))
             if not is_flexible(now) or now in seen:
-                where = f" at {variable.reason}" if variable.reason else ""
-                self.fail(f"the signature is too general: the body decides {variable.name}{where}")
+                name = f"{'..' if isinstance(variable, RowVar) else ''}{variable.name or '_'}"
+                problem = f"the signature is too general: the body decides what {name} is"
+                if (reason := variable.reason) is not None and reason is not self.origin:
+                    problem += f", in {provenance.call_at(reason)}"
+                self.fail(problem)
             seen.add(now)
 
-    def _match_result(self, wanted: Type, result: Any) -> list[Node]:
+    def _require_no_escape(
+        self, nodes: Sequence[Node], own: set[Node], visible: Sequence[Type], captured: set[Leaf]
+    ) -> None:
+        """An input from outside has one type, so it cannot follow a name that each call chooses."""
+        chosen = {x for part in visible for x in part.occurrences()} - captured
+        for node in nodes:
+            if isinstance(node, Input) and node not in own:
+                for leaf in chosen.intersection(node.type.occurrences()):
+                    if isinstance(leaf, Unknown) and leaf.rigid:
+                        self.fail(f"the signature is too general: {leaf.name} is tied to {node}")
+
+    def _match_result(self, wanted: Type, result: Any, owner: Obligations) -> list[Node]:
         outputs, structure = flatten_nodes(result)
         actual = nest_type(structure, [node.type for node in outputs])
         try:
-            with solving(Obligations(self.origin)) as solver:
+            with solving(owner) as solver:
                 solver.unify(wanted, actual)
         except Mismatch as mismatch:
-            self.fail(f"the body gives {actual}, not {wanted}: {diagnostics.describe(mismatch)}")
+            labels = tracing.leaf_names("result", structure)
+            self.fail(
+                f"the body gives {actual}, not {wanted}",
+                diagnostics.arguments(mismatch, labels, outputs),
+            )
         return outputs
 
-    def split(self, arguments: Sequence[Any]) -> Arguments:
-        """Where the signature has an array, a list is an array, and not a nest."""
-        if len(arguments) != len(self.scheme.parameters):
-            self.fail(f"it takes {len(self.scheme.parameters)} arguments, not {len(arguments)}")
-        found = Arguments([], tree.LEAF, [], [])
-
-        def visit(declared: Type, value: Any, name: str) -> tree.Structure:
-            if isinstance(declared, TensorType):
-                found.leaves.append(value)
-                found.types.append(declared)
-                found.names.append(name)
-                return tree.LEAF
-            assert isinstance(declared, NestType)
-            keys, children = tree._split(value) or ((), [value] * (len(declared.parts) + 1))
-            fields = dict(zip(declared.keys or (), declared.parts, strict=False))
-            if len(children) != len(declared.parts) or (
-                isinstance(value, dict) if declared.keys is None else {*map(str, keys)} != {*fields}
-            ):
-                self.fail(f"{name} must be {declared}, not {tree.flatten(value)[1]}")
-            parts = [fields[str(key)] for key in keys] if fields else declared.parts
-            shallow = tree.Structure(type(value), keys, (tree.LEAF,) * len(children))
-            triples = zip(parts, children, tracing.leaf_names(name, shallow), strict=True)
-            return attrs.evolve(shallow, children=tuple(visit(*triple) for triple in triples))
-
-        triples = zip(self.scheme.parameters, arguments, self.names, strict=False)
-        structure = tree.Structure(tuple, (), tuple(visit(*triple) for triple in triples))
-        return attrs.evolve(found, structure=structure)
+    # Calls.
 
     def apply(
         self, function: Callable[..., Any], arguments: Arguments, nodes: Sequence[Node]
     ) -> Any:
         """Build the body's nodes on `nodes`, at a fresh instance of the signature."""
         renaming = Renaming(self.scheme.quantified)
-        instance = self.scheme.apply(renaming)
-        conditions, current = Obligations(Origin.here()), None
+        instance, owner = self.scheme.apply(renaming), Obligations(self.origin)
+        problem = ""
         try:
-            with solving(conditions) as solver:
+            with solving(owner) as solver:
                 for tensor, node, name in zip(arguments.types, nodes, arguments.names, strict=True):
-                    current = f"{name} is {node.type}, where the signature has {tensor}"
+                    problem = f"{name} does not fit {_text(tensor)}"
                     solver.unify(tensor.apply(renaming), node.type)
-                current = "the arguments miss a condition"
+                problem = "the arguments miss a condition"
                 for condition in (*instance.conditions, *implied_bounds(instance)):
                     solver.require(condition)
         except Mismatch as mismatch:
-            given = (
-                f"\n  {n} : {node.type}" for n, node in zip(arguments.names, nodes, strict=True)
-            )
-            self.fail(f"{current}: {diagnostics.describe(mismatch)}{''.join(given)}")
+            details = diagnostics.arguments(mismatch, arguments.names, nodes)
+            self.fail(f"{problem}: {diagnostics.describe(mismatch)}", details)
 
         # The body was checked without knowing a dtype that is a variable, and must not learn it
         # now: ops would insert casts for integers, and give another type than the signature's.
-        hidden: dict[object, DTypeVar] = {}
+        hidden: dict[DTypeVar, DTypeVar] = {}
         operands = []
         for tensor, node in zip(arguments.types, nodes, strict=True):
             if isinstance(dtype := tensor.dtype, DTypeVar) and is_exact(node):
@@ -222,46 +245,57 @@ class Declared:
         with tracing.tracing():
             result = tree.map(as_node, function(*arguments.structure.fill(operands)))
         with solving() as solver:
-            for dtype, variable in hidden.items():
-                solver.unify_dtypes(variable, renaming.dtype(dtype))  # type: ignore[arg-type]
-        self._match_result(instance.result, result)
-        return result, conditions
+            for declared, variable in hidden.items():
+                solver.unify_dtypes(variable, renaming.dtype(declared))
+        self._match_result(instance.result, result, owner)
+        return tree.map(lambda x: _owing(x, owner), result) if owner.unsolved() else result
 
-    def input_types(self, arguments: Arguments, actual: Sequence[TensorType]) -> list[TensorType]:
-        """Ground types, with named sizes, for all calls of these dtypes, ranks and stretched axes."""
+    def signature(self, arguments: Arguments, actual: Sequence[TensorType]) -> Signature:
+        """Ground types, with named sizes, for all calls of these dtypes, ranks and stretches."""
         renaming = _Instance(self.scheme, self.scheme.quantified)
         instance, owner = self.scheme.apply(renaming), Obligations(self.origin)
         types = [tensor.apply(renaming) for tensor in arguments.types]
-        current = ""
+        problem = ""
         try:
             with solving(owner) as solver:
                 for tensor, found, name, own in zip(
                     types, actual, arguments.names, arguments.types, strict=True
                 ):
-                    current = f"{name} is {found}, where the signature has {own}"
+                    problem = f"{name} does not fit {_text(own)}"
+                    solver.unify_dtypes(tensor.dtype, found.dtype)
                     stretched = self.stretched(own, found.shape.sizes)
-                    axes = tuple(1 if flag else SizeVar().size for flag in stretched)
-                    solver.unify(tensor, TensorType(found.dtype, Shape(axes)))
-                current = "the arguments miss a condition"
-                for condition in instance.conditions:
+                    # Another rank than a fixed one is left to `Signature`, which has hints for it.
+                    if own.shape.row or len(stretched) == len(own.shape.sizes):
+                        axes = tuple(1 if flag else SizeVar().size for flag in stretched)
+                        solver.unify_shapes(tensor.shape, Shape(axes))
+                problem = "the arguments miss a condition"
+                for condition in (*instance.conditions, *implied_bounds(instance)):
                     solver.require(condition)
             defaulting.default_dtypes(types, defaulting.FOR_LITERALS)
             defaulting.default_shapes(types, [owner])
         except Mismatch as mismatch:
-            self.fail(f"{current}: {diagnostics.describe(mismatch)}")
+            rows = [(name, str(x), "") for name, x in zip(arguments.names, actual, strict=True)]
+            cause = "" if mismatch.kind == "rank" else f": {diagnostics.describe(mismatch)}"
+            self.fail(problem + cause, source.table(rows))
         leaves = [leaf for tensor in types for leaf in tensor.resolved().occurrences()]
         name_of, naming = names.readable(leaves, blanks=False), Renaming(frozenset())
         naming.sizes.update(
             {x: sizes.Symbol(name_of(x)).size for x in leaves if isinstance(x, SizeVar)}
         )
-        return [tensor.apply(naming) for tensor in types]
+        left = (pending.constraint.apply(naming) for pending in owner.unsolved())
+        conditions = [Condition(x, None) for x in left if isinstance(x, Comparison)]
+        return Signature(arguments.names, [tensor.apply(naming) for tensor in types], conditions)
+
+    def require(self, signature: Signature, shapes: Shapes) -> None:
+        if problem := signature.problem(shapes):
+            self.fail(problem, signature.details(shapes))
 
     def stretched(self, declared: TensorType, shape: Sequence[object]) -> tuple[bool, ...]:
         """For each axis of an argument, whether it is a 1 that the signature lets broadcast."""
-        if not self.tied:
+        if not self._stretchable:
             return (False,) * len(shape)
-        own = [not self.tied.isdisjoint(sizes.leaves(size)) for size in declared.shape.sizes]
-        flags = [declared.shape.row in self.tied] * len(shape) + own
+        own = [not self._stretchable.isdisjoint(sizes.leaves(x)) for x in declared.shape.sizes]
+        flags = [declared.shape.row in self._stretchable] * len(shape) + own
         return tuple(f and size == 1 for f, size in zip(flags[len(own) :], shape, strict=True))
 
 
@@ -271,16 +305,37 @@ def implied_bounds(scheme: Scheme) -> list[Comparison]:
     return [Comparison(size, ">=", 0) for tensor in tensors for size in tensor.shape.sizes]
 
 
-def entry_conditions(owner: Obligations) -> list[Condition]:
-    found = (pending.constraint.apply(RESOLVE) for pending in owner.unsolved())
-    return [Condition(x, None) for x in found if isinstance(x, Comparison)]
+def _mentioned(constraints: Iterable[Constraint]) -> frozenset[Leaf]:
+    return frozenset(leaf for constraint in constraints for leaf in constraint.occurrences())
 
 
-def _follows(needed: Constraint, assumed: Sequence[Constraint]) -> bool:
-    """Bounds, and equations that are only about rounding, need no declaring: calls check them."""
+def _text(part: Type) -> str:
+    """A part of a scheme, under the names that were written."""
+    return part.show(names.readable(part.occurrences(), blanks=False))
+
+
+def _parts(declared: NestType, value: Any, keys: Sequence[object]) -> Sequence[Type] | None:
+    """The types of a container's children, in its own order. None if its keys are not those."""
+    if declared.keys is None:
+        return None if isinstance(value, dict) else declared.parts
+    fields = dict(zip(declared.keys, declared.parts, strict=True))
+    return [fields[str(key)] for key in keys] if {*map(str, keys)} == {*fields} else None
+
+
+def _owing(node: Node, owner: Obligations) -> Node:
+    """The same value, with conditions that any executable which computes it will check."""
+    alias = call("identity", node)
+    assert alias._application is not None
+    alias._application.obligations = owner
+    return alias
+
+
+def _follows(needed: Constraint, assumed: Sequence[Constraint], captured: set[Leaf]) -> bool:
+    if all(leaf in captured for leaf in needed.occurrences()):
+        return True  # It is about the surroundings, and holds or fails whatever the call.
     if isinstance(needed, Broadcast):
         same = (x for x in assumed if isinstance(x, Broadcast) and x.result == needed.result)
         return any(set(x.operands) == set(needed.operands) for x in same)
-    if needed.operator == ">=" or not any(map(is_flexible, needed.occurrences())):
+    if needed.operator == ">=" or is_about_rounding(needed):
         return True
     return any(isinstance(x, Comparison) and implies(x, needed) for x in assumed)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 from gorg import tree
 from gorg.compiler import tracing
-from gorg.errors import Origin
+from gorg.compiler.arguments import python_signature
+from gorg.compiler.jit import Jitted
+from gorg.errors import Origin, TypeCheckError
+from gorg.graph import source
 from gorg.graph.node import Input, Node, refuse
 from gorg.graph.walk import flatten_nodes
 from gorg.types import parse, sizes
@@ -26,16 +29,37 @@ class _NeedsKey(BaseException):
         self.path = path
 
 
+class _NoAttribute(TypeCheckError, AttributeError):
+    """Explains itself to a reader, and answers `hasattr` too."""
+
+
 class Undecided(Node):
     """An argument that is taken for an array until the function looks up a key in it."""
 
     __slots__ = ("_path",)
     _path: Path
 
-    def __getitem__(self, key: Any) -> Node:  # type: ignore[override]
+    def __getitem__(self, key: Any) -> Node:
         if isinstance(key, str):
             raise _NeedsKey((*self._path, key))
         return super().__getitem__(key)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        problem = f"{self.name} is taken for an array, which has no {name!r}"
+        advice = "if it is a nest, give its type, as in infer(f, '{w: f32[n], b: f32[]}')"
+        raise _NoAttribute(f"{source.located(problem)}\n  {advice}")
+
+    def __iter__(self) -> Iterator[Node]:
+        if self.type.shape.row is not None:
+            problem = f"{self.name} is iterated over, and nothing says how long it is"
+            advice = "give its type, as in infer(f, '(f32[n], f32[])') for a pair"
+            raise TypeCheckError(f"{source.located(problem)}\n  {advice}")
+        return super().__iter__()
+
+    def __repr__(self) -> str:
+        return f"<input {self.name!r}: {self.type}>"
 
     def standing_for(self, alias: Node) -> Node:
         """A fresh alias of this argument, which can still turn out to be a dict."""
@@ -85,6 +109,21 @@ def _arguments(names: list[str], given: tuple[Any, ...], keys: dict[Path, None])
     return arguments
 
 
+def _parameters(f: Callable[..., Any], given: int) -> tuple[list[str], int]:
+    """The names of the arguments to pass, and how many of them go by position."""
+    every = python_signature(f).parameters.values()
+    positional = tracing.positional_parameters(f)
+    keywords = [p.name for p in every if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
+    count = max(given, sum(p.default is p.empty for p in positional))
+    if not any(p.kind is p.VAR_POSITIONAL for p in every):
+        if given > len(positional) + len(keywords):
+            refuse(f"{given} types were given, but {tracing.name_of(f)} takes fewer arguments")
+        count = min(count, len(positional))
+    elif not count:
+        refuse(f"{tracing.name_of(f)} takes any number of arguments; give a type or None for each")
+    return [*tracing.parameter_names(f, count), *keywords], count
+
+
 def _type_of(nest: Any) -> Type:
     nodes, structure = flatten_nodes(nest)
     return nest_type(structure, [node.type for node in nodes])
@@ -99,16 +138,20 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
     >>> gorg.infer(lambda x: x[..., 1:] - x[..., :-1])
     forall a: Num. a[..s, n] -> a[..s, n - 1] where n >= 1
     """
-    required = sum(p.default is p.empty for p in tracing.positional_parameters(f))
-    names = tracing.parameter_names(f, max(required, len(argument_types)))
+    if not callable(f):
+        refuse(f"f must be a function, not {f!r}; a node's type is its .type")
+    if isinstance(f, Jitted) and f._declared and not argument_types:
+        return f._declared.scheme
+    names, count = _parameters(f, len(argument_types))
     beginning, keys = Unknown().serial, dict[Path, None]()
     while True:
         arguments = _arguments(names, argument_types, keys)
         inputs = tree.leaves(arguments)
         declared = [leaf for node in inputs for leaf in node.type.occurrences()]
+        by_name = zip(names[count:], arguments[count:], strict=True)
         try:
             with tracing.tracing():
-                outputs, structure = flatten_nodes(f(*arguments))
+                outputs, structure = flatten_nodes(f(*arguments[:count], **dict(by_name)))
             break
         except _NeedsKey as needed:
             if needed.path in keys:

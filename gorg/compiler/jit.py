@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import functools
+import re
+import sys
 import types
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from gorg import tree
 from gorg.backends.selection import select_backend
 from gorg.compiler import generalizing, tracing
-from gorg.compiler.declared import Arguments, Declared, entry_conditions
+from gorg.compiler.arguments import Call, Parameters
+from gorg.compiler.declared import Declared
 from gorg.compiler.executable import Executable, compiling
-from gorg.compiler.freeze import freeze
-from gorg.compiler.generalizing import History, Pattern, Shapes
-from gorg.errors import Origin, TypeCheckError
-from gorg.graph import guesses, values
+from gorg.compiler.freeze import Frozen, freeze
+from gorg.compiler.generalizing import Family, History, Pattern, Shapes
+from gorg.errors import Origin, TypeCheckError, entry_frame
+from gorg.graph import guesses, source, values
 from gorg.graph.node import Input, Node, as_node, refuse
-from gorg.graph.op import identity_of
+from gorg.graph.operators import _NO_VALUE
 from gorg.graph.signature import Condition
+from gorg.graph.specialize import ground_dtype
 from gorg.graph.walk import flatten_nodes
 from gorg.types import defaulting, dtypes
 from gorg.types.dtypes import DType
@@ -35,30 +38,6 @@ _PATIENCE = 4
 
 # A leaf's dtype, or for a literal the dtypes that it may take.
 Kind = DType | frozenset[DType]
-
-
-@attrs.frozen
-class _Call:
-    """One call's arguments, with what is static folded into `function` and `key`."""
-
-    function: Callable[..., Any]
-    """Takes the nest that `structure` makes of the leaves, unpacked."""
-    key: Hashable
-    leaves: list[Any]
-    structure: tree.Structure
-    names: Callable[[], list[str]]
-    declared: Arguments | None = None
-
-
-@attrs.define
-class _Family:
-    """What has been compiled for arguments that differ only in their sizes."""
-
-    history: History
-    general: dict[Pattern, Executable | None] = attrs.Factory(dict)
-    """None where the function could not be traced with these sizes symbolic."""
-    exact: dict[Shapes, Executable] = attrs.Factory(dict)
-    obstacle: object = None
 
 
 class Jitted:
@@ -74,40 +53,28 @@ class Jitted:
         device: Any,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._backend, self._device = function, backend, device
-        self._name = tracing.name_of(function)
-        self._parameters = names = [p.name for p in tracing.positional_parameters(function)]
-        numbers = {number + len(names) if number < 0 else number for number in static_numbers}
-        self._static_names = {*static_names, *(names[k] for k in numbers if k < len(names))}
-        self._static_numbers = numbers | {k for k, n in enumerate(names) if n in self._static_names}
+        self._name, self._backend, self._device = tracing.name_of(function), backend, device
+        self._declared = None if signature is None else Declared(signature, self._name)
+        self._parameters = Parameters(function, static_numbers, static_names, self._declared)
         self._compile_count, self._has_warned = 0, False
         self._remembered: dict[Hashable, Executable] = {}
-        self._families: dict[Hashable, _Family] = {}
+        self._families: dict[Hashable, Family] = {}
         self._instances: dict[Hashable, Executable] = {}
-        self._checked: set[Hashable] = set()
-        self._declared: Declared | None = None
-        if signature is not None:
-            dynamic = [name for name in names if name not in self._static_names]
-            self._declared = Declared(signature, self._name, dynamic)
-            if not self._static_names and not numbers:
-                self._declared.check(function)
-                self._checked.add(())
 
     @property
     def compile_count(self) -> int:
         """How many executables have been compiled."""
         return self._compile_count
 
-    def executable(self, *args: Any, **keywords: Any) -> Executable:
+    def executable(self, /, *args: Any, **keywords: Any) -> Executable:
         """The executable for these arguments. Its inputs are their leaves, less what is static."""
-        return self._find(self._split(args, keywords))
+        return self._find(self._parameters.split(args, keywords))
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        call = self._split(args, keywords)
-        inner = tree.leaves(call.leaves) if call.declared else call.leaves
-        if not tracing.builds_nodes(inner):
-            return self._find(call)(*call.leaves)
-        return self._apply(call, [as_node(leaf) for leaf in call.leaves])[0]
+        call = self._parameters.split(args, keywords)
+        if tracing.builds_nodes(tree.leaves(call.leaves) if call.declared else call.leaves):
+            return self._apply(call, [as_node(leaf) for leaf in call.leaves])
+        return self._find(call)(*call.leaves)
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -115,80 +82,14 @@ class Jitted:
     def __repr__(self) -> str:
         return f"<jitted {self._name}>"
 
-    def _split(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> _Call:
-        args, named = list(args), dict(keywords)
-        while named and len(args) < len(self._parameters) and self._parameters[len(args)] in named:
-            args.append(named.pop(self._parameters[len(args)]))
-        given = {**dict(enumerate(args)), **dict(sorted(named.items()))}
-        statics = {
-            place: value
-            for place, value in given.items()
-            if place in self._static_numbers
-            or place in self._static_names
-            or (self._declared and isinstance(value, str))
-        }
-        places = [place for place in given if place not in statics]
-        key = tuple((place, self._static_key(place, value)) for place, value in statics.items())
-
-        def function(*dynamic: Any) -> Any:
-            every = {**statics, **dict(zip(places, dynamic, strict=True))}
-            positional = (every[position] for position in range(len(args)))
-            return self._function(*positional, **{name: every[name] for name in named})
-
-        dynamic = tuple(given[place] for place in places)
-        if self._declared:
-            if key not in self._checked and len(places) == len(self._declared.scheme.parameters):
-                self._declared.check(function)
-                self._checked.add(key)
-            found = self._declared.split(dynamic)
-            whole = (key, *places, found.structure)
-            return _Call(function, whole, found.leaves, found.structure, lambda: found.names, found)
-
-        leaves, structure = tree.flatten(dynamic)
-        texts = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, str)}
-
-        def with_texts(*nodes: Any) -> Any:
-            remaining = iter(nodes)
-            return function(
-                *structure.fill(
-                    texts[k] if k in texts else next(remaining) for k in range(len(leaves))
-                )
-            )
-
-        def names() -> list[str]:
-            positional = tracing.parameter_names(self._function, len(args))
-            labels = (positional[place] if isinstance(place, int) else place for place in places)
-            pairs = zip(labels, structure.children, strict=True)
-            every = [name for pair in pairs for name in tracing.leaf_names(*pair)]
-            return [name for k, name in enumerate(every) if k not in texts]
-
-        arrays = [leaf for k, leaf in enumerate(leaves) if k not in texts]
-        flat = tree.Structure(tuple, (), (tree.LEAF,) * len(arrays))
-        return _Call(with_texts, (key, *places, structure, *texts.items()), arrays, flat, names)
-
-    def _static_key(self, place: int | str, value: Any) -> Hashable:
-        """Equal values of different types, as 1 and 1.0 are, may build different graphs."""
-        if isinstance(value, tuple):
-            return type(value), *(self._static_key(place, part) for part in value)
-        if isinstance(value, float | np.floating):
-            return identity_of(value)
-        try:
-            hash(value)
-        except TypeError:
-            refuse(
-                f"{self._name}'s static argument {place!r} must be hashable, unlike a {type(value).__name__}"
-            )
-        return type(value), value
-
-    def _apply(self, call: _Call, nodes: Sequence[Node]) -> tuple[Any, list[Condition]]:
+    def _apply(self, call: Call, nodes: Sequence[Node]) -> Any:
         """Build the function's nodes. Each use is traced afresh, and so has a type of its own."""
         if self._declared and call.declared:
-            result, owner = self._declared.apply(call.function, call.declared, nodes)
-            return result, entry_conditions(owner)
+            return self._declared.apply(call.function, call.declared, nodes)
         with tracing.tracing():
-            return tree.map(as_node, call.function(*nodes)), []
+            return tree.map(as_node, call.function(*nodes))
 
-    def _find(self, call: _Call) -> Executable:
+    def _find(self, call: Call) -> Executable:
         described = [
             (leaf.dtype, leaf.shape) if type(leaf) is np.ndarray else _describe(leaf, call, k)
             for k, leaf in enumerate(call.leaves)
@@ -196,111 +97,137 @@ class Jitted:
         key = (call.key, *described)
         if (found := self._remembered.get(key)) is None:
             kinds, shapes = tuple(x[0] for x in described), tuple(x[1] for x in described)
+            find = self._by_signature if self._declared else self._by_history
             with compiling:
-                found = (self._by_signature if self._declared else self._by_history)(
-                    call, kinds, shapes
-                )
+                found = find(call, kinds, shapes)
             if len(self._remembered) >= _MAX_REMEMBERED:
                 self._remembered.clear()
             self._remembered[key] = found
         return found
 
-    def _by_signature(self, call: _Call, kinds: Sequence[Kind], shapes: Shapes) -> Executable:
+    def _by_signature(self, call: Call, kinds: Sequence[Kind], shapes: Shapes) -> Executable:
         declared, arguments = self._declared, call.declared
         assert declared is not None and arguments is not None
         # Where the signature fixes the dtype, the executable converts what can be converted.
         pairs = zip(arguments.types, kinds, strict=True)
         kinds = [kind if isinstance(own.dtype, DTypeVar) else own.dtype for own, kind in pairs]
-        key = (call.key, *kinds, *map(declared.stretched, arguments.types, shapes))
-        if (found := self._instances.get(key)) is None:
-            actual = declared.input_types(arguments, _types(kinds, shapes))
-            found = self._instances[key] = self._compile(call, actual)
+        stretched = [*map(declared.stretched, arguments.types, shapes)]
+        signature = declared.signature(arguments, _types(kinds, shapes))
+        declared.require(signature, shapes)
         try:
-            for leaf, tensor, name in zip(
-                call.leaves, found._signature.types, arguments.names, strict=True
-            ):
-                values.convert(leaf, tensor.dtype, name)  # type: ignore[arg-type]
-            found._signature.bind(shapes)
+            for leaf, tensor, name in zip(call.leaves, signature.types, call.names(), strict=True):
+                values.convert(leaf, ground_dtype(tensor), name)
         except TypeCheckError as error:
-            declared.fail(error)
+            declared.remind(error)
+            raise
+        key = (call.key, *map(ground_dtype, signature.types), *stretched)
+        if (found := self._instances.get(key)) is None:
+            found = self._instances[key] = self._compile(*self._trace(call, signature.types))
+        declared.require(found._signature, shapes)
         return found
 
-    def _by_history(self, call: _Call, kinds: Sequence[Kind], shapes: Shapes) -> Executable:
+    def _by_history(self, call: Call, kinds: Sequence[Kind], shapes: Shapes) -> Executable:
         key = (call.key, *kinds, generalizing.special_sizes(shapes))
-        family = self._families.get(key) or _Family(History(shapes))
+        family = self._families.setdefault(key, Family(History.of(shapes)))
         if shapes in family.exact:
             return family.exact[shapes]
         for executable in family.general.values():
-            if executable and _accepts(executable, shapes, family):
+            if executable and family.accepts(executable, shapes):
                 return executable
-        pattern = family.history.widen(shapes)
+        # Only calls that succeed are remembered: a mistaken one must not part sizes that are equal.
+        history = family.history.after(shapes) if family.exact else History.of(shapes)
+        pattern = history.pattern(map(len, shapes))
         if pattern != shapes and pattern not in family.general:
             family.general[pattern] = executable = self._try_symbolic(call, kinds, pattern, family)
-            if executable and _accepts(executable, shapes, family):
+            if executable and family.accepts(executable, shapes):
+                family.history = history
                 return executable
-        family.exact[shapes] = self._compile(call, _types(kinds, shapes))
-        self._families[key] = family
+        family.exact[shapes] = self._compile(*self._trace(call, _types(kinds, shapes)))
+        family.history = history
         if len(family.exact) > _PATIENCE and not self._has_warned:
             self._has_warned = True
-            cause = str(family.obstacle).partition("\n")[0]
-            warnings.warn(
-                f"{self._name} is compiled again for each size, because: {cause}", stacklevel=4
-            )
+            _warn(f"{self._name} is compiled again for each size, because {family.obstacle}")
         return family.exact[shapes]
 
     def _try_symbolic(
-        self, call: _Call, kinds: Sequence[Kind], pattern: Pattern, family: _Family
+        self, call: Call, kinds: Sequence[Kind], pattern: Pattern, family: Family
     ) -> Executable | None:
         """Any failure means only that the function needs real sizes, even one that it catches."""
+        guess = guesses.Guess()
         try:
-            with guesses.watching() as doubts:
-                return self._compile(call, _types(kinds, pattern), doubts)
+            with guesses.watching() as guess:
+                inputs = _inputs(call, _types(kinds, pattern))
+                result = self._apply(call, inputs)
+            if not guess.doubts:
+                frozen, structure = _frozen(inputs, result)
+                conditions = generalizing.conditions(guess, frozen)
+                family.confirm(frozen, structure, conditions)
+                return self._compile(frozen, structure, conditions)
         except Exception as error:
-            family.obstacle = error
-            return None
+            guess.doubts.append(str(error).partition("\n")[0])
+        family.obstacle = guess.doubts[0]
+        return None
+
+    def _trace(self, call: Call, given: Sequence[TensorType]) -> tuple[Frozen, tree.Structure]:
+        inputs = _inputs(call, given)
+        try:
+            return _frozen(inputs, self._apply(call, inputs))
+        except TypeCheckError as error:
+            pairs = zip(call.names(), call.leaves, strict=True)
+            plain = [
+                name for name, x in pairs if isinstance(x, int | float) and name.isidentifier()
+            ]
+            if plain and (_NO_VALUE in str(error) or re.search(r"\bnot <input ", str(error))):
+                advice = f"to use {plain[0]} as a Python value, pass static_argnames={plain[0]!r}"
+                error.args = (f"{error}\n  {advice} to jit",)
+            raise
 
     def _compile(
-        self, call: _Call, input_types: Sequence[TensorType], doubts: Sequence[str] = ()
+        self, frozen: Frozen, structure: tree.Structure, conditions: Sequence[Condition] = ()
     ) -> Executable:
-        pairs = zip(input_types, call.names(), strict=True)
-        inputs = [Input(tensor, Origin.here(), name=name) for tensor, name in pairs]
-        result, conditions = self._apply(call, inputs)
-        if doubts:
-            raise TypeCheckError(doubts[0])
-        defaulting.default_dtypes(input_types, defaulting.FOR_LITERALS)
-        outputs, structure = flatten_nodes(result)
-        frozen = freeze(inputs, outputs, {})
         executable = Executable(frozen, structure, self._backend, self._device, conditions)
         self._compile_count += 1
         return executable
 
 
-def _describe(leaf: Any, call: _Call, position: int) -> tuple[Kind, tuple[int, ...]]:
+def _inputs(call: Call, given: Sequence[TensorType]) -> list[Node]:
+    pairs = zip(given, call.names(), strict=True)
+    return [Input(tensor, Origin.here(), name=name) for tensor, name in pairs]
+
+
+def _frozen(inputs: Sequence[Node], result: Any) -> tuple[Frozen, tree.Structure]:
+    defaulting.default_dtypes([node.type for node in inputs], defaulting.FOR_LITERALS)
+    outputs, structure = flatten_nodes(result)
+    return freeze(inputs, outputs, {}), structure
+
+
+def _warn(message: str) -> None:
+    frame, entry, level = sys._getframe(), entry_frame(), 2
+    while frame is not entry and frame.f_back:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def _describe(leaf: Any, call: Call, position: int) -> tuple[Kind, tuple[int, ...]]:
     if isinstance(leaf, np.generic) and leaf.dtype.kind in "biuf":
         return leaf.dtype, ()
     if type(leaf) in (float, int):
         return dtypes.FLOAT if type(leaf) is float else dtypes.NUM, ()
-    array = values.as_array(leaf, call.names()[position])
+    if type(leaf) is bool:
+        return dtypes.BOOL, ()
+    name = call.names()[position]
+    if not call.declared and np.asarray(leaf).dtype == object:
+        problem = f"{name} must be an array or a nest of them, not a {type(leaf).__name__}"
+        advice = "list it in static_argnums or static_argnames, or let the function close over it"
+        raise TypeCheckError(f"{source.located(problem)}\n  {advice}")
+    array = values.as_array(leaf, name)
     is_literal = values.is_literal(leaf) and array.dtype != bool
     return values.literal_class(array) if is_literal else array.dtype, array.shape
 
 
 def _types(kinds: Sequence[Kind], shapes: Shapes | Pattern) -> list[TensorType]:
-    return [
-        TensorType(
-            DTypeVar(kind) if isinstance(kind, frozenset) else dtypes.as_dtype(kind), Shape(shape)
-        )
-        for kind, shape in zip(kinds, shapes, strict=True)
-    ]
-
-
-def _accepts(executable: Executable, shapes: Shapes, family: _Family) -> bool:
-    try:
-        executable._signature.bind(shapes)
-    except TypeCheckError as error:
-        family.obstacle = error
-        return False
-    return True
+    elements = (DTypeVar(x) if isinstance(x, frozenset) else values.as_dtype(x) for x in kinds)
+    return [TensorType(x, Shape(shape)) for x, shape in zip(elements, shapes, strict=True)]
 
 
 def jit(
@@ -329,9 +256,7 @@ def jit(
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
-            refuse(
-                f"the first argument is a function, not {function!r}; for a node, use gorg.compile"
-            )
+            refuse(f"f must be a function, not {function!r}; for a node, use gorg.compile")
         return Jitted(function, signature, numbers, names, backend, device)
 
     select_backend(backend, device)  # A wrong name is reported here, and not at the first call.

@@ -8,6 +8,7 @@ matmul: inner sizes differ                     model.py:14   h @ w2
 
 from __future__ import annotations
 
+import ast
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -72,7 +73,7 @@ def _show(part: Any) -> str:
         case DTypeVar(rigid=False):
             return _CLASS_WORDS[part.allowed]
         case DTypeVar():
-            return f"any dtype {part.name}"
+            return f"the signature's {part.name}"
     return str(dtypes.NAMES.get(part, part))
 
 
@@ -139,6 +140,17 @@ def wrong_type(mismatch: Mismatch, problem: str, node: Node) -> TypeCheckError:
         problem += f" ({describe(mismatch)})"
     lines = [source.heading(problem), *source.table(_rows(call, notes)), *hints.suggest(call)]
     return TypeCheckError("\n".join(lines))
+
+
+def arguments(mismatch: Mismatch, labels: Sequence[str], nodes: Sequence[Node]) -> list[str]:
+    """The lines that list a function's arguments, and where the conflicting parts came from."""
+    pairs = zip(labels, nodes, strict=True)
+    operands = tuple(Operand((label,), node, node, ast.Name(label)) for label, node in pairs)
+    call = Call(Origin.here(), {}, operands, None)
+    notes = _notes(call, _culprits(mismatch, nodes, None))
+    if mismatch.kind in ("rank", "occurs"):
+        notes = {x: [_rank_note(x)] for x in operands[:_MAX_LISTED]}
+    return source.table(_rows(call, notes))
 
 
 def context() -> list[str]:
@@ -225,12 +237,14 @@ def _notes(call: Call, culprits: Sequence[provenance.Place]) -> dict[Operand, li
 
 def _made(node: Node) -> str:
     if node._application is None:
-        return f"declared at {node._origin}"
+        return provenance.introduction(node)
     return f"from the {node._origin.name} at {node._origin}"
 
 
 def _axes(shape: Shape) -> str:
     count = len(shape.sizes)
+    if shape.row and not count:
+        return "any number of axes"
     return f"{'at least ' if shape.row else ''}{count} {'axis' if count == 1 else 'axes'}"
 
 

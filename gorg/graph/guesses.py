@@ -1,28 +1,72 @@
 """Noticing when code would have gone another way, had a symbolic size been a number.
 
 `jit` makes sizes symbolic on its own, and must undo that if it could change a result. An error is
-not enough of a sign: the function may catch it, and some questions, as `isinstance`, cannot raise.
+not enough of a sign: the function may catch it, and some uses, as formatting, do not raise.
 """
 
 from __future__ import annotations
 
 import contextvars
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_noted: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("guesses", default=None)
+import attrs
+
+from gorg.errors import Origin
+from gorg.types.constraints import Comparison
+from gorg.types.solver import recording
+from gorg.types.terms import RESOLVE
+
+
+@attrs.define
+class Guess:
+    """What a trace with symbolic sizes rests on."""
+
+    doubts: list[str] = attrs.Factory(list)
+    """If there are any, the trace stands for no sizes at all."""
+    assumptions: list[tuple[Comparison, Origin | None]] = attrs.Factory(list)
+    """It stands for the sizes that meet these."""
+
+
+_current: contextvars.ContextVar[Guess | None] = contextvars.ContextVar("guess", default=None)
 
 
 @contextmanager
-def watching() -> Iterator[list[str]]:
-    noted: list[str] = []
-    token = _noted.set(noted)
+def watching() -> Iterator[Guess]:
+    """Every condition counts, even of a node that is then dropped: its shape may have been read."""
+    guess = Guess()
+    token = _current.set(guess)
     try:
-        yield noted
+        with recording() as deferred:
+            yield guess
     finally:
-        _noted.reset(token)
+        _current.reset(token)
+    for pending in deferred:
+        if pending.active and isinstance(pending.constraint, Comparison):
+            guess.assumptions.append((pending.constraint.apply(RESOLVE), pending.owner.origin))
 
 
-def note(question: str) -> None:
-    if (noted := _noted.get()) is not None:
-        noted.append(question)
+def is_guessing() -> bool:
+    """Whether the code that is being traced believes its sizes to be Python ints."""
+    return _current.get() is not None
+
+
+def is_asked_by_user() -> bool:
+    """Whether it is guessing, and the caller's own caller is not a part of gorg."""
+    if not is_guessing():
+        return False
+    frame = sys._getframe(2)
+    if frame.f_globals.get("__name__") == "abc" and frame.f_back:
+        frame = frame.f_back
+    return not str(frame.f_globals.get("__name__")).startswith("gorg.")
+
+
+def note(doubt: str) -> None:
+    if (guess := _current.get()) is not None:
+        guess.doubts.append(f"{doubt}, at {Origin.here()}")
+
+
+def assume(comparison: Comparison) -> None:
+    if (guess := _current.get()) is not None:
+        guess.assumptions.append((comparison, Origin.here()))

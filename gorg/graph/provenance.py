@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator
 
 from gorg.errors import Origin
 from gorg.graph import source
-from gorg.graph.node import Node
+from gorg.graph.node import Input, Node
 from gorg.types import sizes
 from gorg.types.terms import RESOLVE, TensorType, Type
 from gorg.types.variables import SizeVar, Unknown, resolve_dtype, resolve_size
@@ -88,11 +88,17 @@ def maker(node: Node) -> str:
     return f"{name}, {node._origin}" if name else call_at(node._origin)
 
 
+def introduction(leaf: Node) -> str:
+    """The inputs of a jitted function were never declared: they stand for a call's arguments."""
+    is_argument = isinstance(leaf, Input) and leaf._origin.entry in ("__call__", "executable")
+    return f"{'given' if is_argument else 'declared'} at {leaf._origin}"
+
+
 def account(node: Node, axis: int | None) -> str:
     """Where this place came from, as the rest of a sentence that begins with its value."""
     *_, (first, place) = trace(node, axis)
     if reason := inferred_by(first, place):
         return f"was inferred from {call_at(reason)}"
     if first is node and node._application is None:
-        return f"was declared at {node._origin}"
+        return f"was {introduction(node)}"
     return f"comes from {maker(first)}"

@@ -82,8 +82,13 @@ class Signature:
     def bind(self, shapes: Shapes) -> dict[Atom, int]:
         """The value of each symbol, if arguments of these shapes are allowed."""
         if isinstance(outcome := self._try(shapes), _Fault):
-            raise TypeCheckError(self._explain(outcome, shapes))
+            lines = [source.heading(outcome.problem), *self.details(shapes)]
+            raise TypeCheckError("\n".join(lines))
         return outcome
+
+    def problem(self, shapes: Shapes) -> str | None:
+        """Why arguments of these shapes are not allowed, in one clause."""
+        return outcome.problem if isinstance(outcome := self._try(shapes), _Fault) else None
 
     def _try(self, shapes: Shapes) -> dict[Atom, int] | _Fault:
         for argument, (tensor, shape) in enumerate(zip(self.types, shapes, strict=True)):
@@ -132,8 +137,10 @@ class Signature:
             problem += f", where {given}" if given else ""
         return _Fault(problem, [argument, *(found.argument for found in others)])
 
-    def _explain(self, fault: _Fault, shapes: Shapes) -> str:
-        rows = []
+    def details(self, shapes: Shapes) -> list[str]:
+        """The lines that follow a `problem`: the arguments that take part, and hints."""
+        fault, rows = self._try(shapes), []
+        assert isinstance(fault, _Fault)
         for argument in sorted(set(fault.arguments)):
             declared = f"; declared at {self.origins[argument]}" if self.origins else ""
             given = f"given shape {shapes[argument]}{declared}"
@@ -145,7 +152,7 @@ class Signature:
             if not isinstance(self._try([changed.get(*pair) for pair in enumerate(shapes)]), _Fault)
         )
         found = list(itertools.islice(dict.fromkeys(hints), _MAX_HINTS))
-        return "\n".join([source.heading(fault.problem), *source.table(rows), *found])
+        return source.table(rows) + found
 
     def _changes(
         self, argument: int, shapes: Shapes

@@ -8,6 +8,7 @@ import linecache
 import warnings
 
 from gorg.errors import Origin
+from gorg.graph import guesses
 
 _PLACE_COLUMN = 47
 _WIDTH = 100
@@ -86,6 +87,7 @@ def assigned_name(origin: Origin) -> str | None:
 
 def located(problem: str, origin: Origin | None = None) -> str:
     """A message's first line: the problem, and the user's line and expression."""
+    guesses.note(problem)  # Every refusal passes here, even one that the user's code will catch.
     origin = origin or Origin.here()
     place = f"{origin}   {text(expression(origin), _MAX_QUOTED) or ''}".rstrip()
     line = f"{problem + '   ':{_PLACE_COLUMN}}{place}"

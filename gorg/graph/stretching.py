@@ -12,7 +12,7 @@ from types import FrameType
 import numpy as np
 
 from gorg.errors import BroadcastWarning, TypeCheckError, entry_frame
-from gorg.graph import hints, provenance, source
+from gorg.graph import guesses, hints, provenance, source
 from gorg.graph.calls import Call, Operand
 from gorg.graph.node import Constant, Node
 from gorg.types.schemes import Scheme
@@ -108,8 +108,10 @@ def _warn(column: Node, vector: Node, result: TensorType) -> None:
     if isinstance(tall.value, Node):
         account = f"1 {provenance.account(tall.node, -1)}"
     rows = [(x.label, str(x.node.type), account if x is tall else "") for x in call.operands]
+    with guesses.watching():  # Unlike a refusal, this casts no doubt on symbolic sizes.
+        heading = source.heading(f"a column and a vector stretch to {result}")
     lines = [
-        source.heading(f"a column and a vector stretch to {result}"),
+        heading,
         *source.table(rows),
         f"  {tall.prefix}.squeeze(-1) pairs their elements; {flat.prefix}[None, :] says that"
         " every pair is meant",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import operator
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -9,35 +11,91 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gorg.errors import TypeCheckError
-from gorg.graph import source
+from gorg.graph import guesses, source
+from gorg.graph.operators import Operators, _ops
 from gorg.types import sizes, syntax
+from gorg.types.constraints import Comparison
 from gorg.types.sizes import Size
 from gorg.types.variables import resolve_size
+
+_ADVICE = "use it in arithmetic and shapes (x.shape[0] for len(x)), or declare it as a number"
+
+# NumPy's scalars and arrays come to a size through these, and not by its reflected operators.
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": operator.pow,
+}
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_OPERATORS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+_FLOAT_FUNCTIONS = ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh")
+
+
+def _needs_a_number(template: str) -> Callable[..., NoReturn]:
+    def method(self: SymbolicSize, other: Any = None) -> NoReturn:
+        self._undecided(template.format(self, other))
+
+    return method
 
 
 class SymbolicSize:
     """A size that is not known until a call. Beside a float or a node, it becomes a node."""
 
     __slots__ = ("_size", "_to_node")
-    __array_ufunc__ = None
 
     def __init__(self, size: Size, to_node: Callable[[Any], Any]) -> None:
         self._size, self._to_node = size, to_node
 
     def _arithmetic(self, function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
-        if is_size(left) and is_size(right):
-            a, b = as_size(left), as_size(right)
-            if function in (operator.floordiv, operator.mod) and b == 0:
-                raise ZeroDivisionError(f"{left} divided by 0")
-            if function is operator.pow and isinstance(b, int) and b >= 0:
-                return public(sizes.product([a] * b), self._to_node)
-            divides = function in (operator.floordiv, operator.mod)
-            exact = not divides or isinstance(b, int) or sizes.is_nonnegative(b)
-            if exact and function not in (operator.truediv, operator.pow):
-                return public(function(a, b), self._to_node)
         if isinstance(left, tuple | list | str) or isinstance(right, tuple | list | str):
             return NotImplemented
-        return function(self._to_node(left), self._to_node(right))
+        for operand in (left, right):
+            if isinstance(operand, np.generic | bool) and not isinstance(operand, np.int64 | float):
+                guesses.note(f"a size is combined with a {type(operand).__name__}")
+        if not (is_size(left) and is_size(right)):
+            return self._in_floats(function, left, right)
+        a, b = as_size(left), as_size(right)
+        if function is operator.pow:
+            if isinstance(b, int) and b >= 0:
+                return public(sizes.product([a] * b), self._to_node)
+            if isinstance(b, int):
+                return self._in_floats(function, left, float(b))
+            guesses.note(f"{left} ** {right} may be too large for any dtype")
+            return function(self._to_node(left), self._to_node(right))
+        if function in (operator.truediv, operator.floordiv, operator.mod):
+            if b == 0:
+                raise ZeroDivisionError(f"{left} divided by 0")
+            if not isinstance(b, int):
+                guesses.assume(Comparison(b, ">=", 1))
+            if function is operator.truediv:
+                return self._in_floats(function, left, right)
+            if not (isinstance(b, int) or sizes.is_nonnegative(b) or guesses.is_guessing()):
+                return function(self._to_node(left), self._to_node(right))
+        return public(function(a, b), self._to_node)
+
+    def _in_floats(self, function: Callable[..., Any], *operands: Any) -> Any:
+        reals = _ops("gorg.graph.reals")
+        if guesses.is_guessing() and all(map(reals.is_number, operands)):
+            return reals.compute(function, *operands)
+        return function(*map(self._to_node, operands))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if method == "__call__" and not options:
+            if name in _UFUNCS:
+                return self._arithmetic(_UFUNCS[name], *operands)
+            if name in _FLOAT_FUNCTIONS:
+                return self._in_floats(getattr(_ops(), name), self)
+            if name in _COMPARISONS and all(np.ndim(x) == 0 for x in operands if x is not self):
+                plain = (
+                    x.item() if isinstance(x, np.generic | np.ndarray) else x for x in operands
+                )
+                return _OPERATORS[_COMPARISONS.index(name)](*plain)
+        self._undecided(f"np.{name} of {self}")
 
     def __add__(self, other: Any) -> Any:
         return self._arithmetic(operator.add, self, other)
@@ -80,19 +138,49 @@ class SymbolicSize:
     def __neg__(self) -> Any:
         return self * -1
 
-    def _undecided(self, what: str) -> NoReturn:
-        problem = (
-            f"{what} cannot be decided: the size {self} is not known until the graph is called"
-        )
-        advice = (
-            "use it in arithmetic and shapes (x.shape[0] for len(x)), or declare it as a number"
-        )
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        size = as_size(self)
+        return public(sizes.maximum(size, -size), self._to_node)
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    __floor__ = __ceil__ = __trunc__ = __copy__ = __pos__
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self if digits is None or digits >= 0 else round(int(self), digits)
+
+    __and__ = __rand__ = _needs_a_number("{} & {}")
+    __or__ = __ror__ = _needs_a_number("{} | {}")
+    __xor__ = __rxor__ = _needs_a_number("{} ^ {}")
+    __lshift__, __rlshift__ = _needs_a_number("{} << {}"), _needs_a_number("{1} << {0}")
+    __rshift__, __rrshift__ = _needs_a_number("{} >> {}"), _needs_a_number("{1} >> {0}")
+    __invert__ = _needs_a_number("~{}")
+
+    def _undecided(self, what: str, advice: str = _ADVICE) -> NoReturn:
+        size = "this size" if repr(self) == "_" else f"the size {self}"
+        problem = f"{what} cannot be decided: {size} is not known until the graph is called"
         raise TypeCheckError(f"{source.located(problem)}\n  {advice}")
 
     def _compare(self, symbol: str, other: Any, yes: Callable[[Size], bool | None]) -> Any:
-        if isinstance(other, float | np.floating):
-            self._undecided(f"{self} {symbol} {other}")
+        if isinstance(other, float | np.floating) and math.isinf(other):
+            return yes(-1 if other > 0 else 1)
+        if isinstance(other, bool | np.bool_):
+            other = int(other)
         if not is_size(other):
+            if isinstance(other, numbers.Number):
+                self._undecided(f"{self} {symbol} {other}")
+            if not isinstance(other, str | tuple | list | Operators | None):
+                guesses.note(f"a size is compared with a {type(other).__name__}")
             return NotImplemented
         answer = yes(as_size(self) - as_size(other))
         return self._undecided(f"{self} {symbol} {other}") if answer is None else answer
@@ -123,8 +211,33 @@ class SymbolicSize:
         size = as_size(self)
         return hash(size) if isinstance(size, int) else self._undecided(f"hash({self})")
 
+    def __float__(self) -> float:
+        size = as_size(self)
+        if not isinstance(size, int):
+            advice = "the math module needs a number; np.sqrt, gorg.log and the like take a size"
+            self._undecided(f"float({self})", advice)
+        return float(size)
+
     def __repr__(self) -> str:
-        return sizes.show(as_size(self))
+        text = sizes.show(as_size(self))
+        if guesses.is_asked_by_user():
+            guesses.note(f"the size {text} is made into text")
+        return text
+
+    def __format__(self, specification: str) -> str:
+        if guesses.is_asked_by_user():
+            guesses.note(f"the size {self} is made into text")
+        return repr(self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` falls back on, so that code which expects an int takes it for one."""
+        return int if guesses.is_asked_by_user() else SymbolicSize
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(int, name):
+            guesses.note(f"a size is asked for its {name}")
+        raise AttributeError(f"a symbolic size has no attribute {name!r}")
 
 
 def _is_zero(size: Size) -> bool | None:

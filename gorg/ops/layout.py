@@ -8,13 +8,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph import symbolic
+from gorg.graph import guesses, symbolic
 from gorg.graph.leaves import checked_shape
 from gorg.graph.node import Node, as_node, blank, known_sizes, like, refuse
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Builder, Index, Tensor
 from gorg.ops.base import Primitive, all_from_end, along, dims, replaced, shape_text
 from gorg.types import sizes
+from gorg.types.constraints import Comparison
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
 from gorg.types.syntax import parse_scheme
@@ -175,6 +176,9 @@ def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Node:
     x = as_node(x)
     if axis is None:
         axis = [position for position, size in enumerate(known_sizes(x)) if size == 1]
+        for size in known_sizes(x):
+            if not isinstance(size, int):
+                guesses.assume(Comparison(size, ">=", 2))
     dropped = all_from_end(x, axis)
     depth = -min(dropped, default=0)
     return rearrange(x, depth, [k for k in range(depth) if k - depth not in dropped])

@@ -9,7 +9,7 @@ import attrs
 
 from gorg.tree import Opaque
 from gorg.types import dtypes, names, sizes
-from gorg.types.constraints import Constraint
+from gorg.types.constraints import Broadcast, Constraint
 from gorg.types.names import Leaf, Namer
 from gorg.types.terms import RESOLVE, NestType, Renaming, Substitution, Type, is_flexible
 from gorg.types.variables import DTypeVar, SizeVar
@@ -67,7 +67,7 @@ class Scheme(Opaque):
         for part in (*self.parameters, self.result, *self.conditions):
             yield from part.occurrences()
 
-    def _show(self, name: Namer) -> str:
+    def _show(self, name: Namer, *, for_reading: bool = False) -> str:
         classes = sorted(
             f"{name(leaf)}: {dtypes.CLASS_NAMES[leaf.allowed]}"
             for leaf in set(self.occurrences())
@@ -75,6 +75,9 @@ class Scheme(Opaque):
         )
         parts = [*(self.parameters or [NestType(())]), self.result]
         conditions = sorted({condition.show(name) for condition in self.conditions})
+        if for_reading:  # Broadcasts come as they were made, each after those that it builds on.
+            broadcasts = (x.show(name) for x in self.conditions if isinstance(x, Broadcast))
+            conditions = list(dict.fromkeys([*broadcasts, *conditions]))
         return (
             (f"forall {', '.join(classes)}. " if classes else "")
             + " -> ".join(part.show(name) for part in parts)
@@ -95,4 +98,4 @@ class Scheme(Opaque):
 
     def __repr__(self) -> str:
         scheme = self.apply(RESOLVE)
-        return scheme._show(names.readable(scheme.occurrences(), blanks=False))
+        return scheme._show(names.readable(scheme.occurrences(), blanks=False), for_reading=True)

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 
 from gorg.types import sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
 from gorg.types.names import Leaf
 from gorg.types.solver import Obligations, solving
 from gorg.types.terms import RESOLVE, Shape, Type, is_flexible
+
+# A condition that is left in needlessly is harmless, so searches for what implies it are bounded.
+_MAX_COMPARED = 24
 
 
 def simplify(owners: Sequence[Obligations], visible: Iterable[Type]) -> list[Constraint]:
@@ -20,7 +26,7 @@ def simplify(owners: Sequence[Obligations], visible: Iterable[Type]) -> list[Con
         broadcasts = _flattened([c for c in constraints if isinstance(c, Broadcast)])
         if not _merge_results(broadcasts):
             break
-    comparisons = _strongest([c for c in constraints if isinstance(c, Comparison)])
+    comparisons = strongest([c for c in constraints if isinstance(c, Comparison)])
     shown = {leaf for part in visible for leaf in part.resolved().occurrences()}
     shown.update(leaf for comparison in comparisons for leaf in comparison.occurrences())
     return [*_needed(broadcasts, shown), *comparisons]
@@ -89,13 +95,48 @@ def _only_names_a_result(broadcast: Broadcast, own: Sequence[Leaf]) -> bool:
     return True
 
 
-def _strongest(comparisons: Sequence[Comparison]) -> list[Comparison]:
+def strongest(comparisons: Iterable[Comparison]) -> list[Comparison]:
     """Without repeats, and without `n >= 1` where there is `n >= 3`."""
-    kept: list[Comparison] = []
-    for comparison in (found.simplified() for found in comparisons):
-        if not any(implies(other, comparison) for other in kept):
-            kept = [*(other for other in kept if not implies(comparison, other)), comparison]
-    return kept
+    # Only those about the same variables are compared, or a long function would be quadratic.
+    groups: dict[frozenset[Leaf], list[Comparison]] = {}
+    for comparison in dict.fromkeys(found.simplified() for found in comparisons):
+        kept = groups.setdefault(frozenset(comparison.occurrences()), [])
+        if not any(implies(other, comparison) for other in kept[-_MAX_COMPARED:]):
+            weaker = [other for other in kept[-_MAX_COMPARED:] if implies(comparison, other)]
+            kept[-_MAX_COMPARED:] = [x for x in kept[-_MAX_COMPARED:] if x not in weaker]
+            kept.append(comparison)
+    found = [comparison for kept in groups.values() for comparison in kept]
+    if len(found) > _MAX_COMPARED:
+        return found
+    for comparison in list(found):
+        if any(other is not comparison and implies(other, comparison) for other in found):
+            found.remove(comparison)
+    return found
+
+
+def is_about_rounding(equation: Comparison) -> bool:
+    """Whether it would hold if divisions were exact, for the right choice in each min and max."""
+    leaves = list(dict.fromkeys(equation.occurrences()))
+    for order in itertools.islice(itertools.permutations(leaves), _MAX_COMPARED):
+        # With every name huge, a constant that is added before rounding is negligible.
+        huge = {leaf: Fraction((3 + 2 * k) ** 3 << 100) for k, leaf in enumerate(order)}
+        left, right = _unrounded(equation.left, huge), _unrounded(equation.right, huge)
+        if abs(left - right) * 2**50 < abs(left) + abs(right) + 2**100:
+            return True
+    return False
+
+
+def _unrounded(size: sizes.Size, values: Mapping[Leaf, Fraction]) -> Fraction:
+    def factor(atom: sizes.Atom) -> Fraction:
+        if not isinstance(atom, sizes.Compound):
+            return values[atom]
+        left, right = _unrounded(atom.left, values), _unrounded(atom.right, values)
+        if atom.operator == "//":
+            return left / right if right else right
+        return min(left, right) if atom.operator == "min" else max(left, right)
+
+    products = (c * math.prod(map(factor, monomial)) for monomial, c in sizes.terms(size))
+    return Fraction(sum(products))
 
 
 def implies(given: Comparison, wanted: Comparison) -> bool:

@@ -250,6 +250,11 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
     if not isinstance(divisor, int):
         if len(divisor.terms) > 1:
             # Which term leads depends on the order of the atoms, which a renaming changes.
+            found = dict(terms(dividend))
+            for whole in {0, *(found.get(m, 0) // c for m, c in divisor.terms)}:
+                rest = dividend - whole * divisor
+                if is_nonnegative(rest) and is_nonnegative(divisor - 1 - rest):
+                    return whole
             return Compound("//", dividend, divisor).size
         return quotient + Compound("//", rest, divisor).size
     if all(c < 0 for monomial, c in terms(dividend) if monomial):

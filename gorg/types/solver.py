@@ -8,7 +8,9 @@ it is a condition on named sizes, which a compiled function checks on entry.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import attrs
 
@@ -83,6 +85,20 @@ class Pending:
     """A variable in it may since have been bound to another, so resolve it before use."""
     owner: Obligations
     active: bool = True
+
+
+_recorded: ContextVar[list[Pending] | None] = ContextVar("recorded", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[list[Pending]]:
+    """Every constraint that the block defers, whoever owns it."""
+    found: list[Pending] = []
+    token = _recorded.set(found)
+    try:
+        yield found
+    finally:
+        _recorded.reset(token)
 
 
 class solving:
@@ -284,6 +300,8 @@ class Solver:
         pending = Pending(constraint, self.owner, active=False)
         assign(pending, "active", True)
         self.owner.deferred.append(pending)
+        if (recorded := _recorded.get()) is not None:
+            recorded.append(pending)
         for leaf in set(constraint.occurrences()):
             if isinstance(leaf, Unknown):
                 assign(leaf, "watchers", (pending, leaf.watchers, leaf.watcher_count + 1))

@@ -16,7 +16,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
-from gorg.errors import TypeCheckError
+from gorg.errors import Origin, TypeCheckError
 from gorg.types import dtypes, sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
 from gorg.types.schemes import Scheme
@@ -76,7 +76,7 @@ class _Parser:
         token, column = self.tokens[self.position]
         found = repr(token) if token else "the end"
         raise TypeCheckError(
-            f"cannot read this type: expected {expected}, found {found}"
+            f"cannot read this type: expected {expected}, found {found}   {Origin.here()}"
             f"\n  {self.text}\n  {' ' * column}^"
         )
 

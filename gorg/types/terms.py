@@ -73,9 +73,9 @@ def _resolve_row(shape: Shape) -> Shape:
     while row is not None and row.value is not None:
         chain.append((row, len(found)))
         row, found = row.value.row, row.value.sizes + found
-    for variable, after in chain[:-1]:
-        decided = variable if variable.value and variable.value.sizes else chain[-1][0]
-        shorten(variable, Shape(found[: len(found) - after], row), decided)
+    for link, after in chain[:-1]:
+        decided = link if link.value and link.value.sizes else chain[-1][0]
+        shorten(link, Shape(found[: len(found) - after], row), decided)
     return Shape(found, row)
 
 
