@@ -31,7 +31,7 @@ def test_arguments_go_by_position_or_by_name(subtract):
         ([[1]] * 3, {}, "3 were given"),
         ([[1], [1]], {"x": [1]}, "'x' is given twice"),
         ([[1], [1]], {"z": [1]}, "'z' is not an input"),
-        ([[1], [[1]]], {}, r"y must be f32\[n\], with 1 axis, but has shape \(1, 1\)"),
+        ([[1], [[1]]], {}, r"(?s)y must have 1 axis, not 2 .*f32\[n\] +given shape \(1, 1\)"),
         ([[1], np.ones(1)], {}, "y must be f32, and not every f64 is one"),
         ([[1], np.ones(1, np.int32)], {}, "y must be f32, and not every i32 is one"),
         ([[1], np.ones(1, np.complex64)], {}, "real numbers"),
@@ -74,7 +74,7 @@ def test_there_may_be_no_inputs_and_no_outputs(backend):
 def test_an_unused_input_is_still_checked_and_gives_its_size(x, backend):
     executable = gorg.compile([x], gorg.arange(x.shape[0]), backend=backend)
     np.testing.assert_array_equal(executable([9, 9, 9]), [0, 1, 2])
-    with pytest.raises(gorg.TypeCheckError, match="x must be"):
+    with pytest.raises(gorg.TypeCheckError, match="x must have 1 axis, not 0"):
         executable(9)
 
 

@@ -81,6 +81,8 @@ def generate(program: Program, target: Target) -> Module:
             kernel, spilled = rows.spill_scratch(launch, target)
             slots += [(buffer,) for buffer in spilled]
             name, writes, b = printing.kernel_name(kernel, len(kernels)), kernel.writes, Builder()
+            # Oclgrind charges a kernel for the local memory of all whose names start with its own.
+            name += "_" * target.checks_memory
             if checks and not program.interface.updates.keys().isdisjoint(writes):
                 b.line(f"if ({b.buffer(STATUS)[0]}) return;")
             grid = _SCHEDULES[kernel.kind](b, kernel, target)

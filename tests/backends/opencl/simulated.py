@@ -104,7 +104,7 @@ def check(graph):
     compiled, reference = (
         gorg.compile(inputs, graph.function(*inputs), backend=name) for name in ("opencl", "numpy")
     )
-    kinds = [kernel.name.rpartition("_")[0] for kernel in compiled.kernels]
+    kinds = [kernel.name.partition("_")[0] for kernel in compiled.kernels]
     kinds += ["check"] * len(compiled._runner._module.checks)
     for kind in (wanted := graph.kernels.split()):
         assert kinds.count(kind) >= wanted.count(kind), kinds
