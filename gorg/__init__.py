@@ -1,5 +1,7 @@
 """gorg: typed expression graphs, differentiated and compiled for CPUs and GPUs."""
 
+from math import e, inf, nan, pi
+
 from gorg import nn, ops, optim, tree, types
 from gorg.backends.selection import devices
 from gorg.compiler.executable import Executable, compile
@@ -28,7 +30,14 @@ from gorg.ops.creation import arange, asarray, full, full_like, ones, ones_like,
 from gorg.ops.elementwise import clip, where
 from gorg.ops.functions import (
     abs,
+    acos,
+    acosh,
     add,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
     bitwise_and,
     bitwise_invert,
     bitwise_left_shift,
@@ -36,22 +45,32 @@ from gorg.ops.functions import (
     bitwise_right_shift,
     bitwise_xor,
     ceil,
+    copysign,
     cos,
+    cosh,
+    digamma,
     divide,
     equal,
+    erf,
+    erfc,
     exp,
     expm1,
     floor,
     floor_divide,
     greater,
     greater_equal,
+    hypot,
     isfinite,
     isinf,
     isnan,
     less,
     less_equal,
+    lgamma,
     log,
     log1p,
+    log2,
+    log10,
+    logaddexp,
     logical_and,
     logical_not,
     logical_or,
@@ -70,12 +89,15 @@ from gorg.ops.functions import (
     sigmoid,
     sign,
     sin,
+    sinh,
+    softplus,
     sqrt,
     square,
     subtract,
     tan,
     tanh,
     trunc,
+    xlogy,
 )
 from gorg.ops.layout import expand_dims, flip, matrix_transpose, permute_dims, reshape, squeeze
 from gorg.ops.matmul import matmul
@@ -109,22 +131,27 @@ uint64 = _dtypes.U64
 float32 = _dtypes.F32
 float64 = _dtypes.F64
 
+newaxis = None
+
 # fmt: off
 __all__ = [
     "BoundsError", "BroadcastWarning", "DeviceError", "Dual", "Executable", "FormatError",
-    "GorgError", "Node", "NumericsError", "Op", "Tape", "TypeCheckError", "abs", "add", "all",
-    "any", "arange", "argmax", "argmin", "asarray", "astype", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
-    "broadcast_to", "by_indices", "ceil", "clip", "compile", "concat", "constant", "cos", "devices",
-    "divide", "equal", "evaluate", "exp", "expand_dims", "expm1", "flip", "float32", "float64",
+    "GorgError", "Node", "NumericsError", "Op", "Tape", "TypeCheckError", "abs", "acos", "acosh",
+    "add", "all", "any", "arange", "argmax", "argmin", "asarray", "asin", "asinh", "astype", "atan",
+    "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
+    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "by_indices", "ceil", "clip",
+    "compile", "concat", "constant", "copysign", "cos", "cosh", "devices", "digamma", "divide", "e",
+    "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1", "flip", "float32", "float64",
     "floor", "floor_divide", "full", "full_like", "grad", "gradients", "greater", "greater_equal",
-    "infer", "input", "int8", "int16", "int32", "int64", "isfinite", "isinf", "isnan", "jit",
-    "less", "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum",
-    "multiply", "negative", "nn", "not_equal", "ones", "ones_like", "ops", "optim", "permute_dims",
+    "hypot", "inf", "infer", "input", "int8", "int16", "int32", "int64", "isfinite", "isinf",
+    "isnan", "jit", "less", "less_equal", "lgamma", "log", "log1p", "log2", "log10", "logaddexp",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul",
+    "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "multiply", "nan", "negative",
+    "newaxis", "nn", "not_equal", "ones", "ones_like", "ops", "optim", "permute_dims", "pi",
     "positive", "pow", "prod", "reciprocal", "remainder", "reshape", "round", "rsqrt", "sigmoid",
-    "sign", "sin", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum",
-    "tan", "tanh", "tree", "trunc", "types", "uint8", "uint16", "uint32", "uint64",
-    "value_and_grad", "var", "variable", "vjp", "where", "with_updates", "zeros", "zeros_like",
+    "sign", "sin", "sinh", "softplus", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
+    "subtract", "sum", "tan", "tanh", "tree", "trunc", "types", "uint8", "uint16", "uint32",
+    "uint64", "value_and_grad", "var", "variable", "vjp", "where", "with_updates", "xlogy", "zeros",
+    "zeros_like",
 ]
 # fmt: on

@@ -1,4 +1,7 @@
-"""NumPy's rules for division, shifts and powers, in terms of primitives that cannot trap."""
+"""Scalar functions that every backend builds from its primitives, none of which can trap.
+
+They are NumPy's rules for division, shifts and powers, and stable forms of sigmoid and its kin.
+"""
 
 from __future__ import annotations
 
@@ -79,3 +82,20 @@ def power(x: Expr, y: Expr) -> Expr:
 def sigmoid(x: Expr) -> Expr:
     small = apply("exp", -apply("abs", x))
     return select(x >= 0, 1, small) / (1 + small)
+
+
+def softplus(x: Expr) -> Expr:
+    return select(x > 0, x, 0) + apply("log1p", apply("exp", -apply("abs", x)))
+
+
+def logaddexp(x: Expr, y: Expr) -> Expr:
+    high, low = select(x > y, x, y), select(x > y, y, x)
+    gap = low - high
+    ratio = apply("exp", gap)
+    # Beside a `high` near 0 the result is about this ratio, so the rounding of the gap shows.
+    ratio = select(ratio > 0, apply("fma", ratio, (low - gap) - high, ratio), ratio)
+    return high + apply("log1p", select(x.equals(y), 1, ratio))  # Equal infinities have no gap.
+
+
+def xlogy(x: Expr, y: Expr) -> Expr:
+    return select(x.equals(0) & ~y.is_nan(), 0, x * apply("log", y))

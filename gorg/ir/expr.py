@@ -52,7 +52,11 @@ PRIMITIVES = {
     "bitcast": "",
 }
 # Functions of floats that each backend provides in its own way.
-FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "tan", "pow", "fmod")
+FUNCTIONS = (
+    "exp", "expm1", "sinh", "cosh", "tanh", "log", "log1p", "log2", "log10", "asinh", "acosh",
+    "atanh", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "hypot", "erf", "erfc", "lgamma",
+    "pow", "fmod",
+)  # fmt: skip
 
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()

@@ -10,10 +10,12 @@ from typing import Any
 import attrs
 import numpy as np
 
+from gorg.errors import BadValueError
 from gorg.graph.node import Node, as_node, holds_nodes, refuse
-from gorg.ir import arithmetic
+from gorg.ir import arithmetic, error_function, gamma
 from gorg.ir.expr import Const, Expr, apply, select
 from gorg.ir.stages import Builder, Tensor
+from gorg.ops import oracles
 from gorg.ops.base import Primitive
 from gorg.ops.broadcasting import sum_to
 from gorg.ops.casting import as_bool, is_exact, promote
@@ -159,15 +161,61 @@ def _maths(numpy: Callable[..., Any], lower: Any, derivative: Callable[..., Node
     return Scalar(FLOAT, "aa", numpy, lower, (lambda g, z, x: scale(g, derivative(z, x)),))
 
 
+def _over(numpy: Callable[..., Any], lower: Any, divisor: Callable[[Node], Node]) -> Scalar:
+    """A function whose derivative is the reciprocal of `divisor(x)`."""
+    return Scalar(FLOAT, "aa", numpy, lower, (lambda g, z, x: call("unscale", g, divisor(x)),))
+
+
+def _one_less_square(x: Node) -> Node:
+    return (1 - x) * (1 + x)
+
+
+def _direction(x: Node, length: Node) -> Node:
+    """`x / length` for a component of a vector: 0 at the origin, and the limit at infinity."""
+    return where(call("isinf", x), call("sign", x), call("unscale", x, length))
+
+
+def _turn(x: Node, y: Node) -> Node:
+    """`x / (x**2 + y**2)`, without overflow."""
+    length = call("hypot", x, y)
+    return call("unscale", _direction(x, length), length)
+
+
+def _weight(x: Node, y: Node) -> Node:
+    """`exp(x) / (exp(x) + exp(y))`. Equal infinities share evenly, as other equals do."""
+    return call("sigmoid", where(call("isinf", x) & (x == y), 0, x - y))
+
+
+@functools.cache
+def _polygamma(order: int) -> Scalar:
+    if order > gamma.MAX_POLYGAMMA:
+        refuse(
+            f"lgamma can be differentiated {order} times and digamma {order - 1} times, no more",
+            BadValueError,
+        )
+    lower = functools.partial(gamma.polygamma, order) if order else gamma.digamma
+    return _maths(oracles.polygamma(order), lower, lambda z, x: call(f"polygamma{order + 1}", x))
+
+
+class _Table(dict[str, Scalar]):
+    """Derivatives of digamma beyond those that are listed are made when they are asked for."""
+
+    def __missing__(self, name: str) -> Scalar:
+        if not name.startswith("polygamma"):
+            raise KeyError(name)
+        return _polygamma(int(name.removeprefix("polygamma")))
+
+
 def _is_infinite(x: Expr) -> Expr:
     return apply("abs", x).equals(math.inf) if x.dtype.kind == "f" else x.is_nan()
 
 
 _PRODUCT = (lambda g, z, x, y: scale(g, y), lambda g, z, x, y: scale(g, x))
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 
 # fmt: off
-TABLE: dict[str, Scalar] = {
+TABLE: dict[str, Scalar] = _Table({
     "add": Scalar(NUM, "aaa", np.add, "add", (lambda g, *_: g, lambda g, *_: g)),
     "subtract": Scalar(NUM, "aaa", np.subtract, "sub", (lambda g, *_: g, lambda g, *_: -g)),
     "multiply": Scalar(NUM, "aaa", np.multiply, "mul", _PRODUCT),
@@ -209,6 +257,9 @@ TABLE: dict[str, Scalar] = {
     "abs": Scalar(NUM, "aa", np.abs, arithmetic.absolute, (
         lambda g, z, x: scale(g, call("sign", x)),)),
     "sign": Scalar(NUM, "aa", np.sign, arithmetic.sign),
+    "copysign": Scalar(FLOAT, "aaa", np.copysign, "copysign", (
+        lambda g, z, x, y: scale(g, call("sign", x) * call("sign", z)),
+        None)),
     "square": Scalar(NUM, "aa", np.square, lambda x: x * x, (lambda g, z, x: scale(g, 2 * x),)),
     # The derivative looks at the result, so that a layer need not keep what went into relu.
     "relu": Scalar(NUM, "aa", lambda x: np.where(x <= 0, 0, x), lambda x: select(x <= 0, 0, x), (
@@ -226,13 +277,46 @@ TABLE: dict[str, Scalar] = {
                     lambda z, x: -0.5 * z / x),
     "exp": _maths(np.exp, "exp", lambda z, x: z),
     "expm1": _maths(np.expm1, "expm1", lambda z, x: call("exp", x)),
-    "log": Scalar(FLOAT, "aa", np.log, "log", (lambda g, z, x: call("unscale", g, x),)),
-    "log1p": Scalar(FLOAT, "aa", np.log1p, "log1p", (lambda g, z, x: call("unscale", g, 1 + x),)),
-    "tanh": _maths(np.tanh, "tanh", lambda z, x: (1 - z) * (1 + z)),
+    "log": _over(np.log, "log", lambda x: x),
+    "log1p": _over(np.log1p, "log1p", lambda x: 1 + x),
+    "log2": _over(np.log2, "log2", lambda x: x * math.log(2)),
+    "log10": _maths(np.log10, "log10", lambda z, x: math.log10(math.e) / x),
+    "logaddexp": Scalar(FLOAT, "aaa", oracles.logaddexp, arithmetic.logaddexp, (
+        lambda g, z, x, y: scale(g, _weight(x, y)),
+        lambda g, z, x, y: scale(g, _weight(y, x)))),
+    "xlogy": Scalar(FLOAT, "aaa", oracles.xlogy, arithmetic.xlogy, (
+        lambda g, z, x, y: scale(g, where((x == 0) & (y <= 0), 0, call("log", y))),
+        lambda g, z, x, y: scale(g, call("unscale", x, y)))),
+    "softplus": _maths(oracles.softplus, arithmetic.softplus, lambda z, x: call("sigmoid", x)),
     "sigmoid": _maths(_sigmoid, arithmetic.sigmoid, lambda z, x: z * (1 - z)),
+
     "sin": _maths(np.sin, "sin", lambda z, x: call("cos", x)),
     "cos": _maths(np.cos, "cos", lambda z, x: -call("sin", x)),
     "tan": _maths(np.tan, "tan", lambda z, x: 1 + z * z),
+    "asin": _over(np.arcsin, "asin", lambda x: call("sqrt", _one_less_square(x))),
+    "acos": _over(np.arccos, "acos", lambda x: -call("sqrt", _one_less_square(x))),
+    "atan": _over(np.arctan, "atan", lambda x: 1 + x * x),
+    "atan2": Scalar(FLOAT, "aaa", np.arctan2, "atan2", (
+        lambda g, z, y, x: scale(g, _turn(x, y)),
+        lambda g, z, y, x: -scale(g, _turn(y, x)))),
+    "hypot": Scalar(FLOAT, "aaa", np.hypot, "hypot", (
+        lambda g, z, x, y: scale(g, _direction(x, z)),
+        lambda g, z, x, y: scale(g, _direction(y, z)))),
+    "sinh": _maths(np.sinh, "sinh", lambda z, x: call("cosh", x)),
+    "cosh": _maths(np.cosh, "cosh", lambda z, x: call("sinh", x)),
+    "tanh": _maths(np.tanh, "tanh", lambda z, x: _one_less_square(z)),
+    "asinh": _over(np.arcsinh, "asinh", lambda x: call("hypot", x, 1)),
+    "acosh": _over(np.arccosh, "acosh", lambda x: call("sqrt", x - 1) * call("sqrt", x + 1)),
+    "atanh": _over(np.arctanh, "atanh", _one_less_square),
+
+    "erf": _maths(oracles.erf, "erf", lambda z, x: _ERF_SLOPE * call("exp", -(x * x))),
+    "erfc": _maths(oracles.erfc, "erfc", lambda z, x: -_ERF_SLOPE * call("exp", -(x * x))),
+    "erfinv": _maths(oracles.erfinv, error_function.erfinv,
+                     lambda z, x: call("exp", z * z) * (1 / _ERF_SLOPE)),
+    "lgamma": _maths(oracles.lgamma, "lgamma", lambda z, x: call("digamma", x)),
+    "digamma": _polygamma(0),
+    "polygamma1": _polygamma(1),
+    "polygamma2": _polygamma(2),
 
     "equal": Scalar(ANY, "aa?", np.equal, "eq"),
     "not_equal": Scalar(ANY, "aa?", np.not_equal, lambda x, y: ~x.equals(y)),
@@ -254,7 +338,7 @@ TABLE: dict[str, Scalar] = {
     "bitwise_invert": Scalar(BITS, "aa", np.invert, "not"),
     "bitwise_left_shift": Scalar(INTEGRAL, "aaa", np.left_shift, arithmetic.shift_left),
     "bitwise_right_shift": Scalar(INTEGRAL, "aaa", np.right_shift, arithmetic.shift_right),
-}
+})
 # fmt: on
 
 

@@ -2,55 +2,116 @@
 
 import functools
 import importlib.util
+import sys
+from fractions import Fraction
 from pathlib import Path
 
+import mpmath
 import numpy as np
 import pytest
 
-from gorg.ir import expr, maths
+from gorg.ir import expr, gamma, maths
 from gorg.types.dtypes import F32, F64
 
 
 def _load_tool():
     path = Path(__file__).parents[2] / "tools" / "measure_ulp.py"
     spec = importlib.util.spec_from_file_location("measure_ulp", path)
-    module = importlib.util.module_from_spec(spec)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
 tool = _load_tool()
-compiled = functools.cache(tool.compile_function)
 every_cpu = pytest.mark.parametrize("cpu", tool.runnable_cpus())
 every_dtype = pytest.mark.parametrize("dtype", tool.DTYPES)
-inf, nan = np.inf, np.nan
+inf, nan, pi = np.inf, np.nan, np.pi
 
+NAMES = [*tool.FUNCTIONS, *(f"polygamma{order}" for order in (1, 2, 5, gamma.MAX_POLYGAMMA))]
+ODD = [(0.0, 0.0), (-0.0, -0.0), (1e-40, 1e-40)]
+LOGARITHM = [(1, 0.0), (0.0, -inf), (-0.0, -inf), (inf, inf), (-inf, nan), (-1e-40, nan)]
+# The operands, then the result.
+# fmt: off
 EXACT = {
     "exp": [(0.0, 1), (-0.0, 1), (inf, inf), (-inf, 0.0), (1e4, inf), (-1e4, 0.0)],
-    "expm1": [(0.0, 0.0), (-0.0, -0.0), (inf, inf), (-inf, -1), (1e4, inf), (1e-40, 1e-40)],
-    "log": [(1, 0.0), (0.0, -inf), (-0.0, -inf), (inf, inf), (-inf, nan), (-1e-40, nan)],
-    "log1p": [(0.0, 0.0), (-0.0, -0.0), (-1, -inf), (inf, inf), (-2, nan), (1e-20, 1e-20)],
-    "tanh": [(0.0, 0.0), (-0.0, -0.0), (inf, 1), (-inf, -1), (20, 1), (1e-40, 1e-40)],
+    "expm1": [*ODD, (inf, inf), (-inf, -1), (1e4, inf)],
+    "log": LOGARITHM,
+    "log1p": [*ODD, (-1, -inf), (inf, inf), (-2, nan), (1e-20, 1e-20)],
+    "log2": [*LOGARITHM, *((2.0**k, k) for k in range(-149, 128))],
+    "log10": [*LOGARITHM, *((float(f"1e{k}"), k) for k in range(-37, 39))],
+    "sigmoid": [(0.0, 0.5), (inf, 1), (-inf, 0.0), (1e4, 1), (-1e4, 0.0)],
+    "softplus": [(inf, inf), (-inf, 0.0), (1e4, 1e4), (-1e4, 0.0)],
+    "logaddexp": [(-inf, -inf, -inf), (inf, inf, inf), (inf, -inf, inf), (-inf, 3, 3),
+                  (1e4, -1e4, 1e4), (inf, nan, nan), (nan, inf, nan)],
+    "xlogy": [(0, 0, 0.0), (0, -1, 0.0), (0, inf, 0.0), (0, nan, nan), (2, 0, -inf), (2, -1, nan)],
+    "sin": [*ODD, (pi / 2, 1), (inf, nan)],
+    "cos": [(0.0, 1), (pi, -1), (inf, nan)],
+    "tan": [*ODD, (-inf, nan)],
+    "asin": [*ODD, (1, pi / 2), (-1, -pi / 2), (1.5, nan), (-inf, nan)],
+    "acos": [(1, 0.0), (0.0, pi / 2), (-1, pi), (-1.5, nan)],
+    "atan": [*ODD, (inf, pi / 2), (-inf, -pi / 2)],
+    "atan2": [(0.0, 0.0, 0.0), (-0.0, 0.0, -0.0), (0.0, -0.0, pi), (-0.0, -1, -pi),
+              (1, 0.0, pi / 2), (-1, inf, -0.0), (0.0, nan, nan)],
+    "hypot": [(3, -4, 5), (-0.0, 0.0, 0.0), (nan, -inf, inf),
+              (3 * 2.0**120, 2.0**122, 5 * 2.0**120)],
+    "sinh": [*ODD, (-inf, -inf), (1e4, inf)],
+    "cosh": [(0.0, 1), (-inf, inf), (1e4, inf)],
+    "tanh": [*ODD, (inf, 1), (-inf, -1), (20, 1)],
+    "asinh": [*ODD, (-inf, -inf)],
+    "acosh": [(1, 0.0), (inf, inf), (0.5, nan), (-1e30, nan), (-inf, nan)],
+    "atanh": [*ODD, (1, inf), (-1, -inf), (1.5, nan), (inf, nan)],
+    "erf": [(0.0, 0.0), (-0.0, -0.0), (6, 1), (inf, 1), (-inf, -1)],
+    "erfc": [(0.0, 1), (30, 0.0), (inf, 0.0), (-inf, 2)],
+    "erfinv": [(0.0, 0.0), (-0.0, -0.0), (1, inf), (-1, -inf), (1.5, nan), (-inf, nan)],
+    "lgamma": [(1, 0.0), (2, 0.0), *((x, inf) for x in (0.0, -0.0, -1, -2, -1e30, inf, -inf))],
+    "digamma": [(0.0, -inf), (-0.0, inf), (inf, inf), (-1, nan), (-1e30, nan), (-inf, nan)],
+    "polygamma1": [(0.0, inf), (-0.0, inf), (inf, 0.0), (-3, inf)],
+    "polygamma2": [(0.0, -inf), (-0.0, inf), (inf, -0.0), (-3, nan)],
 }
+# fmt: on
 
 
-@every_cpu
+@functools.cache
+def everything(dtype, cpu):
+    return tool.compile_functions(NAMES, dtype, cpu)
+
+
+def compiled(name, dtype, cpu):
+    return lambda *operands: everything(dtype, cpu)(operands[0], operands[-1])[name]
+
+
+def samples(name, dtype):
+    is_slow = tool.measured(name).numpy is None and dtype == "f64"
+    operands = tool.arguments(name, dtype, 4000 if is_slow else 2000)
+    return operands, tool.reference(name, operands)
+
+
 @every_dtype
-@pytest.mark.parametrize("name", maths.OWN)
-def test_within_4_ulp(name, dtype, cpu):
+@pytest.mark.parametrize("name", NAMES)
+def test_within_its_bound(name, dtype):
     if dtype == "f64" and np.finfo(np.longdouble).nmant <= 52:
         pytest.skip("NumPy has no type wider than f64 here")
-    x = tool.arguments(dtype, 10_000)
-    errors = tool.ulp_errors(name, x, compiled(name, dtype, cpu)(x))
-    assert errors.max() <= 4, f"{name}({x[errors.argmax()]!r})"
+    operands, exact = samples(name, dtype)
+    results = {cpu: compiled(name, dtype, cpu)(*operands) for cpu in tool.runnable_cpus()}
+    with np.errstate(all="ignore"):
+        results["do"] = tool.TABLE[name].numpy(*operands)
+    for source, result in results.items():
+        errors = tool.ulp_errors(name, operands, exact, result)
+        worst = [x[errors.argmax()] for x in operands]
+        assert errors.max() <= tool.measured(name).bound, f"{source}: {name} of {worst}"
+
+
+def test_every_own_function_is_measured():
+    assert set(maths.OWN) <= set(NAMES)
 
 
 @every_cpu
 @every_dtype
-@pytest.mark.parametrize("name", maths.OWN)
+@pytest.mark.parametrize("name", EXACT)
 def test_exact_values(name, dtype, cpu):
-    x, expected = np.array([*EXACT[name], (nan, nan)], tool.DTYPES[dtype]).T
-    result = compiled(name, dtype, cpu)(x)
+    rows = [*EXACT[name], (nan,) * len(EXACT[name][0])]
+    *operands, expected = np.array(rows, tool.DTYPES[dtype]).T
+    result = compiled(name, dtype, cpu)(*operands)
     np.testing.assert_array_equal(result, expected)
     zero = expected == 0
     np.testing.assert_array_equal(np.signbit(result[zero]), np.signbit(expected[zero]))
@@ -59,12 +120,15 @@ def test_exact_values(name, dtype, cpu):
 @every_cpu
 @every_dtype
 def test_results_stay_in_range(dtype, cpu):
-    x = np.linspace(0, 50, 100_000, dtype=tool.DTYPES[dtype])
-    tanh = compiled("tanh", dtype, cpu)
-    assert tanh(x).max() == 1
-    np.testing.assert_array_equal(tanh(-x), -tanh(x))
-    assert compiled("expm1", dtype, cpu)(-x).min() == -1
-    assert compiled("exp", dtype, cpu)(-x).max() == 1
+    x = np.linspace(0, 50, 50_000, dtype=tool.DTYPES[dtype])
+    right, left = everything(dtype, cpu)(x, x), everything(dtype, cpu)(-x, x)
+    for name in ("tanh", "erf", "sigmoid", "erfc"):
+        assert right[name].max() == 1, name
+    for name in ("tanh", "erf", "sin", "tan", "atan", "sinh", "asinh"):
+        np.testing.assert_array_equal(left[name], -right[name], name)
+    assert max(np.abs(right[name]).max() for name in ("sin", "cos")) == 1
+    assert (left["expm1"].min(), left["exp"].max(), left["erfc"].max()) == (-1, 1, 2)
+    assert (right["cosh"].min(), right["erfc"].min()) == (1, 0)
 
 
 @every_cpu
@@ -73,13 +137,32 @@ def test_log_of_a_subnormal(cpu):
     assert result == pytest.approx(-92.1034, abs=5e-5)
 
 
+@every_cpu
+def test_huge_angles_near_a_multiple_of_half_pi(cpu):
+    # For each exponent, the f32s that come nearest, from the continued fraction of 2^e / (pi / 2).
+    angles = []
+    for exponent in range(-22, 105):
+        with mpmath.workprec(300):
+            turns = Fraction(int(2 ** (exponent + 201) / mpmath.pi), 2**200)
+        angles.append(turns.limit_denominator(2**24 - 1).denominator * 2.0**exponent)
+    x = np.float32([*angles, *np.negative(angles)])
+    assert np.abs(np.cos(np.float64(x))).min() < 2e-9
+    for name in ("sin", "cos", "tan"):
+        result = compiled(name, "f32", cpu)(x)
+        assert tool.ulp_errors(name, [x], tool.reference(name, [x]), result).max() <= 1
+
+
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
-def test_inlining_leaves_only_the_backends_functions(dtype):
-    nested = expr.load(expr.Buffer(dtype, ()), ())
-    for name in ("sin", *maths.OWN):
-        nested = expr.apply(name, nested)
-    nodes = expr.walk(maths.inline_functions([nested]))
+@pytest.mark.parametrize("name", maths.OWN)
+def test_inlining_leaves_fast_primitives_and_operands_in_order(name, dtype):
+    operands = [expr.load(expr.Buffer(dtype, ()), ()) for _ in range(tool.arity(name))]
+    inlined = maths.inline_functions([expr.apply(name, *operands)])
+    nodes = expr.walk(inlined)
     used = {node.primitive for node in nodes if isinstance(node, expr.Apply)}
-    assert used - set(expr.PRIMITIVES) == {"sin"}
-    assert not used & {"min", "max", "round", "floor", "cast"}
-    assert {node.dtype for node in nodes if node.dtype.kind == "f"} == {dtype}
+    floats = {node.dtype for node in nodes if node.dtype.kind == "f"}
+    is_periodic = name in ("sin", "cos", "tan")
+    assert used - set(expr.PRIMITIVES) == ({name} if is_periodic and dtype == F64 else set())
+    assert not used & {"min", "max", "round", "floor"}
+    assert floats == ({dtype, F64} if is_periodic else {dtype})
+    assert ("cast" in used) == (len(floats) > 1)
+    assert expr.loads(inlined) == operands

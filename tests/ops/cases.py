@@ -6,6 +6,7 @@ from functools import partial
 
 import attrs
 import numpy as np
+import scipy.special
 
 import gorg
 from gorg.graph.node import like
@@ -174,6 +175,26 @@ product = partial(summed, of="matmul", dtypes=NUM)
 smooth = partial(Case, dtypes=FLOAT, rounding="order")
 ranked = partial(Case, needs_rank=True)
 
+
+def between(low, high):
+    return lambda rng, shape, dtype, sizes: rng.uniform(low, high, shape)
+
+
+def _lgamma(x):
+    """C's, which SciPy's is not at -inf and at subnormals."""
+    value = scipy.special.gammaln(np.where(x == -np.inf, -x, x))
+    return np.where(np.abs(x) < 1e-300, -np.log(np.abs(x)), value)
+
+
+def _polygamma(order, x):
+    """SciPy's for positive x. It would step from a negative one up to 0, so those are reflected."""
+    turn = np.where(np.isinf(x), 0, x - np.rint(x)) * np.pi
+    periodic = (np.pi / np.sin(turn)) ** 2 * (1 if order == 1 else -2 * np.pi / np.tan(turn))
+    periodic = np.where((turn == 0) & (x < 0), np.inf if order == 1 else np.nan, periodic)
+    value = scipy.special.polygamma(order, np.where(np.signbit(x), 1 - x, x))
+    return np.where(np.signbit(x), periodic + (-1) ** order * value, value)
+
+
 ELEMENTWISE = [
     row("add", np.add),
     row("subtract", np.subtract),
@@ -199,6 +220,7 @@ ELEMENTWISE = [
     row("negative", np.negative),
     row("abs", np.abs),
     row("sign", np.sign),
+    row("copysign", np.copysign),
     row("square", np.square),
     choice("relu", lambda x: np.maximum(x, 0)),
     row("floor", _whole(np.floor)),
@@ -214,11 +236,33 @@ ELEMENTWISE = [
     maths("expm1", np.expm1),
     maths("log", np.log, positive),
     maths("log1p", np.log1p, positive),
-    maths("tanh", np.tanh),
+    maths("log2", np.log2, positive),
+    maths("log10", np.log10, positive),
+    row("logaddexp", np.logaddexp, rounding="order"),
+    maths("xlogy", _in_f64(lambda x, y: scipy.special.xlogy(x, y)), anything, positive),
+    maths("softplus", _in_f64(lambda x: -scipy.special.log_expit(-x))),
     maths("sigmoid", _in_f64(lambda x: np.where(x < -40, np.exp(x), 1 / (1 + np.exp(-x))))),
     maths("sin", np.sin),
     maths("cos", np.cos),
     maths("tan", np.tan, positive),
+    maths("asin", np.arcsin, between(-0.9, 0.9)),
+    maths("acos", np.arccos, between(-0.9, 0.9)),
+    maths("atan", np.arctan),
+    maths("atan2", np.arctan2),
+    maths("hypot", np.hypot),
+    maths("sinh", np.sinh),
+    maths("cosh", np.cosh),
+    maths("tanh", np.tanh),
+    maths("asinh", np.arcsinh),
+    maths("acosh", np.arccosh, between(1.1, 5)),
+    maths("atanh", np.arctanh, between(-0.9, 0.9)),
+    maths("erf", _in_f64(scipy.special.erf)),
+    maths("erfc", _in_f64(scipy.special.erfc)),
+    maths("erfinv", _in_f64(scipy.special.erfinv), between(-0.9, 0.9)),
+    row("lgamma", _in_f64(_lgamma), between(0.5, 12), rounding="order"),
+    row("digamma", _in_f64(scipy.special.digamma), between(0.5, 12), rounding="order"),
+    row("polygamma1", _in_f64(partial(_polygamma, 1)), between(0.5, 12), rounding="order"),
+    row("polygamma2", _in_f64(partial(_polygamma, 2)), between(0.5, 12), rounding="order"),
     row("equal", np.equal, tied, tied),
     row("not_equal", np.not_equal, tied, tied),
     row("less", np.less),
