@@ -6,6 +6,7 @@ They are NumPy's rules for division, shifts and powers, and stable forms of sigm
 from __future__ import annotations
 
 from gorg.ir.expr import Const, Expr, apply, const, select
+from gorg.ir.floats import layout
 from gorg.types.dtypes import BOOL
 
 # Each multiplication rounds, so only this many stay well within the bound of a real `pow`.
@@ -19,6 +20,18 @@ def absolute(x: Expr) -> Expr:
 def sign(x: Expr) -> Expr:
     result = (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
     return select(x.is_nan(), x, result) if x.dtype.kind == "f" else result
+
+
+def sign_bit(x: Expr) -> Expr:
+    return (apply("copysign", 1, x) if x.dtype.kind == "f" else x) < 0
+
+
+def next_after(x: Expr, y: Expr) -> Expr:
+    """The bits of a float count its steps from zero. From zero itself, the step is on y's side."""
+    is_outward = x.equals(0) | ((x < y) ^ (x < 0))
+    bits = select(x.equals(0), apply("copysign", 0, y), x).bitcast(layout(x).unsigned)
+    stepped = select(is_outward, bits + 1, bits - 1).bitcast(x.dtype)
+    return select(x.is_nan(), x, select((x < y) | (x > y), stepped, y))
 
 
 def rounded(primitive: str, x: Expr) -> Expr:

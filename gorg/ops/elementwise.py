@@ -260,6 +260,9 @@ TABLE: dict[str, Scalar] = _Table({
     "copysign": Scalar(FLOAT, "aaa", np.copysign, "copysign", (
         lambda g, z, x, y: scale(g, call("sign", x) * call("sign", z)),
         None)),
+    "nextafter": Scalar(FLOAT, "aaa", np.nextafter, arithmetic.next_after, (
+        lambda g, *_: g,
+        None)),
     "square": Scalar(NUM, "aa", np.square, lambda x: x * x, (lambda g, z, x: scale(g, 2 * x),)),
     # The derivative looks at the result, so that a layer need not keep what went into relu.
     "relu": Scalar(NUM, "aa", lambda x: np.where(x <= 0, 0, x), lambda x: select(x <= 0, 0, x), (
@@ -324,6 +327,7 @@ TABLE: dict[str, Scalar] = _Table({
     "less_equal": Scalar(ANY, "aa?", np.less_equal, "le"),
     "greater": Scalar(ANY, "aa?", np.greater, lambda x, y: x > y),
     "greater_equal": Scalar(ANY, "aa?", np.greater_equal, lambda x, y: x >= y),
+    "signbit": Scalar(NUM, "a?", np.signbit, arithmetic.sign_bit),
     "isnan": Scalar(ANY, "a?", np.isnan, Expr.is_nan),
     "isinf": Scalar(ANY, "a?", np.isinf, _is_infinite),
     "isfinite": Scalar(ANY, "a?", np.isfinite, lambda x: ~(x.is_nan() | _is_infinite(x))),
