@@ -26,7 +26,11 @@ from gorg.graph.tape import Tape
 from gorg.ops.broadcasting import broadcast_to
 from gorg.ops.by_indices import by_indices
 from gorg.ops.casting import astype
+from gorg.ops.control import cond, scan, switch, while_loop
 from gorg.ops.creation import arange, asarray, full, full_like, ones, ones_like, zeros, zeros_like
+from gorg.ops.cumulative import cumulative_sum
+from gorg.ops.diagonals import diag, eye
+from gorg.ops.effects import debug_print
 from gorg.ops.elementwise import clip, where
 from gorg.ops.functions import (
     abs,
@@ -101,6 +105,7 @@ from gorg.ops.functions import (
     trunc,
     xlogy,
 )
+from gorg.ops.gathering import dynamic_slice, dynamic_update_slice
 from gorg.ops.layout import expand_dims, flip, matrix_transpose, permute_dims, reshape, squeeze
 from gorg.ops.matmul import matmul
 from gorg.ops.reductions import (
@@ -142,18 +147,19 @@ __all__ = [
     "add", "all", "any", "arange", "argmax", "argmin", "asarray", "asin", "asinh", "astype", "atan",
     "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
     "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "by_indices", "ceil", "clip",
-    "compile", "concat", "constant", "copysign", "cos", "cosh", "devices", "digamma", "divide", "e",
-    "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1", "flip", "float32", "float64",
-    "floor", "floor_divide", "full", "full_like", "grad", "gradients", "greater", "greater_equal",
-    "hypot", "inf", "infer", "input", "int8", "int16", "int32", "int64", "isfinite", "isinf",
-    "isnan", "jit", "less", "less_equal", "lgamma", "log", "log1p", "log2", "log10", "logaddexp",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul",
-    "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "multiply", "nan", "negative",
-    "newaxis", "nextafter", "nn", "not_equal", "ones", "ones_like", "ops", "optim", "permute_dims",
-    "pi", "positive", "pow", "prod", "reciprocal", "remainder", "reshape", "round", "rsqrt",
-    "sigmoid", "sign", "signbit", "sin", "sinh", "softplus", "sqrt", "square", "squeeze", "stack",
-    "std", "stop_gradient", "subtract", "sum", "tan", "tanh", "tree", "trunc", "types", "uint8",
-    "uint16", "uint32", "uint64", "value_and_grad", "var", "variable", "vjp", "where",
-    "with_updates", "xlogy", "zeros", "zeros_like",
+    "compile", "concat", "cond", "constant", "copysign", "cos", "cosh", "cumulative_sum",
+    "debug_print", "devices", "diag", "digamma", "divide", "dynamic_slice", "dynamic_update_slice",
+    "e", "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1", "eye", "flip",
+    "float32", "float64", "floor", "floor_divide", "full", "full_like", "grad", "gradients",
+    "greater", "greater_equal", "hypot", "inf", "infer", "input", "int8", "int16", "int32", "int64",
+    "isfinite", "isinf", "isnan", "jit", "less", "less_equal", "lgamma", "log", "log1p", "log2",
+    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp",
+    "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "multiply", "nan",
+    "negative", "newaxis", "nextafter", "nn", "not_equal", "ones", "ones_like", "ops", "optim",
+    "permute_dims", "pi", "positive", "pow", "prod", "reciprocal", "remainder", "reshape", "round",
+    "rsqrt", "scan", "sigmoid", "sign", "signbit", "sin", "sinh", "softplus", "sqrt", "square",
+    "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "switch", "tan", "tanh", "tree",
+    "trunc", "types", "uint8", "uint16", "uint32", "uint64", "value_and_grad", "var", "variable",
+    "vjp", "where", "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

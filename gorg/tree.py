@@ -72,6 +72,17 @@ class Structure:
                 found += part.leaves_of(child, f"{path}.{key}" if is_field else f"{path}[{key!r}]")
         return found
 
+    def names(self, name: str) -> list[str]:
+        """How code that calls the nest `name` would spell each of its leaves."""
+        if self.kind is None:
+            return [name]
+        keys = self.keys or range(len(self.children))
+        has_fields = self.keys and not issubclass(self.kind, dict)
+        names = (f"{name}.{key}" if has_fields else f"{name}[{key!r}]" for key in keys)
+        return [
+            x for own, child in zip(names, self.children, strict=True) for x in child.names(own)
+        ]
+
     def __str__(self) -> str:
         if self.kind is None or self.kind is type(None):
             return "None" if self.kind else "*"

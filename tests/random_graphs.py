@@ -125,13 +125,16 @@ class RandomGraph:
         return self._keep(node, True)
 
     def _leaf(self, shape, dtype):
+        try:
+            return self._leaf_of(shape, dtype)
+        except _Unsuitable:
+            return self._input((), dtype)
+
+    def _leaf_of(self, shape, dtype):
         if self._chance(0.08):
             return self._keep(gorg.ones(shape, dtype), True)
         if self._chance(0.35) or not all(isinstance(size, int) for size in shape):
-            try:
-                return self._input(shape, dtype)
-            except _Unsuitable:
-                return self._input((), dtype)
+            return self._input(shape, dtype)
         value = self._data(shape, dtype).astype(dtype)
         node = gorg.constant(value) if self._chance(0.3) else gorg.variable(value)
         if isinstance(node, Variable):

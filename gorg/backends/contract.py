@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import attrs
 import numpy as np
@@ -17,9 +17,13 @@ from gorg.ir.stages import Check
 from gorg.types import sizes
 from gorg.types.sizes import Atom
 
-Call: TypeAlias = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+Call: TypeAlias = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 """Takes aligned row-major inputs of the right types, and gives new arrays. The caller holds a
 `Claim` on the variables, but other threads may be in the same call at the same time."""
+
+Shortcut: TypeAlias = Callable[..., Any]
+"""Takes a user's arguments as they are, and gives the results, or NotImplemented if they are not
+the very kind that it was made for."""
 
 
 @attrs.frozen
@@ -38,6 +42,14 @@ class Runner(Protocol):
 
     def prepare(self, values: Mapping[Atom, int]) -> Call:
         """The program for these sizes. The caller keeps the result, for the next such call."""
+
+
+@runtime_checkable
+class HasShortcuts(Protocol):
+    def shortcut(
+        self, values: Mapping[Atom, int], classes: Sequence[type], *, single: bool
+    ) -> Shortcut | None:
+        """For arrays and scalars of these classes. With `single`, one result is not in a tuple."""
 
 
 class Backend(Protocol):

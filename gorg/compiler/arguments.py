@@ -142,7 +142,7 @@ class Parameters:
 
         def names() -> list[str]:
             pairs = zip(map(self._label, places), structure.children, strict=True)
-            every = [name for pair in pairs for name in tracing.leaf_names(*pair)]
+            every = [name for label, part in pairs for name in part.names(label)]
             return [name for k, name in enumerate(every) if k not in texts]
 
         arrays = [leaf for k, leaf in enumerate(leaves) if k not in texts]

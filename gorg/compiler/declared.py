@@ -103,7 +103,7 @@ class Declared:
             if (parts := _parts(declared, value, keys)) is None or len(parts) != len(children):
                 self.fail(f"{name} must be {_text(declared)}, not {tree.flatten(value)[1]}")
             shallow = tree.Structure(type(value), keys, (tree.LEAF,) * len(children))
-            triples = zip(parts, children, tracing.leaf_names(name, shallow), strict=True)
+            triples = zip(parts, children, shallow.names(name), strict=True)
             return attrs.evolve(shallow, children=tuple(visit(*triple) for triple in triples))
 
         triples = zip(self.scheme.parameters, arguments, labels, strict=True)
@@ -206,7 +206,7 @@ class Declared:
             with solving(owner) as solver:
                 solver.unify(wanted, actual)
         except Mismatch as mismatch:
-            labels = tracing.leaf_names("result", structure)
+            labels = structure.names("result")
             self.fail(
                 f"the body gives {actual}, not {wanted}",
                 diagnostics.arguments(mismatch, labels, outputs),

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gorg import tree
-from gorg.backends.contract import Call, KernelSource, Runner
+from gorg.backends.contract import Call, HasShortcuts, KernelSource, Runner, Shortcut
 from gorg.backends.selection import select_backend
 from gorg.backends.storage import Claim
 from gorg.compiler.freeze import Frozen, freeze
@@ -39,6 +39,10 @@ os.register_at_fork(
     after_in_parent=compiling.release,
     after_in_child=compiling._at_fork_reinit,  # type: ignore[attr-defined]
 )
+
+
+def no_shortcut(*_: Any) -> Any:
+    return NotImplemented
 
 
 class Executable:
@@ -70,6 +74,8 @@ class Executable:
         self._touched = frozenset(variable._storage for variable in self._variables)
         self._written = frozenset(variable._storage for variable in frozen.updates)
         self._prepared: dict[tuple[tuple[int, ...], ...], Call] = {}
+        self._shortcuts: dict[Hashable, Shortcut] = {}
+        self._last: Shortcut = no_shortcut
 
     @property
     def type(self) -> Scheme:
@@ -106,6 +112,8 @@ class Executable:
         return f"{self.type}\n{printing.show(self._program)}"
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if not keywords and (result := self._last(*args)) is not NotImplemented:
+            return result
         if keywords or len(args) != len(self._dtypes):
             args = self._by_position(args, keywords)
         arrays = list(args)
@@ -120,13 +128,39 @@ class Executable:
             call = self._runner.prepare(self._signature.bind(shapes))
             if len(self._prepared) >= _MAX_PREPARED:
                 self._prepared.clear()
+                self._shortcuts.clear()
             self._prepared[shapes] = call
+        elif not self._touched:
+            self._last = self._shortcut(tuple(map(type, args)), shapes)
         if self._touched:
             with Claim(self._touched, self._written):
                 results = call(arrays)
         else:
             results = call(arrays)
         return self._structure.fill([result if result.ndim else result[()] for result in results])
+
+    def _shortcut(self, classes: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]) -> Shortcut:
+        """The way to call it on such arguments that runs no Python, if there is one."""
+        if (found := self._shortcuts.get((classes, shapes))) is not None:
+            return found
+        structure, native = self._structure, None
+        pairs = zip(classes, self._dtypes, strict=True)
+        if isinstance(self._runner, HasShortcuts) and all(
+            kind in (np.ndarray, dtype.type) or (kind is float and dtype == np.float64)
+            for kind, dtype in pairs
+        ):
+            bound = self._signature.bind(shapes)
+            native = self._runner.shortcut(bound, classes, single=structure == tree.LEAF)
+        is_flat = structure.kind in (None, tuple) and set(structure.children) <= {tree.LEAF}
+        if native is None or is_flat:
+            found = native or no_shortcut
+        else:
+
+            def found(*args: Any) -> Any:
+                results = native(*args)
+                return results if results is NotImplemented else structure.fill(results)
+
+        return self._shortcuts.setdefault((classes, shapes), found)
 
     def _by_position(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         names = self._signature.names

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from gorg.graph.node import Input, Node, Variable, refuse
+from gorg.graph.node import Input, Node, Parameter, Variable, refuse
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, specialize, symbols_of
 from gorg.graph.walk import ancestors, applications
@@ -23,7 +23,7 @@ class Frozen:
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return tuple(node for node in self.nodes if isinstance(node, Variable))
+        return tuple(node for node in self.typing.types if isinstance(node, Variable))
 
     def signature(self, more: Sequence[Condition] = ()) -> Signature:
         types = [self.typing.types[node] for node in self.inputs]
@@ -51,20 +51,25 @@ def reachable(
 
 
 def freeze(
-    inputs: Sequence[Node], outputs: Sequence[Node], updates: Mapping[Variable, Node]
+    inputs: Sequence[Node],
+    outputs: Sequence[Node],
+    updates: Mapping[Variable, Node],
+    effects: Sequence[Node] = (),
 ) -> Frozen:
     for node in inputs:
         if not isinstance(node, Input):
             refuse(f"inputs are the nodes that gorg.input gave, and {node!r} is not one")
     if len(set(inputs)) < len(inputs):
         refuse("an input is listed twice")
-    nodes, merged = reachable([*inputs, *outputs], updates)
+    nodes, merged = reachable([*inputs, *effects, *outputs], updates)
     for node in nodes[len(inputs) :]:
         if isinstance(node, Input):
             refuse(f"{node}, from {node._origin}, is needed and is not among the inputs")
+        if isinstance(node, Parameter):
+            node.escaped()
     frozen = Frozen(tuple(inputs), tuple(outputs), merged, nodes, specialize(nodes))
     signature = frozen.signature()
-    for node in nodes:
+    for node in frozen.typing.types:
         for symbol in symbols_of(frozen.typing, node):
             if not signature.determines(symbol):
                 tensor = frozen.typing.types[node]

@@ -104,7 +104,7 @@ def _arguments(names: list[str], given: tuple[Any, ...], keys: dict[Path, None])
             arguments.append(_unknown(name, (position,), keys))
             continue
         types, structure = tree.flatten(tree.map(as_type, given[position]))
-        pairs = zip(types, tracing.leaf_names(name, structure), strict=True)
+        pairs = zip(types, structure.names(name), strict=True)
         arguments.append(structure.fill(Input(t, Origin.here(), name=leaf) for t, leaf in pairs))
     return arguments
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+from collections import ChainMap
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -11,6 +13,8 @@ import numpy as np
 from gorg.compiler.freeze import Frozen
 from gorg.errors import BoundsError
 from gorg.graph import evaluate
+from gorg.graph.bodies import Body
+from gorg.graph.nested import Nested
 from gorg.graph.node import Application, Constant, Input, Node, Variable, as_node, refuse, type_of
 from gorg.graph.op import Op, identity_of
 from gorg.graph.reverse import require_type
@@ -18,11 +22,13 @@ from gorg.graph.signature import Condition
 from gorg.graph.specialize import Typing, ground_dtype, specialize
 from gorg.graph.walk import ancestors
 from gorg.ir import expr
+from gorg.ir.builder import Builder
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import Interface
-from gorg.ir.stages import Builder, HostCall, Scatter, Stage, Tensor
+from gorg.ir.stages import HostCall, Tensor
 from gorg.ops.base import Primitive
 from gorg.ops.broadcasting import SumTo
+from gorg.ops.creation import Iota
 from gorg.types.sizes import Atom, Poly
 from gorg.types.terms import Shape, TensorType
 
@@ -38,32 +44,24 @@ class Lowering:
         self.variables: dict[Variable, Tensor] = {}
         self._constants: dict[Buffer, np.ndarray] = {}
         self._values: dict[Tensor, np.ndarray] = {}
-        self._shared: dict[Hashable, list[Tensor]] = {}
+        self._shared: ChainMap[Hashable, list[Tensor]] = ChainMap()
+        self._is_repeat = False
 
         tensors = {node: _new(frozen.typing.types[node]) for node in frozen.inputs}
         self._graph(frozen.nodes, frozen.typing, tensors)
-        steps = self.builder.steps
-        self._unclaimed = {step.buffer for step in steps if isinstance(step, Stage | Scatter)}
-        outputs = tuple(self._claim(tensors[node]) for node in frozen.outputs)
+        outputs = tuple(self.builder.claim(tensors[node]) for node in frozen.outputs)
         updates = {
-            tensors[variable].buffer: self._claim(tensors[value]).buffer
+            tensors[variable].buffer: self.builder.claim(tensors[value]).buffer
             for variable, value in frozen.updates.items()
         }
         self.interface = Interface(
             tuple(symbols),
-            tuple(tensors[node].buffer for node in frozen.inputs),
+            tuple(tensors[node] for node in frozen.inputs),
             outputs,
             tuple(tensor.buffer for tensor in self.variables.values()),
             self._constants,
             updates,
         )
-
-    def _claim(self, tensor: Tensor) -> Tensor:
-        """The value in a buffer that a stage writes, and that is no other output or update."""
-        if tensor.buffer in self._unclaimed:
-            self._unclaimed.remove(tensor.buffer)
-            return tensor
-        return self.builder.copy(tensor)
 
     def _graph(self, nodes: Sequence[Node], typing: Typing, tensors: dict[Node, Tensor]) -> None:
         for node in nodes:
@@ -78,7 +76,7 @@ class Lowering:
                 types = [typing.types[output] for output in application.outputs]
                 key = (identity_of(application.op), *inputs, *map(_key, types))
                 if key not in self._shared:
-                    self._shared[key] = self._apply(application, inputs, types)
+                    self._shared[key] = self._apply(application, inputs, types, typing)
                 tensors.update(zip(application.outputs, self._shared[key], strict=True))
             else:
                 refuse(f"an op's expand may use only its operands, and not {node}")
@@ -106,19 +104,37 @@ class Lowering:
             self._shared[key] = [result]
         return self._shared[key][0]
 
+    def _body(self, typing: Typing, body: Body, inputs: Sequence[Tensor]) -> list[Tensor]:
+        outer = self._shared, self._is_repeat
+        self._shared, self._is_repeat = self._shared.new_child(), self._is_repeat or body.is_repeat
+        tensors = dict(zip(body.parameters, inputs, strict=True))
+        self._graph(body.nodes, typing, tensors)
+        self._shared, self._is_repeat = outer
+        return [tensors[node] for node in body.results]
+
     def _apply(
-        self, application: Application, inputs: list[Tensor], types: list[TensorType]
+        self,
+        application: Application,
+        inputs: list[Tensor],
+        types: list[TensorType],
+        typing: Typing,
     ) -> list[Tensor]:
         op, origin = application.op, application.outputs[0]._origin
         if (expanded := self._expand(application, inputs, types)) is not None:
             return expanded
+        self.builder.label, self.builder.place = str(op), origin
+        if isinstance(op, Nested):
+            return list(op.lower(self.builder, functools.partial(self._body, typing), *inputs))
+        if op._is_effect and self._is_repeat:
+            return [self._constant(np.array(False), types[0])]
         if not isinstance(op, Primitive):
             return self._host_call(application, inputs, types)
-        if all(tensor in self._values for tensor in inputs) and _is_small(types[0]):
+        # A range is worth more as arithmetic on an index than as a table.
+        is_known = all(tensor in self._values for tensor in inputs) and not isinstance(op, Iota)
+        if is_known and _is_small(types[0]):
             with contextlib.suppress(BoundsError):  # That is for a call to raise.
                 (value,) = evaluate.run(application, [self._values[x] for x in inputs], types)
                 return [self._constant(value, types[0])]
-        self.builder.label, self.builder.place = str(op), f"{origin.entry.strip('_')} at {origin}"
         # Gradients are what `SumTo` adds up, and that of a contraction is itself a contraction.
         self.builder.may_contract = isinstance(op, SumTo)
         return [op.lower(self.builder, types[0], *inputs)]
@@ -151,7 +167,9 @@ class Lowering:
                 result[...] = value
 
         outputs = [_new(tensor) for tensor in types]
-        self.builder.steps.append(HostCall(function, tuple(inputs), tuple(outputs)))
+        self.builder.steps.append(
+            HostCall(function, tuple(inputs), tuple(outputs), application.op._is_effect)
+        )
         return outputs
 
 

@@ -2,37 +2,28 @@
 
 from __future__ import annotations
 
-import contextvars
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from gorg import tree
 from gorg.compiler.freeze import reachable
+from gorg.graph import scope
 from gorg.graph.node import Constant, Node
 from gorg.graph.symbolic import SymbolicSize
-from gorg.graph.walk import applications
+from gorg.graph.walk import applications, with_bodies
 from gorg.types import defaulting, sizes
 from gorg.types.constraints import Comparison
 from gorg.types.solver import Obligations, solving
 from gorg.types.terms import NestType, Type
 
-_inside = contextvars.ContextVar("inside a trace", default=False)
-
-
-@contextmanager
-def tracing() -> Iterator[None]:
-    token = _inside.set(True)
-    try:
-        yield
-    finally:
-        _inside.reset(token)
+tracing = scope.tracing
 
 
 def builds_nodes(leaves: Sequence[Any]) -> bool:
     """Whether a jitted or transformed function that gets these builds nodes, and does not run."""
-    return _inside.get() or any(isinstance(leaf, Node | SymbolicSize) for leaf in leaves)
+    return scope.current.get() is not None or any(
+        isinstance(leaf, Node | SymbolicSize) for leaf in leaves
+    )
 
 
 def name_of(function: Callable[..., Any]) -> str:
@@ -50,16 +41,6 @@ def positional_parameters(function: Callable[..., Any]) -> list[inspect.Paramete
 def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     names = [parameter.name for parameter in positional_parameters(function)]
     return [names[k] if k < len(names) else f"argument {k + 1}" for k in range(count)]
-
-
-def leaf_names(name: str, structure: tree.Structure) -> list[str]:
-    """How the function's own code would spell each leaf of an argument."""
-    if structure.kind is None:
-        return [name]
-    keys = structure.keys or range(len(structure.children))
-    has_fields = structure.keys and not issubclass(structure.kind, dict)
-    names = (f"{name}.{key}" if has_fields else f"{name}[{key!r}]" for key in keys)
-    return [x for pair in zip(names, structure.children, strict=True) for x in leaf_names(*pair)]
 
 
 class Record(dict[str, Any]):
@@ -81,7 +62,7 @@ def nest_of(declared: Type) -> Any:
 
 def obligations(roots: Sequence[Node]) -> tuple[list[Node], list[Obligations]]:
     """The nodes that `roots` need, and the owners of every constraint that those rest on."""
-    nodes, _ = reachable(roots, {})
+    nodes = with_bodies(reachable(roots, {})[0])
     owners = [application.obligations for application in applications(nodes)]
     for node in nodes:
         if isinstance(node, Constant):

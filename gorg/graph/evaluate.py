@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping, Sequence
+import functools
+from collections import Counter
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from gorg.errors import BoundsError, TypeCheckError
 from gorg.graph import values
-from gorg.graph.node import Application, Constant, Input, Node, Variable, concrete_dtype, refuse
+from gorg.graph.bodies import Body
+from gorg.graph.node import (
+    Application,
+    Constant,
+    Input,
+    Node,
+    Parameter,
+    Variable,
+    concrete_dtype,
+    refuse,
+)
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, ground_dtype, specialize, symbols_of
 from gorg.graph.walk import ancestors, applications, flatten_nodes
@@ -58,15 +70,20 @@ def constant_value(
 
 
 def run(
-    application: Application, inputs: Sequence[np.ndarray], expected: Sequence[TensorType]
+    application: Application,
+    inputs: Sequence[np.ndarray],
+    expected: Sequence[TensorType],
+    do: Callable[..., Any] | None = None,
 ) -> list[np.ndarray]:
     """Call `do`, and hold its results to the types that the scheme promised."""
     op, origin = application.op, application.outputs[0]._origin
     try:
         with np.errstate(all="ignore"):
-            result = op.do(*map(read_only, inputs))
+            result = (do or op.do)(*map(read_only, inputs))
     except BoundsError as error:
-        raise BoundsError(f"{origin.name} at {origin}: {error}") from None
+        if not hasattr(error, "_origin"):  # One from inside a body already says where it is from.
+            error.args, vars(error)["_origin"] = (f"{origin.name} at {origin}: {error}",), origin
+        raise error.with_traceback(None) from None
     arrays = [np.asarray(part) for part in application.unpack(result, "do")]
     for array, tensor in zip(arrays, expected, strict=True):
         if array.dtype != tensor.dtype or array.shape != tensor.shape.sizes:
@@ -82,8 +99,15 @@ def interpret(
     typing: Typing,
     known: Mapping[Atom, int],
     computed: MutableMapping[Node, np.ndarray],
+    is_repeat: bool = False,
 ) -> None:
     """Add each of `nodes`, which are in order, to `computed`."""
+
+    def call(body: Body, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        inner = dict(zip(body.parameters, arrays, strict=True))
+        interpret(body.nodes, typing, known, inner, is_repeat or body.is_repeat)
+        return [inner[node] for node in body.results]
+
     for node in nodes:
         if node in computed:
             continue
@@ -94,7 +118,10 @@ def interpret(
         elif (application := node._application) is not None:
             types = [typing.types[output] for output in application.outputs]
             expected = [TensorType(t.dtype, Shape(concrete_shape(t, known))) for t in types]
-            results = run(application, [computed[x] for x in application.inputs], expected)
+            op: Any = application.op
+            do = functools.partial(op.run, call, expected) if op._bodies else op.do
+            do = (lambda *_: np.False_) if is_repeat and op._is_effect else do
+            results = run(application, [computed[x] for x in application.inputs], expected, do)
             computed.update(zip(application.outputs, results, strict=True))
 
 
@@ -103,6 +130,7 @@ class Evaluator:
 
     def __init__(self, feed: Mapping[Node, Any] | None) -> None:
         self.computed: dict[Node, np.ndarray] = {}
+        self._issued: Counter[object] = Counter()
         self._fed: dict[Node, tuple[np.ndarray, bool]] = {}
         for node, value in (feed or {}).items():
             if not isinstance(node, Input):
@@ -133,6 +161,8 @@ class Evaluator:
                 given[node] = self._type_of_fed(node)
             elif isinstance(node, Input):
                 refuse(f"{node} has no value: add it to the feed")
+            elif isinstance(node, Parameter):
+                node.escaped()
         declared = [n for n in self._fed if not any(map(is_flexible, n.type.shape.occurrences()))]
         conditions = [
             Condition(pending.constraint.apply(RESOLVE), pending.owner.origin)
@@ -147,8 +177,8 @@ class Evaluator:
             for size, actual in zip(node.type.shape.sizes[::-1], array.shape[::-1], strict=False):
                 if isinstance(atom := sizes.as_atom(size), sizes.Symbol):
                     known.setdefault(atom, actual)
-        typing = specialize(nodes, given, known)
-        for node in nodes:
+        typing = specialize(nodes, given, known, self._issued)
+        for node in typing.types:
             for symbol in symbols_of(typing, node):
                 refuse(f"the feed does not determine the size {symbol}, which {node} has")
         Signature((), (), typing.conditions).bind(())

@@ -1,7 +1,8 @@
-"""The graph: nodes, the applications that make them, and the three kinds of leaf."""
+"""The graph: nodes, the applications that make them, and the kinds of leaf."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -21,6 +22,8 @@ from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar, resolve_dty
 
 if TYPE_CHECKING:
     from gorg.graph.op import Op
+
+serials = itertools.count()
 
 
 @attrs.define(eq=False, repr=False)
@@ -54,7 +57,15 @@ class Node(Operators):
     f32[784, 784]
     """
 
-    __slots__ = ("__weakref__", "_application", "_is_deliberate", "_name", "_origin", "_type")
+    __slots__ = (
+        "__weakref__",
+        "_application",
+        "_is_deliberate",
+        "_name",
+        "_origin",
+        "_serial",
+        "_type",
+    )
 
     def __init__(
         self,
@@ -64,6 +75,7 @@ class Node(Operators):
         name: str | None = None,
     ) -> None:
         self._type, self._origin, self._application, self._name = type, origin, application, name
+        self._serial = next(serials)
         self._is_deliberate: bool | None = None  # See `stretching.is_deliberate`.
 
     @property
@@ -118,6 +130,18 @@ class Input(Node):
     __slots__ = ()
 
 
+class Parameter(Node):
+    """What the function of a loop or a `vmap` is called with. It has no meaning outside that."""
+
+    __slots__ = ()
+
+    def escaped(self) -> NoReturn:
+        refuse(
+            f"a value from inside the {self._origin.name} at {self._origin} is used outside it;"
+            " return it from the function, and use the result"
+        )
+
+
 class Constant(Node):
     """A literal, broadcast to the node's type, whatever dtype and shape that turns out to have.
 
@@ -129,6 +153,20 @@ class Constant(Node):
     def __init__(self, type: TensorType, origin: Origin, literal: np.ndarray | Poly) -> None:
         super().__init__(type, origin)
         self._literal = literal
+
+
+class Ticket(Constant):
+    """An i64 that no other ticket of its `owner` has, among the nodes that are computed together.
+
+    Tickets are numbered in the order that they were made, but only when the graph is closed. So a
+    function that is traced again gets the same numbers, and a random draw the same values.
+    """
+
+    __slots__ = ("_owner",)
+
+    def __init__(self, owner: object) -> None:
+        super().__init__(TensorType(dtypes.I64, Shape()), Origin.here(), np.array(0))
+        self._owner = owner
 
 
 class Variable(Node):

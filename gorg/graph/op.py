@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -10,6 +11,7 @@ import numpy as np
 
 from gorg.errors import Origin, TypeCheckError, entry_frame
 from gorg.graph import diagnostics, stretching, symbolic, values
+from gorg.graph.bodies import Body
 from gorg.graph.evaluate import Dual, evaluate
 from gorg.graph.node import (
     Application,
@@ -18,6 +20,7 @@ from gorg.graph.node import (
     array_constant,
     as_node,
     concrete_dtype,
+    like,
     refuse,
 )
 from gorg.graph.reverse import pull_back
@@ -111,6 +114,27 @@ class Op:
         application.outputs = tuple([Node(x, origin, application) for x in result.tensors()])
         return application.pack(application.outputs)
 
+    @property
+    def _bodies(self) -> tuple[Body, ...]:
+        """Only a `Nested` op has any."""
+        return ()
+
+    @property
+    def _is_effect(self) -> bool:
+        return False
+
+    def _varying(self, inputs: Sequence[bool]) -> Iterable[bool]:
+        """For each result, whether it may have a derivative by the inputs that are marked."""
+        return itertools.repeat(True)
+
+    def _pull_back(
+        self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
+    ) -> Sequence[Node | None]:
+        """`sym_diff`, where None stands for zeros, and only the `wanted` results are looked at."""
+        outputs = application.outputs
+        given = [like(x) if grad is None else grad for x, grad in zip(outputs, grads, strict=True)]
+        return self.sym_diff(application.inputs, application.pack(outputs), application.pack(given))
+
     def _scheme(self) -> Scheme:
         scheme = self.type()
         if not isinstance(scheme, Scheme):
@@ -121,6 +145,16 @@ class Op:
 
     def __str__(self) -> str:
         return type(self).__name__
+
+
+class Effect(Op):
+    """An op whose `do` is called for what it does. Its result is a bool that means nothing."""
+
+    __slots__ = ()
+
+    @property
+    def _is_effect(self) -> bool:
+        return True
 
 
 def _check_constant(node: Constant, solver: Solver) -> None:

@@ -116,14 +116,16 @@ class Operators:
 
     __bool__ = _refusal(
         f"{_NO_VALUE}, so it cannot decide an `if`, `and` or `or`",
-        "write gorg.where(condition, a, b), `&` or `|`",
+        "write gorg.where(condition, a, b), gorg.cond, gorg.while_loop, `&` or `|`",
     )
     __array__ = __float__ = __int__ = __index__ = _refusal(
         _NO_VALUE,
         "for its value use gorg.evaluate or gorg.compile (or a variable's .value),"
         " and to put nodes together use gorg.stack or gorg.asarray",
     )
-    __setitem__ = _refusal("a node cannot be changed", "build a new one, as with gorg.where")
+    __setitem__ = _refusal(
+        "a node cannot be changed", "build a new one: x = x.at[index].set(values)"
+    )
 
     def reshape(self, *shape: Any) -> Node:
         """See `gorg.reshape`."""
@@ -141,6 +143,11 @@ class Operators:
         order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
         node: Node = _ops().permute_dims(self, order)
         return node
+
+    @property
+    def at(self) -> Any:
+        """`x.at[index].set(values)` and `.add(values)` give a changed copy."""
+        return _ops("gorg.ops.indexing").At(self)
 
     @property
     def T(self) -> Node:

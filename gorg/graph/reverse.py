@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gorg import tree
 from gorg.errors import Origin
 from gorg.graph import diagnostics
 from gorg.graph.node import Application, Node, as_node, like, refuse
-from gorg.graph.walk import ancestors, applications
+from gorg.graph.walk import Older, ancestors, applications
 from gorg.types import dtypes
 from gorg.types.solver import Mismatch, Obligations, solving
 from gorg.types.terms import Shape, TensorType
@@ -31,13 +32,16 @@ def require_type(node: Node, wanted: TensorType, problem: str) -> None:
         raise diagnostics.wrong_type(mismatch, problem, node) from None
 
 
-def pull_back(application: Application, grads: Sequence[Node]) -> list[Node | None]:
+def pull_back(
+    application: Application, grads: Sequence[Node | None], wanted: Sequence[bool] | None = None
+) -> list[Node | None]:
     """The op's `sym_diff`, checked: one gradient or None for each input, of that input's type."""
     op, inputs = application.op, application.inputs
-    flows = [flag and may_be_float(x) for flag, x in zip(op.diff_wrt(), inputs, strict=True)]
+    wanted = wanted or [may_be_float(node) for node in inputs]
+    flows = [flag and is_wanted for flag, is_wanted in zip(op.diff_wrt(), wanted, strict=True)]
     if not any(flows):
         return [None] * len(inputs)
-    pulled = op.sym_diff(inputs, application.pack(application.outputs), application.pack(grads))
+    pulled = op._pull_back(application, grads, flows)
     if not isinstance(pulled, list | tuple) or len(pulled) != len(inputs):
         refuse(f"{op}.sym_diff must return a list of {len(inputs)}: a node or None for each input")
     results: list[Node | None] = []
@@ -84,21 +88,49 @@ def gradients(y: Any, wrt: Any, *, seed: Any = None) -> Any:
         if not isinstance(source, Node):
             refuse(f"wrt must hold nodes of the graph, not a {type(source).__name__}")
         _require_float(source, "each of wrt")
-    grads = {y: initial_gradient(y, seed)}
-
-    active, path = set(sources), []
-    for application in applications(ancestors([y])):
-        pairs = zip(application.op.diff_wrt(), application.inputs, strict=True)
-        if any(flag and operand in active for flag, operand in pairs):
-            active.update(filter(may_be_float, application.outputs))
-            path.append(application)
-
-    for application in reversed(path):
-        if any(output in grads for output in application.outputs):
-            given = [grads[node] if node in grads else like(node) for node in application.outputs]
-            for operand, grad in zip(
-                application.inputs, pull_back(application, given), strict=True
-            ):
-                if grad is not None and operand in active:
-                    grads[operand] = grads[operand] + grad if operand in grads else grad
+    grads = backpropagate(between(sources, [y]), [(y, initial_gradient(y, seed))], sources)
     return structure.fill(grads[node] if node in grads else like(node) for node in sources)
+
+
+def between(sources: Iterable[Node], results: Iterable[Node]) -> list[Application]:
+    """In order, at least the applications on the ways from `sources` to `results`."""
+    older = Older.than(sources)
+    return applications(node for node in ancestors(results, stop=older) if node not in older)
+
+
+def varying_nodes(
+    every: Iterable[Application], sources: Iterable[Node]
+) -> tuple[set[Node], list[Application]]:
+    """The nodes that have a derivative by `sources`, and the applications that pass it on."""
+    varying, path = set(sources), []
+    for application in every:
+        op = application.op
+        if varying.isdisjoint(application.inputs):
+            continue
+        pairs = zip(op.diff_wrt(), application.inputs, strict=True)
+        if any(flags := [flag and operand in varying for flag, operand in pairs]):
+            reached = itertools.compress(application.outputs, op._varying(flags))
+            varying.update(filter(may_be_float, reached))
+            path.append(application)
+    return varying, path
+
+
+def backpropagate(
+    every: Iterable[Application], seeds: Iterable[tuple[Node, Node]], sources: Iterable[Node]
+) -> dict[Node, Node]:
+    """The gradients that reach `sources` and the nodes between, from each seeded node."""
+    varying, path = varying_nodes(every, sources)
+    grads: dict[Node, Node] = {}
+
+    def add(pairs: Iterable[tuple[Node, Node | None]]) -> None:
+        for node, grad in pairs:
+            if grad is not None and node in varying:
+                grads[node] = grads[node] + grad if node in grads else grad
+
+    add(seeds)
+    for application in reversed(path):
+        given = [grads.get(node) for node in application.outputs]
+        if any(grad is not None for grad in given):
+            wanted = [node in varying for node in application.inputs]
+            add(zip(application.inputs, pull_back(application, given, wanted), strict=True))
+    return grads

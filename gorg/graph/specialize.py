@@ -6,15 +6,16 @@ This works on a copy of the types, so the graph stays as general as it was.
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from gorg.graph import diagnostics, values
-from gorg.graph.node import Constant, Input, Node, refuse
+from gorg.graph.node import Constant, Input, Node, Ticket, refuse
 from gorg.graph.signature import Condition
-from gorg.graph.walk import applications
+from gorg.graph.walk import applications, with_bodies
 from gorg.types import defaulting, dtypes, names, sizes
 from gorg.types.constraints import Comparison
 from gorg.types.dtypes import DType
@@ -49,11 +50,14 @@ def specialize(
     nodes: Sequence[Node],
     given: Mapping[Node, TensorType] | None = None,
     known: Mapping[Atom, int] | None = None,
+    issued: Counter[object] | None = None,
 ) -> Typing:
     """Ground types for `nodes`, some of which have `given` types, and some names `known` values.
 
-    What inference left open is defaulted, and each size that is still free gets a name.
+    What inference left open is defaulted, and each size that is still free gets a name. The
+    nodes in bodies get types too. `issued` counts the tickets that each owner already has.
     """
+    nodes = with_bodies(nodes)
     renaming = Renaming()
     renaming.sizes.update(known or {})
     originals = [node.type for node in nodes]
@@ -63,6 +67,11 @@ def specialize(
         for node in nodes
         if isinstance(node, Constant) and isinstance(node._literal, Poly)
     }
+    issued = Counter() if issued is None else issued
+    tickets = (x for x in nodes if isinstance(x, Ticket) and x not in (given or ()))
+    for ticket in sorted(tickets, key=lambda ticket: ticket._serial):
+        literals[ticket] = issued[ticket._owner]
+        issued[ticket._owner] += 1
     owners = [application.obligations for application in applications(nodes)]
     variables: list[names.Leaf] = [*renaming.rows, *renaming.sizes]
     try:

@@ -6,7 +6,25 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from gorg import tree
-from gorg.graph.node import Application, Node, as_node
+from gorg.graph.node import Application, Node, as_node, serials
+
+
+class Older:
+    """The nodes that were made before some moment. None of them depends on a later one."""
+
+    def __init__(self, serial: int) -> None:
+        self._serial = serial
+
+    @staticmethod
+    def than_now() -> Older:
+        return Older(next(serials))
+
+    @staticmethod
+    def than(nodes: Iterable[Node]) -> Older:
+        return Older(min((node._serial for node in nodes), default=0))
+
+    def __contains__(self, node: Any) -> bool:
+        return bool(node._serial < self._serial)
 
 
 def ancestors(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
@@ -33,6 +51,17 @@ def ancestors(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
 
 def applications(nodes: Iterable[Node]) -> list[Application]:
     return list(dict.fromkeys(node._application for node in nodes if node._application))
+
+
+def with_bodies(nodes: Iterable[Node]) -> list[Node]:
+    """These nodes, and those in the bodies of their ops, at any depth."""
+    found = dict.fromkeys(nodes)
+    pending = applications(found)
+    for application in pending:
+        for body in application.op._bodies:
+            found.update(dict.fromkeys(body.nodes))
+            pending += body.applications
+    return list(found)
 
 
 def flatten_nodes(nest: Any) -> tuple[list[Node], tree.Structure]:

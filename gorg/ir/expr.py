@@ -233,6 +233,22 @@ class Reduced(Expr):
     position: int
 
 
+class Turn(Atom):
+    """Which turn a loop of kernels is on, from 0. To each kernel it is one more named size."""
+
+    __slots__ = ("count", "depth")
+
+    def __init__(self, depth: int, count: Size | None) -> None:
+        super().__init__(2, next(_serials))
+        self.depth, self.count = depth, count
+
+    def bounds(self) -> tuple[Size, Size | None]:
+        return 0, None if self.count is None else self.count - 1
+
+    def __str__(self) -> str:
+        return f"t{self.depth}"
+
+
 class Axis(Atom):
     """A loop variable, from 0 up to but not including `extent`.
 
@@ -242,7 +258,7 @@ class Axis(Atom):
     __slots__ = ("extent", "position")
 
     def __init__(self, position: int, extent: Size) -> None:
-        super().__init__(2, position, sizes.sort_key(extent))
+        super().__init__(3, position, sizes.sort_key(extent))
         self.position, self.extent = position, extent
 
     def bounds(self) -> tuple[Size, Size]:
@@ -259,11 +275,36 @@ class Computed(Atom):
     _numbers: ClassVar[weakref.WeakKeyDictionary[Expr, int]] = weakref.WeakKeyDictionary()
 
     def __init__(self, value: Expr) -> None:
-        super().__init__(3, self._numbers.setdefault(value, next(_serials)))
+        super().__init__(4, self._numbers.setdefault(value, next(_serials)))
         self.value = value
 
     def bounds(self) -> tuple[None, None]:
         return None, None
+
+
+def as_index(value: Expr) -> Size:
+    """An i64 value as an index. What is added to it stays in sight, so strides can be found."""
+    offset: Size = 0
+    while isinstance(value, Apply) and value.primitive == "add":
+        left, right = value.arguments
+        if (known := _known_index(right)) is not None:
+            offset, value = offset + known, left
+        elif (known := _known_index(left)) is not None:
+            offset, value = offset + known, right
+        else:
+            break
+    return offset + (Computed(value).size if (known := _known_index(value)) is None else known)
+
+
+def _known_index(value: Expr) -> Size | None:
+    match value:
+        case Const():
+            return int(value.value)
+        case IndexValue(_, index):
+            return index
+        case Apply(_, "mul", (IndexValue(_, index), Const() as factor)):
+            return index * int(factor.value)
+    return None
 
 
 def computed_in(index: Iterable[Size]) -> tuple[Expr, ...]:
@@ -310,6 +351,10 @@ def apply(primitive: str, *operands: Operand) -> Expr:
             return right
         if right is TRUE or left is FALSE:
             return left
+    if primitive == "add":
+        for zero, other in (arguments, arguments[::-1]):
+            if _is_zero(zero) and _ignores_zero(other):
+                return other
     if primitive in ("lt", "le", "eq"):
         match arguments:
             case Const() as a, Const() as b:
@@ -322,6 +367,18 @@ def apply(primitive: str, *operands: Operand) -> Expr:
                     return FALSE
         return Apply(BOOL, primitive, arguments)
     return Apply(dtype, primitive, arguments)
+
+
+def _is_zero(x: Expr) -> bool:
+    return isinstance(x, Const) and not any(x.bits)
+
+
+def _ignores_zero(x: Expr, depth: int = 4) -> bool:
+    """Adding 0 changes only -0.0, and a sum is that only if all its terms are."""
+    if x.dtype.kind != "f" or _is_zero(x):
+        return True
+    is_sum = isinstance(x, Apply) and x.primitive == "add"
+    return is_sum and depth > 0 and any(_ignores_zero(term, depth - 1) for term in x.operands)
 
 
 def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
@@ -386,7 +443,7 @@ def rewrite(
     def leaf(atom: Atom) -> Size | None:
         if not isinstance(atom, Computed):
             return replaced.get(atom)
-        return None if new[atom.value] is atom.value else Computed(new[atom.value]).size
+        return None if new[atom.value] is atom.value else as_index(new[atom.value])
 
     for expr in walk(roots):
         rebuilt = expr

@@ -10,9 +10,9 @@ from typing import Generic, TypeVar
 import attrs
 
 from gorg.ir import expr, loops, stages
-from gorg.ir.expr import Buffer, Expr, Load, Reduced
-from gorg.ir.loops import Kernel, Launch, Nest, Reduction, Store
-from gorg.ir.stages import Check, HostCall, Scatter, Stage, Step
+from gorg.ir.expr import Axis, Buffer, Expr, Load, Reduced
+from gorg.ir.loops import Choice, Kernel, Launch, Nest, Reduction, Repeat, Store
+from gorg.ir.stages import Branch, Check, Home, HostCall, Loop, Scalars, Scatter, Stage, Step
 
 # These bound a kernel's code, its arguments, and the work of asking whether one more stage fits.
 _MAX_EXPRESSIONS = 400
@@ -23,6 +23,7 @@ _MAX_NESTS = 12
 # How many groups may be postponed so that one can take an item; it keeps clustering linear.
 _MAX_POSTPONED = 8
 
+_Ordered = Check | HostCall | Loop | Branch | Repeat | Choice
 _T = TypeVar("_T")
 
 
@@ -76,12 +77,13 @@ def _cluster(
 def _postponable(group: _Group[_T], needed: Collection[_Group[_T]]) -> list[_Group[_T]] | None:
     """The group and all that depends on it, in order, if they can come after the rest of `needed`.
 
-    Checks and host calls keep their order, so that no `do` sees what a bad index gathered.
+    Checks and host calls, and what may hold them, keep their order, so that no `do` sees what a
+    bad index gathered.
     """
     found = [group]
     for member in found:
         for other in member.consumers:
-            is_pinned = isinstance(other.members[0], Check | HostCall)
+            is_pinned = isinstance(other.members[0], _Ordered)
             if is_pinned or other in needed or len(found) > _MAX_POSTPONED:
                 return None
             if other not in found:
@@ -89,14 +91,16 @@ def _postponable(group: _Group[_T], needed: Collection[_Group[_T]]) -> list[_Gro
     return sorted(found, key=lambda member: member.position)
 
 
-def fuse_stages(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Launch]:
+def fuse_stages(
+    steps: Sequence[Step], kept: Collection[Buffer], region: Callable[[Loop | Branch], Launch]
+) -> list[Launch]:
     """One kernel for each set of stages that can be computed point by point."""
     parts = {step: expr.walk(stages.expressions(step)) for step in steps}
     loads = {step: [part for part in parts[step] if isinstance(part, Load)] for step in steps}
     reads = {step: list(dict.fromkeys(stages.reads(step))) for step in steps}
 
     def fits(members: list[Step]) -> bool:
-        group = [step for step in members if isinstance(step, Stage)]
+        group = [step for step in members if isinstance(step, Stage) and step.running is None]
         if len(group) < len(members) or len(group) > _MAX_STAGES:
             return False
         *earlier, last = group
@@ -117,7 +121,7 @@ def fuse_stages(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Launch]
     for group in groups:
         own = {buffer for step in group for buffer in stages.writes(step)}
         stored.update(buffer for step in group for buffer in reads[step] if buffer not in own)
-    return [launch for group in groups for launch in _launches(group, stored)]
+    return [launch for group in groups for launch in _launches(group, stored, region)]
 
 
 def _share_reduction(stage: Stage, others: Sequence[Stage]) -> bool:
@@ -126,14 +130,27 @@ def _share_reduction(stage: Stage, others: Sequence[Stage]) -> bool:
     return bool(others) and "dot" not in kinds and stage.reduced == others[0].reduced
 
 
-def _launches(group: Sequence[Step], stored: Collection[Buffer]) -> list[Launch]:
+def _launches(
+    group: Sequence[Step], stored: Collection[Buffer], region: Callable[[Loop | Branch], Launch]
+) -> list[Launch]:
     match first := group[0]:
+        case Stage(buffer, body, label, str(reduction), running=Axis() as running):
+            own = Load(buffer.dtype, buffer, stages.own_index(buffer), None)
+            axes = tuple(axis for axis in stages.axes_of(buffer.shape) if axis != running)
+            store = Store(own, Reduced(buffer.dtype, 0))
+            nest = Nest(axes, (store,), (running,), (Reduction(reduction, body),))
+            return [Kernel("cumulative", (nest,), _labels([label]))]
         case Stage():
             return [kernel_of([step for step in group if isinstance(step, Stage)], stored)]
-        case Scatter():
-            zeros = Stage(first.buffer, expr.const(0, first.buffer.dtype), first.label)
-            nest = Nest(first.axes, (Store(first.target, first.body),))
-            return [kernel_of([zeros], [first.buffer]), Kernel("scatter", (nest,), (first.label,))]
+        case Scalars(targets, values, label):
+            nest = Nest((), tuple(map(Store, targets, values)))
+            return [Kernel("map", (nest,), _labels([label]))]
+        case Scatter(buffer, body, label, axes, target, start, overwrites, is_unique):
+            nest = Nest(axes, (Store(target, body),))
+            scatter = Kernel("scatter", (nest,), (label,), (), (), overwrites, is_unique)
+            return [kernel_of([Stage(buffer, start, label)], [buffer]), scatter]
+        case Loop() | Branch():
+            return [region(first)]
     return [first]
 
 
@@ -170,7 +187,7 @@ def fuse_rows(
 ) -> list[Launch]:
     """Join reductions along rows with the maps around them, so a row is read while in cache."""
     buffers = {launch: loops.buffers_of(launch) for launch in launches}
-    # A scatter adds to the zeros before it, which makes it their consumer.
+    # A scatter changes what was written before it, which makes it a consumer.
     needs = {x: (r + w if _is_scatter(x) else r, w) for x, (r, w) in buffers.items()}
     readers = Counter(buffer for reads, _ in needs.values() for buffer in set(reads))
 
@@ -190,7 +207,8 @@ def fuse_rows(
             b for k in kernels for b in k.writes if b not in kept and inside[b] == readers[b]
         )
         homes = {b: row for b in private if fits_scratch(row := Buffer(b.dtype, b.shape[rank:]))}
-        nests = tuple(kernel.nests[0].rewritten(loops.redirect(homes)) for kernel in kernels)
+        rule = loops.redirect({buffer: Home(row) for buffer, row in homes.items()})
+        nests = tuple(kernel.nests[0].rewritten(rule) for kernel in kernels)
         labels = _labels(label for kernel in kernels for label in kernel.labels)
         result.append(Kernel("row", nests, labels, nests[0].axes[:rank], tuple(homes.values())))
     return result

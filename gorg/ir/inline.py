@@ -9,7 +9,8 @@ import attrs
 
 from gorg.ir import expr, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
-from gorg.ir.stages import Check, Scatter, Stage, Step
+from gorg.ir.prune import prune
+from gorg.ir.stages import Branch, Loop, Scatter, Stage, Step
 from gorg.types import sizes
 from gorg.types.sizes import Size
 
@@ -22,29 +23,24 @@ _MOVABLE_BUFFERS = 15
 _COSTS = {"div": 7, "sqrt": 7, "quot": 20, "rem": 20} | dict.fromkeys(expr.FUNCTIONS, 20)
 
 
-def cost(roots: Sequence[Expr]) -> int:
+def cost(roots: Sequence[Expr], free: Collection[str] = ()) -> int:
     """Roughly the number of instructions."""
-    parts = expr.walk(roots)
-    return sum(_COSTS.get(part.primitive, 1) for part in parts if isinstance(part, Apply))
-
-
-def prune(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
-    """Without the steps that nothing needs. A check is always needed."""
-    needed, live = set(kept), []
-    for step in reversed(steps):
-        if isinstance(step, Check) or not needed.isdisjoint(stages.writes(step)):
-            needed.update(stages.reads(step))
-            live.append(step)
-    return live[::-1]
+    used = (part.primitive for part in expr.walk(roots) if isinstance(part, Apply))
+    return sum(_COSTS.get(primitive, 1) for primitive in used if primitive not in free)
 
 
 def inline_views(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
-    """Stages that only move an index are free wherever they are used, even in a contraction."""
+    """Stages that only move an index are free wherever they are used, even in a contraction.
+
+    This is the one pass that looks inside loops and branches, whose steps may use views too.
+    """
 
     def is_view(stage: Stage) -> bool:
-        return not stage.body.operands
+        if stage.buffer.shape or stage.loads:
+            return not stage.body.operands
+        return cost([stage.body]) <= _CHEAP  # Arithmetic on sizes is as free.
 
-    return prune(_inline(steps, is_view), kept)
+    return prune(_inline(prune(steps, kept), is_view, {}), kept)
 
 
 def merge_contractions(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
@@ -93,7 +89,7 @@ def inline_producers(steps: Sequence[Step], kept: Collection[Buffer]) -> list[St
     stored = set(kept)
     for step in steps:
         if isinstance(step, Stage | Scatter):
-            for load in expr.loads(stages.expressions(step)):
+            for load in step.loads:
                 uses[load.buffer].append((step, load))
         else:
             stored.update(stages.reads(step))
@@ -134,8 +130,13 @@ def _is_axis(atom: object) -> bool:
     return isinstance(atom, Axis)
 
 
-def _inline(steps: Sequence[Step], should_inline: Callable[[Stage], bool]) -> list[Step]:
-    chosen: dict[Buffer, Stage] = {}
+def _inline(
+    steps: Sequence[Step],
+    should_inline: Callable[[Stage], bool],
+    everywhere: dict[Buffer, Stage] | None = None,
+) -> list[Step]:
+    """With `everywhere`, which collects what is chosen, it goes into blocks as well."""
+    chosen = {} if everywhere is None else everywhere
     absorbed: list[str] = []
 
     def substitute(part: Expr) -> Expr:
@@ -161,17 +162,23 @@ def _inline(steps: Sequence[Step], should_inline: Callable[[Stage], bool]) -> li
     for step in steps:
         if isinstance(step, Stage):
             absorbed.clear()
-            (body,) = expr.rewrite([step.body], substitute)
-            if body is not step.body:
+            if any(load.buffer in chosen for load in step.loads):
+                (body,) = expr.rewrite([step.body], substitute)
                 label = " ".join(dict.fromkeys([*absorbed, *step.label.split()]))
                 step = attrs.evolve(step, body=body, label=label)
             if step.reduction is None and should_inline(step):
                 chosen[step.buffer] = step
         elif isinstance(step, Scatter):
-            body, target = expr.rewrite([step.body, step.target], substitute)
+            body, target, start = expr.rewrite([step.body, step.target, step.start], substitute)
             if isinstance(target, Load):
-                step = attrs.evolve(step, body=body, target=target)
-            else:  # Its guard turned out never to hold, so `target` is now zero.
-                step = Stage(step.buffer, target, step.label)
+                step = attrs.evolve(step, body=body, target=target, start=start)
+            else:  # Its guard turned out never to hold.
+                step = Stage(step.buffer, start, step.label)
+        elif isinstance(step, Loop | Branch) and everywhere is not None:
+            inner = (
+                attrs.evolve(block, steps=tuple(_inline(block.steps, should_inline, chosen)))
+                for block in stages.blocks(step)
+            )
+            step = stages.with_blocks(step, inner)
         result.append(step)
     return result

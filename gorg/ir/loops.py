@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import attrs
 
 from gorg.ir import expr
-from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
-from gorg.ir.stages import Check, HostCall, Tensor
+from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load, Turn
+from gorg.ir.stages import Check, Home, HostCall, Tensor
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
 
@@ -117,8 +117,9 @@ class Kernel:
     - "map", "reduce" or "contraction": one nest, whose points are independent.
     - "row": several nests whose first axes are `rows`. Each row runs them in order, and reads only
       its own row of what earlier ones stored. `scratch` buffers hold one row, for each worker.
-    - "scatter": one nest with one store, which adds to its target if the target's guard holds.
-      Points may share a target, and are then added in order.
+    - "cumulative": one nest with one reduced axis, whose stores happen at each step along that.
+    - "scatter": one nest with one store, which adds to its target, or `overwrites` it, if the
+      target's guard holds. Unless it `is_unique`, points may share a target, and go in order.
     """
 
     kind: str
@@ -127,6 +128,13 @@ class Kernel:
     """The ops that were fused into it."""
     rows: tuple[Axis, ...] = ()
     scratch: tuple[Buffer, ...] = ()
+    overwrites: bool = False
+    is_unique: bool = False
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is straight code, with no loop."""
+        return self.kind == "map" and not self.nests[0].axes
 
     @property
     def reads(self) -> list[Buffer]:
@@ -146,13 +154,48 @@ class Kernel:
         return attrs.evolve(self, nests=tuple(nest.rewritten(rule) for nest in self.nests))
 
 
-Launch: TypeAlias = Kernel | Check | HostCall
+@attrs.frozen(eq=False)
+class Repeat:
+    """Runs `body` up to `turn.count` times, while the bool `going`, if there is one, is true."""
+
+    turn: Turn
+    going: Buffer | None
+    body: tuple[Launch, ...]
+    reads: list[Buffer]
+    writes: list[Buffer]
+    """Like `reads`, only those that are also used outside it, or from one turn to the next."""
+
+
+@attrs.frozen(eq=False)
+class Choice:
+    """Runs the arm whose number is the i64 `selector`."""
+
+    selector: Buffer
+    arms: tuple[tuple[Launch, ...], ...]
+    reads: list[Buffer]
+    writes: list[Buffer]
+
+
+Launch: TypeAlias = Kernel | Check | HostCall | Repeat | Choice
+
+
+def inside(launch: Launch) -> list[Launch]:
+    if isinstance(launch, Choice):
+        return [inner for arm in launch.arms for inner in arm]
+    return list(launch.body) if isinstance(launch, Repeat) else []
+
+
+def flattened(launches: Iterable[Launch]) -> Iterator[Launch]:
+    """Each launch, followed by those inside it."""
+    for launch in launches:
+        yield launch
+        yield from flattened(inside(launch))
 
 
 def buffers_of(launch: Launch) -> tuple[list[Buffer], list[Buffer]]:
     """What it reads, and what it writes."""
     match launch:
-        case Kernel():
+        case Kernel() | Repeat() | Choice():
             return launch.reads, launch.writes
         case Check():
             return [launch.culprit], []
@@ -165,7 +208,7 @@ class Interface:
     """The buffers of a program that are not its own temporaries."""
 
     symbols: tuple[Atom, ...]
-    inputs: tuple[Buffer, ...]
+    inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     variables: tuple[Buffer, ...]
     constants: Mapping[Buffer, Any]
@@ -185,19 +228,29 @@ class Program:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [launch for launch in self.launches if isinstance(launch, Kernel)]
+        return [launch for launch in flattened(self.launches) if isinstance(launch, Kernel)]
 
 
 def byte_count(buffer: Buffer) -> Size:
     return buffer.length * buffer.dtype.itemsize
 
 
-def redirect(homes: Mapping[Buffer, Buffer]) -> Callable[[Expr], Expr]:
+def redirect(homes: Mapping[Buffer, Home]) -> Callable[[Expr], Expr]:
     """The rewriting rule that moves buffers. A home of lower rank drops the leading axes."""
 
     def rule(part: Expr) -> Expr:
         if not isinstance(part, Load) or (home := homes.get(part.buffer)) is None:
             return part
-        return expr.load(home, part.index[len(part.index) - len(home.shape) :], part.guard)
+        index = (*home.prefix, *part.index)
+        return expr.load(home.buffer, index[len(index) - len(home.buffer.shape) :], part.guard)
 
     return rule
+
+
+def moved(launches: Iterable[Launch], homes: Mapping[Buffer, Home]) -> list[Launch]:
+    """With these buffers, which only kernels use, in their homes."""
+    rule = redirect(homes)
+    return [
+        x.rewritten(rule) if isinstance(x, Kernel) and homes.keys() & x.buffers else x
+        for x in launches
+    ]

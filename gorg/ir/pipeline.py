@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
-from gorg.ir import fuse, inline, loops, memory, reshape_loops
+from gorg.ir import fuse, inline, loops, memory, reshape_loops, stages, unroll
 from gorg.ir.expr import Buffer
-from gorg.ir.loops import Interface, Kernel, Launch, Program
-from gorg.ir.stages import Step
+from gorg.ir.loops import Choice, Interface, Kernel, Launch, Program, Repeat
+from gorg.ir.stages import Block, Branch, Home, Loop, Step
 
 
 @attrs.frozen
@@ -25,16 +25,47 @@ class Tuning:
 
 
 def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Program:
-    kept = {*(tensor.buffer for tensor in interface.outputs), *interface.updates.values()}
-    steps = inline.inline_views(steps, kept)
-    steps = inline.merge_contractions(steps, kept)
-    steps = inline.inline_producers(steps, kept)
-    launches = fuse.fuse_stages(steps, kept)
-    launches = fuse.fuse_rows(launches, kept, tuning.fits_scratch)
-    launches = memory.place_updates(launches, interface.updates)
-    launches = [part for launch in launches for part in _reshaped(launch, tuning)]
+    outputs = [tensor.buffer for tensor in interface.outputs]
+    steps = inline.inline_views(steps, [*outputs, *interface.updates.values()])
+    launches = _launches(Block(tuple(steps), {}), interface.updates, tuning, outputs)
     slots = memory.assign_slots(launches, interface, share=tuning.share_slots)
-    return Program(_without_unread_constants(interface, launches), tuple(launches), slots)
+    return Program(_without_unread_constants(interface, launches), launches, slots)
+
+
+def _launches(
+    block: Block,
+    updates: Mapping[Buffer, Buffer],
+    tuning: Tuning,
+    outputs: Sequence[Buffer] | None = None,
+) -> tuple[Launch, ...]:
+    """Only the whole program has `outputs`."""
+    kept = {*(outputs or ()), *block.exports, *updates.values()}
+    steps = inline.merge_contractions(block.steps, kept)
+    steps = unroll.unroll(steps, kept)
+    steps = inline.inline_producers(steps, kept)
+    launches = fuse.fuse_stages(steps, kept, lambda step: _region(step, tuning))
+    launches = fuse.fuse_rows(launches, kept, tuning.fits_scratch)
+    carries = (carry for step in steps if isinstance(step, Loop) for carry in step.carries)
+    homes = {carry.initial: Home(carry.current) for carry in carries}
+    launches = [_entered(x, homes) for x in loops.moved(launches, {**homes, **block.exports})]
+    launches = memory.place_updates(launches, updates, outlive=outputs is not None)
+    return tuple(part for launch in launches for part in _reshaped(launch, tuning))
+
+
+def _region(step: Loop | Branch, tuning: Tuning) -> Launch:
+    reads, writes = stages.reads(step), stages.writes(step)
+    if isinstance(step, Branch):
+        arms = tuple(_launches(arm, {}, tuning) for arm in step.arms)
+        return Choice(step.selector, arms, reads, writes)
+    updates = {x.current: x.following for x in step.carries if x.following is not x.current}
+    return Repeat(step.turn, step.going, _launches(step.body, updates, tuning), reads, writes)
+
+
+def _entered(launch: Launch, homes: Mapping[Buffer, Home]) -> Launch:
+    """A loop whose first carries are now computed where it keeps them."""
+    if not isinstance(launch, Repeat):
+        return launch
+    return attrs.evolve(launch, reads=[homes[x].buffer if x in homes else x for x in launch.reads])
 
 
 def _without_unread_constants(interface: Interface, launches: Sequence[Launch]) -> Interface:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from gorg.ir import expr
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
-from gorg.ir.loops import Kernel, Nest, Program
-from gorg.ir.stages import Check
+from gorg.ir.loops import Choice, Kernel, Launch, Nest, Program, Repeat
+from gorg.ir.stages import Check, HostCall
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom
 
@@ -25,7 +25,7 @@ def kernel_name(kernel: Kernel, number: int) -> str:
 def show(program: Program) -> str:
     interface = program.interface
     groups: dict[str, Sequence[Buffer]] = {
-        "in": interface.inputs,
+        "in": [tensor.buffer for tensor in interface.inputs],
         "out": [tensor.buffer for tensor in interface.outputs],
         "var": interface.variables,
         "const": list(interface.constants),
@@ -34,26 +34,45 @@ def show(program: Program) -> str:
     }
     names = {b: f"{kind}{n}" for kind, buffers in groups.items() for n, b in enumerate(buffers)}
     numbers = {kernel: number for number, kernel in enumerate(program.kernels)}
-    lines = []
-    for launch in program.launches:
-        if isinstance(launch, Kernel):
-            lines.append(f"{kernel_name(launch, numbers[launch])}: {', '.join(launch.labels)}")
-            lines += [line for nest in launch.nests for line in _nest(nest, launch.kind, names)]
-        elif isinstance(launch, Check):
-            lines.append(f"check {names[launch.culprit]}")
-        else:
-            lines.append(f"host call: {', '.join(names[x.buffer] for x in launch.outputs)}")
+    lines = list(_launches(program.launches, numbers, names))
     for number, slot in enumerate(program.slots):
         held = (f"{names[b]}: {dtypes.NAMES[b.dtype]}{list(b.shape)}" for b in slot)
         lines.append(f"slot {number}: {', '.join(held)}")
     return "\n".join(lines)
 
 
+def _launches(
+    launches: Sequence[Launch], numbers: dict[Kernel, int], names: dict[Buffer, str]
+) -> Iterator[str]:
+    def block(head: str, inner: Sequence[Launch]) -> list[str]:
+        return [f"{head}:", *(f"  {line}" for line in _launches(inner, numbers, names))]
+
+    for launch in launches:
+        match launch:
+            case Kernel():
+                yield f"{kernel_name(launch, numbers[launch])}: {', '.join(launch.labels)}"
+                adds = launch.kind == "scatter" and not launch.overwrites
+                for nest in launch.nests:
+                    yield from _nest(nest, "+=" if adds else "=", names)
+            case Check():
+                yield f"check {names[launch.culprit]}"
+            case HostCall():
+                yield f"host call: {', '.join(names[x.buffer] for x in launch.outputs)}"
+            case Repeat(turn, going, body):
+                limit = "" if turn.count is None else f" < {turn.count}"
+                yield from block(
+                    f"loop {turn}{limit}{f' while {names[going]}' if going else ''}", body
+                )
+            case Choice(selector, arms):
+                for number, arm in enumerate(arms):
+                    yield from block(f"if {names[selector]} == {number}", arm)
+
+
 def _loops(axes: Sequence[Axis]) -> str:
     return ", ".join(f"{axis} < {axis.extent}" for axis in axes)
 
 
-def _nest(nest: Nest, kind: str, names: dict[Buffer, str]) -> Iterator[str]:
+def _nest(nest: Nest, operator: str, names: dict[Buffer, str]) -> Iterator[str]:
     roots = [*nest.bodies, *nest.values, *nest.targets]
     parts = expr.walk(roots)
     uses = Counter([*roots, *(operand for part in parts for operand in part.operands)])
@@ -76,7 +95,7 @@ def _nest(nest: Nest, kind: str, names: dict[Buffer, str]) -> Iterator[str]:
         yield f"    r{position} = {reduction.kind} over {_loops(nest.reduced)} of {body}"
     yield from definitions(roots)
     for store in nest.stores:
-        yield f"    {text[store.target]} {'+=' if kind == 'scatter' else '='} {text[store.value]}"
+        yield f"    {text[store.target]} {operator} {text[store.value]}"
 
 
 def _text(part: Expr, text: dict[Expr, str], names: dict[Buffer, str]) -> str:

@@ -15,7 +15,7 @@ from gorg.types.sizes import Atom, Size
 
 def merge_axes(kernel: Kernel) -> Kernel:
     """Make one loop of neighbours that walk memory as one, so that vectors stay full."""
-    if kernel.kind == "scatter":
+    if kernel.kind in ("scatter", "cumulative"):
         return kernel
     # A contraction's last axis is its columns, which stay apart from its rows.
     apart = slice(len(kernel.rows), -1 if kernel.kind == "contraction" else None)

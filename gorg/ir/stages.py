@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
 import numpy as np
 
 from gorg.ir import expr
-from gorg.ir.expr import Axis, Buffer, Computed, Const, Expr, Load
+from gorg.ir.expr import Axis, Buffer, Expr, Load, Turn
 from gorg.types import dtypes
 from gorg.types.dtypes import I64, DType
 from gorg.types.sizes import Size
@@ -27,7 +27,7 @@ def axes_of(shape: Sequence[Size], start: int = 0) -> tuple[Axis, ...]:
 
 def own_index(buffer: Buffer) -> Index:
     """The index at which the stage that computes `buffer` writes it."""
-    return _loop(buffer.shape)[1]
+    return loop_over(buffer.shape)[1]
 
 
 @attrs.frozen(eq=False)
@@ -45,11 +45,17 @@ class Stage:
     reduced: tuple[Axis, ...] = ()
     may_contract: bool = False
     """Whether a sum may become part of a contraction, which promises less accuracy."""
+    running: Axis | None = None
+    """In place of `reduced`: one of its own axes, along which each element reduces those so far."""
+
+    @functools.cached_property
+    def loads(self) -> list[Load]:
+        return expr.loads([self.body])
 
 
 @attrs.frozen(eq=False)
 class Scatter:
-    """`buffer` starts as zeros; then `buffer[index] += body` at each point of `axes`, in order."""
+    """`buffer[i...] = start`; then `buffer[index] += body` at each point of `axes`, in order."""
 
     buffer: Buffer
     body: Expr
@@ -57,6 +63,28 @@ class Scatter:
     axes: tuple[Axis, ...]
     target: Load
     """A load of the destination, which carries the index and its guard."""
+    start: Expr
+    overwrites: bool = False
+    """Whether it is `=`, and not `+=`."""
+    is_unique: bool = False
+    """Whether no two points have one destination."""
+
+    @functools.cached_property
+    def loads(self) -> list[Load]:
+        return expr.loads(expressions(self))
+
+
+@attrs.frozen(eq=False)
+class Scalars:
+    """Small stages, unrolled: each target, a load at a constant index, gets its value."""
+
+    targets: tuple[Load, ...]
+    values: tuple[Expr, ...]
+    label: str
+
+    @functools.cached_property
+    def loads(self) -> list[Load]:
+        return expr.loads(self.values)
 
 
 @attrs.frozen(eq=False)
@@ -102,9 +130,63 @@ class HostCall:
     """Takes arrays of the inputs, and arrays for the outputs, which it fills."""
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    is_effect: bool = False
+    """Whether it must be called even if its outputs are not needed."""
 
 
-Step: TypeAlias = Stage | Scatter | Check | HostCall
+@attrs.frozen
+class Home:
+    """Where a value ends up: in `buffer`, after the positions `prefix`."""
+
+    buffer: Buffer
+    prefix: Index = ()
+
+
+@attrs.frozen(eq=False)
+class Block:
+    """Steps whose buffers are their own, except those that `exports` sends to a home outside."""
+
+    steps: tuple[Step, ...]
+    exports: Mapping[Buffer, Home]
+
+    @functools.cached_property
+    def reads(self) -> list[Buffer]:
+        own = {buffer for step in self.steps for buffer in writes(step)}
+        found = dict.fromkeys(buffer for step in self.steps for buffer in reads(step))
+        return [buffer for buffer in found if buffer not in own]
+
+
+@attrs.frozen
+class Carry:
+    """`current` is `initial` on the first turn, then what the last turn made `following`.
+
+    After the loop it is the result. Nothing else reads `initial`, so the two can be one buffer.
+    """
+
+    initial: Buffer
+    current: Buffer
+    following: Buffer
+
+
+@attrs.frozen(eq=False)
+class Loop:
+    """Runs `body` up to `turn.count` times, while the carry `going`, if there is one, is true."""
+
+    turn: Turn
+    going: Buffer | None
+    carries: tuple[Carry, ...]
+    body: Block
+
+
+@attrs.frozen(eq=False)
+class Branch:
+    """Runs the arm whose number is the i64 `selector`. All arms export to the same homes."""
+
+    selector: Buffer
+    arms: tuple[Block, ...]
+
+
+Step: TypeAlias = Stage | Scatter | Scalars | Check | HostCall | Loop | Branch
 
 
 def expressions(step: Step) -> tuple[Expr, ...]:
@@ -112,23 +194,48 @@ def expressions(step: Step) -> tuple[Expr, ...]:
         case Stage():
             return (step.body,)
         case Scatter():
-            return step.body, *step.target.operands
+            return step.body, step.start, *step.target.operands
     return ()
+
+
+def blocks(step: Step) -> tuple[Block, ...]:
+    return (step.body,) if isinstance(step, Loop) else step.arms if isinstance(step, Branch) else ()
+
+
+def with_blocks(step: Loop | Branch, new: Iterable[Block]) -> Loop | Branch:
+    if isinstance(step, Branch):
+        return attrs.evolve(step, arms=tuple(new))
+    return attrs.evolve(step, body=next(iter(new)))
 
 
 def reads(step: Step) -> list[Buffer]:
     match step:
+        case Stage() | Scatter() | Scalars():
+            return [load.buffer for load in step.loads]
         case Check():
             return [step.culprit]
         case HostCall():
             return [tensor.buffer for tensor in step.inputs]
-    return [load.buffer for load in expr.loads(expressions(step))]
+        case Loop():
+            own = {carry.current for carry in step.carries}
+            outer = [buffer for buffer in step.body.reads if buffer not in own]
+            return [carry.initial for carry in step.carries] + outer
+        case Branch():
+            return [step.selector, *(buffer for arm in step.arms for buffer in arm.reads)]
 
 
 def writes(step: Step) -> list[Buffer]:
-    if isinstance(step, HostCall):
-        return [tensor.buffer for tensor in step.outputs]
-    return [] if isinstance(step, Check) else [step.buffer]
+    match step:
+        case Stage() | Scatter():
+            return [step.buffer]
+        case Scalars():
+            return list(dict.fromkeys(target.buffer for target in step.targets))
+        case Check():
+            return []
+        case HostCall():
+            return [tensor.buffer for tensor in step.outputs]
+    carried = [carry.current for carry in step.carries] if isinstance(step, Loop) else []
+    return carried + [home.buffer for home in blocks(step)[0].exports.values()]
 
 
 def is_pointwise(load: Load) -> bool:
@@ -137,105 +244,11 @@ def is_pointwise(load: Load) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _loop(shape: tuple[Size, ...], start: int = 0) -> tuple[tuple[Axis, ...], Index]:
+def loop_over(shape: tuple[Size, ...], start: int = 0) -> tuple[tuple[Axis, ...], Index]:
     """Axes for the sizes that are not 1, and the index that they make."""
     axes = axes_of([size for size in shape if size != 1], start)
     remaining = iter(axes)
     return axes, tuple(0 if size == 1 else next(remaining).size for size in shape)
-
-
-class Builder:
-    """Collects the steps of a program. An op's `lower` is written against this.
-
-    No step is made for what has no elements, for a plain copy, or for what was computed before.
-    """
-
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self.label = ""
-        """The name of the op being lowered."""
-        self.place = ""
-        """The user's call that it came from, for errors."""
-        self.may_contract = False
-        """That of the sums being lowered: see `Stage`."""
-        self._computed: dict[Hashable, Buffer] = {}
-        self._checked: set[Buffer] = set()
-
-    def map(self, shape: Sequence[Size], element: Callable[[Index], Expr]) -> Tensor:
-        return self._stage(shape, element(_loop(tuple(shape))[1]))
-
-    def reduce(
-        self,
-        reduction: str,
-        shape: Sequence[Size],
-        over: Sequence[Size],
-        element: Callable[[Index, Index], Expr],
-    ) -> Tensor:
-        kept, index = _loop(tuple(shape))
-        reduced, inner = _loop(tuple(over), len(kept))
-        body = element(index, inner)
-        if 0 in over:
-            return self._stage(shape, identity(reduction, body.dtype))
-        return self._stage(shape, body, reduction if reduced else None, reduced)
-
-    def copy(self, tensor: Tensor) -> Tensor:
-        """The same value in a buffer of its own."""
-        result = Tensor.new(tensor.dtype, tensor.shape)
-        if 0 not in tensor.shape:
-            self.steps.append(Stage(result.buffer, tensor.at(_loop(tensor.shape)[1]), "copy"))
-        return result
-
-    def _stage(
-        self,
-        shape: Sequence[Size],
-        body: Expr,
-        reduction: str | None = None,
-        reduced: tuple[Axis, ...] = (),
-    ) -> Tensor:
-        result = Tensor.new(body.dtype, shape)
-        if 0 in shape:
-            return result
-        extents = result.buffer.shape
-        match body:
-            case Load(buffer=same) if same.shape == extents and is_pointwise(body) and not reduced:
-                return Tensor(same, result.shape)
-        buffer = self._computed.setdefault((extents, body, reduction, reduced), result.buffer)
-        if buffer is result.buffer:
-            stage = Stage(buffer, body, self.label, reduction, reduced, self.may_contract)
-            self.steps.append(stage)
-        fill = body if isinstance(body, Const) and not reduced else None
-        return Tensor(buffer, result.shape, fill)
-
-    def scatter_add(
-        self,
-        shape: Sequence[Size],
-        updates: Tensor,
-        destination: Callable[[Index], tuple[Index, Expr]],
-    ) -> Tensor:
-        """Zeros, plus each update at the index that `destination` gives, if its guard holds."""
-        axes, index = _loop(updates.shape)
-        result = Tensor.new(updates.dtype, shape)
-        target = result.at(*destination(index))
-        if not isinstance(target, Load) or 0 in updates.shape:
-            return self.map(shape, lambda _: expr.const(0, updates.dtype))
-        self.steps.append(Scatter(result.buffer, updates.at(index), self.label, axes, target))
-        return result
-
-    def check(
-        self, indices: Tensor, is_valid: Callable[[Expr], Expr], message: str, size: Size
-    ) -> None:
-        """Make the call raise `BoundsError` unless every one of `indices` is valid."""
-
-        def culprit(_: Index, index: Index) -> Expr:
-            value = widened(indices.at(index))
-            reportable = expr.apply("max", value, ALL_IN_BOUNDS + 1)
-            return expr.select(is_valid(value), ALL_IN_BOUNDS, reportable)
-
-        worst = self.reduce("max", (), indices.shape, culprit)
-        if worst.buffer not in self._checked and worst.fill is not identity("max", I64):
-            self._checked.add(worst.buffer)
-            place = self.place.replace("{", "{{").replace("}", "}}")
-            self.steps.append(Check(worst.buffer, f"{place}: {message}", size))
 
 
 def widened(index: Expr) -> Expr:
@@ -253,7 +266,7 @@ def as_position(index: Expr, size: Size) -> tuple[Size, Expr]:
     """An index that is data, counted from the end if negative, and whether it may be used."""
     index = widened(index)
     position = expr.select(index < 0, index + expr.index_value(size), index)
-    return Computed(position).size, is_within(index, size)
+    return expr.as_index(position), is_within(index, size)
 
 
 def identity(reduction: str, dtype: DType) -> Expr:

@@ -9,11 +9,18 @@ import numpy as np
 
 from gorg.graph.node import Node, known_sizes, refuse
 from gorg.graph.op import Op
-from gorg.ir.stages import Builder, Tensor
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
 from gorg.types.terms import MAX_RANK, TensorType
 
 
-class Primitive(Op):
+class BuiltIn(Op):
+    """If its scheme starts a result with `..s`, it treats each position of those axes alike."""
+
+    __slots__ = ()
+
+
+class Primitive(BuiltIn):
     """An op that lowers straight to stages, and so runs on every backend."""
 
     __slots__ = ()

@@ -11,7 +11,8 @@ import numpy as np
 from gorg.graph import symbolic
 from gorg.graph.leaves import checked_shape
 from gorg.graph.node import Node, OpenShape, as_node, blank, like
-from gorg.ir.stages import Builder, Index, Tensor
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme

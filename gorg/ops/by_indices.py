@@ -16,8 +16,9 @@ import numpy as np
 from gorg.errors import BoundsError
 from gorg.graph.evaluate import Dual
 from gorg.graph.node import Node, as_node, known_sizes, like
-from gorg.ir.expr import Expr
-from gorg.ir.stages import Builder, Index, Tensor, as_position, is_within
+from gorg.ir.builder import Builder
+from gorg.ir.expr import Expr, const
+from gorg.ir.stages import Index, Tensor, as_position, is_within
 from gorg.ops.base import Primitive, along, dims, from_end, replaced, shape_text
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
@@ -117,7 +118,8 @@ class ByIndicesDiff(_Indexed):
     def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
         whole, indices, part = inputs
         self._check(builder, whole, indices)
-        return builder.scatter_add(whole.shape, part, lambda i: self._source(whole, indices, i))
+        zeros = builder.map(whole.shape, lambda _: const(0, part.dtype))
+        return builder.scatter(zeros, part, lambda i: self._source(whole, indices, i))
 
 
 def by_indices(x: Any, indices: Any, axis: int = 0) -> Node:

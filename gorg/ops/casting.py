@@ -13,7 +13,8 @@ from gorg.graph.leaves import as_element
 from gorg.graph.node import Node, as_node, blank, concrete_dtype
 from gorg.graph.reverse import require_type
 from gorg.graph.specialize import ground_dtype
-from gorg.ir.stages import Builder, Tensor
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
 from gorg.ops.base import Primitive
 from gorg.types import dtypes
 from gorg.types.dtypes import DType

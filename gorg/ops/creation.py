@@ -10,13 +10,15 @@ from typing import Any
 import attrs
 import numpy as np
 
+from gorg import tree
 from gorg.errors import BadValueError
-from gorg.graph import symbolic
+from gorg.graph import reals, symbolic
 from gorg.graph.leaves import as_element, constant
 from gorg.graph.node import Node, as_node, blank, holds_nodes, refuse
 from gorg.graph.specialize import ground_dtype
 from gorg.ir import expr
-from gorg.ir.stages import Builder, Tensor
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
 from gorg.ops.base import Primitive
 from gorg.ops.broadcasting import as_shape, broadcast_to
 from gorg.ops.casting import astype
@@ -113,6 +115,9 @@ def asarray(obj: Any, dtype: Any = None) -> Node:
     """
     if not holds_nodes(obj) and not isinstance(dtype, DTypeVar):
         return constant(obj, dtype)
+    leaves = tree.leaves(obj)
+    if dtype is None and all(map(reals.is_number, leaves)):  # As if each size were a Python int.
+        dtype = dtypes.I64 if all(map(symbolic.is_size, leaves)) else dtypes.F64
     return as_node(obj) if dtype is None else astype(obj, dtype)
 
 

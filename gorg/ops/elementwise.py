@@ -13,8 +13,9 @@ import numpy as np
 from gorg.errors import BadValueError
 from gorg.graph.node import Node, as_node, holds_nodes, refuse
 from gorg.ir import arithmetic, error_function, gamma
+from gorg.ir.builder import Builder
 from gorg.ir.expr import Const, Expr, apply, select
-from gorg.ir.stages import Builder, Tensor
+from gorg.ir.stages import Tensor
 from gorg.ops import oracles
 from gorg.ops.base import Primitive
 from gorg.ops.broadcasting import sum_to
@@ -141,6 +142,8 @@ def _power(x: np.ndarray, y: np.ndarray) -> Any:
 
 
 def _scale(g: Expr, factor: Expr) -> Expr:
+    if isinstance(factor, Const) and np.isfinite(factor.value):
+        return g * factor
     product = factor if isinstance(g, Const) and g.value == 1 else g * factor
     return select(g.equals(0), 0, product)
 

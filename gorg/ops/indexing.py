@@ -5,22 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 from gorg.errors import BadValueError, StaticBoundsError
-from gorg.graph import symbolic
+from gorg.graph import guesses, symbolic
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
 from gorg.ops.by_indices import by_indices
 from gorg.ops.casting import is_float
+from gorg.ops.gathering import Gather, fancy_positions, grid, put
 from gorg.ops.layout import flip, rearrange
 from gorg.ops.slicing import take_range
 from gorg.types import dtypes, sizes
+from gorg.types.constraints import Comparison
 from gorg.types.sizes import Size
+from gorg.types.variables import transaction
 
 
-def index(x: Node, key: Any) -> Node:
-    """NumPy's indexing by ints, slices, None, `...` and one array of integers."""
-    entries = _spelled_out(x, list(key) if isinstance(key, tuple) else [key])
-    arrays = [entry for entry in entries if _is_array(entry)]
-    if len(arrays) > 1:
-        refuse("only one of the indices can be an array; gather one axis at a time")
+def index(x: Node, key: Any, *, clamped: bool = False) -> Node:
+    """NumPy's indexing by ints, slices, None, `...` and arrays of integers.
+
+    With `clamped`, even a call that is about to raise reads only elements of `x`.
+    """
+    written = key if isinstance(key, tuple) else (key,)
+    entries = _spelled_out(x, list(written))
     used = [entry for entry in entries if entry is not None]
     for axis, (entry, size) in enumerate(zip(used, last_sizes(x, len(used)), strict=True)):
         if isinstance(entry, slice):
@@ -29,29 +33,68 @@ def index(x: Node, key: Any) -> Node:
             x = take_range(x, axis - len(used), _position(symbolic.as_size(entry), size), 1)
 
     order: list[int | None] = []
-    remaining, gathered = iter(range(len(used))), 0
+    remaining, arrays = iter(range(len(used))), dict[int, Node]()
     for entry in entries:
         source = None if entry is None else next(remaining)
-        gathered = len(order) if _is_array(entry) else gathered
+        arrays |= {len(order): _indices(entry)} if _is_array(entry) else {}
         order += [] if symbolic.is_size(entry) else [source]
     x = rearrange(x, len(used), order)
     if not arrays:
         return x
 
-    indices = as_node(arrays[0])
+    # As in NumPy: if a slice separates arrays or ints, the arrays' axes come first.
+    advanced = [k for k, entry in enumerate(written) if symbolic.is_size(entry) or _is_array(entry)]
+    is_apart = advanced[-1] - advanced[0] >= len(advanced)
+    if len(arrays) == 1 and not is_apart and not clamped:
+        ((axis, indices),) = arrays.items()
+        return by_indices(x, indices, axis - len(order))
+    arrays = {x.ndim - len(order) + axis: indices for axis, indices in arrays.items()}
+    positions = fancy_positions(known_sizes(x), arrays, 0 if is_apart else min(arrays))
+    result: Node = Gather(x.ndim)(x, *positions)
+    return result
+
+
+def _indices(entry: Any) -> Node:
+    indices = as_node(entry)
     if indices.dtype is dtypes.BOOL:
         refuse("a mask would give a shape that depends on the data; write gorg.where(mask, x, 0)")
     if is_float(indices.dtype):
         refuse(f"indices are integers, not {indices.type}; convert them with astype")
-    x = by_indices(x, indices, gathered - len(order))
-    # As in NumPy: if a slice separates the array from an int, the array's axes come first.
-    written = key if isinstance(key, tuple) else (key,)
-    advanced = [k for k, entry in enumerate(written) if symbolic.is_size(entry) or _is_array(entry)]
-    if advanced[-1] - advanced[0] >= len(advanced):
-        start = x.ndim - (len(order) - gathered - 1) - indices.ndim
-        front = range(start, start + indices.ndim)
-        x = rearrange(x, x.ndim, [*front, *(k for k in range(x.ndim) if k not in front)])
-    return x
+    return indices
+
+
+class At:
+    """`x.at`, and with a key `x.at[key]`. An index that is out of bounds raises `BoundsError`.
+
+    >>> x = gorg.zeros(3)
+    >>> gorg.evaluate([x.at[1:].set(5), x.at[np.array([0, 0, 2])].add(1)])
+    [array([0., 5., 5.]), array([2., 0., 1.])]
+    """
+
+    def __init__(self, x: Node, key: Any = ...) -> None:
+        self._x, self._key = x, key
+
+    def __getitem__(self, key: Any) -> At:
+        return At(self._x, key)
+
+    def set(self, values: Any) -> Node:
+        """A copy of `x` after `x[key] = values`. Of an index that is repeated, the last wins."""
+        return self._changed(values, overwrites=True)
+
+    def add(self, values: Any) -> Node:
+        """A copy of `x` after `x[key] += values`. An index that is repeated is added to again."""
+        return self._changed(values, overwrites=False)
+
+    def _changed(self, values: Any, overwrites: bool) -> Node:
+        x, key = self._x, self._key
+        with transaction():
+            # Each element of x[key] is told where it came from.
+            positions = [index(line, key, clamped=True) for line in grid(known_sizes(x))]
+            if not positions:
+                index(x, key)
+            entries = key if isinstance(key, tuple) else (key,)
+            is_unique = not any(_is_array(entry) and as_node(entry).ndim for entry in entries)
+            return put(x, values, positions, overwrites, is_unique)
 
 
 def _is_array(entry: object) -> bool:
@@ -79,6 +122,7 @@ def _from_start(bound: Size, size: Size) -> Size:
     if isinstance(bound, int):
         return bound + size if bound < 0 else bound
     if not sizes.is_nonnegative(-bound):
+        guesses.assume(Comparison(bound, ">=", 0))
         return bound
     # Where k is 0, -k is the start and not the end.
     return size + bound if sizes.is_nonzero(bound) else (size + bound) * sizes.minimum(-bound, 1)

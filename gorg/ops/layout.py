@@ -11,8 +11,9 @@ import numpy as np
 from gorg.graph import guesses, symbolic
 from gorg.graph.leaves import checked_shape
 from gorg.graph.node import Node, as_node, blank, known_sizes, like, refuse
+from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
-from gorg.ir.stages import Builder, Index, Tensor
+from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive, all_from_end, along, dims, replaced, shape_text
 from gorg.types import sizes
 from gorg.types.constraints import Comparison

@@ -9,8 +9,9 @@ import attrs
 import numpy as np
 
 from gorg.graph.node import Node, refuse
+from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
-from gorg.ir.stages import Builder, Index, Tensor
+from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive
 from gorg.ops.broadcasting import sum_to
 from gorg.ops.casting import promote

@@ -11,8 +11,9 @@ import numpy as np
 from gorg.errors import TypeCheckError
 from gorg.graph import symbolic
 from gorg.graph.node import Node, as_node, concrete_dtype, last_sizes, like
+from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
-from gorg.ir.stages import Builder, Index, Tensor
+from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive, all_from_end, dims, from_end, shape_text
 from gorg.ops.broadcasting import stretch_like, wide_sum
 from gorg.ops.casting import as_bool, as_float, astype
@@ -104,7 +105,7 @@ def _product_of_others(x: Node, axes: Sequence[int] | None) -> Node:
 
     That takes time quadratic in the length of an axis.
     """
-    result = like(x, 1)
+    result: Node = like(x, 1)
     for axis in range(-x.ndim, 0) if axes is None else axes:
         is_own = _positions(x, axis) == expand_dims(_positions(x, axis), axis)
         result = result * prod(where(is_own, 1, expand_dims(x, axis - 1)), axis)
@@ -120,7 +121,7 @@ def _reduce(kind: str, x: Node, axis: Axes, keepdims: bool, nonempty: bool = Fal
     return expand_dims(result, axes) if keepdims and axes else result
 
 
-def _accumulable(x: Any, dtype: Any) -> Node:
+def accumulable(x: Any, dtype: Any) -> Node:
     """NumPy's rule: bools and small integers are summed in 64 bits."""
     known = concrete_dtype(node := as_node(x))
     if dtype is None and known is not None and known.kind != "f":
@@ -134,7 +135,7 @@ def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False)
     >>> gorg.evaluate(gorg.sum([[1, 2], [3, 4]], axis=0))
     array([4, 6])
     """
-    return _reduce("sum", _accumulable(x, dtype), axis, keepdims)
+    return _reduce("sum", accumulable(x, dtype), axis, keepdims)
 
 
 def prod(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
@@ -142,7 +143,7 @@ def prod(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False
 
     The gradient is exact beside zeros, and takes time quadratic in the length of an axis.
     """
-    return _reduce("prod", _accumulable(x, dtype), axis, keepdims)
+    return _reduce("prod", accumulable(x, dtype), axis, keepdims)
 
 
 def max(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
@@ -184,7 +185,8 @@ def mean(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
     np.float64(0.75)
     """
     x = as_float(x)
-    return sum(x, axis, keepdims=keepdims) / _count(x, axis)
+    result: Node = sum(x, axis, keepdims=keepdims) / _count(x, axis)
+    return result
 
 
 def var(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:

@@ -10,8 +10,9 @@ import numpy as np
 
 from gorg.graph.node import Node, blank, last_sizes, refuse
 from gorg.ir import expr
+from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
-from gorg.ir.stages import Builder, Index, Tensor
+from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive, along, dims, from_end, replaced
 from gorg.ops.casting import promote
 from gorg.ops.layout import expand_dims, reshape

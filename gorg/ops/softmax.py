@@ -10,11 +10,11 @@ import numpy as np
 
 from gorg.errors import BoundsError
 from gorg.graph.node import Node
-from gorg.graph.op import Op
 from gorg.ir import expr
+from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
-from gorg.ir.stages import Builder, Index, Tensor, widened
-from gorg.ops.base import Primitive, along
+from gorg.ir.stages import Index, Tensor, widened
+from gorg.ops.base import BuiltIn, Primitive, along
 from gorg.ops.elementwise import call, scale
 from gorg.ops.reductions import peak
 from gorg.types.schemes import Scheme
@@ -25,7 +25,7 @@ _BAD_LABEL = "label {index} is out of bounds for {size} classes"
 
 
 @attrs.frozen
-class _Normalising(Op):
+class _Normalising(BuiltIn):
     axis: int
 
     def type(self) -> Scheme:

@@ -70,9 +70,9 @@ def _resolve_row(shape: Shape) -> Shape:
     if row is None or row.value is None:
         return shape
     chain: list[tuple[RowVar, int]] = []
-    while row is not None and row.value is not None:
+    while row is not None and (value := row.value) is not None:
         chain.append((row, len(found)))
-        row, found = row.value.row, row.value.sizes + found
+        row, found = value.row, value.sizes + found
     for link, after in chain[:-1]:
         decided = link if link.value and link.value.sizes else chain[-1][0]
         shorten(link, Shape(found[: len(found) - after], row), decided)

@@ -279,6 +279,7 @@ def test_random_slices_clamp_as_in_numpy():
     draw = random.Random(0)
     bounds = [lambda n: None] * 4 + [lambda n, k=k: k for k in range(-5, 6)]
     bounds += [lambda n: n // 2, lambda n: -(n // 3), lambda n: n - 1, lambda n: n + 1]
+    bounds += [lambda n: n - 5, lambda n: 3 - n]
     for _ in range(80):
         start, stop = draw.choices(bounds, k=2)
         step = draw.choice([1, 1, 2, 3, -1, -2])

@@ -46,7 +46,7 @@ def test_variables_of_equal_value_stay_apart(backend):
 
 def test_arithmetic_on_constants_is_folded():
     x = gorg.input("x", "f64[3]")
-    program = program_of([x], [x * gorg.exp(gorg.arange(3) + 1.0)])
+    program = program_of([x], [x * gorg.exp(gorg.constant([0, 1, 2]) + 1.0)])
     (array,) = program.interface.constants.values()
     np.testing.assert_array_equal(array, np.exp([1.0, 2.0, 3.0]))
     assert count(program, "exp") == 0

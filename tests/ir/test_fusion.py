@@ -53,7 +53,7 @@ def test_the_divisions_of_reshapes_cancel():
 def test_a_slice_of_a_concatenation_reads_only_its_part():
     a, b = gorg.input("a", "f32[n]"), gorg.input("b", "f32[m]")
     program = program_of([a, b], [gorg.concat([a, b])[: a.shape[0]] * 2])
-    assert [kernel.reads for kernel in program.kernels] == [[program.interface.inputs[0]]]
+    assert [kernel.reads for kernel in program.kernels] == [[program.interface.inputs[0].buffer]]
     assert count(program, "select") == 0
 
 
@@ -98,7 +98,8 @@ def test_cross_entropy_and_its_gradient_pass_over_the_logits_once(x):
     labels = gorg.input("labels", "i64[n]")
     loss = gorg.nn.cross_entropy(x, labels)
     program = program_of([x, labels], [loss, gorg.gradients(loss, x)])
-    assert [k.kind for k in program.kernels if program.interface.inputs[0] in k.reads] == ["row"]
+    logits = program.interface.inputs[0].buffer
+    assert [k.kind for k in program.kernels if logits in k.reads] == ["row"]
 
 
 def test_a_layer_is_a_contraction_with_an_epilogue(x):

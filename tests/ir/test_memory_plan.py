@@ -18,7 +18,7 @@ def copies(program):
 
 
 def square():
-    return gorg.variable(np.ones((3, 3), np.float32))
+    return gorg.variable(np.ones((30, 30), np.float32))
 
 
 def test_adam_updates_each_weight_in_the_epilogue_of_its_gradient():
@@ -41,7 +41,7 @@ def test_adam_updates_each_weight_in_the_epilogue_of_its_gradient():
 
 
 def test_an_update_waits_for_the_readers_of_the_old_value():
-    a, x = square(), gorg.input("x", "f32[n, 3]")
+    a, x = square(), gorg.input("x", "f32[n, 30]")
     new = a * 2
     program = program_of([x], [new.T, x @ a], {a: new})
     assert copies(program) == 0
@@ -81,7 +81,7 @@ def test_the_plan_of_a_random_graph_keeps_its_promises(seed):
     program = program_of(graph.inputs, graph.outputs, graph.updates, few_outputs=8)
     interface = program.interface
     slot_of = {buffer: number for number, slot in enumerate(program.slots) for buffer in slot}
-    given = {*interface.inputs, *interface.variables, *interface.constants}
+    given = {*(x.buffer for x in interface.inputs), *interface.variables, *interface.constants}
     written, holder = set(), {}
     for launch in program.launches:
         reads, writes = loops.buffers_of(launch)

@@ -70,9 +70,9 @@ def test_unannotated_labels_are_class_indices():
     ("labels", "options", "message"),
     [
         ("f32[n]", {}, "class indices must be integers"),
-        ("i64[n, 10]", {}, "cross_entropy: the numbers of axes differ"),
-        ("i64[m]", {}, "cross_entropy: sizes differ"),
-        ("bool[n]", {}, "an integer"),
+        ("i64[n, 10]", {}, "must have one axis fewer than the logits"),
+        ("i64[m]", {}, "the labels do not match the rows"),
+        ("bool[n]", {}, "must be integers"),
         ("i64[n]", {"reduction": "avg"}, "'mean', 'sum' or 'none', not 'avg'"),
         ("i64[n]", {"ignore_index": None}, "ignore_index is an int"),
         ("i64[n]", {"ignore_index": 2**63}, "ignore_index is an int"),

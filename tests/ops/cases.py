@@ -15,6 +15,7 @@ from gorg.ops.creation import Count
 from gorg.ops.elementwise import TABLE, call
 from gorg.ops.slicing import Unslice
 from gorg.types.dtypes import ANY, FLOAT, NAMES, NUM
+from tests import python_loops as python
 
 
 def anything(rng, shape, dtype, sizes):
@@ -154,6 +155,27 @@ def _scatter(x, indices, part):
     for index, values in zip(indices, part, strict=True):
         whole[index] += values
     return whole
+
+
+def _assigned(x, key, values):
+    whole = x.copy()
+    whole[key] = values
+    return whole
+
+
+def _recurrence(scan, library, xs, start, rate):
+    def step(state, x):
+        return library.tanh(state * rate + x), state * x
+
+    last, ys = scan(step, start, xs)
+    return last + library.sum(ys, 0)
+
+
+def _repeated(while_loop, library, x, count):
+    def step(state):
+        return state[0] - 1, library.tanh(state[1]) * x
+
+    return while_loop(lambda state: state[0] >= 0, step, (count, x))[1]
 
 
 def _spread(part):
@@ -379,6 +401,51 @@ GATHERS = [
          gorg.ops.ByIndicesDiff(-2, 1), _scatter, NUM, "order"),
 ]
 
+POSITIONED = [
+    ranked("index-two-arrays",
+           ["a[m, 2, m]", Operand("i64[n]", positions("m")), Operand("i16[2, 1]", positions("m"))],
+           lambda x, i, j: x[i, :, j]),
+    ranked("at-set", ["a[m, 3]", Operand("i64[n]", positions("m")), "a[n, 3]"],
+           lambda x, i, v: x.at[i].set(v), lambda x, i, v: _assigned(x, i, v)),
+    ranked("at-set-slice", "a[n, 4]; a[2]", lambda x, v: x.at[:, 1::2].set(v),
+           lambda x, v: _assigned(x, np.s_[:, 1::2], v)),
+    ranked("at-add", ["a[m, 3]", Operand("i32[n]", positions("m")), "a[n, 3]"],
+           lambda x, i, v: x.at[i].add(v), lambda x, i, v: x + _scatter(x, i, v), NUM, "order"),
+    ranked("dynamic_slice", ["a[n, 5]", Operand("u8[]", tied)],
+           lambda x, k: gorg.dynamic_slice(x, [0, k], [x.shape[0], 3]),
+           lambda x, k: x[:, k : k + 3]),
+    ranked("dynamic_update_slice", ["a[5, n]", "a[3, n]", Operand("i64[]", tied)],
+           lambda x, v, k: gorg.dynamic_update_slice(x, v, [k, 0]),
+           lambda x, v, k: _assigned(x, np.s_[k : k + 3], v)),
+    same("diag", "a[n]", 1, needs_rank=True),
+    same("diag-of-matrix", "a[n, m]", -1, needs_rank=True),
+    ranked("eye", "a[n, m]", lambda x: gorg.eye(*x.shape, k=1, dtype=x.dtype),
+           lambda x: np.eye(*x.shape, k=1, dtype=x.dtype)),
+    Case("cumulative_sum", "a[m, n]", lambda x: gorg.cumulative_sum(x, -1, dtype=x.dtype),
+         lambda x: np.cumsum(x, -1, x.dtype), NUM, "order"),
+    Case("cumulative_sum-first", "a[n, m]", lambda x: gorg.cumulative_sum(x, -2, dtype=x.dtype),
+         lambda x: np.cumsum(x, -2, x.dtype), NUM, "order"),
+    Case("cumulative_sum-small", "a[2, 3]", lambda x: gorg.cumulative_sum(x, -1, dtype=x.dtype),
+         lambda x: np.cumsum(x, -1, x.dtype), NUM, "order"),
+]
+
+looping = partial(smooth, needs_rank=True)
+
+CONTROL = [
+    looping("scan", "a[n, m]; a[m]; a[]", partial(_recurrence, gorg.scan, gorg),
+            partial(_recurrence, python.scan, np)),
+    looping("scan-reverse", "a[n, 2]; a[2]; a[]",
+            partial(_recurrence, partial(gorg.scan, reverse=True), gorg),
+            partial(_recurrence, partial(python.scan, reverse=True), np)),
+    looping("while_loop", ["a[n]", Operand("i32[]", tied)],
+            partial(_repeated, partial(gorg.while_loop, max_steps=4), gorg),
+            partial(_repeated, python.while_loop, np)),
+    looping("switch", ["a[n]", "a[]", Operand("i8[]", tied)],
+            lambda x, y, k: gorg.switch(k, [lambda: x * y, lambda: x * x, lambda: -x]),
+            lambda x, y, k: [x * y, x * x, -x][k]),
+    Case("debug_print", "a[n]", lambda x: gorg.debug_print("", x), np.copy),
+]
+
 LOSSES = [
     smooth("softmax", "a[m, n]", gorg.nn.softmax, lambda x: np.exp(_log_softmax(x))),
     smooth("log_softmax-first", "a[n, m]", partial(gorg.nn.log_softmax, axis=-2),
@@ -401,6 +468,8 @@ FAMILIES = {
     "products": PRODUCTS,
     "layouts": LAYOUTS,
     "gathers": GATHERS,
+    "positioned": POSITIONED,
+    "control": CONTROL,
     "losses": LOSSES,
 }
 CASES = [case for family in FAMILIES.values() for case in family]

@@ -60,8 +60,8 @@ def test_every_op_has_a_case():
         for kind in descendants(gorg.Op)
         if kind.__module__.startswith("gorg.") and kind.do is not gorg.Op.do
     }
-    # Doctests define ops in the modules that they document.
-    assert built_in - {"Cube"} - used == set()
+    # Doctests define ops in the modules that they document, and the others are only bases.
+    assert built_in - {"Cube", "Looping", "Nested"} - used == set()
     assert {case.name for case in ELEMENTWISE} == set(TABLE)
     for case, output in zip(ELEMENTWISE, outputs, strict=False):
         assert output.op == Elementwise(case.name)

@@ -108,7 +108,7 @@ def test_inserted_casts_compile(backend):
     ],
 )
 def test_f32_beside_f64_is_an_error_that_shows_the_astype(function):
-    with pytest.raises(gorg.TypeCheckError, match=r"(?s)f32.*\.astype\(gorg.float32\)"):
+    with pytest.raises(gorg.TypeCheckError, match=r"(?s)f32.*\.astype\((gorg|np).float32\)"):
         function(vector("f32"), vector("f64"))
 
 

@@ -141,7 +141,7 @@ def test_an_empty_axis_takes_no_index(backend):
         (s_["n":], gorg.TypeCheckError, "ints and sizes"),
         (s_[gorg.constant(1) :], gorg.TypeCheckError, "ints and sizes"),
         (s_[gorg.input("mask", "bool[3]")], gorg.TypeCheckError, "gorg.where"),
-        (s_[[0], [0]], gorg.TypeCheckError, "only one of the indices"),
+        (s_[[0, 1], [0, 1, 2]], gorg.TypeCheckError, "do not broadcast"),
     ],
 )
 def test_a_bad_key_is_refused(key, error, message):

@@ -41,7 +41,7 @@ RULES = {
     "wrapping before a cast": (lambda x: (x * x).astype(i32), [u8([16, 17])], i32([0, 33])),
     "wrapping before a comparison": (lambda x: x + 1 > x, [i32([MAX, 0])], [False, True]),
     "the least integer": (lambda x: abs(x) == -x, [i32([MIN, 1])], [True, False]),
-    "left shifts": (lambda x, k: x << k, [i32([1] * 4), i32([31, 32, 33, -1])], i32([MIN, 0, 0, 0])),
+    "left shift": (lambda x, k: x << k, [i32([1] * 4), i32([31, 32, 33, -1])], i32([MIN, 0, 0, 0])),
     "right shifts": (lambda x, k: x >> k, [i8([-8, -8, 8]), i8([1, 8, 8])], i8([-4, -1, 0])),
     "round": (gorg.round, [f32([0.5, 1.5, 2.5, -0.5, 0.49999997])], f32([0, 2, 2, -0.0, 0])),
     "saturation": (

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import threading
 from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 import attrs
 import numpy as np
 
 from gorg.backends import contract
-from gorg.backends.llvm import linker, module, pool, target
-from gorg.backends.llvm.module import Field
+from gorg.backends.llvm import bridge, linker, module, pool, target
+from gorg.backends.llvm.frame import Field
 from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes
 from gorg.errors import AllocationError
-from gorg.ir.loops import Program
+from gorg.ir.loops import Program, Repeat, flattened
 from gorg.ir.pipeline import Tuning
 from gorg.ir.stages import Check, HostCall, Tensor
 from gorg.types import sizes
@@ -23,8 +25,7 @@ from gorg.types.sizes import Atom
 
 TUNING = Tuning(fits_scratch=lambda row: True, few_outputs=64, chunk=16384)
 
-# ctypes releases the GIL around both, and takes it again for the second.
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
+# ctypes takes the GIL for it.
 _HOST = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int64)
 
 
@@ -46,38 +47,19 @@ class NativeProgram:
         ]
         self._module = module.generate(program, cpu)
         self.kernels = self._module.kernels
-        self._library = linker.load(linker.emit_object(self._module.text, cpu), ["gorg_entry"])
-        self._entry = _ENTRY(self._library["gorg_entry"])
+        self._library = linker.load(linker.emit_object(self._module.text, cpu), ["gorg_main"])
         self._threads = pool.thread_count()
-        work = self._module.work
-        may_share = any(not isinstance(x, int) or x >= module.PARALLEL_WORK for x in work)
-        self._pool = pool.shared() if may_share and self._threads > 1 else None
+        self._has_loops = any(isinstance(x, Repeat) for x in flattened(program.launches))
         self._raised = threading.local()
-        # One for each call that has been in progress at the same time, with its address.
-        self._arenas: list[tuple[np.ndarray, int]] = []
+        self._spare = np.empty(1, object)
+        self._spare[0] = aligned_bytes(0)
 
     def prepare(self, values: Mapping[Atom, int]) -> contract.Call:
-        most_work = max((sizes.evaluate(work, values) for work in self._module.work), default=0)
-        workers = self._pool if most_work >= module.PARALLEL_WORK else None
-        threads = self._threads if workers else 1
-        results = [(_shape(x, values), x.dtype) for x in self._program.interface.outputs]
-        template, arena_bytes = self._template(values, threads)
-        if workers:
-            template[Field.PARALLEL], template[Field.POOL] = workers.parallel, workers.address
-        host = _HOST(lambda frame, number: self._call_host(frame, number, values))
-        template[Field.HOST] = ctypes.cast(host, ctypes.c_void_p).value
-        entry, arenas, storages, written = self._entry, self._arenas, self._storages, self._written
-        template_address = template.ctypes.data
+        plan, workers = self._plan(values)
+        native, threads = plan.function(), self._threads
+        storages, written = self._storages, self._written
 
-        def call(
-            arrays: Sequence[np.ndarray], _owned: object = (template, host)
-        ) -> list[np.ndarray]:
-            try:
-                outputs = [np.empty(shape, dtype) for shape, dtype in results]
-            except (MemoryError, ValueError):
-                raise AllocationError(
-                    f"cannot allocate results of shapes {[r[0] for r in results]}"
-                ) from None
+        def call(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
             if workers and workers.threads < threads:
                 workers.grow(threads)
             for storage in storages:
@@ -86,21 +68,55 @@ class NativeProgram:
             for storage in written:
                 if storage.remotes:
                     storage.changed_on_host()
-            try:
-                arena = arenas.pop()
-            except IndexError:
-                arena = None
-            if arena is None or len(arena[0]) < arena_bytes:
-                arena = None  # The smaller one is freed first.
-                arena = (block := aligned_bytes(arena_bytes)), block.ctypes.data
-            try:
-                if status := entry(template_address, arena[1], (*arrays, *outputs)):
-                    raise self._failure(status - 1, arena[0], values)
-            finally:
-                arenas.append(arena)
-            return outputs
+            results: Sequence[np.ndarray] = native(*arrays)
+            return results
 
         return call
+
+    def shortcut(
+        self, values: Mapping[Atom, int], classes: Sequence[type], *, single: bool
+    ) -> contract.Shortcut | None:
+        plan, workers = self._plan(values)
+        return None if workers or self._storages else plan.function(classes, single=single)
+
+    def _plan(self, values: Mapping[Atom, int]) -> tuple[bridge.Plan, pool.Pool | None]:
+        work = [sizes.evaluate(amount, values) for amount in self._module.work]
+        is_shared = max(work, default=0) >= module.PARALLEL_WORK and self._threads > 1
+        workers = pool.shared() if is_shared else None
+        template, arena_bytes = self._template(values, self._threads if workers else 1)
+        if workers:
+            template[Field.PARALLEL], template[Field.POOL] = workers.parallel, workers.address
+        host = _HOST(lambda frame, number: self._call_host(frame, number, values))
+        template[Field.HOST] = ctypes.cast(host, ctypes.c_void_p).value
+        template[Field.POLL] = bridge.poll_address()
+        interface = self._program.interface
+        inputs, outputs = (
+            [bridge.Array(x.dtype, _shape(x, values)) for x in tensors]
+            for tensors in (interface.inputs, interface.outputs)
+        )
+
+        def fail(status: int, culprit: int) -> NoReturn:
+            if not status:
+                shapes = [output.shape for output in outputs]
+                raise AllocationError(f"cannot allocate results of shapes {shapes}")
+            if isinstance(launch := self._module.fallible[status - 1], Check):
+                raise contract.failure(launch, culprit, values)
+            raise vars(self._raised).pop("error")
+
+        plan = bridge.Plan(
+            main=self._library["gorg_main"],
+            layout=self._module.layout,
+            template=template,
+            inputs=inputs,
+            outputs=outputs,
+            is_long=self._has_loops or sum(work) >= module.PARALLEL_WORK,
+            spare=self._spare,
+            arena_bytes=arena_bytes,
+            allocate=functools.partial(aligned_bytes, arena_bytes),
+            fail=fail,
+            owned=(self, host),
+        )
+        return plan, workers
 
     def _template(self, values: Mapping[Atom, int], threads: int) -> tuple[np.ndarray, int]:
         """The frame for these sizes, with slots as offsets into the arena, and the arena's size."""
@@ -122,13 +138,6 @@ class NativeProgram:
         template[layout.fixed :] = [array.ctypes.data for array in fixed]
         return template, offset
 
-    def _failure(self, number: int, arena: np.ndarray, values: Mapping[Atom, int]) -> BaseException:
-        launch = self._program.launches[number]
-        if isinstance(launch, Check):
-            return contract.failure(launch, int(arena[:8].view(np.int64)[0]), values)
-        error: BaseException = vars(self._raised).pop("error")
-        return error
-
     def _call_host(self, frame: Sequence[int], number: int, values: Mapping[Atom, int]) -> int:
         def view(tensor: Tensor) -> np.ndarray:
             shape = _shape(tensor, values)
@@ -136,7 +145,7 @@ class NativeProgram:
             address = frame[self._module.layout.places[tensor.buffer]]
             return np.ndarray(shape, tensor.dtype, memoryview(memory.from_address(address)))
 
-        launch = self._program.launches[number]
+        launch = self._module.fallible[number]
         assert isinstance(launch, HostCall)
         try:
             # Inputs are copied, since the op may keep them, and the arena is used again.

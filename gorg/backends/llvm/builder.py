@@ -119,6 +119,14 @@ class Builder:
         lines = (line if line.endswith(":") else f"  {line}" for line in self._scopes[0].lines)
         return "\n".join(["entry:", *lines])
 
+    @contextmanager
+    def recording(self) -> Iterator[list[str]]:
+        """Afterwards, the list has the lines that the block added to the current scope."""
+        lines, found = self._scopes[-1].lines, list[str]()
+        start = len(lines)
+        yield found
+        found += lines[start:]
+
     def named(self, text: str, dtype: DType | None = None) -> Value:
         """A parameter or a global."""
         return Value(self, text, dtype)
@@ -226,10 +234,18 @@ class Builder:
         return self.pure(text, None, max(pointer.lanes, step.lanes), pointer, step)
 
     def loop(
-        self, start: Int, stop: Int, step: int = 1, carry: list[Value] | None = None
+        self,
+        start: Int,
+        stop: Int,
+        step: int = 1,
+        carry: list[Value] | None = None,
+        flag: Value | None = None,
     ) -> Iterator[Int]:
-        """Use as `for i in builder.loop(...)`. The body may replace the entries of `carry`."""
-        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+        """Use as `for i in builder.loop(...)`. The body may replace the entries of `carry`.
+
+        The loop also ends once the byte at the address `flag` is 0.
+        """
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step and not flag:
             yield from range(start, stop, step)
             return
         carry = [] if carry is None else carry
@@ -249,9 +265,15 @@ class Builder:
             f"{phi.text} = phi {phi.type} [{a.text}, %{outer.block}], [{b.text}, %{inner.block}]"
             for phi, a, b in zip(phis, initial, final, strict=True)
         ]
+        outer.lines.append(f"%{name}.more = icmp slt {phis[0]}, {self.integer(stop).text}")
+        if flag:
+            outer.lines += [
+                f"%{name}.flag = load i8, {flag}",
+                f"%{name}.set = icmp ne i8 %{name}.flag, 0",
+                f"%{name}.both = and i1 %{name}.more, %{name}.set",
+            ]
         outer.lines += [
-            f"%{name}.more = icmp slt {phis[0]}, {self.integer(stop).text}",
-            f"br i1 %{name}.more, label %{name}.body, label %{name}.end",
+            f"br i1 %{name}.{'both' if flag else 'more'}, label %{name}.body, label %{name}.end",
             f"{name}.body:",
             *inner.lines,
             f"br label %{name}",

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -21,10 +22,10 @@ def _initialize() -> None:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, level: int) -> Any:
     _initialize()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
     )
 
 
@@ -34,9 +35,9 @@ def _session() -> Any:
     return llvm.create_lljit_compiler(suppress_errors=True)
 
 
-def emit_object(text: str, target: Target) -> bytes:
+def emit_object(text: str, target: Target, *, quickly: bool = False) -> bytes:
     """Code generation alone. The builder has done what LLVM's passes would, far more cheaply."""
-    machine = _machine(target)
+    machine = _machine(target, 0 if quickly else 2)
     # A context of its own, since one that is shared keeps every type and constant for good.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
@@ -52,3 +53,17 @@ def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None 
     for name, address in (imports or {}).items():
         library.import_symbol(name, address)
     return library.link(_session(), f"gorg{next(_library_numbers)}")
+
+
+def python(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of CPython's stable interface."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def python_addresses(names: Iterable[str]) -> dict[str, int]:
+    return {name: ctypes.cast(python(name, None), ctypes.c_void_p).value or 0 for name in names}
+
+
+def keep_for_good(value: object) -> None:
+    """For code and memory that may be used even while the interpreter shuts down."""
+    python("Py_IncRef", None, ctypes.py_object)(value)

@@ -1,13 +1,13 @@
 """A whole program as one LLVM module: its kernels, and a `main` that launches them in order.
 
-All that changes between calls is in the *frame*, an array of 64-bit words: the fields of
-`Field`, then the named sizes, then the address of each buffer. A kernel finds its buffers through
-a table of places in the frame, so kernels that differ only in their buffers are compiled once.
+`main` takes a frame, and gives 0, or 1 more than the number of the launch that failed, or -1 if it
+was interrupted. A kernel finds its buffers through a table of places in the frame, so kernels that
+differ only in their buffers are compiled once.
 """
 
 from __future__ import annotations
 
-import enum
+from collections.abc import Sequence
 
 import attrs
 
@@ -15,61 +15,34 @@ from gorg.backends.contract import KernelSource
 from gorg.backends.llvm import memory
 from gorg.backends.llvm.builder import Builder, Int, Value
 from gorg.backends.llvm.contraction import Tiles
+from gorg.backends.llvm.frame import Field, Layout
 from gorg.backends.llvm.point import Point
-from gorg.backends.llvm.schedules import Points, Rows, Scatter, Schedule
+from gorg.backends.llvm.schedules import Cumulative, Points, Rows, Scatter, Schedule
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
 from gorg.ir import loops, maths, printing
-from gorg.ir.expr import Buffer
-from gorg.ir.loops import Kernel, Nest, Program, Reduction, Store
-from gorg.ir.stages import ALL_IN_BOUNDS, Check
+from gorg.ir.expr import Buffer, Turn
+from gorg.ir.loops import Choice, Kernel, Launch, Nest, Program, Reduction, Repeat, Store
+from gorg.ir.stages import ALL_IN_BOUNDS, Check, HostCall
 from gorg.types import sizes
 from gorg.types.dtypes import I32, I64, U8
-from gorg.types.sizes import Size
+from gorg.types.sizes import Atom, Size
 
 PARALLEL_WORK = 400_000
 """Below this much `Schedule.work`, a few microseconds, threads cost more than they save."""
+# Loops poll after this much work, which takes a millisecond or so.
+_POLL_WORK = 1 << 24
 
 _SCHEDULES = {
     "map": Points,
     "reduce": Points,
     "row": Rows,
     "contraction": Tiles,
+    "cumulative": Cumulative,
     "scatter": Scatter,
 }
 _KERNEL = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
-
-
-class Field(enum.IntEnum):
-    THREADS = 0
-    PARALLEL = 1
-    """`void (pool, kernel, frame, table, tasks, threads)`; unused with one thread."""
-    POOL = 2
-    HOST = 3
-    """`i64 (frame, launch)`, which runs a host call and gives 0 unless it raised."""
-    SCRATCH_STRIDE = 4
-    SCRATCH = 5
-    """The start of the arena, whose first word receives the index that failed a check."""
-
-
-class Layout:
-    """Where things are in the frame."""
-
-    def __init__(self, program: Program) -> None:
-        interface = program.interface
-        self.symbols = {symbol: len(Field) + n for n, symbol in enumerate(interface.symbols)}
-        self.arrays = len(Field) + len(self.symbols)
-        arrays = [*interface.inputs, *(tensor.buffer for tensor in interface.outputs)]
-        self.slots = self.arrays + len(arrays)
-        self.fixed = self.slots + len(program.slots)
-        fixed = [*interface.variables, *interface.constants]
-        self.length = self.fixed + len(fixed)
-        self.places = {buffer: place for place, buffer in enumerate(arrays, self.arrays)}
-        self.places |= {
-            b: place for place, slot in enumerate(program.slots, self.slots) for b in slot
-        }
-        self.places |= {buffer: place for place, buffer in enumerate(fixed, self.fixed)}
 
 
 @attrs.frozen
@@ -81,76 +54,145 @@ class Module:
     """A thread needs the greatest of these."""
     work: frozenset[Size]
     """Of each kernel."""
+    fallible: tuple[Check | HostCall, ...]
+    """The launches that can fail, by number."""
 
 
 def generate(program: Program, target: Target) -> Module:
-    layout, declarations = Layout(program), dict[str, None]()
-    b = Builder(declarations)
-    frame = b.named("%frame")
-    point = _start(b, layout)
-    functions: dict[str, str] = {}
-    sources: list[KernelSource] = []
-    tables, scratch, work = [], set(), set()
-    for number, launch in enumerate(program.launches):
-        if isinstance(launch, Kernel):
-            schedule = _SCHEDULES[launch.kind](launch, target)
-            work.add(amount := schedule.work)
-            schedule = attrs.evolve(schedule, kernel=_with_own_maths(launch))
-            own_name = printing.kernel_name(launch, len(sources))
-            body, scratch_bytes = _kernel(schedule, amount, layout, declarations)
-            name = functions.setdefault(body, own_name)
-            sources.append(KernelSource(own_name, _define(name, _KERNEL, body)))
-            scratch.add(scratch_bytes)
-            places = [layout.places[buffer] for buffer in launch.buffers]
-            entries = ", ".join(f"i32 {place}" for place in places)
-            tables.append(f"@table{number} = internal constant [{len(places)} x i32] [{entries}]")
-            threads = _threads(point, amount)
-            tasks = b.integer(schedule.tasks(point, threads))
-            function, table = b.named(f"@gorg_{name}"), b.named(f"@table{number}")
-            b.do(f"call void @launch({frame}, {function}, {table}, {tasks}, {threads})")
-        elif isinstance(launch, Check):
-            culprit = b.ordered(
-                f"load i64, {_word(frame, layout.places[launch.culprit], None)}", I64
-            )
-            with b.when(b.compare("ne", culprit, ALL_IN_BOUNDS), then_return=number + 1):
-                memory.store(b, _word(frame, int(Field.SCRATCH), None), culprit)
-        else:
-            host = _word(frame, int(Field.HOST), None)
-            status = b.ordered(f"call i64 {host.text}({frame}, i64 {number})", I64)
-            with b.when(b.compare("ne", status, 0), then_return=number + 1):
-                pass
-    b.do("ret i64 0")
+    main = _Main(Layout(program), target)
+    main.launch_all(program.launches, _start(main.b, main.layout), ())
+    main.b.do("ret i64 0")
     parts = [
         memory.ZEROS_DEFINITION,
-        *tables,
-        *(_define(name, _KERNEL, body) for body, name in functions.items()),
-        _LAUNCH,
-        _define("main", "ptr %frame", b.body(), "i64"),
-        _entry(layout, declarations),
+        *main.tables,
+        *(_define(name, _KERNEL, body) for body, name in main.functions.items()),
+        *([_LAUNCH] if main.may_share else []),
+        _define("main", "ptr %frame", main.b.body(), "i64"),
     ]
-    text = "\n\n".join([*parts, *declarations])
-    return Module(text, tuple(sources), layout, frozenset(scratch), frozenset(work))
+    text = "\n\n".join([*parts, *main.b.declarations])
+    scratch, work = frozenset(main.scratch), frozenset(main.work)
+    return Module(text, tuple(main.sources), main.layout, scratch, work, tuple(main.fallible))
+
+
+class _Main:
+    """Writes `main`, and collects the kernels that it calls."""
+
+    def __init__(self, layout: Layout, target: Target) -> None:
+        self.layout, self.target, self.b = layout, target, Builder({})
+        self.frame = self.b.named("%frame")
+        self.functions: dict[str, str] = {}
+        self.sources: list[KernelSource] = []
+        self.tables: list[str] = []
+        self.scratch: set[Size] = set()
+        self.work: set[Size] = set()
+        self.fallible: list[Check | HostCall] = []
+        self.may_share = False
+
+    def launch_all(self, launches: Sequence[Launch], point: Point, turns: Sequence[Turn]) -> Size:
+        """Gives the most work that they do, besides that of their loops."""
+        b, frame = self.b, self.frame
+        work: Size = 0
+        for launch in launches:
+            match launch:
+                case Kernel():
+                    work = work + self._kernel(launch, point, turns)
+                case Repeat():
+                    self._repeat(launch, point, turns)
+                case Choice(selector, arms):
+                    chosen = memory.load(b, self._pointer(selector), I64, 1, floor=None)
+                    for number, arm in enumerate(arms):
+                        with b.when(b.compare("eq", chosen, number)):
+                            work = work + self.launch_all(arm, point, turns)
+                case Check():
+                    self.fallible.append(launch)
+                    culprit = memory.load(b, self._pointer(launch.culprit), I64, 1, floor=None)
+                    with b.when(b.compare("ne", culprit, ALL_IN_BOUNDS), len(self.fallible)):
+                        memory.store(b, b.offset(frame, I64, int(Field.CULPRIT)), culprit)
+                case HostCall():
+                    host, number = _word(frame, int(Field.HOST), None), len(self.fallible)
+                    self.fallible.append(launch)
+                    status = b.ordered(f"call i64 {host.text}({frame}, i64 {number})", I64)
+                    with b.when(b.compare("ne", status, 0), then_return=number + 1):
+                        pass
+        return work
+
+    def _pointer(self, buffer: Buffer) -> Value:
+        return _word(self.frame, self.layout.places[buffer], None)
+
+    def _repeat(self, repeat: Repeat, point: Point, turns: Sequence[Turn]) -> None:
+        b, frame, turn = self.b, self.frame, repeat.turn
+        count = 2**63 - 1 if turn.count is None else point.index(turn.count)
+        spent = b.offset(frame, I64, int(Field.SPENT))
+        flag = None if repeat.going is None else self._pointer(repeat.going)
+        for number in b.loop(0, count, flag=flag):
+            memory.store(b, b.offset(frame, I64, self.layout.place_of(turn)), b.integer(number))
+            work = self.launch_all(repeat.body, point.at({turn: number}), (*turns, turn))
+            total = b.integer(memory.load(b, spent, I64, 1, floor=None) + point.index(work + 16))
+            memory.store(b, spent, total)
+            with b.when(b.compare("ugt", total, _POLL_WORK)):
+                memory.store(b, spent, b.integer(0))
+                poll = _word(frame, int(Field.POLL), None)
+                status = b.ordered(f"call i64 {poll.text}({frame})", I64)
+                with b.when(b.compare("ne", status, 0), then_return=-1):
+                    pass
+
+    def _kernel(self, kernel: Kernel, point: Point, turns: Sequence[Turn]) -> Size:
+        b, frame = self.b, self.frame
+        schedule = _SCHEDULES[kernel.kind](kernel, self.target)
+        self.work.add(work := schedule.work)
+        schedule = attrs.evolve(schedule, kernel=_with_own_maths(kernel))
+        own_name = printing.kernel_name(kernel, len(self.sources))
+        if kernel.is_scalar and turns:
+            # A call would cost about as much as the kernel.
+            pointers = {buffer: self._pointer(buffer) for buffer in kernel.buffers}
+            inline = attrs.evolve(
+                point, pointers=pointers, changing=frozenset(pointers), floor=None
+            )
+            with b.recording() as lines:
+                inline.store(schedule.kernel.nests[0])
+            self.sources.append(KernelSource(own_name, "\n".join(["; within @gorg_main", *lines])))
+            return work
+        body, scratch_bytes = _kernel(schedule, work, self.layout, turns, b.declarations)
+        name = self.functions.setdefault(body, own_name)
+        self.sources.append(KernelSource(own_name, _define(name, _KERNEL, body)))
+        self.scratch.add(scratch_bytes)
+        table, places = b.named(f"@table{len(self.tables)}"), self.layout.places
+        entries = [f"i32 {places[buffer]}" for buffer in schedule.kernel.buffers]
+        self.tables.append(
+            f"{table.text} = internal constant [{len(entries)} x i32] [{', '.join(entries)}]"
+        )
+        threads = _threads(point, work)
+        tasks = b.integer(schedule.tasks(point, threads))
+        if isinstance(threads, int):
+            b.do(f"call void @gorg_{name}({frame}, {table}, i64 0, {tasks}, i64 0)")
+        else:
+            self.may_share = True
+            b.do(f"call void @launch({frame}, ptr @gorg_{name}, {table}, {tasks}, {threads})")
+        return work
 
 
 def _define(name: str, parameters: str, body: str, result: str = "void") -> str:
-    linkage = "" if name == "entry" else "internal "
+    linkage = "" if name == "main" else "internal "
     return f"define {linkage}{result} @gorg_{name}({parameters}) {_ATTRIBUTES} {{\n{body}\n}}"
 
 
 def _word(frame: Value, place: Int, dtype: object = I64) -> Value:
-    """A word of the frame, as an integer or with None as a pointer. None of them changes."""
+    """A word of the frame, as an integer or with None as a pointer. It may be read at any time."""
     b, address = frame.builder, frame.builder.offset(frame, I64, place)
     if dtype is None:
         return b.pure(f"load ptr, {address}", None, 1, address)
     return memory.load(b, address, I64, 1)
 
 
-def _start(b: Builder, layout: Layout) -> Point:
-    frame = b.named("%frame")
-    return Point(b, {}, {symbol: _word(frame, place) for symbol, place in layout.symbols.items()})
+def _start(b: Builder, layout: Layout, turns: Sequence[Turn] = ()) -> Point:
+    places: dict[Atom, int] = {turn: layout.place_of(turn) for turn in turns}
+    pairs = (layout.symbols | places).items()
+    return Point(b, {}, {symbol: _word(b.named("%frame"), place) for symbol, place in pairs})
 
 
-def _threads(point: Point, work: Size) -> Value:
+def _threads(point: Point, work: Size) -> Int:
+    if isinstance(work, int) and work < PARALLEL_WORK:
+        return 1
     b = point.b
     is_large = b.compare("sge", point.index(work), PARALLEL_WORK)
     return b.select(is_large, _word(b.named("%frame"), int(Field.THREADS)), 1)
@@ -167,11 +209,15 @@ def _with_own_maths(kernel: Kernel) -> Kernel:
 
 
 def _kernel(
-    schedule: Schedule, work: Size, layout: Layout, declarations: dict[str, None]
+    schedule: Schedule,
+    work: Size,
+    layout: Layout,
+    turns: Sequence[Turn],
+    declarations: dict[str, None],
 ) -> tuple[str, Size]:
     """The body of a function that runs a range of tasks, and the private memory that it needs."""
     kernel, b = schedule.kernel, Builder(declarations)
-    frame, point = b.named("%frame"), _start(b, layout)
+    frame, point = b.named("%frame"), _start(b, layout, turns)
     pointers: dict[Buffer, Value] = {}
     for position, buffer in enumerate(kernel.buffers):
         place = memory.load(b, b.offset(b.named("%table"), I32, position), I32, 1)
@@ -194,7 +240,8 @@ def _kernel(
 _LAUNCH = f"""\
 define internal void @launch(ptr %frame, ptr %kernel, ptr %table, i64 %tasks, i64 %threads) {{
 entry:
-  %useful = call i64 @llvm.umin.i64(i64 %tasks, i64 %threads)
+  %are_few = icmp ult i64 %tasks, %threads
+  %useful = select i1 %are_few, i64 %tasks, i64 %threads
   switch i64 %useful, label %shared [i64 0, label %done  i64 1, label %alone]
 alone:
   call void %kernel(ptr %frame, ptr %table, i64 0, i64 %tasks, i64 0)
@@ -209,31 +256,3 @@ shared:
 done:
   ret void
 }}"""
-
-
-def _entry(layout: Layout, declarations: dict[str, None]) -> str:
-    """What Python calls: it fills in a frame from a template, an arena and a tuple of arrays.
-
-    It gives 0, or 1 more than the number of the launch that failed.
-    """
-    declarations["declare i64 @llvm.umin.i64(i64, i64)"] = None
-    b = Builder(declarations)
-    template, arena, arrays = (b.named(name) for name in ("%template", "%arena", "%arrays"))
-    frame = b.ordered(f"alloca i64, i64 {layout.length}", None)
-
-    def fill(place: Int, value: Value) -> None:
-        b.do(f"store {value}, {b.offset(frame, I64, place)}")
-
-    for place in b.loop(0, layout.length):
-        fill(place, _word(template, place))
-    for place in b.loop(layout.slots, layout.fixed):
-        fill(place, b.offset(arena, U8, _word(template, place)))
-    fill(int(Field.SCRATCH), arena)
-    # A tuple's items follow its header, and an array's address is the first thing after its own.
-    items = b.offset(arrays, U8, tuple.__basicsize__)
-    for number in b.loop(0, layout.slots - layout.arrays):
-        header = b.offset(_word(items, number, None), U8, object.__basicsize__)
-        fill(layout.arrays + number, _word(header, 0, None))
-    status = b.ordered(f"call i64 @gorg_main({frame})", I64)
-    b.do(f"ret {status}")
-    return _define("entry", "ptr %template, ptr %arena, ptr %arrays", b.body(), "i64")

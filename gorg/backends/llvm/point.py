@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 
@@ -23,16 +24,16 @@ class Point:
     bound: Mapping[Atom, Int]
     """The named sizes, and the axes of the enclosing loops."""
     changing: frozenset[Buffer] = frozenset()
-    """What the kernel writes. Loads of these are not hoisted out of depth `floor`."""
-    floor: int = 0
+    """What the kernel writes. Loads of these are not hoisted out of depth `floor`, if at all."""
+    floor: int | None = 0
     axis: Axis | None = None
     """The axis along which the lanes lie. `bound` has the first lane's position."""
     lanes: int = 1
     mask: Value | None = None
     """The lanes that exist, if not all do."""
 
-    def at(self, positions: Mapping[Axis, Int]) -> Point:
-        return attrs.evolve(self, bound={**self.bound, **positions})  # type: ignore[dict-item]
+    def at(self, positions: Mapping[Any, Int]) -> Point:
+        return attrs.evolve(self, bound={**self.bound, **positions})
 
     def vector_at(self, axis: Axis, start: Int, lanes: int, stop: Int | None = None) -> Point:
         """`lanes` points from `start`, of which those from `stop` on do not exist."""

@@ -7,7 +7,6 @@ import functools
 import importlib.resources
 import os
 import threading
-from typing import Any
 
 import numpy as np
 
@@ -33,21 +32,14 @@ def thread_count() -> int:
     return min(int(setting), MAX_THREADS)
 
 
-def _python(name: str, result: Any, *parameters: Any) -> Any:
-    """A function of CPython's stable interface, whose threads and locks work without the GIL."""
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
 class Pool:
     def __init__(self) -> None:
         host = target.host()
         pause = "@llvm.x86.sse2.pause()" if host.is_x86 else "@llvm.aarch64.isb(i32 15)"
         text = importlib.resources.files(__package__).joinpath("pool.ll").read_text()
         text = text.replace("PAUSE", pause).replace("SPINS", str(_SPINS))
-        names = ("PyThread_acquire_lock", "PyThread_release_lock")
-        imports = {
-            name: ctypes.cast(_python(name, None), ctypes.c_void_p).value or 0 for name in names
-        }
+        # CPython's threads and locks work without the GIL.
+        imports = linker.python_addresses(["PyThread_acquire_lock", "PyThread_release_lock"])
         code = linker.emit_object(text, host)
         self._library = linker.load(code, ["gorg_parallel", "gorg_worker"], imports)
         self._words = aligned_bytes(8 * (_HEADER + _WORKER * MAX_THREADS)).view(np.uint64)
@@ -55,8 +47,7 @@ class Pool:
         self.address: int = self._words.ctypes.data
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
-        # Workers outlive the interpreter, so their code and memory must never be freed.
-        _python("Py_IncRef", None, ctypes.py_object)(self)
+        linker.keep_for_good(self)
 
     def _forget_workers(self) -> None:
         self._words[:] = 0
@@ -68,11 +59,11 @@ class Pool:
         pointer = ctypes.c_void_p
         with self._starting:
             for number in range(self.threads, threads):
-                lock = _python("PyThread_allocate_lock", pointer)()
-                _python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
+                lock = linker.python("PyThread_allocate_lock", pointer)()
+                linker.python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
                 start = _HEADER + _WORKER * number
                 self._words[start + _LOCK : start + _LOCK + 3] = lock, self.address, number
-                spawn = _python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
+                spawn = linker.python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
                 spawn(self._library["gorg_worker"], self.address + 8 * start)
                 self.threads = number + 1
 

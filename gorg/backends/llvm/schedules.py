@@ -157,6 +157,18 @@ class Rows(Points):
                     self.finish(vector, nest)
 
 
+class Cumulative(Points):
+    """A task is one line along the running axis, or a vector of neighbouring lines."""
+
+    def finish(self, point: Point, nest: Nest) -> None:
+        b, (reduction,) = point.b, nest.reductions
+        (start,) = point.values([stages.identity(reduction.kind, _accumulator(reduction))])
+        totals = [b.splat(start, point.lanes)]
+        for at in point.each(nest.reduced, totals):
+            totals[0] = _accumulate(at, reduction, totals[0])
+            at.store(nest, [primitives.cast(b, totals[0], reduction.body.dtype)])
+
+
 class Scatter(Schedule):
     """One task, so that updates of one element are added in order, and never race."""
 
@@ -172,7 +184,8 @@ class Scatter(Schedule):
         for outer in point.each(nest.axes[:-1] if last else nest.axes):
             with b.when(None if target.guard is None else outer.values([target.guard])[0]):
                 for at in outer.vectors(last, self.lanes(last, [value])) if last else [outer]:
-                    address = at.address(target)
-                    old = memory.load(b, address, value.dtype, at.lanes, at.mask, floor=None)
-                    new = primitives.emit(b, "add", value.dtype, old, *at.values([value]))
-                    memory.store(b, address, new, at.mask)
+                    address, (new,) = at.address(target), at.values([value])
+                    if not self.kernel.overwrites:
+                        old = memory.load(b, address, value.dtype, at.lanes, at.mask, floor=None)
+                        new = primitives.emit(b, "add", value.dtype, old, new)
+                    memory.store(b, address, b.splat(new, at.lanes), at.mask)

@@ -92,7 +92,7 @@ class DeviceProgram:
         self._module, self._functions = _build(program, driver, driver.target)
         self.kernels = self._module.kernels
 
-        outer = [*interface.inputs, *(tensor.buffer for tensor in interface.outputs)]
+        outer = [tensor.buffer for tensor in (*interface.inputs, *interface.outputs)]
         self._pooled = [*self._module.slots, *((buffer,) for buffer in outer)]
         fixed = [STATUS, *interface.constants, *interface.variables]
         slots = [*self._pooled, *((buffer,) for buffer in fixed)]
@@ -132,8 +132,8 @@ class DeviceProgram:
             for storage in self._written:
                 storage.changed_on_device(driver)
             pending = [
-                driver.write(memories[self._places[buffer]], array)
-                for buffer, array in zip(interface.inputs, arrays, strict=True)
+                driver.write(memories[self._places[tensor.buffer]], array)
+                for tensor, array in zip(interface.inputs, arrays, strict=True)
                 if array.size
             ]
             for step in plan.steps:

@@ -78,6 +78,7 @@ def generate(program: Program, target: Target) -> Module:
             checks.append(launch)
             steps.append(Dispatch("check", (STATUS, launch.culprit), (len(checks),), Grid(1, 1)))
         else:
+            assert isinstance(launch, Kernel)
             kernel, spilled = rows.spill_scratch(launch, target)
             slots += [(buffer,) for buffer in spilled]
             name, writes, b = printing.kernel_name(kernel, len(kernels)), kernel.writes, Builder()

@@ -28,7 +28,7 @@ def test_a_training_step_becomes_an_object_for_either_architecture(cpu, machine)
     code = linker.emit_object(module.generate(program, chosen).text, chosen)
     assert code[:4] == b"\x7fELF"
     assert struct.unpack_from("<H", code, 18) == (machine,)
-    assert b"gorg_entry" in code
+    assert b"gorg_main" in code
 
 
 @pytest.mark.parametrize("name", ["pentium-9", "Haswell", "native"])

@@ -1,0 +1,106 @@
+"""Closed subgraphs: the step of a loop, and the arms of a branch.
+
+A body is monomorphic: its nodes share their type variables with the graph around it, so a carry
+that starts as `0.0` can still become f32. Any node can be a parameter. One that the body's
+function captured stands for whichever operand the op is given in its place, so closing a body, or
+deriving one from another, copies no node.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import attrs
+
+from gorg.errors import Origin
+from gorg.graph import scope
+from gorg.graph.node import Application, Constant, Node, Parameter, Ticket, blank, refuse
+from gorg.graph.walk import Older, ancestors, applications
+from gorg.types import sizes
+from gorg.types.sizes import Poly
+from gorg.types.terms import NestType, Shape, TensorType
+
+
+class Body:
+    def __init__(
+        self,
+        parameters: Iterable[Node],
+        results: Iterable[Node],
+        effects: Iterable[Node] = (),
+        *,
+        is_repeat: bool = False,
+    ) -> None:
+        """A body that `is_repeat` computes again what another has, so it has no effects."""
+        self.parameters, self.results = tuple(parameters), tuple(results)
+        self.effects, self.is_repeat = tuple(effects), is_repeat
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """Each after its inputs, and the parameters first."""
+        own = dict.fromkeys(self.parameters)
+        return list(own | dict.fromkeys(ancestors([*self.effects, *self.results], stop=own)))
+
+    @functools.cached_property
+    def applications(self) -> list[Application]:
+        return applications(self.nodes[len(self.parameters) :])
+
+
+def parameter(tensor: TensorType, name: str | None = None) -> Node:
+    return Parameter(tensor, Origin.here(), name=name)
+
+
+def without_first_axis(node: Node) -> TensorType:
+    return TensorType(node.dtype, Shape(node.type.shape.sizes[1:]))
+
+
+def with_first_axis(size: sizes.Size, node: Node) -> TensorType:
+    return TensorType(node.dtype, Shape((size, *node.type.shape.sizes)))
+
+
+@attrs.define
+class Trace:
+    """Runs functions on parameters that were made after it began, and finds what they captured."""
+
+    outside: Older = attrs.Factory(Older.than_now)
+
+    def call(
+        self, function: Callable[[], Any], position: Node | None = None
+    ) -> tuple[Any, list[Node]]:
+        """Its result, and its effects."""
+        with scope.tracing(position, effects := list[Node]()):
+            return function(), effects
+
+    def inner(self, roots: Iterable[Node], what: str) -> list[Node]:
+        """What `roots` need, as far back as the nodes that were there before."""
+        nodes = ancestors(roots, stop=self.outside)
+        for application in applications(x for x in nodes if x not in self.outside):
+            for variable in application.updates or ():
+                refuse(
+                    f"{variable} cannot be updated inside {what}, as it is at"
+                    f" {application.outputs[0]._origin}; pass its value out, and update it there"
+                )
+        return nodes
+
+    def captured(self, nodes: Sequence[Node], own: Sequence[Node]) -> list[Node]:
+        """The further parameters that close a body, so that its operands decide all about it."""
+        known = set(own)
+        found = [
+            node
+            for node in nodes
+            if node not in known
+            if node in self.outside
+            or isinstance(node, Ticket)
+            or not (node._application or isinstance(node, Constant))
+        ]
+        shown = set(NestType(tuple(x.type for x in (*own, *found))).standing_alone())
+        needed = (
+            leaf
+            for node in nodes
+            if isinstance(node, Constant)
+            for size in (*node.type.shape.sizes, node._literal)
+            if isinstance(size, Poly)
+            for leaf in size.leaves
+        )
+        return found + [blank((leaf.size,)) for leaf in dict.fromkeys(needed) if leaf not in shown]

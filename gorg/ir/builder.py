@@ -1,0 +1,244 @@
+"""Collecting the steps of a program. An op's `lower` is written against this."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from gorg.errors import Origin
+from gorg.ir import expr, stages
+from gorg.ir.expr import Axis, Buffer, Const, Expr, Load, Turn
+from gorg.ir.stages import (
+    ALL_IN_BOUNDS,
+    Block,
+    Branch,
+    Carry,
+    Check,
+    Home,
+    Index,
+    Loop,
+    Scatter,
+    Stage,
+    Step,
+    Tensor,
+    identity,
+    is_pointwise,
+    loop_over,
+    widened,
+)
+from gorg.types import sizes
+from gorg.types.dtypes import I64
+from gorg.types.sizes import Size
+
+
+class Builder:
+    """No step is made for what has no elements, a plain copy, or what was computed before."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.label = ""
+        """The name of the op being lowered."""
+        self.place: Origin | None = None
+        """The user's call that it came from, for errors."""
+        self.may_contract = False
+        """That of the sums being lowered: see `Stage`."""
+        self._computed: ChainMap[Hashable, Buffer] = ChainMap()
+        self._checked: ChainMap[Buffer, None] = ChainMap()
+        self._unclaimed: set[Buffer] = set()
+        self._private: set[Buffer] = set()
+        self._depth = 0
+
+    def _add(self, step: Step) -> None:
+        self.steps.append(step)
+        self._unclaimed.update(stages.writes(step))
+
+    def map(self, shape: Sequence[Size], element: Callable[[Index], Expr]) -> Tensor:
+        return self._stage(shape, element(loop_over(tuple(shape))[1]))
+
+    def reduce(
+        self,
+        reduction: str,
+        shape: Sequence[Size],
+        over: Sequence[Size],
+        element: Callable[[Index, Index], Expr],
+    ) -> Tensor:
+        kept, index = loop_over(tuple(shape))
+        reduced, inner = loop_over(tuple(over), len(kept))
+        body = element(index, inner)
+        if 0 in over:
+            return self._stage(shape, identity(reduction, body.dtype))
+        return self._stage(shape, body, reduction if reduced else None, reduced)
+
+    def cumulate(self, reduction: str, tensor: Tensor, axis: int) -> Tensor:
+        """Each element reduced with all that come before it along `axis`."""
+        if 0 in tensor.shape or tensor.shape[axis] == 1:
+            return tensor
+        result, index = Tensor.new(tensor.dtype, tensor.shape), loop_over(tensor.shape)[1]
+        running = sizes.as_atom(index[axis])
+        assert isinstance(running, Axis)
+        self._add(Stage(result.buffer, tensor.at(index), self.label, reduction, running=running))
+        return result
+
+    def claim(self, tensor: Tensor) -> Tensor:
+        """The value in a buffer that a step of this block writes, and that has no other claim."""
+        if tensor.buffer not in self._unclaimed:
+            return self.copy(tensor)
+        self._unclaimed.remove(tensor.buffer)
+        self._private.add(tensor.buffer)
+        return tensor
+
+    def copy(self, tensor: Tensor) -> Tensor:
+        """The same value in a buffer of its own."""
+        result = Tensor.new(tensor.dtype, tensor.shape)
+        self._private.add(result.buffer)
+        if 0 not in tensor.shape:
+            self.steps.append(Stage(result.buffer, tensor.at(loop_over(tensor.shape)[1]), "copy"))
+        return result
+
+    def _stage(
+        self,
+        shape: Sequence[Size],
+        body: Expr,
+        reduction: str | None = None,
+        reduced: tuple[Axis, ...] = (),
+    ) -> Tensor:
+        result = Tensor.new(body.dtype, shape)
+        if 0 in shape:
+            return result
+        extents = result.buffer.shape
+        match body:
+            case Load(buffer=same) if same.shape == extents and is_pointwise(body) and not reduced:
+                return Tensor(same, result.shape)
+        buffer = self._computed.setdefault((extents, body, reduction, reduced), result.buffer)
+        if buffer is result.buffer:
+            stage = Stage(buffer, body, self.label, reduction, reduced, self.may_contract)
+            self._add(stage)
+        fill = body if isinstance(body, Const) and not reduced else None
+        return Tensor(buffer, result.shape, fill)
+
+    def scatter(
+        self,
+        start: Tensor,
+        updates: Tensor,
+        destination: Callable[[Index], tuple[Index, Expr]],
+        *,
+        overwrites: bool = False,
+        is_unique: bool = False,
+    ) -> Tensor:
+        """`start`, with each update at the index that `destination` gives, if its guard holds."""
+        axes, index = loop_over(updates.shape)
+        result = Tensor.new(updates.dtype, start.shape)
+        target = result.at(*destination(index))
+        if not isinstance(target, Load) or 0 in updates.shape:
+            return start
+        first, value = start.at(loop_over(start.shape)[1]), updates.at(index)
+        self._add(
+            Scatter(result.buffer, value, self.label, axes, target, first, overwrites, is_unique)
+        )
+        return result
+
+    def check(
+        self, indices: Tensor, is_valid: Callable[[Expr], Expr], message: str, size: Size
+    ) -> None:
+        """Make the call raise `BoundsError` unless every one of `indices` is valid."""
+
+        def culprit(_: Index, index: Index) -> Expr:
+            value = widened(indices.at(index))
+            reportable = expr.apply("max", value, ALL_IN_BOUNDS + 1)
+            return expr.select(is_valid(value), ALL_IN_BOUNDS, reportable)
+
+        worst = self.reduce("max", (), indices.shape, culprit)
+        if worst.buffer not in self._checked and worst.fill is not identity("max", I64):
+            self._checked[worst.buffer] = None
+            place = f"{self.place.name} at {self.place}" if self.place else self.label
+            place = place.replace("{", "{{").replace("}", "}}")
+            self.steps.append(Check(worst.buffer, f"{place}: {message}", size))
+
+    @contextlib.contextmanager
+    def _block(self) -> Iterator[list[Step]]:
+        """What is computed inside is not there to be used again after it."""
+        outer = self.steps, self._computed, self._checked, self._unclaimed
+        self.steps, self._unclaimed = [], set()
+        self._computed, self._checked = self._computed.new_child(), self._checked.new_child()
+        yield self.steps
+        self.steps, self._computed, self._checked, self._unclaimed = outer
+
+    def loop(
+        self,
+        count: Size | None,
+        initial: Sequence[Tensor],
+        body: Callable[[Size, list[Tensor]], list[Tensor]],
+        *,
+        reverse: bool = False,
+        while_first: bool = False,
+    ) -> list[Tensor]:
+        """The last carries, and each further result of `body`, stacked.
+
+        `body` takes the position and the carries, and gives the next carries and any more. With
+        `while_first`, the loop ends as soon as the first carry, a bool, is false.
+        """
+        turn = Turn(self._depth, count)
+        position = count - 1 - turn.size if reverse and count is not None else turn.size
+        starts = [self.copy(tensor) for tensor in initial]
+        carried = [Tensor.new(tensor.dtype, tensor.shape) for tensor in initial]
+        self._depth += 1
+        with self._block() as steps:
+            results = body(position, carried)
+            carries = tuple(
+                Carry(
+                    start.buffer,
+                    now.buffer,
+                    (now if new.buffer is now.buffer else self.claim(new)).buffer,
+                )
+                for start, now, new in zip(starts, carried, results, strict=False)
+                if 0 not in now.shape
+            )
+            rows = [self.copy(tensor) for tensor in results[len(initial) :]]
+        self._depth -= 1
+        stacks = [Tensor.new(row.dtype, (count or 0, *row.shape)) for row in rows]
+        if count == 0:
+            return [*initial, *stacks]
+        exports = {
+            row.buffer: Home(stack.buffer, () if count == 1 else (position,))
+            for row, stack in zip(rows, stacks, strict=True)
+            if 0 not in row.shape
+        }
+        kept = self._hoist(steps, turn, {carry.current for carry in carries})
+        going = carried[0].buffer if while_first else None
+        self._add(Loop(turn, going, carries, Block(kept, exports)))
+        return [*carried, *stacks]
+
+    def _hoist(self, steps: list[Step], turn: Turn, changing: set[Buffer]) -> tuple[Step, ...]:
+        """Move before the loop what is the same on every turn. It is safe: no stage can fail."""
+        kept = []
+        for step in steps:
+            if (
+                isinstance(step, Stage)
+                and step.buffer not in self._private
+                and changing.isdisjoint(stages.reads(step))
+                and not any(turn in sizes.leaves(index) for index in expr.indices([step.body]))
+            ):
+                self._add(step)
+            else:
+                kept.append(step)
+                changing.update(stages.writes(step))
+        return tuple(kept)
+
+    def branch(self, selector: Tensor, arms: Sequence[Callable[[], list[Tensor]]]) -> list[Tensor]:
+        """What the arm gives whose number is `selector`, or else the nearest."""
+        number = widened(selector.at(()))
+        clamped = expr.apply("min", expr.apply("max", number, 0), len(arms) - 1)
+        self.label = "select"
+        chosen = self.map((), lambda _: clamped)
+        results: list[Tensor] = []
+        blocks = []
+        for arm in arms:
+            with self._block() as steps:
+                given = [self.copy(tensor) for tensor in arm()]
+            results = results or [Tensor.new(tensor.dtype, tensor.shape) for tensor in given]
+            pairs = zip(given, results, strict=True)
+            exports = {own.buffer: Home(x.buffer) for own, x in pairs if 0 not in x.shape}
+            blocks.append(Block(tuple(steps), exports))
+        self._add(Branch(chosen.buffer, tuple(blocks)))
+        return results

@@ -1,0 +1,86 @@
+"""The op behind `cond` and `switch`. Its gradient is a branch that computes the arm again."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.graph.bodies import Body, parameter
+from gorg.graph.nested import Lower, Nested, Run
+from gorg.graph.node import Application, Node, like
+from gorg.graph.reverse import backpropagate, varying_nodes
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
+from gorg.types.schemes import Scheme
+from gorg.types.terms import NestType, Shape, TensorType
+from gorg.types.variables import Element
+
+
+@attrs.frozen
+class Switch(Nested):
+    """The operands are the number of an arm, and then the parameters, which all arms share."""
+
+    arms: tuple[Body, ...]
+    selector: Element
+
+    def __str__(self) -> str:
+        return "switch"
+
+    @property
+    def _bodies(self) -> tuple[Body, ...]:
+        return self.arms
+
+    @functools.cached_property
+    def _type(self) -> Scheme:
+        first = self.arms[0]
+        parameters = TensorType(self.selector, Shape()), *(x.type for x in first.parameters)
+        return Scheme(parameters, NestType(tuple(node.type for node in first.results)))
+
+    def type(self) -> Scheme:
+        return self._type
+
+    def run(self, call: Run, results: Sequence[TensorType], *inputs: np.ndarray) -> Sequence[Any]:
+        return call(self.arms[min(max(int(inputs[0]), 0), len(self.arms) - 1)], inputs[1:])
+
+    def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:
+        return builder.branch(
+            inputs[0], [functools.partial(call, x, inputs[1:]) for x in self.arms]
+        )
+
+    def _varying(self, inputs: Sequence[bool]) -> Sequence[bool]:
+        found = []
+        for arm in self.arms:
+            nodes = varying_nodes(arm.applications, itertools.compress(arm.parameters, inputs[1:]))
+            found.append([node in nodes[0] for node in arm.results])
+        return [any(column) for column in zip(*found, strict=True)]
+
+    def _pull_back(
+        self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
+    ) -> Sequence[Node | None]:
+        own, inputs = self.arms[0].parameters, application.inputs
+        given = {k: grad for k, grad in enumerate(grads) if grad is not None}
+        seeds = {k: parameter(grad.type) for k, grad in given.items()}
+        sources = list(itertools.compress(own, wanted[1:]))
+        found = [
+            backpropagate(
+                arm.applications, [(arm.results[k], x) for k, x in seeds.items()], sources
+            )
+            for arm in self.arms
+        ]
+        if not (reached := [x for x in sources if any(x in pulled for pulled in found)]):
+            return [None] * len(inputs)
+        arms = tuple(
+            Body(
+                [*own, *seeds.values()],
+                [pulled[x] if x in pulled else like(x) for x in reached],
+                is_repeat=True,
+            )
+            for pulled in found
+        )
+        results = Switch(arms, self.selector)(*inputs, *given.values())
+        return [None, *map(dict(zip(reached, results, strict=True)).get, own)]

@@ -1,0 +1,198 @@
+"""Loops and branches as users write them: functions of nests, which are traced into bodies."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gorg import tree
+from gorg.errors import BadValueError, TypeCheckError
+from gorg.graph import scope, symbolic
+from gorg.graph.bodies import Body, Trace, parameter, without_first_axis
+from gorg.graph.leaves import checked_shape
+from gorg.graph.node import Node, as_node, blank, known_sizes, refuse
+from gorg.graph.reverse import require_type
+from gorg.graph.walk import flatten_nodes
+from gorg.ops.branches import Switch
+from gorg.ops.casting import as_bool
+from gorg.ops.creation import iota
+from gorg.ops.loops import Scan, While
+from gorg.types import dtypes
+from gorg.types.sizes import Size
+from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import DTypeVar
+
+POSITION = TensorType(dtypes.I64, Shape())
+
+
+def _functions(**functions: Any) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            refuse(f"{name} must be a function, not {function!r}")
+
+
+def _count(value: Any, name: str) -> Size:
+    if not symbolic.is_size(value):
+        refuse(f"{name} is an int or an entry of a node's shape, not {value!r}")
+    return checked_shape((symbolic.as_size(value),)).sizes[0]
+
+
+def _nested_like(nest: Any, structure: tree.Structure, problem: str) -> list[Node]:
+    try:
+        return [as_node(leaf) for leaf in structure.leaves_of(nest)]
+    except TypeCheckError as error:
+        if not str(error).startswith("nests differ"):
+            raise
+        refuse(f"{problem} {structure}, and {tree.flatten(nest)[1]}")
+
+
+def _next_carries(nest: Any, carries: Sequence[Node], structure: tree.Structure) -> list[Node]:
+    found = _nested_like(nest, structure, "the carry must keep its nesting, but goes in and out as")
+    for name, carry, node in zip(structure.names("the carry"), carries, found, strict=True):
+        problem = f"{name} must keep its type, but goes in as {carry.type} and comes out as {{}}"
+        require_type(node, carry.type, problem)
+    return found
+
+
+def _condition(value: Any, what: str) -> Node:
+    if value is None:
+        refuse(f"{what} is None; is a return missing?")
+    node = as_node(value)
+    problem = f"{what} must be one value, not {{}}; use any(), all() or gorg.where"
+    require_type(node, TensorType(node.dtype, Shape()), problem)
+    return as_bool(node)
+
+
+def _kept(outputs: Sequence[Node], bodies: Sequence[Body]) -> Sequence[Node]:
+    """What has an effect inside it is an effect itself."""
+    if any(body.effects for body in bodies):
+        scope.add_effect(outputs[0])
+    return outputs
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any = None,
+    *,
+    length: Any = None,
+    reverse: bool = False,
+) -> tuple[Any, Any]:
+    """`(c -> x -> (c, y)) -> c -> x[n] -> (c, y[n])`, where each of c, x and y is a nest.
+
+    For each element along the first axis of `xs`, `carry, y = f(carry, x)`. It gives the last
+    carry and the stacked `y`s. With `xs=None`, it takes `length` steps. `reverse` starts from the
+    end, and leaves each `y` at the position of its `x`.
+
+    >>> gorg.evaluate(gorg.scan(lambda total, x: (total + x, total), 0, np.array([1, 2, 3])))
+    (np.int64(6), array([0, 1, 3]))
+    """
+    _functions(f=f)
+    (starts, states), (arrays, elements) = flatten_nodes(init), flatten_nodes(xs)
+    count = None if length is None else _count(length, "length")
+    for name, array in zip(elements.names("xs"), arrays, strict=True):
+        if not (shape := known_sizes(array)):
+            refuse(f"{name} is {array.type}, with no axis to scan (a list is a nest: use np.array)")
+        count = shape[0] if count is None else count
+        wanted = TensorType(array.dtype, Shape((count, *shape[1:])))
+        require_type(array, wanted, f"{name} is {{}}, but the loop has {count} steps")
+    if count is None:
+        refuse("there is nothing to scan; give xs, or the number of steps as length=")
+
+    trace, position = Trace(), parameter(POSITION)
+    carries = [parameter(node.type) for node in starts]
+    scanned = [parameter(without_first_axis(node)) for node in arrays]
+    pair, effects = trace.call(lambda: f(states.fill(carries), elements.fill(scanned)), position)
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        refuse(f"f must return a pair, (carry, y), where y may be None; it returned {pair!r}")
+    following, (ys, stacks) = _next_carries(pair[0], carries, states), flatten_nodes(pair[1])
+    for y in ys:
+        known_sizes(y)
+    results = [*following, *ys, *effects[:1]]
+    nodes = trace.inner([*effects, *results], "a loop")
+    if position in set(nodes):
+        scanned, arrays = [*scanned, position], [*arrays, iota(count)]
+    captured = trace.captured(nodes, [*carries, *scanned])
+    body = Body([*carries, *scanned, *captured], results, effects)
+    op = Scan(body, count, len(carries), len(scanned), bool(reverse))
+    outputs = _kept(op.on(*starts, *arrays, *captured), [body])
+    return states.fill(outputs[: len(carries)]), stacks.fill(outputs[len(carries) :][: len(ys)])
+
+
+def while_loop(
+    cond: Callable[[Any], Any], body: Callable[[Any], Any], init: Any, *, max_steps: Any = None
+) -> Any:
+    """`(c -> bool[]) -> (c -> c) -> c -> c`: while `cond(carry)`, `carry = body(carry)`.
+
+    With `max_steps` it has reverse mode, at a cost that grows with `max_steps`, and a call that
+    needs more steps raises `BoundsError`.
+
+    >>> gorg.evaluate(gorg.while_loop(lambda x: x < 100, lambda x: 2 * x, 3))
+    np.int64(192)
+    """
+    _functions(cond=cond, body=body)
+    count = None if max_steps is None else _count(max_steps, "max_steps")
+    starts, states = flatten_nodes(init)
+    with scope.tracing():
+        going = _condition(cond(states.fill(starts)), "the result of cond")
+    starts = [going, blank((), dtypes.I64), *starts]
+
+    trace = Trace()
+    _, position, *carries = own = [parameter(node.type) for node in starts]
+
+    def step() -> list[Node]:
+        following = _next_carries(body(states.fill(carries)), carries, states)
+        more = _condition(cond(states.fill(following)), "the result of cond")
+        return [more, position + 1, *following]
+
+    results, effects = trace.call(step, position)
+    captured = trace.captured(trace.inner([*effects, *results], "a loop"), own)
+    op = While(Body([*own, *captured], results, effects), count, len(own))
+    return states.fill(_kept(op.on(*starts, *captured), op._bodies)[2:])
+
+
+def _branch(selector: Node, branches: dict[str, Callable[..., Any]], operands: Any) -> Any:
+    _functions(**branches)
+    arguments, trace = tree.map(as_node, operands), Trace()
+    traced = [trace.call(functools.partial(f, *arguments)) for f in branches.values()]
+    (model, structure), first = flatten_nodes(traced[0][0]), next(iter(branches))
+    arms: list[tuple[list[Node], list[Node]]] = []
+    nodes: list[Node] = []
+    for name, (result, effects) in zip(branches, traced, strict=True):
+        problem = f"{first} and {name} must give one nesting, not"
+        leaves = _nested_like(result, structure, problem) if arms else model
+        for what, wanted, leaf in zip(structure.names("its result"), model, leaves, strict=True):
+            problem = f"{first} gives {wanted.type} as {what}, but {name} gives {{}}"
+            require_type(leaf, wanted.type, problem)
+        # With no result at all, its effects would have no node to hang on.
+        arms.append((leaves or [blank(())], effects))
+        nodes += trace.inner([*effects, *leaves], "a branch")
+    captured = trace.captured(list(dict.fromkeys(nodes)), [])
+    op = Switch(tuple(Body(captured, *arm) for arm in arms), selector.dtype)
+    return structure.fill(_kept(op(selector, *captured), op._bodies)[: len(model)])
+
+
+def cond(
+    pred: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
+) -> Any:
+    """`if_true(*operands) if pred else if_false(*operands)`. Only the branch that is taken runs.
+
+    >>> x = gorg.input("x", "f64[]")
+    >>> gorg.evaluate(gorg.cond(x > 0, gorg.sqrt, lambda x: -x, x), {x: -4.0})
+    np.float64(4.0)
+    """
+    return _branch(_condition(pred, "pred"), {"if_false": if_false, "if_true": if_true}, operands)
+
+
+def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """`branches[index](*operands)`. As in JAX, an index out of range takes the nearest branch.
+
+    >>> gorg.evaluate(gorg.switch(1, [gorg.exp, gorg.square, gorg.sqrt], 3.0))
+    np.float64(9.0)
+    """
+    if not isinstance(branches, list | tuple) or not branches:
+        refuse(f"branches is a list of at least one function, not {branches!r}", BadValueError)
+    selector, integer = as_node(index), TensorType(DTypeVar(dtypes.INTEGRAL), Shape())
+    require_type(selector, integer, "the index must be one integer, not {}")
+    return _branch(selector, {f"branch {k}": f for k, f in enumerate(branches)}, operands)

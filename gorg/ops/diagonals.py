@@ -1,0 +1,73 @@
+"""Making matrices from diagonals, and taking diagonals from matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gorg.graph import symbolic
+from gorg.graph.leaves import checked_shape
+from gorg.graph.node import Node, as_node, blank, known_sizes, last_sizes, refuse
+from gorg.ops.casting import astype
+from gorg.ops.creation import iota
+from gorg.ops.elementwise import where
+from gorg.ops.gathering import Gather, grid
+from gorg.ops.slicing import Unslice
+from gorg.types import dtypes, sizes
+from gorg.types.sizes import Size
+
+
+def _offset(k: Any) -> int:
+    if not isinstance(k, int | np.integer):
+        refuse(f"the number of a diagonal is an int, not {k!r}")
+    return int(k)
+
+
+def _is_on(rows: Size, columns: Size, k: int) -> Node:
+    mask: Node = iota(rows)[:, None] + k == iota(columns)[None, :]
+    return mask
+
+
+def eye(n_rows: Any, n_cols: Any = None, k: int = 0, dtype: Any = None) -> Node:
+    """`f64[n, m]`: ones on the diagonal that is `k` above the main one. Sizes may be symbolic.
+
+    >>> gorg.evaluate(gorg.eye(2, 3, k=1))
+    array([[0., 1., 0.],
+           [0., 0., 1.]])
+    """
+    shape = checked_shape(symbolic.as_sizes((n_rows, n_rows if n_cols is None else n_cols)))
+    return astype(
+        _is_on(shape.sizes[0], shape.sizes[1], _offset(k)), dtypes.F64 if dtype is None else dtype
+    )
+
+
+def diagonal(x: Any, offset: int = 0) -> Node:
+    """`a[..s, n, m] -> a[..s, min(n, m)]`: the diagonal that is `offset` above the main one.
+
+    >>> gorg.evaluate(diagonal([[1, 2], [3, 4]]))
+    array([1, 4])
+    """
+    x, k = as_node(x), _offset(offset)
+    rows, columns = last_sizes(x, 2)
+    length = sizes.maximum(sizes.minimum(rows - max(-k, 0), columns - max(k, 0)), 0)
+    *batch, line = grid((*known_sizes(x)[:-2], length))
+    result: Node = Gather(x.ndim)(x, *batch, line + max(-k, 0), line + max(k, 0))
+    return result
+
+
+def diag(x: Any, k: int = 0) -> Node:
+    """`a[n] -> a[n, n]`, the matrix with `x` on its diagonal `k`; or, of a matrix, that diagonal.
+
+    >>> gorg.evaluate(gorg.diag([1, 2]))
+    array([[1, 0],
+           [0, 2]])
+    """
+    x, k = as_node(x), _offset(k)
+    if x.ndim == 2:
+        return diagonal(x, k)
+    if x.ndim != 1:
+        refuse(f"the operand is a vector or a matrix, not {x.type}")
+    side = known_sizes(x)[0] + abs(k)
+    by_column = Unslice(-1, 1)(x, blank((max(k, 0), side))) if k else x
+    return where(_is_on(side, side, k), by_column, blank((), x.dtype))

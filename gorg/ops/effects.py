@@ -1,0 +1,105 @@
+"""Printing from inside a graph."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg import tree
+from gorg.errors import BadValueError
+from gorg.graph import scope
+from gorg.graph.node import Node, refuse
+from gorg.graph.op import Effect
+from gorg.graph.walk import flatten_nodes
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
+from gorg.ops.base import Primitive
+from gorg.types import dtypes
+from gorg.types.schemes import Scheme
+from gorg.types.syntax import parse_scheme
+from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import DTypeVar, RowVar
+
+_serials = itertools.count()
+
+
+@attrs.frozen
+class Print(Effect):
+    template: str
+    structure: tree.Structure
+    """Of the pair of positional and named arguments."""
+    count: int
+    serial: int = attrs.Factory(lambda: next(_serials))
+    """So that two prints of the same text stay two."""
+
+    def __str__(self) -> str:
+        return "debug_print"
+
+    def type(self) -> Scheme:
+        anything = (TensorType(DTypeVar(), Shape((), RowVar())) for _ in range(self.count))
+        return Scheme.generalize(anything, TensorType(dtypes.BOOL, Shape()))
+
+    def diff_wrt(self) -> Sequence[bool]:
+        return [False] * self.count
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        args, named = self.structure.fill(x if x.ndim else x[()] for x in inputs)
+        print(self.template.format(*args, **named), flush=True)
+        return np.False_
+
+
+@attrs.frozen
+class After(Primitive):
+    """The first operand, in a node that needs the second too."""
+
+    def type(self) -> Scheme:
+        return parse_scheme("a[..s] -> b[..t] -> a[..s]")
+
+    def diff_wrt(self) -> Sequence[bool]:
+        return True, False
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return inputs[0]
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return grad, None
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        return inputs[0]
+
+
+def debug_print(template: str, /, *args: Any, **named: Any) -> Any:
+    """Print `template.format(*args, **named)` each time that the graph gets here.
+
+    Inside a jitted function, a loop or a branch, that is all it takes. Elsewhere a graph is only
+    what its outputs need, so go on with the result, which is the argument, or a tuple of several.
+
+    >>> def step(total, x):
+    ...     gorg.debug_print("adding {} to {total:.1f}", x, total=total)
+    ...     return total + x, None
+    >>> gorg.evaluate(gorg.scan(step, 0.0, np.array([1.0, 2.0]))[0])
+    adding 1.0 to 0.0
+    adding 2.0 to 1.0
+    np.float64(3.0)
+    """
+    if not isinstance(template, str):
+        refuse("the first argument is text to format, as in debug_print('x = {}', x)")
+    nodes, structure = flatten_nodes((args, named))
+    # Only the ranks and the kinds of number decide whether it can be formatted.
+    samples = (
+        np.zeros(1) if x.type.shape.sizes else 0.0 if x.dtype in dtypes.FLOAT else 0 for x in nodes
+    )
+    given, keywords = structure.fill(samples)
+    try:
+        template.format(*given, **keywords)
+    except (IndexError, KeyError, ValueError, TypeError, AttributeError) as error:
+        refuse(f"{template!r} cannot format these arguments: {error!r}", BadValueError)
+    printed = Print(template, structure, len(nodes))(*nodes)
+    scope.add_effect(printed)
+    args, named = structure.fill(After()(node, printed) for node in nodes)
+    values = (*args, *named.values())
+    return values[0] if len(values) == 1 else values or None

@@ -1,0 +1,231 @@
+"""The ops behind `scan` and `while_loop`.
+
+A gradient is another loop, which goes the other way and computes each step again from the carries
+that the first one stacked. So memory grows with the carry alone, whatever the body does.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from gorg.errors import BoundsError
+from gorg.graph.bodies import Body, parameter, with_first_axis, without_first_axis
+from gorg.graph.evaluate import concrete_shape
+from gorg.graph.nested import Lower, Nested, Run
+from gorg.graph.node import Application, Node, blank, known_sizes, like, refuse
+from gorg.graph.reverse import backpropagate, pull_back, varying_nodes
+from gorg.graph.specialize import ground_dtype
+from gorg.graph.walk import applications
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
+from gorg.ops.branches import Switch
+from gorg.types import dtypes
+from gorg.types.schemes import Scheme
+from gorg.types.sizes import Size
+from gorg.types.terms import NestType, Shape, TensorType
+
+_T = TypeVar("_T")
+_TOO_LONG = "the condition still holds after max_steps={size} steps"
+
+
+@attrs.frozen
+class Looping(Nested):
+    """The operands are: a blank whose size is the count, the first carries, arrays to scan along
+    their first axis, and what the body captured. The body takes the last three, with an element
+    of each scanned array, and gives the next carries, then values to stack."""
+
+    body: Body
+    count: Size | None
+    carried: int
+    scanned: int = 0
+
+    @property
+    def _bodies(self) -> tuple[Body, ...]:
+        return (self.body,)
+
+    def split(self, parts: Sequence[_T]) -> tuple[list[_T], list[_T], list[_T]]:
+        """One thing for each of the body's parameters: carries, scanned, captured."""
+        end = self.carried + self.scanned
+        return list(parts[: self.carried]), list(parts[self.carried : end]), list(parts[end:])
+
+    @functools.cached_property
+    def _type(self) -> Scheme:
+        carries, scanned, captured = self.split(self.body.parameters)
+        count = 0 if self.count is None else self.count
+        states = [node.type for node in carries]
+        parameters = [TensorType(dtypes.BOOL, Shape((count,))), *states]
+        parameters += [with_first_axis(count, node) for node in scanned]
+        parameters += [node.type for node in captured]
+        stacks = [with_first_axis(count, node) for node in self.body.results[self.carried :]]
+        return Scheme(tuple(parameters), NestType((*states, *stacks)))
+
+    def type(self) -> Scheme:
+        return self._type
+
+    def on(self, *operands: Node) -> tuple[Node, ...]:
+        outputs: tuple[Node, ...] = self(blank((self.count or 0,)), *operands)
+        return outputs
+
+    def closure(self, marked: Sequence[bool]) -> tuple[list[bool], list[bool]]:
+        """Which of the body's parameters and results vary, on any turn, if the `marked` ones do."""
+        flags, body = list(marked), self.body
+        while True:
+            sources = itertools.compress(body.parameters, flags)
+            varying = varying_nodes(body.applications, sources)[0]
+            results = [node in varying for node in body.results]
+            carries = [a or b for a, b in zip(flags[: self.carried], results, strict=False)]
+            if carries == flags[: self.carried]:
+                return flags, carries + results[self.carried :]
+            flags[: self.carried] = carries
+
+    def _varying(self, inputs: Sequence[bool]) -> Sequence[bool]:
+        return self.closure(inputs[1:])[1]
+
+
+@attrs.frozen
+class Scan(Looping):
+    reverse: bool = False
+
+    def __str__(self) -> str:
+        return "scan"
+
+    def on(self, *operands: Node) -> tuple[Node, ...]:
+        """It also stacks each carry, which costs nothing unless a gradient comes to need that."""
+        body, stacked = self.body, set(self.body.results[self.carried :])
+        carries = (node for node in body.parameters[: self.carried] if node not in stacked)
+        more = [node for node in carries if node.type.shape.row is None]
+        full = Body(body.parameters, (*body.results, *more), body.effects, is_repeat=body.is_repeat)
+        return Looping.on(attrs.evolve(self, body=full), *operands)[: len(body.results)]
+
+    def run(self, call: Run, results: Sequence[TensorType], *inputs: np.ndarray) -> Sequence[Any]:
+        carries, scanned, captured = self.split(inputs[1:])
+        stacks = [np.empty(concrete_shape(x, {}), ground_dtype(x)) for x in results[self.carried :]]
+        for turn in range(len(inputs[0]))[:: -1 if self.reverse else 1]:
+            found = call(self.body, [*carries, *(x[turn, ...] for x in scanned), *captured])
+            carries = found[: self.carried]
+            for stack, value in zip(stacks, found[self.carried :], strict=True):
+                stack[turn] = value
+        return [*carries, *stacks]
+
+    def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:
+        initial, scanned, captured = self.split(inputs[1:])
+
+        def element(x: Tensor, position: Size) -> Tensor:
+            return builder.map(x.shape[1:], lambda index: x.at((position, *index)))
+
+        def step(position: Size, carries: list[Tensor]) -> list[Tensor]:
+            return call(self.body, [*carries, *(element(x, position) for x in scanned), *captured])
+
+        return builder.loop(inputs[0].shape[0], initial, step, reverse=self.reverse)
+
+    def _history(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
+        """Each carry as it was before each turn."""
+        carries = self.body.parameters[: self.carried]
+        stacks = dict(zip(self.body.results[self.carried :], outputs[self.carried :], strict=True))
+        if all(node in stacks for node in carries):
+            return [stacks[node] for node in carries]
+        for node in carries:  # A rank that was unknown when the loop was built is needed now.
+            known_sizes(node)
+        body = Body(
+            self.body.parameters, self.body.results[: self.carried] + carries, is_repeat=True
+        )
+        return list(attrs.evolve(self, body=body).on(*inputs[1:])[self.carried :])
+
+    def _pull_back(
+        self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
+    ) -> Sequence[Node | None]:
+        body, count, inputs, outputs = (
+            self.body,
+            self.carried,
+            application.inputs,
+            application.outputs,
+        )
+        flags, varying = self.closure(wanted[1:])
+        states = [k for k in range(count) if flags[k]]
+        stacks = [k for k in range(count, len(grads)) if varying[k] and grads[k] is not None]
+        seeds = {k: parameter(body.parameters[k].type) for k in states}
+        seeds |= {k: parameter(without_first_axis(outputs[k])) for k in stacks}
+        found = backpropagate(
+            body.applications,
+            [(body.results[k], seed) for k, seed in seeds.items()],
+            itertools.compress(body.parameters, flags),
+        )
+        pulled = {k: found[x] for k, x in enumerate(body.parameters) if flags[k] and x in found}
+        _, scanned, captured = self.split(range(len(flags)))
+        scanned, captured = ([k for k in part if k in pulled] for part in (scanned, captured))
+        totals = {k: parameter(body.parameters[k].type) for k in captured}
+
+        # Its carries are the gradients of the first loop's carries, and of what that captured.
+        parameters = [*(seeds[k] for k in states), *totals.values(), *(seeds[k] for k in stacks)]
+        results = [pulled[k] if k in pulled else like(seeds[k]) for k in states]
+        results += [totals[k] + pulled[k] for k in captured] + [pulled[k] for k in scanned]
+        if not results:
+            return [None] * len(inputs)
+        backward = Scan(
+            Body([*parameters, *body.parameters], results, is_repeat=True),
+            self.count,
+            carried=len(states) + len(captured),
+            scanned=len(stacks) + count + self.scanned,
+            reverse=not self.reverse,
+        )
+        given = {k: like(outputs[k]) if (g := grads[k]) is None else g for k in seeds}
+        ends = backward.on(
+            *(given[k] for k in states),
+            *map(like, totals.values()),
+            *(given[k] for k in stacks),
+            *self._history(inputs, outputs),
+            *inputs[1 + count :],
+        )
+        by_parameter = dict(zip([*states, *captured, *scanned], ends, strict=True))
+        return [None, *(by_parameter.get(k) if flag else None for k, flag in enumerate(wanted[1:]))]
+
+
+@attrs.frozen
+class While(Looping):
+    """The first carry is the condition. It is an error for it to hold still after `count` turns."""
+
+    def __str__(self) -> str:
+        return "while_loop"
+
+    def run(self, call: Run, results: Sequence[TensorType], *inputs: np.ndarray) -> Sequence[Any]:
+        carries, _, captured = self.split(inputs[1:])
+        for turn in itertools.count():
+            if not carries[0]:
+                break
+            if self.count is not None and turn == len(inputs[0]):
+                raise BoundsError(_TOO_LONG.format(size=turn))
+            carries = call(self.body, [*carries, *captured])
+        return carries
+
+    def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:
+        initial, _, captured = self.split(inputs[1:])
+        count, place = None if self.count is None else inputs[0].shape[0], builder.place
+        results = builder.loop(
+            count, initial, lambda _, now: call(self.body, [*now, *captured]), while_first=True
+        )
+        if count is not None:
+            builder.label, builder.place = str(self), place
+            builder.check(results[0], lambda going: going.equals(0), _TOO_LONG, count)
+        return results
+
+    def _pull_back(
+        self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
+    ) -> Sequence[Node | None]:
+        """As a scan of `count` turns, of which those after the last do nothing."""
+        if self.count is None:
+            refuse(
+                f"the while_loop at {application.outputs[0]._origin} has no reverse mode without"
+                " max_steps; give it max_steps=, or use forward mode (jvp)"
+            )
+        own = self.body.parameters
+        arms = (own[: self.carried], self.body.results)
+        step = Switch(tuple(Body(own, arm, is_repeat=True) for arm in arms), own[0].dtype)
+        scan = Scan(Body(own, step(own[0], *own), is_repeat=True), self.count, self.carried)
+        (same,) = applications(scan.on(*application.inputs[1:]))
+        return pull_back(same, [*grads, *[None] * (len(same.outputs) - len(grads))], wanted)

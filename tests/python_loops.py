@@ -1,0 +1,22 @@
+"""What the loops mean, in plain Python."""
+
+import numpy as np
+
+import gorg
+
+
+def scan(f, init, xs=None, *, length=None, reverse=False):
+    count = len(gorg.tree.leaves(xs)[0]) if length is None else length
+    carry, ys = init, {}
+    for turn in range(count)[:: -1 if reverse else 1]:
+        carry, ys[turn] = f(carry, gorg.tree.map(lambda x, turn=turn: x[turn], xs))
+    if not count:  # One step on zeros shows what is stacked.
+        _, y = f(init, gorg.tree.map(lambda x: np.zeros(x.shape[1:], x.dtype), xs))
+        return init, gorg.tree.map(lambda x: np.asarray(x)[None][:0], y)
+    return carry, gorg.tree.map(lambda *rows: np.stack(rows), *(ys[k] for k in range(count)))
+
+
+def while_loop(cond, body, init):
+    while cond(init):
+        init = body(init)
+    return init
