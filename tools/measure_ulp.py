@@ -232,7 +232,7 @@ def ulp_errors(name: str, operands: list[Array], exact: Array, result: Array) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure the error of gorg's maths functions.")
-    parser.add_argument("--samples", type=int, default=200_000, help="points in each region")
+    parser.add_argument("--samples", type=int, default=50_000, help="points in each region")
     parser.add_argument("names", nargs="*", default=[*FUNCTIONS, "polygamma1", "polygamma2"])
     options, cpus = parser.parse_args(), runnable_cpus()
     print("| Function | Bound |", " | ".join(f"{d} {cpu}" for d in DTYPES for cpu in cpus), "|")

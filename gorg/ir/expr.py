@@ -53,9 +53,8 @@ PRIMITIVES = {
 }
 # Functions of floats that each backend provides in its own way.
 FUNCTIONS = (
-    "exp", "expm1", "sinh", "cosh", "tanh", "log", "log1p", "log2", "log10", "asinh", "acosh",
-    "atanh", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "hypot", "erf", "erfc", "lgamma",
-    "pow", "fmod",
+    "exp", "expm1", "tanh", "log", "log1p", "log2", "log10", "asinh", "acosh", "atanh", "sin",
+    "cos", "tan", "asin", "acos", "atan", "atan2", "hypot", "erf", "erfc", "lgamma", "pow", "fmod",
 )  # fmt: skip
 
 _serials = itertools.count()

@@ -18,8 +18,6 @@ from gorg.ir.expr import Apply, Expr, rewrite
 OWN: dict[str, Callable[..., Expr]] = {
     "exp": exponentials.exp,
     "expm1": exponentials.expm1,
-    "sinh": exponentials.sinh,
-    "cosh": exponentials.cosh,
     "tanh": exponentials.tanh,
     "log": logarithms.log,
     "log1p": logarithms.log1p,

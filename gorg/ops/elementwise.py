@@ -12,7 +12,7 @@ import numpy as np
 
 from gorg.errors import BadValueError
 from gorg.graph.node import Node, as_node, holds_nodes, refuse
-from gorg.ir import arithmetic, error_function, gamma
+from gorg.ir import arithmetic, error_function, exponentials, gamma
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Const, Expr, apply, select
 from gorg.ir.stages import Tensor
@@ -141,6 +141,12 @@ def _power(x: np.ndarray, y: np.ndarray) -> Any:
     return np.where((y < 0) & ~unit, 0, np.power(x, np.where(y < 0, y & 1, y))).astype(x.dtype)
 
 
+def _power_slope(x: Node, y: Node) -> Node:
+    """`y * x**(y - 1)`, in which a power that vanishes outweighs an infinite `y`."""
+    power = x ** (y - 1)
+    return scale(where(call("isinf", y) & (power == 0), 0, y), power)
+
+
 def _scale(g: Expr, factor: Expr) -> Expr:
     if isinstance(factor, Const) and np.isfinite(factor.value):
         return g * factor
@@ -236,7 +242,7 @@ TABLE: dict[str, Scalar] = _Table({
         lambda g, *_: g,
         lambda g, z, x, y: -scale(g, x // y))),
     "pow": Scalar(NUM, "aaa", _power, arithmetic.power, (
-        lambda g, z, x, y: scale(g, scale(y, x ** (y - 1))),
+        lambda g, z, x, y: scale(g, _power_slope(x, y)),
         lambda g, z, x, y: scale(g, scale(where((x == 0) & (y >= 0), 0, z), call("log", x))))),
     "maximum": Scalar(ANY, "aaa", np.maximum, "max", (
         lambda g, z, x, y: _share(g, x < y, x == y),
@@ -308,8 +314,9 @@ TABLE: dict[str, Scalar] = _Table({
     "hypot": Scalar(FLOAT, "aaa", np.hypot, "hypot", (
         lambda g, z, x, y: scale(g, _direction(x, z)),
         lambda g, z, x, y: scale(g, _direction(y, z)))),
-    "sinh": _maths(np.sinh, "sinh", lambda z, x: call("cosh", x)),
-    "cosh": _maths(np.cosh, "cosh", lambda z, x: call("sinh", x)),
+    # These are gorg's own on every backend, as PoCL's are NaN just before they overflow.
+    "sinh": _maths(np.sinh, exponentials.sinh, lambda z, x: call("cosh", x)),
+    "cosh": _maths(np.cosh, exponentials.cosh, lambda z, x: call("sinh", x)),
     "tanh": _maths(np.tanh, "tanh", lambda z, x: _one_less_square(z)),
     "asinh": _over(np.arcsinh, "asinh", lambda x: call("hypot", x, 1)),
     "acosh": _over(np.arccosh, "acosh", lambda x: call("sqrt", x - 1) * call("sqrt", x + 1)),
