@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import functools
-import struct
 from collections.abc import Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from gorg.backends import contract
-from gorg.backends.opencl import module
-from gorg.backends.opencl.driver import Driver, Function, Memory, Transfer
-from gorg.backends.opencl.module import STATUS, Dispatch, Module
+from gorg.backends.opencl import module, running
+from gorg.backends.opencl.driver import Driver, Function, Memory
+from gorg.backends.opencl.module import Module
+from gorg.backends.opencl.running import Run
+from gorg.backends.opencl.serial import STATUS
 from gorg.backends.opencl.target import Target
 from gorg.backends.storage import Storage
-from gorg.errors import AllocationError
 from gorg.ir.loops import Program
 from gorg.ir.pipeline import Tuning
-from gorg.ir.stages import HostCall, Tensor
-from gorg.types import sizes
 from gorg.types.sizes import Atom
 
 
@@ -53,23 +51,12 @@ class _DeviceCopy:
                 self.driver.wait([self.driver.read(self.memory, host)])
 
 
-@attrs.frozen
-class _Launch:
-    """A dispatch for known sizes."""
-
-    function: Function
-    places: tuple[int, ...]
-    numbers: tuple[bytes, ...]
-    groups: int
-    group_size: int
-
-
 @attrs.frozen(eq=False)
 class _Plan:
     values: Mapping[Atom, int]
     counts: list[int]
     """The bytes that each buffer of a workspace must have."""
-    steps: list[_Launch | HostCall]
+    steps: list[running.Step]
 
 
 @attrs.define
@@ -107,22 +94,12 @@ class DeviceProgram:
     def prepare(self, values: Mapping[Atom, int]) -> contract.Call:
         counts = [max(contract.bytes_of(x, values) for x in slot) for slot in self._pooled]
         self._driver.require_room(counts + self._fixed_counts)
-
-        def bind(step: Dispatch) -> _Launch:
-            return _Launch(
-                self._functions[step.function],
-                tuple(self._places[buffer] for buffer in step.buffers),
-                tuple(struct.pack("q", sizes.evaluate(size, values)) for size in step.sizes),
-                sizes.evaluate(step.grid.groups, values),
-                step.grid.group_size,
-            )
-
-        steps = [bind(step) if isinstance(step, Dispatch) else step for step in self._module.steps]
+        steps = running.bind(self._module.steps, self._functions, self._places, values)
         return functools.partial(self._call, _Plan(values, counts, steps))
 
     def _call(self, plan: _Plan, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         driver, interface = self._driver, self._interface
-        outputs = _empty(interface.outputs, plan.values)
+        outputs = running.empty(interface.outputs, plan.values)
         with driver.in_use():
             workspace = self._workspace(plan)
             upload = functools.partial(_DeviceCopy.of, driver)
@@ -131,18 +108,10 @@ class DeviceProgram:
             # Said first, so that it holds even if the call is interrupted.
             for storage in self._written:
                 storage.changed_on_device(driver)
-            pending = [
-                driver.write(memories[self._places[tensor.buffer]], array)
-                for tensor, array in zip(interface.inputs, arrays, strict=True)
-                if array.size
-            ]
-            for step in plan.steps:
-                if isinstance(step, HostCall):
-                    pending += self._call_host(step, plan, memories)
-                else:
-                    arguments = [*[memories[place] for place in step.places], *step.numbers]
-                    driver.launch(step.function, arguments, step.groups, step.group_size)
-            self._fetch(interface.outputs, outputs, plan, memories)
+            run = Run(driver, memories, self._places, plan.values, self._module.checks)
+            run.send(interface.inputs, arrays)
+            run.perform(plan.steps)
+            run.fetch([tensor.buffer for tensor in interface.outputs], outputs)
         # After a failure it is dropped instead, so a pooled workspace always has a clear status.
         self._pool.append(workspace)
         return outputs
@@ -164,48 +133,12 @@ class DeviceProgram:
             workspace.fitted = plan
         return workspace
 
-    def _fetch(
-        self,
-        tensors: Sequence[Tensor],
-        arrays: Sequence[np.ndarray],
-        plan: _Plan,
-        memories: Sequence[Memory],
-    ) -> None:
-        """Wait once, for the tensors and the status together, and raise if a check failed."""
-        status = np.zeros(2, STATUS.dtype)
-        wanted = [(x.buffer, array) for x, array in zip(tensors, arrays, strict=True) if array.size]
-        if self._module.checks:
-            wanted.append((STATUS, status))
-        driver = self._driver
-        driver.wait([driver.read(memories[self._places[x]], array) for x, array in wanted])
-        number, culprit = status.tolist()
-        if number:
-            raise contract.failure(self._module.checks[number - 1], culprit, plan.values)
-
-    def _call_host(self, step: HostCall, plan: _Plan, memories: Sequence[Memory]) -> list[Transfer]:
-        inputs, outputs = _empty(step.inputs, plan.values), _empty(step.outputs, plan.values)
-        self._fetch(step.inputs, inputs, plan, memories)
-        step.function(inputs, outputs)
-        return [
-            self._driver.write(memories[self._places[tensor.buffer]], array)
-            for tensor, array in zip(step.outputs, outputs, strict=True)
-            if array.size
-        ]
-
 
 def _build(program: Program, driver: Driver, target: Target) -> tuple[Module, dict[str, Function]]:
     """Only a built function knows how large its groups may be, so this may take smaller ones."""
     generated = module.generate(program, target)
-    needed = {x.function: x.grid.group_size for x in generated.steps if isinstance(x, Dispatch)}
+    needed = generated.group_sizes
     functions = driver.build(generated.text, needed)
     if all(size <= max(driver.largest_group(functions[x]), 1) for x, size in needed.items()):
         return generated, functions
     return _build(program, driver, attrs.evolve(target, group_size=target.group_size // 2))
-
-
-def _empty(tensors: Sequence[Tensor], values: Mapping[Atom, int]) -> list[np.ndarray]:
-    shapes = [tuple([sizes.evaluate(size, values) for size in x.shape]) for x in tensors]
-    try:
-        return [np.empty(shape, x.dtype) for shape, x in zip(shapes, tensors, strict=True)]
-    except (MemoryError, ValueError):
-        raise AllocationError(f"cannot allocate results of shapes {shapes}") from None

@@ -18,18 +18,38 @@ def emit_map(b: Builder, kernel: Kernel, target: Target) -> Grid:
     group, item = b.work_item()
     number = b.let("number", group * grid.group_size + item)
     with b.when(number < start.index(count(nest.axes))):
-        start.unravel(nest.axes, number).store(nest)
+        store(start.unravel(nest.axes, number), kernel)
     return grid
 
 
+def store(point: Point, kernel: Kernel) -> None:
+    """What a map or a scatter does at one point."""
+    b, (nest,) = point.b, kernel.nests
+    if kernel.kind == "map":
+        return point.store(nest)
+    (place,) = nest.targets
+    values = point.compute(place.operands)
+    with b.when(Code("true") if place.guard is None else values[place.guard]):
+        _update(point, kernel, point.element(place, values))
+
+
+def _update(point: Point, kernel: Kernel, element: Code) -> None:
+    (update,) = kernel.nests[0].values
+    (value,) = point.values([update])
+    added = primitives.text("add", update.dtype, update.dtype, element, value)
+    point.b.assign(element, value if kernel.overwrites else added)
+
+
 def emit_scatter(b: Builder, kernel: Kernel, target: Target) -> Grid:
-    """Each destination has one owner, which adds its updates in order. So no atomics are needed.
+    """Each destination has one owner, which makes its updates in order. So no atomics are needed.
 
     Axes that are also axes of the destination are shared out. The destination's other axes make a
     key, whose range is cut into buckets: a work-item looks at every key, and keeps its bucket's.
     """
+    if kernel.is_unique:
+        return emit_map(b, kernel, target)
     (nest,) = kernel.nests
-    ((place, update),) = zip(nest.targets, nest.values, strict=True)
+    (place,) = nest.targets
     straight = [axis for axis in nest.axes if axis.size in place.index]
     serial = [axis for axis in nest.axes if axis not in straight]
     keyed = [k for k, size in enumerate(place.index) if sizes.as_atom(size) not in straight]
@@ -53,7 +73,5 @@ def emit_scatter(b: Builder, kernel: Kernel, target: Target) -> Grid:
             with b.when(Code("true") if place.guard is None else values[place.guard]):
                 found = b.let("key", point.index(key, values))
                 with b.when((first <= found) & (found < first + span)):
-                    element = point.element(place, values)
-                    operands = element, *point.values([update])
-                    b.assign(element, primitives.text("add", place.dtype, place.dtype, *operands))
+                    _update(point, kernel, point.element(place, values))
     return grid

@@ -2,42 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
 
 from gorg.backends.contract import KernelSource
-from gorg.backends.opencl import contraction, maps, point, rows
+from gorg.backends.opencl import contraction, cumulative, maps, point, rows, serial
 from gorg.backends.opencl.builder import Builder, memory_type
 from gorg.backends.opencl.point import Grid
+from gorg.backends.opencl.serial import STATUS
 from gorg.backends.opencl.target import Target
 from gorg.errors import DeviceError
-from gorg.ir import printing
-from gorg.ir.expr import Buffer
-from gorg.ir.loops import Kernel, Program
+from gorg.ir import loops, printing
+from gorg.ir.expr import Buffer, Turn
+from gorg.ir.loops import Choice, Kernel, Launch, Program, Repeat
 from gorg.ir.stages import Check, HostCall
-from gorg.types.dtypes import I64
 from gorg.types.sizes import Size
-
-STATUS = Buffer(I64, (2,))
-"""Zeros, or else the number of the first check that failed, counted from 1, and its culprit."""
 
 _SCHEDULES: dict[str, Callable[[Builder, Kernel, Target], Grid]] = {
     "map": maps.emit_map,
     "scatter": maps.emit_scatter,
     "reduce": rows.emit_rows,
     "row": rows.emit_rows,
+    "cumulative": cumulative.emit_cumulative,
     "contraction": contraction.emit_contraction,
 }
 
+_ALONE = Grid(1, 1)
 _CHECK = """\
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
 void check(global long *status, global const long *culprit, long number) {
-    if (status[0] == 0 && culprit[0] != LONG_MIN) {
-        status[0] = number;
-        status[1] = culprit[0];
-    }
+    record(status, culprit[0], number);
 }
 """
 
@@ -52,13 +48,31 @@ class Dispatch:
     grid: Grid
 
 
-Step: TypeAlias = Dispatch | HostCall
+@attrs.frozen
+class HostLoop:
+    """A `Repeat` that the host drives. Each pass over `steps` takes up to `stride` turns."""
+
+    turn: Turn
+    going: Buffer | None
+    steps: tuple[Step, ...]
+    stride: int = 1
+
+
+@attrs.frozen
+class HostChoice:
+    selector: Buffer
+    arms: tuple[tuple[Step, ...], ...]
+
+
+Step: TypeAlias = Dispatch | HostCall | HostLoop | HostChoice
 
 
 @attrs.frozen
 class Module:
     text: str
     steps: tuple[Step, ...]
+    group_sizes: Mapping[str, int]
+    """Of each function of the source."""
     kernels: tuple[KernelSource, ...]
     checks: tuple[Check, ...]
     slots: tuple[tuple[Buffer, ...], ...]
@@ -66,39 +80,83 @@ class Module:
 
 
 def generate(program: Program, target: Target) -> Module:
-    steps: list[Step] = []
-    kernels: list[KernelSource] = []
-    checks: list[Check] = []
-    slots = list(program.slots)
-    distinct: dict[tuple[int, str], KernelSource] = {}
-    for launch in program.launches:
-        if isinstance(launch, HostCall):
-            steps.append(launch)
-        elif isinstance(launch, Check):
-            checks.append(launch)
-            steps.append(Dispatch("check", (STATUS, launch.culprit), (len(checks),), Grid(1, 1)))
-        else:
-            assert isinstance(launch, Kernel)
-            kernel, spilled = rows.spill_scratch(launch, target)
-            slots += [(buffer,) for buffer in spilled]
-            name, writes, b = printing.kernel_name(kernel, len(kernels)), kernel.writes, Builder()
-            # Oclgrind charges a kernel for the local memory of all whose names start with its own.
-            name += "_" * target.checks_memory
-            if checks and not program.interface.updates.keys().isdisjoint(writes):
-                b.line(f"if ({b.buffer(STATUS)[0]}) return;")
-            grid = _SCHEDULES[kernel.kind](b, kernel, target)
-            _check_arguments(b, name, target)
-            # A compiler may move accesses through a restricted pointer across a barrier.
-            text = _function(b, writes, shared=writes if kernel.kind == "row" else ())
-            head = f"kernel __attribute__((reqd_work_group_size({grid.group_size}, 1, 1)))"
-            kernels.append(KernelSource(name, f"{head}\nvoid {name}{text}"))
-            first = distinct.setdefault((grid.group_size, text), kernels[-1])
-            symbols = tuple(symbol.size for symbol in b.symbols)
-            steps.append(Dispatch(first.name, tuple(b.buffers), symbols, grid))
-
-    functions = [kernel.source for kernel in distinct.values()] + [_CHECK] * bool(checks)
+    writer = _Writer(program, target)
+    steps = writer.steps(program.launches)
+    functions = [kernel.source for kernel in writer.distinct.values()]
+    functions += [_CHECK] * ("check" in writer.group_sizes)
     text = "\n".join([_prelude(functions, target), *functions])
-    return Module(text, tuple(steps), tuple(kernels), tuple(checks), tuple(slots))
+    slots = (*program.slots, *((buffer,) for buffer in writer.spilled))
+    return Module(text, steps, writer.group_sizes, tuple(writer.kernels), writer.checks, slots)
+
+
+class _Writer:
+    def __init__(self, program: Program, target: Target) -> None:
+        self.variables, self.target = program.interface.updates.keys(), target
+        self.checks = tuple(x for x in loops.flattened(program.launches) if isinstance(x, Check))
+        self.numbers = {check: number for number, check in enumerate(self.checks, 1)}
+        self.kernels: list[KernelSource] = []
+        self.spilled: list[Buffer] = []
+        self.distinct: dict[tuple[int, str], KernelSource] = {}
+        self.group_sizes: dict[str, int] = {}
+
+    def steps(self, launches: Sequence[Launch]) -> tuple[Step, ...]:
+        return tuple(map(self._step, launches))
+
+    def _step(self, launch: Launch) -> Step:
+        match launch:
+            case Kernel():
+                return self._kernel(launch)
+            case Check():
+                self.group_sizes["check"] = 1
+                return Dispatch("check", (STATUS, launch.culprit), (self.numbers[launch],), _ALONE)
+            case Repeat(turn, going, body):
+                if (dispatch := self._serial(launch)) is None:
+                    return HostLoop(turn, going, self.steps(body))
+                return HostLoop(turn, going, (dispatch,), serial.stride(launch))
+            case Choice(selector, arms):
+                return self._serial(launch) or HostChoice(selector, tuple(map(self.steps, arms)))
+        return launch
+
+    def _kernel(self, launch: Kernel) -> Dispatch:
+        kernel, spilled = rows.spill_scratch(launch, self.target)
+        self.spilled += spilled
+        name, writes, b = printing.kernel_name(kernel, len(self.kernels)), kernel.writes, Builder()
+        if self.checks and not self.variables.isdisjoint(writes):
+            b.line(f"if ({b.buffer(STATUS)[0]}) return;")
+        grid = _SCHEDULES[kernel.kind](b, kernel, self.target)
+        _check_arguments(b, name, self.target)
+        # A compiler may move accesses through a restricted pointer across a barrier.
+        text = _function(b, writes, shared=writes if kernel.kind == "row" else ())
+        dispatch, source = self._define(name, b, text, grid)
+        self.kernels.append(source)
+        return dispatch
+
+    def _serial(self, region: Repeat | Choice) -> Dispatch | None:
+        """A whole loop or branch as one function, which is the source of each kernel in it."""
+        if not serial.is_small(region):
+            return None
+        serial.emit(b := Builder(), region, self.numbers)
+        if _argument_bytes(b) > self.target.argument_bytes:
+            return None
+        text = _function(b, [STATUS, *region.writes], shared=())
+        dispatch, whole = self._define(f"serial_{len(self.distinct)}", b, text, _ALONE)
+        for kernel in (x for x in loops.flattened([region]) if isinstance(x, Kernel)):
+            self.kernels.append(
+                KernelSource(printing.kernel_name(kernel, len(self.kernels)), whole.source)
+            )
+        return dispatch
+
+    def _define(
+        self, name: str, b: Builder, text: str, grid: Grid
+    ) -> tuple[Dispatch, KernelSource]:
+        # Oclgrind charges a kernel for the local memory of all whose names start with its own.
+        name += "_" * self.target.checks_memory
+        head = f"kernel __attribute__((reqd_work_group_size({grid.group_size}, 1, 1)))"
+        source = KernelSource(name, f"{head}\nvoid {name}{text}")
+        first = self.distinct.setdefault((grid.group_size, text), source)
+        self.group_sizes[first.name] = grid.group_size
+        symbols = tuple(symbol.size for symbol in b.symbols)
+        return Dispatch(first.name, tuple(b.buffers), symbols, grid), source
 
 
 def _function(b: Builder, written: Collection[Buffer], shared: Collection[Buffer]) -> str:
@@ -112,8 +170,12 @@ def _function(b: Builder, written: Collection[Buffer], shared: Collection[Buffer
     return "\n".join([f"(\n    {parameters}\n) {{", *b.lines, "}\n"])
 
 
+def _argument_bytes(b: Builder) -> int:
+    return 8 * (len(b.buffers) + len(b.symbols))
+
+
 def _check_arguments(b: Builder, name: str, target: Target) -> None:
-    if (needed := 8 * (len(b.buffers) + len(b.symbols))) > target.argument_bytes:
+    if (needed := _argument_bytes(b)) > target.argument_bytes:
         raise DeviceError(
             f"kernel {name} needs {needed} bytes of arguments, and the device allows"
             f" {target.argument_bytes}; use fewer named sizes, or backend='llvm'"
@@ -129,4 +191,4 @@ def _prelude(functions: Collection[str], target: Target) -> str:
                 " variables f32 (untyped ones default to f64), or use backend='llvm'"
             )
         pragmas += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
-    return f"{pragmas}\n{point.HELPERS}"
+    return f"{pragmas}\n{point.HELPERS}{serial.RECORD}"

@@ -33,7 +33,7 @@ class Point:
     bound: Mapping[Atom, Code] = attrs.Factory(dict)
     """The axes of the enclosing loops. Each is a long, which makes every address one."""
     scratch: Mapping[Buffer, Code] = attrs.Factory(dict)
-    """Pointers to the buffers that are in local memory."""
+    """Pointers to the buffers that are in local or private memory."""
 
     def unravel(self, axes: Sequence[Axis], number: Code) -> Point:
         """The point that has this number, when those of `axes` are counted in row-major order."""
@@ -72,7 +72,7 @@ class Point:
     def _atom(self, atom: Atom, values: Mapping[Expr, Code]) -> Int:
         if isinstance(atom, Computed):
             return values[atom.value]
-        if isinstance(atom, Axis):
+        if atom in self.bound:
             return self.bound[atom]
         if not isinstance(atom, Compound):
             return self.b.symbol(atom)

@@ -59,6 +59,24 @@ def _scatter(x, indices):
     return gorg.gradients(gorg.square(x[indices]).sum(), x)
 
 
+def _recurrent(xs, w):
+    def step(h, x):
+        h = gorg.cond(x[0] > 0, lambda: gorg.tanh((w * h).sum(1) / 50 + x), lambda: h[::-1])
+        return h, h.max()
+
+    return gorg.scan(step, gorg.zeros(40, gorg.float32), xs)
+
+
+def _scalar_loops(x, indices):
+    def step(total, index):
+        total = gorg.cond(index % 2 == 0, lambda: total + x[index + 1], lambda: total - 1)
+        return gorg.while_loop(lambda t: t > 4, lambda t: t - 3, total, max_steps=5), total
+
+    return gorg.scan(step, 0.0, indices)
+
+
+_LINES = ({"n": 2, "m": 1100}, {"n": 37, "m": 70}, {"n": 300, "m": 3}, {"n": 3, "m": 0})
+_TURNS = ({"n": 10_000, "m": 50}, {"n": 1, "m": 4}, {"n": 3, "m": 0})
 _LONG = ({"n": 17_000}, {"n": 5}, {"n": 0})
 _TILES = ({"n": 131, "m": 19, "k": 67}, {"n": 2, "m": 260, "k": 3}, {"n": 3, "m": 0, "k": 2})
 
@@ -82,6 +100,24 @@ GRAPHS = {
         "f64[2, 9, 21]; f64[2, 13, 9]; f64[13]", "contraction", ({},)),
     "scatter": Graph(_scatter, "f32[n, m]; i64[50]", "scatter"),
     "scatter of scalars": Graph(_scatter, "f32[n]; i64[m]", "scatter", ({"n": 37, "m": 70},)),
+    "scatter that overwrites": Graph(
+        lambda x, i, v: x.at[i].set(v), "f32[n, m]; i64[50]; f32[50, m]", "scatter"),
+    "scatter with two keys": Graph(
+        lambda x, i, v: [x.at[i, :, i[::-1] % 3].set(v), x.at[i, :, i % 3].add(v)],
+        "f32[n, 5, 3]; i64[m]; f32[m, 5]", "scatter scatter"),
+    "scatter without repeats": Graph(
+        lambda x, i, v: [gorg.dynamic_update_slice(x, v, [i % 3, 1]), x.at[i].add(1)],
+        "f32[n, 30]; i64[]; f32[20, 19]", "scatter scatter", ({"n": 37}, {"n": 22})),
+    "cumulative along rows": Graph(
+        lambda x: gorg.cumulative_sum(x, 1), "f32[n, m]", "cumulative", _LINES),
+    "cumulative across rows": Graph(
+        lambda x: gorg.cumulative_sum(x, 0), "f64[m, n]", "cumulative", _LINES),
+    "cumulative, sizes known": Graph(
+        lambda x, y: [gorg.cumulative_sum(a, axis) for a in (x, y > 0) for axis in (0, 1)],
+        "f32[3, 300]; f32[70, 9]", "cumulative " * 4, ({},)),
+    "loop on the host": Graph(
+        _recurrent, "f32[m, 40]; f32[40, 40]", "reduce", ({"m": 3}, {"m": 0})),
+    "loop in a work-item": Graph(_scalar_loops, "f32[n]; i64[m]", "map check", _TURNS),
     "check": Graph(
         lambda x, indices: x[indices + 1], "f32[n]; i64[m]", "check",
         ({"n": 1, "m": 300}, {"n": 10_000, "m": 5})),

@@ -6,6 +6,8 @@ import pytest
 import gorg
 from gorg.backends.opencl import module
 from gorg.backends.opencl.target import Target
+from gorg.ir import loops
+from gorg.ir.stages import HostCall
 from gorg.types.dtypes import F32, F64
 from tests.ir.programs import program_of
 from tests.ops.cases import FAMILIES
@@ -24,8 +26,9 @@ def test_no_built_in_op_needs_the_host_or_more_precision_than_its_own(family):
         inputs = case.inputs(F32 if F32 in case.dtypes else min(case.dtypes, key=str))
         outputs = with_gradients(case, inputs)
         has_f64 = any(node.dtype == F64 for node in (*inputs, *outputs))
-        steps = generate(inputs, outputs, has_f64=has_f64).steps
-        assert all(isinstance(step, module.Dispatch) for step in steps), case
+        launches = loops.flattened(program_of(inputs, outputs).launches)
+        assert all(x.is_effect for x in launches if isinstance(x, HostCall)), case
+        assert has_f64 or "double" not in generate(inputs, outputs).text, case
 
 
 def test_kernels_that_differ_only_in_their_buffers_are_built_once():
