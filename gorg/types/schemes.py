@@ -11,7 +11,7 @@ from gorg.tree import Opaque
 from gorg.types import dtypes, names, sizes
 from gorg.types.constraints import Broadcast, Constraint
 from gorg.types.names import Leaf, Namer
-from gorg.types.terms import RESOLVE, NestType, Renaming, Substitution, Type, is_flexible
+from gorg.types.terms import RESOLVE, NestType, Renaming, Shape, Substitution, Type, is_flexible
 from gorg.types.variables import DTypeVar, SizeVar
 
 
@@ -28,6 +28,8 @@ class Scheme(Opaque):
     result: Type
     conditions: tuple[Constraint, ...] = ()
     quantified: frozenset[Leaf] = frozenset()
+    solved: dict[object, Shape] = attrs.field(factory=dict, init=False)
+    """The solver's memory of the result's shape, by the sizes of the arguments."""
 
     @staticmethod
     def generalize(
@@ -66,6 +68,11 @@ class Scheme(Opaque):
     def occurrences(self) -> Iterator[Leaf]:
         for part in (*self.parameters, self.result, *self.conditions):
             yield from part.occurrences()
+
+    @functools.cached_property
+    def is_closed(self) -> bool:
+        """Whether it mentions nothing of its surroundings."""
+        return self.quantified.issuperset(self.occurrences())
 
     def _show(self, name: Namer, *, for_reading: bool = False) -> str:
         classes = sorted(

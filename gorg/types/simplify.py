@@ -16,6 +16,8 @@ from gorg.types.terms import RESOLVE, Shape, Type, is_flexible
 
 # A condition that is left in needlessly is harmless, so searches for what implies it are bounded.
 _MAX_COMPARED = 24
+# A broadcast of more operands than this keeps its name, or a long sum would be quadratic.
+_MAX_FLATTENED = 12
 
 
 def simplify(owners: Sequence[Obligations], visible: Iterable[Type]) -> list[Constraint]:
@@ -39,7 +41,7 @@ def _flattened(broadcasts: Sequence[Broadcast]) -> list[Broadcast]:
     for broadcast in sorted(broadcasts, key=lambda found: found.result in found.operands):
         result = broadcast.result
         operands = tuple(dict.fromkeys(p for x in broadcast.operands for p in parts.get(x, (x,))))
-        if result not in operands:
+        if len(operands) <= _MAX_FLATTENED and result not in operands:
             parts.setdefault(result, operands)
         flat.setdefault((result, frozenset(operands)), Broadcast(result, operands))
     return list(flat.values())
@@ -64,21 +66,29 @@ def _needed(broadcasts: Sequence[Broadcast], shown: set[Leaf]) -> list[Broadcast
 
     It can go if a broadcast of those operands and more says so too.
     """
-    kept = dict.fromkeys(broadcasts)
-    mentions = Counter(leaf for broadcast in kept for leaf in set(broadcast.occurrences()))
-    for broadcast in reversed(broadcasts):
+    shapes = [{broadcast.result, *broadcast.operands} for broadcast in broadcasts]
+    leaves = [set(broadcast.occurrences()) for broadcast in broadcasts]
+    mentions = Counter(leaf for found in leaves for leaf in found)
+    users: dict[Shape, dict[int, None]] = {}
+    for number, found in enumerate(shapes):
+        for shape in found:
+            users.setdefault(shape, {})[number] = None
+    kept = []
+    for number, broadcast in reversed(list(enumerate(broadcasts))):
         given = {leaf for operand in broadcast.operands for leaf in operand.occurrences()}
         own = [leaf for leaf in broadcast.result.occurrences() if leaf not in given]
         is_private = all(is_flexible(x) and mentions[x] == 1 and x not in shown for x in own)
-        others = (other for other in kept if other is not broadcast)
-        if (
-            is_private
-            and _only_names_a_result(broadcast, own)
-            and any({other.result, *other.operands} >= set(broadcast.operands) for other in others)
-        ):
-            del kept[broadcast]
-            mentions.subtract(set(broadcast.occurrences()))
-    return list(kept)
+        if is_private and _only_names_a_result(broadcast, own):
+            operands = set(broadcast.operands)
+            rarest = min((users[operand] for operand in operands), key=len)
+            others = itertools.islice(reversed(rarest), _MAX_COMPARED)
+            if any(other != number and shapes[other] >= operands for other in others):
+                mentions.subtract(leaves[number])
+                for shape in shapes[number]:
+                    del users[shape][number]
+                continue
+        kept.append(broadcast)
+    return kept[::-1]
 
 
 def _only_names_a_result(broadcast: Broadcast, own: Sequence[Leaf]) -> bool:

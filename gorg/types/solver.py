@@ -45,6 +45,7 @@ from gorg.types.variables import (
 _MAX_MERGED = 8
 # A variable with more watchers than this hands them on when it is only renamed: see `_bind`.
 _MAX_WOKEN = 16
+_MAX_REMEMBERED = 256
 _SCALAR = Shape()
 
 
@@ -131,7 +132,14 @@ class Solver:
 
     def apply(self, scheme: Scheme, arguments: Sequence[Type]) -> Type:
         """The type of the result of a function of this scheme."""
-        renaming = Renaming(scheme.quantified)
+        renaming, result = Renaming(scheme.quantified), scheme.result
+        key = _known_sizes(arguments)
+        if (shape := scheme.solved.get(key)) is not None:
+            assert isinstance(result, TensorType)
+            for pair in zip(scheme.parameters, arguments, strict=True):
+                self._match_dtype(pair[0].dtype, pair[1].dtype, renaming)  # type: ignore[attr-defined]
+            return TensorType(renaming.dtype(result.dtype), shape)
+        deferred = len(self.owner.deferred)
         for parameter, argument in zip(scheme.parameters, arguments, strict=True):
             if isinstance(parameter, TensorType) and isinstance(argument, TensorType):
                 self._match_dtype(parameter.dtype, argument.dtype, renaming)
@@ -145,7 +153,10 @@ class Solver:
             for size in tensor.shape.sizes:
                 if not isinstance(sizes.as_atom(size), SizeVar):
                     self.require(Comparison(renaming.size(size), ">=", 0))
-        return scheme.result.apply(renaming)
+        result = result.apply(renaming)
+        if key is not None and len(self.owner.deferred) == deferred:
+            _remember(scheme, key, result)
+        return result
 
     # Matching is instantiation and unification in one step. Where a scheme's variable is first
     # met, it is renamed straight to what the argument has there, so nothing is made or bound.
@@ -366,6 +377,26 @@ class Solver:
             self.unify_sizes(result, operands[0].sizes[0] if operands else 1)
         else:
             self._defer(Broadcast(Shape((result,)), tuple(operands)))
+
+
+def _known_sizes(arguments: Sequence[Type]) -> tuple[tuple[Size, ...], ...] | None:
+    found = []
+    for argument in arguments:
+        if not isinstance(argument, TensorType) or argument.shape.row is not None:
+            return None
+        found.append(argument.shape.sizes)
+    return tuple(found)
+
+
+def _remember(scheme: Scheme, key: tuple[tuple[Size, ...], ...], result: Type) -> None:
+    """Shapes without variables always give the same result, and a model has only a few of them."""
+    if not isinstance(result, TensorType) or result.shape.row or not scheme.is_closed:
+        return
+    every = (size for shape in (*key, result.shape.sizes) for size in shape)
+    if not any(isinstance(leaf, Unknown) for size in every for leaf in sizes.leaves(size)):
+        if len(scheme.solved) >= _MAX_REMEMBERED:
+            scheme.solved.clear()
+        scheme.solved[key] = result.shape
 
 
 def _age(variable: Unknown) -> int:
