@@ -2,6 +2,7 @@
 
     python -m benchmarks.inference [sizes ...]
 
+Each graph is built on annotated inputs, and on bare ones, where every broadcast stays a constraint.
 It prints microseconds of CPU time per node, then the last of them over the first. Inference is
 linear if that ratio stays near 1. The garbage collector runs, as it does in a user's program.
 """
@@ -53,11 +54,17 @@ def slices(x: gorg.Node, new: New, count: int) -> gorg.Node:
     return x
 
 
+def shuffles(x: gorg.Node, new: New, count: int) -> gorg.Node:
+    for _ in range(count // 5):
+        x = gorg.concat([x[..., ::2, :], x[..., 1::2, :]], axis=-2)
+    return x
+
+
 def gradient(x: gorg.Node, new: New, count: int) -> gorg.Node:
     return gorg.gradients(recurrent(x, new, count // 5).sum(), x)
 
 
-GRAPHS: list[Graph] = [chain, recurrent, layers, total, slices, gradient]
+GRAPHS: list[Graph] = [chain, recurrent, layers, total, slices, shuffles, gradient]
 
 
 def microseconds(graph: Graph, annotated: bool, count: int) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -82,7 +83,17 @@ class Parameters:
                 places += range(len(places), len(places) + count + len(taken))
             elif parameter.kind is parameter.KEYWORD_ONLY:
                 places.append(parameter.name)
-        return [place for place in places if place not in taken][:count]
+        places = [place for place in places if place not in taken]
+        chosen = sorted(places, key=lambda place: self._label(place) not in self._required)[:count]
+        return [place for place in places if place in chosen]
+
+    @functools.cached_property
+    def _required(self) -> list[str]:
+        return [
+            name
+            for name, p in self._python.parameters.items()
+            if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
 
     def _label(self, place: Place) -> str:
         if isinstance(place, str):
@@ -92,12 +103,7 @@ class Parameters:
     def _check_at_once(self, declared: Declared) -> None:
         """Unless a static argument has no default. Then the body is checked for each value."""
         places, count = self._typed(declared, ()), len(declared.scheme.parameters)
-        required = [
-            name
-            for name, p in self._python.parameters.items()
-            if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
-        untyped = [name for name in required if name not in map(self._label, places)]
+        untyped = [name for name in self._required if name not in map(self._label, places)]
         if len(places) < count:
             declared.fail(f"the signature has {count} arguments, and the function {self._python}")
         if missing := [name for name in untyped if name not in self._static]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import attrs
 
@@ -33,7 +34,7 @@ from gorg.types.terms import (
     is_flexible,
     nest_type,
 )
-from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown, transaction
+from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown, is_older, transaction
 
 
 class _Instance(Renaming):
@@ -69,7 +70,7 @@ class Declared:
         if not isinstance(scheme, Scheme):
             refuse(f"a signature is a function type such as 'f32[n] -> f32[]', not {signature!r}")
         self.scheme, self.function_name = scheme, function_name
-        self.origin = attrs.evolve(Origin.here(), entry=f"the signature of {function_name}")
+        self.origin = attrs.evolve(Origin.here(), entry=f"signature of {function_name}")
         self._stretchable = _mentioned(x for x in scheme.conditions if isinstance(x, Broadcast))
         equations = (x for x in scheme.conditions if isinstance(x, Comparison))
         # A rigid size is never 1 and solves no equation, so what conditions tie is left flexible.
@@ -118,10 +119,30 @@ class Declared:
         It may need bounds and equations about rounding, which calls check, and nothing else.
         """
         # A refusal must leave the inputs that the body captured as they were.
-        with compiling, transaction():
-            self._check(function, labels)
+        with compiling:
+            try:
+                with transaction():
+                    self._check(function, labels)
+            except TypeCheckError:
+                if not (self._stretchable and self._is_inferred(function)):
+                    raise
+
+    def _is_inferred(self, function: Callable[..., Any]) -> bool:
+        """One set of broadcasts can imply another unnoticed, but what `infer` gives is true."""
+        from gorg.compiler.infer import infer  # It knows of jitted functions, which need this.
+
+        nests = [tracing.nest_of(parameter) for parameter in self.scheme.parameters]
+        for given in (
+            tree.map(lambda _: TensorType(DTypeVar(), Shape((), RowVar())), nests),
+            nests,
+        ):
+            with contextlib.suppress(TypeCheckError), transaction(keep=False):
+                if infer(function, *given) == self.scheme:
+                    return True
+        return False
 
     def _check(self, function: Callable[..., Any], labels: Sequence[str]) -> None:
+        beginning = Unknown().serial
         shown = {leaf for part in self.scheme.parameters for leaf in part.occurrences()}
         unnamed = (x for x in self.scheme.quantified if isinstance(x, SizeVar) and not x.name)
         blanks = (
@@ -164,7 +185,9 @@ class Declared:
         self._require_no_escape(nodes, set(inputs), visible, captured)
         assumed = [constraint.apply(RESOLVE) for constraint in assumed]
         for constraint in needed:
-            if not _follows(constraint, assumed, captured):
+            if is_older(set(constraint.occurrences()) - captured, beginning):
+                continue  # It is about the surroundings, and holds or fails whatever the call.
+            if not _follows(constraint, assumed):
                 whole = Scheme(tuple(visible), NestType(()), (constraint,)).apply(RESOLVE)
                 text = constraint.show(names.readable(whole.occurrences(), blanks=False))
                 self.fail(f"the signature is too general: the body needs {text}")
@@ -251,7 +274,21 @@ class Declared:
         return tree.map(lambda x: _owing(x, owner), result) if owner.unsolved() else result
 
     def signature(self, arguments: Arguments, actual: Sequence[TensorType]) -> Signature:
-        """Ground types, with named sizes, for all calls of these dtypes, ranks and stretches."""
+        """Ground types, with named sizes, for all calls of these dtypes, ranks and stretches.
+
+        A call may meet a condition only at its own sizes, as where an `n - 1` that is 1 stretches.
+        Then the types have those sizes.
+        """
+        try:
+            return self._signature(arguments, actual, exactly=False)
+        except TypeCheckError:
+            with contextlib.suppress(TypeCheckError):
+                return self._signature(arguments, actual, exactly=True)
+            raise
+
+    def _signature(
+        self, arguments: Arguments, actual: Sequence[TensorType], exactly: bool
+    ) -> Signature:
         renaming = _Instance(self.scheme, self.scheme.quantified)
         instance, owner = self.scheme.apply(renaming), Obligations(self.origin)
         types = [tensor.apply(renaming) for tensor in arguments.types]
@@ -263,9 +300,11 @@ class Declared:
                 ):
                     problem = f"{name} does not fit {_text(own)}"
                     solver.unify_dtypes(tensor.dtype, found.dtype)
-                    stretched = self.stretched(own, found.shape.sizes)
+                    stretched = self._stretched(own, found.shape.sizes)
+                    if exactly:
+                        solver.unify_shapes(tensor.shape, found.shape)
                     # Another rank than a fixed one is left to `Signature`, which has hints for it.
-                    if own.shape.row or len(stretched) == len(own.shape.sizes):
+                    elif own.shape.row or len(stretched) == len(own.shape.sizes):
                         axes = tuple(1 if flag else SizeVar().size for flag in stretched)
                         solver.unify_shapes(tensor.shape, Shape(axes))
                 problem = "the arguments miss a condition"
@@ -284,13 +323,21 @@ class Declared:
         )
         left = (pending.constraint.apply(naming) for pending in owner.unsolved())
         conditions = [Condition(x, None) for x in left if isinstance(x, Comparison)]
-        return Signature(arguments.names, [tensor.apply(naming) for tensor in types], conditions)
+        ground = Signature(arguments.names, [tensor.apply(naming) for tensor in types], conditions)
+        self.require(ground, [cast(tuple[int, ...], tensor.shape.sizes) for tensor in actual])
+        try:
+            with solving() as solver:  # Named sizes refuse an equation that holds only by chance.
+                for left_over in conditions:
+                    solver.require(left_over.comparison)
+        except Mismatch as mismatch:
+            self.fail(f"the arguments miss a condition: {diagnostics.describe(mismatch)}")
+        return ground
 
     def require(self, signature: Signature, shapes: Shapes) -> None:
         if problem := signature.problem(shapes):
             self.fail(problem, signature.details(shapes))
 
-    def stretched(self, declared: TensorType, shape: Sequence[object]) -> tuple[bool, ...]:
+    def _stretched(self, declared: TensorType, shape: Sequence[object]) -> tuple[bool, ...]:
         """For each axis of an argument, whether it is a 1 that the signature lets broadcast."""
         if not self._stretchable:
             return (False,) * len(shape)
@@ -330,9 +377,7 @@ def _owing(node: Node, owner: Obligations) -> Node:
     return alias
 
 
-def _follows(needed: Constraint, assumed: Sequence[Constraint], captured: set[Leaf]) -> bool:
-    if all(leaf in captured for leaf in needed.occurrences()):
-        return True  # It is about the surroundings, and holds or fails whatever the call.
+def _follows(needed: Constraint, assumed: Sequence[Constraint]) -> bool:
     if isinstance(needed, Broadcast):
         same = (x for x in assumed if isinstance(x, Broadcast) and x.result == needed.result)
         return any(set(x.operands) == set(needed.operands) for x in same)

@@ -17,7 +17,7 @@ from gorg.types import parse, sizes
 from gorg.types.schemes import Scheme
 from gorg.types.simplify import simplify
 from gorg.types.terms import Renaming, Shape, TensorType, Type, nest_type
-from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown
+from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown, is_older
 
 Path = tuple[Any, ...]
 
@@ -42,6 +42,10 @@ class Undecided(Node):
     def __getitem__(self, key: Any) -> Node:
         if isinstance(key, str):
             raise _NeedsKey((*self._path, key))
+        if type(key) is int and self.type.shape.row is not None:
+            problem = f"{self.name} is a tuple, or an array whose rank is not known yet"
+            advice = "give its type, as in infer(f, '(f32[n], f32[])') or infer(f, 'f32[n, m]')"
+            raise TypeCheckError(f"{source.located(problem)}\n  {advice}")
         return super().__getitem__(key)
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -163,7 +167,8 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
     nodes, owners = tracing.obligations([*inputs, *outputs])
     own = set(inputs)
     outside = [node.type for node in nodes if isinstance(node, Input) and node not in own]
-    conditions = simplify(owners, [*parameters, result, *outside])
+    every = simplify(owners, [*parameters, result, *outside])
+    conditions = [x for x in every if not is_older(x.occurrences(), beginning)]
     scheme = Scheme(tuple(parameters), result, tuple(conditions))
 
     # What belongs to the surroundings is not generalised: a later use may still decide it.
@@ -173,7 +178,5 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
         if isinstance(symbol, sizes.Symbol) and symbol not in captured:
             naming.sizes.setdefault(symbol, SizeVar(symbol.name).size)
     scheme = scheme.apply(naming)
-    captured.update(
-        x for x in scheme.occurrences() if isinstance(x, Unknown) and x.serial < beginning
-    )
+    captured.update(x for x in scheme.occurrences() if is_older([x], beginning))
     return Scheme.generalize(scheme.parameters, scheme.result, scheme.conditions, captured)

@@ -111,16 +111,14 @@ class Jitted:
         # Where the signature fixes the dtype, the executable converts what can be converted.
         pairs = zip(arguments.types, kinds, strict=True)
         kinds = [kind if isinstance(own.dtype, DTypeVar) else own.dtype for own, kind in pairs]
-        stretched = [*map(declared.stretched, arguments.types, shapes)]
         signature = declared.signature(arguments, _types(kinds, shapes))
-        declared.require(signature, shapes)
         try:
             for leaf, tensor, name in zip(call.leaves, signature.types, call.names(), strict=True):
                 values.convert(leaf, ground_dtype(tensor), name)
         except TypeCheckError as error:
             declared.remind(error)
             raise
-        key = (call.key, *map(ground_dtype, signature.types), *stretched)
+        key = (call.key, *signature.types)
         if (found := self._instances.get(key)) is None:
             found = self._instances[key] = self._compile(*self._trace(call, signature.types))
         declared.require(found._signature, shapes)

@@ -110,7 +110,7 @@ class Signature:
         for condition in self.conditions:
             if not (comparison := condition.comparison).holds(values):
                 at = condition.origin
-                needer = f"{at.name} at {at}" if at else "this function"
+                needer = f"the {at.name} at {at}" if at else "this function"
                 used = [
                     self._solutions[x] for x in self.symbols if x in set(comparison.occurrences())
                 ]

@@ -22,6 +22,7 @@ _MAX_FLATTENED = 12
 
 def simplify(owners: Sequence[Obligations], visible: Iterable[Type]) -> list[Constraint]:
     """Conditions that allow the same `visible` types as all that `owners` have left unsolved."""
+    owners = sorted(owners, key=lambda owner: owner.serial)  # Each after those that it builds on.
     while True:
         found = (pending.constraint.apply(RESOLVE) for x in owners for pending in x.unsolved())
         constraints = list(dict.fromkeys(found))
@@ -31,7 +32,7 @@ def simplify(owners: Sequence[Obligations], visible: Iterable[Type]) -> list[Con
     comparisons = strongest([c for c in constraints if isinstance(c, Comparison)])
     shown = {leaf for part in visible for leaf in part.resolved().occurrences()}
     shown.update(leaf for comparison in comparisons for leaf in comparison.occurrences())
-    return [*_needed(broadcasts, shown), *comparisons]
+    return [*_needed(_without_repeats(broadcasts), shown), *comparisons]
 
 
 def _flattened(broadcasts: Sequence[Broadcast]) -> list[Broadcast]:
@@ -59,6 +60,22 @@ def _merge_results(broadcasts: Sequence[Broadcast]) -> bool:
                 solver.unify_shapes(*before)
             learned |= before != tuple(map(RESOLVE.shape, before))
     return learned
+
+
+def _without_repeats(broadcasts: Sequence[Broadcast]) -> list[Broadcast]:
+    """A gradient asks that a shape stretch to one that was, in some steps, made from it."""
+    made = {x.result: x.operands for x in reversed(broadcasts) if x.result not in x.operands}
+
+    def is_known(broadcast: Broadcast) -> bool:
+        parts = [broadcast.result]
+        for part in itertools.islice(parts, _MAX_COMPARED):
+            for cut in range(len(part.sizes) + 1):
+                front, back = Shape(part.sizes[:cut], part.row), part.sizes[cut:]
+                operands = made.get(front, ())[:_MAX_COMPARED]
+                parts += [Shape(operand.sizes + back, operand.row) for operand in operands]
+        return set(parts).issuperset(broadcast.operands)
+
+    return [x for x in broadcasts if x.result not in x.operands or not is_known(x)]
 
 
 def _needed(broadcasts: Sequence[Broadcast], shown: set[Leaf]) -> list[Broadcast]:

@@ -256,6 +256,9 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
                 if is_nonnegative(rest) and is_nonnegative(divisor - 1 - rest):
                     return whole
             return Compound("//", dividend, divisor).size
+        for atom in divisor.terms[0][0]:
+            if atom.bounds()[0] == 0 and all(atom in monomial for monomial, _ in terms(rest)):
+                return quotient + _split_factor(rest, atom)[0] // _split_factor(divisor, atom)[0]
         return quotient + Compound("//", rest, divisor).size
     if all(c < 0 for monomial, c in terms(dividend) if monomial):
         return -ceil_divide(-dividend, divisor)  # So `-(-n // 2)` is `(n + 1)//2`.
@@ -316,7 +319,19 @@ def substitute(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
 
     if (alone := as_atom(size)) is not None:
         return factor(alone)
-    return total(product(map(factor, monomial)) * c for monomial, c in size.terms)
+    return _rejoined(total(product(map(factor, monomial)) * c for monomial, c in size.terms))
+
+
+def _rejoined(size: Size) -> Size:
+    """`n//2 + (n + 1)//2` as `n`. Otherwise each strided split and join would double the text."""
+    found = compounds(size)
+    for atom in found:
+        divisor, count = atom.right, dict(terms(size)).get((atom,))
+        if atom.operator == "//" and isinstance(divisor, int) and divisor <= len(found) and count:
+            zero = total((atom.left + offset) // divisor for offset in range(divisor)) - atom.left
+            if len(compounds(shorter := size - count * zero)) <= len(found) - divisor:
+                return _rejoined(shorter)
+    return size
 
 
 def evaluate(size: Size, values: Mapping[Atom, int]) -> int:

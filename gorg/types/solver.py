@@ -7,6 +7,7 @@ it is a condition on named sizes, which a compiled function checks on entry.
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -45,6 +46,7 @@ from gorg.types.variables import (
 _MAX_MERGED = 8
 # A variable with more watchers than this hands them on when it is only renamed: see `_bind`.
 _MAX_WOKEN = 16
+# How many solved applications a scheme keeps: see `_remember`.
 _MAX_REMEMBERED = 256
 _SCALAR = Shape()
 
@@ -75,6 +77,7 @@ class Obligations:
     origin: Origin | None = None
     deferred: list[Pending] = attrs.Factory(list)
     """It only grows: one that is solved, or whose transaction is undone, is no longer active."""
+    serial: int = attrs.field(factory=itertools.count().__next__, init=False)
 
     def unsolved(self) -> list[Pending]:
         return [pending for pending in self.deferred if pending.active]
@@ -136,8 +139,9 @@ class Solver:
         key = _known_sizes(arguments)
         if (shape := scheme.solved.get(key)) is not None:
             assert isinstance(result, TensorType)
-            for pair in zip(scheme.parameters, arguments, strict=True):
-                self._match_dtype(pair[0].dtype, pair[1].dtype, renaming)  # type: ignore[attr-defined]
+            for parameter, argument in zip(scheme.parameters, arguments, strict=True):
+                assert isinstance(parameter, TensorType) and isinstance(argument, TensorType)
+                self._match_dtype(parameter.dtype, argument.dtype, renaming)
             return TensorType(renaming.dtype(result.dtype), shape)
         deferred = len(self.owner.deferred)
         for parameter, argument in zip(scheme.parameters, arguments, strict=True):
@@ -333,11 +337,12 @@ class Solver:
                 self.unify_shapes(result, operand)
             return None
         depth = max(len(operand.sizes) for operand in operands)
-        if depth > MAX_RANK:
-            raise Mismatch("occurs", result, max(operands, key=lambda shape: len(shape.sizes)))
         if len(result.sizes) < depth:
-            known = tuple(SizeVar().size for _ in range(depth))
-            self.unify_shapes(result, Shape(known, RowVar()))
+            front = RowVar()
+            front.behind = (result.row.behind if result.row else 0) + depth - len(result.sizes)
+            if front.behind > MAX_RANK:
+                raise Mismatch("occurs", result, max(operands, key=lambda x: len(x.sizes)))
+            self.unify_shapes(result, Shape(tuple(SizeVar().size for _ in range(depth)), front))
             result = RESOLVE.shape(result)
         certain = min((len(shape.sizes) for shape in operands if shape.row), default=depth)
         for axis in range(1, depth + 1):

@@ -66,9 +66,10 @@ class Substitution:
 
 
 def _resolve_row(shape: Shape) -> Shape:
-    row, found = shape.row, shape.sizes
-    if row is None or row.value is None:
+    if shape.row is None or shape.row.value is None:
         return shape
+    row: RowVar | None = shape.row
+    found = shape.sizes
     chain: list[tuple[RowVar, int]] = []
     while row is not None and (value := row.value) is not None:
         chain.append((row, len(found)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import threading
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gorg.errors import Origin
@@ -72,6 +73,8 @@ class RowVar(Unknown):
     """Any number of leading axes."""
 
     value: Shape | None = None
+    behind = 0
+    """How many axes broadcasts have split off it. Where ranks form a cycle, that never ends."""
 
 
 class SizeVar(Atom, Unknown):
@@ -85,6 +88,11 @@ class SizeVar(Atom, Unknown):
 
 
 Element: TypeAlias = DType | DTypeVar
+
+
+def is_older(leaves: Iterable[object], serial: int) -> bool:
+    """Whether all are variables made before that one, as a traced function's surroundings are."""
+    return all(isinstance(leaf, Unknown) and leaf.serial < serial for leaf in leaves)
 
 
 class _Trail:
