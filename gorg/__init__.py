@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from gorg import nn, ops, optim, tree, types
+from gorg import linalg, nn, ops, optim, tree, types
 from gorg.backends.selection import devices
 from gorg.compiler.executable import Executable, compile
 from gorg.compiler.infer import infer
@@ -152,14 +152,15 @@ __all__ = [
     "e", "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1", "eye", "flip",
     "float32", "float64", "floor", "floor_divide", "full", "full_like", "grad", "gradients",
     "greater", "greater_equal", "hypot", "inf", "infer", "input", "int8", "int16", "int32", "int64",
-    "isfinite", "isinf", "isnan", "jit", "less", "less_equal", "lgamma", "log", "log1p", "log2",
-    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp",
-    "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "multiply", "nan",
-    "negative", "newaxis", "nextafter", "nn", "not_equal", "ones", "ones_like", "ops", "optim",
-    "permute_dims", "pi", "positive", "pow", "prod", "reciprocal", "remainder", "reshape", "round",
-    "rsqrt", "scan", "sigmoid", "sign", "signbit", "sin", "sinh", "softplus", "sqrt", "square",
-    "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "switch", "tan", "tanh", "tree",
-    "trunc", "types", "uint8", "uint16", "uint32", "uint64", "value_and_grad", "var", "variable",
-    "vjp", "where", "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
+    "isfinite", "isinf", "isnan", "jit", "less", "less_equal", "lgamma", "linalg", "log", "log1p",
+    "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum",
+    "multiply", "nan", "negative", "newaxis", "nextafter", "nn", "not_equal", "ones", "ones_like",
+    "ops", "optim", "permute_dims", "pi", "positive", "pow", "prod", "reciprocal", "remainder",
+    "reshape", "round", "rsqrt", "scan", "sigmoid", "sign", "signbit", "sin", "sinh", "softplus",
+    "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "switch",
+    "tan", "tanh", "tree", "trunc", "types", "uint8", "uint16", "uint32", "uint64",
+    "value_and_grad", "var", "variable", "vjp", "where", "while_loop", "with_updates", "xlogy",
+    "zeros", "zeros_like",
 ]
 # fmt: on

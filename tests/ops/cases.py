@@ -13,6 +13,7 @@ from gorg.graph.node import like
 from gorg.ops.broadcasting import SumTo
 from gorg.ops.creation import Count
 from gorg.ops.elementwise import TABLE, call
+from gorg.ops.linalg.pivoted import Cofactors, Factorise
 from gorg.ops.slicing import Unslice
 from gorg.types.dtypes import ANY, FLOAT, NAMES, NUM
 from tests import python_loops as python
@@ -35,6 +36,16 @@ def positive(rng, shape, dtype, sizes):
 
 def tied(rng, shape, dtype, sizes):
     return rng.integers(0, 3, shape)
+
+
+def dominant(rng, shape, dtype, sizes):
+    """Near the identity, so well conditioned, and either triangle is positive definite."""
+    return np.eye(shape[-1]) + rng.uniform(-0.5, 0.5, shape) / max(shape[-1], 1)
+
+
+def shuffled(rng, shape, dtype, sizes):
+    """As well conditioned, but only to a method that pivots."""
+    return rng.permutation(dominant(rng, shape, dtype, sizes), axis=-2)
 
 
 def positions(size, *, negative=True):
@@ -176,6 +187,10 @@ def _repeated(while_loop, library, x, count):
         return state[0] - 1, library.tanh(state[1]) * x
 
     return while_loop(lambda state: state[0] >= 0, step, (count, x))[1]
+
+
+def _cofactors(x):
+    return np.linalg.det(x)[..., None, None] * np.linalg.inv(x).mT
 
 
 def _spread(part):
@@ -459,6 +474,24 @@ LOSSES = [
            lambda x, y: gorg.nn.cross_entropy(x, y / 2, reduction="sum"),
            lambda x, y: -np.sum(y / 2 * _log_softmax(x))),
 ]
+
+SQUARES, DEFINITE = Operand("a[2, n, n]", shuffled), Operand("a[n, n]", dominant)
+
+LINALG = [
+    smooth("cholesky", [DEFINITE], gorg.linalg.cholesky, np.linalg.cholesky),
+    smooth("solve_triangular", [DEFINITE, "a[n, m]"], gorg.linalg.solve_triangular,
+           lambda a, b: np.linalg.solve(np.triu(a), b)),
+    smooth("solve", [SQUARES, "a[n, m]"], gorg.linalg.solve, np.linalg.solve),
+    smooth("det", [SQUARES], gorg.linalg.det, np.linalg.det),
+    smooth("cofactors", [SQUARES], lambda x: Cofactors()(x, *Factorise()(x)), _cofactors),
+    smooth("slogdet", [SQUARES], lambda x: gorg.stack(gorg.linalg.slogdet(x), -1),
+           lambda x: np.stack(np.linalg.slogdet(x), -1)),
+    smooth("vector_norm", "a[m, n]", partial(gorg.linalg.vector_norm, axis=-1),
+           partial(np.linalg.vector_norm, axis=-1)),
+    Case("outer", "a[m]; a[n]", gorg.linalg.outer, np.outer, NUM),
+    smooth("trace", "a[2, n, m]", partial(gorg.linalg.trace, offset=1),
+           partial(np.linalg.trace, offset=1), needs_rank=True),
+]
 # fmt: on
 
 FAMILIES = {
@@ -471,5 +504,6 @@ FAMILIES = {
     "positioned": POSITIONED,
     "control": CONTROL,
     "losses": LOSSES,
+    "linalg": LINALG,
 }
 CASES = [case for family in FAMILIES.values() for case in family]

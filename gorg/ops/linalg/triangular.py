@@ -1,0 +1,122 @@
+"""Cholesky's factorisation, and solving with a triangular matrix."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.graph.node import Node, blank, known_sizes
+from gorg.ops.base import BuiltIn
+from gorg.ops.elementwise import call, where
+from gorg.ops.layout import flip
+from gorg.ops.linalg.rows import (
+    Block,
+    Position,
+    build_rows,
+    column_numbers,
+    less,
+    row_numbers,
+    take,
+    triangle,
+)
+from gorg.types.schemes import Scheme
+from gorg.types.syntax import parse_scheme
+
+
+def unless_discarded(pulled: Node, output: Node, grad: Node) -> Node:
+    """Zeros for a matrix whose result is not finite and has no gradient, as behind a `where`."""
+    axes = (-2, -1)
+    is_used = (grad != 0).any(axes, keepdims=True)
+    return where(is_used | call("isfinite", output).all(axes, keepdims=True), pulled, 0)
+
+
+def substituted(a: np.ndarray, b: np.ndarray, *, lower: bool, unit: bool) -> np.ndarray:
+    """The solution in NumPy, whose own solver raises for a singular matrix."""
+    x, size = b.astype(np.float64), a.shape[-1]
+    for j in range(size) if lower else reversed(range(size)):
+        known = slice(j) if lower else slice(j + 1, size)
+        x[..., j, None, :] -= a[..., j, None, known] @ x[..., known, :]
+        x[..., j, :] /= 1 if unit else a[..., j, j, None]
+    return x.astype(b.dtype)
+
+
+@attrs.frozen
+class TriangularSolve(BuiltIn):
+    """Reads only one triangle of the matrix. With `unit`, it takes the diagonal for ones."""
+
+    lower: bool
+    unit: bool = False
+
+    def type(self) -> Scheme:
+        return parse_scheme("forall a: Float. a[..s, n, n] -> a[..s, n, k] -> a[..s, n, k]")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return substituted(*inputs, lower=self.lower, unit=self.unit)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        to_b = TriangularSolve(not self.lower, self.unit)(inputs[0].mT, grad)
+        to_a = triangle(-(to_b @ output.mT), lower=self.lower, strict=self.unit)
+        return [unless_discarded(pulled, output, grad) for pulled in (to_a, to_b)]
+
+    def expand(self, *inputs: Node) -> Node:
+        a, b = inputs
+        if not self.lower:
+            return flip(TriangularSolve(True, self.unit)(flip(a, (-2, -1)), flip(b, -2)), -2)
+
+        def step(j: Position, blocks: Sequence[Block], _: None) -> tuple[list[Node], None]:
+            row, own = take(b, -2, j), take(a, -2, j)
+            weights = where(column_numbers(a) < j, own, 0).mT
+            for block in blocks:
+                row = less(row, weights[..., block.span, :], *block.matrices)
+            return [row if self.unit else row / take(own, -1, j)], None
+
+        return build_rows(step, [b])[0][0]
+
+
+def _lower_half(x: Node) -> Node:
+    """The lower triangle with its diagonal halved. Of a symmetric `x`, that is half of it."""
+    return where(row_numbers(x) == column_numbers(x), x * 0.5, triangle(x, lower=True))
+
+
+@attrs.frozen
+class Cholesky(BuiltIn):
+    """The lower factor, from the lower triangle. It is NaN unless that is positive definite."""
+
+    def type(self) -> Scheme:
+        return parse_scheme("forall a: Float. a[..s, n, n] -> a[..s, n, n]")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        (a,) = inputs
+        factors = np.full_like(a, np.nan)
+        for index in np.ndindex(a.shape[:-2]):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                factor = np.linalg.cholesky(a[index])
+                factors[index] = np.nan if np.isnan(factor).any() else factor
+        return np.tril(factors)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        """From `dL = L half(L^-1 dA L^-T)`, where an element below the diagonal is in A twice."""
+        divided = TriangularSolve(lower=False)
+        inner = _lower_half(output.mT @ triangle(grad, lower=True))
+        outer = divided(output.mT, divided(output.mT, inner).mT)
+        return [unless_discarded(_lower_half(outer + outer.mT), output, grad)]
+
+    def expand(self, *inputs: Node) -> Node:
+        """The rows are those of the upper factor."""
+        (a,) = inputs
+
+        def step(j: Position, blocks: Sequence[Block], valid: Node) -> tuple[list[Node], Node]:
+            row = take(a.mT, -2, j)
+            for block in blocks:
+                row = less(row, take(block.matrices[0], -1, j), *block.matrices)
+            pivot, columns = take(row, -1, j), column_numbers(a)
+            root = call("sqrt", pivot)
+            row = where(columns > j, row / root, where(columns == j, root, 0))
+            return [row], valid & (pivot > 0)
+
+        (upper,), valid = build_rows(step, [a], blank((*known_sizes(a)[:-2], 1, 1), fill=1))
+        return triangle(where(valid, upper.mT, np.nan), lower=True)
