@@ -5,9 +5,12 @@ from math import e, inf, nan, pi
 from gorg import linalg, nn, ops, optim, tree, types
 from gorg.backends.selection import devices
 from gorg.compiler.executable import Executable, compile
+from gorg.compiler.gradient_check import check_gradients
 from gorg.compiler.infer import infer
+from gorg.compiler.jacobian import hessian, jacobian
 from gorg.compiler.jit import jit
-from gorg.compiler.transforms import grad, value_and_grad, vjp
+from gorg.compiler.transforms import grad, jvp, value_and_grad, vjp
+from gorg.compiler.vmap import vmap
 from gorg.errors import (
     BoundsError,
     BroadcastWarning,
@@ -146,21 +149,21 @@ __all__ = [
     "GorgError", "Node", "NumericsError", "Op", "Tape", "TypeCheckError", "abs", "acos", "acosh",
     "add", "all", "any", "arange", "argmax", "argmin", "asarray", "asin", "asinh", "astype", "atan",
     "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "by_indices", "ceil", "clip",
-    "compile", "concat", "cond", "constant", "copysign", "cos", "cosh", "cumulative_sum",
-    "debug_print", "devices", "diag", "digamma", "divide", "dynamic_slice", "dynamic_update_slice",
-    "e", "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1", "eye", "flip",
-    "float32", "float64", "floor", "floor_divide", "full", "full_like", "grad", "gradients",
-    "greater", "greater_equal", "hypot", "inf", "infer", "input", "int8", "int16", "int32", "int64",
-    "isfinite", "isinf", "isnan", "jit", "less", "less_equal", "lgamma", "linalg", "log", "log1p",
-    "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum",
-    "multiply", "nan", "negative", "newaxis", "nextafter", "nn", "not_equal", "ones", "ones_like",
-    "ops", "optim", "permute_dims", "pi", "positive", "pow", "prod", "reciprocal", "remainder",
-    "reshape", "round", "rsqrt", "scan", "sigmoid", "sign", "signbit", "sin", "sinh", "softplus",
-    "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "switch",
-    "tan", "tanh", "tree", "trunc", "types", "uint8", "uint16", "uint32", "uint64",
-    "value_and_grad", "var", "variable", "vjp", "where", "while_loop", "with_updates", "xlogy",
-    "zeros", "zeros_like",
+    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "by_indices", "ceil",
+    "check_gradients", "clip", "compile", "concat", "cond", "constant", "copysign", "cos", "cosh",
+    "cumulative_sum", "debug_print", "devices", "diag", "digamma", "divide", "dynamic_slice",
+    "dynamic_update_slice", "e", "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1",
+    "eye", "flip", "float32", "float64", "floor", "floor_divide", "full", "full_like", "grad",
+    "gradients", "greater", "greater_equal", "hessian", "hypot", "inf", "infer", "input", "int8",
+    "int16", "int32", "int64", "isfinite", "isinf", "isnan", "jacobian", "jit", "jvp", "less",
+    "less_equal", "lgamma", "linalg", "log", "log1p", "log2", "log10", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max",
+    "maximum", "mean", "min", "minimum", "multiply", "nan", "negative", "newaxis", "nextafter",
+    "nn", "not_equal", "ones", "ones_like", "ops", "optim", "permute_dims", "pi", "positive", "pow",
+    "prod", "reciprocal", "remainder", "reshape", "round", "rsqrt", "scan", "sigmoid", "sign",
+    "signbit", "sin", "sinh", "softplus", "sqrt", "square", "squeeze", "stack", "std",
+    "stop_gradient", "subtract", "sum", "switch", "tan", "tanh", "tree", "trunc", "types", "uint8",
+    "uint16", "uint32", "uint64", "value_and_grad", "var", "variable", "vjp", "vmap", "where",
+    "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

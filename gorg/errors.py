@@ -48,6 +48,10 @@ class StaticBoundsError(TypeCheckError, BoundsError):
     """The types alone show that an index is outside its axis."""
 
 
+class NoDerivativeError(TypeCheckError):
+    """An op cannot be differentiated in this mode, though perhaps in the other."""
+
+
 class AllocationError(GorgError, MemoryError):
     """A call needs more memory than there is."""
 

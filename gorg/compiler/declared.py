@@ -171,7 +171,7 @@ class Declared:
         pairs = zip(arguments.leaves, arguments.names, strict=True)
         inputs = [Input(tensor, self.origin, name=name) for tensor, name in pairs]
         try:
-            with tracing.tracing():
+            with tracing.tracing(effects=[]):
                 result = function(*arguments.structure.fill(inputs))
         except TypeCheckError as error:
             self.remind(error)

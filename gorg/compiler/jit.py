@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import sys
@@ -13,15 +14,16 @@ from typing import Any
 import numpy as np
 
 from gorg import tree
+from gorg.backends.contract import Shortcut
 from gorg.backends.selection import select_backend
-from gorg.compiler import generalizing, tracing
+from gorg.compiler import generalizing, spellings, tracing
 from gorg.compiler.arguments import Call, Parameters
 from gorg.compiler.declared import Declared
-from gorg.compiler.executable import Executable, compiling
+from gorg.compiler.executable import Executable, compiling, no_shortcut
 from gorg.compiler.freeze import Frozen, freeze
 from gorg.compiler.generalizing import Family, History, Pattern, Shapes
 from gorg.errors import Origin, TypeCheckError, entry_frame
-from gorg.graph import guesses, source, values
+from gorg.graph import guesses, scope, source, values
 from gorg.graph.node import Input, Node, as_node, refuse
 from gorg.graph.operators import _NO_VALUE
 from gorg.graph.signature import Condition
@@ -35,6 +37,8 @@ from gorg.types.variables import DTypeVar
 _MAX_REMEMBERED = 4096
 # After this many compiles for exact sizes, the cause is worth a warning.
 _PATIENCE = 4
+
+_scope = scope.current.get
 
 # A leaf's dtype, or for a literal the dtypes that it may take.
 Kind = DType | frozenset[DType]
@@ -60,6 +64,7 @@ class Jitted:
         self._remembered: dict[Hashable, Executable] = {}
         self._families: dict[Hashable, Family] = {}
         self._instances: dict[Hashable, Executable] = {}
+        self._last: tuple[spellings.Spelling | None, Shortcut] = None, no_shortcut
 
     @property
     def compile_count(self) -> int:
@@ -71,10 +76,20 @@ class Jitted:
         return self._find(self._parameters.split(args, keywords))
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        spelling, shortcut = self._last
+        if _scope() is None:
+            leaves = spelling(args, keywords) if spelling else None if keywords else args
+            if leaves is not None and (result := shortcut(*leaves)) is not NotImplemented:
+                return result
         call = self._parameters.split(args, keywords)
         if tracing.builds_nodes(tree.leaves(call.leaves) if call.declared else call.leaves):
             return self._apply(call, [as_node(leaf) for leaf in call.leaves])
-        return self._find(call)(*call.leaves)
+        executable = self._find(call)
+        result = executable(*call.leaves)
+        if (shortcut := executable._last) is not no_shortcut:
+            with contextlib.suppress(spellings.Ambiguous):
+                self._last = spellings.of(args, keywords, call.leaves), shortcut
+        return result
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -154,10 +169,9 @@ class Jitted:
         guess = guesses.Guess()
         try:
             with guesses.watching() as guess:
-                inputs = _inputs(call, _types(kinds, pattern))
-                result = self._apply(call, inputs)
+                traced = self._graph(call, _types(kinds, pattern))
             if not guess.doubts:
-                frozen, structure = _frozen(inputs, result)
+                frozen, structure = _frozen(*traced)
                 conditions = generalizing.conditions(guess, frozen)
                 family.confirm(frozen, structure, conditions)
                 return self._compile(frozen, structure, conditions)
@@ -166,10 +180,16 @@ class Jitted:
         family.obstacle = guess.doubts[0]
         return None
 
+    def _graph(self, call: Call, given: Sequence[TensorType]) -> tuple[list[Node], Any, list[Node]]:
+        """Its inputs, its result, and its effects."""
+        pairs = zip(given, call.names(), strict=True)
+        inputs: list[Node] = [Input(tensor, Origin.here(), name=name) for tensor, name in pairs]
+        with tracing.tracing(effects=(effects := list[Node]())):
+            return inputs, self._apply(call, inputs), effects
+
     def _trace(self, call: Call, given: Sequence[TensorType]) -> tuple[Frozen, tree.Structure]:
-        inputs = _inputs(call, given)
         try:
-            return _frozen(inputs, self._apply(call, inputs))
+            return _frozen(*self._graph(call, given))
         except TypeCheckError as error:
             pairs = zip(call.names(), call.leaves, strict=True)
             plain = [
@@ -188,15 +208,12 @@ class Jitted:
         return executable
 
 
-def _inputs(call: Call, given: Sequence[TensorType]) -> list[Node]:
-    pairs = zip(given, call.names(), strict=True)
-    return [Input(tensor, Origin.here(), name=name) for tensor, name in pairs]
-
-
-def _frozen(inputs: Sequence[Node], result: Any) -> tuple[Frozen, tree.Structure]:
+def _frozen(
+    inputs: Sequence[Node], result: Any, effects: Sequence[Node]
+) -> tuple[Frozen, tree.Structure]:
     defaulting.default_dtypes([node.type for node in inputs], defaulting.FOR_LITERALS)
     outputs, structure = flatten_nodes(result)
-    return freeze(inputs, outputs, {}), structure
+    return freeze(inputs, outputs, {}, effects), structure
 
 
 def _warn(message: str) -> None:

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import attrs
+
 from gorg import tree
-from gorg.compiler import tracing
-from gorg.compiler.freeze import reachable
+from gorg.compiler import eager, tracing
 from gorg.compiler.infer import Undecided
 from gorg.errors import TypeCheckError
-from gorg.graph.evaluate import Evaluator, owned
+from gorg.graph import scope
+from gorg.graph.evaluate import Evaluator
+from gorg.graph.forward import push_forward
 from gorg.graph.node import Node, as_node, like, refuse
-from gorg.graph.reverse import gradients, may_be_float
+from gorg.graph.reverse import (
+    backpropagate,
+    between,
+    gradients,
+    may_be_float,
+    require_float,
+    require_type,
+)
 from gorg.graph.walk import flatten_nodes
 from gorg.ops.elementwise import call
+from gorg.types.terms import Shape, TensorType
 
 
 def _alias(leaf: Any) -> Node:
@@ -25,52 +34,72 @@ def _alias(leaf: Any) -> Node:
     return leaf.standing_for(alias) if isinstance(leaf, Undecided) else alias
 
 
-def _run(nest: Any, evaluator: Evaluator, *, commit: bool) -> Any:
-    """Without `jit` a transformed function is traced at every call, and computed by NumPy."""
-    nodes, structure = flatten_nodes(nest)
-    updates = reachable(nodes, {})[1] if commit else {}
-    values = evaluator.compute([*nodes, *updates.values()])
-    for variable, value in zip(updates, values[len(nodes) :], strict=True):
-        variable.value = value
-    return structure.fill(map(owned, values[: len(nodes)]))
+@attrs.frozen
+class Traced:
+    """A call of a function, with nodes of their own for the arguments that are differentiated."""
 
+    arguments: Any
+    value: Any
+    aux: Any
 
-def _pair(result: Any) -> tuple[Any, Any]:
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        refuse("with has_aux=True, the function must return a pair: (value, anything else)")
-    return result[0], result[1]
-
-
-def _differentiated(
-    f: Callable[..., Any], argnums: int | Sequence[int], has_aux: bool, with_value: bool
-) -> Callable[..., Any]:
-    if not callable(f):
-        refuse(f"the first argument is a function, not {f!r}; for a node, use gorg.gradients")
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
-
-    @functools.wraps(f, updated=())
-    def grad(*args: Any, **keywords: Any) -> Any:
-        is_building = tracing.builds_nodes(tree.leaves((args, keywords)))
+    @staticmethod
+    def of(
+        f: Callable[..., Any],
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+        argnums: int | Sequence[int],
+        has_aux: bool,
+    ) -> Traced:
+        numbers = [argnums] if isinstance(argnums, int) else list(argnums)
         if not all(-len(args) <= number < len(args) for number in numbers):
             refuse(f"argnums={argnums}, but {len(args)} arguments were given by position")
         aliased = list(args)
         for position in {number % len(args) for number in numbers}:
             aliased[position] = tree.map(_alias, args[position])
-        with tracing.tracing():
-            result = f(*aliased, **keywords)
-        value, aux = _pair(result) if has_aux else (result, None)
-        if tree.flatten(value)[1] != tree.LEAF:
-            refuse(f"{tracing.name_of(f)} must return one scalar; for more, pass has_aux=True")
-        value = as_node(value)
-        grads = gradients(value, tuple(aliased[number] for number in numbers))
-        grads = grads[0] if isinstance(argnums, int) else grads
-        if with_value:
-            outputs = (value, aux) if has_aux else value, grads
-        else:
-            outputs = (grads, aux) if has_aux else grads
-        return outputs if is_building else _run(outputs, Evaluator(None), commit=True)
+        result = f(*aliased, **keywords)
+        if has_aux and (not isinstance(result, tuple | list) or len(result) != 2):
+            refuse("with has_aux=True, the function must return a pair: (value, anything else)")
+        chosen = tuple(aliased[number] for number in numbers)
+        value, aux = result if has_aux else (result, None)
+        return Traced(chosen[0] if isinstance(argnums, int) else chosen, value, aux)
 
-    return grad
+    def sources(self) -> list[Node]:
+        found: list[Node] = tree.leaves(self.arguments)
+        for node in found:
+            require_float(node, "an argument that is differentiated")
+        return found
+
+    def gradient(self, name: str) -> tuple[Node, Any]:
+        """And the value, which must be a scalar."""
+        if tree.flatten(self.value)[1] != tree.LEAF:
+            refuse(f"{name} must return one scalar; for more, pass has_aux=True")
+        value = as_node(self.value)
+        problem = f"{name} must return a scalar, not {{}}; sum it, or use jacobian"
+        require_type(value, TensorType(value.dtype, Shape()), problem)
+        self.sources()
+        return value, gradients(value, self.arguments)
+
+
+def _matched(nest: Any, model: Any, what: str, other: str) -> dict[Node, Node]:
+    """From each float of `model`, to the node of the same type that `nest` has in its place."""
+    nodes, structure = flatten_nodes(model)
+    try:
+        leaves = structure.leaves_of(nest)
+    except TypeCheckError as error:
+        refuse(f"{what} must be nested like {other}, but {error}")
+    found: dict[Node, Node] = {}
+    for node, leaf, name in zip(nodes, leaves, structure.names(what), strict=True):
+        if may_be_float(node):
+            given = as_node(leaf)
+            require_type(
+                given, node.type, f"{name} is {{}}, but its part of {other} is {node.type}"
+            )
+            found[node] = found[node] + given if node in found else given
+    return found
+
+
+def _or_zeros(found: Mapping[Node, Node], nest: Any) -> Any:
+    return tree.map(lambda node: found[node] if node in found else like(node), nest)
 
 
 def grad(
@@ -83,7 +112,13 @@ def grad(
     >>> gorg.grad(gorg.grad(lambda x: x**3))(2.0)
     np.float64(12.0)
     """
-    return _differentiated(f, argnums, has_aux, with_value=False)
+
+    def grad(*args: Any, **keywords: Any) -> Any:
+        traced = Traced.of(f, args, keywords, argnums, has_aux)
+        _, gradient = traced.gradient(tracing.name_of(f))
+        return (gradient, traced.aux) if has_aux else gradient
+
+    return eager.transformed(f, grad)
 
 
 def value_and_grad(
@@ -94,7 +129,13 @@ def value_and_grad(
     >>> gorg.jit(gorg.value_and_grad(lambda w: gorg.sum(w * w)))(np.array([1.0, 2.0]))
     (np.float64(5.0), array([2., 4.]))
     """
-    return _differentiated(f, argnums, has_aux, with_value=True)
+
+    def value_and_grad(*args: Any, **keywords: Any) -> Any:
+        traced = Traced.of(f, args, keywords, argnums, has_aux)
+        value, gradient = traced.gradient(tracing.name_of(f))
+        return (value, traced.aux) if has_aux else value, gradient
+
+    return eager.transformed(f, value_and_grad)
 
 
 def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -104,28 +145,44 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     >>> value, pull_back(10.0)
     (np.float64(6.0), (np.float64(30.0), np.float64(20.0)))
     """
+    eager.require_function(f)
     is_building, evaluator = tracing.builds_nodes(tree.leaves(primals)), Evaluator(None)
-    aliases = tree.map(_alias, primals)
-    with tracing.tracing():
-        result = f(*aliases)
-    value, aux = _pair(result) if has_aux else (result, None)
-    outputs, structure = flatten_nodes(value)
+    effects: list[Node] = []
+    with scope.tracing(effects=None if is_building else effects):
+        traced = Traced.of(f, primals, {}, range(len(primals)), has_aux)
+    sources, outputs = traced.sources(), tree.map(as_node, traced.value)
 
     def pull_back(cotangent: Any) -> Any:
-        try:
-            seeds = structure.leaves_of(cotangent)
-        except TypeCheckError as error:
-            refuse(f"the gradient must be nested like the function's result, but {error}")
-        pairs = zip(outputs, seeds, strict=True)
-        parts = [gradients(y, aliases, seed=seed) for y, seed in pairs if may_be_float(y)]
-        total = tree.map(
-            lambda *terms: functools.reduce(operator.add, terms),
-            *parts or [tree.map(like, aliases)],
-        )
-        if is_building or tracing.builds_nodes(seeds):
+        seeds = _matched(cotangent, outputs, "the gradient", "the result")
+        found = backpropagate(between(sources, seeds), seeds.items(), sources)
+        total = _or_zeros(found, traced.arguments)
+        if is_building or tracing.builds_nodes(tree.leaves(cotangent)):
             return total
-        return _run(total, evaluator, commit=False)
+        return eager.compute(total, [], evaluator, commit=False)
 
-    found = structure.fill(outputs), aux
-    value, aux = found if is_building else _run(found, evaluator, commit=True)
+    both = outputs, traced.aux
+    value, aux = both if is_building else eager.compute(both, effects, evaluator, commit=True)
     return (value, pull_back, aux) if has_aux else (value, pull_back)
+
+
+def jvp(f: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = False) -> Any:
+    """`f(*primals)`, and its derivative along `tangents`, which are nested like `primals`.
+
+    The derivative of a result that is not a float is zeros. With `has_aux`, `f` returns
+    `(value, aux)`, and `aux` comes third.
+
+    >>> gorg.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
+    (np.float64(6.0), np.float64(3.0))
+    """
+    eager.require_function(f)
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        refuse("primals and tangents are tuples, with an entry for each argument: (x,) and (v,)")
+
+    def build() -> Any:
+        traced = Traced.of(f, primals, {}, range(len(primals)), has_aux)
+        sources, outputs = traced.sources(), tree.map(as_node, traced.value)
+        seeds = _matched(tuple(tangents), traced.arguments, "tangents", "primals")
+        found = push_forward(between(sources, tree.leaves(outputs)), seeds)
+        return outputs, _or_zeros(found, outputs), *[traced.aux] * has_aux
+
+    return eager.built_or_computed(build, (primals, tangents))

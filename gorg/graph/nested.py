@@ -26,7 +26,7 @@ Lower: TypeAlias = Callable[[Body, Sequence[Tensor]], list[Tensor]]
 class Nested(Op):
     """Its result is always a tuple, and its scheme quantifies nothing.
 
-    It defines `_bodies`, and `_varying` and `_pull_back`, which do only what is asked for.
+    It defines `_bodies`, `_varying`, `_pull_back` and `_push_forward`, which do only what is asked.
     """
 
     __slots__ = ()

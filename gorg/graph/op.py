@@ -9,10 +9,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.errors import Origin, TypeCheckError, entry_frame
+from gorg.errors import NoDerivativeError, Origin, TypeCheckError, entry_frame
 from gorg.graph import diagnostics, stretching, symbolic, values
 from gorg.graph.bodies import Body
 from gorg.graph.evaluate import Dual, evaluate
+from gorg.graph.forward import transposed
 from gorg.graph.node import (
     Application,
     Constant,
@@ -60,7 +61,10 @@ class Op:
 
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
         """For each input, a node for `grad` pulled back to it, or None for zeros."""
-        refuse(f"{self} has no derivative: define its sym_diff, or its diff_wrt to say it has none")
+        problem = (
+            f"{self} has no derivative: define its sym_diff, or its diff_wrt to say it has none"
+        )
+        refuse(problem, NoDerivativeError)
 
     def do_diff(self, inputs: Sequence[Dual], output: Any) -> None:
         """Add the output's gradient, pulled back, to each input's. Derived from `sym_diff`."""
@@ -134,6 +138,12 @@ class Op:
         outputs = application.outputs
         given = [like(x) if grad is None else grad for x, grad in zip(outputs, grads, strict=True)]
         return self.sym_diff(application.inputs, application.pack(outputs), application.pack(given))
+
+    def _push_forward(
+        self, application: Application, tangents: Sequence[Node | None]
+    ) -> Sequence[Node | None]:
+        """The tangent of each result, from those of the inputs. None stands for zeros."""
+        return transposed(application, tangents)
 
     def _scheme(self) -> Scheme:
         scheme = self.type()

@@ -56,13 +56,13 @@ def _same_type(a: Node, b: Node) -> bool:
     return a.dtype is b.dtype and a.type.shape == b.type.shape
 
 
-def _require_float(node: Node, role: str) -> None:
+def require_float(node: Node, role: str) -> None:
     wanted = TensorType(DTypeVar(dtypes.FLOAT), node._type.shape)
     require_type(node, wanted, f"{role} must be a float, not {{}}")
 
 
 def initial_gradient(y: Node, seed: Any) -> Node:
-    _require_float(y, "what is differentiated")
+    require_float(y, "what is differentiated")
     if seed is None:
         scalar = TensorType(y.dtype, Shape())
         require_type(y, scalar, "y must be a scalar, not {}; sum it, or give a seed")
@@ -87,7 +87,7 @@ def gradients(y: Any, wrt: Any, *, seed: Any = None) -> Any:
     for source in sources:
         if not isinstance(source, Node):
             refuse(f"wrt must hold nodes of the graph, not a {type(source).__name__}")
-        _require_float(source, "each of wrt")
+        require_float(source, "each of wrt")
     grads = backpropagate(between(sources, [y]), [(y, initial_gradient(y, seed))], sources)
     return structure.fill(grads[node] if node in grads else like(node) for node in sources)
 

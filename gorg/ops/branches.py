@@ -1,16 +1,17 @@
-"""The op behind `cond` and `switch`. Its gradient is a branch that computes the arm again."""
+"""The op behind `cond` and `switch`. A derivative is a branch that computes the arm again."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 from gorg.graph.bodies import Body, parameter
+from gorg.graph.forward import push_forward
 from gorg.graph.nested import Lower, Nested, Run
 from gorg.graph.node import Application, Node, like
 from gorg.graph.reverse import backpropagate, varying_nodes
@@ -72,15 +73,37 @@ class Switch(Nested):
             )
             for arm in self.arms
         ]
-        if not (reached := [x for x in sources if any(x in pulled for pulled in found)]):
-            return [None] * len(inputs)
+        reached = self._again(inputs, seeds, given, found, [sources] * len(self.arms))
+        return [None, *map(dict(zip(sources, reached, strict=True)).get, own)]
+
+    def _push_forward(
+        self, application: Application, tangents: Sequence[Node | None]
+    ) -> Sequence[Node | None]:
+        own = self.arms[0].parameters
+        given = {k: tangent for k, tangent in enumerate(tangents[1:]) if tangent is not None}
+        seeds = {k: parameter(own[k].type) for k in given}
+        start = {own[k]: seed for k, seed in seeds.items()}
+        found = [push_forward(arm.applications, start) for arm in self.arms]
+        return self._again(application.inputs, seeds, given, found, [x.results for x in self.arms])
+
+    def _again(
+        self,
+        inputs: Sequence[Node],
+        seeds: Mapping[int, Node],
+        given: Mapping[int, Node],
+        derivatives: Sequence[Mapping[Node, Node]],
+        wanted: Sequence[Sequence[Node]],
+    ) -> list[Node | None]:
+        """The derivatives of the `wanted` nodes of the arm that is taken, if any arm has them.
+
+        They are found from `seeds`, further parameters that stand for the nodes `given`.
+        """
+        pairs = list(zip(derivatives, wanted, strict=True))
+        reached = [k for k in range(len(wanted[0])) if any(x[k] in found for found, x in pairs)]
+        parameters = [*self.arms[0].parameters, *seeds.values()]
         arms = tuple(
-            Body(
-                [*own, *seeds.values()],
-                [pulled[x] if x in pulled else like(x) for x in reached],
-                is_repeat=True,
-            )
-            for pulled in found
+            Body(parameters, [found.get(x[k], like(x[k])) for k in reached], is_repeat=True)
+            for found, x in pairs
         )
-        results = Switch(arms, self.selector)(*inputs, *given.values())
-        return [None, *map(dict(zip(reached, results, strict=True)).get, own)]
+        results = Switch(arms, self.selector)(*inputs, *given.values()) if reached else ()
+        return [*map(dict(zip(reached, results, strict=True)).get, range(len(wanted[0])))]

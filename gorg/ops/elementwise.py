@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,14 +12,14 @@ import attrs
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, as_node, holds_nodes, refuse
+from gorg.graph.node import Application, Node, as_node, holds_nodes, refuse
 from gorg.ir import arithmetic, error_function, exponentials, gamma
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Const, Expr, apply, select
 from gorg.ir.stages import Tensor
 from gorg.ops import oracles
 from gorg.ops.base import Primitive
-from gorg.ops.broadcasting import sum_to
+from gorg.ops.broadcasting import stretch_like, sum_to
 from gorg.ops.casting import as_bool, is_exact, promote
 from gorg.types import dtypes
 from gorg.types.dtypes import ANY, BITS, FLOAT, INTEGRAL, NUM, DType
@@ -73,6 +74,16 @@ class Elementwise(Primitive):
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         pairs = zip(TABLE[self.name].partials, inputs, strict=True)
         return [partial and sum_to(partial(grad, output, *inputs), x) for partial, x in pairs]
+
+    def _push_forward(
+        self, application: Application, tangents: Sequence[Node | None]
+    ) -> Sequence[Node | None]:
+        (output,), pairs = (
+            application.outputs,
+            zip(TABLE[self.name].partials, tangents, strict=True),
+        )
+        terms = (f(t, output, *application.inputs) for f, t in pairs if f and t is not None)
+        return [stretch_like(functools.reduce(operator.add, terms), output)]
 
     def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
         rule = TABLE[self.name].lower

@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
-from gorg.errors import BoundsError
+from gorg.errors import BoundsError, NoDerivativeError
 from gorg.graph.bodies import Body, parameter, with_first_axis, without_first_axis
 from gorg.graph.evaluate import concrete_shape
+from gorg.graph.forward import push_forward
 from gorg.graph.nested import Lower, Nested, Run
 from gorg.graph.node import Application, Node, blank, known_sizes, like, refuse
 from gorg.graph.reverse import backpropagate, pull_back, varying_nodes
@@ -86,6 +87,34 @@ class Looping(Nested):
 
     def _varying(self, inputs: Sequence[bool]) -> Sequence[bool]:
         return self.closure(inputs[1:])[1]
+
+    def _push_forward(
+        self, application: Application, tangents: Sequence[Node | None]
+    ) -> Sequence[Node | None]:
+        """The same loop again, with a tangent beside each operand that has one."""
+        body, count, operands = self.body, self.carried, application.inputs[1:]
+        flags, varying = self.closure([tangent is not None for tangent in tangents[1:]])
+        seeds = {x: parameter(x.type) for x in itertools.compress(body.parameters, flags)}
+        found = push_forward(body.applications, seeds)
+        pushed = {
+            k: found[node] if node in found else like(node)
+            for k, node in enumerate(body.results)
+            if varying[k]
+        }
+        given = [like(x) if t is None else t for x, t in zip(operands, tangents[1:], strict=True)]
+
+        def beside(primals: Sequence[Node], duals: Sequence[Any]) -> list[Node]:
+            parts = zip(*map(self.split, (primals, duals)), self.split(flags), strict=True)
+            return [
+                x for own, more, marks in parts for x in (*own, *itertools.compress(more, marks))
+            ]
+
+        parameters = beside(body.parameters, [*map(seeds.get, body.parameters)])
+        both = Body(parameters, (*body.results[:count], *pushed.values()), is_repeat=True)
+        carried, scanned, _ = (len(marks) + sum(marks) for marks in self.split(flags))
+        loop = attrs.evolve(self, body=both, carried=carried, scanned=scanned)
+        ends = dict(zip(pushed, loop.on(*beside(operands, given))[count:], strict=True))
+        return [ends.get(k) for k in range(len(body.results))]
 
 
 @attrs.frozen
@@ -221,7 +250,8 @@ class While(Looping):
         if self.count is None:
             refuse(
                 f"the while_loop at {application.outputs[0]._origin} has no reverse mode without"
-                " max_steps; give it max_steps=, or use forward mode (jvp)"
+                " max_steps; give it max_steps=, or use forward mode (jvp)",
+                NoDerivativeError,
             )
         own = self.body.parameters
         arms = (own[: self.carried], self.body.results)

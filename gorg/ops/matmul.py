@@ -45,12 +45,16 @@ class MatMul(Primitive):
     def do(self, *inputs: np.ndarray) -> Any:
         return np.matmul(*inputs)
 
-    def _as_matrices(self, left: Node, right: Node) -> tuple[Node, Node]:
+    def as_matrices(self, left: Node, right: Node) -> tuple[Node, Node]:
         left = expand_dims(left, -2) if self.left_vector else left
         return left, expand_dims(right, -1) if self.right_vector else right
 
+    def as_vectors(self, product: Node) -> Node:
+        """The result, from the product of what `as_matrices` gave."""
+        return squeeze(product, [-2] * self.left_vector + [-1] * self.right_vector)
+
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        left, right = self._as_matrices(*inputs)
+        left, right = self.as_matrices(*inputs)
         grad = expand_dims(grad, -1) if self.right_vector else grad
         grad = expand_dims(grad, -2) if self.left_vector else grad
         to_left, to_right = sum_to(grad @ right.mT, left), sum_to(left.mT @ grad, right)

@@ -158,6 +158,50 @@ def test_gradients_match_finite_differences_to_second_order(case):
         y = sum(gorg.sum(grad * random_like(grad)) for grad in grads)
 
 
+@pytest.mark.parametrize("case", DIFFERENTIABLE, ids=str)
+def test_forward_mode_is_the_transpose_of_reverse_mode(case):
+    rng, values = np.random.default_rng(0), case.values(F64, **SMALL)
+    primals = floats_among(case, values)
+
+    def f(*floats):
+        given = iter(floats)
+        pairs = zip(case.operands, values, strict=True)
+        return case.function(*(next(given) if x.is_generic else gorg.constant(v) for x, v in pairs))
+
+    tangents = [rng.standard_normal(x.shape) for x in primals]
+    value, pushed = gorg.jvp(f, primals, tangents)
+    weights = rng.standard_normal(value.shape).astype(value.dtype)
+    pulled = gorg.vjp(f, *primals)[1](weights)
+    assert type_of(np.asarray(pushed)) == type_of(np.asarray(value))
+    expected = sum(np.sum(a * b) for a, b in zip(pulled, tangents, strict=True))
+    narrowest = (
+        F32 if F32 in {x.dtype for x in ancestors([case.function(*case.inputs(F64))])} else F64
+    )
+    assert np.sum(pushed * weights) == pytest.approx(expected, rel=1e3 * np.finfo(narrowest).eps)
+
+
+@every_case
+def test_vmap_is_a_loop_over_any_of_the_operands(case):
+    dtype = F64 if F64 in case.dtypes else min(case.dtypes, key=NAMES.get)
+    stacks = [
+        np.stack([x.value(dtype, SMALL, seed + 10 * lane) for lane in range(3)])
+        for seed, x in enumerate(case.operands)
+    ]
+
+    def f(*operands):
+        return with_gradients(case, [gorg.positive(x) if x.dtype == F64 else x for x in operands])
+
+    for axes in itertools.product([0, None], repeat=len(stacks)):
+        if 0 in axes:
+            pairs = list(zip(stacks, axes, strict=True))
+            operands = [gorg.constant(x if axis == 0 else x[0]) for x, axis in pairs]
+            found = gorg.evaluate(gorg.vmap(f, axes)(*operands))
+            for lane in range(3):
+                one = gorg.evaluate(f(*(gorg.constant(x[lane * (a == 0)]) for x, a in pairs)))
+                for result, expected in zip(found, one, strict=True):
+                    assert_same(result[lane], expected, "order", name=str(axes))
+
+
 def with_gradients(case, inputs, order=1):
     """The case's output, then its gradients up to that order, if it has any."""
     nodes = [case.function(*inputs)]
