@@ -2,7 +2,7 @@
 
 from math import e, inf, nan, pi
 
-from gorg import linalg, nn, ops, optim, tree, types
+from gorg import linalg, nn, ops, optim, random, tree, types
 from gorg.backends.selection import devices
 from gorg.compiler.executable import Executable, compile
 from gorg.compiler.gradient_check import check_gradients
@@ -160,8 +160,8 @@ __all__ = [
     "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max",
     "maximum", "mean", "min", "minimum", "multiply", "nan", "negative", "newaxis", "nextafter",
     "nn", "not_equal", "ones", "ones_like", "ops", "optim", "permute_dims", "pi", "positive", "pow",
-    "prod", "reciprocal", "remainder", "reshape", "round", "rsqrt", "scan", "sigmoid", "sign",
-    "signbit", "sin", "sinh", "softplus", "sqrt", "square", "squeeze", "stack", "std",
+    "prod", "random", "reciprocal", "remainder", "reshape", "round", "rsqrt", "scan", "sigmoid",
+    "sign", "signbit", "sin", "sinh", "softplus", "sqrt", "square", "squeeze", "stack", "std",
     "stop_gradient", "subtract", "sum", "switch", "tan", "tanh", "tree", "trunc", "types", "uint8",
     "uint16", "uint32", "uint64", "value_and_grad", "var", "variable", "vjp", "vmap", "where",
     "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",

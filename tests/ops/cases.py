@@ -7,6 +7,7 @@ from functools import partial
 import attrs
 import numpy as np
 import scipy.special
+import scipy.stats
 
 import gorg
 from gorg.graph.node import like
@@ -14,6 +15,7 @@ from gorg.ops.broadcasting import SumTo
 from gorg.ops.creation import Count
 from gorg.ops.elementwise import TABLE, call
 from gorg.ops.linalg.pivoted import Cofactors, Factorise
+from gorg.ops.random import FlatIndex, Sample, floats
 from gorg.ops.slicing import Unslice
 from gorg.types.dtypes import ANY, FLOAT, NAMES, NUM
 from tests import python_loops as python
@@ -46,6 +48,10 @@ def dominant(rng, shape, dtype, sizes):
 def shuffled(rng, shape, dtype, sizes):
     """As well conditioned, but only to a method that pivots."""
     return rng.permutation(dominant(rng, shape, dtype, sizes), axis=-2)
+
+
+def middling(rng, shape, dtype, sizes):
+    return rng.integers(2**58, 2**64 - 2**58, shape, dtype)
 
 
 def positions(size, *, negative=True):
@@ -461,6 +467,18 @@ CONTROL = [
     Case("debug_print", "a[n]", lambda x: gorg.debug_print("", x), np.copy),
 ]
 
+RANDOM = [
+    Case("FlatIndex", "a[n, 1, m]", lambda x: FlatIndex()(like(x)),
+         lambda x: np.arange(x.size, dtype=np.uint64).reshape(x.shape)),
+    Case("uniform", "u64[n]; a[n]", lambda bits, x: x * floats("uniform", bits, x.dtype),
+         lambda bits, x: x * np.ldexp((bits >> 63 - np.finfo(x.dtype).nmant).astype(x.dtype),
+                                      -1 - np.finfo(x.dtype).nmant), FLOAT),
+    smooth("truncated_normal", [Operand("u64[n]", middling), *[Operand("a[n]", positive)] * 2],
+           lambda bits, x, y: Sample("truncated_normal")(bits, -x, y),
+           lambda bits, x, y: scipy.stats.truncnorm.ppf(
+               bits / 2**64, -x.astype(float), y.astype(float)).astype(x.dtype)),
+]
+
 LOSSES = [
     smooth("softmax", "a[m, n]", gorg.nn.softmax, lambda x: np.exp(_log_softmax(x))),
     smooth("log_softmax-first", "a[n, m]", partial(gorg.nn.log_softmax, axis=-2),
@@ -503,6 +521,7 @@ FAMILIES = {
     "gathers": GATHERS,
     "positioned": POSITIONED,
     "control": CONTROL,
+    "random": RANDOM,
     "losses": LOSSES,
     "linalg": LINALG,
 }

@@ -1,0 +1,279 @@
+"""Random draws, as nodes that take new values at every call."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from gorg.errors import BadValueError
+from gorg.graph import scope, values
+from gorg.graph.leaves import as_element, variable
+from gorg.graph.node import Node, Ticket, Variable, as_node, blank, holds_nodes, refuse
+from gorg.graph.reverse import require_type
+from gorg.ops import reductions
+from gorg.ops.base import from_end
+from gorg.ops.broadcasting import BroadcastTo, as_shape, stretch_like
+from gorg.ops.casting import as_float, astype, promote
+from gorg.ops.elementwise import call, where
+from gorg.ops.layout import permute_dims
+from gorg.ops.random import FlatIndex, Sample, floats
+from gorg.ops.state import with_updates
+from gorg.types import dtypes
+from gorg.types.dtypes import DType
+from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import DTypeVar, Element
+
+__all__ = ["Generator", "seed"]
+
+_hash = Sample("threefry")
+
+
+class Generator:
+    """A source of draws. The seed is an int from 0 to 2**64 - 1.
+
+    A draw has `shape`, to which its parameters must broadcast, or else the shape that they
+    broadcast to. A float draw has `dtype`, or else its parameters'; with only numbers for
+    parameters, it takes its dtype from how it is used, as a number does.
+
+    >>> rng = gorg.random.Generator(0)
+    >>> roll = gorg.compile([], rng.integers(1, 7, shape=4))
+    >>> roll(), roll()
+    (array([2, 1, 2, 2]), array([5, 3, 4, 1]))
+    """
+
+    def __init__(self, seed: int) -> None:
+        if scope.current.get() is not None:
+            refuse(
+                "a Generator cannot be made inside a traced function, a loop or a branch, since"
+                " each trace would start it again; make it outside, and draw from it here"
+            )
+        self._state = variable(_first_state(seed), "random state", trainable=False)
+        # Made here, so that the update is outside every loop and branch that will draw.
+        following = call("add", self._state, np.array([0, 1], np.uint64))
+        state = with_updates(self._state, {self._state: following})
+        self._key_of_call = _hash(state[0], state[1])
+
+    @property
+    def state(self) -> Variable:
+        """`u64[2]`: the seed, and the number of calls so far. Assign its `.value` to go back."""
+        return self._state
+
+    def _bits(self, shape: Shape) -> Node:
+        key = self._key_of_call + astype(Ticket(self._state), dtypes.U64)
+        for position in scope.positions():
+            key = _hash(key, astype(position, dtypes.U64))
+        counters = FlatIndex()(blank(shape))
+        bits: Node = _hash(stretch_like(key, counters), counters)
+        return bits
+
+    def uniform(
+        self, low: Any = 0.0, high: Any = 1.0, shape: Any = None, dtype: Any = None
+    ) -> Node:
+        """`forall a: Float. a[..s]`: from `low` up to, but never, `high`. Differentiable by both.
+
+        >>> gorg.random.Generator(0).uniform(shape=("n", 3), dtype=gorg.float32).type
+        f32[n, 3]
+        """
+        _require(_is_range, "low and high must be finite, with low <= high", low, high)
+        element, (low, high) = _as_floats(dtype, low, high)
+        x = low + (high - low) * floats("uniform", self._bits(_shape(shape, low, high)), element)
+        return where(x == high, call("nextafter", high, low), x)
+
+    def normal(
+        self, loc: Any = 0.0, scale: Any = 1.0, shape: Any = None, dtype: Any = None
+    ) -> Node:
+        """`forall a: Float. a[..s]`: mean `loc` and deviation `scale`. Differentiable by both.
+
+        >>> x = gorg.input("x", "f32[n]")
+        >>> gorg.random.Generator(0).normal(x, 0.1).type
+        f32[n]
+        """
+        _require(lambda x: x >= 0, "scale must be at least 0", scale)
+        element, (loc, scale) = _as_floats(dtype, loc, scale)
+        x: Node = loc + scale * floats("normal", self._bits(_shape(shape, loc, scale)), element)
+        return x
+
+    def truncated_normal(
+        self, lower: Any, upper: Any, shape: Any = None, dtype: Any = None
+    ) -> Node:
+        """`forall a: Float. a[..s]`: standard normal, given that it lies between the bounds.
+
+        It is differentiable by both. Either may be infinite, or far out in a tail.
+
+        >>> x = gorg.random.Generator(0).truncated_normal(50, np.inf)
+        >>> bool(50 < gorg.evaluate(x) < 51)
+        True
+        """
+        _require(operator.le, "lower cannot be above upper", lower, upper)
+        _, bounds = _as_floats(dtype, lower, upper)
+        bits = self._bits(_shape(shape, *bounds))
+        x: Node = Sample("truncated_normal")(bits, *(stretch_like(x, bits) for x in bounds))
+        return x
+
+    def bernoulli(self, p: Any = 0.5, shape: Any = None, dtype: Any = dtypes.BOOL) -> Node:
+        """`bool[..s]`: true with probability `p`.
+
+        >>> gorg.evaluate(gorg.random.Generator(0).bernoulli([0, 1]))
+        array([False,  True])
+        """
+        _require(lambda x: (x >= 0) & (x <= 1), "p must be from 0 to 1", p)
+        # Comparing integers is exact for any dtype of p, and needs no f64 where p is a number.
+        if holds_nodes(p):
+            limit = astype(as_float(p) * 2.0**53, dtypes.U64)
+        else:
+            limit = as_node(np.asarray(np.asarray(p, np.float64) * 2**53, np.uint64))
+        return astype(self._bits(_shape(shape, limit)) >> 11 < limit, dtype)
+
+    def integers(
+        self,
+        low: Any,
+        high: Any = None,
+        shape: Any = None,
+        dtype: Any = dtypes.I64,
+        endpoint: bool = False,
+    ) -> Node:
+        """`i64[..s]`: from `low` to below `high`, or to `high` itself with `endpoint`.
+
+        With only one bound, the range starts at 0. Nodes that leave it empty give `low`.
+
+        >>> x = gorg.input("x", "f32[n, 784]")
+        >>> x[gorg.random.Generator(0).integers(x.shape[0], shape=32)].type
+        f32[32, 784]
+        """
+        low, high = (0, low) if high is None else (low, high)
+        result, excluded = _as_integral(dtype), 0 if endpoint else 1
+        _require(operator.le if endpoint else operator.lt, "the range is empty", low, high)
+        first, last = _as_bound(low, "low", result), _as_bound(high, "high", result, excluded)
+        is_empty = last < first
+        if holds_nodes(high):  # `last` may have wrapped round, as -1 does in an unsigned dtype.
+            is_empty |= _is_below(as_node(high), int(np.iinfo(result).min) + excluded)
+        start = astype(first, dtypes.U64)
+        width = where(is_empty, 0, astype(last, dtypes.U64) - start)
+        sizes = _shape(shape, width)
+        upper, lower = self._bits(sizes), self._bits(sizes)
+        return astype(start + Sample("up_to")(upper, lower, stretch_like(width, upper)), result)
+
+    def categorical(
+        self, logits: Any, axis: int = -1, shape: Any = None, dtype: Any = dtypes.I64
+    ) -> Node:
+        """`a[..s, k] -> i64[..s]`: a position along `axis`, with the odds `softmax(logits)`.
+
+        >>> gorg.evaluate(gorg.random.Generator(0).categorical([-np.inf, 3, -np.inf], shape=4))
+        array([1, 1, 1, 1])
+        """
+        logits, result = as_float(logits), _as_integral(dtype)
+        if (axis := from_end(logits, axis)) != -1:
+            order = list(range(logits.ndim))
+            logits = permute_dims(logits, [*order[:axis], *order[axis + 1 :], order[axis]])
+        # Large logits would round the noise away.
+        top = reductions.max(logits, axis=-1, keepdims=True)
+        batch, classes = _shape(shape, top[..., 0]), logits.type.shape.sizes[-1]
+        if isinstance(classes, int) and classes - 1 > dtypes.limits(result)[1]:
+            refuse(f"{dtypes.NAMES[result]} cannot number {classes} classes")
+        bits = self._bits(Shape((*batch.sizes, classes), batch.row))
+        # Each class waits an exponential time, at its own rate, and the first to arrive wins.
+        waits = -call("log1p", -floats("positive_uniform", bits, logits.dtype))
+        return astype(reductions.argmax(logits - top - call("log", waits), axis=-1), result)
+
+
+def _first_state(seed: Any, calls: int = 0) -> np.ndarray:
+    if not isinstance(seed, int | np.integer) or isinstance(seed, bool):
+        refuse(f"a seed is an int, not {seed!r}")
+    if not 0 <= seed < 2**64:
+        refuse(f"a seed is from 0 to 2**64 - 1, not {seed}", BadValueError)
+    return np.array([int(seed), calls], np.uint64)
+
+
+def _require(holds: Any, problem: str, *parameters: Any) -> None:
+    """Check parameters that are numbers or arrays. What nodes will be is not known yet."""
+    if holds_nodes(parameters):
+        return
+    arrays = [values.as_array(parameter, "a parameter") for parameter in parameters]
+    try:
+        arrays = list(np.broadcast_arrays(*arrays))
+    except ValueError:
+        refuse(f"the shapes {' and '.join(str(x.shape) for x in arrays)} do not broadcast")
+    with np.errstate(all="ignore"):
+        fails = ~np.asarray(holds(*arrays), bool)
+    if fails.any():
+        refuse(f"{problem}: got {' and '.join(str(x[fails][0]) for x in arrays)}", BadValueError)
+
+
+def _is_range(low: np.ndarray, high: np.ndarray) -> Any:
+    return (low <= high) & np.isfinite(high.astype(np.float64) - low.astype(np.float64))
+
+
+def _as_floats(dtype: Any, *parameters: Any) -> tuple[Element, list[Node]]:
+    """The float dtype of a draw, and its parameters in that dtype."""
+    element: Element
+    if dtype is None:
+        nodes, element = promote(parameters, dtypes.FLOAT), DTypeVar(dtypes.FLOAT)
+    else:
+        element = as_element(dtype)
+        if not isinstance(element, DTypeVar) and element not in dtypes.FLOAT:
+            refuse(f"dtype must be float32 or float64, not {dtypes.NAMES[element]}")
+        nodes = [
+            astype(x, element) if isinstance(x.dtype, np.dtype) else x
+            for x in map(as_node, parameters)
+        ]
+    for node in nodes:
+        problem = "the parameters must have one dtype, but one is {}; convert it, or give dtype="
+        require_type(node, TensorType(element, node.type.shape), problem)
+    return nodes[0].dtype, nodes
+
+
+def _as_integral(dtype: Any) -> DType:
+    if (found := values.as_dtype(as_element(dtype))) not in dtypes.INTEGRAL:
+        refuse(f"dtype must be an integer dtype, not {dtypes.NAMES[found]}")
+    return found
+
+
+def _as_bound(bound: Any, name: str, dtype: DType, less: int = 0) -> Node:
+    """`bound - less` in `dtype`, so that one past its greatest value can be a bound too."""
+    if holds_nodes(bound):
+        node = as_node(bound)
+        integer = TensorType(DTypeVar(dtypes.INTEGRAL), node.type.shape)
+        require_type(node, integer, f"{name} must be an integer, not {{}}")
+        wide: Node = astype(node, dtypes.U64) - less
+        return astype(wide, dtype)
+    array = values.as_array(bound, name)
+    if array.size and not values.literal_class(array) & dtypes.INTEGRAL:
+        refuse(f"{name} must be an integer, not {bound!r}")
+    exact = np.asarray(array.astype(object) - less, object)
+    return as_node(values.fit_literal(exact, dtype, f"the {'last' if less else name} value"))
+
+
+def _is_below(node: Node, limit: int) -> Node:
+    if node.dtype is dtypes.U64:
+        return node < max(limit, 0)
+    return astype(node, dtypes.I64) < limit
+
+
+def _shape(shape: Any, *parameters: Node) -> Shape:
+    if shape is None:
+        found: Shape = functools.reduce(operator.add, parameters).type.shape
+        return found
+    found = as_shape(shape)
+    for parameter in parameters:
+        if parameter.type.shape != Shape():
+            BroadcastTo()(parameter, blank(found))
+    return found
+
+
+default_generator = Generator(0)
+"""The one that layers use."""
+
+
+def seed(n: int) -> None:
+    """Seed the generator that layers use. Compiled functions follow it from their next call.
+
+    >>> gorg.random.seed(7)
+    """
+    # Counting calls from halfway keeps its draws apart from those of the user's `Generator(n)`.
+    default_generator.state.value = _first_state(n, calls=2**63)
+
+
+seed(0)
