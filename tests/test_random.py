@@ -327,6 +327,27 @@ class TestControlFlow:
         assert skipped == -1 and 0 < first != second > 0
         assert rng.state.value[1] == 3
 
+    def test_each_lane_of_a_vmap_draws_afresh(self, backend):
+        rng = Generator(0)
+
+        def lane(x):
+            steps = gorg.scan(lambda _, __: (None, rng.uniform(shape=2)), None, length=3)[1]
+            counts = [rng.integers(2**62), rng.categorical(gorg.stack([x, x]), shape=64)]
+            return steps, rng.normal(x), rng.truncated_normal(x, 1), *counts
+
+        results = gorg.jit(gorg.vmap(gorg.vmap(lane)), backend=backend)(np.zeros((4, 4)))
+        *distinct, classes = results
+        assert all(len(np.unique(x)) == x.size for x in distinct)
+        assert len(np.unique(classes.reshape(16, 64), axis=0)) == 16
+        assert rng.state.value[1] == 1
+
+    def test_every_column_of_a_jacobian_sees_one_draw(self):
+        rng = Generator(0)
+
+        jacobian = gorg.jit(gorg.jacobian(lambda x: x.sum() * rng.normal(shape=3)))(np.ones(3))
+        assert (jacobian == jacobian[:, :1]).all()
+        assert len(set(jacobian[:, 0])) == 3
+
     def test_backward_sees_the_masks_of_forward(self, backend):
         rng = Generator(0)
 
