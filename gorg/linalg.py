@@ -64,6 +64,7 @@ def _factored(x: Any) -> tuple[Node, ...]:
 
 
 def _system(a: Any, b: Any) -> tuple[Node, Node]:
+    """The matrix and the right-hand side, checked here so that an error speaks of those."""
     matrix, right = promote([a, b], dtypes.FLOAT)
     size = last_sizes(_square(matrix), 1)[0]
     shape = Shape((size,)) if _is_vector(right) else Shape((size, SizeVar().size), RowVar())
@@ -232,6 +233,8 @@ def outer(x1: Any, x2: Any, /) -> Node:
 
 def diagonal(x: Any, /, *, offset: int = 0) -> Node:
     """`a[..s, n, m] -> a[..s, min(n, m)]`: the diagonal that is `offset` above the main one.
+
+    The rank of `x` must be known.
 
     >>> gorg.evaluate(gorg.linalg.diagonal([[1, 2, 3], [4, 5, 6]], offset=1))
     array([2, 6])

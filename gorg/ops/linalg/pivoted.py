@@ -152,10 +152,10 @@ def inverse(a: Node, lu: Node, order: Node) -> Node:
     return result
 
 
-def _sign_of(order: Node, like: Node) -> Node:
+def _sign_of(order: Node, a: Node) -> Node:
     """-1 if an odd number of pairs are out of order, and otherwise 1."""
     swapped = (row_numbers(order) < column_numbers(order.mT)) & (order > order.mT)
-    return astype(1 - 2 * (swapped.sum(-1).sum(-1) & 1), like.dtype)
+    return astype(1 - 2 * (swapped.sum(-1).sum(-1) & 1), a.dtype)
 
 
 def _sign_in_numpy(order: np.ndarray) -> Any:
@@ -222,6 +222,7 @@ class Cofactors(_Factored):
         return np.take_along_axis(x, order.argsort(-2), -2).astype(a.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        """From `dC = C tr(A^-1 dA) - C dA^T A^-T`, which does need an inverse."""
         total = (grad * output).sum((-2, -1), keepdims=True)
         pulled = Solve()(*inputs, total * _identity(output) - grad @ output.mT).mT
         return pulled, None, None
