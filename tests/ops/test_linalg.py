@@ -234,6 +234,24 @@ def test_batches_broadcast_and_only_one_axis_makes_a_vector(left, right):
     assert_same(run(linalg.solve, a, b, backend="llvm"), np.linalg.solve(a, b), "order")
 
 
+def test_vmap_is_a_batch():
+    arrays = draw(dominant, 5, 2, 2), draw(shuffled, 5, 2, 2), normal(2, 3)
+    found = gorg.vmap(partial(everything, linalg), in_axes=(0, 0, None))(*arrays)
+    assert_all_same(found, everything(np.linalg, *arrays))
+
+
+def test_forward_mode_matches_finite_differences():
+    arrays = draw(dominant, 2, 2), draw(shuffled, 2, 2), normal(2, 3)
+    tangents = tuple(normal(*x.shape) + 1 for x in arrays)
+    ahead, behind = (
+        everything(np.linalg, *(x + step * t for x, t in zip(arrays, tangents, strict=True)))
+        for step in (1e-6, -1e-6)
+    )
+    found = gorg.jvp(partial(everything, linalg), arrays, tangents)[1]
+    for slope, a, b in zip(found, ahead, behind, strict=True):
+        np.testing.assert_allclose(slope, (a - b) / 2e-6, atol=1e-7)
+
+
 def test_types_are_inferred_and_integers_become_floats():
     assert gorg.infer(linalg.det) == gorg.types.parse("forall a: Float. a[..s, n, n] -> a[..s]")
     x = linalg.solve(np.array([[2, 0], [0, 4]]), np.array([1, 1], np.float32))
