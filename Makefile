@@ -19,10 +19,10 @@ lint: .venv/.has-lint
 	.venv/bin/lint-imports
 
 # These two variables override OpenBLAS's choice of kernels, which could slow a peer unfairly.
-benchmark: .venv-peers/.has-peers
+benchmark: .venv-peers/.has-peers .venv-pytensor/.has-pytensor
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-peers/bin/python -m benchmarks $(ARGS)
 
-.venv/bin/pip .venv-peers/bin/pip:
+.venv/bin/pip .venv-peers/bin/pip .venv-pytensor/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 # A .has-EXTRA file records that gorg is installed with that extra from setup.cfg.
@@ -32,4 +32,9 @@ benchmark: .venv-peers/.has-peers
 
 .venv-peers/.has-peers: setup.cfg | .venv-peers/bin/pip
 	.venv-peers/bin/pip install --quiet --editable ".[peers]"
+	@touch $@
+
+# Apart from gorg, since Numba needs another release of llvmlite.
+.venv-pytensor/.has-pytensor: | .venv-pytensor/bin/pip
+	.venv-pytensor/bin/pip install --quiet "pytensor~=3.0.7" numba
 	@touch $@

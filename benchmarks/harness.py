@@ -5,98 +5,77 @@ disturb another's. The libraries take turns, so a change in the machine's load f
 """
 
 import argparse
-import importlib
 import importlib.metadata
-import multiprocessing
+import json
 import os
 import pkgutil
 import platform
 import statistics
+import subprocess
 import sys
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from types import ModuleType
-from typing import TypeVar
+import tempfile
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from benchmarks import workloads
+from benchmarks import worker, workloads
 from benchmarks.workloads import Target
 
-PEERS = {"llvm": ["jax", "torch"], "opencl": ["tinygrad"]}
-CHECKED_STEPS = 5
+PEERS = {"llvm": ["jax", "torch", "pytensor"], "opencl": ["tinygrad"]}
 TOLERANCE = 1e-4
-WARM_UP_STEPS = 20
-
-T = TypeVar("T")
 
 
-def in_new_process(function: Callable[..., T], *args: object) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+@dataclass
+class Launcher:
+    pytensor_python: str
+    """Numba needs another release of llvmlite than gorg does, and so its own environment."""
+    caches: str
+    """A folder that starts empty, for all that the libraries keep between processes."""
+
+    def __call__(self, name: str, **arguments: Any) -> Any:
+        python = self.pytensor_python if arguments.get("library") == "pytensor" else sys.executable
+        names = ("GORG_CACHE_DIR", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME")
+        settings = dict.fromkeys(names, self.caches)
+        settings["PYTENSOR_FLAGS"] = f"base_compiledir={self.caches}"
+        command = [python, "-m", worker.__name__, json.dumps([name, arguments])]
+        output = subprocess.check_output(command, env=os.environ | settings, text=True)
+        return json.loads(output.splitlines()[-1])
 
 
-def load(workload: str) -> ModuleType:
-    return importlib.import_module(f"{workloads.__name__}.{workload}")
-
-
-def tinygrad_device_name() -> str:
-    """tinygrad sees only the first OpenCL platform, so it picks the device and gorg follows."""
-    from tinygrad import Device
-
-    return Device["CL"].device_name
-
-
-def first_results(workload: str, library: str, target: Target) -> np.ndarray:
-    step = load(workload).LIBRARIES[library](target)
-    return np.array([step(number) for number in range(CHECKED_STEPS)])
-
-
-def median_step_time(workload: str, library: str, target: Target, steps: int) -> float:
-    step = load(workload).LIBRARIES[library](target)
-    times = []
-    for number in range(WARM_UP_STEPS + steps):
-        start = time.perf_counter()
-        step(number)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[WARM_UP_STEPS:])
-
-
-def check_agreement(workload: str, peers: list[str], target: Target) -> None:
-    ours = in_new_process(first_results, workload, "gorg", target)
+def compare(
+    launch: Launcher, workload: str, target: Target, rounds: int, steps: int | None
+) -> None:
+    module = worker.load(workload)
+    steps = steps or module.STEPS
+    peers = [peer for peer in PEERS[target.backend] if peer in module.LIBRARIES]
+    if not peers:
+        return
+    print(f"\n{module.__doc__.splitlines()[0]}")
+    libraries, what = ["gorg", *peers], {"workload": workload, "target": target}
+    first = {library: launch("first_results", library=library, **what) for library in libraries}
     for peer in peers:
-        theirs = in_new_process(first_results, workload, peer, target)
+        ours, theirs = (np.array(first[library]["results"]) for library in ("gorg", peer))
         difference = np.max(np.abs(ours - theirs)) / np.max(np.abs(theirs))
         if not difference <= TOLERANCE:  # NaN is a disagreement too.
             sys.exit(f"{workload}: gorg and {peer} disagree\ngorg: {ours}\n{peer}: {theirs}")
-        print(f"  {peer} agrees with gorg to {difference:.1e} over {CHECKED_STEPS} steps")
+        print(f"  {peer} agrees with gorg to {difference:.1e} over {len(ours)} steps")
 
-
-def compare(workload: str, target: Target, rounds: int, steps: int | None) -> None:
-    module = load(workload)
-    steps = steps or module.STEPS
-    peers = [peer for peer in PEERS[target.backend] if peer in module.LIBRARIES]
-    print(f"\n{module.__doc__.splitlines()[0]}")
-    check_agreement(workload, peers, target)
-
-    libraries = ["gorg", *peers]
-    versions = {library: importlib.metadata.version(library) for library in libraries}
     times: dict[str, list[float]] = {library: [] for library in libraries}
     for _ in range(rounds):
         for library in libraries:
-            seconds = in_new_process(median_step_time, workload, library, target, steps)
-            times[library].append(seconds * 1e3)
+            times[library].append(1e6 * launch("step_time", library=library, steps=steps, **what))
         libraries.append(libraries.pop(0))
 
-    row = "  {:<22}{:>10}{:>20}{:>14}".format
+    row = "  {:<22}{:>12}{:>24}{:>15}{:>20}".format
     print(f"  medians of {rounds} rounds of {steps} steps")
-    print(row("library", "ms a step", "range of rounds", "time / gorg's"))
+    print(row("library", "µs a step", "range of rounds", "time / gorg's", "s to first result"))
     for library, samples in times.items():
-        median = statistics.median(samples)
-        spread = f"{min(samples):.3f} - {max(samples):.3f}"
+        median, found = statistics.median(samples), first[library]
+        spread = f"{min(samples):.2f} - {max(samples):.2f}"
         ratio = median / statistics.median(times["gorg"])
-        print(row(f"{library} {versions[library]}", f"{median:.3f}", spread, f"{ratio:.2f}"))
+        name = f"{library} {found['version']}"
+        print(row(name, f"{median:.2f}", spread, f"{ratio:.2f}", f"{found['seconds']:.2f}"))
 
 
 def describe_machine(target: Target) -> None:
@@ -122,10 +101,17 @@ def main() -> None:
     parser.add_argument("--backend", choices=PEERS, default="llvm")
     parser.add_argument("--rounds", type=positive, default=7)
     parser.add_argument("--steps", type=positive, help="in a round; default: the workload's own")
+    parser.add_argument(
+        "--pytensor-python",
+        default=".venv-pytensor/bin/python",
+        help="an interpreter that has PyTensor; default: the one that `make benchmark` sets up",
+    )
     args = parser.parse_args()
 
-    device_name = in_new_process(tinygrad_device_name) if args.backend == "opencl" else None
-    target = Target(args.backend, device_name)
-    describe_machine(target)
-    for workload in args.workload:
-        compare(workload, target, args.rounds, args.steps)
+    with tempfile.TemporaryDirectory() as caches:
+        launch = Launcher(args.pytensor_python, caches)
+        device_name = launch("tinygrad_device_name") if args.backend == "opencl" else None
+        target = Target(args.backend, device_name)
+        describe_machine(target)
+        for workload in args.workload:
+            compare(launch, workload, target, args.rounds, args.steps)

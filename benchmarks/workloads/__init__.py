@@ -9,17 +9,15 @@ Every library starts from the same state and sees the same data, so their steps'
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import attrs
 from numpy.typing import ArrayLike
 
 Step: TypeAlias = Callable[[int], ArrayLike]
 """Runs the step with the given number, waits for it, and returns its result on the host."""
 
 
-@attrs.frozen
-class Target:
+class Target(NamedTuple):
     """Where a workload runs: gorg's backend and, for OpenCL, the name of the device."""
 
     backend: str
