@@ -22,6 +22,7 @@ class Tuning:
     """A reduction with no more outputs than this is split into chunks of about `chunk` elements."""
     chunk: int
     share_slots: bool = True
+    has_vectors: bool = False
 
 
 def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Program:
@@ -78,4 +79,5 @@ def _reshaped(launch: Launch, tuning: Tuning) -> Sequence[Launch]:
     if not isinstance(launch, Kernel):
         return [launch]
     merged = reshape_loops.merge_axes(launch)
-    return reshape_loops.split_reduction(merged, tuning.few_outputs, tuning.chunk)
+    parts = reshape_loops.split_reduction(merged, tuning.few_outputs, tuning.chunk)
+    return reshape_loops.split_epilogue(merged) if tuning.has_vectors and not parts[1:] else parts

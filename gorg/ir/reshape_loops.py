@@ -1,4 +1,4 @@
-"""Changing a kernel's loops without changing what it computes: merging axes, splitting sums."""
+"""Changing a kernel's loops without changing what it computes: merging axes, splitting work."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 import attrs
 
-from gorg.ir import expr
+from gorg.ir import expr, inline
 from gorg.ir.expr import Axis, Buffer, Load, Reduced
 from gorg.ir.loops import Kernel, Nest, Reduction, Store
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
+
+# An epilogue that costs this much, as one maths function does, is worth a pass of its own.
+_COSTLY = 20
 
 
 def merge_axes(kernel: Kernel) -> Kernel:
@@ -67,16 +70,35 @@ def split_reduction(kernel: Kernel, few_outputs: int, chunk: int) -> list[Kernel
     piece = Axis(-1, count)
     within = Axis(first.position, sizes.minimum(length, first.extent - length * piece.size))
     bodies = expr.rewrite(nest.bodies, axes={first: length * piece.size + within.size})
-    axes = (piece, *nest.axes)
-    shape, index = tuple(axis.extent for axis in axes), tuple(axis.size for axis in axes)
-    partials = [Load(body.dtype, Buffer(body.dtype, shape), index, None) for body in bodies]
     kinds = [reduction.kind for reduction in nest.reductions]
-    chunks = Nest(
-        axes,
-        tuple(Store(x, Reduced(x.dtype, position)) for position, x in enumerate(partials)),
-        (within, *rest),
-        tuple(map(Reduction, kinds, bodies)),
-    )
+    chunks = _stored((piece, *nest.axes), (within, *rest), tuple(map(Reduction, kinds, bodies)))
     final = ["sum" if kind == "dot" else kind for kind in kinds]
-    combined = Nest(nest.axes, nest.stores, (piece,), tuple(map(Reduction, final, partials)))
+    combined = Nest(nest.axes, nest.stores, (piece,), tuple(map(Reduction, final, chunks.targets)))
     return [attrs.evolve(kernel, nests=(part,)) for part in (chunks, combined)]
+
+
+def split_epilogue(kernel: Kernel) -> list[Kernel]:
+    """Where the lanes of a vector share one row, they cannot share what is done with its result.
+
+    So `exp(x @ w)` takes the products first, and then `exp` of a whole vector of them at a time.
+    """
+    nest = kernel.nests[0]
+    if kernel.kind != "reduce" or not nest.axes or not nest.reduces_along_rows:
+        return [kernel]
+    if inline.cost(nest.values) < _COSTLY:
+        return [kernel]
+    first = _stored(nest.axes, nest.reduced, nest.reductions)
+    rest = Nest(nest.axes, nest.stores).rewritten(
+        lambda part: first.targets[part.position] if isinstance(part, Reduced) else part
+    )
+    return [attrs.evolve(kernel, nests=(first,)), attrs.evolve(kernel, kind="map", nests=(rest,))]
+
+
+def _stored(
+    axes: tuple[Axis, ...], reduced: tuple[Axis, ...], reductions: tuple[Reduction, ...]
+) -> Nest:
+    """A nest that only puts each reduction in a new buffer."""
+    shape, index = tuple(axis.extent for axis in axes), tuple(axis.size for axis in axes)
+    results = (Reduced(x.body.dtype, position) for position, x in enumerate(reductions))
+    stores = (Store(Load(x.dtype, Buffer(x.dtype, shape), index, None), x) for x in results)
+    return Nest(axes, tuple(stores), reduced, reductions)

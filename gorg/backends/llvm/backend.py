@@ -23,7 +23,7 @@ from gorg.ir.stages import Check, HostCall, Tensor
 from gorg.types import sizes
 from gorg.types.sizes import Atom
 
-TUNING = Tuning(fits_scratch=lambda row: True, few_outputs=64, chunk=16384)
+TUNING = Tuning(fits_scratch=lambda row: True, few_outputs=64, chunk=16384, has_vectors=True)
 
 # ctypes takes the GIL for it.
 _HOST = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int64)
