@@ -126,14 +126,14 @@ def test_on_nodes_they_build_nodes():
 @pytest.mark.parametrize(
     ("attempt", "complaint"),
     [
-        (lambda: gorg.grad(gorg.tanh)(X), r"must be a scalar, not f64\[3\]"),
+        (lambda: gorg.grad(gorg.tanh)(X), r"tanh must return a scalar, not f64\[3\]"),
         (lambda: gorg.grad(lambda x: (x, x))(1.0), "pass has_aux=True"),
         (lambda: gorg.grad(gorg.tanh, has_aux=True)(1.0), "must return a pair"),
         (lambda: gorg.grad(energy)(np.arange(3), Y), r"must be a float, not i64\[3\]"),
         (lambda: gorg.grad(energy, 1)(X, y=Y), "argnums=1, but 1 argument"),
         (lambda: gorg.grad(gorg.input("x")), "use gorg.gradients"),
-        (lambda: gorg.vjp(gorg.tanh, X)[1](X[1:]), r"f64\[2\], and y is f64\[3\]"),
-        (lambda: gorg.vjp(lambda x: (x, x), X)[1](X), "nested like the function's result"),
+        (lambda: gorg.vjp(gorg.tanh, X)[1](X[1:]), r"is f64\[2\], but .* is f64\[3\]"),
+        (lambda: gorg.vjp(lambda x: (x, x), X)[1](X), "nested like the result"),
     ],
 )
 def test_refusals(attempt, complaint):
