@@ -11,7 +11,7 @@ import numpy as np
 from gorg.graph import values
 from gorg.graph.leaves import as_element
 from gorg.graph.node import Node, as_node, blank, concrete_dtype
-from gorg.graph.reverse import require_type
+from gorg.graph.reverse import may_be_float, require_type
 from gorg.graph.specialize import ground_dtype
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
@@ -69,6 +69,11 @@ def promote(operands: Sequence[Any], allowed: frozenset[DType]) -> list[Node]:
     Nothing else is ever promoted: dtype variables unify, and f32 beside f64 is an error.
     """
     nodes = [as_node(operand) for operand in operands]
+    if allowed & dtypes.FLOAT and not all(map(may_be_float, nodes)):
+        floats = [node.dtype for node in nodes if is_float(node.dtype)]
+        if floats or allowed == dtypes.FLOAT:
+            wide = floats[0] if floats else DTypeVar(dtypes.FLOAT)
+            return [node if may_be_float(node) else astype(node, wide) for node in nodes]
     exact = [
         dtype for node in nodes if is_exact(node) and (dtype := concrete_dtype(node)) is not None
     ]
@@ -76,13 +81,9 @@ def promote(operands: Sequence[Any], allowed: frozenset[DType]) -> list[Node]:
         return nodes
     others = [node.dtype for node in nodes if not is_exact(node)]
     target: Element = dtypes.as_dtype(np.result_type(*exact))
-    if floats := [element for element in others if is_float(element)]:
-        if not allowed & dtypes.FLOAT:
-            return nodes
-        target = floats[0]
-    elif allowed == dtypes.FLOAT:
-        target = DTypeVar(dtypes.FLOAT)
-    elif target is dtypes.BOOL:
+    if any(map(is_float, others)):
+        return nodes
+    if target is dtypes.BOOL:
         numbers = (
             e for e in others if isinstance(e, DTypeVar) and target not in e.allowed & allowed
         )

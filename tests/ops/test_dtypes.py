@@ -132,3 +132,9 @@ def test_an_array_operand_is_copied():
     total = gorg.zeros(2) + array
     array[:] = 5
     assert gorg.evaluate(total).tolist() == [1, 1]
+
+
+def test_a_literal_that_was_used_as_an_index_is_cast_like_any_integer():
+    xs = gorg.constant([1.0, 2.0, 3.0], gorg.float32)
+    _, ys = gorg.scan(lambda k, _: (k + 1, xs[k] + 0.5 * k), 0, length=3)
+    assert (str(ys.type), gorg.evaluate(ys).tolist()) == ("f32[3]", [1, 2.5, 4])
