@@ -41,7 +41,7 @@ def leapfrog(q: gorg.Node, p: gorg.Node, size: gorg.Node) -> Nodes:
     return gorg.scan(leap, (q, p), length=LEAPS)[0]
 
 
-def sample(seed: int, backend: str, draws: int = DRAWS) -> tuple[np.ndarray, ...]:
+def sample(seed: int, backend: str) -> tuple[np.ndarray, ...]:
     """mu, tau, theta and whether the move was accepted, for each chain and draw."""
     rng = gorg.random.Generator(seed)
 
@@ -55,7 +55,7 @@ def sample(seed: int, backend: str, draws: int = DRAWS) -> tuple[np.ndarray, ...
         return q, (*unpack(q), accepted)
 
     def chain(start: gorg.Node) -> list[gorg.Node]:
-        _, history = gorg.scan(transition, start, length=WARM_UP + draws)
+        _, history = gorg.scan(transition, start, length=WARM_UP + DRAWS)
         return [series[WARM_UP:] for series in history]
 
     return gorg.jit(gorg.vmap(chain), backend=backend)(np.zeros((CHAINS, 2 + len(EFFECTS))))
@@ -77,7 +77,7 @@ def main(backend: str, seed: int) -> Figure:
     right.errorbar(schools + 0.15, median, [median - low, high - median], fmt="o", label="pooled")
     right.set_xticks(schools, list("ABCDEFGH"))
     right.set(xlabel="school", ylabel="effect of coaching", title="95% intervals")
-    right.legend()
+    right.legend(loc="upper center")
     return figure
 
 

@@ -75,7 +75,6 @@ def main(backend: str, seed: int) -> Figure:
     axes.plot(*sightings.T, "k.", label="sightings")
     axes.plot(*positions.T, "C1--", label="true path")
     axes.plot(*states[:, :2].T, "C0", label="filtered, with the fitted noise levels")
-    axes.axis("equal")
     axes.legend()
     return figure
 

@@ -79,7 +79,11 @@ class Generator:
         """
         _require(_is_range, "low and high must be finite, with low <= high", low, high)
         element, (low, high) = _as_floats(dtype, low, high)
-        x = low + (high - low) * floats("uniform", self._bits(_shape(shape, low, high)), element)
+        u = floats("uniform", self._bits(_shape(shape, low, high)), element)
+        # Where the width would overflow, work at half the scale.
+        overflows = call("isinf", high - low)
+        start, end = (where(overflows, bound * 0.5, bound) for bound in (low, high))
+        x = (start + (end - start) * u) * where(overflows, 2, 1)
         return where(x == high, call("nextafter", high, low), x)
 
     def normal(
@@ -203,7 +207,7 @@ def _require(holds: Any, problem: str, *parameters: Any) -> None:
 
 
 def _is_range(low: np.ndarray, high: np.ndarray) -> Any:
-    return (low <= high) & np.isfinite(high.astype(np.float64) - low.astype(np.float64))
+    return (-np.inf < low) & (low <= high) & (high < np.inf)
 
 
 def _as_floats(dtype: Any, *parameters: Any) -> tuple[Element, list[Node]]:

@@ -136,6 +136,12 @@ class TestDistributions:
         assert np.unique(x).tolist() == [1e8, 1e8 + 8, 1e8 + 16, 1e8 + 24]
         assert same == 2
 
+    @both_floats
+    def test_uniform_over_every_finite_float(self, dtype):
+        greatest = np.finfo(dtype).max
+        x = draw(Generator(0).uniform(-greatest, greatest, COUNT, dtype))
+        assert_distributed(x / greatest, stats.uniform(-1, 2).cdf)
+
     def test_bernoulli(self):
         rng, p = Generator(0), np.array([0, 0.01, 0.7, 1], np.float32)
         for x in draw([rng.bernoulli(given, (COUNT, 4)) for given in (p, gorg.constant(p))]):
