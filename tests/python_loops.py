@@ -1,4 +1,6 @@
-"""What the loops mean, in plain Python."""
+"""What the loops and branches mean, in plain Python."""
+
+import itertools
 
 import numpy as np
 
@@ -16,7 +18,17 @@ def scan(f, init, xs=None, *, length=None, reverse=False):
     return carry, gorg.tree.map(lambda *rows: np.stack(rows), *(ys[k] for k in range(count)))
 
 
-def while_loop(cond, body, init):
-    while cond(init):
+def while_loop(cond, body, init, *, max_steps=None):
+    for turn in itertools.count():
+        if not cond(init):
+            return init
+        assert turn != max_steps
         init = body(init)
-    return init
+
+
+def cond(pred, if_true, if_false, *operands):
+    return (if_true if pred else if_false)(*operands)
+
+
+def switch(index, branches, *operands):
+    return branches[min(max(index, 0), len(branches) - 1)](*operands)

@@ -39,6 +39,10 @@ KEYS = [
     s_[:, 1, ..., ROWS],
     s_[None, ROWS, ::-1],
     s_[range(2)],
+    s_[ROWS, ROWS],
+    s_[ROWS, :, [0, 4]],
+    s_[1:, [0, 3], ROWS],
+    s_[[2, 2], None, [1, 1], ::2],
 ]
 
 
@@ -79,6 +83,34 @@ def test_keys_and_their_gradients(type, backend):
         scattered = np.zeros_like(array)
         np.add.at(scattered, key, array[key])
         assert_same(grad, scattered, name=str(key))
+
+
+@pytest.mark.parametrize("type", ["f32[3, 4, 5]", "f32[i, j, k]"])
+def test_at_takes_every_key(type, backend):
+    array = np.arange(60, dtype=np.float32).reshape(3, 4, 5)
+    x = gorg.input("x", type)
+    outputs = [(x.at[key].set(-x[key]), x.at[key].add(0.5)) for key in KEYS]
+    results = gorg.compile([x], outputs, backend=backend)(array)
+    for key, (was_set, was_added) in zip(KEYS, results, strict=True):
+        negated, added = array.copy(), array.copy()
+        negated[key] = -array[key]
+        np.add.at(added, key, 0.5)
+        assert_same(was_set, negated, name=str(key))
+        assert_same(was_added, added, name=str(key))
+
+
+def test_a_node_as_an_index(backend):
+    def picks(x, i, j):
+        return x[i], x[:, j], x[i, j], x[i, :, j], x[..., i, None, j], x[ROWS, j]
+
+    array = np.arange(60).reshape(3, 4, 5)
+    inputs = [gorg.input("x", "i64[a, b, c]"), gorg.input("i", "i8[]"), gorg.input("j", "u64[]")]
+    function = gorg.compile(inputs, picks(*inputs), backend=backend)
+    for i, j in (0, 0), (-3, 3), (2, 1):
+        for result, expected in zip(function(array, i, j), picks(array, i, j), strict=True):
+            assert_same(result, expected, name=f"i = {i}, j = {j}")
+    with pytest.raises(gorg.BoundsError, match="index 4 is out of bounds for an axis of size 4"):
+        function(array, 0, 4)
 
 
 def test_sizes_as_indices(backend):
