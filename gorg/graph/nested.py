@@ -9,7 +9,7 @@ import numpy as np
 
 from gorg.errors import Origin
 from gorg.graph.bodies import Body
-from gorg.graph.evaluate import Dual, evaluate
+from gorg.graph.evaluate import Dual, Evaluator, evaluate
 from gorg.graph.node import Application, Input, Node
 from gorg.graph.op import Op
 from gorg.graph.reverse import pull_back
@@ -52,9 +52,14 @@ class Nested(Op):
         wanted = [dual.value.dtype.kind == "f" for dual in inputs]
         given = [node if array.dtype.kind == "f" else None for node, array in grads.items()]
         pulled = pull_back(applications(outputs)[0], given, wanted)
-        for dual, value in zip(inputs, evaluate(list(pulled), feed | grads), strict=True):
-            if value is not None:
-                dual.grad = dual.grad + value
+        evaluator = Evaluator(feed | grads)
+        # Running the op again would repeat its effects.
+        evaluator.computed.update(zip(outputs, (dual.value for dual in output), strict=True))
+        found = [
+            (dual, node) for dual, node in zip(inputs, pulled, strict=True) if node is not None
+        ]
+        for (dual, _), value in zip(found, evaluator.compute([x for _, x in found]), strict=True):
+            dual.grad = dual.grad + value
 
 
 def _feed(types: Sequence[Type], arrays: Sequence[Any]) -> dict[Node, Any]:

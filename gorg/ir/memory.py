@@ -6,7 +6,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from gorg.ir import expr, fuse, loops, stages
+from gorg.ir import expr, fuse, loops, scatters, stages
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import Interface, Kernel, Launch
 from gorg.ir.stages import Home, Stage
@@ -43,6 +43,8 @@ def place_updates(
         for variable in updates.keys() & reads:
             readers[variable].add(number)
         for variable in (variable_of[buffer] for buffer in writes if buffer in variable_of):
+            if variable in hopeful and launches[hopeful[variable]] in copies:
+                continue  # A further scatter goes wherever the first one does.
             hopeful.pop(variable, None)
             can = launch in copies or _can_overwrite(launch, variable)
             if can and number not in early and updates[variable] not in fixed:
@@ -97,13 +99,12 @@ def _without_copies(
     starts: dict[Buffer, Kernel] = {}
     copies: dict[Launch, Kernel] = {}
     for kernel in (launch for launch in launches if isinstance(launch, Kernel)):
-        new, nest = kernel.writes[0], kernel.nests[0]
-        if (variable := variable_of.get(new)) is None:
+        if (variable := variable_of.get(new := kernel.writes[0])) is None:
             continue
-        if kernel.kind == "map" and nest.values == [expr.load(variable, stages.own_index(new))]:
+        if scatters.copied(kernel) is variable:
             starts[new] = kernel
-        elif kernel.kind == "scatter" and new in starts and variable not in kernel.reads:
-            copies[kernel] = starts[new]
+        elif (start := starts.pop(new, None)) and variable not in kernel.reads:
+            copies[kernel] = start
     aside = set(copies.values())
     return [launch for launch in launches if launch not in aside], copies
 
@@ -123,15 +124,19 @@ def _dependencies(
 ) -> tuple[list[int], dict[int, list[int]]]:
     """For each launch, how many it must follow, and which must follow it."""
     writer: dict[Buffer, int] = {}
+    readers: dict[Buffer, list[int]] = defaultdict(list)
     counts, consumers, last_effect = [], defaultdict(list), list[int]()
     for number, (reads, writes) in enumerate(buffers):
         needed = {writer[buffer] for buffer in reads + writes if buffer in writer}
+        needed.update(other for buffer in writes for other in readers.pop(buffer, ()))
         if not isinstance(launches[number], Kernel):
             needed, last_effect = needed.union(last_effect), [number]
         counts.append(len(needed))
         for other in needed:
             consumers[other].append(number)
         writer.update(dict.fromkeys(writes, number))
+        for buffer in reads:
+            readers[buffer].append(number)
     return counts, consumers
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
-from gorg.ir import fuse, inline, loops, memory, reshape_loops, stages, unroll
+from gorg.ir import fuse, inline, loops, memory, reshape_loops, scatters, stages, unroll
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import Choice, Interface, Kernel, Launch, Program, Repeat
 from gorg.ir.stages import Block, Branch, Home, Loop, Step
@@ -46,6 +46,7 @@ def _launches(
     steps = inline.inline_producers(steps, kept)
     launches = fuse.fuse_stages(steps, kept, lambda step: _region(step, tuning))
     launches = fuse.fuse_rows(launches, kept, tuning.fits_scratch)
+    launches = scatters.chain(launches, kept, updates)
     carries = (carry for step in steps if isinstance(step, Loop) for carry in step.carries)
     homes = {carry.initial: Home(carry.current) for carry in carries}
     launches = [_entered(x, homes) for x in loops.moved(launches, {**homes, **block.exports})]

@@ -17,6 +17,7 @@ from gorg.graph.walk import flatten_nodes
 from gorg.ops.branches import Switch
 from gorg.ops.casting import as_bool
 from gorg.ops.creation import iota
+from gorg.ops.effects import After
 from gorg.ops.loops import Scan, While
 from gorg.types import dtypes
 from gorg.types.sizes import Size
@@ -134,8 +135,11 @@ def while_loop(
     _functions(cond=cond, body=body)
     count = None if max_steps is None else _count(max_steps, "max_steps")
     starts, states = flatten_nodes(init)
-    with scope.tracing():
-        going = _condition(cond(states.fill(starts)), "the result of cond")
+    going, effects = Trace().call(
+        lambda: _condition(cond(states.fill(starts)), "the result of cond")
+    )
+    for effect in effects:
+        going = After()(going, effect)
     starts = [going, blank((), dtypes.I64), *starts]
 
     trace = Trace()

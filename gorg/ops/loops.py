@@ -26,6 +26,7 @@ from gorg.graph.walk import applications
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
 from gorg.ops.branches import Switch
+from gorg.ops.effects import After
 from gorg.types import dtypes
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
@@ -258,4 +259,6 @@ class While(Looping):
         step = Switch(tuple(Body(own, arm, is_repeat=True) for arm in arms), own[0].dtype)
         scan = Scan(Body(own, step(own[0], *own), is_repeat=True), self.count, self.carried)
         (same,) = applications(scan.on(*application.inputs[1:]))
+        # The scan would stop quietly at `count`. It is the loop itself that raises.
+        grads = [None if x is None else After()(x, application.outputs[0]) for x in grads]
         return pull_back(same, [*grads, *[None] * (len(same.outputs) - len(grads))], wanted)

@@ -17,6 +17,11 @@ from tests.random_graphs import Mirror
 each_width = pytest.mark.parametrize("width", [1, 40])
 
 
+def long(backend):
+    """The reference keeps each turn's carry, whether or not a gradient needs it."""
+    return 10**6 if backend == "numpy" else 10**15
+
+
 def forever(x):
     return gorg.while_loop(lambda x: (x == x).all(), lambda x: x + 1, x)
 
@@ -140,7 +145,7 @@ def test_the_first_bad_index_ends_a_loop_and_no_variable_changes(backend, width,
     if loop == "endless":
         _, total = gorg.while_loop(lambda carry: carry[0] >= 0, body, (0, w))
     else:
-        (_, total), _ = gorg.scan(lambda c, _: (body(c), None), (0, w), length=10**15)
+        (_, total), _ = gorg.scan(lambda c, _: (body(c), None), (0, w), length=long(backend))
     function = gorg.compile([x], [], updates={calls: calls + 1, w: total}, backend=backend)
     for length, culprit in (5, 6), (300, 300), (0, 0):
         with pytest.raises(gorg.BoundsError, match=f"index {culprit} is out .* size {length}"):
@@ -203,7 +208,7 @@ count, k = gorg.variable(0), gorg.input("k", "i64[]")
 for width in 1, 40:
     x = gorg.ones(width)
     spin = lambda: gorg.while_loop(lambda x: x[0] > 0, lambda x: x * 1.0001 + 1, x)
-    walk = lambda: gorg.scan(lambda x, _: (gorg.sin(x), None), x, length=10**15)[0]
+    walk = lambda: gorg.scan(lambda x, _: (gorg.sin(x), None), x, length=int(sys.argv[2]))[0]
     brief = gorg.switch(k, [spin, walk])
     function = gorg.compile([k], brief, updates={count: count + 1}, backend=sys.argv[1])
     for arm in 0, 1:
@@ -216,7 +221,7 @@ for width in 1, 40:
 
 
 def test_ctrl_c_stops_a_loop_within_a_second(backend):
-    command = [sys.executable, "-c", ENDLESS, backend]
+    command = [sys.executable, "-c", ENDLESS, backend, str(long(backend))]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as child:
         try:
             for _ in range(4):

@@ -22,7 +22,10 @@ def assigned(x, key, values):
 def test_a_block_is_read_and_written_wherever_it_fits(backend, type):
     x, block = gorg.input("x", type), gorg.input("block", "f64[3, 20]")
     start = gorg.input("start", "i32[2]")
-    read, written = gorg.dynamic_slice(x, start, [3, 20]), gorg.dynamic_update_slice(x, block, start)
+    read, written = (
+        gorg.dynamic_slice(x, start, [3, 20]),
+        gorg.dynamic_update_slice(x, block, start),
+    )
     grads = gorg.gradients(read, x, seed=block), gorg.gradients(written, [x, block], seed=x)
     function = gorg.compile([x, block, start], [read, written, *grads], backend=backend)
     a, b = np.arange(280.0).reshape(7, 40), -np.arange(60.0).reshape(3, 20)
@@ -55,7 +58,11 @@ def test_the_last_of_a_repeated_index_wins_and_only_it_has_a_gradient(backend, w
     function = gorg.compile([x, values, indices], outputs, backend=backend)
     rng = np.random.default_rng(0)
     for n, k in (4, 0), (1, 5), (50, 600), (600, 50):
-        a, v, where = rng.normal(size=(n, width)), rng.normal(size=(k, width)), rng.integers(-n, n, k)
+        a, v, where = (
+            rng.normal(size=(n, width)),
+            rng.normal(size=(k, width)),
+            rng.integers(-n, n, k),
+        )
         last = {int(index % n): turn for turn, index in enumerate(where)}
         rows, winners = list(last), list(last.values())
         expected = [assigned(a, rows, v[winners]), assigned(a**0, rows, 0)]
@@ -65,7 +72,9 @@ def test_the_last_of_a_repeated_index_wins_and_only_it_has_a_gradient(backend, w
 @pytest.mark.parametrize("change", ["set", "add"])
 def test_a_bad_index_changes_no_element_of_a_variable(backend, change):
     w, indices = gorg.variable(np.zeros(50)), gorg.input("indices", "i64[k]")
-    step = gorg.compile([indices], [], updates={w: getattr(w.at[indices], change)(1)}, backend=backend)
+    step = gorg.compile(
+        [indices], [], updates={w: getattr(w.at[indices], change)(1)}, backend=backend
+    )
     step([3])
     with pytest.raises(gorg.BoundsError, match="index 50 is out of bounds for an axis of size 50"):
         step([0, 50, 1])
@@ -93,6 +102,9 @@ CHANGES = {
     "set an element": lambda x, k, new: x.at[k, 3].set(new[0]),
     "set a slice": lambda x, k, new: x.at[5, :].set(new),
     "from another row": lambda x, k, new: x.at[k].set(x[k - 1] + new),
+    "from a known row": lambda x, k, new: x.at[k].set(x[0, ::-1]),
+    "swap": lambda x, k, new: x.at[k].set(x[k + 1]).at[k + 1].set(x[k]),
+    "from the row just set": lambda x, k, new: (y := x.at[k].set(new)).at[k].add(y[k, ::-1]),
     "twice": lambda x, k, new: x.at[k].set(new).at[k + 1].add(new),
 }
 each_change = pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
@@ -123,7 +135,9 @@ def test_changing_a_slice_of_a_carry_costs_the_slice(change, compiled_backend):
 @pytest.mark.parametrize("axis", [0, 1, 2])
 def test_running_sums_along_each_axis(backend, axis):
     x = gorg.input("x", "i32[a, b, c]")
-    function = gorg.compile([x], gorg.cumulative_sum(x, axis, include_initial=True), backend=backend)
+    function = gorg.compile(
+        [x], gorg.cumulative_sum(x, axis, include_initial=True), backend=backend
+    )
     for shape in (1, 1, 1), (3, 0, 2), (2, 1030, 3), (1025, 2, 1), (5, 17, 2051):
         array = np.random.default_rng(0).integers(-(2**31), 2**31, shape, np.int32)
         expected = np.insert(np.cumsum(array, axis), 0, 0, axis)
