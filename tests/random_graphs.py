@@ -10,6 +10,7 @@ value. Only exact nodes go into comparisons, rounding and the like, where a last
 
 from __future__ import annotations
 
+import contextlib
 import random
 import sys
 import traceback
@@ -66,7 +67,7 @@ class RandomGraph:
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.float = self.random.choice(FLOATS)
         self.inputs, self.variables, self.pool, self.exact = [], {}, [], set()
-        self.magnitude = 1.0
+        self.magnitude, self.depth = 1.0, 0
 
         least = self.random.choice([0, 1, 2, 3])
         lengths = [size for size in (0, 1, 2, 3, 4, 7, 16, 17, 35) if size >= least]
@@ -80,21 +81,21 @@ class RandomGraph:
         for _ in range(self.random.randint(1, 3)):
             self._leaf(self._shape(), self._dtype())
 
-        moves, weights = zip(*_MOVES.items(), strict=True)
         # Favouring a few kinds of op makes the long runs of them that passes tend to trip on.
-        weights = [weight * self.random.choice([0.2, 1, 1, 5]) for weight in weights]
-        wanted = len(self.pool) + self.random.choice([3, 6, 10, 15, 25, 40])
+        self.weights = [weight * self.random.choice([0.2, 1, 1, 5]) for weight in _MOVES.values()]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", gorg.BroadcastWarning)
-            while len(self.pool) < wanted:
-                try:
-                    self._keep(*self.random.choices(moves, weights)[0](self))
-                except _Unsuitable:
-                    continue
+            self._grow(self.random.choice([3, 6, 10, 15, 25, 40]))
             self.updates = {x: self._update(x) for x in self.variables if self._chance(0.7)}
         used = {operand for node in self.pool for operand in node.inputs}
         self.outputs = [x for x in self.pool if self._chance(0.1 if x in used else 0.6)]
         self.outputs.append(self.pool[-1])
+
+    def _grow(self, count):
+        wanted = len(self.pool) + count
+        while len(self.pool) < wanted:
+            with contextlib.suppress(_Unsuitable):
+                self._keep(*self.random.choices(list(_MOVES), self.weights)[0](self))
 
     # Drawing sizes, data and nodes.
 
@@ -145,7 +146,7 @@ class RandomGraph:
         _require(node.ndim <= _MAX_RANK)
         count = sizes.product(_sizes(node))
         _require(all(sizes.evaluate(count, each) <= _MAX_ELEMENTS for each in self.bindings))
-        if node.dtype.kind == "f":
+        if node.dtype.kind == "f" and not self.depth:  # Inside a body it has no one value.
             values = [gorg.evaluate(node, feed) for feed in self.feeds] if node.op else []
             magnitude = np.max([np.max(np.abs(x), initial=0) for x in values], initial=0)
             _require(magnitude <= _MAX_MAGNITUDE)
@@ -197,6 +198,43 @@ class RandomGraph:
             new = variable - new
         self.exact.update([new] if source in self.exact else [])
         return new
+
+    def _body(self, parameters, models):
+        """A few moves from these pairs of a node and its exactness, and a result like each model."""
+        outer, self.depth = list(self.pool), self.depth + 1
+        try:
+            for parameter in parameters:
+                self._keep(*parameter)
+            self._grow(self.random.choice([0, 1, 2, 4]))
+            return [self._result_like(model) for model in models]
+        finally:
+            self.pool, self.depth = outer, self.depth - 1
+
+    def _result_like(self, model):
+        """It is exact unless it is a float, and errors in floats fade from one turn to the next."""
+
+        def suits(node):
+            return _is_float(model) or node in self.exact
+
+        y = self._pick(suits)
+        if _sizes(y) != _sizes(model):
+            same = self._pick(lambda node: _sizes(node) == _sizes(model) and suits(node))
+            total = gorg.tanh(y.sum() / 100) if _is_float(model) else y.astype(gorg.int32).sum()
+            y = same.astype(total.dtype) + total
+        y = y.astype(model.dtype)
+        return gorg.tanh(y / 4) if _is_float(y) and self._chance(0.8) else y
+
+    def _carries(self):
+        _require(self.depth < 2)
+        found = [self._pick() for _ in range(self.random.randint(1, 3))]
+        _require(all(_is_float(x) or x in self.exact for x in found))
+        return found
+
+    def _one_of(self, results):
+        *others, last = self.random.sample(results, self.random.randint(1, len(results)))
+        for node in others:
+            self._keep(node, not _is_float(node))
+        return last, not _is_float(last)
 
     # Each move gives a new node, and whether it is exact.
 
@@ -340,6 +378,57 @@ class RandomGraph:
             _require(y.ndim)
         return x @ y, not _is_float(x)
 
+    def cumulative(self):
+        x, axis = self._pick_axis(_is_number)
+        return gorg.cumulative_sum(x, axis), not _is_float(x)
+
+    def put(self):
+        x, axis = self._pick_axis(_is_number)
+        _require(self._least(x, axis))
+        indices = self._pick(lambda node: node.dtype.kind in "iu" and node.ndim < 2)
+        indices = indices.astype(gorg.int64) % x.shape[axis]
+        key = (*[slice(None)] * axis, indices if self._chance(0.8) else -1)
+        other = (*key[:-1], -1 - key[-1])
+        source = self._beside(x, stretch=False)
+        _require(source.ndim == x.ndim)
+        if self._chance(0.5):
+            return x.at[key].add(source[other]), not _is_float(x) and self._is_exact(x, source)
+        y = x.at[key].set(source[other])
+        return y.at[other].set(x[key]) if self._chance(0.4) else y, self._is_exact(x, source)
+
+    def scan(self):
+        starts, xs = self._carries(), self._pick_axis()[0]
+        # Gradients keep a carry for each turn.
+        _require(all(sizes.evaluate(_sizes(xs)[0], each) <= 40 for each in self.bindings))
+
+        def step(carries, x):
+            parameters = [(x, xs in self.exact), *((c, not _is_float(c)) for c in carries)]
+            *following, y = self._body(parameters, [*carries, self.random.choice(carries)])
+            return following, y
+
+        ends, ys = gorg.scan(step, starts, xs, reverse=self._chance(0.3))
+        return self._one_of([*ends, ys])
+
+    def while_loop(self):
+        starts = self._carries()
+        steps = self._pick(lambda node: node in self.exact).astype(gorg.int32).sum() % 4
+
+        def step(state):
+            k, *carries = state
+            return [k + 1, *self._body([(x, not _is_float(x)) for x in state], carries)]
+
+        first = [gorg.zeros((), gorg.int64), *starts]
+        return self._one_of(gorg.while_loop(lambda s: s[0] < steps, step, first, max_steps=3))
+
+    def switch(self):
+        operands = self._carries()
+        index = self._pick(lambda node: node in self.exact).astype(gorg.int32).sum() % 3
+
+        def arm(*nodes):
+            return self._body([(x, x in self.exact) for x in nodes], nodes)
+
+        return self._one_of(gorg.switch(index, [arm] * self.random.randint(1, 3), *operands))
+
     def host(self):
         x, _ = self._pick_axis()
         return Mirror()(x), self._is_exact(x)
@@ -381,6 +470,11 @@ _MOVES = {
     RandomGraph.extreme: 1,
     RandomGraph.normalise: 1,
     RandomGraph.matmul: 2.5,
+    RandomGraph.cumulative: 0.5,
+    RandomGraph.put: 1.5,
+    RandomGraph.scan: 1,
+    RandomGraph.while_loop: 0.5,
+    RandomGraph.switch: 0.7,
     RandomGraph.host: 0.3,
     RandomGraph.gradient: 2,
 }
