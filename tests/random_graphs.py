@@ -200,7 +200,7 @@ class RandomGraph:
         return new
 
     def _body(self, parameters, models):
-        """A few moves from these pairs of a node and its exactness, and a result like each model."""
+        """A few moves from pairs of a node and its exactness, and a result like each model."""
         outer, self.depth = list(self.pool), self.depth + 1
         try:
             for parameter in parameters:

@@ -41,11 +41,13 @@ def _count(value: Any, name: str) -> Size:
 
 def _nested_like(nest: Any, structure: tree.Structure, problem: str) -> list[Node]:
     try:
-        return [as_node(leaf) for leaf in structure.leaves_of(nest)]
-    except TypeCheckError as error:
-        if not str(error).startswith("nests differ"):
-            raise
-        refuse(f"{problem} {structure}, and {tree.flatten(nest)[1]}")
+        leaves = structure.leaves_of(nest)
+    except TypeCheckError:
+        leaves = None
+    # A nest in the place of a leaf would be stacked into one array.
+    if leaves is None or any(tree.flatten(leaf)[1] != tree.LEAF for leaf in leaves):
+        refuse(f"{problem} {structure} and {tree.flatten(nest)[1]}")
+    return [as_node(leaf) for leaf in leaves]
 
 
 def _next_carries(nest: Any, carries: Sequence[Node], structure: tree.Structure) -> list[Node]:

@@ -24,7 +24,7 @@ from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor, widened
 from gorg.ops.base import Primitive, dims, shape_text
 from gorg.ops.broadcasting import BroadcastTo, stretch_like
-from gorg.ops.casting import promote
+from gorg.ops.casting import is_float, promote
 from gorg.ops.creation import iota
 from gorg.ops.elementwise import call, where
 from gorg.ops.layout import rearrange, reshape
@@ -197,7 +197,9 @@ def fancy_positions(shape: Sequence[Size], indices: Mapping[int, Node], place: i
 def put(x: Node, values: Any, positions: Sequence[Node], overwrites: bool, is_unique: bool) -> Node:
     """`values` takes the dtype of `x` as an operand of `+` would, and broadcasts."""
     same, values = promote([x, values], dtypes.ANY)
-    problem = f"values of type {values.type} would change the dtype of {x.type}; use astype"
+    is_float_literal = isinstance(values.dtype, DTypeVar) and is_float(values.dtype)
+    what = "floats" if is_float_literal else f"values of type {values.type}"
+    problem = f"{what} would change the dtype of {x.type}; use astype"
     if same is not x:
         refuse(problem)
     require_type(values, TensorType(x.dtype, values.type.shape), problem)

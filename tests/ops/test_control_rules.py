@@ -204,19 +204,20 @@ def test_the_gradient_of_a_loop_keeps_nan_out_of_steps_that_are_not_taken(backen
 
 ENDLESS = """
 import sys, numpy as np, gorg
-count, k = gorg.variable(0), gorg.input("k", "i64[]")
+k, turns = gorg.input("k", "i64[]"), gorg.input("turns", "f64[n, 0]")
 for width in 1, 40:
-    x = gorg.ones(width)
-    spin = lambda: gorg.while_loop(lambda x: x[0] > 0, lambda x: x * 1.0001 + 1, x)
-    walk = lambda: gorg.scan(lambda x, _: (gorg.sin(x), None), x, length=int(sys.argv[2]))[0]
-    brief = gorg.switch(k, [spin, walk])
-    function = gorg.compile([k], brief, updates={count: count + 1}, backend=sys.argv[1])
+    x, calls, n = gorg.ones(width), gorg.variable(0), turns.shape[0]
+    spin = lambda: gorg.while_loop(lambda x: x[0] != 2 * n, lambda x: x + 1 - (x > 2), x)
+    walk = lambda: gorg.scan(lambda x, _: (gorg.sin(x), None), x, length=n)[0]
+    either = gorg.switch(k, [spin, walk])
+    function = gorg.compile([k, turns], either, updates={calls: calls + 1}, backend=sys.argv[1])
     for arm in 0, 1:
+        function(arm, np.zeros((1, 0)))  # A driver may compile at the first launch.
         try:
             print("running", flush=True)
-            function(arm)
+            function(arm, np.zeros((int(sys.argv[2]), 0)))
         except KeyboardInterrupt:
-            print("stopped", count.value, flush=True)
+            print("stopped", calls.value - (arm + 1), flush=True)
 """
 
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gorg
 from gorg.backends.opencl import driver as drivers
+from gorg.backends.opencl import running
 from tests.backends.training import batch, compile_step
 
 
@@ -44,6 +45,34 @@ def test_a_training_step_copies_only_its_arguments_and_result_and_waits_once(tra
     loss, status = 4, 16
     expected = {"write": x.nbytes + labels.nbytes, "read": loss + status, "wait": 1}
     assert [traffic(step, x, labels) for _ in range(3)] == [expected] * 3
+
+
+def _launches_and_waits(driver, traffic, monkeypatch, width, turns):
+    xs = gorg.input("xs", f"f32[n, {width}]")
+
+    def step(total, x):
+        return gorg.cond(
+            x[0] > 0, lambda: total + x, lambda: total
+        ) if width == 1 else total + x, None
+
+    executable = gorg.compile([xs], gorg.scan(step, xs[0], xs)[0], backend="opencl")
+    launches, launch = [], driver.launch
+    monkeypatch.setattr(driver, "launch", lambda *x: launches.append(launch(*x)))
+    waits = traffic(executable, values := np.ones((turns, width), "f"))["wait"]
+    count = len(launches)
+    assert_array_equal(executable(values), turns + 1)
+    return count, waits
+
+
+def test_a_loop_of_scalars_takes_many_turns_in_one_launch(driver, traffic, monkeypatch):
+    launches, waits = _launches_and_waits(driver, traffic, monkeypatch, 1, 5000)
+    assert (launches <= 3, waits) == (True, 1)
+
+
+def test_a_loop_of_kernels_waits_only_to_keep_the_queue_short(driver, traffic, monkeypatch):
+    launches, waits = _launches_and_waits(driver, traffic, monkeypatch, 40, 1000)
+    assert 1000 <= launches <= 1002
+    assert waits == 1 + launches // running.MAX_QUEUED
 
 
 def test_one_build_serves_every_batch_size(traffic):
