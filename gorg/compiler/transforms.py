@@ -24,6 +24,7 @@ from gorg.graph.reverse import (
     require_type,
 )
 from gorg.graph.walk import flatten_nodes
+from gorg.ops.casting import astype, is_exact
 from gorg.ops.elementwise import call
 from gorg.types.terms import Shape, TensorType
 
@@ -91,6 +92,7 @@ def _matched(nest: Any, model: Any, what: str, other: str) -> dict[Node, Node]:
     for node, leaf, name in zip(nodes, leaves, structure.names(what), strict=True):
         if may_be_float(node):
             given = as_node(leaf)
+            given = astype(given, node.dtype) if is_exact(given) else given
             require_type(
                 given, node.type, f"{name} is {{}}, but its part of {other} is {node.type}"
             )

@@ -36,6 +36,7 @@ class Application:
     gives_tuple: bool = False
     outputs: tuple[Node, ...] = ()
     updates: Mapping[Variable, Node] | None = None
+    replaces: Replaced | None = None
 
     def pack(self, parts: Any) -> Any:
         """One thing per output, in the form that the op's methods take."""
@@ -47,6 +48,15 @@ class Application:
         if not isinstance(result, tuple | list) or len(result) != len(self.outputs):
             raise TypeCheckError(f"{self.op}.{method} must return a tuple of {len(self.outputs)}")
         return tuple(result)
+
+
+@attrs.frozen
+class Replaced:
+    """What was written where a stable formula was built instead."""
+
+    written: Application
+    skipped: frozenset[Node]
+    """The nodes that only what was written depends on."""
 
 
 class Node(Operators):

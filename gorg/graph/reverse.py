@@ -10,7 +10,7 @@ from gorg import tree
 from gorg.errors import Origin
 from gorg.graph import diagnostics
 from gorg.graph.node import Application, Node, as_node, like, refuse
-from gorg.graph.walk import Older, ancestors, applications
+from gorg.graph.walk import Older, ancestors, maker
 from gorg.types import dtypes
 from gorg.types.solver import Mismatch, Obligations, solving
 from gorg.types.terms import Shape, TensorType
@@ -93,9 +93,13 @@ def gradients(y: Any, wrt: Any, *, seed: Any = None) -> Any:
 
 
 def between(sources: Iterable[Node], results: Iterable[Node]) -> list[Application]:
-    """In order, at least the applications on the ways from `sources` to `results`."""
-    older = Older.than(sources)
-    return applications(node for node in ancestors(results, stop=older) if node not in older)
+    """In order, at least the applications on the ways from `sources` to `results`.
+
+    A stable formula that goes round one of `sources` is taken as it was written.
+    """
+    older = Older.than(needed := set(sources))
+    nodes = (node for node in ancestors(results, older, through=needed) if node not in older)
+    return [made for made in dict.fromkeys(maker(node, needed) for node in nodes) if made]
 
 
 def varying_nodes(

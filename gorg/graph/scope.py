@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import attrs
 
-from gorg.graph.node import Node
+from gorg.graph.node import Node, serials
 
 
 @attrs.frozen
@@ -17,6 +17,8 @@ class Scope:
     """For each enclosing loop or `vmap`, an i64 scalar that tells its turns or lanes apart."""
     effects: list[Node] | None = None
     """Nodes that are to be computed although nothing may use them."""
+    start: int = 0
+    """Nodes with a lower serial number are from outside the innermost body."""
 
 
 current: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
@@ -28,7 +30,8 @@ def tracing(position: Node | None = None, effects: list[Node] | None = None) -> 
     """Without a list of its own, the trace leaves its effects to the one around it."""
     outer = current.get() or Scope()
     positions = outer.positions if position is None else (*outer.positions, position)
-    token = current.set(Scope(positions, outer.effects if effects is None else effects))
+    scope = Scope(positions, outer.effects, outer.start)
+    token = current.set(scope if effects is None else Scope(positions, effects, next(serials)))
     try:
         yield
     finally:
@@ -37,6 +40,10 @@ def tracing(position: Node | None = None, effects: list[Node] | None = None) -> 
 
 def positions() -> tuple[Node, ...]:
     return (current.get() or Scope()).positions
+
+
+def is_local(node: Node) -> bool:
+    return node._serial >= (current.get() or Scope()).start
 
 
 def add_effect(node: Node) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from gorg.errors import BadValueError
 from gorg.graph.evaluate import Dual, Evaluator, owned, read_only
 from gorg.graph.node import Node, as_node, refuse, type_of
+from gorg.graph.reverse import gradients
 from gorg.graph.walk import ancestors, applications, flatten_nodes
 
 
@@ -27,6 +28,7 @@ class Tape:
     def __init__(self, feed: Mapping[Node, Any] | None = None) -> None:
         self._evaluator = Evaluator(feed)
         self._duals: dict[Node, Dual] | None = None
+        self._skipped: dict[Node, Node] = {}
 
     def value(self, node: Any) -> Any:
         """The value of a node, or of a nest of them. Each is computed once."""
@@ -54,12 +56,19 @@ class Tape:
                 output = application.pack([duals[node] for node in application.outputs])
                 with np.errstate(all="ignore"):
                     application.op.do_diff([duals[node] for node in application.inputs], output)
-        self._duals = duals
+        replaced = (x.replaces for x in applications(nodes) if x.replaces)
+        self._duals, self._skipped = duals, {node: y for x in replaced for node in x.skipped}
 
     def grad(self, node: Any) -> Any:
         """The gradient from the last `backward`, for a node or a nest. Zeros where none reached."""
         if self._duals is None:
             refuse("there is no gradient before backward(y) has been called", BadValueError)
+        duals = self._duals
+
+        def of(leaf: Node) -> Any:
+            if leaf in self._skipped:  # A stable formula went round it, and so did `do_diff`.
+                return self.value(gradients(self._skipped[leaf], leaf))
+            return owned(duals.get(leaf, Dual(self._evaluator.compute([leaf])[0])).grad)
+
         nodes, structure = flatten_nodes(node)
-        pairs = zip(nodes, self._evaluator.compute(nodes), strict=True)
-        return structure.fill(owned(self._duals.get(n, Dual(value)).grad) for n, value in pairs)
+        return structure.fill(map(of, nodes))

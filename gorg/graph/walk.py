@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from typing import Any
 
 from gorg import tree
@@ -27,16 +27,26 @@ class Older:
         return bool(node._serial < self._serial)
 
 
-def ancestors(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
+def maker(node: Node, needed: Collection[Node]) -> Application | None:
+    """Its application, or the one that was written if that has one of `needed` on its way."""
+    made = node._application
+    if needed and made and made.replaces and any(x in needed for x in made.replaces.skipped):
+        return made.replaces.written
+    return made
+
+
+def ancestors(
+    roots: Iterable[Node], stop: Container[Node] = (), through: Collection[Node] = ()
+) -> list[Node]:
     """The nodes that `roots` need, each after its inputs, and not those behind `stop`.
 
-    An application's outputs are all listed, and together.
+    An application's outputs are all listed, and together. For `through`, see `maker`.
     """
     done: dict[Node, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, expanded = stack.pop()
-        application = node._application
+        application = maker(node, through) if through else node._application
         if node in done:
             continue
         if application is None or node in stop:

@@ -311,7 +311,7 @@ TABLE: dict[str, Scalar] = _Table({
         lambda g, z, x, y: scale(g, where((x == 0) & (y <= 0), 0, call("log", y))),
         lambda g, z, x, y: scale(g, call("unscale", x, y)))),
     "softplus": _maths(oracles.softplus, arithmetic.softplus, lambda z, x: call("sigmoid", x)),
-    "sigmoid": _maths(_sigmoid, arithmetic.sigmoid, lambda z, x: z * (1 - z)),
+    "sigmoid": _maths(_sigmoid, arithmetic.sigmoid, lambda z, x: z * call("subtract", 1, z)),
 
     "sin": _maths(np.sin, "sin", lambda z, x: call("cos", x)),
     "cos": _maths(np.cos, "cos", lambda z, x: -call("sin", x)),
@@ -365,25 +365,3 @@ TABLE: dict[str, Scalar] = _Table({
     "bitwise_right_shift": Scalar(INTEGRAL, "aaa", np.right_shift, arithmetic.shift_right),
 })
 # fmt: on
-
-
-def _publish(name: str, meaning: str, function: Callable[..., Node]) -> None:
-    function.__code__ = function.__code__.replace(co_name=name)  # What an error calls the op.
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`{Elementwise(name).type()}`\n\n{meaning}"
-
-
-def unary(name: str, meaning: str) -> Callable[[Any], Node]:
-    def function(x: Any, /) -> Node:
-        return call(name, x)
-
-    _publish(name, meaning, function)
-    return function
-
-
-def binary(name: str, meaning: str) -> Callable[[Any, Any], Node]:
-    def function(x1: Any, x2: Any, /) -> Node:
-        return call(name, x1, x2)
-
-    _publish(name, meaning, function)
-    return function

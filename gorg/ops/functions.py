@@ -1,6 +1,34 @@
 """The public function for each row of the elementwise table that has one."""
 
-from gorg.ops.elementwise import binary, unary
+from collections.abc import Callable
+from typing import Any
+
+from gorg.graph.node import Node
+from gorg.ops.elementwise import Elementwise
+from gorg.ops.stabilising import stable_call
+
+
+def _publish(name: str, meaning: str, function: Callable[..., Node]) -> None:
+    function.__code__ = function.__code__.replace(co_name=name)  # What an error calls the op.
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"`{Elementwise(name).type()}`\n\n{meaning}"
+
+
+def unary(name: str, meaning: str) -> Callable[[Any], Node]:
+    def function(x: Any, /) -> Node:
+        return stable_call(name, x)
+
+    _publish(name, meaning, function)
+    return function
+
+
+def binary(name: str, meaning: str) -> Callable[[Any, Any], Node]:
+    def function(x1: Any, x2: Any, /) -> Node:
+        return stable_call(name, x1, x2)
+
+    _publish(name, meaning, function)
+    return function
+
 
 abs = unary("abs", "The magnitude of each element. The gradient at 0 is 0.")
 acos = unary("acos", "The inverse cosine of each element, from 0 to pi.")

@@ -190,3 +190,7 @@ def test_the_check_takes_f32_and_leaves_other_arguments_and_variables_alone():
 def test_nan_fails_the_check():
     with pytest.raises(gorg.NumericsError, match="nan"):
         gorg.check_gradients(gorg.sqrt, -1.0)
+
+
+def test_a_tangent_may_be_of_integers_as_scipy_sends():
+    assert_array_equal(gorg.jit(lambda x, v: gorg.jvp(abs, (x,), (v,))[1])(T, np.int8(T)), T == 1)
