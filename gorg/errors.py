@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
+import contextvars
+import functools
 import os
 import sys
 from types import CodeType, FrameType
+from typing import TypeAlias
 
 import attrs
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+# The parts of the package whose public functions are ops to a user.
+_OPS = tuple(_PACKAGE + part for part in ("ops", "nn", "optim", "linalg", "random"))
+
+Span: TypeAlias = tuple[int | None, int | None, int | None, int | None]
 
 
 class GorgError(Exception):
@@ -75,26 +81,59 @@ class Origin:
     offset: int
     entry: str
     """The gorg function that the user called, which is what an error should name."""
+    op: str = ""
+    """The outermost op function in progress: under `jit` or a layer, that is not the entry."""
+    forward: Origin | None = None
+    """For a part of a derivative, the origin of what is differentiated."""
 
     @staticmethod
     def here() -> Origin:
-        entry = entry_frame()
-        caller = entry.f_back or entry
-        return Origin(caller.f_code, caller.f_lasti, entry.f_code.co_name)
+        entry, op = sys._getframe(), ""
+        while (caller := entry.f_back) and (code := caller.f_code).co_filename.startswith(_PACKAGE):
+            entry = caller
+            if code.co_filename.startswith(_OPS) and code.co_name[0] not in "_<":
+                op = op if code.co_name == "forward" else code.co_name
+        caller = caller or entry
+        name = entry.f_code.co_name
+        return Origin(caller.f_code, caller.f_lasti, name, op, differentiating.get())
 
     @property
     def name(self) -> str:
         """The entry as a word, so `__call__` is "call"."""
         return self.entry.strip("_<>")
 
+    @property
+    def root(self) -> Origin:
+        """Itself, or for a part of a derivative of any order, the call that is differentiated."""
+        origin = self
+        while origin.forward is not None:
+            origin = origin.forward
+        return origin
+
+    @property
+    def title(self) -> str:
+        """The op as its user knows it, such as "sqrt" or "gradient of sqrt"."""
+        root = self.root
+        return f"{'gradient of ' if self.forward else ''}{root.op or root.name}"
+
     def is_at(self, other: Origin) -> bool:
         """Whether both are one place in the program, though perhaps on two turns of a loop."""
         return self.code is other.code and self.offset == other.offset
 
     @property
-    def span(self) -> tuple[int | None, int | None, int | None, int | None]:
+    def span(self) -> Span:
         """The first line, last line, first column and last column of the calling expression."""
-        return next(itertools.islice(self.code.co_positions(), self.offset // 2, None))
+        return _positions(self.code, id(self.code))[self.offset // 2]
 
     def __str__(self) -> str:
         return f"{os.path.basename(self.code.co_filename)}:{self.span[0]}"
+
+
+differentiating: contextvars.ContextVar[Origin | None] = contextvars.ContextVar("op", default=None)
+"""The origin of the application whose derivative is being built."""
+
+
+@functools.lru_cache(maxsize=64)
+def _positions(code: CodeType, identity: int) -> list[Span]:
+    """Code objects can be equal and yet lie on different lines."""
+    return list(code.co_positions())

@@ -236,7 +236,7 @@ class TestState:
     def test_a_draw_fuses_with_its_user(self):
         x = gorg.input("x", "f32[n, m]")
         dropout = gorg.compile([x], gorg.where(Generator(0).bernoulli(0.9, x.shape), x / 0.9, 0))
-        assert "threefry, bitwise_right_shift" in dropout.explain()
+        assert "bernoulli, divide, where" in dropout.explain()
         assert "u64[n" not in dropout.explain()
 
     def test_calls_seeds_and_neighbours_are_independent(self):

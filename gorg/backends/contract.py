@@ -11,7 +11,7 @@ import numpy as np
 from gorg.backends.storage import Storage
 from gorg.errors import AllocationError, BoundsError
 from gorg.ir.expr import Buffer
-from gorg.ir.loops import Program, byte_count
+from gorg.ir.loops import Launch, Program, byte_count
 from gorg.ir.pipeline import Tuning
 from gorg.ir.stages import Check
 from gorg.types import sizes
@@ -52,12 +52,26 @@ class HasShortcuts(Protocol):
         """For arrays and scalars of these classes. With `single`, one result is not in a tuple."""
 
 
+@attrs.frozen
+class Timing:
+    seconds: float
+    launches: int
+
+
+class Tally(Protocol):
+    def take(self) -> Mapping[Launch, Timing]:
+        """What has run since this was last asked. A loop or a branch may be timed as a whole."""
+
+
 class Backend(Protocol):
     @property
     def tuning(self) -> Tuning: ...
 
     def build(self, program: Program, storages: Sequence[Storage]) -> Runner:
         """`storages` holds the value of each of the program's variables."""
+
+    def build_timed(self, program: Program, storages: Sequence[Storage]) -> tuple[Runner, Tally]:
+        """The same with a clock around each launch, for one thread to call."""
 
 
 def bytes_of(buffer: Buffer, values: Mapping[Atom, int]) -> int:

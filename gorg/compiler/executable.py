@@ -14,10 +14,11 @@ from gorg import tree
 from gorg.backends.contract import Call, HasShortcuts, KernelSource, Runner, Shortcut
 from gorg.backends.selection import select_backend
 from gorg.backends.storage import Claim
+from gorg.compiler import profiling
 from gorg.compiler.freeze import Frozen, freeze
 from gorg.compiler.lower import Lowering
 from gorg.compiler.reference import Interpreter
-from gorg.errors import TypeCheckError
+from gorg.errors import BadValueError, TypeCheckError
 from gorg.graph import values
 from gorg.graph.node import Node, Variable, refuse
 from gorg.graph.signature import Condition
@@ -60,7 +61,8 @@ class Executable:
         self._signature, self._variables = frozen.signature(conditions), frozen.variables
         self._program: Program | None = None
         self._runner: Runner
-        if (chosen := select_backend(backend, device)) is None:
+        self._backend = chosen = select_backend(backend, device)
+        if chosen is None:
             self._runner = Interpreter(frozen)
         else:
             with compiling:
@@ -111,18 +113,25 @@ class Executable:
             return f"{self.type}\nno kernels: each op's do() runs in turn"
         return f"{self.type}\n{printing.show(self._program)}"
 
+    def profile(self, /, *args: Any, **keywords: Any) -> profiling.Profile:
+        """Each kernel's time in a call with these arguments, as the median of several calls.
+
+        It compiles the program again, and runs that on copies of the variables.
+        """
+        if self._program is None or self._backend is None:
+            refuse("the 'numpy' backend has no kernels to time; use 'llvm'", BadValueError)
+        arrays = self._arrays(self._by_position(args, keywords))
+        known = self._signature.bind(tuple(array.shape for array in arrays))
+        with compiling:
+            timer = profiling.Timer(self._backend, self._program, self._variables)
+        return timer.profile(known, arrays)
+
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if not keywords and (result := self._last(*args)) is not NotImplemented:
             return result
         if keywords or len(args) != len(self._dtypes):
             args = self._by_position(args, keywords)
-        arrays = list(args)
-        for position, dtype in enumerate(self._dtypes):
-            array = arrays[position]
-            if type(array) is not np.ndarray or array.dtype is not dtype:
-                array = values.convert(array, dtype, self._signature.names[position])
-            flags = array.flags
-            arrays[position] = array if flags.c_contiguous and flags.aligned else array.copy("C")
+        arrays = self._arrays(args)
         shapes = tuple([array.shape for array in arrays])
         if (call := self._prepared.get(shapes)) is None:
             call = self._runner.prepare(self._signature.bind(shapes))
@@ -138,6 +147,16 @@ class Executable:
         else:
             results = call(arrays)
         return self._structure.fill([result if result.ndim else result[()] for result in results])
+
+    def _arrays(self, args: Sequence[Any]) -> list[np.ndarray]:
+        arrays = list(args)
+        for position, dtype in enumerate(self._dtypes):
+            array = arrays[position]
+            if type(array) is not np.ndarray or array.dtype is not dtype:
+                array = values.convert(array, dtype, self._signature.names[position])
+            flags = array.flags
+            arrays[position] = array if flags.c_contiguous and flags.aligned else array.copy("C")
+        return arrays
 
     def _shortcut(self, classes: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]) -> Shortcut:
         """The way to call it on such arguments that runs no Python, if there is one."""

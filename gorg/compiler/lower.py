@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from gorg.compiler.freeze import Frozen
-from gorg.errors import BoundsError
+from gorg.errors import BoundsError, Origin
 from gorg.graph import evaluate
 from gorg.graph.bodies import Body
 from gorg.graph.nested import Nested
@@ -21,7 +21,7 @@ from gorg.graph.reverse import require_type
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import Typing, ground_dtype, specialize
 from gorg.graph.walk import ancestors
-from gorg.ir import expr
+from gorg.ir import expr, labels
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import Interface
@@ -46,6 +46,8 @@ class Lowering:
         self._values: dict[Tensor, np.ndarray] = {}
         self._shared: ChainMap[Hashable, list[Tensor]] = ChainMap()
         self._is_repeat = False
+        self._expanding: Origin | None = None
+        """That of the outermost op whose expansion is being lowered."""
 
         tensors = {node: _new(frozen.typing.types[node]) for node in frozen.inputs}
         self._graph(frozen.nodes, frozen.typing, tensors)
@@ -119,10 +121,13 @@ class Lowering:
         types: list[TensorType],
         typing: Typing,
     ) -> list[Tensor]:
-        op, origin = application.op, application.outputs[0]._origin
+        op, origin = application.op, self._expanding or application.outputs[0]._origin
         if (expanded := self._expand(application, inputs, types)) is not None:
             return expanded
-        self.builder.label, self.builder.place = str(op), origin
+        self.builder.label, self.builder.place = (
+            labels.label(origin.title, str(origin.root)),
+            origin,
+        )
         if isinstance(op, Nested):
             return list(op.lower(self.builder, functools.partial(self._body, typing), *inputs))
         if op._is_effect and self._is_repeat:
@@ -155,7 +160,9 @@ class Lowering:
         typing = specialize(nodes)
         self.conditions += [Condition(c.comparison, origin) for c in typing.conditions]
         tensors: dict[Node, Tensor] = dict(zip(operands, inputs, strict=True))
+        outer, self._expanding = self._expanding, self._expanding or origin
         self._graph(nodes, typing, tensors)
+        self._expanding = outer
         return [tensors[root] for root in roots]
 
     def _host_call(
@@ -167,8 +174,9 @@ class Lowering:
                 result[...] = value
 
         outputs = [_new(tensor) for tensor in types]
+        is_effect, label = application.op._is_effect, self.builder.label
         self.builder.steps.append(
-            HostCall(function, tuple(inputs), tuple(outputs), application.op._is_effect)
+            HostCall(function, tuple(inputs), tuple(outputs), is_effect, label)
         )
         return outputs
 

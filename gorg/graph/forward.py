@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from gorg.errors import differentiating
 from gorg.graph.node import Application, Node, like
 from gorg.graph.reverse import backpropagate, between, may_be_float, pull_back, varying_nodes
 
@@ -15,7 +16,11 @@ def push_forward(every: Iterable[Application], seeds: Mapping[Node, Node]) -> di
         pairs = zip(application.op.diff_wrt(), application.inputs, strict=True)
         given = [tangents.get(node) if flag else None for flag, node in pairs]
         if any(tangent is not None for tangent in given):
-            found = application.op._push_forward(application, given)
+            token = differentiating.set(application.outputs[0]._origin)
+            try:
+                found = application.op._push_forward(application, given)
+            finally:
+                differentiating.reset(token)
             for node, tangent in zip(application.outputs, found, strict=True):
                 if tangent is not None and node in varying:
                     tangents[node] = tangent

@@ -98,7 +98,7 @@ class Op:
     def __call__(self, *operands: Any) -> Any:
         inputs, scheme, origin = tuple(map(as_node, operands)), self._scheme(), Origin.here()
         if origin.entry == "__call__" and entry_frame().f_code is Op.__call__.__code__:
-            origin = Origin(origin.code, origin.offset, str(self))
+            origin = attrs.evolve(origin, entry=str(self))
         if len(inputs) != len(scheme.parameters):
             refuse(f"{self} takes {len(scheme.parameters)} operands, not {len(inputs)}")
         obligations = Obligations(origin)

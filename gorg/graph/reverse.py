@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gorg import tree
-from gorg.errors import Origin
+from gorg.errors import Origin, differentiating
 from gorg.graph import diagnostics
 from gorg.graph.node import Application, Node, as_node, like, refuse
 from gorg.graph.walk import Older, ancestors, maker
@@ -136,5 +136,9 @@ def backpropagate(
         given = [grads.get(node) for node in application.outputs]
         if any(grad is not None for grad in given):
             wanted = [node in varying for node in application.inputs]
-            add(zip(application.inputs, pull_back(application, given, wanted), strict=True))
+            token = differentiating.set(application.outputs[0]._origin)
+            try:
+                add(zip(application.inputs, pull_back(application, given, wanted), strict=True))
+            finally:
+                differentiating.reset(token)
     return grads

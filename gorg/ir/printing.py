@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from gorg.ir import expr
+from gorg.ir import expr, labels
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
 from gorg.ir.loops import Choice, Kernel, Launch, Nest, Program, Repeat
 from gorg.ir.stages import Check, HostCall
@@ -50,7 +50,8 @@ def _launches(
     for launch in launches:
         match launch:
             case Kernel():
-                yield f"{kernel_name(launch, numbers[launch])}: {', '.join(launch.labels)}"
+                ops = ", ".join(labels.names(launch.labels))
+                yield f"{kernel_name(launch, numbers[launch])}: {ops}"
                 adds = launch.kind == "scatter" and not launch.overwrites
                 for nest in launch.nests:
                     yield from _nest(nest, "+=" if adds else "=", names)

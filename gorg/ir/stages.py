@@ -132,6 +132,7 @@ class HostCall:
     outputs: tuple[Tensor, ...]
     is_effect: bool = False
     """Whether it must be called even if its outputs are not needed."""
+    label: str = ""
 
 
 @attrs.frozen

@@ -6,14 +6,14 @@ import ctypes
 import functools
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 import attrs
 import numpy as np
 
 from gorg.backends import contract
-from gorg.backends.llvm import bridge, linker, module, pool, target
+from gorg.backends.llvm import bridge, linker, module, pool, target, timing
 from gorg.backends.llvm.frame import Field
 from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes
 from gorg.errors import AllocationError
@@ -37,15 +37,27 @@ class LlvmBackend:
     def build(self, program: Program, storages: Sequence[Storage]) -> NativeProgram:
         return NativeProgram(program, storages, self.target)
 
+    def build_timed(
+        self, program: Program, storages: Sequence[Storage]
+    ) -> tuple[NativeProgram, timing.Tally]:
+        tally = timing.Tally(program)
+        return NativeProgram(tally.program, storages, self.target, tally.main), tally
+
 
 class NativeProgram:
-    def __init__(self, program: Program, storages: Sequence[Storage], cpu: target.Target) -> None:
+    def __init__(
+        self,
+        program: Program,
+        storages: Sequence[Storage],
+        cpu: target.Target,
+        writer: Callable[..., module.Main] = module.Main,
+    ) -> None:
         self._program, self._storages = program, tuple(storages)
         updates, variables = program.interface.updates, program.interface.variables
         self._written = [
             s for s, buffer in zip(storages, variables, strict=True) if buffer in updates
         ]
-        self._module = module.generate(program, cpu)
+        self._module = module.generate(program, cpu, writer)
         self.kernels = self._module.kernels
         self._library = linker.load(linker.emit_object(self._module.text, cpu), ["gorg_main"])
         self._threads = pool.thread_count()

@@ -7,7 +7,7 @@ differ only in their buffers are compiled once.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -58,8 +58,8 @@ class Module:
     """The launches that can fail, by number."""
 
 
-def generate(program: Program, target: Target) -> Module:
-    main = _Main(Layout(program), target)
+def generate(program: Program, target: Target, writer: Callable[..., Main] | None = None) -> Module:
+    main = (writer or Main)(Layout(program), target)
     main.launch_all(program.launches, _start(main.b, main.layout), ())
     main.b.do("ret i64 0")
     parts = [
@@ -74,7 +74,7 @@ def generate(program: Program, target: Target) -> Module:
     return Module(text, tuple(main.sources), main.layout, scratch, work, tuple(main.fallible))
 
 
-class _Main:
+class Main:
     """Writes `main`, and collects the kernels that it calls."""
 
     def __init__(self, layout: Layout, target: Target) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 import numpy as np
 
 from gorg.backends import contract
-from gorg.backends.opencl import module, running
+from gorg.backends.opencl import module, running, timing
 from gorg.backends.opencl.driver import Driver, Function, Memory
 from gorg.backends.opencl.module import Module
 from gorg.backends.opencl.running import Run
@@ -32,6 +32,13 @@ class OpenclBackend:
     def build(self, program: Program, storages: Sequence[Storage]) -> DeviceProgram:
         with self.driver.in_use():
             return DeviceProgram(program, storages, self.driver)
+
+    def build_timed(
+        self, program: Program, storages: Sequence[Storage]
+    ) -> tuple[DeviceProgram, timing.Tally]:
+        with self.driver.in_use():
+            tally = timing.Tally()
+            return DeviceProgram(program, storages, self.driver.timed(), tally.run), tally
 
 
 @attrs.frozen
@@ -71,8 +78,14 @@ class _Workspace:
 class DeviceProgram:
     """A call's buffers are numbered: the workspace's, the status, constants, then variables."""
 
-    def __init__(self, program: Program, storages: Sequence[Storage], driver: Driver) -> None:
-        self._driver, self._storages = driver, tuple(storages)
+    def __init__(
+        self,
+        program: Program,
+        storages: Sequence[Storage],
+        driver: Driver,
+        run: Callable[..., Run] = Run,
+    ) -> None:
+        self._driver, self._storages, self._run = driver, tuple(storages), run
         self._interface = interface = program.interface
         pairs = zip(storages, interface.variables, strict=True)
         self._written = [storage for storage, buffer in pairs if buffer in interface.updates]
@@ -108,7 +121,7 @@ class DeviceProgram:
             # Said first, so that it holds even if the call is interrupted.
             for storage in self._written:
                 storage.changed_on_device(driver)
-            run = Run(driver, memories, self._places, plan.values, self._module.checks)
+            run = self._run(driver, memories, self._places, plan.values, self._module.checks)
             run.send(interface.inputs, arrays)
             run.perform(plan.steps)
             run.fetch([tensor.buffer for tensor in interface.outputs], outputs)

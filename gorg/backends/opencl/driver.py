@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import threading
 import warnings
@@ -123,6 +124,7 @@ class Driver:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         self._context: Any = None
         self._queue: Any = None
+        self._events: list[Any] | None = None
         self._problem: str | None = None
         # A function holds its arguments, from when they are set until it is in the queue.
         self._launching = threading.Lock()
@@ -223,7 +225,19 @@ class Driver:
                 function.set_arg(position, argument)
             for first in range(0, groups, most):
                 items = min(groups - first, most) * size
-                enqueue(self._queue, function, (items,), (size,), (first,))
+                event = enqueue(self._queue, function, (items,), (size,), (first,))
+                if self._events is not None:
+                    self._events.append(event)
+
+    def timed(self) -> Driver:
+        """The same device with a queue of its own, whose launches have events that tell times."""
+        other, timing = copy.copy(self), self._cl.command_queue_properties.PROFILING_ENABLE
+        other._queue, other._events = self._cl.CommandQueue(self._context, properties=timing), []
+        return other
+
+    def take_events(self) -> list[Any]:
+        found, self._events = self._events or [], []
+        return found
 
     def wait(self, transfers: Sequence[Transfer]) -> None:
         """For all that is in the queue. The transfers then tell whether anything in it failed."""

@@ -46,6 +46,8 @@ class Dispatch:
     buffers: tuple[Buffer, ...]
     sizes: tuple[Size, ...]
     grid: Grid
+    launch: Launch
+    """What it runs."""
 
 
 @attrs.frozen
@@ -108,7 +110,8 @@ class _Writer:
                 return self._kernel(launch)
             case Check():
                 self.group_sizes["check"] = 1
-                return Dispatch("check", (STATUS, launch.culprit), (self.numbers[launch],), _ALONE)
+                buffers, number = (STATUS, launch.culprit), self.numbers[launch]
+                return Dispatch("check", buffers, (number,), _ALONE, launch)
             case Repeat(turn, going, body):
                 if (dispatch := self._serial(launch)) is None:
                     return HostLoop(turn, going, self.steps(body))
@@ -127,7 +130,7 @@ class _Writer:
         _check_arguments(b, name, self.target)
         # A compiler may move accesses through a restricted pointer across a barrier.
         text = _function(b, writes, shared=writes if kernel.kind == "row" else ())
-        dispatch, source = self._define(name, b, text, grid)
+        dispatch, source = self._define(name, b, text, grid, launch)
         self.kernels.append(source)
         return dispatch
 
@@ -139,7 +142,7 @@ class _Writer:
         if _argument_bytes(b) > self.target.argument_bytes:
             return None
         text = _function(b, [STATUS, *region.writes], shared=())
-        dispatch, whole = self._define(f"serial_{len(self.distinct)}", b, text, _ALONE)
+        dispatch, whole = self._define(f"serial_{len(self.distinct)}", b, text, _ALONE, region)
         for kernel in (x for x in loops.flattened([region]) if isinstance(x, Kernel)):
             self.kernels.append(
                 KernelSource(printing.kernel_name(kernel, len(self.kernels)), whole.source)
@@ -147,7 +150,7 @@ class _Writer:
         return dispatch
 
     def _define(
-        self, name: str, b: Builder, text: str, grid: Grid
+        self, name: str, b: Builder, text: str, grid: Grid, launch: Launch
     ) -> tuple[Dispatch, KernelSource]:
         # Oclgrind charges a kernel for the local memory of all whose names start with its own.
         name += "_" * self.target.checks_memory
@@ -156,7 +159,7 @@ class _Writer:
         first = self.distinct.setdefault((grid.group_size, text), source)
         self.group_sizes[first.name] = grid.group_size
         symbols = tuple(symbol.size for symbol in b.symbols)
-        return Dispatch(first.name, tuple(b.buffers), symbols, grid), source
+        return Dispatch(first.name, tuple(b.buffers), symbols, grid, launch), source
 
 
 def _function(b: Builder, written: Collection[Buffer], shared: Collection[Buffer]) -> str:

@@ -17,6 +17,7 @@ from gorg.backends.opencl.module import Dispatch, HostChoice, HostLoop
 from gorg.backends.opencl.serial import STATUS
 from gorg.errors import AllocationError
 from gorg.ir.expr import Buffer, Turn
+from gorg.ir.loops import Launch
 from gorg.ir.stages import Check, HostCall, Tensor
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
@@ -26,12 +27,13 @@ MAX_QUEUED = 128
 
 
 @attrs.frozen
-class _Launch:
+class Queued:
     function: Function
     places: tuple[int, ...]
     numbers: tuple[bytes | Turn, ...]
     groups: int
     group_size: int
+    launch: Launch
 
 
 @attrs.frozen
@@ -47,7 +49,7 @@ class _Choice:
     arms: list[list[Step]]
 
 
-Step: TypeAlias = _Launch | HostCall | _Loop | _Choice
+Step: TypeAlias = Queued | HostCall | _Loop | _Choice
 """A step of a module, for known sizes."""
 
 
@@ -63,10 +65,10 @@ def bind(
 
     def bound(step: module.Step) -> Step:
         match step:
-            case Dispatch(name, buffers, symbols, grid):
+            case Dispatch(name, buffers, symbols, grid, launch):
                 where = tuple(places[buffer] for buffer in buffers)
                 numbers, groups = tuple(map(number, symbols)), sizes.evaluate(grid.groups, values)
-                return _Launch(functions[name], where, numbers, groups, grid.group_size)
+                return Queued(functions[name], where, numbers, groups, grid.group_size, launch)
             case HostLoop(turn, _, body):
                 count = None if turn.count is None else sizes.evaluate(turn.count, values)
                 return _Loop(step, count, list(map(bound, body)))
@@ -94,7 +96,7 @@ class Run:
         memories, turns = self._memories, self._turns
         for step in steps:
             match step:
-                case _Launch():
+                case Queued():
                     arguments = [memories[place] for place in step.places]
                     arguments += [x if isinstance(x, bytes) else turns[x] for x in step.numbers]
                     self._driver.launch(step.function, arguments, step.groups, step.group_size)

@@ -1,0 +1,145 @@
+"""Timing each kernel of a program, on copies of its variables."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from gorg.backends.contract import Backend, Timing
+from gorg.backends.storage import Storage
+from gorg.graph.node import Variable
+from gorg.ir import labels, loops, printing
+from gorg.ir.loops import Choice, Kernel, Launch, Program, Repeat
+from gorg.ir.stages import HostCall
+from gorg.types import sizes
+from gorg.types.sizes import Atom
+
+# Each phase takes about this many seconds, within the least and the most runs.
+_WARM_UP = 0.02, 1, 20
+_MEASURED = 0.2, 5, 101
+# Setting a larger float variable back would take it out of the caches of the threads that use it.
+_MAX_RESTORED_BYTES = 16384
+
+
+@attrs.frozen
+class KernelTime:
+    """A row of a profile: a kernel, a host call, or a loop that is too quick to time in parts."""
+
+    name: str
+    seconds: float
+    """Of all its launches in one call."""
+    launches: int
+    share: float
+    ops: tuple[str, ...]
+    lines: tuple[str, ...]
+    extents: tuple[int, ...]
+    """Of its loops, with the reduced ones last."""
+
+
+@attrs.frozen(repr=False)
+class Profile:
+    """What `Executable.profile` gives: a `KernelTime` for each kernel, in the order of launch."""
+
+    kernels: tuple[KernelTime, ...]
+    runs: int
+    """How many calls each time is the median of."""
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    def __iter__(self) -> Iterator[KernelTime]:
+        return iter(self.kernels)
+
+    def __len__(self) -> int:
+        return len(self.kernels)
+
+    def __repr__(self) -> str:
+        rows = [("kernel", "time (µs)", "share", "launches", "extents", "lines", "ops")]
+        rows += [
+            (
+                *(x.name, f"{x.seconds * 1e6:,.1f}", f"{x.share:.1%}", f"{x.launches:,}"),
+                *("x".join(map(str, x.extents)), labels.short(x.lines), ", ".join(x.ops)),
+            )
+            for x in self.kernels
+        ]
+        launches = sum(kernel.launches for kernel in self.kernels)
+        rows.append(("total", f"{self.seconds * 1e6:,.1f}", "", f"{launches:,}", "", "", ""))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        template = "  ".join(f"{{:{x}{n}}}" for x, n in zip("<>>><<<", widths, strict=True))
+        lines = [template.format(*row).rstrip() for row in rows]
+        return "\n".join([*lines, f"each time is the median of {self.runs} calls"])
+
+
+class Timer:
+    def __init__(self, backend: Backend, program: Program, variables: Sequence[Variable]) -> None:
+        copies = [Storage(variable.value) for variable in variables]
+        # Counters and positions decide what a call does, so every run starts from the same ones.
+        self._restored = [
+            (copy, copy.host.copy())
+            for copy, buffer in zip(copies, program.interface.variables, strict=True)
+            if buffer in program.interface.updates
+            if copy.host.dtype.kind != "f" or copy.host.nbytes <= _MAX_RESTORED_BYTES
+        ]
+        self._program = program
+        self._runner, self._tally = backend.build_timed(program, copies)
+
+    def profile(self, values: Mapping[Atom, int], arrays: Sequence[np.ndarray]) -> Profile:
+        call = self._runner.prepare(values)
+
+        def runs(seconds: float, least: int, most: int) -> list[Mapping[Launch, Timing]]:
+            found, deadline = list[Mapping[Launch, Timing]](), time.perf_counter() + seconds
+            while len(found) < (most if time.perf_counter() < deadline else least):
+                call(arrays)
+                found.append(self._tally.take())
+                for copy, start in self._restored:
+                    copy.host[...] = start
+                    copy.changed_on_host()
+            return found
+
+        runs(*_WARM_UP)
+        return _summary(self._program, values, runs(*_MEASURED))
+
+
+def _summary(
+    program: Program, values: Mapping[Atom, int], runs: Sequence[Mapping[Launch, Timing]]
+) -> Profile:
+    names = {x: printing.kernel_name(x, number) for number, x in enumerate(program.kernels)}
+    timed = {launch for run in runs for launch in run}
+    rows = []
+    for launch in _units(program.launches, timed):
+        kernels = [x for x in loops.flattened([launch]) if isinstance(x, Kernel)]
+        words = [word for kernel in kernels for word in kernel.labels]
+        name, extents = ", ".join(names[kernel] for kernel in kernels), list[sizes.Size]()
+        match launch:
+            case Kernel(nests=nests):
+                axes = max((nest.axes + nest.reduced for nest in nests), key=len)
+                extents = [axis.extent for axis in axes]
+            case HostCall():
+                name, words = "host call", launch.label.split()
+            case Repeat(turn):
+                name, extents = f"loop of {name}", [] if turn.count is None else [turn.count]
+            case Choice():
+                name = f"branch of {name}"
+        timings = [run.get(launch, Timing(0, 0)) for run in runs]
+        seconds = statistics.median(timing.seconds for timing in timings)
+        count = statistics.median_low(timing.launches for timing in timings)
+        known = (x for x in extents if all(leaf in values for leaf in sizes.leaves(x)))
+        shape = tuple(sizes.evaluate(extent, values) for extent in known)
+        ops, lines = labels.names(words), labels.places(words)
+        rows.append(KernelTime(name, seconds, count, 0, ops, lines, shape))
+    total = sum(row.seconds for row in rows) or 1
+    return Profile(tuple(attrs.evolve(row, share=row.seconds / total) for row in rows), len(runs))
+
+
+def _units(launches: Sequence[Launch], timed: set[Launch]) -> Iterator[Launch]:
+    """The launches that get a row, even those that never ran."""
+    for launch in launches:
+        if isinstance(launch, Repeat | Choice) and launch not in timed:
+            yield from _units(loops.inside(launch), timed)
+        elif any(isinstance(x, Kernel | HostCall) for x in loops.flattened([launch])):
+            yield launch
