@@ -4,13 +4,17 @@
 
 PYTHON ?= python3
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-peers lint benchmark
 
 demo: .venv/.has-examples
 	.venv/bin/python examples/mlp.py $(ARGS)
 
 test: .venv/.has-test
 	.venv/bin/python -m pytest $(ARGS)
+
+# In an environment of its own, so that the other tests cannot come to need PyTorch.
+test-peers: .venv-peers/.has-test-peers
+	.venv-peers/bin/python -m pytest -m peer $(ARGS)
 
 lint: .venv/.has-lint
 	.venv/bin/ruff check .
@@ -30,8 +34,8 @@ benchmark: .venv-peers/.has-peers .venv-pytensor/.has-pytensor
 	.venv/bin/pip install --quiet --editable ".[$*]"
 	@touch $@
 
-.venv-peers/.has-peers: setup.cfg | .venv-peers/bin/pip
-	.venv-peers/bin/pip install --quiet --editable ".[peers]"
+.venv-peers/.has-%: setup.cfg | .venv-peers/bin/pip
+	.venv-peers/bin/pip install --quiet --editable ".[$*]"
 	@touch $@
 
 # Apart from gorg, since Numba needs another release of llvmlite.

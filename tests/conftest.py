@@ -1,4 +1,5 @@
 import functools
+import importlib
 import os
 
 import pytest
@@ -28,6 +29,12 @@ def opencl(missing):
     if problem := _opencl_problem():
         missing(problem)
     return "opencl"
+
+
+@pytest.fixture(scope="session")
+def torch():
+    """For tests marked `peer`. No test module imports it, since all of them are collected."""
+    return importlib.import_module("torch")
 
 
 def _usable(request):
