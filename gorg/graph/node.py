@@ -180,15 +180,15 @@ class Ticket(Constant):
 
 
 class Variable(Node):
-    __slots__ = ("_storage", "_trainable")
+    __slots__ = ("_is_frozen", "_storage", "_trainable")
 
     def __init__(self, value: np.ndarray, name: str | None, trainable: bool) -> None:
         super().__init__(type_of(value), Origin.here(), name=name)
-        self._storage, self._trainable = Storage(value), trainable
+        self._storage, self._trainable, self._is_frozen = Storage(value), trainable, False
 
     @property
     def trainable(self) -> bool:
-        return self._trainable
+        return self._trainable and not self._is_frozen
 
     @property
     def value(self) -> np.ndarray:

@@ -1,0 +1,333 @@
+"""`Module`: a function of nodes, and the store of the variables that it uses."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+import attrs
+import numpy as np
+
+from gorg.errors import BadValueError, TypeCheckError
+from gorg.graph import source, values
+from gorg.graph.node import Node, Variable, refuse
+from gorg.nn.store import Buffer, Skipped, as_entry, misfit
+
+
+@attrs.frozen
+class Context:
+    """What a call of a module hands down to the modules that it calls."""
+
+    train: bool = False
+    stand_ins: Mapping[Variable, Node] = attrs.Factory(dict)
+    """From `functional_call`."""
+    observer: Callable[[Module, Any, Any], None] | None = None
+    """Is shown each module with its arguments and result."""
+
+
+_OUTERMOST = Context()
+_context = contextvars.ContextVar("module context", default=_OUTERMOST)
+
+
+@contextmanager
+def within(**changes: Any) -> Iterator[None]:
+    token = _context.set(attrs.evolve(_context.get(), **changes))
+    try:
+        yield
+    finally:
+        _context.reset(token)
+
+
+def stand_ins() -> Mapping[Variable, Node]:
+    return _context.get().stand_ins
+
+
+def mode(train: Any) -> bool:
+    if train is not None and not isinstance(train, bool | np.bool_):
+        refuse(f"train is True, False or None, not {train!r}")
+    return _context.get().train if train is None else bool(train)
+
+
+def _joined(path: str, name: object) -> str:
+    return f"{path}.{name}" if path else str(name)
+
+
+def _held(name: str, value: Any) -> Iterator[tuple[str, Module | Variable]]:
+    """The modules and variables in an attribute, which may be a list, tuple or dict of them."""
+    if isinstance(value, Module | Variable):
+        yield name, value
+    elif isinstance(value, list | tuple | dict):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _held(_joined(name, key), part)
+
+
+def _swapped(value: Any, nodes: Mapping[Variable, Node]) -> Any:
+    if isinstance(value, Variable):
+        return nodes.get(value, value)
+    if not any(part in nodes for _, part in _held("", value)):
+        return value
+    if isinstance(value, dict):
+        return {key: _swapped(part, nodes) for key, part in value.items()}
+    return getattr(value, "_make", type(value))([_swapped(part, nodes) for part in value])
+
+
+@functools.lru_cache(maxsize=256)
+def _place_of_train(forward: Callable[..., Any]) -> tuple[int | None, bool]:
+    """Where `train` is when it is given by position, and whether `forward` asks for it."""
+    parameters = list(inspect.signature(forward).parameters.values())[1:]
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    if any(p.kind == p.VAR_POSITIONAL for p in parameters):
+        return None, any(p.name == "train" for p in parameters)
+    return [*names, "train"].index("train"), any(p.name == "train" for p in parameters)
+
+
+class Module:
+    """The base of layers and models. Define `forward`, and call the module as `model(x)`.
+
+    It holds the variables and modules in its attributes, also within lists, tuples and dicts, and
+    knows them by dotted names. `model(x, train=True)` is in training mode, and so is every module
+    that it calls. `forward` can read the mode from `self.training`, or have a `train` parameter.
+
+    >>> class Scale(gorg.nn.Module):
+    ...     def __init__(self):
+    ...         self.weight = gorg.nn.Parameter([1.0, 2.0])
+    ...     def forward(self, x):
+    ...         return self.weight * x
+    >>> gorg.evaluate(Scale()(3)), Scale().state_dict()
+    (array([3., 6.], dtype=float32), {'weight': array([1., 2.], dtype=float32)})
+    """
+
+    _path = ""
+    """Its dotted name in the model that it was last put into, for messages."""
+    _is_waiting = False
+    """Whether it has yet to learn the size of its input, and so has no variables."""
+    _is_frozen = False
+
+    def forward(self, *args: Any, **keywords: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward()")
+
+    def __call__(self, /, *args: Any, train: bool | None = None, **keywords: Any) -> Any:
+        place, asks = _place_of_train(type(self).forward)
+        if place is not None and len(args) > place and (asks or isinstance(args[place], bool)):
+            train, args = args[place], args[:place] + args[place + 1 :]
+        with within(train=mode(train)), self._blamed():
+            result = self.forward(*args, **keywords, **({"train": self.training} if asks else {}))
+        if observer := _context.get().observer:
+            observer(self, args, result)
+        return result
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        """Say in an error which layer it came from, since one line may call a hundred."""
+        try:
+            yield
+        except (TypeCheckError, BadValueError) as error:
+            if self._path and not hasattr(error, "_layer"):
+                vars(error)["_layer"] = self._path
+                error.args = (f"{error}\n  in the layer {self._path!r}: {self._title()}",)
+            raise
+
+    @property
+    def training(self) -> bool:
+        """Whether the call in progress is in training mode."""
+        return _context.get().train
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        self._adopt(name, value)
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            value = super().__getattribute__(name)
+            if (nodes := stand_ins()) and name != "__dict__" and not isinstance(value, Module):
+                return _swapped(value, nodes)
+            return value
+
+    def _adopt(self, name: str, value: Any) -> None:
+        for path, part in _held(_joined(self._path, name), value):
+            if isinstance(part, Variable):
+                part._name = path
+            elif all(module is not self for _, module in part._walk()):
+                for inner, module in part._walk(path):
+                    vars(module)["_path"] = inner
+                    for own, variable in module._own_variables():
+                        variable._name = _joined(inner, own)
+
+    def _members(self) -> Iterator[tuple[str, Module | Variable]]:
+        for name, value in vars(self).items():
+            yield from _held(name, value)
+
+    def _own_variables(self) -> list[tuple[str, Variable]]:
+        """Parameters come before buffers, as in PyTorch's state dicts."""
+        found = [(name, part) for name, part in self._members() if isinstance(part, Variable)]
+        return sorted(found, key=lambda pair: not pair[1]._trainable)
+
+    def _walk(self, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
+        """Itself and the modules in it, a shared one under each of its names."""
+        yield path, self
+        above = (*above, id(self))
+        for name, part in self._members():
+            if isinstance(part, Module) and id(part) not in above:
+                yield from part._walk(_joined(path, name), above)
+
+    def _variables(self) -> dict[str, Variable]:
+        """By every name that they have."""
+        found: dict[str, Variable] = {}
+        for path, module in self._walk():
+            if module._is_waiting:
+                layer = f"{module._title()}{f' at {path!r}' if path else ''}"
+                refuse(f"{layer} has no weights yet; call it on an input, or load a state dict")
+            found |= {_joined(path, name): variable for name, variable in module._own_variables()}
+        return found
+
+    def _state(self) -> dict[str, Variable]:
+        """The variables behind `state_dict`."""
+        return {name: x for name, x in self._variables().items() if _is_saved(x)}
+
+    def _distinct(self, *, trainable: bool) -> list[tuple[str, Variable]]:
+        names: dict[Variable, str] = {}
+        for name, variable in self._variables().items():
+            names.setdefault(variable, name)
+        return [(name, x) for x, name in names.items() if x._trainable == trainable]
+
+    def named_parameters(self) -> list[tuple[str, Variable]]:
+        """Each parameter once, frozen or not, with its dotted name."""
+        return self._distinct(trainable=True)
+
+    def named_buffers(self) -> list[tuple[str, Variable]]:
+        """Each variable that is never trained, with its dotted name."""
+        return self._distinct(trainable=False)
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """Itself, named "", and each module within it once."""
+        found: dict[int, tuple[str, Module]] = {}
+        for path, module in self._walk():
+            found.setdefault(id(module), (path, module))
+        return list(found.values())
+
+    def parameters(self) -> list[Variable]:
+        """Each parameter once, frozen or not."""
+        return [variable for _, variable in self.named_parameters()]
+
+    def buffers(self) -> list[Variable]:
+        """Each variable that is never trained."""
+        return [variable for _, variable in self.named_buffers()]
+
+    def modules(self) -> list[Module]:
+        """Itself, and each module within it once."""
+        return [module for _, module in self.named_modules()]
+
+    def freeze(self) -> Self:
+        """Leave its parameters out of later `minimize` calls. Running statistics still move."""
+        return self._set_frozen(True)
+
+    def unfreeze(self) -> Self:
+        """Put its parameters back into later `minimize` calls."""
+        return self._set_frozen(False)
+
+    def _set_frozen(self, is_frozen: bool) -> Self:
+        for module in self.modules():
+            module._is_frozen = is_frozen
+            for _, variable in module._own_variables():
+                variable._is_frozen = is_frozen and variable._trainable
+        return self
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Copies of its parameters and persistent buffers, by dotted name."""
+        return {name: variable.value for name, variable in self._state().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Skipped:
+        """Assign its variables, which compiled functions see at their next call.
+
+        The values are arrays or PyTorch's tensors. A strict load that finds an entry missing,
+        extra or of the wrong type raises, and changes nothing. Any other loads what fits, and
+        returns the rest as `(missing_keys, unexpected_keys)`.
+        """
+        skipped, commit = self._prepare_load(state_dict, strict)
+        commit()
+        return skipped
+
+    def _prepare_load(
+        self, given: Mapping[str, Any], strict: bool
+    ) -> tuple[Skipped, Callable[[], None]]:
+        """Check a state dict. Nothing changes until the function that this returns is called."""
+        if not isinstance(given, Mapping):
+            refuse(f"a state dict maps names to arrays, and a {type(given).__name__} does not")
+        arrays = {name: as_entry(value, f"the entry {name!r}") for name, value in given.items()}
+        targets: dict[str, Variable | None] = {}
+        made: dict[int, tuple[Module, dict[str, Variable]]] = {}
+        for path, module in self._walk():
+            own: dict[str, Variable | None] = dict(module._own_variables())
+            if module._is_waiting:
+                names = module._awaited()
+                found = {x: arrays[key].shape for x in names if (key := _joined(path, x)) in arrays}
+                if id(module) not in made and (variables := module._made_for(found)):
+                    made[id(module)] = module, variables
+                own |= made[id(module)][1] if id(module) in made else dict.fromkeys(names)
+            targets |= {_joined(path, k): x for k, x in own.items() if x is None or _is_saved(x)}
+
+        problems: dict[str, str] = {}
+        loaded: dict[Variable, np.ndarray] = {}
+        for name, target in targets.items():
+            if name not in arrays:
+                problems[name] = "is missing"
+            elif target is None:
+                problems[name] = "does not show the layer's input size"
+            elif problem := misfit(target, given[name], arrays[name]):
+                problems[name] = problem
+            else:
+                loaded[target] = values.fit_literal(arrays[name], target._storage.host.dtype, name)
+        # Files often hold tied weights under only one of their names.
+        missing = [x for x in problems if x in arrays or targets[x] not in loaded]
+        unexpected = [name for name in arrays if name not in targets or name in problems]
+        if strict and (missing or unexpected):
+            lines = (
+                f"\n  {name} {problems.get(name, 'is not in the model')}"
+                for name in dict.fromkeys(missing + unexpected)
+            )
+            heading = source.heading(f"the state does not fit this {type(self).__name__}")
+            raise TypeCheckError(heading + "".join(lines))
+
+        def commit() -> None:
+            for module, variables in made.values():
+                if any(variable in loaded for variable in variables.values()):
+                    module._settle(variables)
+            for variable, array in loaded.items():
+                variable.value = array
+
+        return Skipped(missing, unexpected), commit
+
+    def _awaited(self) -> list[str]:
+        """The names of the variables that a waiting layer will have."""
+        return []
+
+    def _made_for(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Variable]:
+        """A waiting layer's variables, for the input size that these shapes of them imply."""
+        return {}
+
+    def _settle(self, variables: Mapping[str, Variable]) -> None:
+        self._is_waiting = False
+        for name, variable in variables.items():
+            variable._is_frozen = self._is_frozen and variable._trainable
+            setattr(self, name, variable)
+
+    def extra_repr(self) -> str:
+        """The settings that its `repr`, summaries and messages show."""
+        return ""
+
+    def _title(self) -> str:
+        return f"{type(self).__name__}({self.extra_repr()})"
+
+    def __repr__(self) -> str:
+        (_, root), *rest = self.named_modules()
+        lines = [f"{'  ' * (path.count('.') + 1)}{path}: {part._title()}" for path, part in rest]
+        return "\n".join([root._title(), *lines])
+
+
+def _is_saved(variable: Variable) -> bool:
+    return not isinstance(variable, Buffer) or variable.persistent
