@@ -208,7 +208,8 @@ class RandomGraph:
             self._grow(self.random.choice([0, 1, 2, 4]))
             return [self._result_like(model) for model in models]
         finally:
-            self.pool, self.depth = outer, self.depth - 1
+            made = [x for x in self.variables if x not in set(outer)]
+            self.pool, self.depth = outer + made, self.depth - 1
 
     def _result_like(self, model):
         """It is exact unless it is a float, and errors in floats fade from one turn to the next."""

@@ -1,5 +1,7 @@
 """Dynamic slices, `x.at[...]` and running sums: values, failures, and what they cost."""
 
+import random
+
 import numpy as np
 import pytest
 from numpy import s_
@@ -10,6 +12,7 @@ from gorg.ir import loops
 from gorg.ir.loops import Repeat
 from gorg.types import sizes
 from tests.ir.programs import program_of
+from tests.random_graphs import Mirror
 
 
 def assigned(x, key, values):
@@ -130,6 +133,32 @@ def test_changing_a_slice_of_a_carry_costs_the_slice(change, compiled_backend):
     feed = {x: np.arange(1000 * 32.0).reshape(1000, 32), rows: np.arange(96.0).reshape(3, 32)}
     result = gorg.compile([x, rows], y, backend=compiled_backend)(*feed.values())
     assert_array_equal(result, gorg.evaluate(y, feed))
+
+
+def _tangle(seed, a, b, k):
+    """Changes that start from, and read, any earlier version. Gives a, b and a by-product."""
+    choose, versions = random.Random(seed).choice, [a, b]
+    for _ in range(choose([1, 2, 3, 6])):
+        base, source = choose([versions[-1]] * 3 + versions), choose(versions)
+        key = choose([k, k + 1, 2, s_[1:3], np.array([0, 0, 3]), source[0, 0] % 5])
+        values = choose([7, source[k], source[1, ::-1], source.sum(0), Mirror()(source)[0]])
+        versions.append(choose([base.at[key].set, base.at[key].add])(values))
+    results = choose([(versions[-1], choose(versions)), (choose(versions), versions[-1])])
+    return results, choose([k, choose(versions), choose(versions)[k, ::-1]])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_changes_in_place_never_spoil_a_version_that_is_still_needed(seed):
+    starts = np.arange(240).reshape(2, 6, 20)
+    (a, b), k = map(gorg.variable, starts), gorg.input("k", "i64[]")
+    (new_a, new_b), extra = _tangle(seed, a, b, k)
+    looped = gorg.scan(lambda carry, k: _tangle(seed, *carry, k), (a, b), gorg.arange(3) + k)
+    expected = gorg.evaluate([looped, extra, new_a, new_b], {k: 1})
+    results = (
+        gorg.compile([k], looped)(1),
+        gorg.compile([k], extra, updates={a: new_a, b: new_b})(1),
+    )
+    np.testing.assert_equal([*results, a.value, b.value], expected)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
