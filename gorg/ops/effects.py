@@ -18,6 +18,7 @@ from gorg.graph.walk import flatten_nodes
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
 from gorg.ops.base import Primitive
+from gorg.ops.casting import is_float
 from gorg.types import dtypes
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
@@ -72,6 +73,12 @@ class After(Primitive):
         return inputs[0]
 
 
+def _sample(node: Node) -> Any:
+    """A value like the node's, to try a template on."""
+    shape = [size if isinstance(size, int) else 100 for size in node.type.shape.sizes]
+    return np.broadcast_to(0.0 if is_float(node.dtype) else 0, shape)[()]
+
+
 def debug_print(template: str, /, *args: Any, **named: Any) -> Any:
     """Print `template.format(*args, **named)` each time that the graph gets here.
 
@@ -89,11 +96,7 @@ def debug_print(template: str, /, *args: Any, **named: Any) -> Any:
     if not isinstance(template, str):
         refuse("the first argument is text to format, as in debug_print('x = {}', x)")
     nodes, structure = flatten_nodes((args, named))
-    # Only the ranks and the kinds of number decide whether it can be formatted.
-    samples = (
-        np.zeros(1) if x.type.shape.sizes else 0.0 if x.dtype in dtypes.FLOAT else 0 for x in nodes
-    )
-    given, keywords = structure.fill(samples)
+    given, keywords = structure.fill(map(_sample, nodes))
     try:
         template.format(*given, **keywords)
     except (IndexError, KeyError, ValueError, TypeError, AttributeError) as error:

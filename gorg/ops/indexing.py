@@ -71,11 +71,15 @@ class At:
     [array([0., 5., 5.]), array([2., 0., 1.])]
     """
 
-    def __init__(self, x: Node, key: Any = ...) -> None:
+    def __init__(self, x: Node, key: tuple[Any, ...] | None = None) -> None:
         self._x, self._key = x, key
 
     def __getitem__(self, key: Any) -> At:
-        return At(self._x, key)
+        if self._key is not None:
+            refuse("x.at takes one index; write x.at[i, j] and not x.at[i][j]")
+        return At(self._x, key if isinstance(key, tuple) else (key,))
+
+    __iter__ = None  # Or Python would count up through `__getitem__` for ever.
 
     def set(self, values: Any) -> Node:
         """A copy of `x` after `x[key] = values`. Of an index that is repeated, the last wins."""
@@ -87,13 +91,14 @@ class At:
 
     def _changed(self, values: Any, overwrites: bool) -> Node:
         x, key = self._x, self._key
+        if key is None:
+            refuse("x.at needs an index, as in x.at[i], or x.at[...] for all of x")
         with transaction():
             # Each element of x[key] is told where it came from.
             positions = [index(line, key, clamped=True) for line in grid(known_sizes(x))]
             if not positions:
                 index(x, key)
-            entries = key if isinstance(key, tuple) else (key,)
-            is_unique = not any(_is_array(entry) and as_node(entry).ndim for entry in entries)
+            is_unique = not any(_is_array(entry) and as_node(entry).ndim for entry in key)
             return put(x, values, positions, overwrites, is_unique)
 
 

@@ -73,8 +73,8 @@ def test_an_inner_loop_that_only_prints_is_kept(printed):
 
 def test_arrays_and_nests_are_formatted_as_python_would(printed):
     x = gorg.input("x", "f32[n]")
-    y, _ = gorg.debug_print("{} {p[mean]:.2f}", x, p={"mean": x.mean()})
-    assert printed([x], y * 2, [1, 2]) == ["[1. 2.] 1.50"]
+    y, _ = gorg.debug_print("{0} {0[1]} {p[mean]:.2f}", x, p={"mean": x.mean()})
+    assert printed([x], y * 2, [1, 2]) == ["[1. 2.] 2.0 1.50"]
 
 
 def _in_scan(f, x):
