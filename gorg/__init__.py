@@ -125,7 +125,9 @@ from gorg.ops.reductions import (
     sum,
     var,
 )
+from gorg.ops.searching import interp, searchsorted
 from gorg.ops.slicing import concat, stack
+from gorg.ops.sorting import argsort, sort, top_k
 from gorg.ops.state import stop_gradient, with_updates
 from gorg.types import dtypes as _dtypes
 
@@ -147,23 +149,24 @@ newaxis = None
 __all__ = [
     "BoundsError", "BroadcastWarning", "DeviceError", "Dual", "Executable", "FormatError",
     "GorgError", "Node", "NumericsError", "Op", "Tape", "TypeCheckError", "abs", "acos", "acosh",
-    "add", "all", "any", "arange", "argmax", "argmin", "asarray", "asin", "asinh", "astype", "atan",
-    "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or",
-    "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "by_indices", "ceil",
-    "check_gradients", "clip", "compile", "concat", "cond", "constant", "copysign", "cos", "cosh",
-    "cumulative_sum", "debug_print", "devices", "diag", "digamma", "divide", "dynamic_slice",
-    "dynamic_update_slice", "e", "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1",
-    "eye", "flip", "float32", "float64", "floor", "floor_divide", "full", "full_like", "grad",
-    "gradients", "greater", "greater_equal", "hessian", "hypot", "inf", "infer", "input", "int8",
-    "int16", "int32", "int64", "isfinite", "isinf", "isnan", "jacobian", "jit", "jvp", "less",
-    "less_equal", "lgamma", "linalg", "log", "log1p", "log2", "log10", "logaddexp", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max",
-    "maximum", "mean", "min", "minimum", "multiply", "nan", "negative", "newaxis", "nextafter",
-    "nn", "not_equal", "ones", "ones_like", "ops", "optim", "permute_dims", "pi", "positive", "pow",
-    "prod", "random", "reciprocal", "remainder", "reshape", "round", "rsqrt", "scan", "sigmoid",
-    "sign", "signbit", "sin", "sinh", "softplus", "sqrt", "square", "squeeze", "stack", "std",
-    "stop_gradient", "subtract", "sum", "switch", "tan", "tanh", "tree", "trunc", "types", "uint8",
-    "uint16", "uint32", "uint64", "value_and_grad", "var", "variable", "vjp", "vmap", "where",
-    "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
+    "add", "all", "any", "arange", "argmax", "argmin", "argsort", "asarray", "asin", "asinh",
+    "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "by_indices",
+    "ceil", "check_gradients", "clip", "compile", "concat", "cond", "constant", "copysign", "cos",
+    "cosh", "cumulative_sum", "debug_print", "devices", "diag", "digamma", "divide",
+    "dynamic_slice", "dynamic_update_slice", "e", "equal", "erf", "erfc", "evaluate", "exp",
+    "expand_dims", "expm1", "eye", "flip", "float32", "float64", "floor", "floor_divide", "full",
+    "full_like", "grad", "gradients", "greater", "greater_equal", "hessian", "hypot", "inf",
+    "infer", "input", "int8", "int16", "int32", "int64", "interp", "isfinite", "isinf", "isnan",
+    "jacobian", "jit", "jvp", "less", "less_equal", "lgamma", "linalg", "log", "log1p", "log2",
+    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp",
+    "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "multiply", "nan",
+    "negative", "newaxis", "nextafter", "nn", "not_equal", "ones", "ones_like", "ops", "optim",
+    "permute_dims", "pi", "positive", "pow", "prod", "random", "reciprocal", "remainder", "reshape",
+    "round", "rsqrt", "scan", "searchsorted", "sigmoid", "sign", "signbit", "sin", "sinh",
+    "softplus", "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract",
+    "sum", "switch", "tan", "tanh", "top_k", "tree", "trunc", "types", "uint8", "uint16", "uint32",
+    "uint64", "value_and_grad", "var", "variable", "vjp", "vmap", "where", "while_loop",
+    "with_updates", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

@@ -17,6 +17,7 @@ from gorg.ops.elementwise import TABLE, call
 from gorg.ops.linalg.pivoted import Cofactors, Factorise
 from gorg.ops.random import FlatIndex, Sample, floats
 from gorg.ops.slicing import Unslice
+from gorg.ops.sorting import Unpick
 from gorg.types.dtypes import ANY, FLOAT, NAMES, NUM
 from tests import python_loops as python
 
@@ -38,6 +39,10 @@ def positive(rng, shape, dtype, sizes):
 
 def tied(rng, shape, dtype, sizes):
     return rng.integers(0, 3, shape)
+
+
+def ascending(rng, shape, dtype, sizes):
+    return np.sort(anything(rng, shape, dtype, sizes))
 
 
 def dominant(rng, shape, dtype, sizes):
@@ -193,6 +198,11 @@ def _repeated(while_loop, library, x, count):
         return state[0] - 1, library.tanh(state[1]) * x
 
     return while_loop(lambda state: state[0] >= 0, step, (count, x))[1]
+
+
+def _three_greatest(x):
+    ranks = np.argsort(np.argsort(x[:, ::-1], stable=True))[:, ::-1]
+    return np.where(ranks >= x.shape[1] - 3, x, np.zeros_like(x))
 
 
 def _cofactors(x):
@@ -450,6 +460,18 @@ POSITIONED = [
          lambda x: np.cumsum(x, -1, x.dtype), NUM, "order"),
 ]
 
+SORTING = [
+    same("sort", "a[m, n]", stable=True),
+    Case("argsort", [Operand("a[7, m]", tied)], partial(gorg.argsort, axis=-2, descending=True),
+         lambda x: np.argsort(-x.astype(float), -2, stable=True)),
+    Case("top_k", "a[n, 5]", lambda x: gorg.top_k(x, 3).values, lambda x: np.sort(x)[:, :1:-1]),
+    Case("Unpick", "a[n, 5]", lambda x: Unpick()(like(x), *gorg.top_k(x, 3)[::-1]),
+         _three_greatest),
+    same("searchsorted", [Operand("a[n]", ascending), "a[2, m]"], side="right"),
+    smooth("interp", ["a[n, 2]", Operand("a[m]", ascending), "a[m]"], gorg.interp,
+           _in_f64(np.interp)),
+]
+
 looping = partial(smooth, needs_rank=True)
 
 CONTROL = [
@@ -520,6 +542,7 @@ FAMILIES = {
     "layouts": LAYOUTS,
     "gathers": GATHERS,
     "positioned": POSITIONED,
+    "sorting": SORTING,
     "control": CONTROL,
     "random": RANDOM,
     "losses": LOSSES,

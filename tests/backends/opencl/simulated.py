@@ -115,6 +115,9 @@ GRAPHS = {
     "cumulative, sizes known": Graph(
         lambda x, y: [gorg.cumulative_sum(a, axis) for a in (x, y > 0) for axis in (0, 1)],
         "f32[3, 300]; f32[70, 9]", "cumulative " * 4, ({},)),
+    "sorting": Graph(
+        lambda x: [gorg.argsort(x), gorg.top_k(x, 2), gorg.searchsorted(gorg.sort(x), x[:9])],
+        "f32[n]", "reduce scatter", ({"n": 259}, {"n": 9})),
     "loop on the host": Graph(
         _recurrent, "f32[m, 40]; f32[40, 40]", "reduce", ({"m": 3}, {"m": 0})),
     "loop in a work-item": Graph(_scalar_loops, "f32[n]; i64[m]", "map check", _TURNS),
