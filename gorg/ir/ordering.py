@@ -27,7 +27,7 @@ _TILE = 16
 _STEPS = 4
 _UNROLLED_STEPS = 8
 # Up to this many of the least keys are found one by one, in place of sorting them all.
-_FEW = 64
+_FEW = 128
 
 
 def key(x: Expr, *, descending: bool = False) -> Expr:

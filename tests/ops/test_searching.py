@@ -48,6 +48,11 @@ def test_every_place_in_a_table_is_found():
     assert_same(right, np.searchsorted(table, queries, "right"))
 
 
+def test_an_unsorted_table_gives_positions_in_range():
+    for found in run(sides, awkward(F32, 300), special_values(F32), backend="llvm"):
+        assert 0 <= found.min() < found.max() <= 300
+
+
 def test_a_sorter_is_checked_and_integers_meet_floats():
     search = gorg.jit(lambda x, order: gorg.searchsorted(x, 2.5, sorter=order))
     x = np.array([3, 1, 2, 9])

@@ -106,7 +106,7 @@ def test_top_k_of_a_long_row_is_not_a_sort(compiled_backend):
         assert_picks(top(row), row, order(row, descending=True, nan_first=True)[:, :5])
 
 
-@pytest.mark.parametrize("k", [0, 1, 64, 65, 200, "half"])
+@pytest.mark.parametrize("k", [0, 1, 128, 129, 200, "half"])
 def test_top_k_of_any_count(k):
     x, rows = gorg.input("x", "i32[m, n]"), awkward(I32, 2, 200)
     top = gorg.compile([x], gorg.top_k(x, x.shape[1] // 2 if k == "half" else k))
@@ -126,6 +126,16 @@ def test_inside_a_loop_and_its_gradient(length):
     found, wanted = (run(gorg.value_and_grad(total), xs, backend=x) for x in ("llvm", "numpy"))
     for pair in zip(found, wanted, strict=True):
         np.testing.assert_allclose(*pair, 1e-12)
+
+
+def test_operands_that_are_views_or_updated_in_place():
+    start = awkward(F32, 300)
+    v = gorg.variable(start)
+    views = [gorg.argsort(x) for x in (gorg.ones(300), v[::-1], gorg.arange(300) % 7)]
+    found = gorg.compile([], views, updates={v: gorg.sort(v)})()
+    for positions, x in zip(found, (np.ones(300), start[::-1], np.arange(300) % 7), strict=True):
+        np.testing.assert_array_equal(positions, np.argsort(x, stable=True))
+    assert v.value.tobytes() == np.sort(start, stable=True).tobytes()
 
 
 def test_the_gradient_follows_the_stable_order():
