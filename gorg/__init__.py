@@ -29,6 +29,7 @@ from gorg.graph.tape import Tape
 from gorg.ops.broadcasting import broadcast_to
 from gorg.ops.by_indices import by_indices
 from gorg.ops.casting import astype
+from gorg.ops.checking import check_numerics
 from gorg.ops.control import cond, scan, switch, while_loop
 from gorg.ops.creation import arange, asarray, full, full_like, ones, ones_like, zeros, zeros_like
 from gorg.ops.cumulative import cumulative_sum
@@ -152,11 +153,11 @@ __all__ = [
     "add", "all", "any", "arange", "argmax", "argmin", "argsort", "asarray", "asin", "asinh",
     "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
     "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "by_indices",
-    "ceil", "check_gradients", "clip", "compile", "concat", "cond", "constant", "copysign", "cos",
-    "cosh", "cumulative_sum", "debug_print", "devices", "diag", "digamma", "divide",
-    "dynamic_slice", "dynamic_update_slice", "e", "equal", "erf", "erfc", "evaluate", "exp",
-    "expand_dims", "expm1", "eye", "flip", "float32", "float64", "floor", "floor_divide", "full",
-    "full_like", "grad", "gradients", "greater", "greater_equal", "hessian", "hypot", "inf",
+    "ceil", "check_gradients", "check_numerics", "clip", "compile", "concat", "cond", "constant",
+    "copysign", "cos", "cosh", "cumulative_sum", "debug_print", "devices", "diag", "digamma",
+    "divide", "dynamic_slice", "dynamic_update_slice", "e", "equal", "erf", "erfc", "evaluate",
+    "exp", "expand_dims", "expm1", "eye", "flip", "float32", "float64", "floor", "floor_divide",
+    "full", "full_like", "grad", "gradients", "greater", "greater_equal", "hessian", "hypot", "inf",
     "infer", "input", "int8", "int16", "int32", "int64", "interp", "isfinite", "isinf", "isnan",
     "jacobian", "jit", "jvp", "less", "less_equal", "lgamma", "linalg", "log", "log1p", "log2",
     "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp",

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import os
 import sys
+from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import TypeAlias
 
@@ -95,7 +97,7 @@ class Origin:
                 op = op if code.co_name == "forward" else code.co_name
         caller = caller or entry
         name = entry.f_code.co_name
-        return Origin(caller.f_code, caller.f_lasti, name, op, differentiating.get())
+        return Origin(caller.f_code, caller.f_lasti, name, op, _forward.get())
 
     @property
     def name(self) -> str:
@@ -129,8 +131,17 @@ class Origin:
         return f"{os.path.basename(self.code.co_filename)}:{self.span[0]}"
 
 
-differentiating: contextvars.ContextVar[Origin | None] = contextvars.ContextVar("op", default=None)
-"""The origin of the application whose derivative is being built."""
+_forward: contextvars.ContextVar[Origin | None] = contextvars.ContextVar("forward", default=None)
+
+
+@contextlib.contextmanager
+def differentiating(origin: Origin) -> Iterator[None]:
+    """What is made in the block is part of the derivative of the call at `origin`."""
+    token = _forward.set(origin)
+    try:
+        yield
+    finally:
+        _forward.reset(token)
 
 
 @functools.lru_cache(maxsize=64)

@@ -9,11 +9,10 @@ import attrs
 import numpy as np
 
 from gorg.backends.storage import Storage
-from gorg.errors import AllocationError, BoundsError
+from gorg.errors import AllocationError
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import Launch, Program, byte_count
 from gorg.ir.pipeline import Tuning
-from gorg.ir.stages import Check
 from gorg.types import sizes
 from gorg.types.sizes import Atom
 
@@ -79,7 +78,3 @@ def bytes_of(buffer: Buffer, values: Mapping[Atom, int]) -> int:
     if count >= 2**62:
         raise AllocationError(f"cannot allocate {count:,} bytes for this call")
     return count
-
-
-def failure(check: Check, culprit: int, values: Mapping[Atom, int]) -> BoundsError:
-    return BoundsError(check.message.format(index=culprit, size=sizes.evaluate(check.size, values)))

@@ -24,6 +24,7 @@ from gorg.graph.node import Node, Variable, refuse
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
 from gorg.graph.walk import flatten_nodes
+from gorg.graph.watching import Watch
 from gorg.ir import pipeline, printing
 from gorg.ir.loops import Program
 from gorg.ops.state import checked_updates
@@ -56,17 +57,21 @@ class Executable:
         backend: str | None,
         device: Any,
         conditions: Sequence[Condition] = (),
+        *,
+        watch: bool = False,
     ) -> None:
+        results = [*frozen.outputs, *frozen.updates.values()]
+        plan = Watch(frozen.nodes, results, frozen.typing) if watch else None
         self._frozen, self._structure = frozen, structure
         self._signature, self._variables = frozen.signature(conditions), frozen.variables
         self._program: Program | None = None
         self._runner: Runner
         self._backend = chosen = select_backend(backend, device)
         if chosen is None:
-            self._runner = Interpreter(frozen)
+            self._runner = Interpreter(frozen, plan)
         else:
             with compiling:
-                lowered = Lowering(frozen, self._signature.symbols)
+                lowered = Lowering(frozen, self._signature.symbols, plan)
                 self._signature = frozen.signature([*conditions, *lowered.conditions])
                 self._variables = tuple(lowered.variables)
                 steps, interface = lowered.builder.steps, lowered.interface
@@ -207,11 +212,13 @@ def compile(
     updates: Mapping[Any, Any] | None = None,
     backend: str | None = None,
     device: Any = None,
+    watch: bool = False,
 ) -> Executable:
     """A function from `inputs` to the nest `outputs`, which also applies `updates` at each call.
 
     `backend` is "llvm" (the default), "opencl", or "numpy", which compiles nothing. One compile
-    serves every value of the named sizes.
+    serves every value of the named sizes. With `watch`, a call raises `NumericsError` at the first
+    NaN or infinity that an op makes.
 
     >>> x = gorg.input("x", "f32[n]")
     >>> differences = gorg.compile([x], x[1:] - x[:-1])
@@ -224,4 +231,4 @@ def compile(
         refuse(f"the inputs are a list of nodes, not {inputs!r}")
     nodes, structure = flatten_nodes(outputs)
     frozen = freeze(inputs, nodes, checked_updates({} if updates is None else updates))
-    return Executable(frozen, structure, backend, device)
+    return Executable(frozen, structure, backend, device, watch=watch)

@@ -55,9 +55,11 @@ class Jitted:
         static_names: Iterable[str],
         backend: str | None,
         device: Any,
+        watch: bool,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._name, self._backend, self._device = tracing.name_of(function), backend, device
+        self._watch = watch
         self._declared = None if signature is None else Declared(signature, self._name)
         self._parameters = Parameters(function, static_numbers, static_names, self._declared)
         self._compile_count, self._has_warned = 0, False
@@ -184,7 +186,7 @@ class Jitted:
         """Its inputs, its result, and its effects."""
         pairs = zip(given, call.names(), strict=True)
         inputs: list[Node] = [Input(tensor, Origin.here(), name=name) for tensor, name in pairs]
-        with tracing.tracing(effects=(effects := list[Node]())):
+        with tracing.tracing(effects=(effects := list[Node]()), watch=self._watch):
             return inputs, self._apply(call, inputs), effects
 
     def _trace(self, call: Call, given: Sequence[TensorType]) -> tuple[Frozen, tree.Structure]:
@@ -203,7 +205,9 @@ class Jitted:
     def _compile(
         self, frozen: Frozen, structure: tree.Structure, conditions: Sequence[Condition] = ()
     ) -> Executable:
-        executable = Executable(frozen, structure, self._backend, self._device, conditions)
+        executable = Executable(
+            frozen, structure, self._backend, self._device, conditions, watch=self._watch
+        )
         self._compile_count += 1
         return executable
 
@@ -253,12 +257,14 @@ def jit(
     static_argnames: str | Sequence[str] = (),
     backend: str | None = None,
     device: Any = None,
+    watch: bool = False,
 ) -> Any:
     """Compile `f` when it is called on arrays. Called on nodes, it builds nodes. Also a decorator.
 
     With a `signature` the body is checked against it at once, and one compile serves every size.
     Without one, the sizes that change between calls are made symbolic. Strings, None and the
     static arguments are passed to `f` as they are, and each value of them has its own compile.
+    With `watch`, a call raises `NumericsError` at the first NaN or infinity that an op makes.
 
     >>> @gorg.jit(signature="f64[n] -> f64[n - 1]")
     ... def differences(x):
@@ -272,7 +278,7 @@ def jit(
     def decorate(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
             refuse(f"f must be a function, not {function!r}; for a node, use gorg.compile")
-        return Jitted(function, signature, numbers, names, backend, device)
+        return Jitted(function, signature, numbers, names, backend, device, watch)
 
     select_backend(backend, device)  # A wrong name is reported here, and not at the first call.
     return decorate if f is None else decorate(f)

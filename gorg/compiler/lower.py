@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from gorg.compiler.freeze import Frozen
-from gorg.errors import BoundsError, Origin
+from gorg.errors import BoundsError, NumericsError, Origin
 from gorg.graph import evaluate
 from gorg.graph.bodies import Body
 from gorg.graph.nested import Nested
@@ -21,8 +21,10 @@ from gorg.graph.reverse import require_type
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import Typing, ground_dtype, specialize
 from gorg.graph.walk import ancestors
-from gorg.ir import expr, labels
+from gorg.graph.watching import Test, Watch
+from gorg.ir import checks, expr, labels
 from gorg.ir.builder import Builder
+from gorg.ir.checks import Grade
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import Interface
 from gorg.ir.stages import HostCall, Tensor
@@ -37,7 +39,7 @@ _MAX_FOLDED = 256
 
 
 class Lowering:
-    def __init__(self, frozen: Frozen, symbols: Sequence[Atom]) -> None:
+    def __init__(self, frozen: Frozen, symbols: Sequence[Atom], watch: Watch | None = None) -> None:
         self.builder = Builder()
         self.conditions: list[Condition] = []
         """What the expansions of ops need, beyond what their schemes say."""
@@ -50,7 +52,7 @@ class Lowering:
         """That of the outermost op whose expansion is being lowered."""
 
         tensors = {node: _new(frozen.typing.types[node]) for node in frozen.inputs}
-        self._graph(frozen.nodes, frozen.typing, tensors)
+        self._graph(frozen.nodes, frozen.typing, tensors, watch)
         outputs = tuple(self.builder.claim(tensors[node]) for node in frozen.outputs)
         updates = {
             tensors[variable].buffer: self.builder.claim(tensors[value]).buffer
@@ -65,11 +67,17 @@ class Lowering:
             updates,
         )
 
-    def _graph(self, nodes: Sequence[Node], typing: Typing, tensors: dict[Node, Tensor]) -> None:
-        for node in nodes:
+    def _graph(
+        self,
+        nodes: Sequence[Node],
+        typing: Typing,
+        tensors: dict[Node, Tensor],
+        watch: Watch | None = None,
+    ) -> None:
+        for node in watch.nodes if watch else nodes:
             if node in tensors:
-                continue
-            if isinstance(node, Variable):
+                pass
+            elif isinstance(node, Variable):
                 tensors[node] = self.variables.setdefault(node, _new(node.type))
             elif isinstance(node, Constant):
                 tensors[node] = self._constant(typing.constant(node), typing.types[node])
@@ -78,10 +86,23 @@ class Lowering:
                 types = [typing.types[output] for output in application.outputs]
                 key = (identity_of(application.op), *inputs, *map(_key, types))
                 if key not in self._shared:
-                    self._shared[key] = self._apply(application, inputs, types, typing)
+                    self._shared[key] = self._apply(application, inputs, types, typing, watch)
                 tensors.update(zip(application.outputs, self._shared[key], strict=True))
             else:
                 refuse(f"an op's expand may use only its operands, and not {node}")
+            for test in watch.tests.get(node, ()) if watch else ():
+                self._test(test, node, tensors)
+
+    def _test(self, test: Test, node: Node, tensors: dict[Node, Tensor]) -> None:
+        """`Test.apply`, as steps."""
+        self.builder.label, infinite = "watch", int(Grade.INFINITE)
+        found = checks.grade(self.builder, tensors[node])
+        fails = found > int(test.allowed)
+        for excuse in test.excuses:
+            fails &= (found > infinite) | checks.grade(self.builder, tensors[excuse]).equals(0)
+        if test.cause is not None:
+            fails &= found.equals(checks.grade(self.builder, tensors[test.cause]))
+        checks.fail_if(self.builder, fails, found, test.message)
 
     def _constant(self, literal: np.ndarray | Poly, tensor: TensorType) -> Tensor:
         """Constants are the same if their dtype, shape and bytes are."""
@@ -106,11 +127,13 @@ class Lowering:
             self._shared[key] = [result]
         return self._shared[key][0]
 
-    def _body(self, typing: Typing, body: Body, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _body(
+        self, typing: Typing, watch: Watch | None, body: Body, inputs: Sequence[Tensor]
+    ) -> list[Tensor]:
         outer = self._shared, self._is_repeat
         self._shared, self._is_repeat = self._shared.new_child(), self._is_repeat or body.is_repeat
         tensors = dict(zip(body.parameters, inputs, strict=True))
-        self._graph(body.nodes, typing, tensors)
+        self._graph(body.nodes, typing, tensors, watch and watch.inside(body))
         self._shared, self._is_repeat = outer
         return [tensors[node] for node in body.results]
 
@@ -120,6 +143,7 @@ class Lowering:
         inputs: list[Tensor],
         types: list[TensorType],
         typing: Typing,
+        watch: Watch | None,
     ) -> list[Tensor]:
         op, origin = application.op, self._expanding or application.outputs[0]._origin
         if (expanded := self._expand(application, inputs, types)) is not None:
@@ -129,7 +153,9 @@ class Lowering:
             origin,
         )
         if isinstance(op, Nested):
-            return list(op.lower(self.builder, functools.partial(self._body, typing), *inputs))
+            return list(
+                op.lower(self.builder, functools.partial(self._body, typing, watch), *inputs)
+            )
         if op._is_effect and self._is_repeat:
             return [self._constant(np.array(False), types[0])]
         if not isinstance(op, Primitive):
@@ -137,7 +163,7 @@ class Lowering:
         # A range is worth more as arithmetic on an index than as a table.
         is_known = all(tensor in self._values for tensor in inputs) and not isinstance(op, Iota)
         if is_known and _is_small(types[0]):
-            with contextlib.suppress(BoundsError):  # That is for a call to raise.
+            with contextlib.suppress(BoundsError, NumericsError):  # That is for a call to raise.
                 (value,) = evaluate.run(application, [self._values[x] for x in inputs], types)
                 return [self._constant(value, types[0])]
         # Gradients are what `SumTo` adds up, and that of a contraction is itself a contraction.

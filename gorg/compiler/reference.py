@@ -13,6 +13,7 @@ from gorg.errors import AllocationError
 from gorg.graph.evaluate import interpret
 from gorg.graph.node import Constant, Node
 from gorg.graph.specialize import ground_dtype
+from gorg.graph.watching import Watch
 from gorg.ir.expr import Buffer
 from gorg.types.sizes import Atom
 
@@ -20,6 +21,7 @@ from gorg.types.sizes import Atom
 @attrs.frozen
 class Interpreter:
     frozen: Frozen
+    watch: Watch | None = None
     kernels: Sequence[KernelSource] = ()
 
     def __attrs_post_init__(self) -> None:
@@ -37,7 +39,7 @@ class Interpreter:
             try:
                 # Copies, because an update may be a view of a variable that another overwrites.
                 computed.update({x: x._storage.on_host().copy() for x in frozen.variables})
-                interpret(frozen.nodes, frozen.typing, values, computed)
+                interpret(frozen.nodes, frozen.typing, values, computed, self.watch)
                 outputs = [np.array(computed[node], order="C") for node in frozen.outputs]
             except MemoryError as error:
                 raise AllocationError(f"cannot allocate enough for this call: {error}") from None

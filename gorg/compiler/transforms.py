@@ -9,6 +9,7 @@ import attrs
 
 from gorg import tree
 from gorg.compiler import eager, tracing
+from gorg.compiler.freeze import reachable
 from gorg.compiler.infer import Undecided
 from gorg.errors import TypeCheckError
 from gorg.graph import scope
@@ -78,6 +79,9 @@ class Traced:
         problem = f"{name} must return a scalar, not {{}}; sum it, or use jacobian"
         require_type(value, TensorType(value.dtype, Shape()), problem)
         self.sources()
+        # A gradient may not need the value that goes wrong. But watching must add no update.
+        if scope.is_watched() and not reachable([value], {})[1]:
+            scope.add_effect(_alias(value))
         return value, gradients(value, self.arguments)
 
 

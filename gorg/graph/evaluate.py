@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from gorg.errors import BoundsError, TypeCheckError
+from gorg.errors import BoundsError, NumericsError, Origin, TypeCheckError
 from gorg.graph import values
 from gorg.graph.bodies import Body
 from gorg.graph.node import (
@@ -25,6 +25,8 @@ from gorg.graph.node import (
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, ground_dtype, specialize, symbols_of
 from gorg.graph.walk import ancestors, applications, flatten_nodes
+from gorg.graph.watching import Watch
+from gorg.ir import checks
 from gorg.types import dtypes, sizes
 from gorg.types.constraints import Comparison
 from gorg.types.sizes import Atom, Poly
@@ -99,18 +101,24 @@ def interpret(
     typing: Typing,
     known: Mapping[Atom, int],
     computed: MutableMapping[Node, np.ndarray],
+    watch: Watch | None = None,
     is_repeat: bool = False,
 ) -> None:
     """Add each of `nodes`, which are in order, to `computed`."""
 
-    def call(body: Body, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        inner = dict(zip(body.parameters, arrays, strict=True))
-        interpret(body.nodes, typing, known, inner, is_repeat or body.is_repeat)
+    def call(
+        origin: Origin, body: Body, arrays: Sequence[np.ndarray], position: int | None
+    ) -> list[np.ndarray]:
+        inner, plan = dict(zip(body.parameters, arrays, strict=True)), watch and watch.inside(body)
+        try:
+            interpret(body.nodes, typing, known, inner, plan, is_repeat or body.is_repeat)
+        except NumericsError as error:
+            if position is not None:
+                checks.add_iteration(error, position, origin.root)
+            raise
         return [inner[node] for node in body.results]
 
-    for node in nodes:
-        if node in computed:
-            continue
+    def compute(node: Node) -> None:
         if isinstance(node, Constant):
             computed[node] = constant_value(typing.constant(node), typing.types[node], known)
         elif isinstance(node, Variable):
@@ -119,16 +127,25 @@ def interpret(
             types = [typing.types[output] for output in application.outputs]
             expected = [TensorType(t.dtype, Shape(concrete_shape(t, known))) for t in types]
             op: Any = application.op
-            do = functools.partial(op.run, call, expected) if op._bodies else op.do
+            do = op.do
+            if op._bodies:
+                do = functools.partial(op.run, functools.partial(call, node._origin), expected)
             do = (lambda *_: np.False_) if is_repeat and op._is_effect else do
             results = run(application, [computed[x] for x in application.inputs], expected, do)
             computed.update(zip(application.outputs, results, strict=True))
+
+    for node in watch.nodes if watch else nodes:
+        if node not in computed:
+            compute(node)
+        for test in watch.tests.get(node, ()) if watch else ():
+            test.apply(computed[node], computed)
 
 
 class Evaluator:
     """Computes nodes from a feed, each once. The graph may grow between requests."""
 
-    def __init__(self, feed: Mapping[Node, Any] | None) -> None:
+    def __init__(self, feed: Mapping[Node, Any] | None, *, watch: bool = False) -> None:
+        self.is_watched = watch
         self.computed: dict[Node, np.ndarray] = {}
         self._issued: Counter[object] = Counter()
         self._fed: dict[Node, tuple[np.ndarray, bool]] = {}
@@ -148,8 +165,20 @@ class Evaluator:
                     dtype = ground_dtype(typing.types[node])
                     value = array.tolist() if is_literal else array
                     self.computed[node] = values.convert(value, dtype, _name(node))
-            interpret(nodes, typing, {}, self.computed)
+            if self.is_watched:
+                self._watch(nodes, roots, typing)
+            else:
+                interpret(nodes, typing, {}, self.computed)
         return [self.computed[root] for root in roots]
+
+    def _watch(self, nodes: Sequence[Node], roots: Sequence[Node], typing: Typing) -> None:
+        # An input with no name is not the user's: it stands for a value that has been tested.
+        given = {x for x in nodes if x in self.computed and x.op is not None}
+        given.update(node for node in self._fed if node.name is None)
+        # Nothing of a request that fails is kept, so that it fails again.
+        found = ChainMap({}, self.computed)
+        interpret(nodes, typing, {}, found, Watch(nodes, roots, typing, given))
+        self.computed.update(found.maps[0])
 
     def _specialize(self, nodes: Sequence[Node]) -> Typing:
         given = {}

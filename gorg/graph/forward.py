@@ -16,11 +16,8 @@ def push_forward(every: Iterable[Application], seeds: Mapping[Node, Node]) -> di
         pairs = zip(application.op.diff_wrt(), application.inputs, strict=True)
         given = [tangents.get(node) if flag else None for flag, node in pairs]
         if any(tangent is not None for tangent in given):
-            token = differentiating.set(application.outputs[0]._origin)
-            try:
+            with differentiating(application.outputs[0]._origin):
                 found = application.op._push_forward(application, given)
-            finally:
-                differentiating.reset(token)
             for node, tangent in zip(application.outputs, found, strict=True):
                 if tangent is not None and node in varying:
                     tangents[node] = tangent

@@ -19,7 +19,8 @@ from gorg.ir.stages import Tensor
 from gorg.types.solver import Obligations
 from gorg.types.terms import TensorType, Type
 
-Run: TypeAlias = Callable[[Body, Sequence[np.ndarray]], list[np.ndarray]]
+Run: TypeAlias = Callable[[Body, Sequence[np.ndarray], int | None], list[np.ndarray]]
+"""Also takes the position, if the body is that of a loop."""
 Lower: TypeAlias = Callable[[Body, Sequence[Tensor]], list[Tensor]]
 
 
@@ -45,14 +46,14 @@ class Nested(Op):
         feed = _feed(self.type().parameters, inputs)
         return evaluate(self(*feed), feed)
 
-    def do_diff(self, inputs: Sequence[Dual], output: Any) -> None:
+    def do_diff(self, inputs: Sequence[Dual], output: Any, *, watch: bool = False) -> None:
         feed = _feed(self.type().parameters, [dual.value for dual in inputs])
         outputs = self(*feed)
         grads = _feed([node.type for node in outputs], [dual.grad for dual in output])
         wanted = [dual.value.dtype.kind == "f" for dual in inputs]
         given = [node if array.dtype.kind == "f" else None for node, array in grads.items()]
         pulled = pull_back(applications(outputs)[0], given, wanted)
-        evaluator = Evaluator(feed | grads)
+        evaluator = Evaluator(feed | grads, watch=watch)
         # Running the op again would repeat its effects.
         evaluator.computed.update(zip(outputs, (dual.value for dual in output), strict=True))
         found = [

@@ -80,11 +80,16 @@ def call_at(origin: Origin) -> str:
     return f"{written}, {origin}" if written else f"the {origin.name} at {origin}"
 
 
+def name_of(node: Node) -> str | None:
+    """The name that a leaf was given, or else the one that it was assigned to."""
+    if node.name is None and node._origin.entry in ("variable", "constant", "asarray"):
+        return source.assigned_name(node._origin)
+    return node.name
+
+
 def maker(node: Node) -> str:
     """A leaf by its name, and any other node by the call that made it."""
-    name = node.name
-    if name is None and node._origin.entry in ("variable", "constant", "asarray"):
-        name = source.assigned_name(node._origin)
+    name = name_of(node)
     return f"{name}, {node._origin}" if name else call_at(node._origin)
 
 

@@ -136,9 +136,6 @@ def backpropagate(
         given = [grads.get(node) for node in application.outputs]
         if any(grad is not None for grad in given):
             wanted = [node in varying for node in application.inputs]
-            token = differentiating.set(application.outputs[0]._origin)
-            try:
+            with differentiating(application.outputs[0]._origin):
                 add(zip(application.inputs, pull_back(application, given, wanted), strict=True))
-            finally:
-                differentiating.reset(token)
     return grads

@@ -19,6 +19,7 @@ class Scope:
     """Nodes that are to be computed although nothing may use them."""
     start: int = 0
     """Nodes with a lower serial number are from outside the innermost body."""
+    is_watched: bool = False
 
 
 current: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
@@ -26,12 +27,14 @@ current: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", 
 
 
 @contextmanager
-def tracing(position: Node | None = None, effects: list[Node] | None = None) -> Iterator[None]:
+def tracing(
+    position: Node | None = None, effects: list[Node] | None = None, *, watch: bool = False
+) -> Iterator[None]:
     """Without a list of its own, the trace leaves its effects to the one around it."""
     outer = current.get() or Scope()
     positions = outer.positions if position is None else (*outer.positions, position)
-    scope = Scope(positions, outer.effects, outer.start)
-    token = current.set(scope if effects is None else Scope(positions, effects, next(serials)))
+    own = (outer.effects, outer.start) if effects is None else (effects, next(serials))
+    token = current.set(Scope(positions, *own, watch or outer.is_watched))
     try:
         yield
     finally:
@@ -40,6 +43,10 @@ def tracing(position: Node | None = None, effects: list[Node] | None = None) -> 
 
 def positions() -> tuple[Node, ...]:
     return (current.get() or Scope()).positions
+
+
+def is_watched() -> bool:
+    return (current.get() or Scope()).is_watched
 
 
 def is_local(node: Node) -> bool:

@@ -43,11 +43,12 @@ class Builder:
         """The user's call that it came from, for errors."""
         self.may_contract = False
         """That of the sums being lowered: see `Stage`."""
+        self.loops: list[tuple[Origin | None, Size]] = []
+        """The place and the position of each enclosing loop."""
         self._computed: ChainMap[Hashable, Buffer] = ChainMap()
         self._checked: ChainMap[Buffer, None] = ChainMap()
         self._unclaimed: set[Buffer] = set()
         self._private: set[Buffer] = set()
-        self._depth = 0
 
     def _add(self, step: Step) -> None:
         self.steps.append(step)
@@ -149,11 +150,15 @@ class Builder:
             return expr.select(is_valid(value), ALL_IN_BOUNDS, reportable)
 
         worst = self.reduce("max", (), indices.shape, culprit)
-        if worst.buffer not in self._checked and worst.fill is not identity("max", I64):
-            self._checked[worst.buffer] = None
-            place = f"{self.place.name} at {self.place}" if self.place else self.label
-            place = place.replace("{", "{{").replace("}", "}}")
-            self.steps.append(Check(worst.buffer, f"{place}: {message}", size))
+        place = f"{self.place.name} at {self.place}" if self.place else self.label
+        place = place.replace("{", "{{").replace("}", "}}")
+        self.stop_at(worst, Check(worst.buffer, f"{place}: {message}", size))
+
+    def stop_at(self, culprit: Tensor, check: Check) -> None:
+        """Add the check, unless it cannot fail or another has come first."""
+        if culprit.buffer not in self._checked and culprit.fill is not identity("max", I64):
+            self._checked[culprit.buffer] = None
+            self.steps.append(check)
 
     @contextlib.contextmanager
     def _block(self) -> Iterator[list[Step]]:
@@ -178,11 +183,11 @@ class Builder:
         `body` takes the position and the carries, and gives the next carries and any more. With
         `while_first`, the loop ends as soon as the first carry, a bool, is false.
         """
-        turn = Turn(self._depth, count)
+        turn = Turn(len(self.loops), count)
         position = count - 1 - turn.size if reverse and count is not None else turn.size
         starts = [self.copy(tensor) for tensor in initial]
         carried = [Tensor.new(tensor.dtype, tensor.shape) for tensor in initial]
-        self._depth += 1
+        self.loops.append((self.place, position))
         with self._block() as steps:
             results = body(position, carried)
             carries = tuple(
@@ -195,7 +200,7 @@ class Builder:
                 if 0 not in now.shape
             )
             rows = [self.copy(tensor) for tensor in results[len(initial) :]]
-        self._depth -= 1
+        self.loops.pop()
         stacks = [Tensor.new(row.dtype, (count or 0, *row.shape)) for row in rows]
         if count == 0:
             return [*initial, *stacks]

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from gorg.errors import BoundsError, GorgError
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Buffer, Expr, Load, Turn
 from gorg.types import dtypes
@@ -93,8 +94,11 @@ class Check:
 
     culprit: Buffer
     message: str
-    """With `{index}` and `{size}` to fill in."""
+    """With `{index}` and `{size}` to fill in, or for a `NumericsError` as `checks.py` says."""
     size: Size
+    error: type[GorgError] = BoundsError
+    loops: tuple[str, ...] = ()
+    """The places of the loops whose positions the culprit holds, outermost first."""
 
 
 @attrs.frozen(eq=False)

@@ -46,7 +46,7 @@ class Switch(Nested):
         return self._type
 
     def run(self, call: Run, results: Sequence[TensorType], *inputs: np.ndarray) -> Sequence[Any]:
-        return call(self.arms[min(max(int(inputs[0]), 0), len(self.arms) - 1)], inputs[1:])
+        return call(self.arms[min(max(int(inputs[0]), 0), len(self.arms) - 1)], inputs[1:], None)
 
     def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:
         return builder.branch(

@@ -137,7 +137,7 @@ class Scan(Looping):
         carries, scanned, captured = self.split(inputs[1:])
         stacks = [np.empty(concrete_shape(x, {}), ground_dtype(x)) for x in results[self.carried :]]
         for turn in range(len(inputs[0]))[:: -1 if self.reverse else 1]:
-            found = call(self.body, [*carries, *(x[turn, ...] for x in scanned), *captured])
+            found = call(self.body, [*carries, *(x[turn, ...] for x in scanned), *captured], turn)
             carries = found[: self.carried]
             for stack, value in zip(stacks, found[self.carried :], strict=True):
                 stack[turn] = value
@@ -230,7 +230,7 @@ class While(Looping):
                 break
             if self.count is not None and turn == len(inputs[0]):
                 raise BoundsError(_TOO_LONG.format(size=turn))
-            carries = call(self.body, [*carries, *captured])
+            carries = call(self.body, [*carries, *captured], turn)
         return carries
 
     def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:

@@ -486,6 +486,7 @@ CONTROL = [
     looping("switch", ["a[n]", "a[]", Operand("i8[]", tied)],
             lambda x, y, k: gorg.switch(k, [lambda: x * y, lambda: x * x, lambda: -x]),
             lambda x, y, k: [x * y, x * x, -x][k]),
+    Case("check_numerics", "a[n]", gorg.check_numerics, np.copy),
     Case("debug_print", "a[n]", lambda x: gorg.debug_print("", x), np.copy),
 ]
 

@@ -17,6 +17,7 @@ from gorg.backends.llvm import bridge, linker, module, pool, target, timing
 from gorg.backends.llvm.frame import Field
 from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes
 from gorg.errors import AllocationError
+from gorg.ir import checks
 from gorg.ir.loops import Program, Repeat, flattened
 from gorg.ir.pipeline import Tuning
 from gorg.ir.stages import Check, HostCall, Tensor
@@ -112,7 +113,7 @@ class NativeProgram:
                 shapes = [output.shape for output in outputs]
                 raise AllocationError(f"cannot allocate results of shapes {shapes}")
             if isinstance(launch := self._module.fallible[status - 1], Check):
-                raise contract.failure(launch, culprit, values)
+                raise checks.failure(launch, culprit, values)
             raise vars(self._raised).pop("error")
 
         plan = bridge.Plan(

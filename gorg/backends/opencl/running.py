@@ -10,12 +10,12 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
-from gorg.backends import contract
 from gorg.backends.opencl import module
 from gorg.backends.opencl.driver import Driver, Function, Memory, Transfer
 from gorg.backends.opencl.module import Dispatch, HostChoice, HostLoop
 from gorg.backends.opencl.serial import STATUS
 from gorg.errors import AllocationError
+from gorg.ir import checks
 from gorg.ir.expr import Buffer, Turn
 from gorg.ir.loops import Launch
 from gorg.ir.stages import Check, HostCall, Tensor
@@ -145,7 +145,7 @@ class Run:
         self._sending, self._queued = [], 0
         number, culprit = status.tolist()
         if number:
-            raise contract.failure(self._checks[number - 1], culprit, self._values)
+            raise checks.failure(self._checks[number - 1], culprit, self._values)
 
 
 def empty(tensors: Sequence[Tensor], values: Mapping[Atom, int]) -> list[np.ndarray]:

@@ -1,0 +1,85 @@
+"""Checks for NaN and infinity, as one reduction and a `Check`, and the errors of failed checks.
+
+A failed check reports one i64. Here its two low bits are the grade of what was found, and the rest
+are shared equally by the positions of the enclosing loops.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from gorg.errors import GorgError, NumericsError
+from gorg.ir import expr
+from gorg.ir.builder import Builder
+from gorg.ir.expr import Expr
+from gorg.ir.stages import ALL_IN_BOUNDS, Check, Tensor
+from gorg.types import sizes
+from gorg.types.sizes import Atom
+
+_GRADES, _POSITION_BITS = 4, 60
+
+
+class Grade(enum.IntEnum):
+    """The worst that an array holds."""
+
+    FINITE, INFINITE, NAN = range(3)
+
+    @staticmethod
+    def of(array: np.ndarray) -> Grade:
+        if array.dtype.kind != "f" or np.isfinite(array).all():
+            return Grade.FINITE
+        return Grade.NAN if np.isnan(array).any() else Grade.INFINITE
+
+    def error(self, message: str) -> NumericsError:
+        """The message has `{value}` to fill in."""
+        return NumericsError(message.format(value="NaN" if self is Grade.NAN else "an infinity"))
+
+
+def escaped(text: str) -> str:
+    """As it must be written in a message."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def add_iteration(error: NumericsError, position: int | str, loop: object) -> None:
+    error.args = (f"{error}, in iteration {position} of the loop at {loop}",)
+
+
+def grade(builder: Builder, x: Tensor) -> Expr:
+    """`Grade.of`, as an i64."""
+    if x.dtype.kind != "f":
+        return expr.index_value(0)
+    worst = builder.reduce("max", (), x.shape, lambda _, i: expr.apply("abs", x.at(i))).at(())
+    finite, infinite, nan = (expr.index_value(int(each)) for each in Grade)
+    return expr.select(worst.is_nan(), nan, expr.select(worst.equals(math.inf), infinite, finite))
+
+
+def fail_if(builder: Builder, condition: Expr, found: Expr, message: str) -> None:
+    """Make the call raise the error of the grade `found`, if the scalar `condition` holds."""
+    code, base = expr.index_value(0), _base(len(builder.loops))
+    for _, position in builder.loops:
+        code = code * base + expr.apply("min", expr.index_value(position), base - 1)
+    culprit = builder.map(
+        (), lambda _: expr.select(condition, code * _GRADES + found, ALL_IN_BOUNDS)
+    )
+    loops = tuple(str(place and place.root) for place, _ in builder.loops)
+    builder.stop_at(culprit, Check(culprit.buffer, message, 0, NumericsError, loops))
+
+
+def _base(depth: int) -> int:
+    return 1 << (_POSITION_BITS // max(depth, 1))
+
+
+def failure(check: Check, culprit: int, values: Mapping[Atom, int]) -> GorgError:
+    if check.error is not NumericsError:
+        size = sizes.evaluate(check.size, values)
+        return check.error(check.message.format(index=culprit, size=size))
+    code, base = culprit // _GRADES, _base(len(check.loops))
+    error = Grade(culprit % _GRADES).error(check.message)
+    for loop in reversed(check.loops):
+        code, position = divmod(code, base)
+        add_iteration(error, f"{position} or later" if position == base - 1 else position, loop)
+    return error
