@@ -26,15 +26,30 @@ from gorg.graph.node import Node
 from gorg.graph.op import Op
 from gorg.graph.reverse import gradients
 from gorg.graph.tape import Tape
-from gorg.ops.broadcasting import broadcast_to
+from gorg.ops.broadcasting import broadcast_arrays, broadcast_to
 from gorg.ops.by_indices import by_indices
-from gorg.ops.casting import astype
+from gorg.ops.casting import astype, conj, imag, real
 from gorg.ops.checking import check_numerics
+from gorg.ops.contraction import tensordot, vecdot
 from gorg.ops.control import cond, scan, switch, while_loop
-from gorg.ops.creation import arange, asarray, full, full_like, ones, ones_like, zeros, zeros_like
-from gorg.ops.cumulative import cumulative_sum
-from gorg.ops.diagonals import diag, eye
+from gorg.ops.creation import (
+    arange,
+    asarray,
+    empty,
+    empty_like,
+    from_dlpack,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from gorg.ops.cumulative import cumulative_prod, cumulative_sum, diff
+from gorg.ops.diagonals import diag, eye, tril, triu
+from gorg.ops.dtype_info import can_cast, finfo, iinfo, isdtype, result_type
 from gorg.ops.effects import debug_print
+from gorg.ops.einsum import einsum
 from gorg.ops.elementwise import clip, where
 from gorg.ops.functions import (
     abs,
@@ -110,13 +125,24 @@ from gorg.ops.functions import (
     xlogy,
 )
 from gorg.ops.gathering import dynamic_slice, dynamic_update_slice
-from gorg.ops.layout import expand_dims, flip, matrix_transpose, permute_dims, reshape, squeeze
+from gorg.ops.grids import linspace, meshgrid, one_hot
+from gorg.ops.layout import (
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    reshape,
+    squeeze,
+)
 from gorg.ops.matmul import matmul
+from gorg.ops.padding import pad, roll
 from gorg.ops.reductions import (
     all,
     any,
     argmax,
     argmin,
+    count_nonzero,
     logsumexp,
     max,
     mean,
@@ -126,10 +152,12 @@ from gorg.ops.reductions import (
     sum,
     var,
 )
+from gorg.ops.repeating import repeat, tile
 from gorg.ops.searching import interp, searchsorted
-from gorg.ops.slicing import concat, stack
+from gorg.ops.slicing import concat, stack, unstack
 from gorg.ops.sorting import argsort, sort, top_k
 from gorg.ops.state import stop_gradient, with_updates
+from gorg.ops.taking import take, take_along_axis
 from gorg.types import dtypes as _dtypes
 
 bool = _dtypes.BOOL
@@ -152,22 +180,26 @@ __all__ = [
     "GorgError", "Node", "NumericsError", "Op", "Tape", "TypeCheckError", "abs", "acos", "acosh",
     "add", "all", "any", "arange", "argmax", "argmin", "argsort", "asarray", "asin", "asinh",
     "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert", "bitwise_left_shift",
-    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_to", "by_indices",
-    "ceil", "check_gradients", "check_numerics", "clip", "compile", "concat", "cond", "constant",
-    "copysign", "cos", "cosh", "cumulative_sum", "debug_print", "devices", "diag", "digamma",
-    "divide", "dynamic_slice", "dynamic_update_slice", "e", "equal", "erf", "erfc", "evaluate",
-    "exp", "expand_dims", "expm1", "eye", "flip", "float32", "float64", "floor", "floor_divide",
-    "full", "full_like", "grad", "gradients", "greater", "greater_equal", "hessian", "hypot", "inf",
-    "infer", "input", "int8", "int16", "int32", "int64", "interp", "isfinite", "isinf", "isnan",
-    "jacobian", "jit", "jvp", "less", "less_equal", "lgamma", "linalg", "log", "log1p", "log2",
-    "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp",
-    "matmul", "matrix_transpose", "max", "maximum", "mean", "min", "minimum", "multiply", "nan",
-    "negative", "newaxis", "nextafter", "nn", "not_equal", "ones", "ones_like", "ops", "optim",
-    "permute_dims", "pi", "positive", "pow", "prod", "random", "reciprocal", "remainder", "reshape",
+    "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_to",
+    "by_indices", "can_cast", "ceil", "check_gradients", "check_numerics", "clip", "compile",
+    "concat", "cond", "conj", "constant", "copysign", "cos", "cosh", "count_nonzero",
+    "cumulative_prod", "cumulative_sum", "debug_print", "devices", "diag", "diff", "digamma",
+    "divide", "dynamic_slice", "dynamic_update_slice", "e", "einsum", "empty", "empty_like",
+    "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1", "eye", "finfo", "flip",
+    "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "full_like", "grad",
+    "gradients", "greater", "greater_equal", "hessian", "hypot", "iinfo", "imag", "inf", "infer",
+    "input", "int8", "int16", "int32", "int64", "interp", "isdtype", "isfinite", "isinf", "isnan",
+    "jacobian", "jit", "jvp", "less", "less_equal", "lgamma", "linalg", "linspace", "log", "log1p",
+    "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
+    "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter", "nn", "not_equal",
+    "one_hot", "ones", "ones_like", "ops", "optim", "pad", "permute_dims", "pi", "positive", "pow",
+    "prod", "random", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll",
     "round", "rsqrt", "scan", "searchsorted", "sigmoid", "sign", "signbit", "sin", "sinh",
     "softplus", "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract",
-    "sum", "switch", "tan", "tanh", "top_k", "tree", "trunc", "types", "uint8", "uint16", "uint32",
-    "uint64", "value_and_grad", "var", "variable", "vjp", "vmap", "where", "while_loop",
+    "sum", "switch", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tree",
+    "tril", "triu", "trunc", "types", "uint8", "uint16", "uint32", "uint64", "unstack",
+    "value_and_grad", "var", "variable", "vecdot", "vjp", "vmap", "where", "while_loop",
     "with_updates", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

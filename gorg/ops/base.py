@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gorg.graph.node import Node, known_sizes, refuse
+from gorg.errors import BadValueError
+from gorg.graph import symbolic
+from gorg.graph.node import Constant, Node, blank, concrete_dtype, known_sizes, last_sizes, refuse
 from gorg.graph.op import Op
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
-from gorg.types.terms import MAX_RANK, TensorType
+from gorg.types import sizes
+from gorg.types.sizes import Size
+from gorg.types.terms import MAX_RANK, Shape, TensorType
 
 
 class BuiltIn(Op):
@@ -53,6 +57,27 @@ def all_from_end(node: Node, axes: Any, *, new: bool = False) -> tuple[int, ...]
     return found
 
 
+def as_int(value: Any, name: str) -> int:
+    if not isinstance(value, int | np.integer) or isinstance(value, bool):
+        refuse(f"{name} is an int, not {value!r}")
+    return int(value)
+
+
+def as_count(value: Any, name: str) -> Size:
+    """An int or a symbolic size, which is not negative."""
+    if not symbolic.is_size(value):
+        refuse(f"{name} fixes a shape, so it is an int or a size, not {value!r}")
+    if sizes.is_nonnegative(-symbolic.as_size(value) - 1):
+        refuse(f"{name} cannot be negative, as {value} is", BadValueError)
+    return symbolic.as_size(value)
+
+
+def check_device(device: Any) -> None:
+    """The array API standard has this keyword wherever an array is made."""
+    if device is not None:
+        refuse(f"a node is on no device; give device={device!r} to gorg.compile or gorg.jit")
+
+
 def dims(count: int, letter: str = "d") -> list[str]:
     """Names for `count` sizes in a scheme."""
     return [f"{letter}{position}" for position in range(count)]
@@ -71,3 +96,21 @@ def along(axis: int, size: str) -> str:
 def replaced(index: tuple[Any, ...], axis: int, *positions: Any) -> tuple[Any, ...]:
     """`index` with `positions` in place of the one at the negative `axis`."""
     return (*index[:axis], *positions, *index[len(index) + axis + 1 :])
+
+
+def resized(x: Node, axis: int, size: Size, fill: int = 0) -> Node:
+    """A blank of the type of `x`, but for the size of one axis."""
+    last_sizes(x, -axis)
+    shape = x.type.shape
+    return blank(Shape(replaced(shape.sizes, axis, size), shape.row), x.dtype, fill)
+
+
+def literal_of(node: Node) -> np.ndarray | None:
+    """The value of a constant whose shape is numbers, which may therefore decide another shape."""
+    if not isinstance(node, Constant) or not isinstance(node._literal, np.ndarray):
+        return None
+    shape = node.type.shape
+    known = [size for size in shape.sizes if isinstance(size, int)]
+    if shape.row is not None or len(known) < len(shape.sizes):
+        return None
+    return np.broadcast_to(node._literal, known).astype(concrete_dtype(node) or node._literal.dtype)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -101,3 +103,14 @@ def broadcast_to(x: Any, shape: Any) -> Node:
     """
     result: Node = BroadcastTo()(as_node(x), blank(as_shape(shape)))
     return result
+
+
+def broadcast_arrays(*arrays: Any) -> list[Node]:
+    """`a[..s] -> b[..t] -> (a[..u], b[..u])`, for any number of arrays: each in their joint shape.
+
+    >>> [x.type for x in gorg.broadcast_arrays(gorg.input("x", "f32[n, 1]"), np.arange(3))]
+    [f32[n, 3], i64[n, 3]]
+    """
+    nodes = [as_node(x) for x in arrays]
+    joint = functools.reduce(operator.or_, (blank(x.type.shape) for x in nodes), blank(()))
+    return [stretch_like(x, joint) for x in nodes]

@@ -10,12 +10,12 @@ import numpy as np
 
 from gorg.graph import values
 from gorg.graph.leaves import as_element
-from gorg.graph.node import Node, as_node, blank, concrete_dtype
+from gorg.graph.node import Node, as_node, blank, concrete_dtype, like
 from gorg.graph.reverse import may_be_float, require_type
 from gorg.graph.specialize import ground_dtype
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
-from gorg.ops.base import Primitive
+from gorg.ops.base import Primitive, check_device
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
 from gorg.types.schemes import Scheme
@@ -42,12 +42,15 @@ class Cast(Primitive):
         return builder.map(result.shape.sizes, lambda i: inputs[0].at(i).cast(ground_dtype(result)))
 
 
-def astype(x: Any, dtype: Any) -> Node:
+def astype(x: Any, dtype: Any, *, copy: bool = True, device: None = None) -> Node:
     """`a[..s] -> b[..s]`. Floats saturate on the way to integers, and NaN gives 0.
+
+    Nodes never change, so `copy` makes no difference.
 
     >>> gorg.evaluate(gorg.astype([np.nan, 1.9, 1e10], gorg.uint8))
     array([  0,   1, 255], dtype=uint8)
     """
+    check_device(device)
     node, target = as_node(x), resolve_dtype(as_element(dtype))
     result: Node = node if node.dtype is target else Cast()(node, blank((), target))
     return result
@@ -101,3 +104,30 @@ def as_bool(x: Any) -> Node:
     if isinstance(dtype, DTypeVar) and dtypes.BOOL in dtype.allowed and not dtype.rigid:
         require_type(node, TensorType(dtypes.BOOL, node.type.shape), "{} is not a condition")
     return astype(node, dtypes.BOOL)
+
+
+def accumulable(x: Any, dtype: Any) -> Node:
+    """NumPy's rule: bools and small integers are summed in 64 bits."""
+    known = concrete_dtype(node := as_node(x))
+    if dtype is None and known is not None and known.kind != "f":
+        dtype = dtypes.U64 if known.kind == "u" else dtypes.I64
+    return node if dtype is None else astype(node, dtype)
+
+
+def real(x: Any, /) -> Node:
+    """`a[..s] -> a[..s]`: `x` itself, since every dtype is real.
+
+    >>> gorg.evaluate([gorg.real([1, 2]), gorg.imag([1, 2]), gorg.conj([1, 2])])
+    [array([1, 2]), array([0, 0]), array([1, 2])]
+    """
+    return as_node(x)
+
+
+def imag(x: Any, /) -> Node:
+    """`a[..s] -> a[..s]`: zeros, since every dtype is real."""
+    return like(as_node(x))
+
+
+def conj(x: Any, /) -> Node:
+    """`a[..s] -> a[..s]`: `x` itself, since every dtype is real."""
+    return as_node(x)

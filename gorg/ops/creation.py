@@ -14,14 +14,15 @@ from gorg import tree
 from gorg.errors import BadValueError
 from gorg.graph import reals, symbolic
 from gorg.graph.leaves import as_element, constant
-from gorg.graph.node import Node, as_node, blank, holds_nodes, refuse
+from gorg.graph.node import Node, as_node, blank, holds_nodes, last_sizes, refuse
 from gorg.graph.specialize import ground_dtype
 from gorg.ir import expr
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
-from gorg.ops.base import Primitive
+from gorg.ops.base import Primitive, check_device
 from gorg.ops.broadcasting import as_shape, broadcast_to
 from gorg.ops.casting import astype
+from gorg.ops.layout import rearrange
 from gorg.types import dtypes, sizes
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
@@ -69,50 +70,76 @@ def iota(count: sizes.Size) -> Node:
     return result
 
 
-def zeros(shape: Any, dtype: Any = None) -> Node:
+def positions_along(x: Node, axis: int) -> Node:
+    """Each element's position along `axis`, in a shape that broadcasts against `x`."""
+    return rearrange(iota(last_sizes(x, -axis)[0]), 1, [0, *[None] * (-axis - 1)])
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: None = None) -> Node:
     """`f64[..s]`: zeros, of f64 unless a dtype is given. Sizes may be symbolic.
 
     >>> gorg.zeros((gorg.input("x", "f32[n]").shape[0] + 1, 2)).type
     f64[n + 1, 2]
     """
+    check_device(device)
     return blank(as_shape(shape), dtypes.F64 if dtype is None else as_element(dtype))
 
 
-def ones(shape: Any, dtype: Any = None) -> Node:
+def ones(shape: Any, dtype: Any = None, *, device: None = None) -> Node:
     """`f64[..s]`: ones, as `zeros` makes zeros."""
+    check_device(device)
     return blank(as_shape(shape), dtypes.F64 if dtype is None else as_element(dtype), fill=1)
 
 
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Node:
+def empty(shape: Any, dtype: Any = None, *, device: None = None) -> Node:
+    """`f64[..s]`: the same as `zeros`, since a node cannot be filled in later."""
+    return zeros(shape, dtype, device=device)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: None = None) -> Node:
     """`a[] -> a[..s]`: `fill_value`, which may be a node, stretched to `shape`."""
+    check_device(device)
     return broadcast_to(asarray(fill_value, dtype), shape)
 
 
-def zeros_like(x: Any, dtype: Any = None) -> Node:
+def zeros_like(x: Any, dtype: Any = None, *, device: None = None) -> Node:
     """`a[..s] -> a[..s]`: zeros, in the dtype of `x` unless one is given."""
+    check_device(device)
     x = as_node(x)
     return zeros(x.shape, x.dtype if dtype is None else dtype)
 
 
-def ones_like(x: Any, dtype: Any = None) -> Node:
+def ones_like(x: Any, dtype: Any = None, *, device: None = None) -> Node:
     """`a[..s] -> a[..s]`: ones, in the dtype of `x` unless one is given."""
+    check_device(device)
     x = as_node(x)
     return ones(x.shape, x.dtype if dtype is None else dtype)
 
 
-def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Node:
+def empty_like(x: Any, dtype: Any = None, *, device: None = None) -> Node:
+    """`a[..s] -> a[..s]`: the same as `zeros_like`."""
+    return zeros_like(x, dtype, device=device)
+
+
+def full_like(x: Any, fill_value: Any, dtype: Any = None, *, device: None = None) -> Node:
     """`a[..s] -> a[..s]`: `fill_value` throughout, in the dtype of `x` unless one is given."""
+    check_device(device)
     x = as_node(x)
     return full(x.shape, fill_value, x.dtype if dtype is None else dtype)
 
 
-def asarray(obj: Any, dtype: Any = None) -> Node:
+def asarray(obj: Any, dtype: Any = None, *, device: None = None, copy: bool | None = None) -> Node:
     """A node for an array, a number, or nested lists that may hold nodes.
+
+    An array is always copied, so `copy=False` takes only a node that already has the dtype.
 
     >>> x = gorg.input("x", "f32[]")
     >>> gorg.asarray([[x, 0], [0, x]]).type
     f32[2, 2]
     """
+    check_device(device)
+    if copy is False and asarray(obj, dtype) is not obj:
+        refuse("copy=False cannot be met: a new node holds a copy of its value", BadValueError)
     if not holds_nodes(obj) and not isinstance(dtype, DTypeVar):
         return constant(obj, dtype)
     leaves = tree.leaves(obj)
@@ -121,16 +148,30 @@ def asarray(obj: Any, dtype: Any = None) -> Node:
     return as_node(obj) if dtype is None else astype(obj, dtype)
 
 
+def from_dlpack(x: Any, /, *, device: None = None, copy: bool | None = None) -> Node:
+    """A constant with a copy of any library's array that is in the host's memory.
+
+    >>> gorg.from_dlpack(np.ones(3, np.float32)).type
+    f32[3]
+    """
+    if not isinstance(x, Node) and not hasattr(x, "__dlpack__"):
+        refuse(f"a {type(x).__name__} has no __dlpack__; use gorg.asarray")
+    return asarray(x if isinstance(x, Node) else np.from_dlpack(x), device=device, copy=copy)
+
+
 def _is_finite(value: object) -> bool:
     return isinstance(value, numbers.Real) and math.isfinite(value)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Node:
+def arange(
+    start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: None = None
+) -> Node:
     """`i64[n]`, or `f64[n]` from floats: a range, as in NumPy. Its ends may be symbolic sizes.
 
     >>> gorg.arange(1, gorg.input("x", "f32[n]").shape[0]).type
     i64[n - 1]
     """
+    check_device(device)
     start, stop = (0, start) if stop is None else (start, stop)
     if not _is_finite(step) or step == 0:
         refuse(f"the step is a number other than 0, not {step}", BadValueError)

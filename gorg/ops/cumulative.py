@@ -1,4 +1,4 @@
-"""Running sums."""
+"""Running sums and products, and the differences that undo a running sum."""
 
 from __future__ import annotations
 
@@ -8,35 +8,121 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, blank, last_sizes, refuse
+from gorg.errors import BadValueError
+from gorg.graph.node import Node, as_node, last_sizes, refuse
+from gorg.ir import expr
 from gorg.ir.builder import Builder
-from gorg.ir.stages import Tensor
-from gorg.ops.base import Primitive, along, from_end
+from gorg.ir.expr import Expr
+from gorg.ir.stages import Index, Tensor
+from gorg.ops.base import Primitive, along, as_int, from_end, replaced, resized
+from gorg.ops.broadcasting import stretch_like
+from gorg.ops.casting import accumulable
+from gorg.ops.elementwise import call, scale, where
 from gorg.ops.layout import flip
-from gorg.ops.reductions import accumulable
-from gorg.ops.slicing import Unslice
+from gorg.ops.slicing import concat, take_range
+from gorg.types import dtypes
 from gorg.types.schemes import Scheme
+from gorg.types.sizes import Size
 from gorg.types.syntax import parse_scheme
-from gorg.types.terms import TensorType
+from gorg.types.terms import Shape, TensorType
 
 
 @attrs.frozen
-class CumulativeSum(Primitive):
+class Cumulate(Primitive):
+    kind: str
+    """Either sum or prod."""
     axis: int
+
+    def __str__(self) -> str:
+        return f"cumulative_{self.kind}"
 
     def type(self) -> Scheme:
         return parse_scheme(f"forall a: Num. a{along(self.axis, 'n')} -> a{along(self.axis, 'n')}")
 
     def do(self, *inputs: np.ndarray) -> Any:
         (x,) = inputs
+        if self.kind == "prod":
+            return np.cumprod(x, self.axis, x.dtype)
         wide = np.float64 if x.dtype.kind == "f" else x.dtype
         return np.cumsum(x, self.axis, wide).astype(x.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        return [flip(self(flip(grad, self.axis)), self.axis)]
+        axis = self.axis
+        if self.kind == "sum":
+            return [flip(self(flip(grad, axis)), axis)]
+        before, total = _delayed(output, axis, 1), _carried_back(inputs[0], grad, axis)
+        return [where((before == 0) & call("isinf", total), 0, scale(total, before))]
 
     def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
-        return builder.cumulate("sum", inputs[0], self.axis)
+        return builder.cumulate(self.kind, inputs[0], self.axis)
+
+
+@attrs.frozen
+class Recurrence(Primitive):
+    """`s[k] = factors[k] * s[k - 1] + terms[k]`, from 0, where a zero absorbs even an infinity.
+
+    It is the gradient of a running product, and its own. It divides by nothing, so zeros are safe.
+    """
+
+    axis: int
+
+    def type(self) -> Scheme:
+        return parse_scheme("forall a: Num. " + " -> ".join([f"a{along(self.axis, 'n')}"] * 3))
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        factors, terms = (np.moveaxis(x, self.axis, 0) for x in inputs)
+        result = np.array(terms)
+        for k in range(1, len(result)):
+            is_zero = (factors[k] == 0) | (result[k - 1] == 0)
+            result[k] += np.where(is_zero, 0, factors[k] * result[k - 1])
+        return np.moveaxis(result, 0, self.axis)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        total = _carried_back(inputs[0], grad, self.axis)
+        return scale(total, _delayed(output, self.axis, 0)), total
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        shape, axis = inputs[0].shape, self.axis
+        across = replaced(shape, axis, 1)
+
+        def step(k: Size, carried: list[Tensor]) -> list[Tensor]:
+            def element(index: Index) -> Expr:
+                last = carried[0].at(index)
+                factor, term = (x.at(replaced(index, axis, k)) for x in inputs)
+                return expr.select(factor.equals(0) | last.equals(0), 0, factor * last) + term
+
+            return [builder.map(across, element)] * 2
+
+        start = builder.map(across, lambda _: expr.const(0, inputs[0].dtype))
+        _, stacked = builder.loop(shape[axis], [start], step)
+        return builder.map(shape, lambda index: stacked.at((index[axis], *index)))
+
+
+def _after(fill: int, x: Node, axis: int) -> Node:
+    return concat([resized(x, axis, 1, fill), x], axis)
+
+
+def _delayed(x: Node, axis: int, fill: int) -> Node:
+    """Each element moved one place on, and `fill` in the first."""
+    return take_range(_after(fill, x, axis), axis, 0, last_sizes(x, -axis)[0])
+
+
+def _carried_back(factors: Node, grad: Node, axis: int) -> Node:
+    """`total[k] = factors[k + 1] * total[k + 1] + grad[k]`"""
+    return flip(Recurrence(axis)(_delayed(flip(factors, axis), axis, 0), flip(grad, axis)), axis)
+
+
+def product_before(x: Node, axis: int) -> Node:
+    """For each element, the product of those that come before it."""
+    return _delayed(Cumulate("prod", axis)(x), axis, 1)
+
+
+def _running(kind: str, x: Node, axis: int | None, include_initial: bool) -> Node:
+    if axis is None and x.ndim != 1:
+        refuse(f"give the axis to run along, since {x.type} is not a vector")
+    axis = from_end(x, -1 if axis is None else axis)
+    result: Node = Cumulate(kind, axis)(x)
+    return _after(int(kind == "prod"), result, axis) if include_initial else result
 
 
 def cumulative_sum(
@@ -49,11 +135,45 @@ def cumulative_sum(
     >>> gorg.evaluate(gorg.cumulative_sum([1, 2, 3], include_initial=True))
     array([0, 1, 3, 6])
     """
-    x = accumulable(x, dtype)
-    if axis is None and x.ndim != 1:
-        refuse(f"give the axis to sum along, since {x.type} is not a vector")
-    axis = from_end(x, -1 if axis is None else axis)
-    result: Node = CumulativeSum(axis)(x)
-    if include_initial:
-        result = Unslice(axis, 1)(result, blank((1, last_sizes(x, -axis)[0] + 1)))
+    return _running("sum", accumulable(x, dtype), axis, include_initial)
+
+
+def cumulative_prod(
+    x: Any, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
+) -> Node:
+    """`forall a: Num. a[..s, n] -> a[..s, n]`: running products, as `cumulative_sum` gives sums.
+
+    The gradient divides by nothing, so it is exact beside zeros. It takes linear time.
+
+    >>> gorg.evaluate(gorg.cumulative_prod([2, 3, 4], include_initial=True))
+    array([ 1,  2,  6, 24])
+    """
+    return _running("prod", accumulable(x, dtype), axis, include_initial)
+
+
+def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Node:
+    """`a[..s, k] -> a[..s, k - 1]`, for any axis: each element less the one before, `n` times over.
+
+    `prepend` and `append` are joined on first, and may be scalars. Bools differ by `!=`.
+
+    >>> gorg.evaluate(gorg.diff([1, 4, 9], prepend=0))
+    array([1, 3, 5])
+    """
+    if as_int(n, "n") < 0:
+        refuse(f"n cannot be negative, as {n} is", BadValueError)
+    result = as_node(x)
+    axis = from_end(result, axis)
+
+    def end(given: Any) -> list[Node]:
+        if given is None:
+            return []
+        node = as_node(given)
+        is_scalar = node.type.shape == Shape()
+        return [stretch_like(node, resized(result, axis, 1)) if is_scalar else node]
+
+    result = concat([*end(prepend), result, *end(append)], axis) if n else result
+    rest = [slice(None)] * (-axis - 1)
+    for _ in range(n):
+        later, earlier = result[..., 1:, *rest], result[..., :-1, *rest]
+        result = later != earlier if result.dtype is dtypes.BOOL else later - earlier
     return result

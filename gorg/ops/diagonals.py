@@ -1,16 +1,15 @@
-"""Making matrices from diagonals, and taking diagonals from matrices."""
+"""The diagonals and triangles of matrices."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from gorg.graph import symbolic
 from gorg.graph.leaves import checked_shape
 from gorg.graph.node import Node, as_node, blank, known_sizes, last_sizes, refuse
+from gorg.ops.base import as_int, check_device
 from gorg.ops.casting import astype
-from gorg.ops.creation import iota
+from gorg.ops.creation import iota, positions_along
 from gorg.ops.elementwise import where
 from gorg.ops.gathering import Gather, grid
 from gorg.ops.slicing import Unslice
@@ -19,9 +18,7 @@ from gorg.types.sizes import Size
 
 
 def _offset(k: Any) -> int:
-    if not isinstance(k, int | np.integer):
-        refuse(f"the number of a diagonal is an int, not {k!r}")
-    return int(k)
+    return as_int(k, "the number of a diagonal")
 
 
 def _is_on(rows: Size, columns: Size, k: int) -> Node:
@@ -29,13 +26,16 @@ def _is_on(rows: Size, columns: Size, k: int) -> Node:
     return mask
 
 
-def eye(n_rows: Any, n_cols: Any = None, k: int = 0, dtype: Any = None) -> Node:
+def eye(
+    n_rows: Any, n_cols: Any = None, k: int = 0, dtype: Any = None, *, device: None = None
+) -> Node:
     """`f64[n, m]`: ones on the diagonal that is `k` above the main one. Sizes may be symbolic.
 
     >>> gorg.evaluate(gorg.eye(2, 3, k=1))
     array([[0., 1., 0.],
            [0., 0., 1.]])
     """
+    check_device(device)
     shape = checked_shape(symbolic.as_sizes((n_rows, n_rows if n_cols is None else n_cols)))
     return astype(
         _is_on(shape.sizes[0], shape.sizes[1], _offset(k)), dtypes.F64 if dtype is None else dtype
@@ -71,3 +71,27 @@ def diag(x: Any, k: int = 0) -> Node:
     side = known_sizes(x)[0] + abs(k)
     by_column = Unslice(-1, 1)(x, blank((max(k, 0), side))) if k else x
     return where(_is_on(side, side, k), by_column, blank((), x.dtype))
+
+
+def _above(x: Node, k: Any) -> Node:
+    """How far each element is above the diagonal `k`."""
+    last_sizes(x, 2)
+    height: Node = positions_along(x, -1) - positions_along(x, -2)
+    return height - (k if symbolic.is_size(k) else _offset(k))
+
+
+def tril(x: Any, k: int = 0) -> Node:
+    """`a[..s, n, m] -> a[..s, n, m]`: `x` with zeros above the diagonal `k`, which may be a size.
+
+    >>> gorg.evaluate(gorg.tril([[1, 2], [3, 4]]))
+    array([[1, 0],
+           [3, 4]])
+    """
+    x = as_node(x)
+    return where(_above(x, k) <= 0, x, blank((), x.dtype))
+
+
+def triu(x: Any, k: int = 0) -> Node:
+    """`a[..s, n, m] -> a[..s, n, m]`: `x` with zeros below the diagonal `k`, as in `tril`."""
+    x = as_node(x)
+    return where(_above(x, k) >= 0, x, blank((), x.dtype))

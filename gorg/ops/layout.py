@@ -144,6 +144,22 @@ def permute_dims(x: Any, axes: Sequence[int] | None = None) -> Node:
     return rearrange(x, x.ndim, [axis + x.ndim for axis in all_from_end(x, axes)])
 
 
+def moveaxis(x: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Node:
+    """`a[..s, m, n] -> a[..s, n, m]`, for any axes: some go to new places, and the rest keep order.
+
+    >>> gorg.moveaxis(gorg.input("x", "f32[n, h, w, 3]"), -1, 1).type
+    f32[n, 3, h, w]
+    """
+    x = as_node(x)
+    old, new = all_from_end(x, source), all_from_end(x, destination)
+    if len(old) != len(new):
+        refuse(f"the source {source} and the destination {destination} differ in length")
+    depth, moved = -min(old + new, default=0), dict(zip(new, old, strict=True))
+    rest = (axis for axis in range(-depth, 0) if axis not in old)
+    order = [moved[axis] if axis in moved else next(rest) for axis in range(-depth, 0)]
+    return rearrange(x, depth, [axis + depth for axis in order])
+
+
 def matrix_transpose(x: Any) -> Node:
     """`a[..s, m, n] -> a[..s, n, m]`
 
@@ -197,8 +213,10 @@ def flip(x: Any, axis: int | Sequence[int] | None = None) -> Node:
     return result
 
 
-def reshape(x: Any, shape: Any) -> Node:
+def reshape(x: Any, shape: Any, *, copy: bool | None = None) -> Node:
     """`a[m, n] -> a[j, k] where j*k = m*n`, for any ranks, in row-major order. One size may be -1.
+
+    Nodes never change, so `copy` makes no difference.
 
     >>> gorg.reshape(gorg.input("x", "f32[n, 28, 28]"), (-1, 784)).type
     f32[n, 784]

@@ -10,16 +10,17 @@ import numpy as np
 
 from gorg.errors import TypeCheckError
 from gorg.graph import symbolic
-from gorg.graph.node import Node, as_node, concrete_dtype, last_sizes, like
+from gorg.graph.node import Node, as_node, last_sizes, like
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive, all_from_end, dims, from_end, shape_text
 from gorg.ops.broadcasting import stretch_like, wide_sum
-from gorg.ops.casting import as_bool, as_float, astype
-from gorg.ops.creation import Count, iota
+from gorg.ops.casting import accumulable, as_bool, as_float, astype
+from gorg.ops.creation import Count, positions_along
+from gorg.ops.cumulative import product_before
 from gorg.ops.elementwise import call, scale, where
-from gorg.ops.layout import expand_dims, rearrange, reshape, squeeze
+from gorg.ops.layout import expand_dims, flip, reshape, squeeze
 from gorg.types import dtypes, sizes
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
@@ -78,7 +79,9 @@ class Reduce(Primitive):
         if self.kind == "sum":
             return [stretch_like(grad, x)]
         if self.kind == "prod":
-            return [scale(grad, _product_of_others(x, self.axes))]
+            # If the whole product is 0, a NaN is only a zero times a part that overflowed.
+            others = _product_of_others(x, self.axes)
+            return [scale(grad, where(call("isnan", others) & (output == 0), 0, others))]
         wins = (x == output) | call("isnan", x)
         ties = sum(astype(wins, x.dtype), self.axes, keepdims=self.axes is not None)
         return [where(wins, grad / ties, 0)]
@@ -95,20 +98,12 @@ class Reduce(Primitive):
         return builder.reduce(self.kind, result.shape.sizes, [x.shape[a] for a in axes], element)
 
 
-def _positions(x: Node, axis: int) -> Node:
-    """Each element's position along `axis`, in a shape that broadcasts against `x`."""
-    return rearrange(iota(last_sizes(x, -axis)[0]), 1, [0, *[None] * (-axis - 1)])
-
-
 def _product_of_others(x: Node, axes: Sequence[int] | None) -> Node:
-    """For each element, the product of the rest. It divides by nothing, so zeros are safe.
-
-    That takes time quadratic in the length of an axis.
-    """
+    """For each element, the product of the rest. It divides by nothing, so zeros are safe."""
     result: Node = like(x, 1)
     for axis in range(-x.ndim, 0) if axes is None else axes:
-        is_own = _positions(x, axis) == expand_dims(_positions(x, axis), axis)
-        result = result * prod(where(is_own, 1, expand_dims(x, axis - 1)), axis)
+        after = flip(product_before(flip(x, axis), axis), axis)
+        result = result * product_before(x, axis) * after
         x = prod(x, axis, keepdims=True)
     return result
 
@@ -119,14 +114,6 @@ def _reduce(kind: str, x: Node, axis: Axes, keepdims: bool, nonempty: bool = Fal
     axes = None if axis is None else tuple(sorted(all_from_end(x, axis)))
     result: Node = x if axes == () else Reduce(kind, axes, nonempty)(x)
     return expand_dims(result, axes) if keepdims and axes else result
-
-
-def accumulable(x: Any, dtype: Any) -> Node:
-    """NumPy's rule: bools and small integers are summed in 64 bits."""
-    known = concrete_dtype(node := as_node(x))
-    if dtype is None and known is not None and known.kind != "f":
-        dtype = dtypes.U64 if known.kind == "u" else dtypes.I64
-    return node if dtype is None else astype(node, dtype)
 
 
 def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
@@ -141,7 +128,7 @@ def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False)
 def prod(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
     """`forall a: Num. a[..s, n] -> a[..s]`: the product, for any axes.
 
-    The gradient is exact beside zeros, and takes time quadratic in the length of an axis.
+    The gradient divides by nothing, so it is exact beside zeros. It takes linear time.
     """
     return _reduce("prod", accumulable(x, dtype), axis, keepdims)
 
@@ -164,6 +151,15 @@ def any(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
 def all(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
     """`bool[..s, n] -> bool[..s]`, for any axes: whether every element is true."""
     return _reduce("min", as_bool(x), axis, keepdims)
+
+
+def count_nonzero(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`a[..s, n] -> i64[..s]`, for any axes: how many elements are not 0. NaN is one of those.
+
+    >>> gorg.evaluate(gorg.count_nonzero([0.0, -0.0, 2.0, np.nan]))
+    np.int64(2)
+    """
+    return sum(astype(x, dtypes.BOOL), axis, keepdims=keepdims)
 
 
 def peak(x: Node, axis: Axes) -> Node:
@@ -234,7 +230,9 @@ def _position_of(kind: str, x: Any, axis: int | None, keepdims: bool) -> Node:
         return reshape(position, [1] * x.ndim) if keepdims else position
     axis = from_end(x, axis)
     wins = (x == _reduce(kind, x, axis, True, nonempty=True)) | call("isnan", x)
-    return _reduce("min", where(wins, _positions(x, axis), np.iinfo(np.int64).max), axis, keepdims)
+    return _reduce(
+        "min", where(wins, positions_along(x, axis), np.iinfo(np.int64).max), axis, keepdims
+    )
 
 
 def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:

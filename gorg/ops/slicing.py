@@ -8,14 +8,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, blank, last_sizes, refuse
+from gorg.graph.node import Node, as_node, blank, last_sizes, refuse
 from gorg.ir import expr
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive, along, dims, from_end, replaced
 from gorg.ops.casting import promote
-from gorg.ops.layout import expand_dims, reshape
+from gorg.ops.layout import expand_dims, reshape, squeeze
 from gorg.types import dtypes, sizes
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
@@ -179,3 +179,14 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Node:
     nodes = _operands(arrays)
     axis = from_end(_best_known(nodes), axis, added=1)
     return _join([expand_dims(node, axis) for node in nodes], axis)
+
+
+def unstack(x: Any, axis: int = 0) -> tuple[Node, ...]:
+    """`a[..s, 2] -> (a[..s], a[..s])`, for any axis whose size is a number: undoes `stack`.
+
+    >>> gorg.evaluate(gorg.unstack([[1, 2], [3, 4]], axis=-1))
+    (array([1, 3]), array([2, 4]))
+    """
+    x = as_node(x)
+    axis = from_end(x, axis)
+    return tuple(squeeze(take_range(x, axis, k, 1), axis) for k in range(x.shape[axis]))

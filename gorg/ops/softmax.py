@@ -71,10 +71,10 @@ class LogSoftmax(_Normalising):
 class IsLabel(Primitive):
     """True at each row's label. A row whose label is `ignored` has none; a bad label raises."""
 
-    ignored: int
+    ignored: int | None
 
     def type(self) -> Scheme:
-        return parse_scheme("forall a: Float, b: Integral. a[..s, c] -> b[..s] -> bool[..s, c]")
+        return parse_scheme("forall b: Integral. a[..s, c] -> b[..s] -> bool[..s, c]")
 
     def diff_wrt(self) -> Sequence[bool]:
         return False, False
@@ -89,14 +89,15 @@ class IsLabel(Primitive):
     def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
         classes, labels = inputs[0].shape[-1], inputs[1]
 
+        def is_ignored(label: Expr) -> Expr:
+            return expr.FALSE if self.ignored is None else label.equals(self.ignored)
+
         def is_valid(label: Expr) -> Expr:
-            return label.equals(self.ignored) | ((label >= 0) & (label < expr.index_value(classes)))
+            return is_ignored(label) | ((label >= 0) & (label < expr.index_value(classes)))
 
         def element(index: Index) -> Expr:
             label = widened(labels.at(index[:-1]))
-            return expr.select(label.equals(self.ignored), -1, label).equals(
-                expr.index_value(index[-1])
-            )
+            return expr.select(is_ignored(label), -1, label).equals(expr.index_value(index[-1]))
 
         builder.check(labels, is_valid, _BAD_LABEL, classes)
         return builder.map(result.shape.sizes, element)

@@ -13,9 +13,11 @@ import gorg
 from gorg.graph.node import like
 from gorg.ops.broadcasting import SumTo
 from gorg.ops.creation import Count
+from gorg.ops.cumulative import Recurrence
 from gorg.ops.elementwise import TABLE, call
 from gorg.ops.linalg.pivoted import Cofactors, Factorise
 from gorg.ops.random import FlatIndex, Sample, floats
+from gorg.ops.repeating import SumCopies
 from gorg.ops.slicing import Unslice
 from gorg.ops.sorting import Unpick
 from gorg.types.dtypes import ANY, FLOAT, NAMES, NUM
@@ -205,6 +207,13 @@ def _three_greatest(x):
     return np.where(ranks >= x.shape[1] - 3, x, np.zeros_like(x))
 
 
+def _recurred(factors, terms):
+    totals = [np.zeros(terms.shape[1], terms.dtype)]
+    for factor, term in zip(factors, terms, strict=True):
+        totals.append(factor * totals[-1] + term)
+    return np.array(totals)[1:]
+
+
 def _cofactors(x):
     return np.linalg.det(x)[..., None, None] * np.linalg.inv(x).mT
 
@@ -227,6 +236,7 @@ averaged = partial(summed, dtypes=FLOAT)
 product = partial(summed, of="matmul", dtypes=NUM)
 smooth = partial(Case, dtypes=FLOAT, rounding="order")
 ranked = partial(Case, needs_rank=True)
+looping = partial(smooth, needs_rank=True)
 
 
 def between(low, high):
@@ -472,7 +482,92 @@ SORTING = [
            _in_f64(np.interp)),
 ]
 
-looping = partial(smooth, needs_rank=True)
+CREATIONS = [
+    Case("empty", "a[n]", lambda x: gorg.empty((x.shape[-1], 2), x.dtype),
+         lambda x: np.zeros((len(x), 2), x.dtype)),
+    Case("empty_like", "a[n, 2]", gorg.empty_like, np.zeros_like),
+    Case("from_dlpack", "a[n]", gorg.from_dlpack, np.from_dlpack),
+    same("real", "a[n]"),
+    same("imag", "a[n]"),
+    same("conj", "a[n]", dtypes=NUM),
+    looping("linspace", "a[]; a[2]; bool[n]", lambda x, y, z: gorg.linspace(x, y, z.shape[0]),
+            lambda x, y, z: np.linspace(x, y, len(z))),
+    looping("linspace-open", "a[n]",
+            lambda x: x * gorg.linspace(-1, 2.5, x.shape[0], endpoint=False, dtype=x.dtype),
+            lambda x: x * np.linspace(-1, 2.5, len(x), endpoint=False, dtype=x.dtype)),
+    ranked("meshgrid", "a[n]; a[m]", lambda *xs: gorg.stack(gorg.meshgrid(*xs)),
+           lambda *xs: np.stack(np.meshgrid(*xs))),
+    same("tril", "a[2, n, m]", 1),
+    same("triu", "a[m, n]", -1),
+    Case("one_hot", ["a[m]", Operand("u8[n]", positions("m"))],
+         lambda x, i: gorg.one_hot(i, x.shape[-1], dtype=x.dtype),
+         lambda x, i: np.eye(len(x), dtype=x.dtype)[i]),
+]
+
+MOVES = [
+    same("moveaxis", "a[n, 2, m]", (-1, -3), (-3, -2)),
+    Case("broadcast_arrays", "a[n, 1]; a[m]",
+         lambda *xs: gorg.stack(gorg.broadcast_arrays(*xs), -1),
+         lambda *xs: np.stack(np.broadcast_arrays(*xs), -1)),
+    Case("unstack", "a[n, 3]", lambda x: gorg.concat(gorg.unstack(x[..., :3], -1)[::-1], -1),
+         lambda x: np.concat(np.unstack(x, axis=-1)[::-1]), needs_rank=True),
+    same("repeat", "a[m, n]", 3, -1),
+    Case("repeat-size", "a[n, 2]; i64[m]", lambda x, y: gorg.repeat(x, y.shape[0], -2),
+         lambda x, y: np.repeat(x, len(y), -2)),
+    same("repeat-counts", "a[3, n]", [2, 0, 3], 0, needs_rank=True),
+    same("tile", "a[m, n]", (2, 3)),
+    Case("tile-size", "a[m]; i64[n]", lambda x, y: gorg.tile(x, y.shape[0]),
+         lambda x, y: np.tile(x, len(y))),
+    same("roll", "a[m, n]", (1, -20), (-2, -1)),
+    ranked("roll-flat", "a[n, m]", lambda x: gorg.roll(x, x.shape[1] - 2),
+           lambda x: np.roll(x, x.shape[1] - 2)),
+    same("pad", "a[n, m]", ((1, 2), (3, 0)), needs_rank=True),
+    ranked("pad-values", "a[m, n]; a[]",
+           lambda x, v: gorg.pad(x, (1, 2), constant_values=(v, 1)),
+           lambda x, v: np.pad(x, (1, 2), constant_values=(v, np.ones_like(v)))),
+    same("pad-edge", "a[m, n]", (2, 3), "edge", least=1, needs_rank=True),
+    ranked("pad-reflect", "a[3, n]",
+           lambda x: gorg.pad(x, ((2, 1), (x.shape[1] - 1, x.shape[1] // 2)), "reflect"),
+           lambda x: np.pad(x, ((2, 1), (x.shape[1] - 1, x.shape[1] // 2)), "reflect"), least=1),
+    same("pad-symmetric", "a[m, n]", 1, "symmetric", least=1, needs_rank=True),
+    ranked("pad-wrap", "a[m, n]", lambda x: gorg.pad(x, ((1, 0), (1, x.shape[1])), "wrap"),
+           lambda x: np.pad(x, ((1, 0), (1, x.shape[1])), "wrap"), least=1),
+    same("take", ["a[m, 2]", Operand("i32[n]", positions("m"))], needs_rank=True),
+    same("take_along_axis", ["a[3, m]", Operand("i64[3, n]", positions("m"))], -1, needs_rank=True),
+    same("take_along_axis-stretched", ["a[m, 1]", Operand("u8[2, n]", positions("m"))], 0,
+         needs_rank=True),
+]
+
+
+def einsum(name, subscripts, operands):
+    return Case(name, operands, partial(gorg.einsum, subscripts), partial(np.einsum, subscripts),
+                NUM, "order")
+
+
+CONTRACTIONS = [
+    einsum("einsum", "...ik,...jk->...ji", "a[2, n, m]; a[5, m]"),
+    einsum("einsum-batch-last", "ikb,kjb->ijb", "a[3, m, n]; a[m, 2, n]"),
+    einsum("einsum-chain", "ij,jk,kl,l", "a[n, m]; a[m, 3]; a[3, n]; a[n]"),
+    einsum("einsum-diagonal", "iij,k->ki", "a[n, n, 2]; a[m]"),
+    Case("einsum-stretched", "a[n, m]; a[m]",
+         lambda x, y: gorg.einsum("ij,ij->j", x, y[..., None, :]),
+         lambda x, y: np.einsum("ij,ij->j", x, y[None]), NUM, "order"),
+    summed("tensordot", "a[n, 2, m]; a[m, 3, 2]", ([1, 2], [2, 0]), dtypes=NUM, needs_rank=True),
+    summed("vecdot", "a[n, m]; a[2, n, 1]", axis=-2, dtypes=NUM),
+    same("count_nonzero", [Operand("a[m, n]", tied)], -1),
+    same("diff", "a[m, n]", least=1),
+    Case("diff-twice", "a[n, 2]; a[1, 2]", lambda x, y: gorg.diff(x, 2, -2, y, y),
+         lambda x, y: np.diff(x, 2, -2, y, y), NUM),
+    Case("cumulative_prod", "a[m, n]", lambda x: gorg.cumulative_prod(x, -1, dtype=x.dtype),
+         lambda x: np.cumprod(x, -1, x.dtype), NUM, "order"),
+    Case("cumulative_prod-first", "a[n, 2]",
+         lambda x: gorg.cumulative_prod(x, -2, dtype=x.dtype, include_initial=True),
+         lambda x: np.cumulative_prod(x, axis=-2, dtype=x.dtype, include_initial=True),
+         NUM, "order"),
+    Case("recurrence", "a[n, m]; a[n, m]", Recurrence(-2), _recurred, NUM, "order"),
+    Case("sum_copies", "a[n, 6]", lambda x: SumCopies(-1, True)(x, gorg.zeros((3, 2))),
+         lambda x: x[:, :3] + x[:, 3:], NUM, "order"),
+]
 
 CONTROL = [
     looping("scan", "a[n, m]; a[m]; a[]", partial(_recurrence, gorg.scan, gorg),
@@ -544,6 +639,9 @@ FAMILIES = {
     "gathers": GATHERS,
     "positioned": POSITIONED,
     "sorting": SORTING,
+    "creations": CREATIONS,
+    "moves": MOVES,
+    "contractions": CONTRACTIONS,
     "control": CONTROL,
     "random": RANDOM,
     "losses": LOSSES,

@@ -1,0 +1,91 @@
+"""Arrays that are arithmetic on their own indices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gorg.errors import BadValueError
+from gorg.graph import reals, symbolic
+from gorg.graph.leaves import as_element
+from gorg.graph.node import Node, as_node, blank, refuse
+from gorg.graph.reverse import may_be_float
+from gorg.ops.base import as_count, check_device
+from gorg.ops.broadcasting import broadcast_arrays
+from gorg.ops.casting import astype, is_float, promote
+from gorg.ops.creation import asarray, iota
+from gorg.ops.elementwise import call, where
+from gorg.ops.layout import moveaxis, rearrange, reshape
+from gorg.ops.softmax import IsLabel
+from gorg.types import dtypes, sizes
+from gorg.types.terms import Shape
+from gorg.types.variables import DTypeVar
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    *,
+    dtype: Any = None,
+    device: None = None,
+    endpoint: bool = True,
+) -> Node:
+    """`forall a: Float. a[] -> a[] -> a[n]`: `num` evenly spaced values, which may be a size.
+
+    The ends may be nodes, or arrays, whose axes follow the new one. Numbers alone give f64.
+
+    >>> gorg.evaluate(gorg.linspace(0, 1, 4, endpoint=False))
+    array([0.  , 0.25, 0.5 , 0.75])
+    """
+    check_device(device)
+    count, ends = as_count(num, "num"), [start, stop]
+    if all(map(reals.is_number, ends)):
+        ends = [asarray(end, dtypes.F64) for end in ends]
+    first, last = broadcast_arrays(*promote(ends, dtypes.FLOAT))
+    position = rearrange(iota(count), 1, [0, *[None] * first.ndim])
+    steps = symbolic.public(sizes.maximum(count - bool(endpoint), 1), as_node)
+    result: Node = position * ((last - first) / steps) + first
+    result = where(position == steps, last, result)
+    if dtype is None:
+        return result
+    is_whole = not may_be_float(blank((), as_element(dtype)))
+    return astype(call("floor", result) if is_whole else result, dtype)
+
+
+def meshgrid(*arrays: Any, indexing: str = "xy") -> list[Node]:
+    """`a[m] -> b[n] -> (a[n, m], b[n, m])`, for any number of vectors: each point's coordinates.
+
+    With `indexing="ij"` the first two axes are not swapped.
+
+    >>> gorg.evaluate(gorg.meshgrid([1, 2, 3], [4, 5]))[1]
+    array([[4, 4, 4],
+           [5, 5, 5]])
+    """
+    if indexing not in ("xy", "ij"):
+        refuse(f"indexing is 'xy' or 'ij', not {indexing!r}", BadValueError)
+    order = [*range(len(arrays))]
+    if indexing == "xy":
+        order[:2] = order[:2][::-1]
+    lines = (
+        rearrange(reshape(x, -1), 1, [0 if axis == own else None for axis in order])
+        for own, x in enumerate(arrays)
+    )
+    return broadcast_arrays(*lines)
+
+
+def one_hot(x: Any, num_classes: Any, *, dtype: Any = None, axis: int = -1) -> Node:
+    """`forall a: Float, b: Integral. b[..s] -> a[..s, c]`: 1 at each label, and 0 elsewhere.
+
+    Unless it is given, the dtype follows from use, as a Python float's does. A label that is
+    negative or too large raises `BoundsError`.
+
+    >>> gorg.evaluate(gorg.one_hot([2, 0], 3))
+    array([[0., 0., 1.],
+           [1., 0., 0.]])
+    """
+    labels, count = as_node(x), as_count(num_classes, "num_classes")
+    shape = labels.type.shape
+    if is_float(labels.dtype) or labels.dtype is dtypes.BOOL:
+        refuse(f"labels are integers, not {labels.type}; convert them with astype")
+    hot = IsLabel(None)(blank(Shape((*shape.sizes, count), shape.row)), labels)
+    return astype(moveaxis(hot, -1, axis), DTypeVar(dtypes.FLOAT) if dtype is None else dtype)

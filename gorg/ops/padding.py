@@ -1,0 +1,305 @@
+"""Ops that read past the ends of an axis: `pad` and `roll`.
+
+Each is a few *pieces* along each axis, and within a piece an index moves by 1, 0 or -1. So there
+is no division, and a vector of results is a plain load from each piece.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.errors import BadValueError
+from gorg.graph import symbolic
+from gorg.graph.node import Node, as_node, blank, known_sizes, last_sizes, refuse
+from gorg.graph.reverse import require_type
+from gorg.ir import expr
+from gorg.ir.builder import Builder
+from gorg.ir.expr import Expr
+from gorg.ir.stages import Index, Tensor
+from gorg.ops.base import Primitive, as_count, dims, from_end, shape_text
+from gorg.ops.creation import asarray, positions_along
+from gorg.ops.elementwise import where
+from gorg.ops.layout import flip, reshape
+from gorg.ops.slicing import Unslice, take_range
+from gorg.types import sizes
+from gorg.types.schemes import Scheme
+from gorg.types.sizes import Size
+from gorg.types.syntax import parse_scheme
+from gorg.types.terms import Shape, TensorType
+
+_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+Pieces = Sequence[tuple[Expr, Size]]
+"""For each piece, whether the element is in it, and where it then comes from."""
+
+
+def _chosen(options: Sequence[tuple[Expr, Expr]]) -> Expr:
+    *others, (_, result) = options
+    for holds, value in others:
+        result = expr.select(holds, value, result)
+    return result
+
+
+def _piecewise(x: Tensor, index: Index, pieces: Mapping[int, Pieces]) -> Expr:
+    """Along the axis that vectors lie on it chooses among loads, and elsewhere among indices."""
+    place = list(index)
+    innermost = max((axis for axis in range(-len(index), 0) if index[axis] != 0), default=None)
+    for axis in pieces.keys() - {innermost}:
+        options = [(holds, expr.index_value(source)) for holds, source in pieces[axis]]
+        place[axis] = expr.as_index(_chosen(options))
+    if innermost is None or innermost not in pieces:
+        return x.at(place)
+    loads = []
+    for holds, source in pieces[innermost]:
+        place[innermost] = source
+        loads.append((holds, x.at(place, holds)))
+    return _chosen(loads)
+
+
+@attrs.frozen
+class Roll(Primitive):
+    """Each axis has an operand that carries two sizes: how far to roll on, and how far back."""
+
+    axes: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return "roll"
+
+    def type(self) -> Scheme:
+        whole = f"a{shape_text('..s', dims(-min(self.axes)))}"
+        shifts = (f"b[p{-axis}, q{-axis}]" for axis in self.axes)
+        return parse_scheme(" -> ".join([whole, *shifts, whole]))
+
+    def diff_wrt(self) -> Sequence[bool]:
+        return [True, *[False] * len(self.axes)]
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        return np.roll(inputs[0], [x.shape[0] - x.shape[1] for x in inputs[1:]], self.axes)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        back = (blank(last_sizes(shift, 2)[::-1]) for shift in inputs[1:])
+        return [self(grad, *back), *[None] * len(self.axes)]
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        x, *shifts = inputs
+
+        def pieces(position: Size, size: Size, shift: Size) -> Pieces:
+            # An axis that has an element is long enough for a shift of 1.
+            cut = 1 if shift == 1 else size - 1 if shift == -1 else shift % size
+            return [
+                (expr.at_least(position, cut), position - cut),
+                (expr.at_least(cut - 1, position), position - cut + size),
+            ]
+
+        def element(index: Index) -> Expr:
+            found = {
+                axis: pieces(index[axis], x.shape[axis], shift.shape[0] - shift.shape[1])
+                for axis, shift in zip(self.axes, shifts, strict=True)
+            }
+            return _piecewise(x, index, found)
+
+        return x if 0 in x.shape else builder.map(x.shape, element)
+
+
+@attrs.frozen
+class Pad(Primitive):
+    """Each axis has an operand that carries two sizes: the widths before and after.
+
+    The constant is 0. In the modes that copy a range, a margin is at most one copy wide.
+    """
+
+    mode: str
+    axes: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return "pad"
+
+    def type(self) -> Scheme:
+        old = dims(-min(self.axes))
+        new, widths, bounds = list(old), [], []
+        for axis in self.axes:
+            size, ends = old[axis], (f"p{-axis}", f"q{-axis}")
+            new[axis] = " + ".join([size, *ends])
+            widths.append(f"b{shape_text(ends)}")
+            needed = {"constant": [], "edge": ["1"], "reflect": [f"{x} + 1" for x in ends]}
+            bounds += [f"{size} >= {least}" for least in needed.get(self.mode, ends)]
+        parts = [f"a{shape_text('..s', old)}", *widths, f"a{shape_text('..s', new)}"]
+        return parse_scheme(" -> ".join(parts) + (f" where {', '.join(bounds)}" if bounds else ""))
+
+    def diff_wrt(self) -> Sequence[bool]:
+        return [True, *[False] * len(self.axes)]
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        x, given = inputs[0], dict(zip(self.axes, inputs[1:], strict=True))
+        widths = [given[axis].shape if axis in given else (0, 0) for axis in range(-x.ndim, 0)]
+        mode: Any = self.mode
+        return np.pad(x, widths, mode)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        for axis, widths in zip(self.axes, inputs[1:], strict=True):
+            grad = self._folded(grad, axis, last_sizes(inputs[0], -axis)[0], *last_sizes(widths, 2))
+        return [grad, *[None] * len(self.axes)]
+
+    def _folded(self, grad: Node, axis: int, size: Size, before: Size, after: Size) -> Node:
+        """The middle of `grad`, with each margin added to the range that it was copied from."""
+        total, inset = take_range(grad, axis, before, size), int(self.mode == "reflect")
+        for is_first, start, width in (True, 0, before), (False, before + size, after):
+            if self.mode == "constant" or width == 0:
+                continue
+            margin = take_range(grad, axis, start, width)
+            if self.mode == "edge":
+                margin, width = margin.sum(axis, keepdims=True), 1
+            elif self.mode != "wrap":
+                margin = flip(margin, axis)
+            source = size - width - inset if is_first == (self.mode == "wrap") else inset
+            total = total + Unslice(axis, 1)(margin, blank((source, size)))
+        return total
+
+    def _pieces(self, position: Size, size: Size) -> Pieces:
+        """`position` is counted from the first element that is not margin."""
+        is_inside = expr.at_least(position, 0) & expr.at_least(size - 1, position)
+        if self.mode == "constant":
+            return [(is_inside, position)]
+        low, high = {
+            "edge": (0, size - 1),
+            "reflect": (-position, 2 * size - 2 - position),
+            "symmetric": (-1 - position, 2 * size - 1 - position),
+            "wrap": (position + size, position - size),
+        }[self.mode]
+        is_low, is_high = expr.at_least(-1, position), expr.at_least(position, size)
+        return [(is_low, low), (is_high, high), (is_inside, position)]
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        x, *widths = inputs
+
+        def element(index: Index) -> Expr:
+            found = {
+                axis: self._pieces(index[axis] - width.shape[0], x.shape[axis])
+                for axis, width in zip(self.axes, widths, strict=True)
+            }
+            if self.mode != "constant":
+                return _piecewise(x, index, found)
+            is_inside = functools.reduce(operator.and_, (part[0][0] for part in found.values()))
+            place = [found[a][0][1] if a in found else index[a] for a in range(-len(index), 0)]
+            return expr.select(is_inside, x.at(place, is_inside), 0)
+
+        return builder.map(result.shape.sizes, element)
+
+
+def _each(given: Any) -> list[Any]:
+    is_many = isinstance(given, tuple | list | range) or (np.ndarray is type(given) and given.ndim)
+    return list(given) if is_many else [given[()] if isinstance(given, np.ndarray) else given]
+
+
+def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Node:
+    """`a[..s] -> a[..s]`: elements moved on by `shift`, and those that fall off put in front.
+
+    It rolls the flat `x`, or one axis, or several, each by its own shift. A shift may be a size.
+
+    >>> gorg.evaluate(gorg.roll([1, 2, 3, 4], 1))
+    array([4, 1, 2, 3])
+    """
+    x = as_node(x)
+    if axis is None:
+        return roll(x, shift, 0) if x.ndim == 1 else reshape(roll(x.ravel(), shift, 0), x.shape)
+    shifts, axes = _each(shift), [from_end(x, part) for part in _each(axis)]
+    if not all(map(symbolic.is_size, shifts)):
+        refuse(
+            f"a shift is an int or a size, not {shift!r};"
+            " for one that is computed, write x[(gorg.arange(n) - shift) % n]"
+        )
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        refuse(f"there are {len(shifts)} shifts for {len(axes)} axes")
+    totals: dict[int, Size] = {}
+    for k in range(len(axes) if len(shifts) == 1 else len(shifts)):
+        own = axes[k % len(axes)]
+        totals[own] = totals.get(own, 0) + symbolic.as_size(shifts[k % len(shifts)])
+    totals = {own: total for own, total in sorted(totals.items()) if total != 0}
+    moves = (blank((sizes.maximum(by, 0), sizes.maximum(-by, 0))) for by in totals.values())
+    result: Node = Roll(tuple(totals))(x, *moves) if totals else x
+    return result
+
+
+def _pairs(given: Any, rank: int, name: str) -> list[list[Any]]:
+    """NumPy's forms: one value for every end, a pair for every axis, or a pair for each."""
+    rows = _each(given)
+    if rows and all(_each(row)[:1] and _each(row)[0] is row for row in rows):
+        rows = [rows]
+    if len(rows) not in (1, rank) or any(len(_each(row)) not in (1, 2) for row in rows):
+        refuse(f"{name} is one value, a pair, or a pair for each of {rank} axes, not {given!r}")
+    return [(_each(row) * 2)[:2] for row in (rows * rank)[:rank]]
+
+
+def _room(mode: str, size: Size, own: Size, width: Size) -> Size:
+    """How much of a margin one more `Pad` can add to `size`, of which `own` was there at first.
+
+    It copies whole periods of what it has, so that the pattern goes on.
+    """
+    if mode in ("constant", "edge") or not isinstance(size, int) or not isinstance(width, int):
+        return width
+    assert isinstance(own, int)
+    inset = int(mode == "reflect")
+    return min(width, (size - inset) // (own - inset) * (own - inset))
+
+
+def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Node:
+    """`a[n] -> a[n + p + q]`, for any rank: `x` with margins, whose widths may be sizes.
+
+    `pad_width` and `constant_values` are each one value, a pair (before, after), or a pair for each
+    axis. The modes are NumPy's "constant", "edge", "reflect", "symmetric" and "wrap". Where sizes
+    are symbolic, the last three need the axis to be as long as the range that a margin copies.
+
+    >>> gorg.evaluate(gorg.pad([1, 2, 3], (2, 1), "reflect"))
+    array([3, 2, 1, 2, 3, 2])
+    """
+    if mode not in _MODES:
+        refuse(f"the mode is one of {', '.join(map(repr, _MODES))}, not {mode!r}", BadValueError)
+    is_zero = type(constant_values) is int and constant_values == 0
+    if mode != "constant" and not is_zero:
+        refuse(f"constant_values has no use in mode {mode!r}", BadValueError)
+    x = as_node(x)
+    pairs = enumerate(_pairs(pad_width, x.ndim, "pad_width"), -x.ndim)
+    widths = {axis: [as_count(end, "a width") for end in pair] for axis, pair in pairs}
+    result = _extended(x, mode, widths)
+    for axis, pair in enumerate(_pairs(constant_values, x.ndim, "constant_values"), -x.ndim):
+        if not is_zero:
+            result = _filled(result, axis, widths[axis], pair)
+    return result
+
+
+def _extended(x: Node, mode: str, widths: Mapping[int, list[Size]]) -> Node:
+    """A margin that is wider than a static axis takes several steps, each doubling its reach."""
+    own, left = known_sizes(x), {axis: pair for axis, pair in widths.items() if pair != [0, 0]}
+    for axis in list(left):
+        if mode != "constant" and own[axis] == 0:
+            refuse(f"an empty axis of {x.type} has nothing to copy in mode {mode!r}", BadValueError)
+        if mode != "constant" and own[axis] == 1:
+            x = Pad("edge", (axis,))(x, blank(tuple(left.pop(axis))))
+    while left:
+        step = {
+            axis: [_room(mode, known_sizes(x)[axis], own[axis], width) for width in pair]
+            for axis, pair in left.items()
+        }
+        x = Pad(mode, tuple(step))(x, *(blank(tuple(pair)) for pair in step.values()))
+        rest = {axis: [*map(operator.sub, pair, step[axis])] for axis, pair in left.items()}
+        left = {axis: pair for axis, pair in rest.items() if pair != [0, 0]}
+    return x
+
+
+def _filled(x: Node, axis: int, widths: Sequence[Size], values: Sequence[Any]) -> Node:
+    """With its two margins on this axis set to these values."""
+    position, ends = positions_along(x, axis), (widths[0], known_sizes(x)[axis] - widths[1])
+    first, stop = (symbolic.public(end, as_node) for end in ends)
+    for width, is_margin, value in zip(
+        widths, (position < first, position >= stop), values, strict=True
+    ):
+        scalar = asarray(value, x.dtype)
+        require_type(scalar, TensorType(x.dtype, Shape()), "each constant is a scalar, not {}")
+        x = x if width == 0 else where(is_margin, scalar, x)
+    return x
