@@ -1,10 +1,10 @@
-"""What all optimisers share: the rate, the step count, and state for each variable."""
+"""What all optimisers share: the rate, the step count, clipping, and state for each variable."""
 
 from __future__ import annotations
 
-import math
-import numbers
-from collections.abc import Callable, Iterator, Mapping, ValuesView
+import functools
+import operator
+from collections.abc import Iterator, Mapping, ValuesView
 from typing import Any
 
 import numpy as np
@@ -15,33 +15,51 @@ from gorg.graph.leaves import variable
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import gradients, may_be_float, require_type
 from gorg.graph.walk import ancestors
-from gorg.ops.casting import astype
+from gorg.ops.casting import astype, is_float
+from gorg.ops.elementwise import clip
+from gorg.ops.functions import sign, sqrt
+from gorg.ops.slicing import stack
 from gorg.ops.state import checked_updates
+from gorg.optim.settings import Rate, as_rate, in_range, positive
 from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import DTypeVar
 
 Updates = dict[Variable, Node]
-Rate = float | Callable[[Node], Any]
-
-
-def in_range(name: str, value: Any, below: float = math.inf) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
-        limit = "" if below == math.inf else f" and below {below}"
-        raise BadValueError(f"{name} must be a number that is at least 0{limit}, not {value!r}")
-    return float(value)
+State = Mapping[str, Node]
+"""What an optimiser keeps for one weight, by PyTorch's names."""
 
 
 class Optimizer:
-    """The base of the optimisers. The rate is a number, or a function of the step node."""
+    """The base of the optimisers. The rate is a number, or a function of the step node.
 
-    def __init__(self, learning_rate: Rate, weight_decay: float) -> None:
-        self._rate = (
-            learning_rate if callable(learning_rate) else in_range("the rate", learning_rate)
-        )
-        self._weight_decay = in_range("weight_decay", weight_decay)
+    Before the rule sees a gradient, its elements are limited to `clip_value` either way; then all
+    gradients are scaled so that their joint norm is at most `clip_norm`; then
+    `weight_decay * weight` and `l1 * sign(weight)` are added.
+
+    >>> w = gorg.variable([3.0, 4.0])
+    >>> updates = gorg.optim.SGD(1, clip_norm=1).minimize((w * w).sum())
+    >>> _ = gorg.compile([], [], updates=updates)()
+    >>> w.value.round(6)
+    array([2.4, 3.2])
+    """
+
+    def __init__(
+        self,
+        learning_rate: Rate,
+        weight_decay: float,
+        *,
+        l1: float = 0,
+        clip_value: float | None = None,
+        clip_norm: float | None = None,
+    ) -> None:
+        self._rate = as_rate(learning_rate)
+        self._weight_decay, self._l1 = in_range("weight_decay", weight_decay), in_range("l1", l1)
+        self._clip_value = None if clip_value is None else positive("clip_value", clip_value)
+        self._clip_norm = None if clip_norm is None else positive("clip_norm", clip_norm)
         self._step = variable(np.int64(0), "step", trainable=False)
         # One for each dtype in use, so that an f32 model needs no f64 on its device.
         self._rates: dict[Any, Variable] = {}
-        self._state: dict[tuple[Variable, str], Variable] = {}
+        self._state: dict[Variable, dict[str, Variable]] = {}
 
     @property
     def learning_rate(self) -> Rate:
@@ -64,8 +82,7 @@ class Optimizer:
     def minimize(self, loss: Node, wrt: Any = None) -> Updates:
         """The updates of one step down `loss`, by default for the trainable variables it uses."""
         if wrt is None:
-            used = (node for node in ancestors([as_node(loss)]) if isinstance(node, Variable))
-            wrt = [node for node in used if node.trainable and may_be_float(node)]
+            wrt = [x for x in _variables_of(as_node(loss)) if x.trainable and may_be_float(x)]
             if not wrt:
                 refuse("the loss uses no trainable variable; make weights with gorg.variable")
         elif isinstance(wrt, Iterator | ValuesView):
@@ -75,32 +92,93 @@ class Optimizer:
         return self.apply_gradients(dict(zip(variables, gradients(loss, variables), strict=True)))
 
     def apply_gradients(self, grads_by_variable: Mapping[Any, Any]) -> Updates:
-        """The updates of one step along these gradients."""
-        updates = {self._step: self._step + 1}
-        for weight, grad in checked_updates(grads_by_variable).items():
+        """The updates of one step along these gradients. Frozen variables are left out."""
+        grads = checked_updates(grads_by_variable)
+        for weight in grads:
             if not may_be_float(weight):
                 refuse(f"only a float variable can be trained, and {weight} is not one")
-            if self._weight_decay:
-                grad = grad + self._weight_decay * weight
-            updates |= self._update(weight, grad, self._rate_in(weight.dtype))
+        if not (grads := {weight: grad for weight, grad in grads.items() if weight.trainable}):
+            refuse("none of these variables is trainable")
+
+        grads, updates = self._clipped(grads), {self._step: self._step + 1}
+        for dtype in dict.fromkeys(weight.dtype for weight in grads):
+            alike = {weight: grad for weight, grad in grads.items() if weight.dtype == dtype}
+            updates |= self._updates(alike, self._rate_in(dtype))
         return updates
 
-    def _update(self, weight: Variable, grad: Node, rate: Node) -> Updates:
+    def _updates(self, grads: Updates, rate: Node) -> Updates:
+        # Each weight counts its own steps, since it may have been frozen for some of them. What
+        # follows from the counts is computed as vectors, so it costs no kernel for each weight.
+        counts = [state["step"] for state in map(self._state_of, grads) if "step" in state]
+        factors = self._factors(rate, stack(counts).astype(rate.dtype)) if counts else {}
+        updates = {count: count + 1 for count in counts}
+        for place, (weight, grad) in enumerate(grads.items()):
+            if self._weight_decay:
+                grad = grad + self._weight_decay * weight
+            if self._l1:
+                grad = grad + self._l1 * sign(weight)
+            state = self._state_of(weight)
+            own = {name: vector[place] for name, vector in factors.items()}
+            updates[weight], new = self._update(weight, grad, rate, {**state, **own})
+            updates |= {state[name]: value for name, value in new.items()}
+        return updates
+
+    def _start(self, zeros: np.ndarray) -> dict[str, np.ndarray]:
+        """The state of a weight before its first step, given zeros of its type."""
         raise NotImplementedError
 
-    def _rate_in(self, dtype: Any) -> Node:
-        if callable(self._rate):
-            rate = astype(self._rate(self._step), dtype)
-            require_type(rate, TensorType(dtype, Shape()), "a schedule gives a scalar, not {}")
-            return rate
-        if dtype not in self._rates:
-            self._rates[dtype] = variable(dtype.type(self._rate), "learning_rate", trainable=False)
-        return self._rates[dtype]
+    def _factors(self, rate: Node, steps: Node) -> State:
+        """For a rule whose state has a "step": what `_update` needs of the steps taken so far."""
+        raise NotImplementedError
 
-    def _slot(self, weight: Variable, name: str) -> Variable:
-        """State of the weight's type that starts at zero. Building a step again finds the same."""
-        if (weight, name) not in self._state:
-            zeros = np.zeros_like(weight._storage.host)
-            label = name if weight.name is None else f"{weight.name}.{name}"
-            self._state[weight, name] = variable(zeros, label, trainable=False)
-        return self._state[weight, name]
+    def _update(self, weight: Node, grad: Node, rate: Node, state: State) -> tuple[Node, State]:
+        """The new weight and its new state, from the old state together with the factors."""
+        raise NotImplementedError
+
+    def _state_of(self, weight: Variable) -> dict[str, Variable]:
+        """Made when first asked for, so that building a step again finds the same variables."""
+        if weight not in self._state:
+            prefix = "" if weight.name is None else f"{weight.name}."
+            start = self._start(np.zeros_like(weight._storage.host))
+            self._state[weight] = {
+                name: variable(value, prefix + name, trainable=False)
+                for name, value in start.items()
+            }
+        return self._state[weight]
+
+    def _clipped(self, grads: Updates) -> Updates:
+        if (limit := self._clip_value) is not None:
+            grads = {weight: clip(grad, -limit, limit) for weight, grad in grads.items()}
+        if self._clip_norm is not None:
+            widest = np.result_type(*(weight._storage.host.dtype for weight in grads))
+            squares = (astype((grad * grad).sum(), widest) for grad in grads.values())
+            norm = sqrt(functools.reduce(operator.add, squares))
+            factor = clip(self._clip_norm / (norm + 1e-6), max=1)
+            grads = {weight: grad * factor.astype(grad.dtype) for weight, grad in grads.items()}
+        return grads
+
+    def _rate_in(self, dtype: Any) -> Node:
+        if not callable(self._rate):
+            if dtype not in self._rates:
+                first = dtype.type(self._rate)
+                self._rates[dtype] = variable(first, "learning_rate", trainable=False)
+            return self._rates[dtype]
+        rate = as_node(self._rate(self._step))
+        # Floats that the schedule left open would default to f64, which a device may not have.
+        for node in ancestors([rate]):
+            if isinstance(node.dtype, DTypeVar) and is_float(node.dtype):
+                require_type(node, TensorType(dtype, node.type.shape), "a schedule cannot use {}")
+        rate = astype(rate, dtype)
+        require_type(rate, TensorType(dtype, Shape()), "a schedule gives a scalar, not {}")
+        return rate
+
+    def _schedule_state(self) -> list[Variable]:
+        """The variables that the schedule reads, in the order that they were made."""
+        if not callable(self._rate):
+            return []
+        used = set(_variables_of(as_node(self._rate(self._step)))) - {self._step}
+        return sorted(used, key=lambda stored: stored._serial)
+
+
+def _variables_of(node: Node) -> list[Variable]:
+    return [used for used in ancestors([node]) if isinstance(used, Variable)]
