@@ -15,7 +15,9 @@ import numpy as np
 from gorg.errors import BadValueError, TypeCheckError
 from gorg.graph import source, values
 from gorg.graph.node import Node, Variable, refuse
+from gorg.nn import checkpoints
 from gorg.nn.store import Buffer, Skipped, as_entry, misfit
+from gorg.nn.tensor_files import StrPath
 
 
 @attrs.frozen
@@ -251,6 +253,14 @@ class Module:
         skipped, commit = self._prepare_load(state_dict, strict)
         commit()
         return skipped
+
+    def save(self, path: StrPath) -> None:
+        """Write its state dict to a safetensors file, which replaces any old one in one step."""
+        checkpoints.save_model(path, self)
+
+    def load(self, path: StrPath, strict: bool = True) -> Skipped:
+        """`load_state_dict` from a safetensors file: gorg's, PyTorch's, or a checkpoint."""
+        return checkpoints.load_model(path, self, strict)
 
     def _prepare_load(
         self, given: Mapping[str, Any], strict: bool
