@@ -315,7 +315,8 @@ def const(value: Any, dtype: DType) -> Const:
     return Const(dtype, np.array(value, dtype).tobytes())
 
 
-TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+TRUE: Expr = const(True, BOOL)
+FALSE: Expr = const(False, BOOL)
 
 
 def index_value(index: Size) -> Expr:

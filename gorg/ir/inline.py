@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
-from gorg.ir import expr, stages
+from gorg.ir import expr, layouts, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
 from gorg.ir.prune import prune
 from gorg.ir.stages import Branch, Loop, Scatter, Stage, Step
@@ -20,6 +20,7 @@ from gorg.types.sizes import Size
 _CHEAP = 6
 _MOVABLE = 100
 _MOVABLE_BUFFERS = 15
+_GENERATED = 120
 _COSTS = {"div": 7, "sqrt": 7, "quot": 20, "rem": 20} | dict.fromkeys(expr.FUNCTIONS, 20)
 
 
@@ -107,9 +108,25 @@ def inline_producers(steps: Sequence[Step], kept: Collection[Buffer]) -> list[St
             return False
         rank = len(stage.buffer.shape)
         large = sum(len(load.index) >= rank > 0 for load in loads)
+        if not any(_is_as_large(load, stage) for load in loads) and _is_large(stage.buffer):
+            # As with all pairs of some points: memory would cost more than the arithmetic does.
+            is_once = all(expr.axes_in([x]).issuperset(_axes(step)) for step, x in sites)
+            if is_once and len(parts) <= _GENERATED and cost([stage.body]) <= _GENERATED:
+                return True
         return large <= 1 and len(parts) <= 3 * _CHEAP and cost([stage.body]) <= _CHEAP
 
     return prune(_inline(steps, is_worthwhile), kept)
+
+
+def _is_large(buffer: Buffer) -> bool:
+    """Whether it has two long axes, and is not known to fit the second-level cache."""
+    long = [size for size in buffer.shape if not isinstance(size, int) or size >= 64]
+    return len(long) > 1 and not sizes.is_nonnegative(2**16 - buffer.length)
+
+
+def _is_as_large(load: Load, stage: Stage) -> bool:
+    missing = set(_axes(stage)) - expr.axes_in([load])
+    return sizes.is_nonnegative(63 - sizes.product(axis.extent for axis in missing))
 
 
 def _rereads(step: Stage | Scatter, load: Load) -> bool:
@@ -119,7 +136,8 @@ def _rereads(step: Stage | Scatter, load: Load) -> bool:
 
 def _can_absorb(load: Load, stage: Stage) -> bool:
     """The divisions in a reshape's index cancel in an address, and would not in a general body."""
-    if not any(sizes.compounds(position) for position in load.index):
+    divisions = {atom for position in load.index for atom in sizes.compounds(position)}
+    if divisions.issubset(sizes.compounds(load.address)):
         return True
     own = stage.buffer.address(stages.own_index(stage.buffer))
     moving = (i for i in expr.indices([stage.body]) if any(map(_is_axis, sizes.leaves(i))))
@@ -135,7 +153,7 @@ def _inline(
     should_inline: Callable[[Stage], bool],
     everywhere: dict[Buffer, Stage] | None = None,
 ) -> list[Step]:
-    """With `everywhere`, which collects what is chosen, it goes into blocks as well."""
+    """With `everywhere`, which collects what is chosen, it goes into blocks, and picks layouts."""
     chosen = {} if everywhere is None else everywhere
     absorbed: list[str] = []
 
@@ -158,7 +176,7 @@ def _inline(
         moves = dict(zip(stages.axes_of(part.buffer.shape), part.index, strict=True))
         return expr.rewrite([stage.body], guarded, moves)[0]
 
-    result = []
+    result: list[Step] = []
     for step in steps:
         if isinstance(step, Stage):
             absorbed.clear()
@@ -166,6 +184,9 @@ def _inline(
                 (body,) = expr.rewrite([step.body], substitute)
                 label = " ".join(dict.fromkeys([*absorbed, *step.label.split()]))
                 step = attrs.evolve(step, body=body, label=label)
+            if everywhere is not None:
+                *moved, step = layouts.following_inputs(step)
+                result += moved
             if step.reduction is None and should_inline(step):
                 chosen[step.buffer] = step
         elif isinstance(step, Scatter):

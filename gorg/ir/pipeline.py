@@ -6,7 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
-from gorg.ir import fuse, inline, loops, memory, reshape_loops, scatters, stages, unroll
+from gorg.ir import (
+    fuse,
+    inline,
+    layouts,
+    loops,
+    memory,
+    reshape_loops,
+    scatters,
+    short_axes,
+    stages,
+    unroll,
+)
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import Choice, Interface, Kernel, Launch, Program, Repeat
 from gorg.ir.stages import Block, Branch, Home, Loop, Step
@@ -28,6 +39,7 @@ class Tuning:
 def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Program:
     outputs = [tensor.buffer for tensor in interface.outputs]
     steps = inline.inline_views(steps, [*outputs, *interface.updates.values()])
+    steps = layouts.with_plain_operands(steps)
     launches = _launches(Block(tuple(steps), {}), interface.updates, tuning, outputs)
     slots = memory.assign_slots(launches, interface, share=tuning.share_slots)
     return Program(_without_unread_constants(interface, launches), launches, slots)
@@ -42,7 +54,7 @@ def _launches(
     """Only the whole program has `outputs`."""
     kept = {*(outputs or ()), *block.exports, *updates.values()}
     steps = inline.merge_contractions(block.steps, kept)
-    steps = unroll.unroll(steps, kept)
+    steps = short_axes.written_out(unroll.unroll(steps, kept))
     steps = inline.inline_producers(steps, kept)
     launches = fuse.fuse_stages(steps, kept, lambda step: _region(step, tuning))
     launches = fuse.fuse_rows(launches, kept, tuning.fits_scratch)

@@ -77,28 +77,26 @@ class _Run:
         axes, body = stages.axes_of(stage.buffer.shape), stage.body
         if stage.running is not None:
             along, found = stage.running.position, dict[Index, Expr]()
-            for point in _points(axes):
+            for point in points(axes):
                 (value,) = self._at([body], axes, point)
                 before = (*point[:along], point[along] - 1, *point[along + 1 :])
                 terms = [found[before], value] if point[along] else [value]
                 found[point] = _combined(stage.reduction, terms)
             return found
-        # So that a sum of negative zeros is +0, as it is in a loop.
-        first = [stages.identity("sum", body.dtype)] if stage.reduction == "sum" else []
-        every, inner = axes + stage.reduced, _points(stage.reduced)
+        every, inner = axes + stage.reduced, points(stage.reduced)
         return {
-            point: _combined(
-                stage.reduction, first + [self._at([body], every, point + k)[0] for k in inner]
+            point: reduction_of(
+                stage.reduction, [self._at([body], every, point + k)[0] for k in inner]
             )
-            for point in _points(axes)
+            for point in points(axes)
         }
 
     def _scatter(self, scatter: Scatter) -> dict[Index, Expr]:
         axes, target = stages.axes_of(scatter.buffer.shape), scatter.target
-        found = {point: self._at([scatter.start], axes, point)[0] for point in _points(axes)}
+        found = {point: self._at([scatter.start], axes, point)[0] for point in points(axes)}
         guard = expr.TRUE if target.guard is None else target.guard
         roots = [scatter.body, guard, *map(expr.index_value, target.index)]
-        for point in _points(scatter.axes):
+        for point in points(scatter.axes):
             value, is_valid, *place = self._at(roots, scatter.axes, point)
             for index, old in found.items():
                 hits = (x.equals(expr.index_value(k)) for x, k in zip(place, index, strict=True))
@@ -128,8 +126,14 @@ def _is_scalar(step: Stage | Scatter) -> bool:
     return isinstance(step, Stage) and not step.buffer.shape and not step.reduced
 
 
-def _points(axes: Sequence[Axis]) -> list[Index]:
+def points(axes: Sequence[Axis]) -> list[Index]:
     return list(itertools.product(*(range(sizes.evaluate(axis.extent, {})) for axis in axes)))
+
+
+def reduction_of(reduction: str | None, terms: list[Expr]) -> Expr:
+    """A sum starts from 0, so that one of negative zeros is +0, as it is in a loop."""
+    first = [stages.identity("sum", terms[0].dtype)] if reduction == "sum" else []
+    return _combined(reduction, first + terms)
 
 
 def _combined(reduction: str | None, terms: list[Expr]) -> Expr:

@@ -15,7 +15,7 @@ from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive
 from gorg.ops.broadcasting import sum_to
 from gorg.ops.casting import promote
-from gorg.ops.layout import expand_dims, squeeze
+from gorg.ops.layout import Rearrange, expand_dims, squeeze
 from gorg.types import dtypes
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
@@ -57,7 +57,10 @@ class MatMul(Primitive):
         left, right = self.as_matrices(*inputs)
         grad = expand_dims(grad, -1) if self.right_vector else grad
         grad = expand_dims(grad, -2) if self.left_vector else grad
-        to_left, to_right = sum_to(grad @ right.mT, left), sum_to(left.mT @ grad, right)
+        # The gradient of `w.T` is computed as a transpose too, so that it has the layout of `w`.
+        to_left = (right @ grad.mT).mT if _is_transpose(left) else grad @ right.mT
+        to_right = (grad.mT @ left).mT if _is_transpose(right) else left.mT @ grad
+        to_left, to_right = sum_to(to_left, left), sum_to(to_right, right)
         return (
             squeeze(to_left, -2) if self.left_vector else to_left,
             squeeze(to_right, -1) if self.right_vector else to_right,
@@ -72,6 +75,10 @@ class MatMul(Primitive):
             return left.at([*rows, *inner]) * right.at([*batch, *inner, *index[len(rows) :]])
 
         return builder.reduce("dot", result.shape.sizes, left.shape[-1:], element)
+
+
+def _is_transpose(x: Node) -> bool:
+    return x.op == Rearrange(2, (1, 0))
 
 
 def matmul(x1: Any, x2: Any) -> Node:

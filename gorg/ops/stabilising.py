@@ -90,13 +90,14 @@ class _Pattern:
             case one, small if self.is_one(one):
                 return call("log1p", -small)
         if (logit := self.operand(x, "sigmoid")) is not None:
-            return 0 - call("softplus", -logit)
+            return call("subtract", 0, call("softplus", -logit))
         if isinstance(x.op, Softmax) and (logit := self.operand(x, Softmax)) is not None:
-            result = LogSoftmax(x.op.axis)(logit)
-            return result
+            stable: Node = LogSoftmax(x.op.axis)(logit)
+            return stable
         if isinstance(x.op, Rearrange):  # As `keepdims` leaves it.
             result = self._log_of_sum(self.operand(x, Rearrange))
-            return None if result is None else x.op(result)
+            result = None if result is None else x.op(result)
+            return result
         return self._log_of_sum(x)
 
     def _log_of_sum(self, x: Node | None) -> Node | None:

@@ -22,6 +22,7 @@ from gorg.ops.slicing import Unslice
 from gorg.ops.sorting import Unpick
 from gorg.types.dtypes import ANY, FLOAT, NAMES, NUM
 from tests import python_loops as python
+from tests import sliding
 
 
 def anything(rng, shape, dtype, sizes):
@@ -597,6 +598,22 @@ RANDOM = [
                bits / 2**64, -x.astype(float), y.astype(float)).astype(x.dtype)),
 ]
 
+SPATIAL = [
+    smooth("conv1d", "a[n, 2, m]; a[3, 2, 3]; a[3]", partial(gorg.nn.conv1d, padding=1),
+           lambda x, w, b: sliding.conv(x, w, 1, 1) + b[:, None], needs_rank=True),
+    smooth("conv2d", "a[n, 4, m, 5]; a[6, 2, 2, 3]",
+           partial(gorg.nn.conv2d, stride=(2, 1), padding=(2, 1), dilation=(1, 2), groups=2),
+           lambda x, w: sliding.conv(x, w, (2, 1), (2, 1), (1, 2), 2)),
+    Case("max_pool2d", "a[n, m, 5]",
+         partial(gorg.nn.max_pool2d, kernel_size=3, stride=2, padding=1),
+         lambda x: sliding.pool(np.max, x, (3, 3), 2, 1), NUM, signed_zeros=False),
+    smooth("avg_pool1d", "a[n, m]",
+           partial(gorg.nn.avg_pool1d, kernel_size=2, padding=1, count_include_pad=False),
+           lambda x: sliding.pool(np.mean, x, (2,), 2, 1)),
+    ranked("interpolate", "a[2, n, m]", partial(gorg.nn.interpolate, scale_factor=3),
+           lambda x: np.repeat(x, 3, -1) + x.dtype.type(0), NUM, signed_zeros=False),
+]
+
 LOSSES = [
     smooth("softmax", "a[m, n]", gorg.nn.softmax, lambda x: np.exp(_log_softmax(x))),
     smooth("log_softmax-first", "a[n, m]", partial(gorg.nn.log_softmax, axis=-2),
@@ -644,6 +661,7 @@ FAMILIES = {
     "contractions": CONTRACTIONS,
     "control": CONTROL,
     "random": RANDOM,
+    "spatial": SPATIAL,
     "losses": LOSSES,
     "linalg": LINALG,
 }

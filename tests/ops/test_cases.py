@@ -54,7 +54,8 @@ def test_every_op_has_a_case():
         return [found for child in kind.__subclasses__() for found in [child, *descendants(child)]]
 
     outputs = [case.function(*case.inputs(min(case.dtypes, key=NAMES.get))) for case in CASES]
-    used = {type(node.op).__name__ for node in ancestors(outputs)}
+    slopes = [with_gradients(case, case.inputs(F64))[-1] for case in FAMILIES["spatial"]]
+    used = {type(node.op).__name__ for node in ancestors(outputs + slopes)}
     built_in = {
         kind.__name__
         for kind in descendants(gorg.Op)
@@ -177,7 +178,9 @@ def test_forward_mode_is_the_transpose_of_reverse_mode(case):
     narrowest = (
         F32 if F32 in {x.dtype for x in ancestors([case.function(*case.inputs(F64))])} else F64
     )
-    assert np.sum(pushed * weights) == pytest.approx(expected, rel=1e3 * np.finfo(narrowest).eps)
+    assert np.sum(pushed * weights) == pytest.approx(
+        expected, rel=1e3 * float(np.finfo(narrowest).eps)
+    )
 
 
 @every_case

@@ -8,6 +8,7 @@ expressions, so transposes and other views cost nothing extra.
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 
 import attrs
 
@@ -27,6 +28,17 @@ from gorg.types.sizes import Size
 _PANEL_BYTES = 256 * 1024
 _MAX_DEPTH = 1024
 _MAX_TILES = 96
+_FEW_ROWS = 32
+
+
+@attrs.frozen
+class _Block:
+    """Part of the reduced range: some runs of its innermost axis, and the same part of each."""
+
+    first: Int
+    last: Int
+    start: Int
+    length: Int
 
 
 @attrs.frozen(slots=False)
@@ -59,7 +71,24 @@ class Tiles(Schedule):
             vectors = -(-needed // -(-needed // vectors))  # The fewest that make as few panels.
         rows = min(self.target.registers * 3 // 4 // vectors, 8)
         height = sizes.product(axis.extent for axis in self.product.rows)
-        return max(min(rows, height), 1) if isinstance(height, int) else rows, vectors
+        if isinstance(height, int) and height:
+            # A lower tile loads more for each product, which is worth it only to save a tenth.
+            lower = range(rows, rows // 2, -1)
+            fitting = (x for x in lower if -height % x * 10 <= height)
+            rows = next(fitting, -(-height // -(-height // rows)))
+        return rows, vectors
+
+    @functools.cached_property
+    def is_packed(self) -> bool:
+        """Not if the right operand is as good as packed already, or is used too little to pay."""
+        right, column = self.product.right, self.product.column
+        if not isinstance(right, Load) or right.operands or expr.stride(right, column) != 1:
+            return True
+        if sizes.divide(column.extent, self.width)[1] != 0:
+            return True
+        height = sizes.product(axis.extent for axis in self.product.rows)
+        is_dense = expr.stride(right, self.nest.reduced[-1]) == self.width
+        return not is_dense and not sizes.is_nonnegative(_FEW_ROWS - height)
 
     @property
     def width(self) -> int:
@@ -72,7 +101,8 @@ class Tiles(Schedule):
 
     @property
     def scratch_bytes(self) -> int:
-        return (self.depth + _MAX_TILES * self.tile[0]) * self.width * self.dtype.itemsize
+        lines = self.depth + self.lane_count + _MAX_TILES * self.tile[0]
+        return lines * self.width * self.dtype.itemsize
 
     @property
     def work(self) -> Size:
@@ -103,26 +133,29 @@ class Tiles(Schedule):
         column = task // blocks % panels * self.width
         first_row = task % blocks * tiles * height
         last_row = b.minimum(first_row + tiles * height, point.count(product.rows))
-        sums = b.offset(scratch, self.dtype, self.depth * self.width)
+        sums = b.offset(scratch, self.dtype, (self.depth + self.lane_count) * self.width)
 
         *outer, inner = self.nest.reduced
-        cuts, extent = (
-            point.index(sizes.ceil_divide(inner.extent, self.depth)),
-            point.index(inner.extent),
-        )
-        steps = point.count(outer) * cuts
+        cuts = point.index(sizes.ceil_divide(inner.extent, self.depth))
+        extent, runs = point.index(inner.extent), point.count(outer)
+        # A step is one cut of a long innermost axis, or as many whole runs of a short one as fit.
+        together = b.maximum(self.depth // b.maximum(extent, 1), 1) if outer else 1
+        steps = (runs + together - 1) // together * cuts
         is_single = steps == 1
         # With nothing to sum there is still one step, of no depth, which stores zeros.
         for step in b.loop(0, b.maximum(steps, 1)):
-            at = point.unravel(outer, step // b.maximum(cuts, 1))
+            first = step // b.maximum(cuts, 1) * together if outer else 0
             start = step % b.maximum(cuts, 1) * self.depth
-            length = b.minimum(b.minimum(self.depth, extent - start), steps * self.depth)
-            self._pack(at, scratch, column, start, length)
+            length = extent if cuts == 1 else b.minimum(self.depth, extent - start)
+            block = _Block(first, b.minimum(first + together, runs), start, length)
+            if self.is_packed:
+                for at, panel in self._runs(point, scratch, block):
+                    self._pack(at, panel, column, start, length)
             for row in b.loop(first_row, last_row, height):
                 is_last = None if is_single else b.compare("sge", step + 1, steps)
                 with b.when(is_last):
-                    self._prefetch(at, row, last_row, column)
-                totals = self._multiply(at, scratch, row, start, length)
+                    self._prefetch(point, row, last_row, column)
+                totals = self._multiply(point, scratch, row, column, block)
                 tile = sums
                 if not is_single:
                     place = b.select(b.compare("sgt", steps, 1), (row - first_row) * self.width, 0)
@@ -134,7 +167,7 @@ class Tiles(Schedule):
                 for number, total in enumerate(totals):
                     self._put(tile, number, total)
                 with b.when(is_last):
-                    self._finish(at, tile, row, last_row, column)
+                    self._finish(point, tile, row, last_row, column)
 
     def _get(self, vectors: Value, number: Int) -> Value:
         b, lanes = vectors.builder, self.lane_count
@@ -179,21 +212,39 @@ class Tiles(Schedule):
                 at = at.vector_at(columns, column + vector * lanes, lanes, stop)
                 self._put(line, vector, at.values([right])[0])
 
+    def _runs(
+        self, point: Point, panel: Value, block: _Block, carry: list[Value] | None = None
+    ) -> Iterator[tuple[Point, Value]]:
+        """Each with its place in the packed panel."""
+        for run in point.b.loop(block.first, block.last, carry=carry):
+            offset = (run - block.first) * block.length * self.width
+            yield (
+                point.unravel(self.nest.reduced[:-1], run),
+                point.b.offset(panel, self.dtype, offset),
+            )
+
     def _multiply(
-        self, point: Point, panel: Value, row: Int, start: Int, length: Int
+        self, point: Point, panel: Value, row: Int, column: Int, block: _Block
     ) -> list[Value]:
-        b, product, (height, vectors) = point.b, self.product, self.tile
+        b, product, (height, vectors), lanes = point.b, self.product, self.tile, self.lane_count
         # Rows past the end repeat the last one, and are never stored.
         last = point.count(product.rows) - 1
-        rows = [point.unravel(product.rows, b.minimum(row + i, last)) for i in range(height)]
-        totals = [b.constant(0, self.dtype, self.lane_count)] * (height * vectors)
-        for k in b.loop(0, length, carry=totals):
-            line = b.offset(panel, self.dtype, k * self.width)
-            rights = [self._get(line, vector) for vector in range(vectors)]
-            for i, at in enumerate(rows):
-                (left,) = at.at({self.nest.reduced[-1]: start + k}).values([product.left])
-                for j, right in enumerate(rights, i * vectors):
-                    totals[j] = b.intrinsic("fmuladd", left, right, totals[j])
+        rows = [b.minimum(row + i, last) for i in range(height)]
+        totals = [b.constant(0, self.dtype, lanes)] * (height * vectors)
+        for run, lines in self._runs(point, panel, block, totals):
+            for k in b.loop(0, block.length, carry=totals):
+                at = run.at({self.nest.reduced[-1]: block.start + k})
+                if self.is_packed:
+                    line = b.offset(lines, self.dtype, k * self.width)
+                    rights = [self._get(line, vector) for vector in range(vectors)]
+                else:
+                    starts = (column + vector * lanes for vector in range(vectors))
+                    places = (at.vector_at(product.column, start, lanes) for start in starts)
+                    rights = [place.values([product.right])[0] for place in places]
+                for i, number in enumerate(rows):
+                    (left,) = at.unravel(product.rows, number).values([product.left])
+                    for j, right in enumerate(rights, i * vectors):
+                        totals[j] = b.intrinsic("fmuladd", left, right, totals[j])
         return totals
 
     def _prefetch(self, point: Point, row: Int, last_row: Int, column: Int) -> None:

@@ -9,11 +9,11 @@ import attrs
 
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Builder, Int, Value
-from gorg.ir import expr
+from gorg.ir import expr, short_axes
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
 from gorg.ir.loops import Nest
 from gorg.types import sizes
-from gorg.types.dtypes import I32
+from gorg.types.dtypes import BOOL, I32
 from gorg.types.sizes import Atom, Compound, Size
 
 
@@ -165,8 +165,19 @@ class Point:
             first = b.offset(self._address(load, values, False), load.dtype, 1 - lanes)
             backward = memory.load(b, first, load.dtype, lanes, None, floor)
             return b.shuffle(backward, backward, range(lanes)[::-1])
+        if isinstance(stride, int) and 1 < stride <= short_axes.SHORT and guard is None:
+            first, wanted = self._address(load, values, False), self._every(stride)
+            run = memory.load(b, first, load.dtype, lanes * stride, wanted, floor)
+            return b.shuffle(run, run, range(0, lanes * stride, stride))
         address = self._address(load, values, spread=stride != 1)
         return memory.load(b, address, load.dtype, lanes, mask, floor)
+
+    def _every(self, stride: int) -> Value:
+        """A mask over a run of memory, for the lanes that exist if they are `stride` apart."""
+        b, lanes = self.b, self.lanes
+        on, off = (b.constant(flag, BOOL, lanes) for flag in (True, False))
+        picks = [lanes if k % stride else k // stride for k in range(lanes * stride)]
+        return b.shuffle(self.mask or on, off, picks)
 
     def store(self, nest: Nest, reduced: Sequence[Value] = ()) -> None:
         for target, value in zip(nest.targets, self.values(nest.values, reduced), strict=True):
