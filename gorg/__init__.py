@@ -4,6 +4,7 @@ from math import e, inf, nan, pi
 
 from gorg import linalg, nn, ops, optim, random, tree, types
 from gorg.backends.selection import devices
+from gorg.compiler.drawing import to_dot, to_graphml
 from gorg.compiler.executable import Executable, compile
 from gorg.compiler.gradient_check import check_gradients
 from gorg.compiler.infer import infer
@@ -197,9 +198,9 @@ __all__ = [
     "prod", "random", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll",
     "round", "rsqrt", "scan", "searchsorted", "sigmoid", "sign", "signbit", "sin", "sinh",
     "softplus", "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract",
-    "sum", "switch", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tree",
-    "tril", "triu", "trunc", "types", "uint8", "uint16", "uint32", "uint64", "unstack",
-    "value_and_grad", "var", "variable", "vecdot", "vjp", "vmap", "where", "while_loop",
-    "with_updates", "xlogy", "zeros", "zeros_like",
+    "sum", "switch", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "to_dot",
+    "to_graphml", "top_k", "tree", "tril", "triu", "trunc", "types", "uint8", "uint16", "uint32",
+    "uint64", "unstack", "value_and_grad", "var", "variable", "vecdot", "vjp", "vmap", "where",
+    "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

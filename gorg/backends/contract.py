@@ -25,12 +25,15 @@ Shortcut: TypeAlias = Callable[..., Any]
 the very kind that it was made for."""
 
 
-@attrs.frozen
+@attrs.frozen(repr=False)
 class KernelSource:
     """A generated kernel: its name, and its text in the backend's language."""
 
     name: str
     source: str
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}: {len(self.source.splitlines())} lines>"
 
 
 class Runner(Protocol):

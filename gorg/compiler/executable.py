@@ -14,12 +14,12 @@ from gorg import tree
 from gorg.backends.contract import Call, HasShortcuts, KernelSource, Runner, Shortcut
 from gorg.backends.selection import select_backend
 from gorg.backends.storage import Claim
-from gorg.compiler import profiling
+from gorg.compiler import drawing, picture, profiling
 from gorg.compiler.freeze import Frozen, freeze
 from gorg.compiler.lower import Lowering
 from gorg.compiler.reference import Interpreter
 from gorg.errors import BadValueError, TypeCheckError
-from gorg.graph import values
+from gorg.graph import provenance, values
 from gorg.graph.node import Node, Variable, refuse
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
@@ -113,10 +113,15 @@ class Executable:
         return tuple(self._runner.kernels)
 
     def explain(self) -> str:
-        """The kernels in order, what each fuses and computes, and how temporaries share memory."""
+        """The kernels in order, the ops and lines that each fuses, its formulas, and the memory."""
         if self._program is None:
             return f"{self.type}\nno kernels: each op's do() runs in turn"
-        return f"{self.type}\n{printing.show(self._program)}"
+        interface = self._program.interface
+        buffers = [*(tensor.buffer for tensor in interface.inputs), *interface.variables]
+        names = map(provenance.name_of, [*self.inputs, *self._variables])
+        given = {buffer: name for buffer, name in zip(buffers, names, strict=True) if name}
+        parts = self.type, printing.show(self._program, given), printing.memory(self._program)
+        return "\n".join(str(part) for part in parts if part)
 
     def profile(self, /, *args: Any, **keywords: Any) -> profiling.Profile:
         """Each kernel's time in a call with these arguments, as the median of several calls.
@@ -203,6 +208,14 @@ class Executable:
 
     def __repr__(self) -> str:
         return f"<executable: {self.type}>"
+
+    def _picture(self) -> picture.Picture:
+        frozen = self._frozen
+        outputs = dict(zip(self._structure.names("output"), frozen.outputs, strict=True))
+        return picture.picture(outputs, frozen.updates, frozen.typing.types)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return drawing.mime_bundle(self)
 
 
 def compile(

@@ -97,7 +97,8 @@ class Jitted:
         return self if instance is None else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
-        return f"<jitted {self._name}>"
+        declared = f": {self._declared.scheme}" if self._declared else ""
+        return f"<jitted {self._name}{', watched' * self._watch}{declared}>"
 
     def _apply(self, call: Call, nodes: Sequence[Node]) -> Any:
         """Build the function's nodes. Each use is traced afresh, and so has a type of its own."""

@@ -36,6 +36,10 @@ class Body:
         self.parameters, self.results = tuple(parameters), tuple(results)
         self.effects, self.is_repeat = tuple(effects), is_repeat
 
+    def __repr__(self) -> str:
+        parts = (NestType(tuple(x.type for x in part)) for part in (self.parameters, self.results))
+        return f"<body: {' -> '.join(map(str, parts))}>"
+
     @functools.cached_property
     def nodes(self) -> list[Node]:
         """Each after its inputs, and the parameters first."""

@@ -129,8 +129,11 @@ class Node(Operators):
         return self._name
 
     def __repr__(self) -> str:
-        kind = self._origin.name if self._application else type(self).__name__.lower()
+        kind = self._origin.title if self._application else type(self).__name__.lower()
         return f"<{kind}{'' if self.name is None else f' {self.name!r}'}: {self.type}>"
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return _ops("gorg.compiler.drawing").mime_bundle(self)
 
     def __copy__(self) -> Node:
         return self

@@ -156,6 +156,9 @@ class Op:
     def __str__(self) -> str:
         return type(self).__name__
 
+    def __repr__(self) -> str:
+        return f"<op {type(self).__name__}>"
+
 
 class Effect(Op):
     """An op whose `do` is called for what it does. Its result is a bool that means nothing."""

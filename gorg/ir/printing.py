@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gorg.ir import expr, labels
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
-from gorg.ir.loops import Choice, Kernel, Launch, Nest, Program, Repeat
+from gorg.ir.loops import Choice, Kernel, Launch, Nest, Program, Repeat, byte_count
 from gorg.ir.stages import Check, HostCall
 from gorg.types import dtypes, sizes
-from gorg.types.sizes import Atom
+from gorg.types.sizes import Atom, Size
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
 # An expression of more characters than this gets a line of its own.
 _LONG = 70
+_TYPICAL_SIZE = 1024
 
 
 def kernel_name(kernel: Kernel, number: int) -> str:
     return f"{kernel.kind}_{number}"
 
 
-def show(program: Program) -> str:
+def show(program: Program, given: Mapping[Buffer, str] | None = None) -> str:
+    """With the names that the user has `given` to some buffers."""
     interface = program.interface
     groups: dict[str, Sequence[Buffer]] = {
         "in": [tensor.buffer for tensor in interface.inputs],
@@ -33,12 +35,47 @@ def show(program: Program) -> str:
         "row": [buffer for kernel in program.kernels for buffer in kernel.scratch],
     }
     names = {b: f"{kind}{n}" for kind, buffers in groups.items() for n, b in enumerate(buffers)}
+    taken = Counter(names.values())
+    for buffer, name in (given or {}).items():
+        name = name if name.replace(".", "_").isidentifier() else repr(name)
+        taken[name] += 1
+        names[buffer] = name if taken[name] == 1 else f"{name}#{taken[name]}"
     numbers = {kernel: number for number, kernel in enumerate(program.kernels)}
     lines = list(_launches(program.launches, numbers, names))
     for number, slot in enumerate(program.slots):
         held = (f"{names[b]}: {dtypes.NAMES[b.dtype]}{list(b.shape)}" for b in slot)
         lines.append(f"slot {number}: {', '.join(held)}")
     return "\n".join(lines)
+
+
+def memory(program: Program) -> str:
+    """The bytes that a call needs, besides its arguments and each worker's scratch space."""
+    interface = program.interface
+
+    def total(buffers: Iterable[Buffer]) -> Size:
+        return sizes.total(map(byte_count, buffers))
+
+    def typical(count: Size) -> int:
+        return sizes.evaluate(count, dict.fromkeys(sizes.leaves(count), _TYPICAL_SIZE))
+
+    # The exact formula is a nest of maxima. This keeps the terms that matter at typical sizes.
+    slots = [max(map(byte_count, slot), key=typical) for slot in program.slots]
+    least = sum(map(typical, slots)) / 1000
+    parts = {
+        "results": total(tensor.buffer for tensor in interface.outputs),
+        "temporaries": sizes.total(x for x in slots if isinstance(x, int) or typical(x) > least),
+        "variables": total(interface.variables),
+        "constants": total(interface.constants),
+    }
+    whole = sizes.total(parts.values())
+    lines = [f"  {name}: {count}" for name, count in parts.items() if count != 0]
+    about = "" if isinstance(whole, int) else "about "
+    return "\n".join([f"memory in all: {about}{whole} bytes", *lines])
+
+
+def _heading(name: str, words: Sequence[str]) -> str:
+    places = labels.short(labels.places(words))
+    return f"{name}: {', '.join(labels.names(words))}    {places}".rstrip()
 
 
 def _launches(
@@ -50,15 +87,19 @@ def _launches(
     for launch in launches:
         match launch:
             case Kernel():
-                ops = ", ".join(labels.names(launch.labels))
-                yield f"{kernel_name(launch, numbers[launch])}: {ops}"
+                yield _heading(kernel_name(launch, numbers[launch]), launch.labels)
                 adds = launch.kind == "scatter" and not launch.overwrites
                 for nest in launch.nests:
                     yield from _nest(nest, "+=" if adds else "=", names)
             case Check():
-                yield f"check {names[launch.culprit]}"
+                yield f"check {names[launch.culprit]}, or raise {launch.error.__name__}"
             case HostCall():
-                yield f"host call: {', '.join(names[x.buffer] for x in launch.outputs)}"
+                yield _heading("host call", launch.label.split())
+                outputs, inputs = (
+                    ", ".join(names[x.buffer] for x in part)
+                    for part in (launch.outputs, launch.inputs)
+                )
+                yield f"  {outputs} = do({inputs})"
             case Repeat(turn, going, body):
                 limit = "" if turn.count is None else f" < {turn.count}"
                 yield from block(

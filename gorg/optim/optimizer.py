@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Iterator, Mapping, ValuesView
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,6 +43,18 @@ class Optimizer:
     >>> w.value.round(6)
     array([2.4, 3.2])
     """
+
+    _given: dict[str, Any]
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        made, (_, *names) = super().__new__(cls), inspect.signature(cls.__init__).parameters
+        made._given = dict(zip(names, args, strict=False)) | keywords
+        return made
+
+    def __repr__(self) -> str:
+        """The rate as it is now, and the other settings that were given."""
+        settings = {"learning_rate": None, **self._given} | {"learning_rate": self._rate}
+        return f"{type(self).__name__}({', '.join(f'{k}={x!r}' for k, x in settings.items())})"
 
     def __init__(
         self,

@@ -117,6 +117,32 @@ def test_explain_names_each_kernel_and_what_it_fuses(x, compiled_backend):
     assert f"{kernel.name}: tanh, add" in executable.explain()
 
 
+def test_explain_has_the_users_names_and_the_memory():
+    x, odd = gorg.input("x", "f32[n, 100]"), gorg.input("a\nb", "f32[n]")
+    first, second = (gorg.variable(np.ones((100, 100), "f"), "w") for _ in range(2))
+    text = gorg.compile([x, odd], x @ first @ second + odd[:, None]).explain()
+    assert all(name in text for name in ("(x[", " w[", " w#2[", "'a\\nb'["))
+    assert text.endswith(
+        "memory in all: about 800*n + 80000 bytes\n"
+        "  results: 400*n\n  temporaries: 400*n\n  variables: 80000"
+    )
+
+
+def test_reprs_say_what_things_are(x):
+    y = gorg.sqrt(2 * x)
+    tape, (kernel,) = gorg.Tape({x: [1]}, watch=True), gorg.compile([x], y).kernels
+    tape.backward(y.sum())
+    assert repr(gorg.gradients(y.sum(), x)) == "<gradient of multiply: f32[n]>"
+    assert repr(tape) == "<tape: 5 values, and gradients, watched>"
+    assert repr(kernel) == f"<kernel map_0: {len(kernel.source.splitlines())} lines>"
+    assert "<body: (f32[], f32[]) -> (" in repr(gorg.scan(lambda c, x: (c + x, x), 0, x)[0].op)
+    jitted = gorg.jit(gorg.tanh, signature="f32[n] -> f32[n]")
+    assert repr(jitted) == "<jitted tanh: f32[n] -> f32[n]>"
+    optimizer = gorg.optim.SGD(0.5, 0.9, clip_norm=1)
+    optimizer.learning_rate = 0.25
+    assert repr(optimizer) == "SGD(learning_rate=0.25, momentum=0.9, clip_norm=1)"
+
+
 def test_compiling_leaves_the_graph_as_general_as_it_was(backend):
     x = gorg.input("x", shape=["n"])
     y = x + 1.5

@@ -161,8 +161,9 @@ def test_no_kernel_takes_more_arguments_than_a_device_promises():
 
 def test_the_text_of_a_program_defines_each_value_before_its_use():
     x, w = gorg.input("x", "f32[n, 4]"), gorg.input("w", "f32[4, 3]")
-    assert printing.show(program_of([x, w], [gorg.nn.relu(x @ w + 1)])).splitlines() == [
-        "contraction_0: matmul, add, relu",
+    heading, *rest = printing.show(program_of([x, w], [gorg.nn.relu(x @ w + 1)])).splitlines()
+    assert heading.startswith("contraction_0: matmul, add, relu    test_fusion.py:")
+    assert rest == [
         "  for i0 < n, i1 < 3",
         "    r0 = dot over i2 < 4 of (in0[4*i0 + i2] * in1[i1 + 3*i2])",
         "    v0 = (r0 + 1.0)",
