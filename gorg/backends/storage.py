@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 from collections.abc import Callable
@@ -60,6 +61,7 @@ class Storage:
     def on_device(self, device: object, upload: Callable[[np.ndarray], _R]) -> _R:
         """The copy on `device`, which `upload` makes unless there is one that is up to date."""
         if device not in self.remotes:
+            Claim.devices_in_use = True
             # Readers may race to here. They all use the copy of whichever comes first.
             self.remotes.setdefault(device, upload(self.on_host()))
         return cast(_R, self.remotes[device])
@@ -81,6 +83,10 @@ class Claim:
     _released = threading.Condition(_mutex)
     _queue: list[Claim]
     _waiting = 0
+    devices_in_use = False
+    are_needed = ctypes.c_int64(0)
+    """While this is 0 nobody has a claim, and all variables are on the host. So code that holds
+    the GIL throughout needs none."""
 
     def __init__(self, touched: frozenset[Storage], written: frozenset[Storage]) -> None:
         self.touched, self.written = touched, written
@@ -90,7 +96,7 @@ class Claim:
         """A forked child has none of the threads that held claims."""
         cls._mutex = threading.Lock()
         cls._released = threading.Condition(cls._mutex)
-        cls._queue, cls._waiting = [], 0
+        cls._queue, cls._waiting, cls.are_needed.value = [], 0, cls.devices_in_use
 
     def _is_blocked(self) -> bool:
         ahead = self._queue[: self._queue.index(self)]
@@ -100,6 +106,7 @@ class Claim:
         try:
             with Claim._mutex:
                 self._queue.append(self)
+                self.are_needed.value = 1
                 while len(self._queue) > 1 and self._is_blocked():
                     Claim._waiting += 1
                     try:
@@ -114,6 +121,7 @@ class Claim:
         with Claim._mutex:
             if self in self._queue:
                 self._queue.remove(self)
+            self.are_needed.value = bool(self._queue) or Claim.devices_in_use
             if Claim._waiting:
                 Claim._released.notify_all()
 

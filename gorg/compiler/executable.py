@@ -149,7 +149,7 @@ class Executable:
                 self._prepared.clear()
                 self._shortcuts.clear()
             self._prepared[shapes] = call
-        elif not self._touched:
+        else:
             self._last = self._shortcut(tuple(map(type, args)), shapes)
         if self._touched:
             with Claim(self._touched, self._written):

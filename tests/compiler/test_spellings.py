@@ -2,11 +2,13 @@
 
 import dataclasses
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 import gorg
+from gorg.backends.storage import Claim
 
 X, Y = np.arange(3.0), np.ones(3)
 
@@ -88,3 +90,29 @@ def test_inside_a_trace_it_still_builds_nodes():
     f = warmed(gorg.jit(lambda x: 2 * x), X)
     assert isinstance(f(w), gorg.Node)
     assert gorg.jit(lambda: isinstance(f(X), gorg.Node))()
+
+
+def counter():
+    count = gorg.variable(0.0)
+    return count, gorg.compile([], count, updates={count: count + 1})
+
+
+def test_a_small_step_with_variables_takes_the_shortcut_only_while_nobody_has_a_claim(monkeypatch):
+    monkeypatch.setattr(Claim, "devices_in_use", False)
+    count, tick = counter()
+    assert python_calls(warmed(tick)) == ["__call__"]
+    only = frozenset({count._storage})
+    with Claim(only, only):
+        other = threading.Thread(target=tick)
+        other.start()
+        other.join(0.05)
+        assert (other.is_alive(), count._storage.host) == (True, 4)
+    other.join()
+    assert count.value == 5
+
+
+def test_the_shortcut_sees_an_update_on_a_device(opencl):
+    count, tick = counter()
+    warmed(tick)
+    gorg.compile([], [], updates={count: count * 10}, backend=opencl)()
+    assert (tick(), tick()) == (30, 31)

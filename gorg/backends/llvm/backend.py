@@ -15,7 +15,7 @@ import numpy as np
 from gorg.backends import contract
 from gorg.backends.llvm import bridge, linker, module, pool, target, timing
 from gorg.backends.llvm.frame import Field
-from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes
+from gorg.backends.storage import ALIGNMENT, Claim, Storage, aligned_bytes
 from gorg.errors import AllocationError
 from gorg.ir import checks
 from gorg.ir.loops import Program, Repeat, flattened
@@ -90,7 +90,11 @@ class NativeProgram:
         self, values: Mapping[Atom, int], classes: Sequence[type], *, single: bool
     ) -> contract.Shortcut | None:
         plan, workers = self._plan(values)
-        return None if workers or self._storages else plan.function(classes, single=single)
+        if not self._storages:
+            return None if workers else plan.function(classes, single=single)
+        if plan.is_long or any(isinstance(x, HostCall) for x in self._module.fallible):
+            return None
+        return plan.function(classes, single=single, veto=Claim.are_needed)
 
     def _plan(self, values: Mapping[Atom, int]) -> tuple[bridge.Plan, pool.Pool | None]:
         work = [sizes.evaluate(amount, values) for amount in self._module.work]

@@ -36,6 +36,7 @@ _ALIGNED_AND_CONTIGUOUS = 0x101
 _METH_FASTCALL = 0x80
 # Taking the GIL can mean waiting for another thread, so a loop does it no more often than this.
 _POLL_NANOSECONDS = 50_000_000
+_NEVER = ctypes.c_int64(0)
 
 
 class _Array(enum.IntEnum):
@@ -46,7 +47,7 @@ class _Array(enum.IntEnum):
 
 class _Plan(enum.IntEnum):
     MAIN, TEMPLATE, LENGTH, ARRAYS, SLOTS, FIXED, INPUTS, IS_LONG, IS_SINGLE = range(9)
-    SPARE, ARENA_BYTES, ALLOCATE, FAIL = range(9, 13)
+    SPARE, ARENA_BYTES, ALLOCATE, FAIL, VETO = range(9, 14)
 
 
 class _Entry(enum.IntEnum):
@@ -80,18 +81,25 @@ class Plan:
     owned: object
     """What the addresses in the template point into."""
 
-    def function(self, classes: Sequence[type] | None = None, *, single: bool = False) -> Any:
+    def function(
+        self,
+        classes: Sequence[type] | None = None,
+        *,
+        single: bool = False,
+        veto: ctypes.c_int64 = _NEVER,
+    ) -> Any:
         """It gives a tuple of results, or with `single` the only one.
 
         With `classes`, it gives NotImplemented for arguments that are not of exactly those
         classes, or are arrays that it cannot read. Without, it trusts that they are fit arrays.
+        It also declines if `veto` is set at the moment that the program would start.
         """
         layout, every = self.layout, [*self.inputs, *self.outputs]
         shapes = np.array([size for array in every for size in array.shape], np.int64)
         ends = itertools.accumulate(8 * len(array.shape) for array in every)
         words = [self.main, self.template.ctypes.data, layout.length, layout.arrays, layout.slots]
         words += [layout.fixed, len(self.inputs), self.is_long, single, self.spare.ctypes.data]
-        words += [self.arena_bytes, id(self.allocate), id(self.fail)]
+        words += [self.arena_bytes, id(self.allocate), id(self.fail), ctypes.addressof(veto)]
         for kind, array, end in itertools.zip_longest(classes or (), every, ends):
             start = shapes.ctypes.data + end - 8 * len(array.shape)
             words += [id(kind) if kind else 0, id(array.dtype), len(array.shape), start]
@@ -154,6 +162,7 @@ def _object(b: Builder, value: object) -> Value:
 
 def _call(b: Builder) -> str:
     null, ndarray = b.named("null"), _object(b, np.ndarray)
+    declined = _object(b, NotImplemented)
     plan = _get(_fields(_get(b.offset(b.named("%self"), U8, tuple.__basicsize__), 0)), _Array.DATA)
     length, first, slots, fixed, count = (
         _get(plan, field, I64)
@@ -168,8 +177,8 @@ def _call(b: Builder) -> str:
         return b.offset(plan, I64, len(_Plan) + number * len(_Entry))
 
     def decline_if_differ(found: Value, wanted: Value) -> None:
-        with b.when(b.compare("ne", found, wanted), then_return=_object(b, NotImplemented)):
-            _void(b, "Py_IncRef", _object(b, NotImplemented))
+        with b.when(b.compare("ne", found, wanted), then_return=declined):
+            _void(b, "Py_IncRef", declined)
 
     decline_if_differ(b.named("%count", I64), count)
     for number in b.loop(0, count):
@@ -231,6 +240,10 @@ def _call(b: Builder) -> str:
             _put(arrays, count + number, _get(_fields(made), _Array.DATA))
 
     arena = _take_arena(plan, results)
+    with b.when(b.compare("ne", _get(_get(plan, _Plan.VETO), 0, I64), 0), then_return=declined):
+        _put_back(plan, arena)
+        _void(b, "Py_DecRef", results)
+        _void(b, "Py_IncRef", declined)
     start = _get(_fields(arena), _Array.DATA)
     _put(frame, int(Field.SCRATCH), start)
     for place in b.loop(slots, fixed):
@@ -245,10 +258,7 @@ def _call(b: Builder) -> str:
     status = b.ordered(f"call i64 {_get(plan, _Plan.MAIN).text}({frame})", I64)
     with b.when(is_long):
         _void(b, "PyEval_RestoreThread", _get(thread, 0))
-    spare = _get(plan, _Plan.SPARE)
-    other = _get(spare, 0)
-    _put(spare, 0, arena)
-    _void(b, "Py_DecRef", other)
+    _put_back(plan, arena)
 
     with b.when(b.compare("ne", status, 0), then_return=null):
         _void(b, "Py_DecRef", results)
@@ -285,6 +295,12 @@ def _take_arena(plan: Value, results: Value) -> Value:
     with b.when(b.compare("eq", arena := _get(taken, 0), null), then_return=null):
         _void(b, "Py_DecRef", results)
     return arena
+
+
+def _put_back(plan: Value, arena: Value) -> None:
+    other = _get(spare := _get(plan, _Plan.SPARE), 0)
+    _put(spare, 0, arena)
+    _void(plan.builder, "Py_DecRef", other)
 
 
 def _poll(b: Builder) -> str:
