@@ -1,32 +1,25 @@
-"""What is timed. Each module here is a workload, found by its file name. It defines:
+"""What is timed. Each module here is a workload, and defines:
 
 - a docstring, whose first line heads its results;
-- `STEPS`, the number of steps timed in a round;
-- `LIBRARIES`, from a library's distribution name to a function that takes a `Target` and returns
-  a `Step`. It imports the library itself, so that a process loads only the one that it times.
+- `TITLE`, which names it in the table and the chart;
+- `LIBRARIES`, from a library's name to a function that takes a `Target` and returns a `Step`.
+  It imports the library itself, so that a process loads only the one that it times.
 
 Every library starts from the same state and sees the same data, so their steps' results agree.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+import importlib
+from types import ModuleType
 
-from numpy.typing import ArrayLike
+from benchmarks.step import Step, Target
 
-Step: TypeAlias = Callable[[int], ArrayLike]
-"""Runs the step with the given number, waits for it, and returns its result on the host."""
+TRAINING = ["mlp", "cnn", "transformer", "lstm", "factorisation", "regression"]
+NAMES = [*TRAINING, "black_scholes", "norm_softmax", "matmul", "pairwise", "logistic", "rk4"]
 
 
-class Target(NamedTuple):
-    """Where a workload runs: gorg's backend and, for OpenCL, the name of the device."""
+def load(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")
 
-    backend: str
-    device_name: str | None = None
 
-    def gorg_device(self) -> Any:
-        """The `device` to pass to `gorg.compile`."""
-        import gorg
-
-        if self.device_name is None:
-            return None
-        return next(device for device in gorg.devices() if self.device_name in str(device))
+def make(name: str, library: str, target: Target) -> Step:
+    return load(name).LIBRARIES[library](target)

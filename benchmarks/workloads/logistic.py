@@ -1,16 +1,17 @@
-"""Gradient of logistic regression's log-density: 100 x 8, f64; NumPy arrays in and out."""
+"""Gradient of logistic regression's log-density: 100 x 8, f64."""
 
 from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Step, Target
+from benchmarks.calls import Calls
+from benchmarks.step import Step, Target
 
-STEPS = 50_000
+TITLE = "Gradient of a log-density"
 
 _rng = np.random.default_rng(0)
 FEATURES, OUTCOMES = _rng.standard_normal((100, 8)), _rng.random(100).round()
-POINTS = list(_rng.standard_normal((16, 8)))
+CALLS = Calls(_rng.standard_normal((16, 1, 8)))
 
 
 def log_density(library: Any, w: Any) -> Any:
@@ -22,28 +23,20 @@ def log_density(library: Any, w: Any) -> Any:
 def with_gorg(target: Target) -> Step:
     import gorg
 
-    gradient = gorg.jit(gorg.grad(lambda w: log_density(gorg, w)))
-    return lambda number: gradient(POINTS[number & 15])
+    return CALLS.gorg(target, gorg.grad(lambda w: log_density(gorg, w)))
 
 
 def with_jax(target: Target) -> Step:
     import jax
 
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    gradient = jax.jit(jax.grad(lambda w: log_density(jax.numpy, w)))
-    return lambda number: np.asarray(gradient(POINTS[number & 15]))
+    return CALLS.jax(jax.grad(lambda w: log_density(jax.numpy, w)))
 
 
 def with_pytensor(target: Target) -> Step:
     import pytensor
     import pytensor.tensor as pt
 
-    w = pt.tensor("w", shape=(8,))
-    slope = pytensor.grad(log_density(pt, w), w)
-    gradient = pytensor.function([w], slope, mode="NUMBA", trust_input=True)
-    return lambda number: gradient(POINTS[number & 15])
+    return CALLS.pytensor(lambda w: pytensor.grad(log_density(pt, w), w))
 
 
 LIBRARIES = {"gorg": with_gorg, "jax": with_jax, "pytensor": with_pytensor}

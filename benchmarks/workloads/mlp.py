@@ -1,132 +1,70 @@
-"""MLP training step: 784-256-128-10, f32, batch 128, Adam; NumPy batch in, loss out."""
+"""Train an MLP: 784-256-128-10, batch 128, f32, Adam."""
 
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Step, Target
+from benchmarks.step import Step, Target
+from benchmarks.training import (
+    Parameters,
+    Training,
+    dense,
+    jax_cross_entropy,
+    layer,
+    linear,
+    torch_linear,
+)
 
-STEPS = 500
-
-WIDTHS = [784, 256, 128, 10]
-BATCH_SIZE = 128
-BATCH_COUNT = 32
-RATE, BETA1, BETA2, EPSILON = 1e-3, 0.9, 0.999, 1e-8
+TITLE = "Train an MLP"
 
 _rng = np.random.default_rng(0)
-LAYERS = [
-    (_rng.normal(scale=np.sqrt(2 / m), size=(m, n)).astype(np.float32), np.zeros(n, np.float32))
-    for m, n in pairwise(WIDTHS)
-]
-BATCHES = [
-    (_rng.random((BATCH_SIZE, WIDTHS[0]), np.float32), _rng.integers(WIDTHS[-1], size=BATCH_SIZE))
-    for _ in range(BATCH_COUNT)
-]
+TRAINING = Training(
+    dense(_rng, "first", 784, 256) | dense(_rng, "second", 256, 128) | dense(_rng, "last", 128, 10),
+    [(_rng.random((128, 784), np.float32), _rng.integers(10, size=128)) for _ in range(32)],
+)
 
 
-def batch(number: int) -> tuple[np.ndarray, np.ndarray]:
-    return BATCHES[number % BATCH_COUNT]
-
-
-def forward(layers: list[tuple[Any, Any]], x: Any, relu: Any) -> Any:
-    *hidden, (last_weights, last_bias) = layers
-    for weights, bias in hidden:
-        x = relu(x @ weights + bias)
-    return x @ last_weights + last_bias
+def logits(p: Parameters, x: Any, relu: Any, linear: Any = linear) -> Any:
+    x = relu(linear(x, *layer(p, "first")))
+    x = relu(linear(x, *layer(p, "second")))
+    return linear(x, *layer(p, "last"))
 
 
 def with_gorg(target: Target) -> Step:
-    import gorg
+    from gorg import nn
 
-    x = gorg.input("x", f"f32[batch, {WIDTHS[0]}]")
-    y = gorg.input("y", "i64[batch]")
-    layers = [(gorg.variable(weights), gorg.variable(bias)) for weights, bias in LAYERS]
-    loss = gorg.nn.cross_entropy(forward(layers, x, gorg.nn.relu), y)
-    updates = gorg.optim.Adam(RATE).minimize(loss)
-    train = gorg.compile(
-        [x, y], loss, updates=updates, backend=target.backend, device=target.gorg_device()
-    )
-    return lambda number: float(train(*batch(number)))
+    return TRAINING.gorg(target, lambda p, x, y: nn.cross_entropy(logits(p, x, nn.relu), y))
 
 
 def with_jax(target: Target) -> Step:
-    import jax
-    import jax.numpy as jnp
+    from jax import nn
 
-    jax.config.update("jax_platforms", "cpu")
-
-    def loss_of(layers: Any, x: jax.Array, y: jax.Array) -> jax.Array:
-        log_probabilities = jax.nn.log_softmax(forward(layers, x, jax.nn.relu))
-        return -jnp.take_along_axis(log_probabilities, y[:, None], axis=1).mean()
-
-    def update(state: Any, x: jax.Array, y: jax.Array) -> tuple[Any, jax.Array]:
-        layers, means, squares, count = state
-        loss, grads = jax.value_and_grad(loss_of)(layers, x, y)
-        count += 1
-        means = jax.tree.map(lambda m, g: BETA1 * m + (1 - BETA1) * g, means, grads)
-        squares = jax.tree.map(lambda v, g: BETA2 * v + (1 - BETA2) * g * g, squares, grads)
-        rate, scale = RATE / (1 - BETA1**count), 1 / (1 - BETA2**count)
-        layers = jax.tree.map(
-            lambda p, m, v: p - rate * m / (jnp.sqrt(v * scale) + EPSILON), layers, means, squares
-        )
-        return (layers, means, squares, count), loss
-
-    train = jax.jit(update, donate_argnums=0)
-    state = (
-        jax.tree.map(jnp.array, LAYERS),
-        jax.tree.map(jnp.zeros_like, LAYERS),
-        jax.tree.map(jnp.zeros_like, LAYERS),
-        jnp.zeros((), jnp.float32),
-    )
-
-    def step(number: int) -> float:
-        nonlocal state
-        state, loss = train(state, *batch(number))
-        return float(loss)  # Waits for the whole computation, whose outputs are ready together.
-
-    return step
+    return TRAINING.jax(target, lambda p, x, y: jax_cross_entropy(logits(p, x, nn.relu), y))
 
 
-def with_torch(target: Target) -> Step:
-    import torch
+def with_torch(target: Target, compiled: bool = False) -> Step:
+    from torch.nn import functional
 
-    modules: list[torch.nn.Module] = []
-    for weights, bias in LAYERS:
-        linear = torch.nn.Linear(*weights.shape)
-        linear.load_state_dict({"weight": torch.tensor(weights.T), "bias": torch.tensor(bias)})
-        modules += [linear, torch.nn.ReLU(inplace=True)]
-    model = torch.nn.Sequential(*modules[:-1])
-    optimizer = torch.optim.Adam(model.parameters(), RATE, (BETA1, BETA2), EPSILON, fused=True)
+    def loss(p: Parameters, x: Any, y: Any) -> Any:
+        return functional.cross_entropy(logits(p, x, functional.relu_, torch_linear), y)
 
-    def step(number: int) -> float:
-        x, y = map(torch.from_numpy, batch(number))
-        optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(x), y)
-        loss.backward()
-        optimizer.step()
-        return loss.item()
-
-    return step
+    return TRAINING.torch(target, loss, compiled)
 
 
 def with_tinygrad(target: Target) -> Step:
-    from tinygrad import Context, Tensor, TinyJit
-    from tinygrad.helpers import DEV
-    from tinygrad.nn.optim import Adam
+    from tinygrad import Tensor
 
-    DEV.value = "CL"
-    layers = [(Tensor(weights).realize(), Tensor(bias).realize()) for weights, bias in LAYERS]
-    optimizer = Adam([tensor for layer in layers for tensor in layer], RATE, BETA1, BETA2, EPSILON)
+    def loss(p: Parameters, x: Any, y: Any) -> Any:
+        return logits(p, x, Tensor.relu).sparse_categorical_crossentropy(y)
 
-    @TinyJit
-    @Context(TRAINING=1)
-    def train(x: Tensor, y: Tensor) -> Tensor:
-        optimizer.zero_grad()
-        loss = forward(layers, x, Tensor.relu).sparse_categorical_crossentropy(y).backward()
-        return loss.realize(*optimizer.schedule_step())
-
-    return lambda number: train(*map(Tensor, batch(number))).item()
+    return TRAINING.tinygrad(target, loss)
 
 
-LIBRARIES = {"gorg": with_gorg, "jax": with_jax, "torch": with_torch, "tinygrad": with_tinygrad}
+LIBRARIES = {
+    "gorg": with_gorg,
+    "jax": with_jax,
+    "torch": with_torch,
+    "torch.compile": partial(with_torch, compiled=True),
+    "tinygrad": with_tinygrad,
+}

@@ -1,19 +1,20 @@
-"""Gradient through 1,000 RK4 steps of Lotka-Volterra: 4 parameters, f64; NumPy in and out."""
+"""Gradient through 1,000 RK4 steps of Lotka-Volterra: 4 parameters, f64."""
 
 from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Step, Target
+from benchmarks.calls import Calls
+from benchmarks.step import Step, Target
 
-STEPS = 200
+TITLE = "Gradient through RK4"
 
 TURNS, INTERVAL = 1000, 0.01
 START = np.array([10.0, 5.0])
 
 _rng = np.random.default_rng(0)
 OBSERVED = _rng.uniform(1, 10, (TURNS, 2))
-POINTS = list([1.5, 1.0, 1.0, 3.0] * _rng.uniform(0.9, 1.1, (16, 4)))
+CALLS = Calls([1.5, 1.0, 1.0, 3.0] * _rng.uniform(0.9, 1.1, (16, 1, 4)))
 
 
 def advance(library: Any, p: Any, state: Any) -> Any:
@@ -36,35 +37,30 @@ def misfit(library: Any, scan: Any, p: Any) -> Any:
 def with_gorg(target: Target) -> Step:
     import gorg
 
-    gradient = gorg.jit(gorg.grad(lambda p: misfit(gorg, gorg.scan, p)))
-    return lambda number: gradient(POINTS[number & 15])
+    return CALLS.gorg(target, gorg.grad(lambda p: misfit(gorg, gorg.scan, p)))
 
 
 def with_jax(target: Target) -> Step:
     import jax
 
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
-    gradient = jax.jit(jax.grad(lambda p: misfit(jax.numpy, jax.lax.scan, p)))
-    return lambda number: np.asarray(gradient(POINTS[number & 15]))
+    return CALLS.jax(jax.grad(lambda p: misfit(jax.numpy, jax.lax.scan, p)))
 
 
 def with_pytensor(target: Target) -> Step:
     import pytensor
     import pytensor.tensor as pt
 
-    p = pt.tensor("p", shape=(4,))
-    path = pytensor.scan(
-        lambda state, p: advance(pt, p, state),
-        outputs_info=[pt.as_tensor(START)],
-        non_sequences=[p],
-        n_steps=TURNS,
-        return_updates=False,
-    )
-    slope = pytensor.grad(pt.sum((path - OBSERVED) ** 2), p)
-    gradient = pytensor.function([p], slope, mode="NUMBA", trust_input=True)
-    return lambda number: gradient(POINTS[number & 15])
+    def gradient(p: Any) -> Any:
+        path = pytensor.scan(
+            lambda state, p: advance(pt, p, state),
+            outputs_info=[pt.as_tensor(START)],
+            non_sequences=[p],
+            n_steps=TURNS,
+            return_updates=False,
+        )
+        return pytensor.grad(pt.sum((path - OBSERVED) ** 2), p)
+
+    return CALLS.pytensor(gradient)
 
 
 LIBRARIES = {"gorg": with_gorg, "jax": with_jax, "pytensor": with_pytensor}
