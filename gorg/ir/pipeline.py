@@ -12,6 +12,7 @@ from gorg.ir import (
     layouts,
     loops,
     memory,
+    recurrences,
     reshape_loops,
     scatters,
     short_axes,
@@ -38,7 +39,9 @@ class Tuning:
 
 def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Program:
     outputs = [tensor.buffer for tensor in interface.outputs]
-    steps = inline.inline_views(steps, [*outputs, *interface.updates.values()])
+    steps = inline.inline_views(steps, kept := [*outputs, *interface.updates.values()])
+    if moved := recurrences.batched(steps):
+        steps = inline.inline_views(moved, kept)
     steps = layouts.with_plain_operands(steps)
     launches = _launches(Block(tuple(steps), {}), interface.updates, tuning, outputs)
     slots = memory.assign_slots(launches, interface, share=tuning.share_slots)

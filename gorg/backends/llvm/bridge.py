@@ -87,7 +87,7 @@ class Plan:
         *,
         single: bool = False,
         veto: ctypes.c_int64 = _NEVER,
-    ) -> Any:
+    ) -> Callable[..., Any]:
         """It gives a tuple of results, or with `single` the only one.
 
         With `classes`, it gives NotImplemented for arguments that are not of exactly those
@@ -106,7 +106,8 @@ class Plan:
         pointer, instance = ctypes.c_void_p, ctypes.py_object
         new = linker.python("PyCFunction_NewEx", instance, pointer, instance, pointer)
         held = (np.array(words, np.uint64), shapes, self, classes)
-        return new(ctypes.addressof(_library()[1]), held, None)
+        made: Callable[..., Any] = new(ctypes.addressof(_library()[1]), held, None)
+        return made
 
 
 def poll_address() -> int:

@@ -1,0 +1,55 @@
+"""Products that leave a loop."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gorg
+from gorg.ir.loops import Kernel, Repeat
+from tests.ir.programs import program_of
+
+
+def network(batch, *, reverse=False, twice=False):
+    """Its inputs, then its loss and gradients."""
+    types = [f"[t, {batch}40]", "[40, 70]", "[70, 70]", f"[{batch}70]"]
+    xs, wx, wh, start = inputs = [gorg.input(f"x{k}", f"f64{x}") for k, x in enumerate(types)]
+
+    def step(h, x):
+        h = gorg.tanh(x @ wx + h @ wh.T)
+        return gorg.tanh(h @ wh) if twice else h, h
+
+    loss = gorg.sum(gorg.scan(step, start, xs, reverse=reverse)[1] ** 2)
+    return inputs, [loss, *gorg.gradients(loss, inputs[1:])]
+
+
+def test_each_turn_is_left_with_one_product_in_each_direction():
+    program = program_of(*network("b, "))
+    loops = [launch.body for launch in program.launches if isinstance(launch, Repeat)]
+    assert [[kernel.kind for kernel in body].count("contraction") for body in loops] == [1, 1]
+    outside = [x.kind for x in program.launches if isinstance(x, Kernel)]
+    assert outside.count("contraction") == 4
+
+
+def test_a_loop_that_makes_much_from_little_keeps_its_products():
+    queries, keys = gorg.input("queries", "f32[t, 64, 64]"), gorg.input("keys", "f32[64, n]")
+    program = program_of(
+        [queries, keys], [gorg.scan(lambda _, q: (None, (q @ keys).max(-1)), None, queries)[1]]
+    )
+    assert all(isinstance(launch, Repeat) for launch in program.launches)
+
+
+@pytest.mark.parametrize(
+    ("batch", "options"),
+    [("b, ", {}), ("3, ", {"reverse": True}), ("", {}), ("b, ", {"twice": True})],
+)
+def test_the_results_are_the_same(batch, options, compiled_backend):
+    inputs, outputs = network(batch, **options)
+    ours, reference = (
+        gorg.compile(inputs, outputs, backend=x) for x in (compiled_backend, "numpy")
+    )
+    rng, rows = np.random.default_rng(0), (3,) if batch else ()
+    for turns in (0, 1, 5):
+        shapes = [(turns, *rows, 40), (40, 70), (70, 70), (*rows, 70)]
+        values = [rng.standard_normal(shape) / 8 for shape in shapes]
+        for found, expected in zip(ours(*values), reference(*values), strict=True):
+            assert_allclose(found, expected, 1e-10, 1e-12)
