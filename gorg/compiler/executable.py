@@ -132,8 +132,9 @@ class Executable:
             refuse("the 'numpy' backend has no kernels to time; use 'llvm'", BadValueError)
         arrays = self._arrays(self._by_position(args, keywords))
         known = self._signature.bind(tuple(array.shape for array in arrays))
+        state = [variable.value for variable in self._variables]
         with compiling:
-            timer = profiling.Timer(self._backend, self._program, self._variables)
+            timer = profiling.Timer(self._backend, self._program, state)
         return timer.profile(known, arrays)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:

@@ -11,7 +11,6 @@ import numpy as np
 
 from gorg.backends.contract import Backend, Timing
 from gorg.backends.storage import Storage
-from gorg.graph.node import Variable
 from gorg.ir import labels, loops, printing
 from gorg.ir.loops import Choice, Kernel, Launch, Program, Repeat
 from gorg.ir.stages import HostCall
@@ -76,8 +75,8 @@ class Profile:
 
 
 class Timer:
-    def __init__(self, backend: Backend, program: Program, variables: Sequence[Variable]) -> None:
-        copies = [Storage(variable.value) for variable in variables]
+    def __init__(self, backend: Backend, program: Program, variables: Sequence[np.ndarray]) -> None:
+        copies = [Storage(value) for value in variables]
         # Counters and positions decide what a call does, so every run starts from the same ones.
         self._restored = [
             (copy, copy.host.copy())
@@ -128,8 +127,9 @@ def _summary(
         timings = [run.get(launch, Timing(0, 0)) for run in runs]
         seconds = statistics.median(timing.seconds for timing in timings)
         count = statistics.median_low(timing.launches for timing in timings)
-        known = (x for x in extents if all(leaf in values for leaf in sizes.leaves(x)))
-        shape = tuple(sizes.evaluate(extent, values) for extent in known)
+        # The length of a chunk depends on its number. This is that of the first.
+        known = {leaf: values.get(leaf, 0) for x in extents for leaf in sizes.leaves(x)}
+        shape = tuple(sizes.evaluate(extent, known) for extent in extents)
         ops, lines = labels.names(words), labels.places(words)
         rows.append(KernelTime(name, seconds, count, 0, ops, lines, shape))
     total = sum(row.seconds for row in rows) or 1
