@@ -72,6 +72,17 @@ def entry_frame() -> FrameType:
     return frame
 
 
+class _Parts(dict[str, str]):
+    """For each file, "ops", "gorg", or "" if it is the user's. Every new node looks up several."""
+
+    def __missing__(self, file: str) -> str:
+        self[file] = "ops" if file.startswith(_OPS) else "gorg" * file.startswith(_PACKAGE)
+        return self[file]
+
+
+_PARTS = _Parts()
+
+
 @attrs.frozen(eq=False)
 class Origin:
     """The call into gorg that made something.
@@ -91,9 +102,9 @@ class Origin:
     @staticmethod
     def here() -> Origin:
         entry, op = sys._getframe(), ""
-        while (caller := entry.f_back) and (code := caller.f_code).co_filename.startswith(_PACKAGE):
+        while (caller := entry.f_back) and (part := _PARTS[(code := caller.f_code).co_filename]):
             entry = caller
-            if code.co_filename.startswith(_OPS) and code.co_name[0] not in "_<":
+            if part == "ops" and code.co_name[0] not in "_<":
                 op = op if code.co_name == "forward" else code.co_name
         caller = caller or entry
         name = entry.f_code.co_name
