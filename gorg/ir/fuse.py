@@ -127,7 +127,11 @@ def fuse_stages(
 def _share_reduction(stage: Stage, others: Sequence[Stage]) -> bool:
     """Sibling reductions run in one loop. A contraction has tiles of its own."""
     kinds = {other.reduction for other in (stage, *others)}
-    return bool(others) and "dot" not in kinds and stage.reduced == others[0].reduced
+    if not others or "dot" in kinds or stage.reduced != others[0].reduced:
+        return False
+    # The rows and the columns of a square would pull the loop different ways.
+    ours, theirs = (kernel_of([x], ()).nests[0].reduces_along_rows for x in (stage, others[0]))
+    return ours == theirs
 
 
 def _launches(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
-from gorg.ir import expr, layouts, stages
+from gorg.ir import expr, layouts, short_axes, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
 from gorg.ir.prune import prune
 from gorg.ir.stages import Branch, Loop, Scatter, Stage, Step
@@ -20,7 +21,9 @@ from gorg.types.sizes import Size
 _CHEAP = 6
 _MOVABLE = 100
 _MOVABLE_BUFFERS = 15
+# What may be computed again from small arrays, in place of a large one; and what is a long axis.
 _GENERATED = 120
+_LONG = 64
 _COSTS = {"div": 7, "sqrt": 7, "quot": 20, "rem": 20} | dict.fromkeys(expr.FUNCTIONS, 20)
 
 
@@ -108,9 +111,9 @@ def inline_producers(steps: Sequence[Step], kept: Collection[Buffer]) -> list[St
             return False
         rank = len(stage.buffer.shape)
         large = sum(len(load.index) >= rank > 0 for load in loads)
-        if not any(_is_as_large(load, stage) for load in loads) and _is_large(stage.buffer):
+        if all(_uses_of_each(stage, load) >= _LONG for load in loads) and _is_large(stage.buffer):
             # As with all pairs of some points: memory would cost more than the arithmetic does.
-            is_once = all(expr.axes_in([x]).issuperset(_axes(step)) for step, x in sites)
+            is_once = all(_uses_of_each(*site) <= short_axes.SHORT for site in sites)
             if is_once and len(parts) <= _GENERATED and cost([stage.body]) <= _GENERATED:
                 return True
         return large <= 1 and len(parts) <= 3 * _CHEAP and cost([stage.body]) <= _CHEAP
@@ -120,13 +123,14 @@ def inline_producers(steps: Sequence[Step], kept: Collection[Buffer]) -> list[St
 
 def _is_large(buffer: Buffer) -> bool:
     """Whether it has two long axes, and is not known to fit the second-level cache."""
-    long = [size for size in buffer.shape if not isinstance(size, int) or size >= 64]
+    long = [size for size in buffer.shape if not isinstance(size, int) or size >= _LONG]
     return len(long) > 1 and not sizes.is_nonnegative(2**16 - buffer.length)
 
 
-def _is_as_large(load: Load, stage: Stage) -> bool:
-    missing = set(_axes(stage)) - expr.axes_in([load])
-    return sizes.is_nonnegative(63 - sizes.product(axis.extent for axis in missing))
+def _uses_of_each(step: Stage | Scatter, load: Load) -> float:
+    """How many times the step reads an element. A symbolic count may be anything."""
+    missing = set(_axes(step)) - expr.axes_in([load])
+    return count if isinstance(count := sizes.product(x.extent for x in missing), int) else math.inf
 
 
 def _rereads(step: Stage | Scatter, load: Load) -> bool:

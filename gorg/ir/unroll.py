@@ -7,13 +7,13 @@ they would each cost a launch, a mostly empty vector and a trip through memory.
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from gorg.ir import expr, inline, stages
 from gorg.ir.expr import Axis, Buffer, Expr, Load
+from gorg.ir.short_axes import combined, points_of, reduction_of
 from gorg.ir.stages import Check, Index, Scalars, Scatter, Stage, Step
 from gorg.types import sizes
 
@@ -77,26 +77,26 @@ class _Run:
         axes, body = stages.axes_of(stage.buffer.shape), stage.body
         if stage.running is not None:
             along, found = stage.running.position, dict[Index, Expr]()
-            for point in points(axes):
+            for point in points_of(axes):
                 (value,) = self._at([body], axes, point)
                 before = (*point[:along], point[along] - 1, *point[along + 1 :])
                 terms = [found[before], value] if point[along] else [value]
-                found[point] = _combined(stage.reduction, terms)
+                found[point] = combined(stage.reduction, terms)
             return found
-        every, inner = axes + stage.reduced, points(stage.reduced)
+        every, inner = axes + stage.reduced, points_of(stage.reduced)
         return {
             point: reduction_of(
                 stage.reduction, [self._at([body], every, point + k)[0] for k in inner]
             )
-            for point in points(axes)
+            for point in points_of(axes)
         }
 
     def _scatter(self, scatter: Scatter) -> dict[Index, Expr]:
         axes, target = stages.axes_of(scatter.buffer.shape), scatter.target
-        found = {point: self._at([scatter.start], axes, point)[0] for point in points(axes)}
+        found = {point: self._at([scatter.start], axes, point)[0] for point in points_of(axes)}
         guard = expr.TRUE if target.guard is None else target.guard
         roots = [scatter.body, guard, *map(expr.index_value, target.index)]
-        for point in points(scatter.axes):
+        for point in points_of(scatter.axes):
             value, is_valid, *place = self._at(roots, scatter.axes, point)
             for index, old in found.items():
                 hits = (x.equals(expr.index_value(k)) for x, k in zip(place, index, strict=True))
@@ -124,24 +124,6 @@ class _Run:
 
 def _is_scalar(step: Stage | Scatter) -> bool:
     return isinstance(step, Stage) and not step.buffer.shape and not step.reduced
-
-
-def points(axes: Sequence[Axis]) -> list[Index]:
-    return list(itertools.product(*(range(sizes.evaluate(axis.extent, {})) for axis in axes)))
-
-
-def reduction_of(reduction: str | None, terms: list[Expr]) -> Expr:
-    """A sum starts from 0, so that one of negative zeros is +0, as it is in a loop."""
-    first = [stages.identity("sum", terms[0].dtype)] if reduction == "sum" else []
-    return _combined(reduction, first + terms)
-
-
-def _combined(reduction: str | None, terms: list[Expr]) -> Expr:
-    """As a tree, which is more accurate than a chain, and has a shorter wait."""
-    while len(terms) > 1:
-        combiner, pairs = stages.combiner(str(reduction)), range(0, len(terms) - 1, 2)
-        terms = [expr.apply(combiner, *terms[k : k + 2]) for k in pairs] + terms[len(pairs) * 2 :]
-    return terms[0]
 
 
 def _cost(step: Stage | Scatter) -> int | None:

@@ -196,3 +196,14 @@ def test_a_size_that_cannot_be_allocated_raises(backend, length, is_output):
     assert isinstance(raised.value, gorg.GorgError)
     assert count.value == 0
     assert not step(np.empty((1, 0), "f")).any()
+
+
+def test_a_large_result_keeps_its_memory_for_as_long_as_any_view_of_it_lives():
+    x = gorg.input("x", "f64[]")
+    fill = gorg.compile([x], gorg.full((512, 512), x))
+    corner, buffer = fill(1.0)[:2, :2].T, memoryview(fill(2.0))
+    address = fill(3.0).ctypes.data
+    later = [fill(4.0) for _ in range(6)]
+    assert (corner[0, 0], buffer[0, 0]) == (1, 2)
+    assert address in [result.ctypes.data for result in later]
+    assert all(result.flags.writeable for result in later)

@@ -14,13 +14,14 @@ import enum
 import functools
 import importlib
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import attrs
 import numpy as np
 
-from gorg.backends.llvm import linker, memory, target
+from gorg.backends.llvm import linker, memory, recycling, target
 from gorg.backends.llvm.builder import Builder, Int, Value, type_text
 from gorg.backends.llvm.frame import Field, Layout
 from gorg.types.dtypes import I32, I64, U8, DType
@@ -51,7 +52,10 @@ class _Plan(enum.IntEnum):
 
 
 class _Entry(enum.IntEnum):
-    """One of these follows the plan for each argument and result."""
+    """One of these follows the plan for each argument and result.
+
+    For a result, `CLASS` is a function that allocates it, if NumPy is not to.
+    """
 
     CLASS, DTYPE, RANK, SHAPE = range(4)
 
@@ -100,14 +104,21 @@ class Plan:
         words = [self.main, self.template.ctypes.data, layout.length, layout.arrays, layout.slots]
         words += [layout.fixed, len(self.inputs), self.is_long, single, self.spare.ctypes.data]
         words += [self.arena_bytes, id(self.allocate), id(self.fail), ctypes.addressof(veto)]
-        for kind, array, end in itertools.zip_longest(classes or (), every, ends):
+        kinds = [*(classes or [None] * len(self.inputs)), *map(_allocator, self.outputs)]
+        for kind, array, end in zip(kinds, every, ends, strict=True):
             start = shapes.ctypes.data + end - 8 * len(array.shape)
             words += [id(kind) if kind else 0, id(array.dtype), len(array.shape), start]
         pointer, instance = ctypes.c_void_p, ctypes.py_object
         new = linker.python("PyCFunction_NewEx", instance, pointer, instance, pointer)
-        held = (np.array(words, np.uint64), shapes, self, classes)
+        held = (np.array(words, np.uint64), shapes, self, kinds)
         made: Callable[..., Any] = new(ctypes.addressof(_library()[1]), held, None)
         return made
+
+
+def _allocator(array: Array) -> Callable[[], np.ndarray] | None:
+    count = math.prod(array.shape) * array.dtype.itemsize
+    is_large = count in recycling.SIZES
+    return functools.partial(recycling.empty, array.shape, array.dtype, count) if is_large else None
 
 
 def poll_address() -> int:
@@ -231,7 +242,11 @@ def _call(b: Builder) -> str:
         wanted = entry(count + number)
         dtype, rank = _get(wanted, _Entry.DTYPE), _get(wanted, _Entry.RANK, I64)
         _put(arrays, count + number, b.offset(cells, I64, number))
-        with b.when(b.compare("ne", rank, 0)):
+        allocator = _get(wanted, _Entry.CLASS)
+        with b.when(b.compare("ne", allocator, null)):
+            keep(number, made := _c(b, "PyObject_CallNoArgs", None, allocator))
+            _put(arrays, count + number, _get(_fields(made), _Array.DATA))
+        with b.when(b.binary("and", b.compare("ne", rank, 0), b.compare("eq", allocator, null))):
             _void(b, "Py_IncRef", dtype)
             described = ndarray, dtype, b.convert("trunc", rank, I32), _get(wanted, _Entry.SHAPE)
             made = _c(
