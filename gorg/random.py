@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -271,13 +273,26 @@ default_generator = Generator(0)
 """The one that layers use."""
 
 
+_host_seeds: Iterator[tuple[int, int]]
+
+
+def host_generator() -> np.random.Generator:
+    """A new generator for weights, which are drawn by NumPy so that they need no compile."""
+    entropy, number = next(_host_seeds)
+    return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(number,)))
+
+
 def seed(n: int) -> None:
-    """Seed the generator that layers use. Compiled functions follow it from their next call.
+    """Seed dropout, and the weights of the layers that are made from now on.
+
+    Compiled functions follow it from their next call.
 
     >>> gorg.random.seed(7)
     """
+    global _host_seeds
     # Counting calls from halfway keeps its draws apart from those of the user's `Generator(n)`.
     default_generator.state.value = _first_state(n, calls=2**63)
+    _host_seeds = zip(itertools.repeat(int(n)), itertools.count())
 
 
 seed(0)

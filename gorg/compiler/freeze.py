@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import attrs
 
-from gorg.graph.node import Input, Node, Parameter, Variable, refuse
+from gorg.graph.node import Application, Input, Node, Parameter, Variable, refuse
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, specialize, symbols_of
 from gorg.graph.walk import ancestors, applications
@@ -38,16 +39,40 @@ def reachable(
     """The nodes that a call computes, and its updates with those that the nodes carry."""
     nodes: dict[Node, None] = {}
     merged, roots = dict(updates), [*outputs, *updates, *updates.values()]
+    steps: list[Application] = []
     while roots:
         found = [node for node in ancestors(roots, stop=nodes) if node not in nodes]
         nodes.update(dict.fromkeys(found))
         roots = []
         for application in applications(found):
-            for variable, value in (application.updates or {}).items():
-                if (other := merged.setdefault(variable, value)) is not value:
-                    refuse(f"{variable} has two updates, from {other._origin} and {value._origin}")
-                roots += [variable, value]
+            carried = application.updates or {}
+            roots += itertools.chain(*carried.items())
+            if application.step:
+                steps.append(application)
+            else:
+                _merge(merged, carried)
+        if steps and not roots:
+            _merge(merged, chained := _chained(steps))
+            roots, steps = list(chained.values()), []
     return list(nodes), merged
+
+
+def _merge(merged: dict[Variable, Node], more: Mapping[Variable, Node]) -> None:
+    for variable, value in more.items():
+        if (other := merged.setdefault(variable, value)) is not value:
+            refuse(f"{variable} has two updates, from {other._origin} and {value._origin}")
+
+
+def _chained(steps: Sequence[Application]) -> dict[Variable, Node]:
+    """The variables after all of these steps: see `with_step`."""
+    state: dict[Variable, Node] = {}
+    for application in sorted(steps, key=lambda step: step.outputs[0]._serial):
+        assert application.updates is not None and application.step is not None
+        if state.keys().isdisjoint(application.updates):
+            state |= application.updates
+        else:
+            state |= application.step({x: state.get(x, x) for x in application.updates})
+    return state
 
 
 def freeze(

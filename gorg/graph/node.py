@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
@@ -37,6 +37,8 @@ class Application:
     outputs: tuple[Node, ...] = ()
     updates: Mapping[Variable, Node] | None = None
     replaces: Replaced | None = None
+    step: Callable[[Mapping[Variable, Node]], Mapping[Variable, Node]] | None = None
+    """Builds `updates` again from other present values, so that they can follow earlier ones."""
 
     def pack(self, parts: Any) -> Any:
         """One thing per output, in the form that the op's methods take."""

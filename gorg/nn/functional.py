@@ -1,77 +1,134 @@
-"""Activations and losses."""
+"""What the dense layers compute: `linear`, `embedding`, `dropout` and `attention`."""
 
 from __future__ import annotations
 
-import numbers
+import math
 from typing import Any
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, as_node, refuse
+from gorg.graph.node import Node, as_node, last_sizes, like, refuse
 from gorg.graph.reverse import require_type
-from gorg.ops.base import from_end
-from gorg.ops.casting import as_float, astype, is_float
-from gorg.ops.elementwise import call, scale, where
-from gorg.ops.softmax import IsLabel, LogSoftmax, Softmax
+from gorg.nn import settings
+from gorg.ops.broadcasting import stretch_like
+from gorg.ops.by_indices import by_indices
+from gorg.ops.casting import as_float, is_float
+from gorg.ops.creation import iota
+from gorg.ops.elementwise import call, where
+from gorg.ops.layout import expand_dims
+from gorg.ops.lookup import RowNumbers
+from gorg.ops.softmax import MaskedSoftmax, Softmax
+from gorg.random import default_generator
 from gorg.types import dtypes
+from gorg.types.sizes import Size
+from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import DTypeVar, RowVar, SizeVar
 
 
-def relu(x: Any) -> Node:
-    """`forall a: Num. a[..s] -> a[..s]`: `x` where it is positive. The gradient at 0 is 0.
+def _matrix(weight: Any, axes: str) -> tuple[Node, tuple[Size, ...]]:
+    node, shape = as_node(weight), Shape((SizeVar().size, SizeVar().size))
+    require_type(node, TensorType(node.dtype, shape), f"weight is {axes}, not {{}}")
+    return node, node.type.shape.sizes
 
-    >>> gorg.evaluate(gorg.nn.relu([-1.0, 2.0]))
-    array([0., 2.])
+
+def linear(x: Any, weight: Any, bias: Any = None) -> Node:
+    """`forall a: Num. a[..s, i] -> a[o, i] -> a[o] -> a[..s, o]`: `x @ weight.T + bias`.
+
+    >>> gorg.evaluate(gorg.nn.linear([1.0, 2.0], [[10.0, 1.0]], [0.5]))
+    array([12.5])
     """
-    return call("relu", x)
+    x, (weight, (outputs, inputs)) = as_node(x), _matrix(weight, "[outputs, inputs]")
+    wanted = TensorType(x.dtype, Shape((inputs,), RowVar()))
+    require_type(x, wanted, f"the weight takes {inputs} features, not {{}}")
+    y = x @ weight.mT
+    return y if bias is None else y + settings.shaped("bias", as_node(bias), y, Shape((outputs,)))
 
 
-def softmax(x: Any, axis: int = -1) -> Node:
-    """`forall a: Float. a[..s, n] -> a[..s, n]`: `exp(x)`, scaled to sum to 1 along `axis`.
+def embedding(indices: Any, weight: Any, padding_idx: int | None = None) -> Node:
+    """`forall b: Integral. b[..s] -> a[n, d] -> a[..s, d]`: the rows of `weight` at `indices`.
 
-    >>> gorg.evaluate(gorg.nn.softmax([1000.0, 1000.0]))
-    array([0.5, 0.5])
+    An index outside 0 to `n - 1` raises `BoundsError`. The row at `padding_idx` gets no gradient.
+
+    >>> gorg.evaluate(gorg.nn.embedding([1, 1], [[0.0, 0.0], [3.0, 4.0]]))
+    array([[3., 4.],
+           [3., 4.]])
     """
-    x = as_float(x)
-    result: Node = Softmax(from_end(x, axis))(x)
-    return result
+    indices, (weight, (count, _)) = as_node(indices), _matrix(weight, "[embeddings, features]")
+    integers = TensorType(DTypeVar(dtypes.INTEGRAL), indices.type.shape)
+    require_type(indices, integers, "indices must be integers, not {}")
+    rows = by_indices(weight, RowNumbers()(like(weight), indices))
+    if padding_idx is None:
+        return rows
+    is_padding = indices.astype(dtypes.I64) == padding_row(padding_idx, count)
+    return where(expand_dims(is_padding, -1), call("stop_gradient", rows), rows)
 
 
-def log_softmax(x: Any, axis: int = -1) -> Node:
-    """`forall a: Float. a[..s, n] -> a[..s, n]`: `log(softmax(x))`, even where that underflows.
+def padding_row(index: Any, count: Size) -> int:
+    """`padding_idx`, counted from the start."""
+    if not isinstance(count, int):
+        return settings.count("padding_idx", index, 0)
+    if settings.count("padding_idx", index, -count) >= count:
+        refuse(f"padding_idx is {index}, and there are only {count} embeddings", BadValueError)
+    return int(index) % count
 
-    >>> gorg.evaluate(gorg.nn.log_softmax([0.0, -1000.0]))
-    array([    0., -1000.])
+
+def dropout(x: Any, p: float = 0.5, training: bool = True) -> Node:
+    """`forall a: Float. a[..s] -> a[..s]`: zeros with probability `p`, else `x / (1 - p)`.
+
+    It draws afresh at each call, from the generator that `gorg.random.seed` seeds. Within a
+    module's `forward`, pass `self.training`.
+
+    >>> sorted(set(gorg.evaluate(gorg.nn.dropout(np.ones(50), 0.75)).tolist()))
+    [0.0, 4.0]
     """
-    x = as_float(x)
-    result: Node = LogSoftmax(from_end(x, axis))(x)
-    return result
+    x, p = as_float(x), settings.number("p", p, 0, 1)
+    if not training or p == 0:
+        return x
+    return where(default_generator.bernoulli(p, x.shape), 0, x * (1 / (1 - p) if p < 1 else 0))
 
 
-def cross_entropy(
-    logits: Any, labels: Any, *, ignore_index: int = -100, reduction: str = "mean"
+def attention_weights(q: Node, k: Node, masks: list[Node], causal: bool, scale: Any) -> Node:
+    """How much each query attends to each key. See `attention`."""
+    (queries, width), (keys, _) = last_sizes(q, 2), last_sizes(k, 2)
+    wanted = TensorType(k.dtype, Shape((width,), RowVar()))
+    require_type(k, wanted, f"the queries have {width} features, so the keys cannot be {{}}")
+    if scale is None:
+        scale = 1 / math.sqrt(width or 1) if isinstance(width, int) else call("rsqrt", q.shape[-1])
+    scores = (q @ k.mT) * scale
+    # Sums first, so that whatever is added to a hidden key, it stays hidden.
+    for mask in sorted(masks, key=lambda mask: not is_float(mask.dtype)):
+        whole = stretch_like(mask, scores)
+        scores = scores + whole if is_float(mask.dtype) else where(whole, scores, -math.inf)
+    if causal:
+        latest = expand_dims(iota(queries), -1) + (k.shape[-2] - q.shape[-2])
+        scores = where(expand_dims(iota(keys), 0) <= latest, scores, -math.inf)
+    weights: Node = (MaskedSoftmax if masks or causal else Softmax)(-1)(scores)
+    return weights
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any = None,
+    causal: bool = False,
+    *,
+    dropout_p: float = 0.0,
+    scale: float | None = None,
 ) -> Node:
-    """`forall a: Float, b: Integral. a[..s, c] -> b[..s] -> a[]`. Classes are the last axis.
+    """`a[..s, m, d] -> a[..s, n, d] -> a[..s, n, e] -> a[..s, m, e]`: `softmax(q @ k.mT * scale) @ v`.
 
-    Labels are class indices, or floats with the shape of `logits` that weigh each class. An index
-    that is out of range raises `BoundsError`, unless it is `ignore_index`, whose rows are left
-    out. `reduction` is "mean", "sum", or "none" for the loss of each row.
+    `scale` defaults to `1 / sqrt(d)`. `mask` broadcasts to `[..s, m, n]`: True means attend, and a
+    float is added to the score. With `causal`, the last query sees every key, the one before it all
+    but the last, and so on. A query that sees no key gives zeros.
 
-    >>> gorg.evaluate(gorg.nn.cross_entropy([[0.0, 0.0], [9.0, -np.inf]], [1, 0], reduction="sum"))
-    np.float64(0.6931471805599453)
+    >>> values = [[1.0], [3.0]]
+    >>> gorg.evaluate(gorg.nn.attention(np.zeros((2, 4)), np.zeros((2, 4)), values, causal=True))
+    array([[1.],
+           [2.]])
     """
-    if reduction not in ("mean", "sum", "none"):
-        refuse(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}", BadValueError)
-    if not isinstance(ignore_index, numbers.Integral) or not -(2**63) <= int(ignore_index) < 2**63:
-        refuse(f"ignore_index is an int that fits i64, not {ignore_index!r}", BadValueError)
-    logits, labels, ignore_index = as_float(logits), as_node(labels), int(ignore_index)
-    if is_float(labels.dtype):
-        problem = f"float labels weigh each class, so they must be {logits.type} too, not {{}}"
-        require_type(labels, logits.type, f"{problem}; class indices must be integers")
-        losses = -scale(labels, log_softmax(logits)).sum(-1)
-        count = None
-    else:
-        is_label = IsLabel(ignore_index)(logits, labels)
-        losses = -where(is_label, log_softmax(logits), 0).sum(-1)
-        count = astype(astype(labels, dtypes.I64) != ignore_index, logits.dtype).sum()
-    if reduction == "mean":
-        return losses.mean() if count is None else losses.sum() / count
-    return losses.sum() if reduction == "sum" else losses
+    q, k, v = as_float(q), as_float(k), as_float(v)
+    (keys, _), (_, width) = last_sizes(k, 2), last_sizes(v, 2)
+    wanted = TensorType(v.dtype, Shape((keys, width), RowVar()))
+    require_type(v, wanted, f"there are {keys} keys, so the values cannot be {{}}")
+    weights = attention_weights(q, k, [] if mask is None else [as_node(mask)], causal, scale)
+    return dropout(weights, settings.number("dropout_p", dropout_p, 0, 1)) @ v

@@ -14,8 +14,9 @@ import numpy as np
 
 from gorg.errors import BadValueError, TypeCheckError
 from gorg.graph import source, values
-from gorg.graph.node import Node, Variable, refuse
 from gorg.nn import checkpoints
+from gorg.graph.node import Node, Variable, as_node, refuse
+from gorg.graph.reverse import require_type
 from gorg.nn.store import Buffer, Skipped, as_entry, misfit
 from gorg.nn.tensor_files import StrPath
 
@@ -27,8 +28,8 @@ class Context:
     train: bool = False
     stand_ins: Mapping[Variable, Node] = attrs.Factory(dict)
     """From `functional_call`."""
-    observer: Callable[[Module, Any, Any], None] | None = None
-    """Is shown each module with its arguments and result."""
+    observer: Callable[[Module, Any], None] | None = None
+    """Is shown each module with its result."""
 
 
 _OUTERMOST = Context()
@@ -119,7 +120,7 @@ class Module:
         with within(train=mode(train)), self._blamed():
             result = self.forward(*args, **keywords, **({"train": self.training} if asks else {}))
         if observer := _context.get().observer:
-            observer(self, args, result)
+            observer(self, result)
         return result
 
     @contextmanager
@@ -128,9 +129,10 @@ class Module:
         try:
             yield
         except (TypeCheckError, BadValueError) as error:
-            if self._path and not hasattr(error, "_layer"):
+            is_ours = type(self).forward.__module__.startswith("gorg.")
+            if (self._path or is_ours) and not hasattr(error, "_layer"):
                 vars(error)["_layer"] = self._path
-                error.args = (f"{error}\n  in the layer {self._path!r}: {self._title()}",)
+                error.args = (f"{error}\n  in {self._described()}",)
             raise
 
     @property
@@ -182,7 +184,7 @@ class Module:
         found: dict[str, Variable] = {}
         for path, module in self._walk():
             if module._is_waiting:
-                layer = f"{module._title()}{f' at {path!r}' if path else ''}"
+                layer = module._described()
                 refuse(f"{layer} has no weights yet; call it on an input, or load a state dict")
             found |= {_joined(path, name): variable for name, variable in module._own_variables()}
         return found
@@ -333,10 +335,53 @@ class Module:
     def _title(self) -> str:
         return f"{type(self).__name__}({self.extra_repr()})"
 
+    def _described(self) -> str:
+        return f"layer {self._path!r}, {self._title()}" if self._path else self._title()
+
+    def summary(self, *inputs: Any) -> str:
+        """A table of its layers and variables, with the type of each layer's output.
+
+        Each input is a type such as "f32[batch, 784]", a node or an array. With none, the type of
+        the one input is inferred from the layers, if they decide enough of it.
+        """
+        from gorg.nn.summary import summary  # It is written in terms of this class.
+
+        return summary(self, inputs)
+
     def __repr__(self) -> str:
-        (_, root), *rest = self.named_modules()
-        lines = [f"{'  ' * (path.count('.') + 1)}{path}: {part._title()}" for path, part in rest]
-        return "\n".join([root._title(), *lines])
+        lines = (f"  {path}: {part._title()}" for path, part in self.named_modules()[1:])
+        return "\n".join([self._title(), *lines])
+
+
+def functional_call(model: Module, parameters: Any, /, *args: Any, **keywords: Any) -> Any:
+    """`model(*args, **keywords)`, with other values in the place of its variables.
+
+    `parameters` maps any of the dotted names to nodes or arrays, or is a list in the order of
+    `model.parameters()`. So a model is a pure function for `grad`, `vmap` and `jvp`. Running
+    statistics that are given as anything but variables are not updated.
+
+    >>> model = gorg.nn.Linear(2, 1, bias=False)
+    >>> def output(parameters):
+    ...     return gorg.nn.functional_call(model, parameters, [3.0, 4.0])[0]
+    >>> gorg.grad(output)(model.state_dict())
+    {'weight': array([[3., 4.]], dtype=float32)}
+    """
+    if not isinstance(model, Module):
+        refuse(f"the first argument is a Module, not a {type(model).__name__}")
+    variables, names = model._variables(), [name for name, _ in model.named_parameters()]
+    if isinstance(parameters, list | tuple) and len(parameters) == len(names):
+        parameters = dict(zip(names, parameters, strict=True))
+    if not isinstance(parameters, Mapping):
+        refuse(f"parameters is a dict by dotted name, or a list of all {len(names)} in order")
+    if unknown := [str(name) for name in parameters if name not in variables]:
+        refuse(f"the model has no {', '.join(unknown)}", BadValueError)
+    nodes: dict[Variable, Node] = {}
+    for name, value in parameters.items():
+        variable, node = variables[name], as_node(value)
+        require_type(node, variable.type, f"{name} is {{}}, and the model's is {variable.type}")
+        nodes.setdefault(variable, node)  # Of tied weights, the first is used.
+    with within(stand_ins={**stand_ins(), **nodes}):
+        return model(*args, **keywords)
 
 
 def _is_saved(variable: Variable) -> bool:

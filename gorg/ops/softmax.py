@@ -15,7 +15,7 @@ from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor, widened
 from gorg.ops.base import BuiltIn, Primitive, along
-from gorg.ops.elementwise import call, scale
+from gorg.ops.elementwise import call, scale, where
 from gorg.ops.reductions import peak
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
@@ -50,6 +50,21 @@ class Softmax(_Normalising):
     def expand(self, *inputs: Node) -> Node:
         weights = call("exp", inputs[0] - peak(inputs[0], self.axis))
         return weights / weights.sum(self.axis, keepdims=True)
+
+
+@attrs.frozen
+class MaskedSoftmax(Softmax):
+    """The same, except that a row with nothing but -inf gives zeros, and so has no gradient."""
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        is_empty = np.all(inputs[0] == -np.inf, self.axis, keepdims=True)
+        return np.where(is_empty, 0, Softmax.do(self, *inputs))
+
+    def expand(self, *inputs: Node) -> Node:
+        top = peak(inputs[0], self.axis)
+        weights = call("exp", inputs[0] - where(top == -np.inf, 0, top))
+        # Any other row has a 1 in it.
+        return weights / call("maximum", weights.sum(self.axis, keepdims=True), 1)
 
 
 @attrs.frozen

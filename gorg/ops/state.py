@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gorg import tree
@@ -37,6 +37,22 @@ def with_updates(node: Any, updates: Mapping[Any, Any]) -> Node:
     result: Node = Elementwise("identity")(node)
     assert result._application is not None
     result._application.updates = checked
+    return result
+
+
+def with_step(
+    node: Any,
+    variables: Sequence[Variable],
+    step: Callable[[Mapping[Variable, Node]], Mapping[Variable, Node]],
+) -> Node:
+    """`with_updates`, for new values that `step` makes from the present ones.
+
+    Where an executable reaches several steps of one variable, each starts from the last one's
+    result, in the order that they were made. Steps that it does not reach have no part in that.
+    """
+    result = with_updates(node, step({variable: variable for variable in variables}))
+    assert result._application is not None
+    result._application.step = step
     return result
 
 

@@ -1,0 +1,158 @@
+"""Initialisers, under PyTorch's names. Each fills a variable or a NumPy array, and returns it.
+
+They follow `gorg.random.seed`, unless they are given a NumPy `generator` or a seed for one. Fans
+are read as from a layer's weight: `[outputs, inputs, *kernel]`.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from gorg.errors import BadValueError
+from gorg.graph.node import Variable, refuse
+from gorg.nn import settings
+from gorg.random import host_generator
+
+__all__ = [
+    "calculate_gain", "constant_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
+    "orthogonal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+]  # fmt: skip
+
+_T = TypeVar("_T", bound=Variable | np.ndarray)
+Source: TypeAlias = "np.random.Generator | int | None"
+
+_GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75} | dict.fromkeys(
+    ("linear", "conv1d", "conv2d", "conv_transpose2d", "sigmoid"), 1.0
+)
+
+
+def _layout(tensor: Any) -> np.ndarray:
+    if not isinstance(tensor, Variable | np.ndarray):
+        refuse(f"an initialiser fills a variable or a NumPy array, not {tensor!r}")
+    return tensor._storage.host if isinstance(tensor, Variable) else tensor
+
+
+def _filled(tensor: _T, value: np.ndarray) -> _T:
+    if isinstance(tensor, Variable):
+        tensor.value = value
+    else:
+        np.copyto(tensor, value)  # type: ignore[arg-type]
+    return tensor
+
+
+def _drawn(tensor: _T, source: Source, method: str, spread: float, offset: float) -> _T:
+    if (layout := _layout(tensor)).dtype not in (np.float32, np.float64):
+        refuse(f"random weights are float32 or float64, not {layout.dtype}")
+    rng = host_generator() if source is None else np.random.default_rng(source)
+    draws = getattr(rng, method)(layout.shape, layout.dtype)
+    draws *= spread
+    draws += offset
+    return _filled(tensor, draws)
+
+
+def _fans(tensor: Any) -> tuple[int, int]:
+    if len(shape := _layout(tensor).shape) < 2:
+        refuse(f"fans need at least two axes, and the shape is {list(shape)}")
+    taps = math.prod(shape[2:])
+    return max(shape[1] * taps, 1), max(shape[0] * taps, 1)
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor that keeps the variance through an activation. `param` is `leaky_relu`'s slope.
+
+    >>> gorg.nn.init.calculate_gain("relu")
+    1.4142135623730951
+    """
+    settings.one_of("nonlinearity", nonlinearity, *_GAINS, "leaky_relu")
+    slope = 0.01 if param is None else settings.number("the slope", param, -math.inf)
+    return _GAINS.get(nonlinearity, math.sqrt(2 / (1 + slope**2)))
+
+
+def constant_(tensor: _T, val: float) -> _T:
+    """Every element is `val`.
+
+    >>> gorg.nn.init.constant_(gorg.nn.Linear(3, 2).bias, 0.5).value
+    array([0.5, 0.5], dtype=float32)
+    """
+    return _filled(tensor, np.full_like(_layout(tensor), settings.number("val", val, -math.inf)))
+
+
+def zeros_(tensor: _T) -> _T:
+    """Every element is 0."""
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: _T) -> _T:
+    """Every element is 1."""
+    return constant_(tensor, 1)
+
+
+def uniform_(tensor: _T, a: float = 0.0, b: float = 1.0, generator: Source = None) -> _T:
+    """Uniform from `a` to `b`.
+
+    >>> gorg.nn.init.uniform_(np.empty(2), 2, 3, generator=0).round(2)
+    array([2.64, 2.27])
+    """
+    low = settings.number("a", a, -math.inf)
+    return _drawn(tensor, generator, "random", settings.number("b", b, low) - low, low)
+
+
+def normal_(tensor: _T, mean: float = 0.0, std: float = 1.0, generator: Source = None) -> _T:
+    """Normal, with this mean and standard deviation."""
+    spread, offset = settings.number("std", std), settings.number("mean", mean, -math.inf)
+    return _drawn(tensor, generator, "standard_normal", spread, offset)
+
+
+def xavier_uniform_(tensor: _T, gain: float = 1.0, generator: Source = None) -> _T:
+    """Glorot's: uniform about 0, with variance `2 * gain**2 / (fan_in + fan_out)`."""
+    bound = settings.number("gain", gain) * math.sqrt(6 / sum(_fans(tensor)))
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def xavier_normal_(tensor: _T, gain: float = 1.0, generator: Source = None) -> _T:
+    """Glorot's: normal about 0, with variance `2 * gain**2 / (fan_in + fan_out)`."""
+    deviation = settings.number("gain", gain) * math.sqrt(2 / sum(_fans(tensor)))
+    return normal_(tensor, 0, deviation, generator)
+
+
+def _he_deviation(tensor: Any, slope: float, mode: str, nonlinearity: str) -> float:
+    settings.one_of("mode", mode, "fan_in", "fan_out")
+    return calculate_gain(nonlinearity, slope) / math.sqrt(_fans(tensor)[mode == "fan_out"])
+
+
+def kaiming_uniform_(
+    tensor: _T,
+    a: float = 0.0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Source = None,
+) -> _T:
+    """He's: uniform about 0, with variance `calculate_gain(nonlinearity, a)**2` over the fan."""
+    bound = math.sqrt(3) * _he_deviation(tensor, a, mode, nonlinearity)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def kaiming_normal_(
+    tensor: _T,
+    a: float = 0.0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Source = None,
+) -> _T:
+    """He's: normal about 0, with variance `calculate_gain(nonlinearity, a)**2` over the fan."""
+    return normal_(tensor, 0, _he_deviation(tensor, a, mode, nonlinearity), generator)
+
+
+def orthogonal_(tensor: _T, gain: float = 1.0, generator: Source = None) -> _T:
+    """`gain` times a matrix whose rows, or else whose columns, are orthonormal."""
+    layout, columns = _layout(tensor), _fans(tensor)[0]
+    draws = normal_(np.empty((len(layout), columns), layout.dtype), generator=generator)
+    is_wide = len(layout) < columns
+    q, r = np.linalg.qr(draws.T if is_wide else draws)
+    q *= np.sign(np.diagonal(r)) * settings.number("gain", gain)  # So that none is more likely.
+    return _filled(tensor, (q.T if is_wide else q).reshape(layout.shape))

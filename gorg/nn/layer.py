@@ -1,0 +1,127 @@
+"""What the built-in layers share: weights that are made once the size of the input is known."""
+
+from __future__ import annotations
+
+import copy
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import numpy as np
+
+from gorg.errors import BadValueError
+from gorg.graph import values
+from gorg.graph.leaves import as_element
+from gorg.graph.node import Node, Variable, last_sizes, refuse
+from gorg.graph.reverse import require_type
+from gorg.nn import init, settings
+from gorg.nn.module import Module
+from gorg.nn.store import Parameter
+from gorg.random import host_generator
+from gorg.types import dtypes
+from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import RowVar, SizeVar
+
+Shapes: TypeAlias = Mapping[str, tuple[int, ...] | None]
+"""The shape of each variable by name, or None for one that the layer's settings leave out."""
+
+
+class Layer(Module):
+    """One with weights lists them in `_shapes`, calls `_start` when made and `_take` when used."""
+
+    _written = ""
+    _groups = 1
+    """The size of the input is a multiple of this."""
+
+    def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        layer = super().__new__(cls)
+        named = (f"{name}={reprlib.repr(value)}" for name, value in keywords.items())
+        layer._written = ", ".join([*map(reprlib.repr, args), *named])
+        return layer
+
+    def extra_repr(self) -> str:
+        return self._written
+
+    def _shapes(self, size: int) -> Shapes:
+        raise NotImplementedError
+
+    def _fan_in(self, size: int) -> int:
+        return math.prod((self._shapes(size)["weight"] or ())[1:])
+
+    def _initial(self, name: str, size: int, rng: np.random.Generator) -> Variable:
+        bound = 1 / math.sqrt(self._fan_in(size))
+        return Parameter(init.uniform_(self._zeros(name, size), -bound, bound, rng))
+
+    def _zeros(self, name: str, size: int) -> np.ndarray:
+        return np.zeros(self._shapes(size)[name] or (), self._dtype)
+
+    def _start(self, size_name: str, size: int | None, dtype: Any) -> None:
+        self._dtype = dtypes.F32 if dtype is None else values.as_dtype(as_element(dtype))
+        if self._dtype.kind != "f":
+            refuse(f"dtype must be float32 or float64, not {self._dtype}")
+        # Taken now, so that the weights do not depend on when the layer is first used.
+        self._size_name, self._rng = size_name, host_generator()
+        self._size: int | None = None
+        self._keep_size(None)
+        for name, shape in self._shapes(self._groups).items():
+            if shape is None:
+                setattr(self, name, None)
+        self._is_waiting = bool(self._awaited())
+        if size is not None:
+            self._settle(self._make(settings.count(size_name, size)), size)
+
+    def _keep_size(self, size: int | None) -> None:
+        setattr(self, self._size_name, size)
+
+    def _make(self, size: int) -> dict[str, Variable]:
+        if size % self._groups:
+            problem = f"{self._size_name} is {size}, which {self._groups} groups do not divide"
+            refuse(problem, BadValueError)
+        rng = copy.deepcopy(self._rng)  # A load that fails must change nothing.
+        return {name: self._initial(name, size, rng) for name in self._awaited()}
+
+    def _awaited(self) -> list[str]:
+        return [name for name, shape in self._shapes(self._groups).items() if shape is not None]
+
+    def _size_in(self, given: Mapping[str, tuple[int, ...]]) -> int | None:
+        """The input's size, read from the first axis that grows with it."""
+        small, large = self._shapes(self._groups), self._shapes(2 * self._groups)
+        for name, shape in given.items():
+            for found, once, twice in zip(shape, small[name] or (), large[name] or (), strict=False):
+                if once != twice and found > 0 and found % once == 0:
+                    return found // once * self._groups
+        return None
+
+    def _made_for(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Variable]:
+        size = self._size_in(shapes)
+        return {} if size is None else self._make(size)
+
+    def _settle(self, variables: Mapping[str, Variable], size: int | None = None) -> None:
+        super()._settle(variables)
+        self._size = size or self._size_in({name: x.shape for name, x in variables.items()})
+        self._keep_size(self._size)
+
+    def _take(self, x: Node, axis: int, what: str) -> None:
+        """Check the size of the input on an axis counted from the end, or learn it."""
+        if self._size is not None:
+            self._require(x, axis, self._size, what)
+        elif self._is_waiting:
+            size = last_sizes(x, -axis)[0]
+            if not isinstance(size, int) or size == 0:
+                problem = f"{self._size_name} is None, and {x.type} does not say how many {what}"
+                refuse(f"{problem} there are; give the layer or its input that size")
+            self._settle(self._make(size), size)
+
+    def _require(self, x: Node, axis: int, size: int, what: str) -> None:
+        shape = Shape((size, *(SizeVar().size for _ in range(-axis - 1))), RowVar())
+        where = "its last axis" if axis == -1 else f"axis {axis}"
+        problem = f"{type(self).__name__}: needs {size} {what} on {where}, not {{}}"
+        require_type(x, TensorType(x.dtype, shape), problem)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if self._is_waiting and name in self._awaited():
+                raise AttributeError(f"{self._described()} has no {name} until it is first used")
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")

@@ -1,0 +1,79 @@
+"""The table that `Module.summary` gives."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from gorg import tree
+from gorg.graph import scope
+from gorg.graph.leaves import input
+from gorg.graph.node import Node, Variable, as_node
+from gorg.nn.module import Module, within
+from gorg.types import names
+from gorg.types.terms import TensorType
+
+# Tried in turn. The first is the most general, and the others are for layers that need a rank.
+_GUESSES = (None, "f32[batch, _]", "i64[batch, time]", "f32[batch, _, _]", "f32[batch, _, _, _]")
+
+
+def _traced(model: Module, inputs: Sequence[Node]) -> dict[int, Any]:
+    """The result of each module's first call, by the module's id."""
+    results: dict[int, Any] = {}
+
+    def observe(module: Module, result: Any) -> None:
+        results.setdefault(id(module), result)
+
+    with scope.tracing(effects=[]), within(observer=observe):
+        model(*inputs, train=False)
+    return results
+
+
+def _guessed(model: Module) -> tuple[list[Node], dict[int, Any]]:
+    # A layer that is waiting for its size must not learn it from a guess.
+    if not any(module._is_waiting for module in model.modules()):
+        for guess in _GUESSES:
+            # Whatever `forward` raises, it shows only that this is not its input.
+            with contextlib.suppress(Exception):
+                inputs = [input("x", guess)]
+                return inputs, _traced(model, inputs)
+    return [], {}
+
+
+def _note(variable: Variable) -> str:
+    return "" if variable.trainable else "frozen" if variable._trainable else "buffer"
+
+
+def summary(model: Module, given: Sequence[Any]) -> str:
+    inputs = [input("x", x) if isinstance(x, str | TensorType) else as_node(x) for x in given]
+    inputs, results = (inputs, _traced(model, inputs)) if inputs else _guessed(model)
+    shown = [x for x in tree.leaves([inputs, list(results.values())]) if isinstance(x, Node)]
+    name = names.readable((leaf for x in shown for leaf in x.type.occurrences()), blanks=True)
+
+    def types(nest: Any) -> str:
+        return ", ".join(x.type.show(name) for x in tree.leaves(nest) if isinstance(x, Node))
+
+    rows = [("Name", "Kind", "Type", "Size"), *(("", "input", types(x), "") for x in inputs)]
+    counts: dict[Variable, int] = {}
+    # The model itself comes last, as its result does.
+    root, *parts = model.named_modules()
+    for path, module in [*parts, root]:
+        rows.append((path, module._title(), types(results.get(id(module))), ""))
+        for own, variable in module._own_variables():
+            note = "shared" if variable in counts else _note(variable)
+            label = f"  {path}.{own}" if path else f"  {own}"
+            rows.append((label, note, str(variable.type), f"{variable.size:,}"))
+            counts[variable] = variable.size * variable._trainable
+
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([*map(str.ljust, row[:-1], widths), row[-1].rjust(widths[-1])]).rstrip()
+        for row in rows
+    ]
+    trainable = sum(count for variable, count in counts.items() if variable.trainable)
+    total = f"{sum(counts.values()):,} parameters, of which {trainable:,} are trainable"
+    if waiting := sum(module._is_waiting for module in model.modules()):
+        total += f"; {waiting} of the layers will make more at first use"
+    return "\n".join([*lines, total])
