@@ -20,7 +20,14 @@ from gorg.graph import source
 from gorg.graph.node import Constant, Node, as_node, holds_nodes
 
 # What is defined in these does nothing but build nodes, so it is safe to call a second time.
-_PURE = ("gorg.ops.", "gorg.nn.functional.", "gorg.nn.activations.", "gorg.nn.losses.", "gorg.graph.operators.", "gorg.graph.op.")
+_PURE = (
+    "gorg.ops.",
+    "gorg.nn.functional.",
+    "gorg.nn.activations.",
+    "gorg.nn.losses.",
+    "gorg.graph.operators.",
+    "gorg.graph.op.",
+)
 # The parameters for which a number or a list is data, and not an option such as an axis.
 _DATA = {"x", "x1", "x2", "condition", "logits", "labels", "indices", "arrays", "operands"}
 _SEQUENCES = {"args", "arrays", "key", "operands"}

@@ -78,7 +78,7 @@ def mish(x: Any) -> Node:
     array([0.        , 0.86509839])
     """
     x = as_float(x)
-    return call("tanh", call("softplus", x)) * x
+    return scale(call("tanh", call("softplus", x)), x)
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> Node:

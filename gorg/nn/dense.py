@@ -124,8 +124,8 @@ class MultiheadAttention(Layer):
             init.zeros_(self.out_proj.bias)
 
     def _shapes(self, size: int) -> Shapes:
-        is_packed, widths = self.kdim == self.vdim == size, (size, self.kdim, self.vdim)
-        pairs = zip("qkv", widths, strict=True)
+        is_packed = self.kdim == self.vdim == self.num_heads * self.head_dim
+        pairs = zip("qkv", (size, self.kdim, self.vdim), strict=True)
         return {
             "in_proj_weight": (3 * size, size) if is_packed else None,
             **{f"{x}_proj_weight": None if is_packed else (size, width) for x, width in pairs},

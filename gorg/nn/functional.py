@@ -16,6 +16,7 @@ from gorg.ops.creation import iota
 from gorg.ops.elementwise import call, where
 from gorg.ops.layout import expand_dims
 from gorg.ops.lookup import RowNumbers
+from gorg.ops.matmul import matmul
 from gorg.ops.softmax import MaskedSoftmax, Softmax
 from gorg.random import default_generator
 from gorg.types import dtypes
@@ -39,7 +40,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Node:
     x, (weight, (outputs, inputs)) = as_node(x), _matrix(weight, "[outputs, inputs]")
     wanted = TensorType(x.dtype, Shape((inputs,), RowVar()))
     require_type(x, wanted, f"the weight takes {inputs} features, not {{}}")
-    y = x @ weight.mT
+    y: Node = x @ weight.mT
     return y if bias is None else y + settings.shaped("bias", as_node(bias), y, Shape((outputs,)))
 
 
@@ -80,10 +81,11 @@ def dropout(x: Any, p: float = 0.5, training: bool = True) -> Node:
     >>> sorted(set(gorg.evaluate(gorg.nn.dropout(np.ones(50), 0.75)).tolist()))
     [0.0, 4.0]
     """
-    x, p = as_float(x), settings.number("p", p, 0, 1)
+    node, p = as_float(x), settings.number("p", p, 0, 1)
     if not training or p == 0:
-        return x
-    return where(default_generator.bernoulli(p, x.shape), 0, x * (1 / (1 - p) if p < 1 else 0))
+        return node
+    gain = 1 / (1 - p) if p < 1 else 0
+    return where(default_generator.bernoulli(p, node.shape), 0, node * gain)
 
 
 def attention_weights(q: Node, k: Node, masks: list[Node], causal: bool, scale: Any) -> Node:
@@ -115,11 +117,12 @@ def attention(
     dropout_p: float = 0.0,
     scale: float | None = None,
 ) -> Node:
-    """`a[..s, m, d] -> a[..s, n, d] -> a[..s, n, e] -> a[..s, m, e]`: `softmax(q @ k.mT * scale) @ v`.
+    """`a[..s, m, d] -> a[..s, n, d] -> a[..s, n, e] -> a[..s, m, e]`: a mean of `v` for each query.
 
-    `scale` defaults to `1 / sqrt(d)`. `mask` broadcasts to `[..s, m, n]`: True means attend, and a
-    float is added to the score. With `causal`, the last query sees every key, the one before it all
-    but the last, and so on. A query that sees no key gives zeros.
+    It is `softmax(q @ k.mT * scale) @ v`, where `scale` defaults to `1 / sqrt(d)`. `mask`
+    broadcasts to `[..s, m, n]`: True means attend, and a float is added to the score. With
+    `causal`, the last query sees every key, the one before it all but the last, and so on. A query
+    that sees no key gives zeros.
 
     >>> values = [[1.0], [3.0]]
     >>> gorg.evaluate(gorg.nn.attention(np.zeros((2, 4)), np.zeros((2, 4)), values, causal=True))
@@ -131,4 +134,4 @@ def attention(
     wanted = TensorType(v.dtype, Shape((keys, width), RowVar()))
     require_type(v, wanted, f"there are {keys} keys, so the values cannot be {{}}")
     weights = attention_weights(q, k, [] if mask is None else [as_node(mask)], causal, scale)
-    return dropout(weights, settings.number("dropout_p", dropout_p, 0, 1)) @ v
+    return matmul(dropout(weights, settings.number("dropout_p", dropout_p, 0, 1)), v)

@@ -7,13 +7,10 @@ are read as from a layer's weight: `[outputs, inputs, *kernel]`.
 from __future__ import annotations
 
 import math
-import statistics
-from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from gorg.errors import BadValueError
 from gorg.graph.node import Variable, refuse
 from gorg.nn import settings
 from gorg.random import host_generator
@@ -41,7 +38,7 @@ def _filled(tensor: _T, value: np.ndarray) -> _T:
     if isinstance(tensor, Variable):
         tensor.value = value
     else:
-        np.copyto(tensor, value)  # type: ignore[arg-type]
+        np.copyto(tensor, value)
     return tensor
 
 

@@ -88,7 +88,9 @@ class Layer(Module):
         """The input's size, read from the first axis that grows with it."""
         small, large = self._shapes(self._groups), self._shapes(2 * self._groups)
         for name, shape in given.items():
-            for found, once, twice in zip(shape, small[name] or (), large[name] or (), strict=False):
+            for found, once, twice in zip(
+                shape, small[name] or (), large[name] or (), strict=False
+            ):
                 if once != twice and found > 0 and found % once == 0:
                     return found // once * self._groups
         return None

@@ -14,9 +14,9 @@ import numpy as np
 
 from gorg.errors import BadValueError, TypeCheckError
 from gorg.graph import source, values
-from gorg.nn import checkpoints
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import require_type
+from gorg.nn import checkpoints
 from gorg.nn.store import Buffer, Skipped, as_entry, misfit
 from gorg.nn.tensor_files import StrPath
 

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
-from gorg.errors import BadValueError
 from gorg.graph import symbolic
-from gorg.graph.node import Node, Variable, as_node, known_sizes, last_sizes, like, refuse
-from gorg.graph.reverse import require_type
+from gorg.graph.node import Node, Variable, as_node, known_sizes, last_sizes, refuse
 from gorg.nn import settings
 from gorg.nn.layer import Layer, Shapes
 from gorg.nn.store import Buffer, Parameter
@@ -22,8 +19,7 @@ from gorg.ops.layout import expand_dims, reshape
 from gorg.ops.norms import Standardise, moments
 from gorg.ops.state import with_step
 from gorg.types import sizes
-from gorg.types.terms import Shape, TensorType
-from gorg.types.variables import RowVar
+from gorg.types.terms import Shape
 
 
 def _affine(y: Node, weight: Node | None, bias: Node | None) -> Node:
@@ -245,8 +241,8 @@ class LayerNorm(_Norm):
         *,
         dtype: Any = None,
     ) -> None:
-        is_several = isinstance(normalized_shape, tuple | list) and normalized_shape
-        *leading, last = normalized_shape if is_several else [normalized_shape]  # type: ignore[misc]
+        given: Any = normalized_shape
+        *leading, last = given if isinstance(given, tuple | list) and given else [given]
         self._leading = tuple(settings.count("normalized_shape", size) for size in leading)
         self.eps, self.elementwise_affine = settings.number("eps", eps), elementwise_affine
         self._has_bias = bias

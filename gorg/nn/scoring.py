@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import attrs
@@ -15,7 +15,7 @@ from gorg import tree
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import Frozen, freeze
 from gorg.errors import BadValueError, BoundsError, Origin, TypeCheckError
-from gorg.graph import guesses, scope, values
+from gorg.graph import scope, values
 from gorg.graph.bodies import Body
 from gorg.graph.node import Constant, Input, Node, Variable, refuse, type_of
 from gorg.graph.op import identity_of
@@ -49,7 +49,7 @@ def _structure(frozen: Frozen) -> Hashable:
         if isinstance(node, Variable):
             return id(node)
         if isinstance(node, Constant):
-            return type(node), setting(node._literal)
+            return type(node).__name__, setting(node._literal)
         op: Any = node.op
         if op is not None and op._bodies:
             op = type(op), setting(attrs.astuple(op, recurse=False))
@@ -69,13 +69,15 @@ def _predictor(
     A model can change between calls, in its layers or in any setting. So it is traced each time,
     which is quick, and compiled only if the graph is a new one.
     """
-    given = Input(TensorType(type_of(x).dtype, Shape((batch, *x.shape[1:]))), Origin.here(), name="x")
+    given = Input(
+        TensorType(type_of(x).dtype, Shape((batch, *x.shape[1:]))), Origin.here(), name="x"
+    )
     with scope.tracing(effects=[]), within(train=False):
         logits = model(given)
     if not isinstance(logits, Node) or logits.ndim < 2:
         refuse(f"the model must give one node, with a row of scores for each sample, not {logits}")
     frozen = attrs.evolve(freeze([given], [argmax(logits, -1)], {}), updates={})
-    key, kept = (_structure(frozen), backend, device), {}
+    key, kept = (_structure(frozen), backend, device), dict[Hashable, Executable]()
     with contextlib.suppress(TypeError):  # Not every callable can be a weak key.
         kept = _compiled.setdefault(model, kept)
     if key not in kept:
@@ -125,4 +127,4 @@ def accuracy(
         if predicted.shape != labels.shape:
             refuse(f"the model predicts {type_of(predicted)} for the labels {type_of(labels)}")
         right += int(np.count_nonzero(predicted == labels))
-    return right / y.size
+    return right / int(y.size)

@@ -1,4 +1,4 @@
-"""Layers without variables. Most are a function with its settings, for models in PyTorch's style."""
+"""Layers without variables. Most are just a function with its settings."""
 
 from __future__ import annotations
 
