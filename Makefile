@@ -4,7 +4,7 @@
 
 PYTHON ?= python3
 
-.PHONY: demo test test-peers lint benchmark
+.PHONY: demo test test-peers lint benchmark benchmark-properties
 
 demo: .venv/.has-examples
 	.venv/bin/python examples/mlp.py $(ARGS)
@@ -22,9 +22,11 @@ lint: .venv/.has-lint
 	.venv/bin/mypy --strict gorg
 	.venv/bin/lint-imports
 
-# These two variables override OpenBLAS's choice of kernels, which could slow a peer unfairly.
 benchmark: .venv-peers/.has-peers .venv-pytensor/.has-pytensor
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-peers/bin/python -m benchmarks $(ARGS)
+	.venv-peers/bin/python -m benchmarks $(ARGS)
+
+benchmark-properties: .venv-peers/.has-peers
+	.venv-peers/bin/python -m benchmarks.properties $(ARGS)
 
 .venv/bin/pip .venv-peers/bin/pip .venv-pytensor/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)

@@ -10,6 +10,15 @@ from benchmarks.step import Step, Target, aligned
 Function = Callable[..., Any]
 
 
+def import_jax() -> Any:
+    """Every result is waited for, so handing a call to another thread would only cost time."""
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    return jax
+
+
 class Calls:
     """Takes its samples of arguments in turn."""
 
@@ -27,8 +36,7 @@ class Calls:
         return Step(self.runner(jitted), dict, lambda: jitted.executable(*sample), sample)
 
     def jax(self, function: Function) -> Step:
-        import jax
-
+        jax = import_jax()
         jax.config.update("jax_enable_x64", self.samples[0][0].dtype == np.float64)
         call = self.runner(jax.jit(function))
 

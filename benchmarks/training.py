@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.calls import Calls
+from benchmarks.calls import Calls, import_jax
 from benchmarks.step import Step, Target
 
 RATE, BETA1, BETA2, EPSILON = 1e-3, 0.9, 0.999, 1e-8
@@ -85,8 +85,8 @@ class Training:
         return Step(calls.runner(train), values, lambda: train, sample)
 
     def jax(self, target: Target, loss_of: Loss) -> Step:
-        import jax
-        import jax.numpy as jnp
+        jax = import_jax()
+        jnp = jax.numpy
 
         def update(count: Any, state: Any, *batch: Any) -> tuple[Any, Any, Any]:
             values = {name: value for name, (value, _, _) in state.items()}
@@ -116,6 +116,8 @@ class Training:
             layout = torch.channels_last if value.ndim == 4 else torch.contiguous_format
             return torch.nn.Parameter(torch.tensor(value).to(memory_format=layout))
 
+        # Adam's moments decay to subnormal numbers, which JAX too treats as zero.
+        torch.set_flush_denormal(True)
         parameters = {name: parameter(value) for name, value in self.start.items()}
         optimizer = torch.optim.Adam(parameters.values(), RATE, (BETA1, BETA2), EPSILON, fused=True)
         loss_of = torch.compile(loss_of, dynamic=False) if compiled else loss_of
