@@ -9,11 +9,14 @@ import os
 import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+# Their Python code is no more the user's than gorg's is.
+LIBRARIES = ("numpy.", "scipy.")
+_PROTOCOLS = ("__array_ufunc__", "__array_function__")
 # The parts of the package whose public functions are ops to a user.
 _OPS = tuple(_PACKAGE + part for part in ("ops", "nn", "optim", "linalg", "random"))
 
@@ -83,6 +86,21 @@ class _Parts(dict[str, str]):
 _PARTS = _Parts()
 
 
+def user_frame(entry: FrameType) -> FrameType:
+    """The caller of `entry`, or if NumPy or SciPy made that call, the code that called them."""
+    frame = entry
+    while (caller := frame.f_back) is not None:
+        frame, module = caller, str(caller.f_globals.get("__name__"))
+        if not module.startswith(LIBRARIES) and not frame.f_code.co_filename.startswith(_PACKAGE):
+            break
+    return frame
+
+
+def dispatched_at(entry: FrameType) -> Any:
+    """If NumPy's dispatch entered gorg here, the `calls.Dispatched` that it handed over."""
+    return entry.f_locals.get("dispatched") if entry.f_code.co_name in _PROTOCOLS else None
+
+
 @attrs.frozen(eq=False)
 class Origin:
     """The call into gorg that made something.
@@ -93,7 +111,7 @@ class Origin:
     code: CodeType
     offset: int
     entry: str
-    """The gorg function that the user called, which is what an error should name."""
+    """The function that the user called, which is what an error should name."""
     op: str = ""
     """The outermost op function in progress: under `jit` or a layer, that is not the entry."""
     forward: Origin | None = None
@@ -106,8 +124,8 @@ class Origin:
             entry = caller
             if part == "ops" and code.co_name[0] not in "_<":
                 op = op if code.co_name == "forward" else code.co_name
-        caller = caller or entry
-        name = entry.f_code.co_name
+        caller, dispatched = user_frame(entry), dispatched_at(entry)
+        name = dispatched.name if dispatched else entry.f_code.co_name
         return Origin(caller.f_code, caller.f_lasti, name, op, _forward.get())
 
     @property

@@ -154,6 +154,12 @@ def map(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
     return structure.fill([function(*row) for row in zip(first, *columns, strict=True)])
 
 
+def to_numpy(leaf: Any) -> np.ndarray:
+    """`np.asarray`, which also takes what has DLPack and nothing else."""
+    is_packed = hasattr(leaf, "__dlpack__") and not hasattr(leaf, "__array__")
+    return np.from_dlpack(leaf) if is_packed else np.asarray(leaf)
+
+
 def ravel(nest: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
     """A nest of arrays as one vector, and the function that turns such a vector back.
 
@@ -165,7 +171,7 @@ def ravel(nest: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
     """
     values, structure = flatten(nest)
     # As SciPy would have it, a Python int is a starting value for a float, and not an integer.
-    arrays = [np.asarray(float(value) if type(value) is int else value) for value in values]
+    arrays = [to_numpy(float(value) if type(value) is int else value) for value in values]
     for array in arrays:
         if array.dtype.kind not in "biuf":
             raise TypeCheckError(

@@ -105,7 +105,7 @@ def check_gradients(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
     floats = {
         number: values.as_array(leaf, "an argument")
         for number, leaf in enumerate(leaves)
-        if isinstance(leaf, Node) or np.asarray(leaf).dtype.kind == "f"
+        if isinstance(leaf, Node) or tree.to_numpy(leaf).dtype.kind == "f"
     }
     if not floats:
         refuse("no argument is a float, so there is nothing to differentiate", BadValueError)

@@ -25,10 +25,9 @@ from gorg.compiler.generalizing import Family, History, Pattern, Shapes
 from gorg.errors import Origin, TypeCheckError, entry_frame
 from gorg.graph import guesses, scope, source, values
 from gorg.graph.node import Input, Node, as_node, refuse
-from gorg.graph.operators import _NO_VALUE
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
-from gorg.graph.walk import flatten_nodes
+from gorg.graph.walk import ancestors, flatten_nodes
 from gorg.types import defaulting, dtypes
 from gorg.types.dtypes import DType
 from gorg.types.terms import Shape, TensorType
@@ -198,8 +197,9 @@ class Jitted:
             plain = [
                 name for name, x in pairs if isinstance(x, int | float) and name.isidentifier()
             ]
-            if plain and (_NO_VALUE in str(error) or re.search(r"\bnot <input ", str(error))):
-                advice = f"to use {plain[0]} as a Python value, pass static_argnames={plain[0]!r}"
+            if (needed := _inputs_needed(error)) and {*needed} <= {*plain}:
+                names = needed[0] if len(needed) == 1 else tuple(needed)
+                advice = f"to use {needed[0]} as a Python value, pass static_argnames={names!r}"
                 error.args = (f"{error}\n  {advice} to jit",)
             raise
 
@@ -221,6 +221,13 @@ def _frozen(
     return freeze(inputs, outputs, {}, effects), structure
 
 
+def _inputs_needed(error: TypeCheckError) -> list[str]:
+    """The names of the inputs whose values would have avoided the error."""
+    if (wanted := getattr(error, "_wanted", None)) is None:
+        return re.findall(r"\bnot <input '(\w+)'", str(error))[:1]
+    return [str(node.name) for node in ancestors([wanted]) if isinstance(node, Input)]
+
+
 def _warn(message: str) -> None:
     frame, entry, level = sys._getframe(), entry_frame(), 2
     while frame is not entry and frame.f_back:
@@ -236,7 +243,7 @@ def _describe(leaf: Any, call: Call, position: int) -> tuple[Kind, tuple[int, ..
     if type(leaf) is bool:
         return dtypes.BOOL, ()
     name = call.names()[position]
-    if not call.declared and np.asarray(leaf).dtype == object:
+    if not call.declared and values.exported(leaf, name).dtype == object:
         problem = f"{name} must be an array or a nest of them, not a {type(leaf).__name__}"
         advice = "list it in static_argnums or static_argnames, or let the function close over it"
         raise TypeCheckError(f"{source.located(problem)}\n  {advice}")

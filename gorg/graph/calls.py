@@ -7,16 +7,18 @@ call, so it is read back from the stack, which costs nothing until something is 
 from __future__ import annotations
 
 import ast
+import builtins
+import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from gorg.errors import Origin, entry_frame
-from gorg.graph import source
+from gorg.errors import Origin, dispatched_at, entry_frame
+from gorg.graph import source, values
 from gorg.graph.node import Constant, Node, as_node, holds_nodes
 
 # What is defined in these does nothing but build nodes, so it is safe to call a second time.
@@ -29,8 +31,8 @@ _PURE = (
     "gorg.graph.op.",
 )
 # The parameters for which a number or a list is data, and not an option such as an axis.
-_DATA = {"x", "x1", "x2", "condition", "logits", "labels", "indices", "arrays", "operands"}
-_SEQUENCES = {"args", "arrays", "key", "operands"}
+_DATA = {"a", "b", "x", "x1", "x2", "condition", "logits", "labels", "indices"}
+_SEQUENCES = {"args", "arrays", "key", "operands", "tup"}
 _COMPARISONS = {ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal"}
 _MAX_LABEL = 32
 _UNKNOWN = object()
@@ -77,6 +79,18 @@ class Operand:
         return same_call and same_type and ours.tobytes() == theirs.tobytes()
 
 
+@attrs.frozen(eq=False)
+class Dispatched:
+    """A call of a NumPy function or ufunc, which NumPy has handed to a node."""
+
+    callee: Callable[..., Any]
+    name: str
+    signature: inspect.Signature
+    arguments: Mapping[str, Any]
+    function: Callable[[Mapping[str, Any]], Any]
+    """Builds the result, from these arguments or from others."""
+
+
 @attrs.frozen
 class Call:
     origin: Origin
@@ -88,17 +102,21 @@ class Call:
     @staticmethod
     def current() -> Call:
         origin, frame = Origin.here(), entry_frame()
-        names, varargs, keywords, found = inspect.getargvalues(frame)
-        arguments = {name: found[name] for name in (*names, varargs) if name and name in found}
-        arguments |= found.get(keywords or "", {})
+        if dispatched := dispatched_at(frame):
+            arguments, function = dispatched.arguments, dispatched.function
+        else:
+            names, varargs, keywords, found = inspect.getargvalues(frame)
+            arguments = {name: found[name] for name in (*names, varargs) if name and name in found}
+            arguments |= found.get(keywords or "", {})
+            is_pure = f"{frame.f_globals['__name__']}.".startswith(_PURE)
+            function = _function(frame) if is_pure else None
         written = _written(origin, frame, arguments)
         operands = [
             operand
             for name in sorted(arguments, key=lambda name: name == "x2")
             for operand in _operands((name,), arguments[name], written.get(name), origin)
         ]
-        is_pure = f"{frame.f_globals['__name__']}.".startswith(_PURE)
-        return Call(origin, arguments, tuple(operands), _function(frame) if is_pure else None)
+        return Call(origin, arguments, tuple(operands), function)
 
     def find(self, node: Node) -> Operand | None:
         return next((operand for operand in self.operands if operand.stands_for(node)), None)
@@ -149,8 +167,9 @@ def _operands(path: Path, value: Any, written: ast.expr | None, at: Origin) -> I
     elif isinstance(value, Node):
         yield Operand(path, _before_cast(value, at), _before_cast(value, at), written)
     elif (
-        isinstance(value, np.ndarray)
+        (values.is_array(value) and not isinstance(value, np.generic))
         or path[0] in _DATA
+        or path[0] in _SEQUENCES - {"args", "key"}
         or (at.entry == "clip" and value is not None)
     ):
         try:
@@ -166,19 +185,36 @@ def _before_cast(node: Node, call: Origin) -> Node:
     return node
 
 
+def looked_up(frame: types.FrameType, part: ast.expr) -> Any:
+    """The value of a constant, a name, or a module's attribute. Nothing else is safe to compute."""
+    match part:
+        case ast.Constant(value):
+            return value
+        case ast.Name(name):
+            return {**vars(builtins), **frame.f_globals, **frame.f_locals}.get(name, _UNKNOWN)
+        case ast.Attribute(owner, name):
+            if isinstance(module := looked_up(frame, owner), types.ModuleType):
+                return vars(module).get(name, _UNKNOWN)
+    return _UNKNOWN
+
+
 def _written(
     origin: Origin, frame: types.FrameType, arguments: Mapping[str, Any]
 ) -> dict[str, ast.expr]:
     """The source of each argument. None is given if it might belong to another function."""
-    assert frame.f_back is not None
-    scope = {**frame.f_back.f_globals, **frame.f_back.f_locals}
-
-    def value_of(part: ast.expr) -> Any:
-        if isinstance(part, ast.Constant):
-            return part.value
-        return scope.get(part.id, _UNKNOWN) if isinstance(part, ast.Name) else _UNKNOWN
-
+    if (caller := frame.f_back) is None or caller.f_code is not origin.code:
+        return {}
+    value_of, dispatched = functools.partial(looked_up, caller), dispatched_at(frame)
     match source.expression(origin):
+        case ast.Call(function) as call if dispatched:
+            is_ours = value_of(function) is dispatched.callee or (
+                isinstance(function, ast.Attribute)
+                and value_of(function.value) is getattr(dispatched.callee, "__self__", None)
+            )
+            parameters = dispatched.signature.parameters.values()
+            names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+            varargs = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+            return _paired(call, [], names, varargs) if is_ours else {}
         case ast.BinOp(left, _, right) | ast.AugAssign(left, _, right):
             return {"x1": left, "x2": right}
         case ast.UnaryOp(_, operand) | ast.Attribute(operand):
@@ -206,10 +242,17 @@ def _written(
 
 
 def _bind(call: ast.Call, frame: types.FrameType, first: list[ast.expr]) -> dict[str, ast.expr]:
-    code, given = frame.f_code, [*first, *call.args]
+    code = frame.f_code
+    return _paired(call, first, code.co_varnames[: code.co_argcount], inspect.getargs(code).varargs)
+
+
+def _paired(
+    call: ast.Call, first: list[ast.expr], names: Sequence[str], varargs: str | None
+) -> dict[str, ast.expr]:
+    given = [*first, *call.args]
     written = {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
     if not any(isinstance(part, ast.Starred) for part in given):
-        written.update(zip(code.co_varnames[: code.co_argcount], given, strict=False))
-        if varargs := inspect.getargs(code).varargs:
-            written[varargs] = ast.Tuple(given[code.co_argcount :], ast.Load())
+        written.update(zip(names, given, strict=False))
+        if varargs:
+            written[varargs] = ast.Tuple(given[len(names) :], ast.Load())
     return written

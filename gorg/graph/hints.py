@@ -110,10 +110,12 @@ def _options(call: Call) -> Iterator[_Change]:
     def change(text: str, name: str, value: Any) -> _Change:
         return _Change(text, functools.partial(dict, {(name,): value}))
 
-    if call.origin.entry == "concat" and isinstance(call.arguments.get("axis"), int):
+    if call.origin.entry in ("concat", "concatenate") and isinstance(
+        call.arguments.get("axis"), int
+    ):
         for axis in range(max((rank for _, rank in _ranked(call)), default=0)):
             yield change(f"axis={axis}", "axis", axis)
-    if call.origin.entry == "reshape":
+    if call.origin.entry == "reshape" and "shape" in call.arguments:
         shape = call.arguments["shape"]
         shape = shape[0] if isinstance(shape, tuple) and len(shape) == 1 else shape
         for axis in range(len(shape)) if isinstance(shape, tuple | list) else ():

@@ -1,4 +1,4 @@
-"""NumPy's operators and everyday methods, for nodes."""
+"""NumPy's operators, everyday methods and dispatch protocols, for nodes."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from gorg.types.variables import transaction
 
 if TYPE_CHECKING:
     from gorg.graph.node import Node
+
+_NUMPY, _ADVICE = "gorg.interop.numpy", "gorg.interop.advice"
 
 
 @functools.cache
@@ -70,6 +72,11 @@ def _both(name: str) -> tuple[Callable[..., Node], Callable[..., Node]]:
     return _operator(name), _method(name, "reflected")
 
 
+def _numpy(name: str) -> Callable[..., Node]:
+    """A method that has the options of NumPy's function."""
+    return _method(name, module="numpy")
+
+
 def _refusal(problem: str, advice: str) -> Callable[..., NoReturn]:
     def refuse(*_: Any, **__: Any) -> NoReturn:
         raise TypeCheckError(f"{source.located(problem)}\n  {advice}")
@@ -77,14 +84,54 @@ def _refusal(problem: str, advice: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+def _valueless(problem: str, advice: str) -> Callable[..., NoReturn]:
+    """The advice is for when the user's line suggests nothing more exact."""
+
+    def refuse(self: Any, *_: Any, **__: Any) -> NoReturn:
+        error = _ops(_ADVICE).no_value(problem, advice)
+        error._wanted = self  # From which `jit` tells whether a static argument would help.
+        raise error
+
+    return refuse
+
+
 _NO_VALUE = "a node has no value while the graph is being built"
 
 
-class Operators:
+class Dispatching:
+    """What makes NumPy's functions build nodes. Messages read `dispatched` from these frames."""
+
     __slots__ = ()
 
-    # NumPy then leaves `array + node` to the node's reflected operator.
-    __array_ufunc__ = None
+    # pandas then leaves `series + node` to the node.
+    __pandas_priority__ = 10_000
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        dispatched = _ops(_NUMPY).for_ufunc(ufunc, method, operands, options)
+        try:
+            with transaction():
+                return dispatched.function(dispatched.arguments)
+        except GorgError as error:
+            error.__traceback__ = None
+            raise
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        dispatched = _ops(_NUMPY).for_function(function, args, keywords)
+        try:
+            with transaction():
+                return dispatched.function(dispatched.arguments)
+        except GorgError as error:
+            error.__traceback__ = None
+            raise
+
+
+class Operators(Dispatching):
+    __slots__ = ()
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        """The module `gorg`, for code that is written to the array API standard."""
+        namespace: ModuleType = _ops(_NUMPY).namespace(api_version)
+        return namespace
 
     __add__, __radd__ = _both("add")
     __sub__, __rsub__ = _both("subtract")
@@ -110,33 +157,42 @@ class Operators:
 
     astype, clip, squeeze = _method("astype"), _method("clip"), _method("squeeze")
     sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
-    var, std = _method("var"), _method("std")
+    var, std, dot, trace = _numpy("var"), _numpy("std"), _numpy("dot"), _numpy("trace")
+    cumsum, cumprod, argsort = _numpy("cumsum"), _numpy("cumprod"), _numpy("argsort")
+    take, repeat, searchsorted = _numpy("take"), _numpy("repeat"), _numpy("searchsorted")
+    swapaxes, diagonal, nonzero = _numpy("swapaxes"), _numpy("diagonal"), _numpy("nonzero")
+    round, copy, conj = _numpy("round"), _numpy("copy"), _numpy("conjugate")
+    ravel = flatten = _numpy("ravel")
+    __divmod__, __rdivmod__ = (
+        _method("divmod", "operator", "numpy"),
+        _method("divmod", "reflected", "numpy"),
+    )
     max, min, any, all = _method("max"), _method("min"), _method("any"), _method("all")
     argmax, argmin = _method("argmax"), _method("argmin")
 
-    __bool__ = _refusal(
+    __bool__ = _valueless(
         f"{_NO_VALUE}, so it cannot decide an `if`, `and` or `or`",
         "write gorg.where(condition, a, b), gorg.cond, gorg.while_loop, `&` or `|`",
     )
-    __array__ = __float__ = __int__ = __index__ = _refusal(
+    __array__ = __float__ = __int__ = __index__ = _valueless(
         _NO_VALUE,
-        "for its value use gorg.evaluate or gorg.compile (or a variable's .value),"
-        " and to put nodes together use gorg.stack or gorg.asarray",
+        "for its value use gorg.evaluate, gorg.debug_print or a variable's .value,"
+        " and to put nodes together use np.stack or gorg.asarray",
     )
+    __round__ = __trunc__ = item = tolist = __array__
+    sort = _refusal("a node cannot be changed", "build a new one: x = np.sort(x)")
+    fill = _refusal("a node cannot be changed", "build a new one: x = np.full_like(x, value)")
     __setitem__ = _refusal(
         "a node cannot be changed", "build a new one: x = x.at[index].set(values)"
     )
 
-    def reshape(self, *shape: Any) -> Node:
+    def __format__(self, specification: str) -> str:
+        return self.__array__() if specification else repr(self)
+
+    def reshape(self, *shape: Any, **options: Any) -> Node:
         """See `gorg.reshape`."""
-        node: Node = _ops().reshape(self, shape[0] if len(shape) == 1 else shape)
+        node: Node = _ops("numpy").reshape(self, shape[0] if len(shape) == 1 else shape, **options)
         return node
-
-    def ravel(self) -> Node:
-        """All the elements along one axis."""
-        return self.reshape(-1)
-
-    flatten = ravel
 
     def transpose(self, *axes: Any) -> Node:
         """See `gorg.permute_dims`. Without axes, their order is reversed."""
@@ -148,6 +204,11 @@ class Operators:
     def at(self) -> Any:
         """`x.at[index].set(values)` and `.add(values)` give a changed copy."""
         return _ops("gorg.ops.indexing").At(self)
+
+    @property
+    def real(self) -> Any:
+        """The node itself, since there are no complex numbers."""
+        return self
 
     @property
     def T(self) -> Node:

@@ -5,10 +5,15 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import TracebackType
+from typing import TypeVar
 
 import attrs
 
+from gorg.errors import GorgError, Origin
 from gorg.graph.node import Node, serials
+
+Error = TypeVar("Error", bound=GorgError)
 
 
 @attrs.frozen
@@ -20,6 +25,8 @@ class Scope:
     start: int = 0
     """Nodes with a lower serial number are from outside the innermost body."""
     is_watched: bool = False
+    refusals: list[tuple[Origin, GorgError]] = attrs.Factory(list)
+    """The last one that NumPy may have replaced with an error of its own."""
 
 
 current: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
@@ -34,11 +41,31 @@ def tracing(
     outer = current.get() or Scope()
     positions = outer.positions if position is None else (*outer.positions, position)
     own = (outer.effects, outer.start) if effects is None else (effects, next(serials))
-    token = current.set(Scope(positions, *own, watch or outer.is_watched))
+    token = current.set(inner := Scope(positions, *own, watch or outer.is_watched))
     try:
         yield
+    except (TypeError, ValueError) as error:
+        for origin, refusal in inner.refusals:
+            if not isinstance(error, GorgError) and _passed(error.__traceback__, origin):
+                raise refusal.with_traceback(error.__traceback__) from None
+        raise
     finally:
         current.reset(token)
+
+
+def _passed(traceback: TracebackType | None, origin: Origin) -> bool:
+    while traceback is not None:
+        if traceback.tb_frame.f_code is origin.code and traceback.tb_lasti == origin.offset:
+            return True
+        traceback = traceback.tb_next
+    return False
+
+
+def remembered(refusal: Error) -> Error:
+    """NumPy turns the refusal in `array[0] = node` into a ValueError. A trace turns it back."""
+    if scope := current.get():
+        scope.refusals[:] = [(Origin.here(), refusal)]
+    return refusal
 
 
 def positions() -> tuple[Node, ...]:

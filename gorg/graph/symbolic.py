@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gorg.errors import TypeCheckError
-from gorg.graph import guesses, source
-from gorg.graph.operators import Operators, _ops
+from gorg.graph import guesses, operators, source
+from gorg.graph.operators import Dispatching, Operators, _ops
 from gorg.types import sizes, syntax
 from gorg.types.constraints import Comparison
 from gorg.types.sizes import Size
@@ -30,9 +30,15 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "remainder": operator.mod,
     "power": operator.pow,
 }
+_OF_SIZES: dict[str, Callable[..., Size]] = {
+    "absolute": lambda size: sizes.maximum(size, -size),
+    "maximum": sizes.maximum,
+    "minimum": sizes.minimum,
+    "negative": operator.neg,
+    "square": lambda size: size * size,
+}
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 _OPERATORS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
-_FLOAT_FUNCTIONS = ("sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh")
 
 
 def _needs_a_number(template: str) -> Callable[..., NoReturn]:
@@ -42,7 +48,7 @@ def _needs_a_number(template: str) -> Callable[..., NoReturn]:
     return method
 
 
-class SymbolicSize:
+class SymbolicSize(Dispatching):
     """A size that is not known until a call. Beside a float or a node, it becomes a node."""
 
     __slots__ = ("_size", "_to_node")
@@ -88,14 +94,15 @@ class SymbolicSize:
         if method == "__call__" and not options:
             if name in _UFUNCS:
                 return self._arithmetic(_UFUNCS[name], *operands)
-            if name in _FLOAT_FUNCTIONS:
-                return self._in_floats(getattr(_ops(), name), self)
-            if name in _COMPARISONS and all(np.ndim(x) == 0 for x in operands if x is not self):
+            if name in _OF_SIZES and all(map(is_size, operands)):
+                return public(_OF_SIZES[name](*map(as_size, operands)), self._to_node)
+            if name in _COMPARISONS and all(map(_is_plain_scalar, operands)):
                 plain = (
                     x.item() if isinstance(x, np.generic | np.ndarray) else x for x in operands
                 )
                 return _OPERATORS[_COMPARISONS.index(name)](*plain)
-        self._undecided(f"np.{name} of {self}")
+        dispatched = _ops(operators._NUMPY).for_ufunc(ufunc, method, operands, options)
+        return dispatched.function(dispatched.arguments)
 
     def __add__(self, other: Any) -> Any:
         return self._arithmetic(operator.add, self, other)
@@ -169,7 +176,7 @@ class SymbolicSize:
     def _undecided(self, what: str, advice: str = _ADVICE) -> NoReturn:
         size = "this size" if repr(self) == "_" else f"the size {self}"
         problem = f"{what} cannot be decided: {size} is not known until the graph is called"
-        raise TypeCheckError(f"{source.located(problem)}\n  {advice}")
+        raise _ops(operators._ADVICE).for_size(problem, advice)
 
     def _compare(self, symbol: str, other: Any, yes: Callable[[Size], bool | None]) -> Any:
         if isinstance(other, float | np.floating) and math.isinf(other):
@@ -238,6 +245,12 @@ class SymbolicSize:
         if not name.startswith("_") and hasattr(int, name):
             guesses.note(f"a size is asked for its {name}")
         raise AttributeError(f"a symbolic size has no attribute {name!r}")
+
+
+def _is_plain_scalar(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return not value.ndim
+    return is_size(value) or isinstance(value, numbers.Number | np.generic)
 
 
 def _is_zero(size: Size) -> bool | None:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gorg.errors import Origin, TypeCheckError
+from gorg import tree
+from gorg.errors import GorgError, Origin, TypeCheckError
 from gorg.graph import source
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
@@ -31,6 +32,24 @@ def is_literal(value: object) -> bool:
     )
 
 
+def is_array(value: object) -> bool:
+    """Whether it offers its elements to NumPy, as a pandas Series or a tensor does."""
+    offers = ("__array__", "__array_interface__", "__dlpack__")
+    return isinstance(value, memoryview) or any(hasattr(type(value), name) for name in offers)
+
+
+def exported(value: Any, what: str) -> np.ndarray:
+    """Its elements, whatever they are."""
+    try:
+        return tree.to_numpy(value)
+    except GorgError:
+        raise
+    except (ValueError, TypeError, RuntimeError, BufferError) as error:
+        if is_literal(value) and isinstance(error, ValueError):
+            raise _error(f"{what} is ragged: its rows differ in length") from None
+        raise _error(f"{what} is a {type(value).__name__} that gives no array: {error}") from error
+
+
 def as_array(value: Any, what: str) -> np.ndarray:
     """An array of numbers. Python ints too large for any dtype stay objects, until they are fit."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
@@ -39,10 +58,7 @@ def as_array(value: Any, what: str) -> np.ndarray:
         raise _error(
             f"{what} must be an array, not the node {value}; use gorg.evaluate for a value"
         )
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise _error(f"{what} is ragged: its rows differ in length") from None
+    array = value if type(value) is np.ndarray else exported(value, what)
     if is_literal(value) and array.dtype.kind == "f" and (np.abs(array) >= 2.0**63).any():
         # NumPy makes floats of a list that holds both small ints and ones that need u64.
         exact = np.array(value, object)

@@ -193,7 +193,7 @@ NEEDS_A_NUMBER = {
     "caught float": caught(lambda x: x * int(x.shape[0] / 2), -1),
     "caught bits": caught(lambda x: x * (x.shape[0] & 1), -1),
     "caught method": caught(lambda x: x * x.shape[0].bit_length(), -1),
-    "caught ufunc": caught(lambda x: x * np.log2(x.shape[0]), -1),
+    "caught ufunc": caught(lambda x: x * np.gcd(x.shape[0], 6), -1),
     "text": lambda x: x * (str(x.shape) == "(4,)"),
     "format": lambda x: x * (f"{x.shape[0]:02d}" == "04"),
     "fraction": lambda x: x * (x.shape[0] == fractions.Fraction(4)),

@@ -1,0 +1,1 @@
+"""What lets other libraries' code build nodes. Nodes find it through their one late binding."""

@@ -1,0 +1,252 @@
+"""What to write in place of NumPy or SciPy code that cannot take a node."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import inspect
+import math
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from gorg.errors import LIBRARIES, Origin, TypeCheckError, entry_frame, user_frame
+from gorg.graph import calls, scope, source
+
+_MAX_QUOTED = 40
+
+_OWN_OP = "a gorg.Op can call it on the host, with the derivative that you give"
+_MASK = "its shape would depend on the data; keep every element, with np.where(mask, x, 0)"
+_SET = "a node cannot be changed; build a new one: x = x.at[index].set(values)"
+_CHOOSE = "a node cannot be changed; build a new one: x = np.where(mask, values, x)"
+_SCATTER = "write gorg.zeros(count).at[indices].add(weights)"
+_LEAST_SQUARES = "where a has full column rank, write np.linalg.solve(a.T @ a, a.T @ b)"
+_ASSIGNMENT = (
+    "collect the parts in a list for np.stack,\n"
+    "  or write array = gorg.asarray(array).at[index].set(values), or .add(values) for +="
+)
+_LINE = "write np.concatenate or np.column_stack in place of np.r_ or np.c_"
+
+# By the name of a function of NumPy's, or else by the name in SciPy's subpackage.
+_INSTEAD = {
+    **dict.fromkeys(["argwhere", "compress", "extract", "flatnonzero", "nonzero"], _MASK),
+    **dict.fromkeys(["copyto", "place", "putmask"], _CHOOSE),
+    **dict.fromkeys(["put", "put_along_axis"], _SET),
+    **dict.fromkeys(["add.reduceat", "bincount"], _SCATTER),
+    **dict.fromkeys(["linalg.lstsq", "linalg.pinv", "polyfit"], _LEAST_SQUARES),
+    **dict.fromkeys(["apply_along_axis", "vectorize"], "write gorg.vmap(f)(x)"),
+    **dict.fromkeys(["argpartition", "partition"], "write gorg.top_k(x, k), or np.sort"),
+    **dict.fromkeys(["AxisConcatenator", "CClass", "RClass"], _LINE),
+    "add.at": "write x = gorg.asarray(x).at[index].add(values)",
+    "digitize": "write np.searchsorted(bins, x, side='right')",
+    "fill_diagonal": "write x = np.where(gorg.eye(x.shape[0]) == 1, value, x)",
+    "full": "write gorg.full(shape, value), or value * np.ones(shape)",
+    "full_like": "write gorg.full_like(x, value), or value * np.ones_like(x)",
+    "histogram": "write gorg.zeros(count).at[np.searchsorted(edges, x)].add(1)",
+    "ma.MaskedArray": "use .filled(value), and np.where for what is masked",
+    "piecewise": "write np.select(conditions, values), or np.where",
+    "take": "write gorg.take(array, indices)",
+    "take_along_axis": "write gorg.take_along_axis(array, indices)",
+    "unique": "its shape would depend on the data; call it before, and pass in the result",
+    "scipy.integrate.cumulative_trapezoid": "write np.cumsum(np.diff(x) * (y[1:] + y[:-1]) / 2)",
+    "scipy.integrate.odeint": "write the steps with gorg.scan, which has a gradient",
+    "scipy.integrate.solve_ivp": "write the steps with gorg.scan, which has a gradient",
+    "scipy.integrate.trapezoid": "write np.trapezoid",
+    "scipy.interpolate.interp1d": "write np.interp(x, xp, fp)",
+    "scipy.linalg.cho_factor": "write (gorg.linalg.cholesky(a), True)",
+    "scipy.linalg.cho_solve": "write gorg.linalg.cho_solve, which takes the same (factor, lower)",
+    "scipy.linalg.cholesky": "write gorg.linalg.cholesky(a), with upper=True unless lower=True",
+    "scipy.linalg.det": "write gorg.linalg.det",
+    "scipy.linalg.inv": "write gorg.linalg.inv",
+    "scipy.linalg.lstsq": _LEAST_SQUARES,
+    "scipy.linalg.norm": "write np.linalg.norm",
+    "scipy.linalg.solve": "write gorg.linalg.solve",
+    "scipy.linalg.solve_triangular": "write gorg.linalg.solve_triangular, with the same options",
+    "scipy.signal.convolve": "for vectors, write np.convolve",
+    "scipy.sparse": "make the matrix dense, with .toarray()",
+    "scipy.spatial.cdist": "write np.linalg.norm(a[:, None] - b[None], axis=-1)",
+    "scipy.spatial.pdist": "write np.linalg.norm(x[i] - x[j], axis=-1), with np.triu_indices(n, 1)",
+    "scipy.special.factorial": "write gorg.exp(gorg.lgamma(n + 1))",
+    "scipy.special.log_softmax": "write gorg.nn.log_softmax(x, axis)",
+    "scipy.special.logsumexp": "write gorg.logsumexp(x, axis)",
+    "scipy.special.softmax": "write gorg.nn.softmax(x, axis)",
+}
+
+DISTRIBUTIONS = {
+    "bernoulli.logpmf": "xlogy(k, p) + xlog1py(1 - k, -p)",
+    "beta.logpdf": "xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)",
+    "binom.logpmf": "xlogy(k, p) + xlog1py(n - k, -p) - betaln(k + 1, n - k + 1) - np.log1p(n)",
+    "cauchy.logpdf": "-np.log1p(((x - loc) / scale)**2) - np.log(np.pi * scale)",
+    "expon.logpdf": "-x / scale - np.log(scale)",
+    "gamma.logpdf": "xlogy(a - 1, x) - x / scale - gammaln(a) - a * np.log(scale)",
+    "laplace.logpdf": "-abs(x - loc) / scale - np.log(2 * scale)",
+    "lognorm.logpdf": "-(np.log(x / scale) / s)**2 / 2 - np.log(x * s * np.sqrt(2 * np.pi))",
+    "multivariate_normal.logpdf": "-((x - mean) @ np.linalg.solve(cov, x - mean)"
+    " + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2",
+    "nbinom.logpmf": "n * np.log(p) + xlog1py(k, -p) - betaln(n, k + 1) - np.log(n + k)",
+    "norm.cdf": "ndtr((x - loc) / scale)",
+    "norm.logcdf": "log_ndtr((x - loc) / scale)",
+    "norm.logpdf": "-((x - loc) / scale)**2 / 2 - np.log(scale * np.sqrt(2 * np.pi))",
+    "norm.logsf": "log_ndtr((loc - x) / scale)",
+    "norm.ppf": "loc + scale * ndtri(q)",
+    "norm.sf": "ndtr((loc - x) / scale)",
+    "poisson.logpmf": "xlogy(k, mu) - mu - gammaln(k + 1)",
+    "t.logpdf": "-(df + 1) / 2 * np.log1p(((x - loc) / scale)**2 / df)"
+    " - betaln(0.5, df / 2) - np.log(scale * np.sqrt(df))",
+}
+"""In terms of NumPy and the ufuncs of `scipy.special`."""
+
+_OPTIONS = {
+    "dtype": "convert the operands with .astype",
+    "initial": "combine it with the result",
+    "order": "the order is always C's; transpose for Fortran's",
+    "out": "a node is stored nowhere; use the result",
+    "where": "write np.where(mask, x, other), on the operand of a reduction or else on the result",
+}
+
+# By the function or method that the user's line calls.
+_CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
+_FROM_SIZES = (np.arange, np.empty, np.eye, np.full, np.linspace, np.ones, np.zeros)
+_METHODS = {
+    "dot": "write np.dot(array, node), or array @ node",
+    "fill": _INSTEAD["full_like"],
+    "item": "leave the .item() out",
+    "tolist": "write list(node), for a list of nodes",
+}
+_BUILT_IN = {
+    "all": "write np.all",
+    "any": "write np.any",
+    "float": "leave the float() out",
+    "max": "write np.maximum(a, b), or np.max(x)",
+    "min": "write np.minimum(a, b), or np.min(x)",
+    "round": "write np.round",
+    "sorted": "write np.sort",
+}
+_MATH = {"gamma": "scipy.special.gamma", "fabs": "np.abs", "fsum": "np.sum"}
+
+
+def _error(problem: str, advice: str) -> TypeCheckError:
+    return TypeCheckError(f"{problem}\n  {advice}")
+
+
+def _library_call() -> str | None:
+    """The function of NumPy's or SciPy's, written in Python, that the user called on a node."""
+    frame, outermost = (entry := entry_frame()), None
+    while (caller := frame.f_back) is not None and caller is not user_frame(entry):
+        frame = caller
+        if str(frame.f_globals.get("__name__")).startswith(LIBRARIES):
+            outermost = frame
+    return outermost and _public_name(outermost)
+
+
+def _public_name(frame: FrameType) -> str:
+    module, name, names = frame.f_globals["__name__"], frame.f_code.co_name, frame.f_locals
+    if (instance := names.get("self")) is not None:
+        instance = getattr(instance, "dist", getattr(instance, "_dist", instance))
+        kind = type(instance).__name__.removesuffix("_gen")
+        name = kind if name.startswith("_") else f"{kind}.{name}"
+    elif module.startswith("scipy._lib."):  # A decorator's wrapper, which holds the function.
+        held = (names.get(free) for free in frame.f_code.co_freevars)
+        if function := next(filter(inspect.isfunction, held), None):
+            module, name = function.__module__, function.__name__
+    package, subpackage, *_ = module.split(".")
+    is_top = package == "numpy" and subpackage in ("_core", "lib")
+    return name if is_top else f"{package}.{subpackage}.{name}".removeprefix("numpy.")
+
+
+def _instead(name: str) -> str:
+    if name.startswith("scipy.stats."):
+        distribution, _, method = name.removeprefix("scipy.stats.").rpartition(".")
+        if formula := DISTRIBUTIONS.get(f"{distribution}.{method}"):
+            return f"write {formula}"
+        if formula := DISTRIBUTIONS.get(f"{distribution}.log{method}"):
+            return f"write np.exp({formula})"
+        return "write its formula with np.log and ufuncs such as scipy.special.gammaln"
+    return _INSTEAD.get(name) or _INSTEAD.get(".".join(name.split(".")[:2]), _OWN_OP)
+
+
+def _cannot_take(name: str) -> TypeCheckError:
+    return _error(source.located(f"{name} cannot take a node"), _instead(name))
+
+
+def unsupported(name: str) -> TypeCheckError:
+    """The error for a function that NumPy has dispatched, and that no table has."""
+    return _cannot_take(_library_call() or name)
+
+
+def not_honoured(option: str, value: Any) -> TypeCheckError:
+    if name := _library_call():
+        return _cannot_take(name)
+    advice = _OPTIONS.get(option, "leave it out")
+    match source.expression(Origin.here()):
+        case ast.AugAssign(ast.Subscript()) if option == "out":
+            advice = _ASSIGNMENT
+        case ast.AugAssign(target, operator, operand) if option == "out":
+            whole = source.text(ast.BinOp(target, operator, operand), _MAX_QUOTED)
+            advice = (
+                f"write {ast.unparse(target)} = {whole}" if whole else "for a += b, write a = a + b"
+            )
+    if option == "out":
+        return _error(source.heading("a node cannot be stored in an array"), advice)
+    shown = repr(value) if isinstance(value, str | int | float) else ""
+    return _error(source.heading(f"{option}={shown} is not supported"), advice)
+
+
+def no_value(problem: str, otherwise: str) -> TypeCheckError:
+    """The error for an attempt to get a node's value, which no protocol lets gorg intercept."""
+    name, advice = _library_call(), _for_expression(source.expression(Origin.here()))
+    if name and (name.startswith("scipy.") or name in _INSTEAD or not advice):
+        return scope.remembered(_cannot_take(name))
+    return scope.remembered(_error(source.located(problem), advice or otherwise))
+
+
+def _for_expression(written: ast.AST | None) -> str | None:
+    match written:
+        case ast.Subscript(_, _, ast.Store()) | ast.AugAssign(ast.Subscript()):
+            return _ASSIGNMENT
+        case ast.Subscript(array, key):
+            parts = source.text(array, _MAX_QUOTED), source.text(key, _MAX_QUOTED)
+            array_text, key_text = parts if all(parts) else ("array", "index")
+            key_text = key_text[1:-1] if key_text and isinstance(key, ast.Tuple) else key_text
+            return f"make the array a node: write gorg.asarray({array_text})[{key_text}]"
+        case ast.Call():
+            return _for_call(written)
+    return None
+
+
+def _for_call(call: ast.Call) -> str | None:
+    value_of = functools.partial(calls.looked_up, user_frame(entry_frame()))
+    function = value_of(call.func)
+    name, first = getattr(function, "__name__", ""), call.args[0] if call.args else None
+    operand = source.text(first, _MAX_QUOTED) or "x"
+    is_list = isinstance(first, ast.List | ast.Tuple | ast.ListComp)
+    is_list = is_list or isinstance(first and value_of(first), list | tuple)
+    operand = "[...]" if is_list and operand == "x" else operand
+    if any(function is other for other in _CONVERTERS):
+        if is_list:
+            return f"write gorg.asarray({operand}), or np.stack, which takes arrays and nodes"
+        return f"write gorg.asarray({operand}); or, if that is a node already, leave the call out"
+    if getattr(function, "__module__", None) == math.__name__:
+        ours = f"np.{name}" if hasattr(np, name) else f"gorg.{name}"
+        return f"the math module takes only numbers: write {_MATH.get(name, ours)}"
+    if function is int or (isinstance(function, type) and issubclass(function, np.generic)):
+        return f"write .astype({'int' if function is int else f'np.{name}'})"
+    if name in _BUILT_IN and function is getattr(builtins, name):
+        return _BUILT_IN[name]
+    if function is range or any(function is other for other in _FROM_SIZES):
+        return "a length cannot be a node: use an int or a size, or loop with gorg.while_loop"
+    if is_list and (isinstance(function, np.ufunc) or hasattr(np, name)):
+        return f"NumPy does not look inside a list: pass gorg.asarray({operand})"
+    return _METHODS.get(call.func.attr) if isinstance(call.func, ast.Attribute) else None
+
+
+def for_size(problem: str, advice: str) -> TypeCheckError:
+    """The error for a symbolic size, where a number is needed."""
+    if isinstance(call := source.expression(Origin.here()), ast.Call):
+        function = calls.looked_up(user_frame(entry_frame()), call.func)
+        if any(function is other for other in _FROM_SIZES):
+            name = function.__name__
+            advice = f"np.{name} needs a number, and gorg.{name} takes a size"
+    return scope.remembered(_error(source.located(problem), advice))
