@@ -1,6 +1,7 @@
 """gorg: typed expression graphs, differentiated and compiled for CPUs and GPUs."""
 
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from gorg import linalg, nn, ops, optim, random, tree, types
 from gorg.backends.selection import devices
@@ -27,6 +28,7 @@ from gorg.graph.node import Node
 from gorg.graph.op import Op
 from gorg.graph.reverse import gradients
 from gorg.graph.tape import Tape
+from gorg.ops import standard as _standard
 from gorg.ops.broadcasting import broadcast_arrays, broadcast_to
 from gorg.ops.by_indices import by_indices
 from gorg.ops.casting import astype, conj, imag, real
@@ -174,6 +176,12 @@ float32 = _dtypes.F32
 float64 = _dtypes.F64
 
 newaxis = None
+
+__array_api_version__ = "2024.12"
+__array_namespace_info__ = _standard.Info
+
+if not _TYPE_CHECKING:  # A type checker would otherwise accept any name.
+    __getattr__ = _standard.missing
 
 # fmt: off
 __all__ = [

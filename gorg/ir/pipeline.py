@@ -94,6 +94,6 @@ def _without_unread_constants(interface: Interface, launches: Sequence[Launch]) 
 def _reshaped(launch: Launch, tuning: Tuning) -> Sequence[Launch]:
     if not isinstance(launch, Kernel):
         return [launch]
-    merged = reshape_loops.merge_axes(launch)
+    merged = reshape_loops.split_axes(reshape_loops.merge_axes(launch))
     parts = reshape_loops.split_reduction(merged, tuning.few_outputs, tuning.chunk)
     return reshape_loops.split_epilogue(merged) if tuning.has_vectors and not parts[1:] else parts

@@ -14,6 +14,8 @@ from gorg.types.sizes import Atom, Size
 
 # An epilogue that costs this much, as one maths function does, is worth a pass of its own.
 _COSTLY = 20
+# A run of neighbours that is shorter than this is better gathered than given a loop.
+_SHORTEST_RUN = 8
 
 
 def merge_axes(kernel: Kernel) -> Kernel:
@@ -45,6 +47,41 @@ def _merge(nest: Nest, axes: Sequence[Axis]) -> Nest:
             for part in (nest.axes, nest.reduced)
         )
         nest, inner = attrs.evolve(nest.rewritten(axes=moves), axes=kept, reduced=reduced), both
+    return nest
+
+
+def split_axes(kernel: Kernel) -> Kernel:
+    """Make two loops of an innermost one that indices divide, so that vectors are plain loads.
+
+    `x[i % n]` for `i < k*n`, as `tile` has it, becomes `x[j]` for each of `k` turns and `j < n`.
+    """
+    if kernel.kind not in ("map", "reduce", "row"):
+        return kernel
+    nests = (
+        _split(_split(nest, nest.axes[len(kernel.rows) :]), nest.reduced) for nest in kernel.nests
+    )
+    return attrs.evolve(kernel, nests=tuple(nests))
+
+
+def _split(nest: Nest, axes: Sequence[Axis]) -> Nest:
+    if not axes:
+        return nest
+    last = axes[-1]
+    for index in expr.indices([*nest.bodies, *nest.values]):
+        for atom in sizes.compounds(index):
+            if atom.operator != "//" or atom.left != last.size:
+                continue
+            turns, rest = sizes.divide(last.extent, atom.right)
+            if rest != 0 or sizes.is_nonnegative(_SHORTEST_RUN - 1 - atom.right):
+                continue
+            outer = Axis(last.position, turns)
+            inner = Axis(1 + max(axis.position for axis in nest.axes + nest.reduced), atom.right)
+            kept, reduced = (
+                (*part[:-1], outer, inner) if last in part else part
+                for part in (nest.axes, nest.reduced)
+            )
+            nest = nest.rewritten(axes={last: outer.size * atom.right + inner.size})
+            return attrs.evolve(nest, axes=kept, reduced=reduced)
     return nest
 
 

@@ -57,6 +57,12 @@ def all_from_end(node: Node, axes: Any, *, new: bool = False) -> tuple[int, ...]
     return found
 
 
+def listed(given: Any) -> list[Any]:
+    """An argument that is one value or several, as a list."""
+    plain = given.tolist() if isinstance(given, np.ndarray) else given
+    return list(plain) if isinstance(plain, tuple | list | range) else [plain]
+
+
 def as_int(value: Any, name: str) -> int:
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
         refuse(f"{name} is an int, not {value!r}")

@@ -7,11 +7,13 @@ from typing import Any
 from gorg.errors import BadValueError, StaticBoundsError
 from gorg.graph import guesses, symbolic
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
+from gorg.graph.reverse import require_type
+from gorg.ops.base import from_end, literal_of, resized
 from gorg.ops.by_indices import by_indices
-from gorg.ops.casting import is_float
 from gorg.ops.gathering import Gather, fancy_positions, grid, put
 from gorg.ops.layout import flip, rearrange
 from gorg.ops.slicing import take_range
+from gorg.ops.taking import as_indices
 from gorg.types import dtypes, sizes
 from gorg.types.constraints import Comparison
 from gorg.types.sizes import Size
@@ -19,11 +21,11 @@ from gorg.types.variables import transaction
 
 
 def index(x: Node, key: Any, *, clamped: bool = False) -> Node:
-    """NumPy's indexing by ints, slices, None, `...` and arrays of integers.
+    """NumPy's indexing by ints, slices, None, `...`, arrays of integers and constant masks.
 
     With `clamped`, even a call that is about to raise reads only elements of `x`.
     """
-    written = key if isinstance(key, tuple) else (key,)
+    written = _without_masks(x, key if isinstance(key, tuple) else (key,))
     entries = _spelled_out(x, list(written))
     used = [entry for entry in entries if entry is not None]
     for axis, (entry, size) in enumerate(zip(used, last_sizes(x, len(used)), strict=True)):
@@ -36,7 +38,7 @@ def index(x: Node, key: Any, *, clamped: bool = False) -> Node:
     remaining, arrays = iter(range(len(used))), dict[int, Node]()
     for entry in entries:
         source = None if entry is None else next(remaining)
-        arrays |= {len(order): _indices(entry)} if _is_array(entry) else {}
+        arrays |= {len(order): as_indices(entry)} if _is_array(entry) else {}
         order += [] if symbolic.is_size(entry) else [source]
     x = rearrange(x, len(used), order)
     if not arrays:
@@ -54,13 +56,37 @@ def index(x: Node, key: Any, *, clamped: bool = False) -> Node:
     return result
 
 
-def _indices(entry: Any) -> Node:
-    indices = as_node(entry)
-    if indices.dtype is dtypes.BOOL:
-        refuse("a mask would give a shape that depends on the data; write gorg.where(mask, x, 0)")
-    if is_float(indices.dtype):
-        refuse(f"indices are integers, not {indices.type}; convert them with astype")
-    return indices
+def _is_mask(entry: object) -> bool:
+    return _is_array(entry) and as_node(entry).dtype is dtypes.BOOL
+
+
+def _without_masks(x: Node, key: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With each mask as the positions at which it is true, an array for each of its axes."""
+    entries: list[Any] = []
+    covered: dict[int, int] = {}
+    for entry in key:
+        if not _is_mask(entry):
+            entries.append(entry)
+        elif (mask := literal_of(as_node(entry))) is None:
+            refuse(
+                "a mask that is computed would give a shape that depends on the data; write"
+                " gorg.where(mask, x, 0) for x[mask], and gorg.where(mask, v, x) for x[mask] = v"
+            )
+        elif mask.ndim == 0:
+            refuse("a lone bool is not an index; write x[None] to add an axis")
+        else:
+            covered.update(enumerate(mask.shape, len(entries)))
+            entries += mask.nonzero()
+    for place, length in covered.items():
+        is_late = any(entry is ... for entry in entries[:place])
+        part = entries[place:] if is_late else entries[:place]
+        count = sum(entry is not None for entry in part)
+        axis = from_end(x, -count if is_late else count)
+        problem = f"the mask has size {length} where {{}} has {last_sizes(x, -axis)[0]}"
+        if isinstance(size := last_sizes(x, -axis)[0], int) and size != length:
+            refuse(problem.format(x.type), StaticBoundsError)
+        require_type(x, resized(x, axis, length).type, problem)
+    return tuple(entries)
 
 
 class At:
@@ -95,10 +121,12 @@ class At:
             refuse("x.at needs an index, as in x.at[i], or x.at[...] for all of x")
         with transaction():
             # Each element of x[key] is told where it came from.
-            positions = [index(line, key, clamped=True) for line in grid(known_sizes(x))]
+            plain = _without_masks(x, key)
+            positions = [index(line, plain, clamped=True) for line in grid(known_sizes(x))]
             if not positions:
                 index(x, key)
-            is_unique = not any(_is_array(entry) and as_node(entry).ndim for entry in key)
+            arrays = (entry for entry in key if _is_array(entry) and not _is_mask(entry))
+            is_unique = not any(as_node(entry).ndim for entry in arrays)
             return put(x, values, positions, overwrites, is_unique)
 
 

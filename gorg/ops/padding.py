@@ -22,7 +22,7 @@ from gorg.ir import expr
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
-from gorg.ops.base import Primitive, as_count, dims, from_end, shape_text
+from gorg.ops.base import Primitive, as_count, dims, from_end, listed, shape_text
 from gorg.ops.creation import asarray, positions_along
 from gorg.ops.elementwise import where
 from gorg.ops.layout import flip, reshape
@@ -58,7 +58,8 @@ def _piecewise(x: Tensor, index: Index, pieces: Mapping[int, Pieces]) -> Expr:
     loads = []
     for holds, source in pieces[innermost]:
         place[innermost] = source
-        loads.append((holds, x.at(place, holds)))
+        is_fixed = source in (0, x.shape[innermost] - 1)  # An edge is always there to be read.
+        loads.append((holds, x.at(place, None if is_fixed else holds)))
     return _chosen(loads)
 
 
@@ -192,11 +193,6 @@ class Pad(Primitive):
         return builder.map(result.shape.sizes, element)
 
 
-def _each(given: Any) -> list[Any]:
-    is_many = isinstance(given, tuple | list | range) or (np.ndarray is type(given) and given.ndim)
-    return list(given) if is_many else [given[()] if isinstance(given, np.ndarray) else given]
-
-
 def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Node:
     """`a[..s] -> a[..s]`: elements moved on by `shift`, and those that fall off put in front.
 
@@ -208,7 +204,7 @@ def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Node:
     x = as_node(x)
     if axis is None:
         return roll(x, shift, 0) if x.ndim == 1 else reshape(roll(x.ravel(), shift, 0), x.shape)
-    shifts, axes = _each(shift), [from_end(x, part) for part in _each(axis)]
+    shifts, axes = listed(shift), [from_end(x, part) for part in listed(axis)]
     if not all(map(symbolic.is_size, shifts)):
         refuse(
             f"a shift is an int or a size, not {shift!r};"
@@ -228,12 +224,12 @@ def roll(x: Any, shift: Any, axis: int | Sequence[int] | None = None) -> Node:
 
 def _pairs(given: Any, rank: int, name: str) -> list[list[Any]]:
     """NumPy's forms: one value for every end, a pair for every axis, or a pair for each."""
-    rows = _each(given)
-    if rows and all(_each(row)[:1] and _each(row)[0] is row for row in rows):
+    rows = listed(given)
+    if not any(isinstance(row, tuple | list) for row in rows):
         rows = [rows]
-    if len(rows) not in (1, rank) or any(len(_each(row)) not in (1, 2) for row in rows):
+    if len(rows) not in (1, rank) or any(len(listed(row)) not in (1, 2) for row in rows):
         refuse(f"{name} is one value, a pair, or a pair for each of {rank} axes, not {given!r}")
-    return [(_each(row) * 2)[:2] for row in (rows * rank)[:rank]]
+    return [(listed(row) * 2)[:2] for row in (rows * rank)[:rank]]
 
 
 def _room(mode: str, size: Size, own: Size, width: Size) -> Size:

@@ -15,7 +15,16 @@ from gorg.graph.reverse import require_type
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
-from gorg.ops.base import Primitive, along, as_count, from_end, literal_of, replaced, resized
+from gorg.ops.base import (
+    Primitive,
+    along,
+    as_count,
+    from_end,
+    listed,
+    literal_of,
+    replaced,
+    resized,
+)
 from gorg.ops.broadcasting import broadcast_arrays, wide_sum
 from gorg.ops.creation import asarray, positions_along
 from gorg.ops.gathering import Gather
@@ -114,7 +123,7 @@ def tile(x: Any, repetitions: Any) -> Node:
            [1, 2, 1, 2]])
     """
     result = as_node(x)
-    given = repetitions if isinstance(repetitions, tuple | list) else np.ravel([repetitions])
+    given = listed(repetitions)
     if result.type.shape.row is None and (missing := len(given) - result.ndim) > 0:
         result = rearrange(result, result.ndim, [*[None] * missing, *range(result.ndim)])
     for axis, count in enumerate(given, -len(given)):

@@ -447,6 +447,7 @@ POSITIONED = [
     ranked("index-two-arrays",
            ["a[m, 2, m]", Operand("i64[n]", positions("m")), Operand("i16[2, 1]", positions("m"))],
            lambda x, i, j: x[i, :, j]),
+    ranked("index-mask", "a[n, 3]", lambda x: x[:, :3][:, [True, False, True]]),
     ranked("at-set", ["a[m, 3]", Operand("i64[n]", positions("m")), "a[n, 3]"],
            lambda x, i, v: x.at[i].set(v), lambda x, i, v: _assigned(x, i, v)),
     ranked("at-set-slice", "a[n, 4]; a[2]", lambda x, v: x.at[:, 1::2].set(v),

@@ -12,6 +12,7 @@ from tests.ops.checks import assert_same
 BOUNDS = [None, -5, -2, -1, 0, 1, 2, 5]
 SLICES = [slice(*parts) for parts in itertools.product(BOUNDS, BOUNDS, [None, 2, 3, -1, -2])]
 ROWS = np.array([[1, -1], [0, 0]], np.int16)
+MASK = np.arange(60).reshape(3, 4, 5) % 7 < 3
 KEYS = [
     s_[()],
     s_[...],
@@ -113,6 +114,44 @@ def test_a_node_as_an_index(backend):
         function(array, 0, 4)
 
 
+MASKED = [
+    s_[MASK],
+    s_[MASK[..., 0]],
+    s_[[False] * 3],
+    s_[..., MASK[0]],
+    s_[None, 1:, MASK[0, :, 0], -1],
+    s_[[True, False, True], :, [0, 4]],
+    s_[..., MASK[0, :, 0], None, :],
+]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "llvm"])
+def test_a_constant_mask_reads_and_writes(backend):
+    array, x = np.arange(60.0).reshape(3, 4, 5), gorg.input("x", "f64[3, 4, 5]")
+    outputs = [
+        (x[key], x.at[key].set(-x[key]), x.at[key].add(1), gorg.gradients(x[key].sum(), x))
+        for key in MASKED
+    ]
+    results = gorg.compile([x], outputs, backend=backend)(array)
+    for key, found in zip(MASKED, results, strict=True):
+        picked = np.zeros_like(array)
+        picked[key] = 1
+        expected = array[key], np.where(picked, -array, array), array + picked, picked
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair, name=str(key))
+
+
+def test_a_mask_may_be_a_constant_node_and_leaves_other_sizes_symbolic():
+    x = gorg.input("x", "f32[n, 3]")
+    assert str(x[:, gorg.constant([True, False, True])].type) == "f32[n, 2]"
+    with pytest.raises(gorg.TypeCheckError, match=r"the mask has size 2 where f32\[n, 3\] has n"):
+        x[[True, False]]
+    with pytest.raises(gorg.TypeCheckError, match=r"gorg.where\(mask, v, x\)"):
+        x.at[x > 0].set(1)
+    with pytest.raises(gorg.TypeCheckError, match=r"x = x.at\[index\].set"):
+        x[0] = 1
+
+
 def test_sizes_as_indices(backend):
     def picks(x, y):
         n, k = x.shape[0], y.shape[0]
@@ -173,6 +212,8 @@ def test_an_empty_axis_takes_no_index(backend):
         (s_["n":], gorg.TypeCheckError, "ints and sizes"),
         (s_[gorg.constant(1) :], gorg.TypeCheckError, "ints and sizes"),
         (s_[gorg.input("mask", "bool[3]")], gorg.TypeCheckError, "gorg.where"),
+        (s_[:, [True, False]], IndexError, "the mask has size 2 where .* has 4"),
+        (s_[True], gorg.TypeCheckError, "a lone bool"),
         (s_[[0, 1], [0, 1, 2]], gorg.TypeCheckError, "do not broadcast"),
     ],
 )

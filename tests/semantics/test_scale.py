@@ -30,8 +30,19 @@ def diamonds(x, length):
 
 
 def rolls(x, length):
+    return functools.reduce(lambda y, _: gorg.roll(y, 1) + gorg.roll(y, -1), range(length), x)
+
+
+def joins(x, length):
     def step(y, _):
         return gorg.concat([y[-1:], y[:-1]]) + gorg.concat([y[1:], y[:1]])
+
+    return functools.reduce(step, range(length), x)
+
+
+def copies(x, length):
+    def step(y, _):
+        return gorg.roll(gorg.tile(y, 3)[1::3].reshape(2, -1), 1, 0).reshape(-1)
 
     return functools.reduce(step, range(length), x)
 
@@ -53,7 +64,16 @@ def with_gradient(build, length):
 
 @pytest.mark.parametrize(
     ("build", "length"),
-    [(chain, 600), (stack, 300), (diamonds, 100), (rolls, 30), (views, 30), (products, 50)],
+    [
+        (chain, 600),
+        (stack, 300),
+        (diamonds, 100),
+        (rolls, 30),
+        (joins, 30),
+        (copies, 20),
+        (views, 30),
+        (products, 50),
+    ],
 )
 def test_cost_grows_linearly(build, length):
     def measure(length):

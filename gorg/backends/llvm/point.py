@@ -161,10 +161,12 @@ class Point:
         if stride == 0 and (guard is None or guard.lanes == 1):
             return memory.load(b, self._address(load, values, False), load.dtype, 1, guard, floor)
         mask = b.binary("and", guard, self.mask) if guard and self.mask else guard or self.mask
-        if stride == -1 and mask is None:
+        if stride == -1:
+            reverse = range(lanes)[::-1]
+            mask = b.shuffle(mask, mask, reverse) if mask and mask.lanes > 1 else mask
             first = b.offset(self._address(load, values, False), load.dtype, 1 - lanes)
-            backward = memory.load(b, first, load.dtype, lanes, None, floor)
-            return b.shuffle(backward, backward, range(lanes)[::-1])
+            backward = memory.load(b, first, load.dtype, lanes, mask, floor)
+            return b.shuffle(backward, backward, reverse)
         if isinstance(stride, int) and 1 < stride <= short_axes.SHORT and guard is None:
             first, wanted = self._address(load, values, False), self._every(stride)
             run = memory.load(b, first, load.dtype, lanes * stride, wanted, floor)
