@@ -26,6 +26,7 @@ from gorg.ops.base import Primitive, as_count, dims, from_end, listed, shape_tex
 from gorg.ops.creation import asarray, positions_along
 from gorg.ops.elementwise import where
 from gorg.ops.layout import flip, reshape
+from gorg.ops.repeating import copied
 from gorg.ops.slicing import Unslice, take_range
 from gorg.types import sizes
 from gorg.types.schemes import Scheme
@@ -232,24 +233,12 @@ def _pairs(given: Any, rank: int, name: str) -> list[list[Any]]:
     return [(listed(row) * 2)[:2] for row in (rows * rank)[:rank]]
 
 
-def _room(mode: str, size: Size, own: Size, width: Size) -> Size:
-    """How much of a margin one more `Pad` can add to `size`, of which `own` was there at first.
-
-    It copies whole periods of what it has, so that the pattern goes on.
-    """
-    if mode in ("constant", "edge") or not isinstance(size, int) or not isinstance(width, int):
-        return width
-    assert isinstance(own, int)
-    inset = int(mode == "reflect")
-    return min(width, (size - inset) // (own - inset) * (own - inset))
-
-
 def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Node:
     """`a[n] -> a[n + p + q]`, for any rank: `x` with margins, whose widths may be sizes.
 
     `pad_width` and `constant_values` are each one value, a pair (before, after), or a pair for each
-    axis. The modes are NumPy's "constant", "edge", "reflect", "symmetric" and "wrap". Where sizes
-    are symbolic, the last three need the axis to be as long as the range that a margin copies.
+    axis. The modes are NumPy's "constant", "edge", "reflect", "symmetric" and "wrap". In the last
+    three, an axis whose size is symbolic must be as long as the range that a margin copies.
 
     >>> gorg.evaluate(gorg.pad([1, 2, 3], (2, 1), "reflect"))
     array([3, 2, 1, 2, 3, 2])
@@ -270,22 +259,29 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any 
 
 
 def _extended(x: Node, mode: str, widths: Mapping[int, list[Size]]) -> Node:
-    """A margin that is wider than a static axis takes several steps, each doubling its reach."""
-    own, left = known_sizes(x), {axis: pair for axis, pair in widths.items() if pair != [0, 0]}
-    for axis in list(left):
-        if mode != "constant" and own[axis] == 0:
+    narrow: dict[int, Node] = {}
+    for axis, (before, after) in widths.items():
+        size = known_sizes(x)[axis]
+        if before == after == 0:
+            continue
+        if size == 0 and mode != "constant":
             refuse(f"an empty axis of {x.type} has nothing to copy in mode {mode!r}", BadValueError)
-        if mode != "constant" and own[axis] == 1:
-            x = Pad("edge", (axis,))(x, blank(tuple(left.pop(axis))))
-    while left:
-        step = {
-            axis: [_room(mode, known_sizes(x)[axis], own[axis], width) for width in pair]
-            for axis, pair in left.items()
-        }
-        x = Pad(mode, tuple(step))(x, *(blank(tuple(pair)) for pair in step.values()))
-        rest = {axis: [*map(operator.sub, pair, step[axis])] for axis, pair in left.items()}
-        left = {axis: pair for axis, pair in rest.items() if pair != [0, 0]}
-    return x
+        fits = sizes.is_nonnegative(size - (mode == "reflect") - sizes.maximum(before, after))
+        if fits or mode in ("constant", "edge") or not isinstance(size, int):
+            narrow[axis] = blank((before, after))
+        else:
+            x = _periodic(x, mode, axis, size, before, after)
+    result: Node = Pad(mode, tuple(narrow))(x, *narrow.values()) if narrow else x
+    return result
+
+
+def _periodic(x: Node, mode: str, axis: int, size: int, before: Size, after: Size) -> Node:
+    """Margins of any width, as a range of many copies of one period."""
+    period = {"wrap": size, "symmetric": 2 * size, "reflect": max(2 * size - 2, 1)}[mode]
+    start, length = -before % period, before + size + after
+    once = Pad(mode, (axis,))(x, blank((0, period - size)))
+    many = copied(once, axis, sizes.ceil_divide(length, period) + 1, is_tiled=True)
+    return take_range(many, axis, start, length)
 
 
 def _filled(x: Node, axis: int, widths: Sequence[Size], values: Sequence[Any]) -> Node:

@@ -107,7 +107,7 @@ class SumCopies(_Copies):
         return builder.reduce("sum", result.shape.sizes, [count], element)
 
 
-def _copied(x: Node, axis: int, count: Size, is_tiled: bool) -> Node:
+def copied(x: Node, axis: int, count: Size, is_tiled: bool) -> Node:
     op, size = Repeat(axis, is_tiled), last_sizes(x, -axis)[0]
     result: Node = x if count == 1 else op(x, blank((size, count)))
     return result
@@ -127,7 +127,7 @@ def tile(x: Any, repetitions: Any) -> Node:
     if result.type.shape.row is None and (missing := len(given) - result.ndim) > 0:
         result = rearrange(result, result.ndim, [*[None] * missing, *range(result.ndim)])
     for axis, count in enumerate(given, -len(given)):
-        result = _copied(result, axis, as_count(count, "a number of copies"), is_tiled=True)
+        result = copied(result, axis, as_count(count, "a number of copies"), is_tiled=True)
     return result
 
 
@@ -142,7 +142,7 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Node:
     x = reshape(x, -1) if axis is None else as_node(x)
     axis = from_end(x, -1 if axis is None else axis)
     if symbolic.is_size(repeats):
-        return _copied(x, axis, as_count(repeats, "repeats"), is_tiled=False)
+        return copied(x, axis, as_count(repeats, "repeats"), is_tiled=False)
     if (counts := literal_of(as_node(repeats))) is None:
         refuse(
             "counts that are computed would give a shape that depends on the data;"
@@ -153,7 +153,7 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Node:
     if (counts < 0).any():
         refuse(f"repeats cannot be negative, as {counts.min()} is", BadValueError)
     if counts.size == 1:
-        return _copied(x, axis, int(counts.item()), is_tiled=False)
+        return copied(x, axis, int(counts.item()), is_tiled=False)
     problem = f"there are {len(counts)} counts, which is not the size of that axis of {{}}"
     require_type(x, resized(x, axis, len(counts)).type, problem)
     sources = np.repeat(np.arange(len(counts)), counts.astype(np.int64))

@@ -118,6 +118,14 @@ def test_margins_of_any_width_and_their_gradients(mode, backend):
         assert grad.tolist() == np.bincount(y.astype(int), minlength=5).tolist()
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_symbolic_margin_may_be_wider_than_a_static_axis(mode):
+    x, y = gorg.input("x", "i64[3]"), gorg.input("y", "i64[k]")
+    function = gorg.compile([x, y], gorg.pad(x, (y.shape[0], 1), mode))
+    for k in range(9):
+        assert_same(function([4, 5, 6], np.arange(k)), np.pad([4, 5, 6], (k, 1), mode))
+
+
 def test_a_symbolic_axis_must_be_as_long_as_what_is_copied():
     x = gorg.input("x", "f32[n]")
     with pytest.raises(gorg.TypeCheckError, match=r"the pad at .* needs n >= 3, but n is 2"):

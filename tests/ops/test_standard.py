@@ -44,7 +44,7 @@ def test_the_namespace_has_every_name_but_those_left_out():
 def test_inspection_is_numpys_less_what_is_left_out():
     ours, theirs = gorg.__array_namespace_info__(), np.__array_namespace_info__()
     for kind in None, "bool", "integral", ("unsigned integer", "real floating"):
-        real = {name: x for name, x in theirs.dtypes(kind=kind).items() if x.kind != "c"}
+        real = {name: x for name, x in theirs.dtypes(kind=kind).items() if "complex" not in name}
         assert ours.dtypes(kind=kind) == real
     assert ours.default_dtypes().items() < theirs.default_dtypes().items()
     assert ours.capabilities().keys() == theirs.capabilities().keys()
