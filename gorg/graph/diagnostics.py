@@ -133,6 +133,9 @@ def wrong_type(mismatch: Mismatch, problem: str, node: Node) -> TypeCheckError:
     call = Call.current()
     if call.function is None:
         call = attrs.evolve(call, operands=tuple(x for x in call.operands if x.node is node))
+    # What picks a branch has no part in what the branches give.
+    involved = (x for x in call.operands if x.node is node or x.path[0] not in ("pred", "index"))
+    call = attrs.evolve(call, operands=tuple(involved))
     notes = _notes(call, _culprits(mismatch, [x.node for x in call.operands], None))
     if mismatch.kind in ("rank", "occurs"):
         notes = {x: [_rank_note(x)] for x in call.operands}

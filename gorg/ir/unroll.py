@@ -139,18 +139,35 @@ def _cost(step: Stage | Scatter) -> int | None:
     return cost if cost <= _MAX_COST or elements * each == 1 else None
 
 
+def _costs(steps: Sequence[Step], kept: Collection[Buffer]) -> dict[Step, int]:
+    """Of the steps to unroll. What is next to a loop over its own shape is better off in that."""
+    costs: dict[Step, int] = {}
+    looped: set[Buffer] = set()
+    for step in (step for step in steps if isinstance(step, Stage | Scatter)):
+        shape = step.buffer.shape if isinstance(step, Stage) else ()
+        follows = shape and any(x in looped and x.shape == shape for x in stages.reads(step))
+        if not follows and (cost := _cost(step)) is not None:
+            costs[step] = cost
+        elif shape:
+            looped.add(step.buffer)
+    otherwise_read = set(kept)
+    for later in reversed(steps):
+        shape = later.buffer.shape if isinstance(later, Stage) and not later.reduction else ()
+        if shape and otherwise_read.isdisjoint(stages.writes(later)):
+            costs.pop(later, None)
+        is_loop = shape and later not in costs
+        otherwise_read.update(x for x in stages.reads(later) if not is_loop or x.shape != shape)
+    return costs
+
+
 def unroll(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
     """Other steps go ahead of the run, unless they need it, so that runs are long."""
     readers = Counter([*kept, *(buffer for step in steps for buffer in set(stages.reads(step)))])
     result: list[Step] = []
-    run, looped = _Run(readers), set[Buffer]()
+    run, costs = _Run(readers), _costs(steps, kept)
     for step in steps:
         reads = stages.reads(step)
-        # What follows a loop over the same shape is better off as that loop's epilogue.
-        follows = isinstance(step, Stage) and any(
-            buffer in looped and buffer.shape == step.buffer.shape != () for buffer in reads
-        )
-        if isinstance(step, Stage | Scatter) and not follows and (cost := _cost(step)) is not None:
+        if isinstance(step, Stage | Scatter) and (cost := costs.get(step)) is not None:
             is_full = run.cost > _MAX_RUN_COST or len(run.arguments.union(reads)) >= _MAX_BUFFERS
             if is_full or not run.add(step, cost):
                 result += run.steps()
@@ -163,5 +180,4 @@ def unroll(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
                 result += run.steps()
                 run = _Run(readers)
             result.append(step)
-            looped.update([step.buffer] if isinstance(step, Stage) else [])
     return result + run.steps()

@@ -24,7 +24,7 @@ from gorg.ops.casting import Cast, astype
 from gorg.ops.creation import iota
 from gorg.ops.effects import After
 from gorg.ops.elementwise import Elementwise, where
-from gorg.ops.gathering import Gather, Put, fancy_positions
+from gorg.ops.gathering import Gather, Put, positions_along
 from gorg.ops.layout import Rearrange, Reshape, rearrange
 from gorg.ops.loops import Looping, Scan, While
 from gorg.ops.matmul import MatMul
@@ -250,8 +250,7 @@ def _in_other_terms(op: Op, operands: Sequence[Node]) -> Node | None:
         case Reduce(axes=None):
             result = attrs.evolve(op, axes=tuple(range(-x.ndim, 0)))(x) if x.ndim else x
         case ByIndices(axis) | ByIndicesDiff(axis):
-            place = x.ndim + axis
-            positions = fancy_positions(known_sizes(x), {place: rest[0]}, place)
+            positions = positions_along(x, rest[0], axis)
             if isinstance(op, ByIndices):
                 result = Gather(x.ndim)(x, *positions)
             else:

@@ -7,6 +7,7 @@ their positions on trust, and a run of neighbours compiles to plain vector loads
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 from gorg.errors import BoundsError
 from gorg.graph import symbolic
 from gorg.graph.leaves import checked_shape
-from gorg.graph.node import Node, as_node, blank, known_sizes, like, refuse
+from gorg.graph.node import Constant, Node, as_node, blank, known_sizes, like, refuse
 from gorg.graph.reverse import require_type
 from gorg.ir import expr
 from gorg.ir.builder import Builder
@@ -24,9 +25,10 @@ from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor, widened
 from gorg.ops.base import Primitive, dims, shape_text
 from gorg.ops.broadcasting import BroadcastTo, stretch_like
+from gorg.ops.by_indices import ByIndicesDiff
 from gorg.ops.casting import is_float, promote
 from gorg.ops.creation import iota
-from gorg.ops.elementwise import call, where
+from gorg.ops.elementwise import Elementwise, call, where
 from gorg.ops.layout import rearrange, reshape
 from gorg.types import dtypes, sizes
 from gorg.types.schemes import Scheme
@@ -34,6 +36,9 @@ from gorg.types.sizes import Size
 from gorg.types.syntax import parse_scheme
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar
+
+# A sum may share its terms, and have exponentially many when it is written out.
+_MAX_TERMS = 64
 
 
 @attrs.frozen
@@ -192,6 +197,38 @@ def fancy_positions(shape: Sequence[Size], indices: Mapping[int, Node], place: i
     ]
     kept = [shape[axis] for axis in rest]
     return _together(positions, [*kept[:place], *known_sizes(first), *kept[place:]])
+
+
+def positions_along(x: Node, indices: Node, axis: int) -> list[Node]:
+    """Of the elements that `by_indices` picks. `axis` is counted from the end."""
+    return fancy_positions(known_sizes(x), {x.ndim + axis: indices}, x.ndim + axis)
+
+
+def accumulated(total: Node, gradient: Node) -> Node:
+    """Their sum, in which the gradient of a gather is added straight to the elements it came from.
+
+    As a loop's carry that costs those elements, where adding it whole would cost all on each turn.
+    """
+    terms, rest, start = [gradient], [], total
+    for term in terms:
+        op, operands = term.op, term.inputs
+        is_sum = op == Elementwise("add") and all(x.type.shape == term.type.shape for x in operands)
+        if is_sum and len(terms) < _MAX_TERMS:
+            terms += operands
+        elif isinstance(op, ByIndicesDiff) and term.type.shape.row is None:
+            positions = positions_along(total, operands[1], op.axis)
+            total = Put(total.ndim, False, not op.rank)(total, operands[2], *positions)
+        elif isinstance(op, Put) and not op.overwrites and _is_zeros(operands[0]):
+            total = op(total, *operands[1:])
+        else:
+            rest.append(term)
+    return functools.reduce(operator.add, [gradient] if total is start else rest, total)
+
+
+def _is_zeros(node: Node) -> bool:
+    return (
+        type(node) is Constant and isinstance(node._literal, np.ndarray) and not node._literal.any()
+    )
 
 
 def put(x: Node, values: Any, positions: Sequence[Node], overwrites: bool, is_unique: bool) -> Node:

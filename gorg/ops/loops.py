@@ -27,6 +27,7 @@ from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
 from gorg.ops.branches import Switch
 from gorg.ops.effects import After
+from gorg.ops.gathering import accumulated
 from gorg.types import dtypes
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
@@ -194,7 +195,9 @@ class Scan(Looping):
         # Its carries are the gradients of the first loop's carries, and of what that captured.
         parameters = [*(seeds[k] for k in states), *totals.values(), *(seeds[k] for k in stacks)]
         results = [pulled[k] if k in pulled else like(seeds[k]) for k in states]
-        results += [totals[k] + pulled[k] for k in captured] + [pulled[k] for k in scanned]
+        results += [accumulated(totals[k], pulled[k]) for k in captured] + [
+            pulled[k] for k in scanned
+        ]
         if not results:
             return [None] * len(inputs)
         backward = Scan(

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gorg
-from gorg.ir.loops import Kernel, Repeat
+from gorg.ir.loops import Kernel, Repeat, inside
 from tests.ir.programs import program_of
 
 
@@ -53,3 +53,18 @@ def test_the_results_are_the_same(batch, options, compiled_backend):
         values = [rng.standard_normal(shape) / 8 for shape in shapes]
         for found, expected in zip(ours(*values), reference(*values), strict=True):
             assert_allclose(found, expected, 1e-10, 1e-12)
+
+
+def test_the_gradient_of_an_element_read_in_a_loop_costs_that_element(backend):
+    def f(xs):
+        def step(total, k):
+            return total * xs[k] + xs[k - 1, 0] + gorg.dynamic_slice(xs, [k, 1], [1, 1])[0], None
+
+        return gorg.scan(step, np.ones(2), gorg.arange(xs.shape[0]))[0].sum()
+
+    xs, values = gorg.input("xs", "f64[n, 2]"), np.arange(8.0).reshape(4, 2) / 4
+    program = program_of([xs], [gorg.gradients(f(xs), xs)])
+    inner = [x for launch in program.launches for x in inside(launch) if isinstance(x, Kernel)]
+    assert all(isinstance(axis.extent, int) for x in inner for axis in x.nests[0].axes)
+    gorg.check_gradients(f, values)
+    assert_allclose(gorg.jit(gorg.grad(f), backend=backend)(values), gorg.grad(f)(values))

@@ -104,7 +104,8 @@ class Plan:
         words = [self.main, self.template.ctypes.data, layout.length, layout.arrays, layout.slots]
         words += [layout.fixed, len(self.inputs), self.is_long, single, self.spare.ctypes.data]
         words += [self.arena_bytes, id(self.allocate), id(self.fail), ctypes.addressof(veto)]
-        kinds = [*(classes or [None] * len(self.inputs)), *map(_allocator, self.outputs)]
+        unchecked: Sequence[object] = [None] * len(self.inputs)
+        kinds = [*(classes or unchecked), *map(_allocator, self.outputs)]
         for kind, array, end in zip(kinds, every, ends, strict=True):
             start = shapes.ctypes.data + end - 8 * len(array.shape)
             words += [id(kind) if kind else 0, id(array.dtype), len(array.shape), start]
