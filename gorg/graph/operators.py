@@ -222,6 +222,12 @@ class Operators(Dispatching):
         return node
 
     @property
+    def device(self) -> None:
+        """None, which `device=` arguments take: only compiling puts a graph on a device."""
+
+    conjugate = conj
+
+    @property
     def shape(self) -> Any:
         raise NotImplementedError
 

@@ -61,7 +61,7 @@ def test_inspection_is_numpys_less_what_is_left_out():
 )  # fmt: skip
 def test_a_device_is_chosen_only_on_compiling(call):
     names = {"gorg": gorg, "x": gorg.input("x", "f32[3]")}
-    assert eval(f"gorg.{call}, device=None)", names).shape[0] == 3
+    assert eval(f"gorg.{call}, device=x.device)", names).shape[0] == 3
     with pytest.raises(gorg.TypeCheckError, match=r"give device='gpu' to gorg\.compile"):
         eval(f"gorg.{call}, device='gpu')", names)
 
