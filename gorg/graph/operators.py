@@ -225,8 +225,6 @@ class Operators(Dispatching):
     def device(self) -> None:
         """None, which `device=` arguments take: only compiling puts a graph on a device."""
 
-    conjugate = conj
-
     @property
     def shape(self) -> Any:
         raise NotImplementedError
