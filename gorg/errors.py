@@ -15,7 +15,7 @@ import attrs
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # Their Python code is no more the user's than gorg's is.
-LIBRARIES = ("numpy.", "scipy.")
+LIBRARIES = ("numpy.", "pandas.", "scipy.")
 _PROTOCOLS = ("__array_ufunc__", "__array_function__")
 # The parts of the package whose public functions are ops to a user.
 _OPS = tuple(_PACKAGE + part for part in ("ops", "nn", "optim", "linalg", "random"))
@@ -91,7 +91,7 @@ _PARTS = _Parts()
 
 
 def user_frame(entry: FrameType) -> FrameType:
-    """The caller of `entry`, or if NumPy or SciPy made that call, the code that called them."""
+    """The caller of `entry`, or if one of `LIBRARIES` made that call, the code that called it."""
     frame = entry
     while (caller := frame.f_back) is not None:
         frame, module = caller, str(caller.f_globals.get("__name__"))

@@ -179,6 +179,8 @@ class Lowering:
         operands = [Input(TensorType(x.dtype, Shape(x.shape)), origin) for x in inputs]
         if (expansion := op.expand(*operands)) is NotImplemented:
             return None
+        if expansion is None:
+            refuse(f"{op}.expand returned None; return a node, or NotImplemented to use its do")
         roots = [as_node(root) for root in application.unpack(expansion, "expand")]
         for root, tensor in zip(roots, types, strict=True):
             require_type(root, tensor, f"{op}.expand gave {{}}, but its type says {tensor}")

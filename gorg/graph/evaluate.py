@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gorg.errors import BoundsError, NumericsError, Origin, TypeCheckError
+from gorg.errors import BoundsError, GorgError, NumericsError, Origin, TypeCheckError
 from gorg.graph import values
 from gorg.graph.bodies import Body
 from gorg.graph.node import (
@@ -86,7 +86,11 @@ def run(
         if not hasattr(error, "_origin"):  # One from inside a body already says where it is from.
             error.args, vars(error)["_origin"] = (f"{origin.name} at {origin}: {error}",), origin
         raise error.with_traceback(None) from None
-    arrays = [np.asarray(part) for part in application.unpack(result, "do")]
+    except Exception as error:
+        if not isinstance(error, GorgError) and not op._bodies:
+            error.add_note(f"raised by {op}.do, which was applied at {origin}")
+        raise
+    arrays = [_returned(part, application) for part in application.unpack(result, "do")]
     for array, tensor in zip(arrays, expected, strict=True):
         if array.dtype != tensor.dtype or array.shape != tensor.shape.sizes:
             found = f"{dtypes.NAMES.get(array.dtype, array.dtype)}{list(array.shape)}"
@@ -94,6 +98,13 @@ def run(
                 f"{op}.do returned {found}, but its type says {tensor}    {origin}"
             )
     return arrays
+
+
+def _returned(part: Any, application: Application) -> np.ndarray:
+    if type(part) is np.ndarray or isinstance(part, np.generic):
+        return np.asarray(part)
+    origin = application.outputs[0]._origin
+    return values.as_array(part, f"the result of {application.op}.do, at {origin},")
 
 
 def interpret(

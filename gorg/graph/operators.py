@@ -156,19 +156,21 @@ class Operators(Dispatching):
     __getitem__ = _method("index", "subscript", "gorg.ops.indexing")
 
     astype, clip, squeeze = _method("astype"), _method("clip"), _method("squeeze")
-    sum, prod, mean = _method("sum"), _method("prod"), _method("mean")
+    sum, prod, mean = _numpy("sum"), _numpy("prod"), _numpy("mean")
     var, std, dot, trace = _numpy("var"), _numpy("std"), _numpy("dot"), _numpy("trace")
     cumsum, cumprod, argsort = _numpy("cumsum"), _numpy("cumprod"), _numpy("argsort")
     take, repeat, searchsorted = _numpy("take"), _numpy("repeat"), _numpy("searchsorted")
     swapaxes, diagonal, nonzero = _numpy("swapaxes"), _numpy("diagonal"), _numpy("nonzero")
-    round, copy, conj = _numpy("round"), _numpy("copy"), _numpy("conjugate")
+    round, copy = _numpy("round"), _numpy("copy")
+    conj = conjugate = _method("conj")
+    real, imag = property(_method("real")), property(_method("imag"))
     ravel = flatten = _numpy("ravel")
     __divmod__, __rdivmod__ = (
         _method("divmod", "operator", "numpy"),
         _method("divmod", "reflected", "numpy"),
     )
-    max, min, any, all = _method("max"), _method("min"), _method("any"), _method("all")
-    argmax, argmin = _method("argmax"), _method("argmin")
+    max, min, any, all = _numpy("max"), _numpy("min"), _numpy("any"), _numpy("all")
+    argmax, argmin = _numpy("argmax"), _numpy("argmin")
 
     __bool__ = _valueless(
         f"{_NO_VALUE}, so it cannot decide an `if`, `and` or `or`",
@@ -204,11 +206,6 @@ class Operators(Dispatching):
     def at(self) -> Any:
         """`x.at[index].set(values)` and `.add(values)` give a changed copy."""
         return _ops("gorg.ops.indexing").At(self)
-
-    @property
-    def real(self) -> Any:
-        """The node itself, since there are no complex numbers."""
-        return self
 
     @property
     def T(self) -> Node:

@@ -46,6 +46,9 @@ _INSTEAD = {
     "full_like": "write gorg.full_like(x, value), or value * np.ones_like(x)",
     "histogram": "write gorg.zeros(count).at[np.searchsorted(edges, x)].add(1)",
     "ma.MaskedArray": "use .filled(value), and np.where for what is masked",
+    "pandas.core": "convert it first, with .to_numpy()",
+    "polynomial.Polynomial": "write np.polyval(p.convert().coef[::-1], x)",
+    "polynomial.polyval": "write np.polyval(c[::-1], x)",
     "piecewise": "write np.select(conditions, values), or np.where",
     "take": "write gorg.take(array, indices)",
     "take_along_axis": "write gorg.take_along_axis(array, indices)",
@@ -71,6 +74,7 @@ _INSTEAD = {
     "scipy.special.factorial": "write gorg.exp(gorg.lgamma(n + 1))",
     "scipy.special.log_softmax": "write gorg.nn.log_softmax(x, axis)",
     "scipy.special.logsumexp": "write gorg.logsumexp(x, axis)",
+    "scipy.special.polygamma": "write a derivative of gorg.digamma, with gorg.grad or gorg.jvp",
     "scipy.special.softmax": "write gorg.nn.softmax(x, axis)",
 }
 
@@ -113,6 +117,7 @@ _METHODS = {
     "dot": "write np.dot(array, node), or array @ node",
     "fill": _INSTEAD["full_like"],
     "item": "leave the .item() out",
+    "normal": "write loc + scale * noise, and pass the noise in or draw it with gorg.random",
     "tolist": "write list(node), for a list of nodes",
 }
 _BUILT_IN = {
@@ -132,7 +137,7 @@ def _error(problem: str, advice: str) -> TypeCheckError:
 
 
 def _library_call() -> str | None:
-    """The function of NumPy's or SciPy's, written in Python, that the user called on a node."""
+    """The library's function, written in Python, that the user called on a node."""
     frame, outermost = (entry := entry_frame()), None
     while (caller := frame.f_back) is not None and caller is not user_frame(entry):
         frame = caller
@@ -163,6 +168,8 @@ def _instead(name: str) -> str:
             return f"write {formula}"
         if formula := DISTRIBUTIONS.get(f"{distribution}.log{method}"):
             return f"write np.exp({formula})"
+        if formula := DISTRIBUTIONS.get(f"{method}.logpdf"):  # It is being given its parameters.
+            return f"for its logpdf, write {formula}"
         return "write its formula with np.log and ufuncs such as scipy.special.gammaln"
     return _INSTEAD.get(name) or _INSTEAD.get(".".join(name.split(".")[:2]), _OWN_OP)
 
@@ -197,7 +204,7 @@ def not_honoured(option: str, value: Any) -> TypeCheckError:
 def no_value(problem: str, otherwise: str) -> TypeCheckError:
     """The error for an attempt to get a node's value, which no protocol lets gorg intercept."""
     name, advice = _library_call(), _for_expression(source.expression(Origin.here()))
-    if name and (name.startswith("scipy.") or name in _INSTEAD or not advice):
+    if name and (name.startswith("scipy.") or _instead(name) != _OWN_OP or not advice):
         return scope.remembered(_cannot_take(name))
     return scope.remembered(_error(source.located(problem), advice or otherwise))
 

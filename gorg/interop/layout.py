@@ -14,6 +14,7 @@ from gorg.graph import symbolic
 from gorg.graph.node import Node, as_node, holds_nodes, last_sizes, refuse
 from gorg.ops.base import all_from_end, from_end
 from gorg.ops.layout import rearrange
+from gorg.ops.taking import as_indices
 
 
 def length(x: Node, axis: int) -> Any:
@@ -112,6 +113,30 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Node:
     order = list(range(-min(first, second)))
     order[first], order[second] = order[second], order[first]
     return rearrange(x, len(order), order)
+
+
+def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Node:
+    x = as_node(m)
+    first, second = all_from_end(x, axes)
+    for _ in range(k % 4):
+        x = swapaxes(gorg.flip(x, second), first, second)
+    return x
+
+
+def ix_(*args: Any) -> tuple[Node, ...]:
+    lines = [as_indices(line) for line in args]
+    if any(line.ndim != 1 for line in lines):
+        refuse("each operand is a vector of indices", BadValueError)
+    others = ([k for k in range(len(lines)) if k != axis] for axis in range(len(lines)))
+    return tuple(map(gorg.expand_dims, lines, others))
+
+
+def unravel_index(indices: Any, shape: Any) -> tuple[Node, ...]:
+    """Looked up, and not divided out, so that an index that is too large raises."""
+    positions = gorg.meshgrid(
+        *map(gorg.arange, shape if isinstance(shape, Sequence) else [shape]), indexing="ij"
+    )
+    return tuple(gorg.take(line, indices) for line in positions)
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:

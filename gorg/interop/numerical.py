@@ -270,6 +270,15 @@ def polyval(p: Any, x: Any) -> Node:
     return functools.reduce(lambda total, c: total * x + c, [*coefficients], gorg.zeros_like(x))
 
 
+def polyder(p: Any, m: int = 1) -> Node:
+    if m < 0:
+        refuse(f"the order cannot be negative, as {m} is", BadValueError)
+    result = as_node(p)
+    for _ in range(m):
+        result = result[:-1] * gorg.arange(1, length(result, 0))[::-1]
+    return result
+
+
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Node:
     if (x := as_node(x)).ndim != 1:
         refuse("the operand is a vector")

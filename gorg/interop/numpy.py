@@ -52,6 +52,8 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
 
 
 def _is_default(value: Any, name: str, signature: inspect.Signature) -> bool:
+    if name == "order" and isinstance(value, str) and value == "C":
+        return True
     listed = signature.parameters.get(name)
     default = listed.default if listed and listed.default is not _OMITTED else _DEFAULTS.get(name)
     return value is default or (type(value) is type(default) and value == default)

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 import gorg
-from gorg.graph.node import Node, as_node, refuse
+from gorg.graph.node import Node, as_node, last_sizes, refuse
+from gorg.interop.layout import along
 from gorg.ops.base import all_from_end, from_end
 from gorg.ops.casting import is_exact, promote
 from gorg.ops.elementwise import call, where
@@ -225,6 +226,8 @@ _ACCUMULATIONS: dict[str, Row] = {
 def _running(row: Row, x: Node, axis: int) -> Node:
     """`accumulate` for any function, as a loop."""
     axis = from_end(x, axis)
+    if last_sizes(x, -axis)[0] == 0:
+        return as_node(row(x, x))
     steps = gorg.moveaxis(x, axis, 0)
     x = steps.astype(row(steps[0], steps[0]).dtype)
     rest = gorg.scan(lambda total, element: (row(total, element),) * 2, x[0], x[1:])[1]
@@ -238,8 +241,8 @@ def _reduce(name: str, row: Row) -> Row:
         first, *others = all_from_end(x, range(x.ndim) if axis is None else axis) or (-1,)
         if others:
             refuse(f"reduce one axis of {x.type} at a time")
-        last = _running(row, x, first)[(..., slice(-1, None), *[slice(None)] * (-first - 1))]
-        return last if keepdims else last.squeeze(first)
+        last = along(_running(row, x, first), first, -1)
+        return gorg.expand_dims(last, first) if keepdims else last
 
     return reduce
 

@@ -65,6 +65,9 @@ np.exp(x, array)                      | use the result
 np.sum(m, 0, None, array)             | use the result
 np.dot(m, x, out=array)               | use the result
 np.sum(x, where=array > 0)            | where= is not supported
+x.mean(where=array > 0)               | where= is not supported
+scipy.stats.multivariate_normal(x, m) | for its logpdf, write
+np.random.default_rng(0).normal(s)    | loc + scale * noise
 np.add(x, 1, where=array > 0)         | where= is not supported
 np.max(x, initial=0)                  | initial=0 is not supported
 np.add.reduce(x, initial=1.0)         | initial=1.0 is not supported

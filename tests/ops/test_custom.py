@@ -3,6 +3,7 @@
 import attrs
 import numpy as np
 import pytest
+import scipy.special
 
 import gorg
 from tests.ops.checks import assert_same
@@ -149,3 +150,96 @@ def test_an_op_without_a_derivative_says_so():
     x = gorg.input("x", "f64[n]")
     with pytest.raises(gorg.GorgError, match="Times has no derivative"):
         gorg.gradients(Times(2.0)(x).sum(), x)
+
+
+@attrs.frozen
+class Bessel(gorg.Op):
+    order: int
+
+    def type(self):
+        return gorg.types.parse("f64[..s] -> f64[..s]")
+
+    def do(self, x):
+        return scipy.special.jv(self.order, x)
+
+    def sym_diff(self, inputs, output, grad):
+        return [grad * (Bessel(self.order - 1)(*inputs) - Bessel(self.order + 1)(*inputs)) / 2]
+
+
+@attrs.frozen
+class Host(gorg.Op):
+    function: object
+
+    def type(self):
+        return gorg.types.parse("f64[n] -> f64[n]")
+
+    def do(self, x):
+        return self.function(x)
+
+
+def test_a_scipy_function_on_the_host_under_every_transform(backend):
+    def f(x):
+        steps = gorg.scan(lambda _, element: (None, Bessel(0)(element)), None, x)[1]
+        second = gorg.hessian(lambda x: Bessel(0)(x).sum())(x).diagonal()
+        return gorg.vmap(Bessel(0))(x), steps, gorg.jvp(Bessel(0), (x,), (x,))[1], second
+
+    x = X[0]
+    value, slope, bend = (scipy.special.jvp(0, x, order) for order in range(3))
+    np.testing.assert_allclose(gorg.jit(f, backend=backend)(x), [value, value, x * slope, bend])
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_an_exception_passes_on_and_changes_nothing(backend, in_a_loop):
+    def positive(x):
+        if x[0] < 0:
+            raise ZeroDivisionError("negative")
+        return x
+
+    x, calls = gorg.input("x", "f64[n]"), gorg.variable(0)
+    step = Host(positive)
+    y = gorg.scan(lambda c, _: (step(c), None), x, length=2)[0] if in_a_loop else step(x)
+    function = gorg.compile([x], y, updates={calls: calls + 1}, backend=backend)
+    with pytest.raises(ZeroDivisionError, match="negative") as caught:
+        function([-1.0])
+    (note,) = caught.value.__notes__
+    assert note.startswith("raised by Host.do, which was applied at test_custom.py:")
+    assert (caught.traceback[-1].name, calls.value) == ("positive", 0)
+    assert (function([2.0]).tolist(), calls.value) == ([2], 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "problem"),
+    [
+        (np.float32, r"Host.do returned f32\[3\], but its type says f64\[3\]"),
+        (lambda x: None, "Host.do.* not NoneType"),
+        (lambda x: (x, 1.0), "Host.do.* is ragged"),
+        (gorg.exp, "Host.do.* must be an array, not the node"),
+        (np.ma.log, "Host.do.* has masked elements"),
+    ],
+)
+def test_a_result_of_the_wrong_kind_is_refused(function, problem):
+    with pytest.raises(gorg.TypeCheckError, match=problem):
+        gorg.jit(Host(function))(X[0])
+
+
+def test_do_cannot_write_to_its_operand_and_may_keep_it(backend):
+    with pytest.raises(ValueError, match="read-only"):
+        gorg.jit(Host(np.ndarray.sort), backend=backend)(X[0])
+    kept = []
+    function = gorg.jit(lambda x: Host(lambda x: kept.append(x) or x)(x + 1) * 2, backend=backend)
+    function(X[0]), function(X[1])
+    assert_same(kept, X + 1)
+
+
+@pytest.mark.parametrize(
+    ("expansion", "problem"),
+    [(lambda x: x[1:], r"gave f64\[2\]"), (lambda x: None, "returned None")],
+)
+def test_a_wrong_expansion_is_refused(expansion, problem):
+    @attrs.frozen
+    class Expanded(Host):
+        def expand(self, x):
+            return self.function(x)
+
+    with pytest.raises(gorg.TypeCheckError, match=f"Expanded.expand {problem}"):
+        gorg.jit(Expanded(expansion))(X[0])
