@@ -1,4 +1,4 @@
-"""Set-up for the doctests, which are in gorg/, README.md and docs/."""
+"""Set-up for every test, with the doctests, which are in gorg/, README.md and docs/."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,14 @@ import gorg
 @pytest.fixture(autouse=True, scope="session")
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(gorg=gorg, np=np)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_disk_cache(tmp_path_factory):
+    """All tests share it, which tries its keys. One that patches a pass needs another."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GORG_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 def pytest_itemcollected(item):

@@ -3,6 +3,7 @@
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from gorg import cache as _cache  # noqa: F401  (first, as it notes when the import began)
 from gorg import linalg, nn, ops, optim, random, tree, types
 from gorg.backends.selection import devices
 from gorg.compiler.drawing import to_dot, to_graphml

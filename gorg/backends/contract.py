@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
@@ -11,8 +12,9 @@ import numpy as np
 from gorg.backends.storage import Storage
 from gorg.errors import AllocationError
 from gorg.ir.expr import Buffer
-from gorg.ir.loops import Launch, Program, byte_count
-from gorg.ir.pipeline import Tuning
+from gorg.ir.loops import Interface, Launch, Program, byte_count
+from gorg.ir.pipeline import Tuning, optimize
+from gorg.ir.stages import Step
 from gorg.types import sizes
 from gorg.types.sizes import Atom
 
@@ -23,6 +25,19 @@ Call: TypeAlias = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 Shortcut: TypeAlias = Callable[..., Any]
 """Takes a user's arguments as they are, and gives the results, or NotImplemented if they are not
 the very kind that it was made for."""
+
+
+@attrs.frozen(eq=False)
+class Draft:
+    """A program before the passes, which need not run if its code is in the disk cache."""
+
+    steps: Sequence[Step]
+    interface: Interface
+    tuning: Tuning
+
+    @functools.cached_property
+    def program(self) -> Program:
+        return optimize(self.steps, self.interface, self.tuning)
 
 
 @attrs.frozen(repr=False)
@@ -69,7 +84,7 @@ class Backend(Protocol):
     @property
     def tuning(self) -> Tuning: ...
 
-    def build(self, program: Program, storages: Sequence[Storage]) -> Runner:
+    def build(self, draft: Draft, storages: Sequence[Storage]) -> Runner:
         """`storages` holds the value of each of the program's variables."""
 
     def build_timed(self, program: Program, storages: Sequence[Storage]) -> tuple[Runner, Tally]:

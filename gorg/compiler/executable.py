@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gorg import tree
-from gorg.backends.contract import Call, HasShortcuts, KernelSource, Runner, Shortcut
+from gorg.backends.contract import Call, Draft, HasShortcuts, KernelSource, Runner, Shortcut
 from gorg.backends.selection import select_backend
 from gorg.backends.storage import Claim
 from gorg.compiler import drawing, picture, profiling
@@ -25,8 +25,7 @@ from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
 from gorg.graph.walk import flatten_nodes
 from gorg.graph.watching import Watch
-from gorg.ir import pipeline, printing
-from gorg.ir.loops import Program
+from gorg.ir import printing
 from gorg.ops.state import checked_updates
 from gorg.types.schemes import Scheme
 from gorg.types.terms import nest_type
@@ -64,7 +63,7 @@ class Executable:
         plan = Watch(frozen.nodes, results, frozen.typing) if watch else None
         self._frozen, self._structure = frozen, structure
         self._signature, self._variables = frozen.signature(conditions), frozen.variables
-        self._program: Program | None = None
+        self._draft: Draft | None = None
         self._runner: Runner
         self._backend = chosen = select_backend(backend, device)
         if chosen is None:
@@ -74,9 +73,8 @@ class Executable:
                 lowered = Lowering(frozen, self._signature.symbols, plan)
                 self._signature = frozen.signature([*conditions, *lowered.conditions])
                 self._variables = tuple(lowered.variables)
-                steps, interface = lowered.builder.steps, lowered.interface
-                self._program = pipeline.optimize(steps, interface, chosen.tuning)
-                self._runner = chosen.build(self._program, [x._storage for x in self._variables])
+                self._draft = Draft(lowered.builder.steps, lowered.interface, chosen.tuning)
+                self._runner = chosen.build(self._draft, [x._storage for x in self._variables])
         self._dtypes = [ground_dtype(tensor) for tensor in self._signature.types]
         self._touched = frozenset(variable._storage for variable in self._variables)
         self._written = frozenset(variable._storage for variable in frozen.updates)
@@ -110,17 +108,20 @@ class Executable:
     @property
     def kernels(self) -> tuple[KernelSource, ...]:
         """The generated code: each kernel has a `name` and a `source`."""
-        return tuple(self._runner.kernels)
+        with compiling:
+            return tuple(self._runner.kernels)
 
     def explain(self) -> str:
         """The kernels in order, the ops and lines that each fuses, its formulas, and the memory."""
-        if self._program is None:
+        if self._draft is None:
             return f"{self.type}\nno kernels: each op's do() runs in turn"
-        interface = self._program.interface
+        with compiling:
+            program = self._draft.program
+        interface = program.interface
         buffers = [*(tensor.buffer for tensor in interface.inputs), *interface.variables]
         names = map(provenance.name_of, [*self.inputs, *self._variables])
         given = {buffer: name for buffer, name in zip(buffers, names, strict=True) if name}
-        parts = self.type, printing.show(self._program, given), printing.memory(self._program)
+        parts = self.type, printing.show(program, given), printing.memory(program)
         return "\n".join(str(part) for part in parts if part)
 
     def profile(self, /, *args: Any, **keywords: Any) -> profiling.Profile:
@@ -128,13 +129,13 @@ class Executable:
 
         It compiles the program again, and runs that on copies of the variables.
         """
-        if self._program is None or self._backend is None:
+        if self._draft is None or self._backend is None:
             refuse("the 'numpy' backend has no kernels to time; use 'llvm'", BadValueError)
         arrays = self._arrays(self._by_position(args, keywords))
         known = self._signature.bind(tuple(array.shape for array in arrays))
         state = [variable.value for variable in self._variables]
         with compiling:
-            timer = profiling.Timer(self._backend, self._program, state)
+            timer = profiling.Timer(self._backend, self._draft.program, state)
         return timer.profile(known, arrays)
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:

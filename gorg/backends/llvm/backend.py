@@ -13,12 +13,12 @@ import attrs
 import numpy as np
 
 from gorg.backends import contract
-from gorg.backends.llvm import bridge, linker, module, pool, target, timing
+from gorg.backends.llvm import bridge, image, linker, module, pool, target, timing
 from gorg.backends.llvm.frame import Field
 from gorg.backends.storage import ALIGNMENT, Claim, Storage, aligned_bytes
 from gorg.errors import AllocationError
 from gorg.ir import checks
-from gorg.ir.loops import Program, Repeat, flattened
+from gorg.ir.loops import Program
 from gorg.ir.pipeline import Tuning
 from gorg.ir.stages import Check, HostCall, Tensor
 from gorg.types import sizes
@@ -33,39 +33,49 @@ _HOST = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64), ctypes
 @attrs.frozen
 class LlvmBackend:
     target: target.Target = attrs.Factory(target.current)
-    tuning: Tuning = TUNING
 
-    def build(self, program: Program, storages: Sequence[Storage]) -> NativeProgram:
-        return NativeProgram(program, storages, self.target)
+    @property
+    def tuning(self) -> Tuning:
+        return TUNING
+
+    def build(self, draft: contract.Draft, storages: Sequence[Storage]) -> NativeProgram:
+        found = image.cached(draft, self.target)
+
+        def sources() -> Sequence[contract.KernelSource]:
+            return found.module.kernels or module.generate(draft.program, self.target).kernels
+
+        return NativeProgram(found, storages, sources)
 
     def build_timed(
         self, program: Program, storages: Sequence[Storage]
     ) -> tuple[NativeProgram, timing.Tally]:
         tally = timing.Tally(program)
-        return NativeProgram(tally.program, storages, self.target, tally.main), tally
+        timed = image.compiled(tally.program, self.target, tally.main)
+        return NativeProgram(timed, storages, lambda: timed.module.kernels), tally
 
 
 class NativeProgram:
     def __init__(
         self,
-        program: Program,
+        compiled: image.Image,
         storages: Sequence[Storage],
-        cpu: target.Target,
-        writer: Callable[..., module.Main] = module.Main,
+        sources: Callable[[], Sequence[contract.KernelSource]],
     ) -> None:
-        self._program, self._storages = program, tuple(storages)
-        updates, variables = program.interface.updates, program.interface.variables
+        self._image, self._storages, self._sources = compiled, tuple(storages), sources
+        updates, variables = compiled.interface.updates, compiled.interface.variables
         self._written = [
             s for s, buffer in zip(storages, variables, strict=True) if buffer in updates
         ]
-        self._module = module.generate(program, cpu, writer)
-        self.kernels = self._module.kernels
-        self._library = linker.load(linker.emit_object(self._module.text, cpu), ["gorg_main"])
+        self._module = compiled.module
+        self._library = linker.load(compiled.code, ["gorg_main"])
         self._threads = pool.thread_count()
-        self._has_loops = any(isinstance(x, Repeat) for x in flattened(program.launches))
         self._raised = threading.local()
         self._spare = np.empty(1, object)
         self._spare[0] = aligned_bytes(0)
+
+    @functools.cached_property
+    def kernels(self) -> Sequence[contract.KernelSource]:
+        return self._sources()
 
     def prepare(self, values: Mapping[Atom, int]) -> contract.Call:
         plan, workers = self._plan(values)
@@ -106,7 +116,7 @@ class NativeProgram:
         host = _HOST(lambda frame, number: self._call_host(frame, number, values))
         template[Field.HOST] = ctypes.cast(host, ctypes.c_void_p).value
         template[Field.POLL] = bridge.poll_address()
-        interface = self._program.interface
+        interface = self._image.interface
         inputs, outputs = (
             [bridge.Array(x.dtype, _shape(x, values)) for x in tensors]
             for tensors in (interface.inputs, interface.outputs)
@@ -126,7 +136,7 @@ class NativeProgram:
             template=template,
             inputs=inputs,
             outputs=outputs,
-            is_long=self._has_loops or sum(work) >= module.PARALLEL_WORK,
+            is_long=self._image.has_loops or sum(work) >= module.PARALLEL_WORK,
             spare=self._spare,
             arena_bytes=arena_bytes,
             allocate=functools.partial(aligned_bytes, arena_bytes),
@@ -137,12 +147,12 @@ class NativeProgram:
 
     def _template(self, values: Mapping[Atom, int], threads: int) -> tuple[np.ndarray, int]:
         """The frame for these sizes, with slots as offsets into the arena, and the arena's size."""
-        layout, interface = self._module.layout, self._program.interface
+        layout, interface = self._module.layout, self._image.interface
         template = np.zeros(layout.length, np.uint64)
         scratch = (sizes.evaluate(size, values) for size in self._module.scratch_bytes)
         stride = _padded(max(scratch, default=0))
         offset, offsets = threads * stride, []
-        for slot in self._program.slots:
+        for slot in self._image.slots:
             offsets.append(offset)
             offset += _padded(max(contract.bytes_of(buffer, values) for buffer in slot))
         if max(offset, *values.values(), 0) >= 2**62:

@@ -33,6 +33,8 @@ _PYTHON = (
 )
 # Their places in NumPy's table of functions.
 _NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
+# These last as long as the interpreter.
+_OBJECTS = {"gorg_ndarray": np.ndarray, "gorg_declined": NotImplemented}
 _ALIGNED_AND_CONTIGUOUS = 0x101
 _METH_FASTCALL = 0x80
 # Taking the GIL can mean waiting for another thread, so a loop does it no more often than this.
@@ -139,6 +141,7 @@ def _library() -> tuple[Any, Any]:
     parts = [_call(Builder(declarations)), _poll(Builder(declarations))]
     code = linker.emit_object("\n".join([*parts, *declarations]), target.host(), quickly=True)
     imports |= linker.python_addresses(_PYTHON.split())
+    imports |= {name: id(value) for name, value in _OBJECTS.items()}
     library = linker.load(code, ["gorg_call", "gorg_poll"], imports)
     name = ctypes.create_string_buffer(b"gorg_call")
     method = (ctypes.c_size_t * 4)(ctypes.addressof(name), library["gorg_call"], _METH_FASTCALL, 0)
@@ -168,14 +171,14 @@ def _fields(instance: Value) -> Value:
     return instance.builder.offset(instance, U8, object.__basicsize__)
 
 
-def _object(b: Builder, value: object) -> Value:
-    """One that lasts as long as the interpreter."""
-    return b.named(f"inttoptr (i64 {id(value)} to ptr)")
+def _object(b: Builder, name: str) -> Value:
+    b.declarations[f"@{name} = external global i8"] = None
+    return b.named(f"@{name}")
 
 
 def _call(b: Builder) -> str:
-    null, ndarray = b.named("null"), _object(b, np.ndarray)
-    declined = _object(b, NotImplemented)
+    null, ndarray = b.named("null"), _object(b, "gorg_ndarray")
+    declined = _object(b, "gorg_declined")
     plan = _get(_fields(_get(b.offset(b.named("%self"), U8, tuple.__basicsize__), 0)), _Array.DATA)
     length, first, slots, fixed, count = (
         _get(plan, field, I64)

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import enum
 
+import attrs
+
 from gorg.ir import loops
-from gorg.ir.expr import Turn
+from gorg.ir.expr import Buffer, Turn
 from gorg.ir.loops import Program, Repeat
+from gorg.types.sizes import Atom
 
 
 class Field(enum.IntEnum):
@@ -33,25 +36,33 @@ class Field(enum.IntEnum):
     """The work that loops have done since they last polled."""
 
 
+@attrs.frozen
 class Layout:
-    """Where things are in the frame."""
+    """Where things are in the frame. Each number is the place at which that part starts."""
 
-    def __init__(self, program: Program) -> None:
+    symbols: dict[Atom, int]
+    turns: int
+    arrays: int
+    slots: int
+    fixed: int
+    length: int
+    places: dict[Buffer, int]
+
+    @staticmethod
+    def of(program: Program) -> Layout:
         interface = program.interface
-        self.symbols = {symbol: len(Field) + n for n, symbol in enumerate(interface.symbols)}
-        self._turns = len(Field) + len(self.symbols)
+        symbols = {symbol: len(Field) + n for n, symbol in enumerate(interface.symbols)}
+        turns = len(Field) + len(symbols)
         repeats = (x for x in loops.flattened(program.launches) if isinstance(x, Repeat))
-        self.arrays = self._turns + max((repeat.turn.depth + 1 for repeat in repeats), default=0)
-        arrays = [tensor.buffer for tensor in (*interface.inputs, *interface.outputs)]
-        self.slots = self.arrays + len(arrays)
-        self.fixed = self.slots + len(program.slots)
-        fixed = [*interface.variables, *interface.constants]
-        self.length = self.fixed + len(fixed)
-        self.places = {buffer: place for place, buffer in enumerate(arrays, self.arrays)}
-        self.places |= {
-            b: place for place, slot in enumerate(program.slots, self.slots) for b in slot
-        }
-        self.places |= {buffer: place for place, buffer in enumerate(fixed, self.fixed)}
+        arrays = turns + max((repeat.turn.depth + 1 for repeat in repeats), default=0)
+        outer = [tensor.buffer for tensor in (*interface.inputs, *interface.outputs)]
+        slots = arrays + len(outer)
+        fixed = slots + len(program.slots)
+        lasting = [*interface.variables, *interface.constants]
+        places = {buffer: place for place, buffer in enumerate(outer, arrays)}
+        places |= {b: place for place, slot in enumerate(program.slots, slots) for b in slot}
+        places |= {buffer: place for place, buffer in enumerate(lasting, fixed)}
+        return Layout(symbols, turns, arrays, slots, fixed, fixed + len(lasting), places)
 
     def place_of(self, turn: Turn) -> int:
-        return self._turns + turn.depth
+        return self.turns + turn.depth

@@ -8,9 +8,13 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from gorg import cache
 from gorg.backends.llvm.target import Target
+
+VERSION = llvmlite.__version__, llvm.llvm_version_info
 
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again.
 
@@ -36,8 +40,16 @@ def _session() -> Any:
 
 
 def emit_object(text: str, target: Target, *, quickly: bool = False) -> bytes:
+    """The object file, which the disk cache keeps. So the text must hold no address."""
+    arguments = text, target, 0 if quickly else 2
+    if (code := cache.read(name := cache.key("object", VERSION, *arguments))) is None:
+        cache.write(name, code := _generate(*arguments))
+    return code
+
+
+def _generate(text: str, target: Target, level: int) -> bytes:
     """Code generation alone. The builder has done what LLVM's passes would, far more cheaply."""
-    machine = _machine(target, 0 if quickly else 2)
+    machine = _machine(target, level)
     # A context of its own, since one that is shared keeps every type and constant for good.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)

@@ -59,7 +59,7 @@ class Module:
 
 
 def generate(program: Program, target: Target, writer: Callable[..., Main] | None = None) -> Module:
-    main = (writer or Main)(Layout(program), target)
+    main = (writer or Main)(Layout.of(program), target)
     main.launch_all(program.launches, _start(main.b, main.layout), ())
     main.b.do("ret i64 0")
     parts = [

@@ -10,7 +10,7 @@ import threading
 
 import numpy as np
 
-from gorg.backends.llvm import linker, target
+from gorg.backends.llvm import cores, linker, target
 from gorg.backends.storage import aligned_bytes
 from gorg.errors import BadValueError
 
@@ -25,8 +25,7 @@ _HEADER, _WORKER, _LOCK = 24, 16, 9
 def thread_count() -> int:
     """`GORG_NUM_THREADS`, or else the number of cores that this process may use."""
     if not (setting := os.environ.get("GORG_NUM_THREADS")):
-        affinity = getattr(os, "sched_getaffinity", None)
-        return min(len(affinity(0)) if affinity else os.cpu_count() or 1, MAX_THREADS)
+        return min(cores.available(), MAX_THREADS)
     if not setting.strip().isdecimal() or int(setting) < 1:
         raise BadValueError(f"GORG_NUM_THREADS must be a whole number from 1 up, not {setting!r}")
     return min(int(setting), MAX_THREADS)

@@ -29,9 +29,9 @@ class OpenclBackend:
     def tuning(self) -> Tuning:
         return self.driver.target.tuning
 
-    def build(self, program: Program, storages: Sequence[Storage]) -> DeviceProgram:
+    def build(self, draft: contract.Draft, storages: Sequence[Storage]) -> DeviceProgram:
         with self.driver.in_use():
-            return DeviceProgram(program, storages, self.driver)
+            return DeviceProgram(draft.program, storages, self.driver)
 
     def build_timed(
         self, program: Program, storages: Sequence[Storage]
