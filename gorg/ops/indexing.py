@@ -27,8 +27,8 @@ def index(x: Node, key: Any, *, clamped: bool = False) -> Node:
     """
     written = _without_masks(x, key if isinstance(key, tuple) else (key,))
     entries = _spelled_out(x, list(written))
-    lone, *more = [k for k, entry in enumerate(entries) if _is_array(entry)] or [None]
-    if lone is not None and not more and not clamped and not as_indices(entries[lone]).ndim:
+    places = [k for k, entry in enumerate(entries) if _is_array(entry)]
+    if len(places) == 1 and not clamped and not as_indices(entries[lone := places[0]]).ndim:
         # One position is taken first, so that its gradient is of one row, and not of a column.
         after = sum(entry is not None for entry in entries[lone:])
         x = by_indices(x, as_indices(entries.pop(lone)), -after)
