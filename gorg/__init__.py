@@ -1,12 +1,12 @@
 """gorg: typed expression graphs, differentiated and compiled for CPUs and GPUs."""
 
+from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from gorg import cache as _cache  # noqa: F401  (first, as it notes when the import began)
-from gorg import linalg, nn, ops, optim, random, tree, types
+from gorg import ops, random, tree, types
 from gorg.backends.selection import devices
-from gorg.compiler.drawing import to_dot, to_graphml
 from gorg.compiler.executable import Executable, compile
 from gorg.compiler.gradient_check import check_gradients
 from gorg.compiler.infer import infer
@@ -181,8 +181,26 @@ newaxis = None
 __array_api_version__ = "2024.12"
 __array_namespace_info__ = _standard.Info
 
-if not _TYPE_CHECKING:  # A type checker would otherwise accept any name.
-    __getattr__ = _standard.missing
+# These are imported when they are first used, which keeps `import gorg` quick.
+_LATE_NAMESPACES = ("linalg", "nn", "optim")
+_LATE_FUNCTIONS = dict.fromkeys(["to_dot", "to_graphml"], "gorg.compiler.drawing")
+
+if _TYPE_CHECKING:  # With `__getattr__` in sight, a type checker would accept any name.
+    from gorg import linalg, nn, optim
+    from gorg.compiler.drawing import to_dot, to_graphml
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _LATE_NAMESPACES:
+            return _import_module(f"gorg.{name}")
+        if name in _LATE_FUNCTIONS:
+            return getattr(_import_module(_LATE_FUNCTIONS[name]), name)
+        return _standard.missing(name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 # fmt: off
 __all__ = [

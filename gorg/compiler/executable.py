@@ -14,7 +14,7 @@ from gorg import tree
 from gorg.backends.contract import Call, Draft, HasShortcuts, KernelSource, Runner, Shortcut
 from gorg.backends.selection import select_backend
 from gorg.backends.storage import Claim
-from gorg.compiler import drawing, picture, profiling
+from gorg.compiler import picture, profiling
 from gorg.compiler.freeze import Frozen, freeze
 from gorg.compiler.lower import Lowering
 from gorg.compiler.reference import Interpreter
@@ -217,6 +217,8 @@ class Executable:
         return picture.picture(outputs, frozen.updates, frozen.typing.types)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        from gorg.compiler import drawing  # It is slow to import.
+
         return drawing.mime_bundle(self)
 
 

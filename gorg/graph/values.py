@@ -52,7 +52,8 @@ def exported(value: Any, what: str) -> np.ndarray:
 
 def as_array(value: Any, what: str) -> np.ndarray:
     """An array of numbers. Python ints too large for any dtype stay objects, until they are fit."""
-    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    # NumPy imports `ma` on demand, and slowly.
+    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise _error(f"{what} has masked elements, which would be read; use .filled(value)")
     if hasattr(value, "_application"):
         raise _error(
