@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import os
 import threading
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,18 @@ os.register_at_fork(
 )
 
 
+@contextlib.contextmanager
+def _collection_paused() -> Iterator[None]:
+    """A compile makes many objects and few cycles. Collections took a quarter of a large one."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def no_shortcut(*_: Any) -> Any:
     return NotImplemented
 
@@ -69,7 +83,7 @@ class Executable:
         if chosen is None:
             self._runner = Interpreter(frozen, plan)
         else:
-            with compiling:
+            with compiling, _collection_paused():
                 lowered = Lowering(frozen, self._signature.symbols, plan)
                 self._signature = frozen.signature([*conditions, *lowered.conditions])
                 self._variables = tuple(lowered.variables)
