@@ -17,7 +17,7 @@ from gorg.ops.elementwise import call, where
 from gorg.ops.layout import expand_dims
 from gorg.ops.lookup import RowNumbers
 from gorg.ops.matmul import matmul
-from gorg.ops.softmax import MaskedSoftmax, Softmax
+from gorg.ops.softmax import MaskedSoftmax
 from gorg.random import default_generator
 from gorg.types import dtypes
 from gorg.types.sizes import Size
@@ -103,7 +103,7 @@ def attention_weights(q: Node, k: Node, masks: list[Node], causal: bool, scale: 
     if causal:
         latest = expand_dims(iota(queries), -1) + (k.shape[-2] - q.shape[-2])
         scores = where(expand_dims(iota(keys), 0) <= latest, scores, -math.inf)
-    weights: Node = (MaskedSoftmax if masks or causal else Softmax)(-1)(scores)
+    weights: Node = MaskedSoftmax(-1)(scores)
     return weights
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
-from gorg.graph import symbolic
-from gorg.graph.node import Node, Variable, as_node, known_sizes, last_sizes, refuse
+from gorg.graph.node import Node, Variable, as_node, blank, known_sizes, last_sizes, refuse
 from gorg.nn import settings
 from gorg.nn.layer import Layer, Shapes
 from gorg.nn.store import Buffer, Parameter
@@ -44,16 +44,6 @@ def _spread(x: Node, **values: Any) -> list[Node | None]:
     return [v if v is None else expand_dims(_by_channel(k, v, x), axes) for k, v in values.items()]
 
 
-def _layer_norm(x: Node, rank: int, weight: Any, bias: Any, eps: float) -> Node:
-    shape, reason = Shape(last_sizes(x, rank)), f", for the last axes of {x.type}"
-    weight, bias = (
-        value if value is None else settings.shaped(name, as_node(value), x, shape, reason)
-        for name, value in (("weight", weight), ("bias", bias))
-    )
-    y = Standardise(tuple(range(-rank, 0)))(x, settings.number("eps", eps))
-    return _affine(y, weight, bias)
-
-
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Node:
     """`forall a: Float. a[..s, n] -> a[n] -> a[n] -> a[..s, n]`: rows of mean 0 and variance 1,
     times `weight`, plus `bias`. If those have several axes, a row is that many of the last.
@@ -62,8 +52,14 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) 
     array([-1.,  1.])
     """
     shapes = [as_node(value).type.shape for value in (weight, bias) if value is not None]
-    rank = max([1, *(len(shape.sizes) for shape in shapes)])
-    return _layer_norm(as_float(x), rank, weight, bias, eps)
+    x, rank = as_float(x), max([1, *(len(shape.sizes) for shape in shapes)])
+    row, reason = Shape(last_sizes(x, rank)), f", for the last axes of {x.type}"
+    weight, bias = (
+        value if value is None else settings.shaped(name, as_node(value), x, row, reason)
+        for name, value in (("weight", weight), ("bias", bias))
+    )
+    y = Standardise(tuple(range(-rank, 0))).on(x, settings.number("eps", eps))
+    return _affine(y, weight, bias)
 
 
 def group_norm(
@@ -79,7 +75,7 @@ def group_norm(
     if isinstance(channels := _channels(x), int) and channels % groups:
         refuse(f"the {channels} channels of {x.type} do not divide into {groups} groups")
     grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
-    y = Standardise(tuple(range(1 - x.ndim, 0)))(grouped, settings.number("eps", eps))
+    y = Standardise(tuple(range(1 - x.ndim, 0))).on(grouped, settings.number("eps", eps))
     return _affine(reshape(y, x.shape), *_spread(x, weight=weight, bias=bias))
 
 
@@ -88,8 +84,8 @@ class _Averaging:
     """One step of running statistics. With no momentum, every batch counts the same."""
 
     observed: Mapping[Variable, Node]
-    counter: Variable | None
     momentum: float | None
+    counter: Variable | None = None
 
     def __call__(self, present: Mapping[Variable, Node]) -> dict[Variable, Node]:
         following = {} if self.counter is None else {self.counter: present[self.counter] + 1}
@@ -101,33 +97,13 @@ class _Averaging:
         return following
 
 
-def _batch_norm(
-    x: Node, mean: Any, variance: Any, training: bool, momentum: Any, eps: float, counter: Any
-) -> Node:
-    epsilon = as_node(settings.number("eps", eps))
-    centre, spread = _spread(x, running_mean=mean, running_var=variance)
-    if (centre is None) != (spread is None) or (centre is None and not training):
-        refuse("give both running_mean and running_var; only in training may both be None")
-    if not training:
-        assert centre is not None and spread is not None
-        return (x - centre) * call("rsqrt", spread + epsilon)
-
-    axes = (-x.ndim, *range(2 - x.ndim, 0))
-    count = sizes.product(known_sizes(x)[axis] for axis in axes)
-    if isinstance(count, int) and count < 2:
-        refuse(f"training needs more than one value for each channel, and {x.type} has {count}")
-    if isinstance(mean, Variable) and isinstance(variance, Variable):
-        counter = counter if isinstance(counter, Variable) else None
-        if momentum is not None or counter is None:
-            momentum = settings.number("momentum", momentum, 0, 1)
-        n = astype(symbolic.public(count, as_node), x.dtype)
-        centre, spread = (reshape(moment, mean.shape) for moment in moments(x, axes))
-        step = _Averaging({mean: centre, variance: spread * (n / (n - 1))}, counter, momentum)
-        # The updates ride on `eps`, which the gradient needs even where the result is not kept.
-        variables = [mean, variance, *([] if counter is None else [counter])]
-        epsilon = with_step(epsilon, variables, step)
-    result: Node = Standardise(axes, needs_two=True)(x, epsilon)
-    return result
+def _observed(
+    x: Node, axes: Sequence[int], mean: Variable, variance: Variable
+) -> dict[Variable, Node]:
+    """What this batch would have the running statistics be."""
+    count = as_node(math.prod(x.shape[axis] for axis in axes))
+    centre, spread = (reshape(moment, mean.shape) for moment in moments(x, axes))
+    return {mean: centre, variance: spread * (count / (count - 1))}
 
 
 def batch_norm(
@@ -137,22 +113,46 @@ def batch_norm(
     weight: Any = None,
     bias: Any = None,
     training: bool = False,
-    momentum: float = 0.1,
+    momentum: float | None = 0.1,
     eps: float = 1e-5,
+    *,
+    num_batches_tracked: Any = None,
 ) -> Node:
     """`forall a: Float. a[n, c, h, w] -> a[c] -> a[c] -> a[n, c, h, w]`, for any axes after `c`:
     each channel less its mean and over its deviation, times `weight`, plus `bias`.
 
     In training those are the batch's own. Running statistics that are variables then move towards
-    them by `momentum`, in each executable that computes the result.
+    them by `momentum`, in each executable that computes the result. A variable given as
+    `num_batches_tracked` counts those steps; with it, a momentum of None weighs all batches alike.
 
     >>> gorg.evaluate(gorg.nn.batch_norm([[1.0], [5.0]], None, None, training=True, eps=0))
     array([[-1.],
            [ 1.]])
     """
-    x = as_float(x)
-    y = _batch_norm(x, running_mean, running_var, training, momentum, eps, None)
-    return _affine(y, *_spread(x, weight=weight, bias=bias))
+    x, epsilon = as_float(x), as_node(settings.number("eps", eps))
+    mean, variance, weight, bias = _spread(
+        x, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
+    )
+    if (mean is None) != (variance is None) or (mean is None and not training):
+        refuse("give both running_mean and running_var; only in training may both be None")
+    if mean is not None and variance is not None and not training:
+        gain = _affine(call("rsqrt", variance + epsilon), weight, None)
+        return _affine(x - mean, gain, bias)
+
+    axes = (-x.ndim, *range(2 - x.ndim, 0))
+    count = sizes.product(known_sizes(x)[axis] for axis in axes)
+    if isinstance(count, int) and count < 2:
+        refuse(f"training needs more than one value for each channel, and {x.type} has {count}")
+    if isinstance(running_mean, Variable) and isinstance(running_var, Variable):
+        counters = [num_batches_tracked] if isinstance(num_batches_tracked, Variable) else []
+        if momentum is not None or not counters:
+            momentum = settings.number("momentum", momentum, 0, 1)
+        observed = _observed(x, axes, running_mean, running_var)
+        # The updates ride on `eps`, which the gradient needs even where the result is not kept.
+        epsilon = with_step(
+            epsilon, [*observed, *counters], _Averaging(observed, momentum, *counters)
+        )
+    return Standardise(axes, needs_two=True).on(x, epsilon, weight, bias)
 
 
 class _Norm(Layer):
@@ -199,10 +199,9 @@ class _BatchNorm(_Norm):
         if x.ndim not in self._inputs:
             refuse(f"the input must be {' or '.join(self._inputs.values())}, not {x.type}")
         self._take(x, 1 - x.ndim, "channels")
-        mean, variance, counter = self.running_mean, self.running_var, self.num_batches_tracked
-        training = self.training or mean is None
-        y = _batch_norm(x, mean, variance, training, self.momentum, self.eps, counter)
-        return _affine(y, *_spread(x, weight=self.weight, bias=self.bias))
+        variables = self.running_mean, self.running_var, self.weight, self.bias
+        options = self.training or not self.track_running_stats, self.momentum, self.eps
+        return batch_norm(x, *variables, *options, num_batches_tracked=self.num_batches_tracked)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -260,7 +259,8 @@ class LayerNorm(_Norm):
         self._take(x, -1, "features")
         for axis, size in enumerate(self._leading, -len(self.normalized_shape)):
             self._require(x, axis, size, "features")
-        return _layer_norm(x, len(self.normalized_shape), self.weight, self.bias, self.eps)
+        ones = blank(last_sizes(x, len(self.normalized_shape)), x.dtype, 1)
+        return layer_norm(x, ones if self.weight is None else self.weight, self.bias, self.eps)
 
 
 class GroupNorm(_Norm):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node
+from gorg.graph.node import Node, like
 from gorg.ops.base import BuiltIn, dims, shape_text
+from gorg.ops.broadcasting import stretch_like
 from gorg.ops.elementwise import call, scale
-from gorg.ops.reductions import mean
+from gorg.ops.reductions import mean, sum
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
 
@@ -24,10 +26,11 @@ def moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
 
 @attrs.frozen
 class Standardise(BuiltIn):
-    """`(x - mean) / sqrt(variance + eps)` over some axes. The second operand is `eps`.
+    """`(x - mean) / sqrt(variance + eps) * gain + shift`, with the moments taken over some axes.
 
-    Its gradient takes one pass for two sums and one for the result, and keeps nothing the size of
-    `x`. That of the formula, taken op by op, takes a pass for each of its three sums.
+    The operands are `x`, `eps`, `gain` and `shift`. The last two have size 1 on those axes.
+    All their gradients come from one pass for two sums and one for the result, which keep nothing
+    the size of `x`. Taken op by op, the formula's would need five sums.
     """
 
     axes: tuple[int, ...]
@@ -37,27 +40,42 @@ class Standardise(BuiltIn):
 
     def type(self) -> Scheme:
         names = dims(-self.axes[0])
-        shape = shape_text("..s", names)
+        kept = ("1" if axis in self.axes else name for axis, name in enumerate(names, self.axes[0]))
+        whole, small = f"a{shape_text('..s', names)}", f"a{shape_text('..s', kept)}"
         bound = f" where {'*'.join(names[axis] for axis in self.axes)} >= 2" * self.needs_two
-        return parse_scheme(f"forall a: Float. a{shape} -> a[] -> a{shape}{bound}")
+        return parse_scheme(
+            f"forall a: Float. {whole} -> a[] -> {small} -> {small} -> {whole}{bound}"
+        )
+
+    def on(self, x: Node, eps: Any, gain: Node | None = None, shift: Node | None = None) -> Node:
+        model = sum(like(x), self.axes, keepdims=True)
+        gain = like(model, 1) if gain is None else stretch_like(gain, model)
+        result: Node = self(
+            x, eps, gain, like(model) if shift is None else stretch_like(shift, model)
+        )
+        return result
 
     def diff_wrt(self) -> Sequence[bool]:
-        return True, False
+        return True, False, True, True
 
     def do(self, *inputs: np.ndarray) -> Any:
-        x, eps = inputs
+        x, eps, gain, shift = inputs
         count = np.float64(np.prod([x.shape[axis] for axis in self.axes]))
         centred = x - x.sum(self.axes, np.float64, keepdims=True) / count
         variance = np.square(centred).sum(self.axes, keepdims=True) / count
-        return (centred / np.sqrt(variance + eps)).astype(x.dtype)
+        return (centred / np.sqrt(variance + eps) * gain + shift).astype(x.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        x, eps = inputs
-        shift, tilt = (mean(y, self.axes, keepdims=True) for y in (grad, scale(grad, output)))
-        gain = call("rsqrt", moments(x, self.axes)[1] + eps)
-        return scale(grad - shift - scale(tilt, output), gain), None
+        x, eps, gain, _ = inputs
+        centre, variance = moments(x, self.axes)
+        inverse = call("rsqrt", variance + eps)
+        plain = (x - centre) * inverse
+        to_gain, to_shift = (sum(y, self.axes, keepdims=True) for y in (scale(grad, plain), grad))
+        count = math.prod(x.shape[axis] for axis in self.axes)
+        rest = grad - to_shift / count - scale(to_gain / count, plain)
+        return scale(rest, inverse * gain), None, to_gain, to_shift
 
     def expand(self, *inputs: Node) -> Node:
-        x, eps = inputs
+        x, eps, gain, shift = inputs
         centre, variance = moments(x, self.axes)
-        return (x - centre) * call("rsqrt", variance + eps)
+        return (x - centre) * (call("rsqrt", variance + eps) * gain) + shift

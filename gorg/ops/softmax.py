@@ -64,7 +64,7 @@ class MaskedSoftmax(Softmax):
         top = peak(inputs[0], self.axis)
         weights = call("exp", inputs[0] - where(top == -np.inf, 0, top))
         # Any other row has a 1 in it.
-        return weights / call("maximum", weights.sum(self.axis, keepdims=True), 1)
+        return weights * (1 / call("maximum", weights.sum(self.axis, keepdims=True), 1))
 
 
 @attrs.frozen
