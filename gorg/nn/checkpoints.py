@@ -13,7 +13,7 @@ from gorg.errors import FormatError
 from gorg.graph import values
 from gorg.graph.node import Variable, refuse
 from gorg.nn import tensor_files
-from gorg.nn.store import Skipped, misfit
+from gorg.nn.loading import Skipped, misfit
 from gorg.nn.tensor_files import StrPath
 from gorg.optim import Optimizer
 from gorg.random import default_generator

@@ -46,10 +46,11 @@ def _drawn(tensor: _T, source: Source, method: str, spread: float, offset: float
     if (layout := _layout(tensor)).dtype not in (np.float32, np.float64):
         refuse(f"random weights are float32 or float64, not {layout.dtype}")
     rng = host_generator() if source is None else np.random.default_rng(source)
-    draws = getattr(rng, method)(layout.shape, layout.dtype)
+    in_place = tensor is layout and layout.flags.carray
+    draws = getattr(rng, method)(layout.shape, layout.dtype, layout if in_place else None)
     draws *= spread
     draws += offset
-    return _filled(tensor, draws)
+    return tensor if in_place else _filled(tensor, draws)
 
 
 def _fans(tensor: Any) -> tuple[int, int]:

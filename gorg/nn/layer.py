@@ -6,7 +6,7 @@ import copy
 import math
 import reprlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from gorg.graph.reverse import require_type
 from gorg.nn import init, settings
 from gorg.nn.module import Module
 from gorg.nn.store import Parameter
+from gorg.ops.casting import is_float
 from gorg.random import host_generator
 from gorg.types import dtypes
 from gorg.types.terms import Shape, TensorType
@@ -106,6 +107,11 @@ class Layer(Module):
 
     def _take(self, x: Node, axis: int, what: str) -> None:
         """Check the size of the input on an axis counted from the end, or learn it."""
+        if self._awaited() and is_float(x.dtype):
+            kind = dtypes.NAMES[self._dtype]
+            problem = f"{type(self).__name__}: its weights are {kind}, and the input is {{}}"
+            advice = f"convert that with astype(gorg.{self._dtype}), or give the layer a dtype"
+            require_type(x, TensorType(self._dtype, x.type.shape), f"{problem}; {advice}")
         if self._size is not None:
             self._require(x, axis, self._size, what)
         elif self._is_waiting:
@@ -120,10 +126,3 @@ class Layer(Module):
         where = "its last axis" if axis == -1 else f"axis {axis}"
         problem = f"{type(self).__name__}: needs {size} {what} on {where}, not {{}}"
         require_type(x, TensorType(x.dtype, shape), problem)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if self._is_waiting and name in self._awaited():
-                raise AttributeError(f"{self._described()} has no {name} until it is first used")
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")

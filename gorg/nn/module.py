@@ -13,11 +13,11 @@ import attrs
 import numpy as np
 
 from gorg.errors import BadValueError, TypeCheckError
-from gorg.graph import source, values
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import require_type
 from gorg.nn import checkpoints
-from gorg.nn.store import Buffer, Skipped, as_entry, misfit
+from gorg.nn.loading import Skipped, prepare_load
+from gorg.nn.store import is_saved, joined
 from gorg.nn.tensor_files import StrPath
 
 
@@ -55,17 +55,13 @@ def mode(train: Any) -> bool:
     return _context.get().train if train is None else bool(train)
 
 
-def _joined(path: str, name: object) -> str:
-    return f"{path}.{name}" if path else str(name)
-
-
 def _held(name: str, value: Any) -> Iterator[tuple[str, Module | Variable]]:
     """The modules and variables in an attribute, which may be a list, tuple or dict of them."""
     if isinstance(value, Module | Variable):
         yield name, value
     elif isinstance(value, list | tuple | dict):
         for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _held(_joined(name, key), part)
+            yield from _held(joined(name, key), part)
 
 
 def _swapped(value: Any, nodes: Mapping[Variable, Node]) -> Any:
@@ -86,6 +82,12 @@ def _place_of_train(forward: Callable[..., Any]) -> tuple[int | None, bool]:
     if any(p.kind == p.VAR_POSITIONAL for p in parameters):
         return None, any(p.name == "train" for p in parameters)
     return [*names, "train"].index("train"), any(p.name == "train" for p in parameters)
+
+
+def _with_train(signature: inspect.Signature) -> inspect.Signature:
+    train = inspect.Parameter("train", inspect.Parameter.KEYWORD_ONLY, default=None)
+    own = [*signature.parameters.values(), *([] if "train" in signature.parameters else [train])]
+    return signature.replace(parameters=sorted(own, key=lambda parameter: parameter.kind))
 
 
 class Module:
@@ -141,26 +143,42 @@ class Module:
         return _context.get().train
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(vars(self).get(name), Variable) and not isinstance(value, Variable | None):
+            refuse(f"{name} is a variable; to change what it holds, assign to {name}.value")
+        if self._is_waiting and name in self._awaited():
+            refuse(self._absence(name))
         super().__setattr__(name, value)
         self._adopt(name, value)
 
     if not TYPE_CHECKING:
 
         def __getattribute__(self, name: str) -> Any:
-            value = super().__getattribute__(name)
+            if name == "__signature__":  # So `jit` and `infer` see the parameters of `forward`.
+                return _with_train(inspect.signature(self.forward))
+            try:
+                value = super().__getattribute__(name)
+            except AttributeError as error:
+                if name in ("train", "eval") or (self._is_waiting and name in self._awaited()):
+                    error.args = (self._absence(name),)
+                raise
             if (nodes := stand_ins()) and name != "__dict__" and not isinstance(value, Module):
                 return _swapped(value, nodes)
             return value
 
+    def _absence(self, name: str) -> str:
+        if name in ("train", "eval"):
+            return f"a module has no {name}(); the mode belongs to a call: model(x, train=True)"
+        return f"{self._described()} has no {name} until it is first used"
+
     def _adopt(self, name: str, value: Any) -> None:
-        for path, part in _held(_joined(self._path, name), value):
+        for path, part in _held(joined(self._path, name), value):
             if isinstance(part, Variable):
                 part._name = path
             elif all(module is not self for _, module in part._walk()):
                 for inner, module in part._walk(path):
                     vars(module)["_path"] = inner
                     for own, variable in module._own_variables():
-                        variable._name = _joined(inner, own)
+                        variable._name = joined(inner, own)
 
     def _members(self) -> Iterator[tuple[str, Module | Variable]]:
         for name, value in vars(self).items():
@@ -177,7 +195,7 @@ class Module:
         above = (*above, id(self))
         for name, part in self._members():
             if isinstance(part, Module) and id(part) not in above:
-                yield from part._walk(_joined(path, name), above)
+                yield from part._walk(joined(path, name), above)
 
     def _variables(self) -> dict[str, Variable]:
         """By every name that they have."""
@@ -186,12 +204,12 @@ class Module:
             if module._is_waiting:
                 layer = module._described()
                 refuse(f"{layer} has no weights yet; call it on an input, or load a state dict")
-            found |= {_joined(path, name): variable for name, variable in module._own_variables()}
+            found |= {joined(path, name): variable for name, variable in module._own_variables()}
         return found
 
     def _state(self) -> dict[str, Variable]:
         """The variables behind `state_dict`."""
-        return {name: x for name, x in self._variables().items() if _is_saved(x)}
+        return {name: x for name, x in self._variables().items() if is_saved(x)}
 
     def _distinct(self, *, trainable: bool) -> list[tuple[str, Variable]]:
         names: dict[Variable, str] = {}
@@ -268,51 +286,7 @@ class Module:
         self, given: Mapping[str, Any], strict: bool
     ) -> tuple[Skipped, Callable[[], None]]:
         """Check a state dict. Nothing changes until the function that this returns is called."""
-        if not isinstance(given, Mapping):
-            refuse(f"a state dict maps names to arrays, and a {type(given).__name__} does not")
-        arrays = {name: as_entry(value, f"the entry {name!r}") for name, value in given.items()}
-        targets: dict[str, Variable | None] = {}
-        made: dict[int, tuple[Module, dict[str, Variable]]] = {}
-        for path, module in self._walk():
-            own: dict[str, Variable | None] = dict(module._own_variables())
-            if module._is_waiting:
-                names = module._awaited()
-                found = {x: arrays[key].shape for x in names if (key := _joined(path, x)) in arrays}
-                if id(module) not in made and (variables := module._made_for(found)):
-                    made[id(module)] = module, variables
-                own |= made[id(module)][1] if id(module) in made else dict.fromkeys(names)
-            targets |= {_joined(path, k): x for k, x in own.items() if x is None or _is_saved(x)}
-
-        problems: dict[str, str] = {}
-        loaded: dict[Variable, np.ndarray] = {}
-        for name, target in targets.items():
-            if name not in arrays:
-                problems[name] = "is missing"
-            elif target is None:
-                problems[name] = "does not show the layer's input size"
-            elif problem := misfit(target, given[name], arrays[name]):
-                problems[name] = problem
-            else:
-                loaded[target] = values.fit_literal(arrays[name], target._storage.host.dtype, name)
-        # Files often hold tied weights under only one of their names.
-        missing = [x for x in problems if x in arrays or targets[x] not in loaded]
-        unexpected = [name for name in arrays if name not in targets or name in problems]
-        if strict and (missing or unexpected):
-            lines = (
-                f"\n  {name} {problems.get(name, 'is not in the model')}"
-                for name in dict.fromkeys(missing + unexpected)
-            )
-            heading = source.heading(f"the state does not fit this {type(self).__name__}")
-            raise TypeCheckError(heading + "".join(lines))
-
-        def commit() -> None:
-            for module, variables in made.values():
-                if any(variable in loaded for variable in variables.values()):
-                    module._settle(variables)
-            for variable, array in loaded.items():
-                variable.value = array
-
-        return Skipped(missing, unexpected), commit
+        return prepare_load(self, given, strict)
 
     def _awaited(self) -> list[str]:
         """The names of the variables that a waiting layer will have."""
@@ -382,7 +356,3 @@ def functional_call(model: Module, parameters: Any, /, *args: Any, **keywords: A
         nodes.setdefault(variable, node)  # Of tied weights, the first is used.
     with within(stand_ins={**stand_ins(), **nodes}):
         return model(*args, **keywords)
-
-
-def _is_saved(variable: Variable) -> bool:
-    return not isinstance(variable, Buffer) or variable.persistent

@@ -1,10 +1,8 @@
-"""The variables that a module holds, and the arrays that are loaded into them."""
+"""The variables that a module holds."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from gorg.graph import values
 from gorg.graph.node import Variable, refuse, type_of
@@ -53,33 +51,10 @@ class Buffer(Variable):
         return Buffer, (self.value,), (None, {"_name": self.name, "persistent": self.persistent})
 
 
-class Skipped(NamedTuple):
-    """What a load left out. An entry of the wrong shape or dtype is in both lists."""
-
-    missing_keys: list[str]
-    unexpected_keys: list[str]
+def is_saved(variable: Variable) -> bool:
+    return not isinstance(variable, Buffer) or variable.persistent
 
 
-def as_entry(value: Any, name: str) -> np.ndarray:
-    """An entry of a state dict as an array. Floats narrower than f32 are widened."""
-    if isinstance(value, Variable):
-        return value.value
-    if hasattr(value, "detach"):  # PyTorch's tensor, which NumPy cannot read if it is bf16.
-        narrow = value.is_floating_point() and value.element_size() < 4
-        value = (value.float() if narrow else value).detach().cpu()
-    if str(getattr(value, "dtype", None)) in ("float16", "bfloat16"):
-        value = np.asarray(value, np.float32)
-    return values.as_array(value, name)
-
-
-def misfit(variable: Variable, given: Any, array: np.ndarray) -> str | None:
-    """Why the variable cannot take what was `given`, which `as_entry` made into `array`."""
-    host = variable._storage.host
-    if values.is_literal(given):
-        fits = host.dtype in values.literal_class(array)
-    else:
-        fits = dtypes.holds_exactly(host.dtype, array.dtype)
-    if fits and array.shape == host.shape:
-        return None
-    found = f"{dtypes.NAMES.get(array.dtype, array.dtype)}{list(array.shape)}"
-    return f"is {found}, and the model's is {variable.type}"
+def joined(path: str, name: object) -> str:
+    """The dotted name of a part of the module at `path`."""
+    return f"{path}.{name}" if path else str(name)

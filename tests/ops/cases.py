@@ -19,6 +19,7 @@ from gorg.ops.linalg.pivoted import Cofactors, Factorise
 from gorg.ops.random import FlatIndex, Sample, floats
 from gorg.ops.repeating import SumCopies
 from gorg.ops.slicing import Unslice
+from gorg.ops.softmax import MaskedSoftmax
 from gorg.ops.sorting import Unpick
 from gorg.types.dtypes import ANY, FLOAT, NAMES, NUM
 from tests import python_loops as python
@@ -165,6 +166,10 @@ def _whole(function):
 
 def _in_f64(function):
     return lambda x, *rest: function(x.astype(np.float64), *rest).astype(x.dtype)
+
+
+def _standardised(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 0.5)
 
 
 def _log_softmax(x, axis=-1):
@@ -627,6 +632,21 @@ LOSSES = [
     smooth("cross_entropy-soft", ["a[n, m]", Operand("a[n, m]", positive)],
            lambda x, y: gorg.nn.cross_entropy(x, y / 2, reduction="sum"),
            lambda x, y: -np.sum(y / 2 * _log_softmax(x))),
+    smooth("MaskedSoftmax", ["a[n, m]", Operand("i8[n, m]", tied)],
+           lambda x, k: MaskedSoftmax(-1)(gorg.where(k == 0, x, -np.inf)),
+           lambda x, k: np.exp(x) * (k == 0)
+           / np.maximum(np.sum(np.exp(x) * (k == 0), -1, keepdims=True), 1e-30)),
+    smooth("gelu", "a[n]", gorg.nn.gelu, _in_f64(lambda x: x * scipy.special.ndtr(x))),
+    smooth("gelu-tanh", "a[n]", partial(gorg.nn.gelu, approximate="tanh"),
+           _in_f64(lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))))),
+    smooth("silu", "a[n]", gorg.nn.silu, _in_f64(lambda x: x * scipy.special.expit(x))),
+    smooth("layer_norm", "a[n, m]", partial(gorg.nn.layer_norm, eps=0.5),
+           lambda x: _standardised(x, -1)),
+    smooth("batch_norm", "a[3, n, m]; a[n]; a[n]",
+           lambda x, w, b: gorg.nn.batch_norm(x, None, None, w, b, training=True, eps=0.5),
+           lambda x, w, b: _standardised(x, (0, 2)) * w[:, None] + b[:, None], needs_rank=True),
+    smooth("embedding", [Operand("i32[n, 2]", positions("m", negative=False)), "a[m, 3]"],
+           gorg.nn.embedding, lambda indices, x: x[indices], needs_rank=True),
 ]
 
 SQUARES, DEFINITE = Operand("a[2, n, n]", shuffled), Operand("a[n, n]", dominant)
