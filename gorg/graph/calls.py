@@ -164,7 +164,7 @@ def _operands(path: Path, value: Any, written: ast.expr | None, at: Origin) -> I
             if isinstance(written, ast.Name):
                 part = ast.Subscript(written, ast.Constant(position), ast.Load())
             yield from _operands((*path, position), element, part, at)
-    elif isinstance(value, Node):
+    elif isinstance(value, Node) and hasattr(value, "_origin"):  # Not one that is being made.
         yield Operand(path, _before_cast(value, at), _before_cast(value, at), written)
     elif (
         (values.is_array(value) and not isinstance(value, np.generic))

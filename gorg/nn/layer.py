@@ -44,6 +44,11 @@ class Layer(Module):
     def extra_repr(self) -> str:
         return self._written
 
+    @property
+    def _dtype(self) -> dtypes.DType:
+        """Kept by name, since types compare dtypes by identity, which a copy would lose."""
+        return dtypes.as_dtype(self._dtype_name)
+
     def _shapes(self, size: int) -> Shapes:
         raise NotImplementedError
 
@@ -58,7 +63,7 @@ class Layer(Module):
         return np.zeros(self._shapes(size)[name] or (), self._dtype)
 
     def _start(self, size_name: str, size: int | None, dtype: Any) -> None:
-        self._dtype = dtypes.F32 if dtype is None else values.as_dtype(as_element(dtype))
+        self._dtype_name = values.as_dtype(as_element(dtypes.F32 if dtype is None else dtype)).name
         if self._dtype.kind != "f":
             refuse(f"dtype must be float32 or float64, not {self._dtype}")
         # Taken now, so that the weights do not depend on when the layer is first used.

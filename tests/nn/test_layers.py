@@ -41,7 +41,9 @@ def test_compiled_training_steps_match_the_reference(group, compiled_backend):
     cases = GROUPS[group]
     ours, expected = trained_twice(cases, compiled_backend), trained_twice(cases, "numpy")
     for name in ours:
-        for actual, wanted in zip(*map(gorg.tree.leaves, (ours[name], expected[name])), strict=True):
+        for actual, wanted in zip(
+            *map(gorg.tree.leaves, (ours[name], expected[name])), strict=True
+        ):
             assert_allclose(actual, wanted, 1e-4, 1e-4, err_msg=name, strict=True)
 
 
@@ -53,7 +55,7 @@ def test_gradients_match_finite_differences(case):
     sources = [x for x in nodes if x.dtype.kind == "f"] + model.parameters()
     total = sum(gorg.sin(y).sum() for y in outputs[: -len(sources)])
     grads = gorg.evaluate(outputs[-len(sources) :], feed)
-    start = [feed[x] if x in feed else x.value for x in sources]
+    start = gorg.evaluate(sources, feed)
     # Along the gradient's signs, so that the padding row of an embedding stays.
     direction = [np.sign(g) * np.abs(normal(*g.shape)) for g in grads]
 
