@@ -54,6 +54,12 @@ class Nest:
     def targets(self) -> list[Load]:
         return [store.target for store in self.stores]
 
+    @property
+    def terms(self) -> Size:
+        """The most that a reduction takes at any point. No chunk is longer than the first."""
+        first: dict[Atom, Size] = dict.fromkeys(self.axes, 0)
+        return sizes.substitute(sizes.product(axis.extent for axis in self.reduced), first.get)
+
     @functools.cached_property
     def loads(self) -> list[Load]:
         addressing = [operand for target in self.targets for operand in target.operands]

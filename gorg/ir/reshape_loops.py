@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import attrs
@@ -14,6 +15,10 @@ from gorg.types.sizes import Atom, Size
 
 # An epilogue that costs this much, as one maths function does, is worth a pass of its own.
 _COSTLY = 20
+# A contraction's worker takes a whole tile, so this many times more outputs are still few. Its
+# chunks have this many terms.
+_FEW_PRODUCTS = 16
+_PRODUCT_CHUNK = 2048
 # A run of neighbours that is shorter than this is better gathered than given a loop.
 _SHORTEST_RUN = 8
 
@@ -85,21 +90,33 @@ def _split(nest: Nest, axes: Sequence[Axis]) -> Nest:
     return nest
 
 
+def _chunk_length(kernel: Kernel, few_outputs: int, chunk: int) -> int | None:
+    """Along the first reduced axis, if the kernel has few enough outputs to need chunks."""
+    nest = kernel.nests[0]
+    outputs = sizes.product(axis.extent for axis in nest.axes)
+    if kernel.kind not in ("reduce", "contraction") or not isinstance(outputs, int) or not outputs:
+        return None
+    first, *rest = nest.reduced
+    # A size that is symbolic may be anything; this is a guess at the work that it multiplies by.
+    inner = math.prod(axis.extent if isinstance(axis.extent, int) else 256 for axis in rest)
+    if (product := nest.contraction) is not None:
+        is_shared = all(first in expr.axes_in([x]) for x in (product.left, product.right))
+        is_few = outputs <= few_outputs * _FEW_PRODUCTS
+        return max(_PRODUCT_CHUNK // max(inner, 1), 1) if is_shared and is_few else None
+    least = 1 if nest.reduces_along_rows else 64
+    length = max(chunk // max(inner * outputs, 1), least if rest else 256)
+    return length if outputs <= few_outputs else None
+
+
 def split_reduction(kernel: Kernel, few_outputs: int, chunk: int) -> list[Kernel]:
     """Reduce chunks, then reduce their results, where too few outputs would leave workers idle.
 
     Chunks have a fixed length, so the result does not depend on how many workers there are.
     """
-    nest = kernel.nests[0]
-    outputs = sizes.product(axis.extent for axis in nest.axes)
-    if kernel.kind != "reduce" or not isinstance(outputs, int) or not 0 < outputs <= few_outputs:
+    if (length := _chunk_length(kernel, few_outputs, chunk)) is None:
         return [kernel]
+    (nest,) = kernel.nests
     first, *rest = nest.reduced
-    # A size that is symbolic may be anything; this is a guess at the work that it multiplies by.
-    inner = sizes.product(axis.extent if isinstance(axis.extent, int) else 256 for axis in rest)
-    assert isinstance(inner, int)
-    least = 1 if nest.reduces_along_rows else 64
-    length = max(chunk // max(inner * outputs, 1), least if rest else 256)
     if sizes.is_nonnegative(2 * length - first.extent):
         return [kernel]
 
@@ -111,7 +128,7 @@ def split_reduction(kernel: Kernel, few_outputs: int, chunk: int) -> list[Kernel
     chunks = _stored((piece, *nest.axes), (within, *rest), tuple(map(Reduction, kinds, bodies)))
     final = ["sum" if kind == "dot" else kind for kind in kinds]
     combined = Nest(nest.axes, nest.stores, (piece,), tuple(map(Reduction, final, chunks.targets)))
-    return [attrs.evolve(kernel, nests=(part,)) for part in (chunks, combined)]
+    return [attrs.evolve(kernel, nests=(chunks,)), Kernel("reduce", (combined,), kernel.labels)]
 
 
 def split_epilogue(kernel: Kernel) -> list[Kernel]:

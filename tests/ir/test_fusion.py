@@ -169,3 +169,15 @@ def test_the_text_of_a_program_defines_each_value_before_its_use():
         "    v0 = (r0 + 1.0)",
         "    out0[3*i0 + i1] = select((v0 <= 0.0), 0.0, v0)",
     ]
+
+
+def test_a_long_product_with_few_results_is_cut_into_chunks(compiled_backend):
+    a, b = gorg.input("a", "f64[n, 9]"), gorg.input("b", "f64[n, 20]")
+    compiled = gorg.compile([a, b], a.T @ b + 1, backend=compiled_backend)
+    assert [kernel.name.partition("_")[0] for kernel in compiled.kernels] == [
+        "contraction",
+        "reduce",
+    ]
+    for rows in (0, 1, 2048, 5000):
+        x, y = (np.random.default_rng(0).standard_normal((rows, width)) for width in (9, 20))
+        np.testing.assert_allclose(compiled(x, y), x.T @ y + 1, 1e-10)

@@ -106,7 +106,7 @@ class Tiles(Schedule):
 
     @property
     def work(self) -> Size:
-        return sizes.product(axis.extent for axis in self.nest.axes + self.nest.reduced) * 4
+        return sizes.product(axis.extent for axis in self.nest.axes) * self.nest.terms * 4
 
     def _grid(self, point: Point, threads: Int) -> tuple[Int, Int, Int]:
         """The number of panels in a matrix, of blocks of rows, and of tiles in a block."""

@@ -19,7 +19,7 @@ from gorg.ir.expr import Apply, Axis, Expr
 from gorg.ir.loops import Kernel, Nest, Reduction
 from gorg.types import sizes
 from gorg.types.dtypes import F64, DType
-from gorg.types.sizes import Atom, Size
+from gorg.types.sizes import Size
 
 # The part of a long axis that is one task of a map.
 _SPAN = 1024
@@ -40,9 +40,7 @@ class Schedule:
         """Roughly the number of bytes that pass through vector instructions."""
         total: Size = 0
         for nest in self.kernel.nests:
-            first: dict[Atom, Size] = dict.fromkeys(nest.axes, 0)  # No chunk is longer.
-            inner = sizes.substitute(sizes.product(axis.extent for axis in nest.reduced), first.get)
-            each = inner * _instructions(nest.bodies) + _instructions(nest.values)
+            each = nest.terms * _instructions(nest.bodies) + _instructions(nest.values)
             total = total + sizes.product(axis.extent for axis in nest.axes) * each * 4
         return total
 

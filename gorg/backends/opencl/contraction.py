@@ -106,9 +106,9 @@ def emit_contraction(b: Builder, kernel: Kernel, target: Target) -> Grid:
 
     start = Point(b)
     group, item = b.work_item()
-    m, n, k = (start.named(stem, size) for stem, size in zip("mnk", extents[1:], strict=True))
     down, across = start.divisor(tiles_down), start.divisor(tiles_across)
     matrix = start.unravel(parts.batch, group // across // down)
+    m, n, k = (matrix.named(stem, size) for stem, size in zip("mnk", extents[1:], strict=True))
     top = b.let("top", group // across % down * t.height)
     side = b.let("side", group % across * t.width)
     own_top = b.let("own_top", item // t.across * t.rows, I32)

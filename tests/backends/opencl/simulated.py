@@ -95,6 +95,8 @@ GRAPHS = {
     "row in local memory": Graph(_many_rows, "f32[n, 50]", "row", ({"n": 23}, {"n": 1})),
     "update in place": Graph(_in_place, "f32[1]", "reduce", ({}, {})),
     "contraction": Graph(lambda a, b: a @ b, "f32[n, m]; f32[m, k]", "contraction", _TILES),
+    "split contraction": Graph(
+        lambda a, b: a.T @ b, "f32[n, 9]; f32[n, 8]", "contraction reduce", ({"n": 2050},)),
     "contraction, fused": Graph(
         lambda a, b, c: gorg.nn.relu((a.mT + 1) @ b.mT + c),
         "f64[2, 9, 21]; f64[2, 13, 9]; f64[13]", "contraction", ({},)),
