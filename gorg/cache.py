@@ -68,11 +68,17 @@ def write(name: str | None, content: bytes) -> None:
 
 
 def _path(name: str) -> str:
-    if not (folder := os.environ.get("GORG_CACHE_DIR")):
-        import platformdirs
+    return os.path.join(os.environ.get("GORG_CACHE_DIR") or _default_folder(), name + _SUFFIX)
 
-        folder = platformdirs.user_cache_dir("gorg")
-    return os.path.join(folder, name + _SUFFIX)
+
+def _default_folder() -> str:
+    import platformdirs
+
+    # For a user with no home, as in some containers, it raises or leaves the `~` in place.
+    with contextlib.suppress(RuntimeError):
+        if os.path.isabs(folder := platformdirs.user_cache_dir("gorg")):
+            return folder
+    return os.devnull
 
 
 def _checksum(name: str, content: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """The folder and its entries. What is kept in it is tested in backends/llvm/test_image.py."""
 
 import os
+import pwd
 import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,16 @@ def test_the_default_is_the_users_cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     _, path = written(b"code")
     assert list((tmp_path / "gorg").iterdir()) == [path]
+
+
+def test_a_user_with_no_home_has_no_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("GORG_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    name, _ = written(b"code")
+    assert cache.read(name) is None
+    assert not list(tmp_path.iterdir())
 
 
 def test_any_damage_is_a_miss(folder):
