@@ -79,11 +79,11 @@ class Executable:
         self._signature, self._variables = frozen.signature(conditions), frozen.variables
         self._draft: Draft | None = None
         self._runner: Runner
-        self._backend = chosen = select_backend(backend, device)
-        if chosen is None:
-            self._runner = Interpreter(frozen, plan)
-        else:
-            with compiling, _collection_paused():
+        with compiling, _collection_paused():
+            self._backend = chosen = select_backend(backend, device)
+            if chosen is None:
+                self._runner = Interpreter(frozen, plan)
+            else:
                 lowered = Lowering(frozen, self._signature.symbols, plan)
                 self._signature = frozen.signature([*conditions, *lowered.conditions])
                 self._variables = tuple(lowered.variables)
