@@ -79,7 +79,11 @@ class GPT2(nn.Module):
 
 
 def load(name: str) -> tuple[GPT2, Tokenizer]:
-    folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=FILES))
+    if not (folder := Path(name)).is_dir():
+        try:
+            folder = Path(snapshot_download(name, allow_patterns=FILES))
+        except (OSError, ValueError) as error:
+            raise ValueError(f"{name} is no folder, and cannot be downloaded: {error}") from error
     if absent := [file for file in FILES if not (folder / file).is_file()]:
         raise ValueError(f"{name} has no {' or '.join(absent)}")
     config = {"n_inner": None} | json.loads((folder / "config.json").read_bytes())
