@@ -184,10 +184,12 @@ __array_namespace_info__ = _standard.Info
 # These are imported when they are first used, which keeps `import gorg` quick.
 _LATE_NAMESPACES = ("linalg", "nn", "optim")
 _LATE_FUNCTIONS = dict.fromkeys(["to_dot", "to_graphml"], "gorg.compiler.drawing")
+_LATE_FUNCTIONS |= {"export_c": "gorg.compiler.export"}
 
 if _TYPE_CHECKING:  # With `__getattr__` in sight, a type checker would accept any name.
     from gorg import linalg, nn, optim
     from gorg.compiler.drawing import to_dot, to_graphml
+    from gorg.compiler.export import export_c
 else:
 
     def __getattr__(name: str) -> object:
@@ -213,21 +215,21 @@ __all__ = [
     "concat", "cond", "conj", "constant", "copysign", "cos", "cosh", "count_nonzero",
     "cumulative_prod", "cumulative_sum", "debug_print", "devices", "diag", "diff", "digamma",
     "divide", "dynamic_slice", "dynamic_update_slice", "e", "einsum", "empty", "empty_like",
-    "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1", "eye", "finfo", "flip",
-    "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "full_like", "grad",
-    "gradients", "greater", "greater_equal", "hessian", "hypot", "iinfo", "imag", "inf", "infer",
-    "input", "int8", "int16", "int32", "int64", "interp", "isdtype", "isfinite", "isinf", "isnan",
-    "jacobian", "jit", "jvp", "less", "less_equal", "lgamma", "linalg", "linspace", "log", "log1p",
-    "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min",
-    "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter", "nn", "not_equal",
-    "one_hot", "ones", "ones_like", "ops", "optim", "pad", "permute_dims", "pi", "positive", "pow",
-    "prod", "random", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll",
-    "round", "rsqrt", "scan", "searchsorted", "sigmoid", "sign", "signbit", "sin", "sinh",
-    "softplus", "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract",
-    "sum", "switch", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "to_dot",
-    "to_graphml", "top_k", "tree", "tril", "triu", "trunc", "types", "uint8", "uint16", "uint32",
-    "uint64", "unstack", "value_and_grad", "var", "variable", "vecdot", "vjp", "vmap", "where",
-    "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
+    "equal", "erf", "erfc", "evaluate", "exp", "expand_dims", "expm1", "export_c", "eye", "finfo",
+    "flip", "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "full_like",
+    "grad", "gradients", "greater", "greater_equal", "hessian", "hypot", "iinfo", "imag", "inf",
+    "infer", "input", "int8", "int16", "int32", "int64", "interp", "isdtype", "isfinite", "isinf",
+    "isnan", "jacobian", "jit", "jvp", "less", "less_equal", "lgamma", "linalg", "linspace", "log",
+    "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid",
+    "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter", "nn",
+    "not_equal", "one_hot", "ones", "ones_like", "ops", "optim", "pad", "permute_dims", "pi",
+    "positive", "pow", "prod", "random", "real", "reciprocal", "remainder", "repeat", "reshape",
+    "result_type", "roll", "round", "rsqrt", "scan", "searchsorted", "sigmoid", "sign", "signbit",
+    "sin", "sinh", "softplus", "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
+    "subtract", "sum", "switch", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile",
+    "to_dot", "to_graphml", "top_k", "tree", "tril", "triu", "trunc", "types", "uint8", "uint16",
+    "uint32", "uint64", "unstack", "value_and_grad", "var", "variable", "vecdot", "vjp", "vmap",
+    "where", "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

@@ -75,7 +75,7 @@ class Executable:
     ) -> None:
         results = [*frozen.outputs, *frozen.updates.values()]
         plan = Watch(frozen.nodes, results, frozen.typing) if watch else None
-        self._frozen, self._structure = frozen, structure
+        self._frozen, self._structure, self._watch_plan = frozen, structure, plan
         self._signature, self._variables = frozen.signature(conditions), frozen.variables
         self._draft: Draft | None = None
         self._runner: Runner

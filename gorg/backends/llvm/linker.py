@@ -43,11 +43,11 @@ def emit_object(text: str, target: Target, *, quickly: bool = False) -> bytes:
     """The object file, which the disk cache keeps. So the text must hold no address."""
     arguments = text, target, 0 if quickly else 2
     if (code := cache.read(name := cache.key("object", VERSION, *arguments))) is None:
-        cache.write(name, code := _generate(*arguments))
+        cache.write(name, code := generate(*arguments))
     return code
 
 
-def _generate(text: str, target: Target, level: int) -> bytes:
+def generate(text: str, target: Target, level: int = 2) -> bytes:
     """Code generation alone. The builder has done what LLVM's passes would, far more cheaply."""
     machine = _machine(target, level)
     # A context of its own, since one that is shared keeps every type and constant for good.

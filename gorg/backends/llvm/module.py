@@ -58,7 +58,13 @@ class Module:
     """The launches that can fail, by number."""
 
 
-def generate(program: Program, target: Target, writer: Callable[..., Main] | None = None) -> Module:
+def generate(
+    program: Program,
+    target: Target,
+    writer: Callable[..., Main] | None = None,
+    linkage: str = "external",
+) -> Module:
+    """`linkage` is that of `main`."""
     main = (writer or Main)(Layout.of(program), target)
     main.launch_all(program.launches, _start(main.b, main.layout), ())
     main.b.do("ret i64 0")
@@ -67,7 +73,7 @@ def generate(program: Program, target: Target, writer: Callable[..., Main] | Non
         *main.tables,
         *(_define(name, _KERNEL, body) for body, name in main.functions.items()),
         *([_LAUNCH] if main.may_share else []),
-        _define("main", "ptr %frame", main.b.body(), "i64"),
+        _define("main", "ptr %frame", main.b.body(), "i64", linkage),
     ]
     text = "\n\n".join([*parts, *main.b.declarations])
     scratch, work = frozenset(main.scratch), frozenset(main.work)
@@ -171,9 +177,10 @@ class Main:
         return work
 
 
-def _define(name: str, parameters: str, body: str, result: str = "void") -> str:
-    linkage = "" if name == "main" else "internal "
-    return f"define {linkage}{result} @gorg_{name}({parameters}) {_ATTRIBUTES} {{\n{body}\n}}"
+def _define(
+    name: str, parameters: str, body: str, result: str = "void", linkage: str = "internal"
+) -> str:
+    return f"define {linkage} {result} @gorg_{name}({parameters}) {_ATTRIBUTES} {{\n{body}\n}}"
 
 
 def _word(frame: Value, place: Int, dtype: object = I64) -> Value:

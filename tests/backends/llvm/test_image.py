@@ -28,7 +28,7 @@ def work(tmp_path, monkeypatch):
         monkeypatch.setattr(owner, name, lambda *x: counts.update([label]) or original(*x))
 
     count(contract, "optimize", "passes")
-    count(linker, "_generate", "llvm")
+    count(linker, "generate", "llvm")
     return counts
 
 
