@@ -7,7 +7,8 @@ for each step. Each of those is one large product over all steps, before the loo
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeAlias
 
 import attrs
 
@@ -23,21 +24,26 @@ _LEAST_WORK = 2048
 # A loop that makes much from little may be there to save memory.
 _MOST_GROWTH = 16
 
+_Known: TypeAlias = dict[Hashable, Callable[[], Buffer]]
+"""Products over all turns that an earlier loop has, or can keep if asked. A gradient's loop would
+otherwise compute them again."""
+
 
 def batched(steps: Sequence[Step]) -> list[Step] | None:
     """None if nothing moves. Otherwise there are new views to inline."""
-    result: list[Step] = []
-    shared: dict[Hashable, Buffer] = {}
+    found: list[Step | _Mover] = []
+    known: _Known = {}
     for step in steps:
         if isinstance(step, Loop | Branch):
             inner = [batched(block.steps) for block in stages.blocks(step)]
             pairs = zip(stages.blocks(step), inner, strict=True)
-            new = [attrs.evolve(x, steps=tuple(found)) if found else x for x, found in pairs]
+            new = [attrs.evolve(x, steps=tuple(moved)) if moved else x for x, moved in pairs]
             step = stages.with_blocks(step, new) if any(inner) else step
         if isinstance(step, Loop) and step.going is None and step.turn.count not in (None, 1):
-            result += _Mover(step, shared).steps()
+            found.append(_Mover(step, known))
         else:
-            result.append(step)
+            found.append(step)
+    result = [x for part in found for x in (part.steps() if isinstance(part, _Mover) else [part])]
     return None if result == list(steps) else result
 
 
@@ -50,16 +56,26 @@ def _is_product(step: Step | None) -> bool:
 
 
 class _Mover:
-    def __init__(self, loop: Loop, shared: dict[Hashable, Buffer]) -> None:
+    def __init__(self, loop: Loop, known: _Known) -> None:
         assert loop.turn.count is not None
-        self.loop, self.turn, self.count, self.shared = loop, loop.turn, loop.turn.count, shared
+        self.loop, self.turn, self.count, self.known = loop, loop.turn, loop.turn.count, known
         self.local = {buffer for step in loop.body.steps for buffer in stages.writes(step)}
         self.local |= {carry.current for carry in loop.carries}
         self.before: list[Step] = []
         self.after: list[Step] = []
         self.body = [self._ahead(step) for step in loop.body.steps]
         self.exports = dict(loop.body.exports)
-        self.stacks: dict[Buffer, Buffer] = {}
+        # For a buffer whose value on each turn is kept, the copy that is exported.
+        self.copies = {
+            step.body.buffer: step.buffer
+            for step in self.body
+            if isinstance(step, Stage) and step.buffer in self.exports and not step.reduction
+            if isinstance(step.body, Load) and stages.is_pointwise(step.body)
+            if step.body.buffer in self.local and step.body.buffer.shape == step.buffer.shape
+        }
+        for step in self.body:
+            if isinstance(step, Stage) and _is_product(step):
+                self._offer(step)
 
     def steps(self) -> list[Step]:
         kept = [*self.exports, *(carry.following for carry in self.loop.carries)]
@@ -84,6 +100,22 @@ class _Mover:
         is_forward = self._position(stage) == self.turn.size
         return moves | {self.turn: turns.size if is_forward else self.count - 1 - turns.size}
 
+    def _for_all_turns(self, stage: Stage) -> tuple[Hashable, Stage]:
+        shape = (self.count, *stage.buffer.shape)
+        turns, *others = stages.axes_of([*shape, *(axis.extent for axis in stage.reduced)])
+        (body,) = expr.rewrite([stage.body], axes=self._moves(stage, turns, others))
+        inner = tuple(others[len(shape) - 1 :])
+        return (shape, body, inner), Stage(
+            Buffer(body.dtype, shape), body, stage.label, "dot", inner
+        )
+
+    def _offer(self, product: Stage) -> None:
+        if self.copies.keys() >= self.local.intersection(stages.reads(product)):
+            position = self._position(of_stacks := self._of_stacks(product, self.turn.size))
+            if product.buffer not in self.copies:
+                key, _ = self._for_all_turns(of_stacks)
+                self.known.setdefault(key, lambda: self._stack(product.buffer, position).buffer)
+
     def _ahead(self, step: Step) -> Step:
         """A product of what is known before the loop becomes a view of all of them."""
         if not isinstance(step, Stage) or not _is_product(step):
@@ -94,16 +126,12 @@ class _Mover:
         given = sizes.product(axis.extent for axis in expr.axes_in(moving))
         if not sizes.is_nonnegative(_MOST_GROWTH * given - step.buffer.length):
             return step
-        shape = (self.count, *step.buffer.shape)
-        turns, *others = stages.axes_of([*shape, *(axis.extent for axis in step.reduced)])
-        (body,) = expr.rewrite([step.body], axes=self._moves(step, turns, others))
-        inner = tuple(others[len(shape) - 1 :])
-        whole = Stage(Buffer(body.dtype, shape), body, step.label, "dot", inner)
-        # A gradient's loop asks for the same one again.
-        if (buffer := self.shared.setdefault((shape, body, inner), whole.buffer)) is whole.buffer:
+        key, whole = self._for_all_turns(step)
+        if key not in self.known:
+            self.known[key] = lambda: whole.buffer
             self.before.append(whole)
         index = (self._position(step), *stages.own_index(step.buffer))
-        return Stage(step.buffer, expr.load(buffer, index), step.label)
+        return Stage(step.buffer, expr.load(self.known[key](), index), step.label)
 
     def _afterwards(
         self, carry: Carry, makers: dict[Buffer, Stage], readers: Counter[Buffer]
@@ -123,18 +151,11 @@ class _Mover:
         if product.buffer.shape != carry.current.shape or len(index) < 2:
             return False
 
-        position, rank = self._position(product), len(index)
-
-        def stacked(part: Expr) -> Expr:
-            if not isinstance(part, Load) or part.buffer not in self.local:
-                return part
-            stack, at = self._stack(part.buffer, position)
-            return expr.load(stack, (at, *part.index))
-
+        stacked, rank = self._of_stacks(product, self._position(product)), len(index)
         extents = [*product.buffer.shape, self.count, *(axis.extent for axis in product.reduced)]
         axes = stages.axes_of(extents)
         moves = self._moves(product, axes[rank], axes[:rank] + axes[rank + 1 :])
-        (body,) = expr.rewrite(expr.rewrite([product.body], stacked), axes=moves)
+        (body,) = expr.rewrite([stacked.body], axes=moves)
         whole = Stage(
             Buffer(body.dtype, product.buffer.shape), body, product.label, "dot", axes[rank:]
         )
@@ -143,13 +164,22 @@ class _Mover:
         self.body = [step for step in self.body if step not in (adding, product)]
         return True
 
-    def _stack(self, buffer: Buffer, position: Size) -> tuple[Buffer, Size]:
-        """Where its value on each turn is kept."""
-        if buffer not in self.stacks:
-            self.stacks[buffer] = copy = Buffer(buffer.dtype, buffer.shape)
+    def _of_stacks(self, stage: Stage, position: Size) -> Stage:
+        """The same stage, from buffers that outlast the loop."""
+
+        def stacked(part: Expr) -> Expr:
+            if not isinstance(part, Load) or part.buffer not in self.local:
+                return part
+            home = self._stack(part.buffer, position)
+            return expr.load(home.buffer, (*home.prefix, *part.index))
+
+        return attrs.evolve(stage, body=expr.rewrite([stage.body], stacked)[0])
+
+    def _stack(self, buffer: Buffer, position: Size) -> Home:
+        """Where its value on each turn is kept: at `position`, unless it already is."""
+        if buffer not in self.copies:
+            self.copies[buffer] = copy = Buffer(buffer.dtype, buffer.shape)
             self.body.append(Stage(copy, expr.load(buffer, stages.own_index(buffer)), "copy"))
-            self.exports[copy] = Home(
-                Buffer(buffer.dtype, (self.count, *buffer.shape)), (position,)
-            )
-        home = self.exports[self.stacks[buffer]]
-        return home.buffer, home.prefix[0]
+            stack = Buffer(buffer.dtype, (self.count, *buffer.shape))
+            self.exports[copy] = Home(stack, (position,))
+        return self.exports[self.copies[buffer]]

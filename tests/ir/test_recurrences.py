@@ -27,7 +27,7 @@ def test_each_turn_is_left_with_one_product_in_each_direction():
     loops = [launch.body for launch in program.launches if isinstance(launch, Repeat)]
     assert [[kernel.kind for kernel in body].count("contraction") for body in loops] == [1, 1]
     outside = [x.kind for x in program.launches if isinstance(x, Kernel)]
-    assert outside.count("contraction") == 4
+    assert outside.count("contraction") == 3
 
 
 def test_a_loop_that_makes_much_from_little_keeps_its_products():
