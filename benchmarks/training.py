@@ -94,9 +94,9 @@ class Training:
             state = {k: adam(jnp, count + 1, values[k], grads[k], *state[k][1:]) for k in state}
             return count + 1, state, loss
 
-        train, count = jax.jit(update, donate_argnums=(0, 1)), jnp.array(np.float32(0))
+        train = jax.jit(update, donate_argnums=(0, 1))
         state = {k: (x, np.zeros_like(x), np.zeros_like(x)) for k, x in self.start.items()}
-        state = jax.device_put(state, may_alias=False)
+        count, state = jax.device_put((np.float32(0), state), may_alias=False)
 
         def step(*batch: np.ndarray) -> float:
             nonlocal count, state
