@@ -17,14 +17,9 @@ CALLS = Calls([[_rng.standard_normal(x, np.float32) for x in [(ROWS, WIDTH), WID
 
 
 def with_gorg(target: Target) -> Step:
-    import gorg
     from gorg import nn
 
-    def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
-        x = x - x.mean(axis=-1, keepdims=True)
-        return x * gorg.rsqrt((x * x).mean(axis=-1, keepdims=True) + 1e-5) * weight + bias
-
-    return CALLS.gorg(target, lambda x, weight, bias: nn.softmax(layer_norm(x, weight, bias)))
+    return CALLS.gorg(target, lambda x, weight, bias: nn.softmax(nn.layer_norm(x, weight, bias)))
 
 
 def with_jax(target: Target) -> Step:

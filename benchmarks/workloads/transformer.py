@@ -60,17 +60,7 @@ def with_gorg(target: Target) -> Step:
     import gorg
     from gorg import nn
 
-    def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
-        x = x - x.mean(axis=-1, keepdims=True)
-        return x * gorg.rsqrt((x * x).mean(axis=-1, keepdims=True) + 1e-5) * weight + bias
-
-    def gelu(x: Any) -> Any:
-        return 0.5 * x * (1 + gorg.erf(x * 0.5**0.5))
-
-    def attention(q: Any, k: Any, v: Any) -> Any:
-        return nn.softmax(q @ k.mT * (WIDTH // HEADS) ** -0.5) @ v
-
-    functions = Functions(gorg.moveaxis, linear, layer_norm, gelu, _thirds, attention)
+    functions = Functions(gorg.moveaxis, linear, nn.layer_norm, nn.gelu, _thirds, nn.attention)
     return TRAINING.gorg(target, partial(loss, functions))
 
 
