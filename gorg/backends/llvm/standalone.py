@@ -115,7 +115,8 @@ class _Entry:
         frame: list[Int] = [8 * generated.layout.length]
         for uses in (frame, scratch, *slots):
             self.starts.append(self.total)
-            self.total += (functools.reduce(b.maximum, uses, 0) // ALIGNMENT + 1) * ALIGNMENT
+            most = functools.reduce(b.maximum, [0, *uses])
+            self.total += (most // ALIGNMENT + 1) * ALIGNMENT
 
         axes = [point.index(size) for tensor in tensors for size in tensor.shape]
         for count in (*self.sizes.values(), *axes, *self.array_bytes, self.total):
