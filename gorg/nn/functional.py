@@ -34,6 +34,8 @@ def _matrix(weight: Any, axes: str) -> tuple[Node, tuple[Size, ...]]:
 def linear(x: Any, weight: Any, bias: Any = None) -> Node:
     """`forall a: Num. a[..s, i] -> a[o, i] -> a[o] -> a[..s, o]`: `x @ weight.T + bias`.
 
+    As in `matmul`, an `x` whose rank is unknown is not taken for a vector.
+
     >>> gorg.evaluate(gorg.nn.linear([1.0, 2.0], [[10.0, 1.0]], [0.5]))
     array([12.5])
     """

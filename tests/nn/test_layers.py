@@ -39,6 +39,8 @@ GROUPS = {"activations": ACTIVATIONS, "plain": PLAIN, "losses": LOSSES, "weighte
 @pytest.mark.parametrize("group", GROUPS)
 def test_compiled_training_steps_match_the_reference(group, compiled_backend):
     cases = GROUPS[group]
+    if compiled_backend == "opencl":  # Its kernels are slow to build, so one case for each class.
+        cases = list({case.name.partition("-")[0]: case for case in reversed(cases)}.values())
     ours, expected = trained_twice(cases, compiled_backend), trained_twice(cases, "numpy")
     for name in ours:
         for actual, wanted in zip(

@@ -18,7 +18,6 @@ def assert_has_seen(norm, *batches):
     assert norm.num_batches_tracked.value == len(batches)
 
 
-@pytest.mark.parametrize("backend", ["numpy", "llvm"])
 def test_only_the_uses_that_an_executable_reaches_are_chained_in_order(backend):
     norm, x = nn.BatchNorm1d(2), gorg.input("x", "f32[n, 2]")
     first, unused, last = (norm(y, train=True) for y in (x, x + 1, x * x))
