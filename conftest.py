@@ -5,6 +5,9 @@ import pytest
 
 import gorg
 
+# Importing it starts MPI, so tests/distributed runs its doctests in processes of their own.
+collect_ignore = ["gorg/distributed", "tests/distributed/ranks.py"]
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _doctest_names(doctest_namespace):

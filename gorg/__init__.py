@@ -182,7 +182,7 @@ __array_api_version__ = "2024.12"
 __array_namespace_info__ = _standard.Info
 
 # These are imported when they are first used, which keeps `import gorg` quick.
-_LATE_NAMESPACES = ("linalg", "nn", "optim")
+_LATE_NAMESPACES = ("distributed", "linalg", "nn", "optim")
 _LATE_FUNCTIONS = dict.fromkeys(["to_dot", "to_graphml"], "gorg.compiler.drawing")
 _LATE_FUNCTIONS |= {"export_c": "gorg.compiler.export"}
 

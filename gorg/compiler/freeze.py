@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from gorg.graph.node import Application, Input, Node, Parameter, Variable, refuse
+from gorg.graph.op import Op
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, specialize, symbols_of
 from gorg.graph.walk import ancestors, applications
@@ -75,6 +76,10 @@ def _chained(steps: Sequence[Application]) -> dict[Variable, Node]:
     return state
 
 
+def _has_effect(op: Op) -> bool:
+    return op._is_effect or any(body.effects for body in op._bodies)
+
+
 def freeze(
     inputs: Sequence[Node],
     outputs: Sequence[Node],
@@ -92,6 +97,9 @@ def freeze(
             refuse(f"{node}, from {node._origin}, is needed and is not among the inputs")
         if isinstance(node, Parameter):
             node.escaped()
+    if acting := [made.outputs[0] for made in applications(nodes) if _has_effect(made.op)]:
+        # In the order that they were written, whatever the order of the outputs that need them.
+        nodes = ancestors([*inputs, *sorted([*effects, *acting], key=lambda x: x._serial), *nodes])
     frozen = Frozen(tuple(inputs), tuple(outputs), merged, nodes, specialize(nodes))
     signature = frozen.signature()
     for node in frozen.typing.types:

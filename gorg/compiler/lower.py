@@ -156,7 +156,7 @@ class Lowering:
             return list(
                 op.lower(self.builder, functools.partial(self._body, typing, watch), *inputs)
             )
-        if op._is_effect and self._is_repeat:
+        if op._runs_once and self._is_repeat:
             return [self._constant(np.array(False), types[0])]
         if not isinstance(op, Primitive):
             return self._host_call(application, inputs, types)

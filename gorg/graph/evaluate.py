@@ -141,7 +141,7 @@ def interpret(
             do = op.do
             if op._bodies:
                 do = functools.partial(op.run, functools.partial(call, node._origin), expected)
-            do = (lambda *_: np.False_) if is_repeat and op._is_effect else do
+            do = (lambda *_: np.False_) if is_repeat and op._runs_once else do
             results = run(application, [computed[x] for x in application.inputs], expected, do)
             computed.update(zip(application.outputs, results, strict=True))
 

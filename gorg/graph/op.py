@@ -125,6 +125,12 @@ class Op:
 
     @property
     def _is_effect(self) -> bool:
+        """Whether it runs even if its result is not needed."""
+        return False
+
+    @property
+    def _runs_once(self) -> bool:
+        """Whether it is left out where a derivative computes a body again."""
         return False
 
     def _varying(self, inputs: Sequence[bool]) -> Iterable[bool]:
@@ -167,6 +173,10 @@ class Effect(Op):
 
     @property
     def _is_effect(self) -> bool:
+        return True
+
+    @property
+    def _runs_once(self) -> bool:
         return True
 
 

@@ -94,15 +94,7 @@ class Optimizer:
 
     def minimize(self, loss: Node, wrt: Any = None) -> Updates:
         """The updates of one step down `loss`, by default for the trainable variables it uses."""
-        if wrt is None:
-            wrt = [x for x in _variables_of(as_node(loss)) if x.trainable and may_be_float(x)]
-            if not wrt:
-                refuse("the loss uses no trainable variable; make weights with gorg.variable")
-        elif isinstance(wrt, Iterator | ValuesView):
-            wrt = list(wrt)
-        if not (variables := tree.leaves(wrt)):
-            refuse("wrt holds no variable; an iterator of them can be used only once")
-        return self.apply_gradients(dict(zip(variables, gradients(loss, variables), strict=True)))
+        return self.apply_gradients(gradients_by_variable(loss, wrt))
 
     def apply_gradients(self, grads_by_variable: Mapping[Any, Any]) -> Updates:
         """The updates of one step along these gradients. Frozen variables are left out."""
@@ -191,6 +183,18 @@ class Optimizer:
             return []
         used = set(_variables_of(as_node(self._rate(self._step)))) - {self._step}
         return sorted(used, key=lambda stored: stored._serial)
+
+
+def gradients_by_variable(loss: Node, wrt: Any) -> Updates:
+    if wrt is None:
+        wrt = [x for x in _variables_of(as_node(loss)) if x.trainable and may_be_float(x)]
+        if not wrt:
+            refuse("the loss uses no trainable variable; make weights with gorg.variable")
+    elif isinstance(wrt, Iterator | ValuesView):
+        wrt = list(wrt)
+    if not (variables := tree.leaves(wrt)):
+        refuse("wrt holds no variable; an iterator of them can be used only once")
+    return dict(zip(variables, gradients(loss, variables), strict=True))
 
 
 def _variables_of(node: Node) -> list[Variable]:

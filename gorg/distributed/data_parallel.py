@@ -1,0 +1,102 @@
+"""One model on every rank, each with a part of the batch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gorg.distributed.reduction import all_reduce
+from gorg.distributed.world import WORLD
+from gorg.graph.node import Node, Variable, as_node, refuse
+from gorg.graph.reverse import may_be_float, require_type
+from gorg.graph.walk import ancestors
+from gorg.ops.casting import astype
+from gorg.ops.elementwise import where
+from gorg.ops.layout import reshape
+from gorg.ops.slicing import concat
+from gorg.ops.state import checked_updates
+from gorg.optim.optimizer import Optimizer, Updates, gradients_by_variable
+from gorg.types.terms import Shape, TensorType
+
+
+class DataParallel:
+    """An optimiser whose gradients are averaged over all ranks, before any clipping.
+
+    Building a step gives every rank the weights and the optimiser's state of rank 0. The rate, the
+    step count and checkpoints are those of `.optimizer`.
+
+    >>> w = gorg.variable(1.0)
+    >>> optimizer = gorg.distributed.DataParallel(gorg.optim.SGD(0.25))
+    >>> step = gorg.compile([], w, updates=optimizer.minimize(w * w))
+    >>> step(), step()
+    (np.float64(1.0), np.float64(0.5))
+    """
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            refuse(f"the argument is an optimiser, such as gorg.optim.Adam(), not {optimizer!r}")
+        self.optimizer = optimizer
+        self._shared: set[Variable] = set()
+
+    def __repr__(self) -> str:
+        return f"DataParallel({self.optimizer!r})"
+
+    @property
+    def learning_rate(self) -> Any:
+        """Assign it on every rank."""
+        return self.optimizer.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.optimizer.learning_rate = rate
+
+    @property
+    def step_count(self) -> int:
+        return self.optimizer.step_count
+
+    def minimize(self, loss: Node, wrt: Any = None, *, count: Any = 1) -> Updates:
+        """The updates of one step down the mean of all ranks' losses.
+
+        Where batches may differ in size, `count` is how many examples this rank's loss is the mean
+        of, as in `count=x.shape[0]`. It weighs the rank's gradients, and may be 0.
+        """
+        return self.apply_gradients(gradients_by_variable(loss, wrt), count=count)
+
+    def apply_gradients(self, grads_by_variable: Mapping[Any, Any], *, count: Any = 1) -> Updates:
+        """The updates of one step along the mean of all ranks' gradients, weighted by `count`."""
+        grads, count = checked_updates(grads_by_variable), as_node(count)
+        require_type(count, TensorType(count.dtype, Shape()), "count must be a scalar, not {}")
+        grads = {weight: grads[weight] for weight in _in_order(grads)}
+        trained = [weight for weight in grads if weight.trainable and may_be_float(weight)]
+        for dtype in dict.fromkeys(weight.dtype for weight in trained):
+            alike = {weight: grads[weight] for weight in trained if weight.dtype == dtype}
+            grads |= _averaged(alike, astype(count, dtype))
+        updates = self.optimizer.apply_gradients(grads)
+
+        # What was not made trainable may hold this rank's own data, or its random state.
+        read = (x for x in ancestors(updates.values()) if isinstance(x, Variable) and x._trainable)
+        # Each only once, since `jit` may trace a step again on some ranks alone.
+        for stored in _in_order({*updates, *read} - self._shared):
+            what = f"the copying of a variable of type {stored.type} from rank 0"
+            stored.value = WORLD.from_first(stored.value, what)
+            self._shared.add(stored)
+        return updates
+
+
+def _in_order(variables: Iterable[Variable]) -> list[Variable]:
+    """As they were made, which unlike the order of a set is the same on all ranks."""
+    return sorted(variables, key=lambda stored: stored._serial)
+
+
+def _averaged(grads: Updates, count: Node) -> Updates:
+    """Through one buffer, whose last element is the count."""
+    # The mean of an empty batch may have a gradient of NaN, which a factor of 0 would not remove.
+    parts = [where(count == 0, 0, grad * count) for grad in grads.values()]
+    totals = all_reduce(concat([reshape(part, (-1,)) for part in (*parts, count)]))
+    divisor = where(totals[-1] == 0, 1, totals[-1])
+    ends = itertools.accumulate((weight._storage.host.size for weight in grads), initial=0)
+    return {
+        weight: reshape(totals[start:stop], weight.shape) / divisor
+        for weight, (start, stop) in zip(grads, itertools.pairwise(ends), strict=True)
+    }

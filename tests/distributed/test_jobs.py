@@ -1,0 +1,108 @@
+"""Real MPI jobs on this machine. The tests' own process never starts MPI."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+RANKS = Path(__file__).with_name("ranks.py")
+
+
+def run(*words, ranks=None):
+    """With a time limit, which MPICH applies to all ranks."""
+    launcher = [Path(sys.executable).with_name("mpiexec"), "-n", str(ranks)] if ranks else []
+    path = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
+    settings = {"PYTHONPATH": path, "GORG_NUM_THREADS": "1", "MPIEXEC_TIMEOUT": "200"}
+    return subprocess.run(
+        [*launcher, sys.executable, *words],
+        env=os.environ | settings,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        check=False,
+        timeout=190,
+    )
+
+
+def passes(*words):
+    result = run(RANKS, *words, ranks=2)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("is done") == 2
+
+
+def test_gorg_does_without_the_extra_and_says_what_to_install():
+    script = """if True:
+        import sys
+        from gorg import *
+        assert "mpi4py" not in sys.modules
+        sys.modules["mpi4py"] = None
+        import gorg.distributed
+    """
+    last = run("-c", script).stderr.splitlines()[-1]
+    assert last.startswith("ImportError: gorg.distributed needs")
+    assert "pip install mpi4py" in last
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("case", ["sums", "order", "training"])
+def test_on_each_backend(case, backend):
+    passes(case, backend)
+
+
+@pytest.mark.peer
+def test_the_optimisers_state_and_settings():
+    passes("settings")
+
+
+@pytest.mark.peer
+def test_the_mlp_gets_the_weights_of_one_process():
+    passes("example")
+
+
+@pytest.mark.peer
+def test_the_mlp_from_the_command_line():
+    result = run(ROOT / "examples/mlp.py", "--mpi", "--epochs", "10", ranks=2)
+    assert result.returncode == 0, result.stderr
+    (accuracy,) = re.findall(r"accuracy: ([\d.]+)%", result.stdout)
+    assert float(accuracy) > 90
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("raise", "rank 1 failed:.*BoundsError: .*7"),
+        ("exit", "no more data"),
+        ("return", "rank 0 is at the all_reduce at ranks.py.*rank 1 is at the end of its program"),
+        ("kill", "Killed"),
+    ],
+)
+def test_one_ranks_failure_ends_the_job(how, message):
+    result = run(RANKS, "failure", how, ranks=2)
+    assert result.returncode != 0
+    assert re.search(message, result.stdout + result.stderr, re.DOTALL)
+
+
+@pytest.mark.peer
+def test_the_manuals_example(tmp_path):
+    page = (ROOT / "docs/distributed.md").read_text(encoding="utf-8")
+    python, console = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "mean.py").write_text(python)
+    result = run(tmp_path / "mean.py", ranks=2)
+    assert (result.returncode, result.stdout) == (0, console.partition("\n")[2]), result.stderr
+
+
+@pytest.mark.peer
+def test_the_doctests_with_no_launcher():
+    script = """if True:
+        import doctest, gorg, numpy as np
+        for module in gorg.distributed.reduction, gorg.distributed.data_parallel:
+            failed, tried = doctest.testmod(module, extraglobs={"gorg": gorg, "np": np})
+            assert tried and not failed
+    """
+    result = run("-c", script)
+    assert result.returncode == 0, result.stdout + result.stderr
