@@ -73,7 +73,12 @@ class World:
             # In one piece, since other ranks may be writing theirs.
             with contextlib.redirect_stderr(io.StringIO()) as report:
                 self._report(*failure)
-            print(f"rank {self._rank} failed:\n{report.getvalue()}", end="", file=sys.stderr, flush=True)
+            print(
+                f"rank {self._rank} failed:\n{report.getvalue()}",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
             sys.stdout.flush()
             time.sleep(_FORWARDING_SECONDS)
         finally:

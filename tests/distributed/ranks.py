@@ -91,7 +91,9 @@ def training(backend):
             wrt = [w, v, b][:: -1 if RANK else 1]
             return gorg.with_updates(loss, optimizer.minimize(loss, wrt, **count(x)))
 
-        step = gorg.jit(step, backend=backend)
+        # With no signature, the ranks trace it again at different steps.
+        signature = None if backend == "numpy" else "f64[n, 3] -> f64[]"
+        step = gorg.jit(step, signature=signature, backend=backend)
         for batch in batches:
             step(batch[share])
         assert own.value == 1 + RANK
@@ -138,8 +140,7 @@ def example():
         )
         assert_equal_on_all_ranks(shared)
         for ours, theirs in zip(shared, alone, strict=True):
-            print(abs(ours.value - theirs.value).max())
-            np.testing.assert_allclose(ours.value, theirs.value, rtol=0, atol=1e-5)
+            np.testing.assert_allclose(ours.value, theirs.value, rtol=0, atol=2e-6)
 
 
 def failure(how):
