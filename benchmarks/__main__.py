@@ -10,24 +10,36 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import agreement, chart, workloads
-from benchmarks.processes import Worker, Workers, add_timing_options, alternate, first_result
+from benchmarks.processes import (
+    Worker,
+    Workers,
+    add_timing_options,
+    alternate,
+    first_result,
+    write_bytecode,
+)
 from benchmarks.results import Results, Row, describe_machine, duration
 from benchmarks.step import Target
 
 PEERS = {"llvm": ["jax", "torch", "torch.compile", "pytensor", "numpy"], "opencl": ["tinygrad"]}
+
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+"""For the peers only. By default glibc returns large blocks to the system when they are freed, and
+faulting them in again can double the time of a step. Those who tune a peer prevent that."""
 
 
 def compare(workload: str, target: Target, args: argparse.Namespace, results: Results) -> None:
     module = workloads.load(workload)
     print(module.__doc__.splitlines()[0], flush=True)
     peers = [peer for peer in args.peers if peer in module.LIBRARIES]
+    allocator = {} if args.default_allocator else KEEP_MEMORY
     with Workers() as workers:
         cache, records, running, firsts = workers.folder(), workers.folder(), {}, {}
         firsts["gorg cold"] = first_result(workload, "gorg", target, cache)
         for library in ["gorg", *peers]:
             python = args.pytensor_python if library == "pytensor" else sys.executable
-            own_cache = cache if library == "gorg" else None
-            worker = workers.launch(workload, library, target, python=python, cache=own_cache)
+            options = {"cache": cache} if library == "gorg" else allocator
+            worker = workers.launch(workload, library, target, python=python, **options)
             running[library], seconds = worker, worker.ask("start")
             # The other peers keep compiled code in caches of their own, which may be full.
             if library in ("gorg", "jax"):
@@ -54,7 +66,11 @@ def check(worker: Worker, records: Path, library: str) -> None:
 def tinygrad_device_name() -> str:
     """tinygrad sees only the first OpenCL platform, so it picks the device and gorg follows."""
     code = "import tinygrad; print(tinygrad.Device['CL'].device_name)"
-    return subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    if run.returncode:
+        reason = run.stderr.strip().rpartition("\n")[2]
+        sys.exit(f"error: tinygrad finds no OpenCL device: {reason}")
+    return run.stdout.strip()
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -68,6 +84,11 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--backend", choices=PEERS, default="llvm")
     add_timing_options(parser)
+    parser.add_argument(
+        "--default-allocator",
+        action="store_true",
+        help="do not tune glibc's allocator for the peers; it never is for gorg",
+    )
     parser.add_argument(
         "--output",
         type=Path,
@@ -98,6 +119,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
+    write_bytecode()
     target = Target(args.backend, tinygrad_device_name() if "tinygrad" in args.peers else None)
     device = f"; OpenCL on {target.device_name}" if target.device_name else ""
     results = Results(describe_machine() + device, {}, [])

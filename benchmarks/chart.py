@@ -16,7 +16,7 @@ def draw(results: Results, path: Path) -> None:
     """Bars start at 1 on a logarithmic scale, so that a loss is as long as the same gain."""
     rows = sorted(results.compared, key=lambda row: row.ratio)
     ratios = [row.ratio for row in rows]
-    figure = Figure((8.4, 1.1 + 0.3 * len(rows)), layout="constrained")
+    figure = Figure((9, 1.1 + 0.3 * len(rows)), layout="constrained")
     axes = figure.subplots()
     colours = [FASTER if ratio >= 1 else SLOWER for ratio in ratios]
     axes.barh([row.title for row in rows], [x - 1 for x in ratios], 0.62, left=1, color=colours)
@@ -26,7 +26,7 @@ def draw(results: Results, path: Path) -> None:
         ratio = f"{row.ratio:.{2 if row.ratio < 2 else 1 if row.ratio < 10 else 0}f}x"
         axes.annotate(ratio, (max(row.ratio, 1), y), color=INK, weight="bold", **place)
         ours, theirs = (duration(row.seconds(x)) for x in ("gorg", row.best_peer))
-        times = f"{ours}; {NAMES[row.best_peer]} {theirs}"
+        times = f"gorg {ours}, {NAMES[row.best_peer]} {theirs}"
         axes.annotate(times, (1, y), xycoords=axes.get_yaxis_transform(), color=FAINT, **place)
 
     axes.set_xscale("log")

@@ -5,6 +5,8 @@ turns, so a change in the machine's load falls on all alike.
 """
 
 import argparse
+import compileall
+import importlib.util
 import json
 import os
 import subprocess
@@ -85,6 +87,11 @@ def first_result(workload: str, library: str, target: Target, cache: Path) -> fl
     """The seconds that a new process takes to its first result."""
     with Workers() as workers:
         return workers.launch(workload, library, target, cache=cache).ask("start")
+
+
+def write_bytecode() -> None:
+    """As pip did for the peers. In a clone, gorg's sources might be compiled at every import."""
+    compileall.compile_dir(Path(importlib.util.find_spec("gorg").origin).parent, quiet=2)
 
 
 def add_timing_options(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,15 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from benchmarks import workloads
-from benchmarks.processes import CPU, Worker, Workers, add_timing_options, alternate, first_result
+from benchmarks.processes import (
+    CPU,
+    Worker,
+    Workers,
+    add_timing_options,
+    alternate,
+    first_result,
+    write_bytecode,
+)
 from benchmarks.results import describe_machine, duration, markdown
 from benchmarks.step import Target
 
@@ -77,9 +85,8 @@ def imports(plan: Plan) -> Iterator[Finding]:
     code = (
         "import numpy, time; t = time.perf_counter(); import gorg; print(time.perf_counter() - t)"
     )
-    # The first run may have bytecode to write.
-    runs = [subprocess.check_output([sys.executable, "-c", code]) for _ in range(1 + plan.rounds)]
-    seconds = statistics.median(map(float, runs[1:]))
+    runs = [subprocess.check_output([sys.executable, "-c", code]) for _ in range(plan.rounds)]
+    seconds = statistics.median(map(float, runs))
     yield Finding("`import gorg`, after NumPy's", "", duration(seconds))
 
 
@@ -121,14 +128,16 @@ def idle(plan: Plan) -> Iterator[Finding]:
 
 
 def memory(plan: Plan) -> Iterator[Finding]:
-    def peak(name: str, library: str) -> float:
+    def peak(name: str, library: str) -> list[float]:
         with Workers() as workers:
-            return workers.launch(name, library).ask("peak_memory", 10) / 2**20
+            return [size / 2**20 for size in workers.launch(name, library).ask("peak_memory", 10)]
 
     # The regression is what loads each library before the measure starts.
     for name in plan.among([name for name in workloads.TRAINING if name != "regression"]):
-        ours, theirs = peak(name, "gorg"), peak(name, "torch")
-        detail = f"{ours:.1f} MiB / {theirs:.1f} MiB"
+        (ours, our_total), (theirs, their_total) = peak(name, "gorg"), peak(name, "torch")
+        detail = (
+            f"{ours:.1f} / {theirs:.1f} MiB, in processes of {our_total:.0f} / {their_total:.0f}"
+        )
         measure = "Peak memory to build and train, over PyTorch's"
         yield Finding(measure, name, f"{ours / theirs:.2f}x", detail)
 
@@ -166,6 +175,7 @@ def main() -> None:
     if sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2:
         parser.error("this needs Linux and two cores")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    write_bytecode()
 
     plan, findings = Plan(args.rounds, args.seconds, args.workload or workloads.NAMES), []
     for name in args.measure or MEASURES:

@@ -78,8 +78,8 @@ class Session:
         time.sleep(seconds)
         return (time.process_time() - start) / seconds
 
-    def peak_memory(self, steps: int) -> int:
-        """The most bytes that building and running the step add to the process.
+    def peak_memory(self, steps: int) -> tuple[int, int]:
+        """The most bytes that building and running the step add to the process, and its size then.
 
         The smallest workload runs first, to load what the library loads only when it is used.
         """
@@ -88,7 +88,8 @@ class Session:
         before = _memory("VmRSS")
         self.start()
         self.run(steps)
-        return _memory("VmHWM") - before
+        peak = _memory("VmHWM")
+        return peak - before, peak
 
     def memory_growth(self, steps: int) -> int:
         before = _memory("VmRSS")

@@ -55,6 +55,7 @@ def with_jax(target: Target) -> Step:
     from jax import lax, nn
 
     def channels_last(p: Parameters, x: Any, y: Any) -> Any:
+        """It pools by reshaping, since the gradient of `lax.reduce_window` is slow."""
         x, layouts = x.transpose(0, 2, 3, 1), ("NHWC", "OIHW", "NHWC")
         for name in ("first", "second"):
             weights, bias = layer(p, name)

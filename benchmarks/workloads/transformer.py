@@ -65,6 +65,7 @@ def with_gorg(target: Target) -> Step:
 
 
 def with_jax(target: Target) -> Step:
+    """On a CPU, flat products and this attention beat the plain ones and JAX's own attention."""
     import jax.numpy as jnp
     from jax import nn
 
