@@ -6,7 +6,9 @@ operands, and is written only once there, so emitters need not think about invar
 
 from __future__ import annotations
 
+import hashlib
 import itertools
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,10 @@ from typing import Any, TypeAlias
 import attrs
 
 from gorg.types.dtypes import BOOL, I32, I64, DType
+
+ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_NAME = re.compile(r"%[\w.]+")
+_NUMBERED = re.compile(r"(?:(?<=%)|^)(v|loop|if)\d+", re.MULTILINE)
 
 
 @attrs.frozen(eq=False)
@@ -103,6 +109,10 @@ class _Scope:
     written: dict[str, Value] = attrs.Factory(dict)
 
 
+def _indented(lines: Sequence[str]) -> str:
+    return "\n".join(["entry:", *(line if line.endswith(":") else f"  {line}" for line in lines)])
+
+
 class Builder:
     """Builds the body of one function."""
 
@@ -110,14 +120,44 @@ class Builder:
         self.declarations = declarations
         self._numbers = itertools.count()
         self._scopes = [_Scope("entry")]
+        self._values: dict[str, Value] = {}
+        self.helpers: dict[str, None] = {}
+        """The functions that `apart` made, which are among the declarations too."""
 
     @property
     def depth(self) -> int:
         return len(self._scopes) - 1
 
     def body(self) -> str:
-        lines = (line if line.endswith(":") else f"  {line}" for line in self._scopes[0].lines)
-        return "\n".join(["entry:", *lines])
+        return _indented(self._scopes[0].lines)
+
+    def _new(self, dtype: DType | None, lanes: int, depth: int) -> Value:
+        value = Value(self, f"%v{next(self._numbers)}", dtype, lanes, depth)
+        return self._values.setdefault(value.text, value)
+
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """What the block does becomes a function of its own, which gives its results in memory.
+
+        It then has all the registers. LLVM would otherwise keep constants of the code around a
+        loop in them, and spill the loop's own values.
+        """
+        self._scopes.append(inner := _Scope("entry"))
+        yield
+        self._scopes.pop()
+        used = dict.fromkeys(_NAME.findall(body := _indented([*inner.lines, "ret void"])))
+        known = (self._values[name] for name in used if name in self._values)
+        parameters = ", ".join(str(value) for value in known if value.depth <= self.depth)
+        # With its own numbering, kernels that have the same one share it.
+        numbers: dict[str, int] = {}
+        text = _NUMBERED.sub(
+            lambda found: f"{found[1]}{numbers.setdefault(found[0], len(numbers))}",
+            f"({parameters}) noinline {ATTRIBUTES} {{\n{body}\n}}",
+        )
+        name = f"@part.{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        definition = f"define internal fastcc void {name}{text}"
+        self.declarations[definition] = self.helpers[definition] = None
+        self.do(f"call fastcc void {name}({parameters})")
 
     @contextmanager
     def recording(self) -> Iterator[list[str]]:
@@ -129,7 +169,7 @@ class Builder:
 
     def named(self, text: str, dtype: DType | None = None) -> Value:
         """A parameter or a global."""
-        return Value(self, text, dtype)
+        return self._values.setdefault(text, Value(self, text, dtype))
 
     def constant(self, value: Any, dtype: DType, lanes: int = 1) -> Value:
         if dtype.kind == "f":
@@ -156,14 +196,14 @@ class Builder:
         depth = max(floor, 0, *(operand.depth for operand in operands))
         scope = self._scopes[depth]
         if text not in scope.written:
-            scope.written[text] = Value(self, f"%v{next(self._numbers)}", dtype, lanes, depth)
+            scope.written[text] = self._new(dtype, lanes, depth)
             scope.lines.append(f"{scope.written[text].text} = {text}")
         found = scope.written[text]  # It may have been written for the other signedness.
         return found if found.dtype is dtype else attrs.evolve(found, dtype=dtype)
 
     def ordered(self, text: str, dtype: DType | None, lanes: int = 1) -> Value:
         """An instruction with a result, which stays where it is."""
-        value = Value(self, f"%v{next(self._numbers)}", dtype, lanes, self.depth)
+        value = self._new(dtype, lanes, self.depth)
         self.do(f"{value.text} = {text}")
         return value
 
@@ -252,10 +292,7 @@ class Builder:
         name, outer = f"loop{next(self._numbers)}", self._scopes[-1]
         self._scopes.append(inner := _Scope(f"{name}.body"))
         initial = [self.integer(start), *carry]
-        phis = [
-            Value(self, f"%v{next(self._numbers)}", value.dtype, value.lanes, self.depth)
-            for value in initial
-        ]
+        phis = [self._new(value.dtype, value.lanes, self.depth) for value in initial]
         carry[:] = phis[1:]
         yield phis[0]
         final = [self.binary("add nsw", phis[0], step), *carry]
@@ -281,6 +318,7 @@ class Builder:
         ]
         outer.block = f"{name}.end"
         carry[:] = [attrs.evolve(phi, depth=self.depth) for phi in phis[1:]]
+        self._values.update({value.text: value for value in carry})
 
     @contextmanager
     def when(self, condition: Value | None, then_return: Int | None = None) -> Iterator[None]:

@@ -27,6 +27,9 @@ from gorg.types.sizes import Size
 # axis is cut into blocks that are summed separately, which also bounds the rounding error.
 _PANEL_BYTES = 256 * 1024
 _MAX_DEPTH = 1024
+# A left operand that is read down its columns has few places in the cache, if its rows are a
+# power of two apart.
+_MAX_STRIDED_DEPTH = 256
 _MAX_TILES = 96
 _FEW_ROWS = 32
 
@@ -96,7 +99,10 @@ class Tiles(Schedule):
 
     @property
     def depth(self) -> int:
-        most = min(_PANEL_BYTES // (self.width * self.dtype.itemsize), _MAX_DEPTH)
+        strides = (expr.stride(x, self.nest.reduced[-1]) for x in expr.loads([self.product.left]))
+        is_strided = any(not isinstance(x, int) or x > self.width for x in strides)
+        fitting = _PANEL_BYTES // (self.width * self.dtype.itemsize)
+        most = min(fitting, _MAX_STRIDED_DEPTH if is_strided else _MAX_DEPTH)
         return most // self.lane_count * self.lane_count
 
     @property
@@ -155,17 +161,17 @@ class Tiles(Schedule):
                 is_last = None if is_single else b.compare("sge", step + 1, steps)
                 with b.when(is_last):
                     self._prefetch(point, row, last_row, column)
-                totals = self._multiply(point, scratch, row, column, block)
-                tile = sums
+                tile = earlier = sums
                 if not is_single:
                     place = b.select(b.compare("sgt", steps, 1), (row - first_row) * self.width, 0)
                     tile = b.offset(sums, self.dtype, place)
                     earlier = b.select(b.compare("sgt", step, 0), tile, b.named(memory.ZEROS))
-                    totals = [
-                        b.binary("fadd", x, self._get(earlier, k)) for k, x in enumerate(totals)
-                    ]
-                for number, total in enumerate(totals):
-                    self._put(tile, number, total)
+                with b.apart():
+                    for k, total in enumerate(self._multiply(point, scratch, row, column, block)):
+                        whole = (
+                            total if is_single else b.binary("fadd", total, self._get(earlier, k))
+                        )
+                        self._put(tile, k, whole)
                 with b.when(is_last):
                     self._finish(point, tile, row, last_row, column)
 

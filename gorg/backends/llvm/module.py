@@ -13,7 +13,7 @@ import attrs
 
 from gorg.backends.contract import KernelSource
 from gorg.backends.llvm import memory
-from gorg.backends.llvm.builder import Builder, Int, Value
+from gorg.backends.llvm.builder import ATTRIBUTES, Builder, Int, Value
 from gorg.backends.llvm.contraction import Tiles
 from gorg.backends.llvm.frame import Field, Layout
 from gorg.backends.llvm.point import Point
@@ -42,7 +42,6 @@ _SCHEDULES = {
     "scatter": Scatter,
 }
 _KERNEL = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
-_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 
 
 @attrs.frozen
@@ -158,9 +157,10 @@ class Main:
                 inline.store(schedule.kernel.nests[0])
             self.sources.append(KernelSource(own_name, "\n".join(["; within @gorg_main", *lines])))
             return work
-        body, scratch_bytes = _kernel(schedule, work, self.layout, turns, b.declarations)
-        name = self.functions.setdefault(body, own_name)
-        self.sources.append(KernelSource(own_name, _define(name, _KERNEL, body)))
+        scratch_bytes = _kernel(own := Builder(b.declarations), schedule, work, self.layout, turns)
+        name = self.functions.setdefault(body := own.body(), own_name)
+        source = "\n\n".join([_define(name, _KERNEL, body), *own.helpers])
+        self.sources.append(KernelSource(own_name, source))
         self.scratch.add(scratch_bytes)
         table, places = b.named(f"@table{len(self.tables)}"), self.layout.places
         entries = [f"i32 {places[buffer]}" for buffer in schedule.kernel.buffers]
@@ -180,7 +180,7 @@ class Main:
 def _define(
     name: str, parameters: str, body: str, result: str = "void", linkage: str = "internal"
 ) -> str:
-    return f"define {linkage} {result} @gorg_{name}({parameters}) {_ATTRIBUTES} {{\n{body}\n}}"
+    return f"define {linkage} {result} @gorg_{name}({parameters}) {ATTRIBUTES} {{\n{body}\n}}"
 
 
 def _word(frame: Value, place: Int, dtype: object = I64) -> Value:
@@ -216,14 +216,10 @@ def _with_own_maths(kernel: Kernel) -> Kernel:
 
 
 def _kernel(
-    schedule: Schedule,
-    work: Size,
-    layout: Layout,
-    turns: Sequence[Turn],
-    declarations: dict[str, None],
-) -> tuple[str, Size]:
-    """The body of a function that runs a range of tasks, and the private memory that it needs."""
-    kernel, b = schedule.kernel, Builder(declarations)
+    b: Builder, schedule: Schedule, work: Size, layout: Layout, turns: Sequence[Turn]
+) -> Size:
+    """Writes a function that runs a range of tasks, and gives the private memory that it needs."""
+    kernel = schedule.kernel
     frame, point = b.named("%frame"), _start(b, layout, turns)
     pointers: dict[Buffer, Value] = {}
     for position, buffer in enumerate(kernel.buffers):
@@ -241,7 +237,7 @@ def _kernel(
     for task in b.loop(b.named("%first", I64), b.named("%last", I64)):
         schedule.emit(point, task, _threads(point, work), scratch)
     b.do("ret void")
-    return b.body(), used
+    return used
 
 
 _LAUNCH = f"""\
