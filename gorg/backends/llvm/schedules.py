@@ -146,13 +146,31 @@ class Rows(Points):
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
         row = attrs.evolve(point.unravel(self.kernel.rows, task), floor=point.b.depth)
+        maps = (nest for nest in self.kernel.nests if len(nest.axes) > len(self.kernel.rows))
+        busiest = max(maps, key=lambda nest: _instructions(nest.values), default=None)
         for nest in self.kernel.nests:
             if not (inner := nest.axes[len(self.kernel.rows) :]):
                 self.finish(row, nest)
                 continue
             for line in row.each(inner[:-1]):
                 for vector in line.vectors(inner[-1], self._across(nest)):
+                    if nest is busiest and len(inner) == 1:
+                        self._prefetch(vector, inner[0])
                     self.finish(vector, nest)
+
+    def _prefetch(self, point: Point, along: Axis) -> None:
+        """While arithmetic keeps the core busy, fetch the next row and the place for this one's."""
+        kernel, last = self.kernel, self.kernel.rows[-1]
+        following = point.at({last: point.bound[last] + 1})
+        loads = (
+            load for nest in kernel.nests for load in nest.loads if load.buffer not in kernel.writes
+        )
+        targets = (target for nest in kernel.nests for target in nest.targets)
+        for at, streams in ((following, loads), (point, targets)):
+            for load in dict.fromkeys(streams):
+                is_row = expr.axes_in([load]) == {*kernel.rows, along} and not load.operands
+                if is_row and expr.stride(load, along) == 1:
+                    memory.prefetch(point.b, at.address(load))
 
 
 class Cumulative(Points):
