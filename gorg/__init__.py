@@ -182,12 +182,13 @@ __array_api_version__ = "2024.12"
 __array_namespace_info__ = _standard.Info
 
 # These are imported when they are first used, which keeps `import gorg` quick.
-_LATE_NAMESPACES = ("distributed", "linalg", "nn", "optim")
+_LATE_NAMESPACES = ("distributed", "linalg", "nn", "onnx", "optim")
 _LATE_FUNCTIONS = dict.fromkeys(["to_dot", "to_graphml"], "gorg.compiler.drawing")
 _LATE_FUNCTIONS |= {"export_c": "gorg.compiler.export"}
 
 if _TYPE_CHECKING:  # With `__getattr__` in sight, a type checker would accept any name.
     from gorg import linalg, nn, optim
+    from gorg import onnx as onnx  # Not in `__all__`, since it needs an extra.
     from gorg.compiler.drawing import to_dot, to_graphml
     from gorg.compiler.export import export_c
 else:

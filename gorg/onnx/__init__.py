@@ -1,0 +1,11 @@
+"""ONNX models as modules of ordinary gorg ops, and ONNX's standard backend interface."""
+
+import importlib.util
+
+if importlib.util.find_spec("onnx") is None:
+    raise ModuleNotFoundError("gorg.onnx needs onnx: pip install 'gorg[onnx]'", name="onnx")
+
+from gorg.onnx import backend
+from gorg.onnx.model import load
+
+__all__ = ["backend", "load"]

@@ -1,0 +1,138 @@
+"""If, Loop and Scan, as gorg's branches and loops where their shapes allow."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto
+
+import gorg
+from gorg import Node
+from gorg.onnx.converter import Converter, Site
+from gorg.onnx.protos import UnsupportedError
+from gorg.onnx.values import Value, as_node, is_fixed
+
+# A loop that is not one of gorg's, as where shapes change, is written out for up to so many turns.
+_MOST_UNROLLED = 100
+# A greater limit is an exporter's "no limit", for which a gradient could not keep the carries.
+_MOST_DIFFERENTIATED = 2**16
+
+
+def _nodes(values: Sequence[Value]) -> list[Node]:
+    return list(map(as_node, values))
+
+
+def _is_true(value: Value | None) -> bool:
+    return value is None or (isinstance(value, np.ndarray) and bool(value.item()))
+
+
+def _scalar(value: Value) -> Node:
+    return as_node(value).reshape(())
+
+
+def branch(
+    condition: Value, *, then_branch: GraphProto, else_branch: GraphProto, site: Site
+) -> Any:
+    def run(graph: GraphProto) -> list[Value]:
+        return site.scope.subgraph(graph, [])
+
+    if isinstance(condition, np.ndarray):
+        return run(then_branch if condition.item() else else_branch)
+    try:
+        return gorg.cond(
+            _scalar(condition), lambda: _nodes(run(then_branch)), lambda: _nodes(run(else_branch))
+        )
+    except gorg.TypeCheckError as error:  # The condition may decide a shape.
+        try:
+            is_then = np.asarray(site.scope.known(condition, "cond")).item()
+        except UnsupportedError:
+            raise error from None
+    return run(then_branch if is_then else else_branch)
+
+
+def loop(
+    limit: Value | None = None, going: Value | None = None, *initial: Value,
+    body: GraphProto, site: Site,
+) -> Any:  # fmt: skip
+    carried = len(initial)
+    if len(body.output) == 1 + carried:
+        try:
+            return _while(limit, going, initial, body, site)
+        except gorg.GorgError:
+            if limit is None:
+                raise
+    if limit is None:
+        raise UnsupportedError("it stacks its results, and has no count of turns")
+    turns = np.array(site.scope.known(limit, "M"), object).item()
+    turns = max(turns, 0) if is_fixed(turns) else turns
+
+    def step(carry: list[Node], turn: Node) -> tuple[list[Node], list[Node]]:
+        still, *results = site.scope.subgraph(body, [turn, np.array(True), *carry])
+        if not (going is None or _is_true(still)):
+            raise UnsupportedError("it stacks its results, and data decides how many")
+        return _nodes(results[:carried]), _nodes(results[carried:])
+
+    if going is not None and not np.all(site.scope.known(going, "cond")):
+        turns = 0
+    is_short = is_fixed(turns) and 0 < turns <= _MOST_UNROLLED
+    with contextlib.suppress(*[gorg.GorgError] * is_short):
+        last, stacked = gorg.scan(step, _nodes(initial), gorg.arange(turns))
+        return [*last, *stacked]
+
+    carry, rows = list(initial), []
+    for turn in range(turns):
+        still, *results = site.scope.subgraph(body, [np.array(turn), np.array(True), *carry])
+        carry = results[:carried]
+        rows.append(_nodes(results[carried:]))
+        if going is not None and not np.all(site.scope.known(still, "cond")):
+            break
+    return [*carry, *map(gorg.stack, zip(*rows, strict=True))]
+
+
+def _while(
+    limit: Value | None, going: Value | None, initial: Sequence[Value], body: GraphProto, site: Site
+) -> Any:
+    """Without a first condition, ONNX ignores those that the body gives."""
+
+    def test(state: list[Node]) -> Node:
+        return state[1] if limit is None else state[1] & (state[0] < _scalar(limit))
+
+    def step(state: list[Node]) -> list[Node]:
+        still, *carry = site.scope.subgraph(body, state)
+        return [state[0] + 1, state[1] if going is None else _scalar(still), *_nodes(carry)]
+
+    most = limit.item() if isinstance(limit, np.ndarray) else None
+    bound = max(most, 1) if most is not None and most <= _MOST_DIFFERENTIATED else None
+    start = [gorg.constant(0), _scalar(np.array(True) if going is None else going)]
+    return gorg.while_loop(test, step, [*start, *_nodes(initial)], max_steps=bound)[2:]
+
+
+def scan(
+    *operands: Node, body: GraphProto, num_scan_inputs: int, site: Site,
+    scan_input_axes: Sequence[int] = (), scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (), scan_output_directions: Sequence[int] = (),
+) -> list[Node]:  # fmt: skip
+    carried = len(operands) - num_scan_inputs
+
+    def step(carry: list[Node], rows: list[Node]) -> tuple[list[Node], list[Node]]:
+        results = _nodes(site.scope.subgraph(body, [*carry, *rows]))
+        return results[:carried], results[carried:]
+
+    xs = list(operands[carried:])
+    for k, axis in enumerate(scan_input_axes):
+        xs[k] = gorg.moveaxis(xs[k], axis, 0)
+    last, ys = gorg.scan(step, list(operands[:carried]), _turned(xs, scan_input_directions))
+    ys = _turned(ys, scan_output_directions)
+    for k, axis in enumerate(scan_output_axes):
+        ys[k] = gorg.moveaxis(ys[k], 0, axis)
+    return [*last, *ys]
+
+
+def _turned(xs: list[Node], directions: Sequence[int]) -> list[Node]:
+    return [gorg.flip(x, 0) if directions and directions[k] else x for k, x in enumerate(xs)]
+
+
+CONVERTERS: dict[str, Converter] = {"If": branch, "Loop": loop, "Scan": scan}

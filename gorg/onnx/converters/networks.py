@@ -1,0 +1,114 @@
+"""Activations, normalisation and dropout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gorg
+from gorg import Node
+from gorg.onnx.converter import Converter, Site
+from gorg.onnx.converters.indexing import on_axis, positions
+from gorg.onnx.converters.logarithms import log_softmax
+from gorg.onnx.converters.reductions import along
+from gorg.onnx.converters.shapes import flatten
+from gorg.onnx.protos import UnsupportedError, dtype_of
+from gorg.onnx.values import Known
+
+
+def _over_classes(function: Converter) -> Converter:
+    def convert(x: Node, *, axis: int | None = None, site: Site) -> Any:
+        if site.version >= 13:
+            return function(x, -1 if axis is None else axis)
+        # Before that, all the axes from `axis` on were taken as one.
+        axis = 1 if axis is None else axis
+        if axis in (-1, x.ndim - 1):
+            return function(x, -1)
+        return function(flatten(x, axis=axis), -1).reshape(x.shape)
+
+    return convert
+
+
+def _hardmax(x: Node, axis: int) -> Any:
+    return (positions(x.shape, axis) == x.argmax(axis, keepdims=True)).astype(x.dtype)
+
+
+def _standardised(x: Node, axes: tuple[int, ...], epsilon: float) -> tuple[Node, Node, Node]:
+    """Also the mean, and the reciprocal of the deviation."""
+    mean = x.mean(axes, keepdims=True)
+    centred = x - mean
+    factor = gorg.rsqrt((centred * centred).mean(axes, keepdims=True) + epsilon)
+    return centred * factor, mean, factor
+
+
+def layer_norm(
+    x: Node, scale: Node, bias: Node | None = None, *,
+    axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
+) -> tuple[Node, ...]:  # fmt: skip
+    """ONNX's body subtracts the square of the mean, which loses digits where the mean is large."""
+    y, *statistics = _standardised(x, tuple(range(axis % x.ndim, x.ndim)), epsilon)
+    y = y * scale if bias is None else y * scale + bias
+    return y, *(each.astype(dtype_of(stash_type)) for each in statistics)
+
+
+def instance_norm(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5) -> Node:
+    y = _standardised(x, tuple(range(2, x.ndim)), epsilon)[0]
+    return y * on_axis(scale, 1, x.ndim) + on_axis(bias, 1, x.ndim)
+
+
+def batch_norm(
+    x: Node, scale: Node, bias: Node, mean: Node, variance: Node, *,
+    epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0,
+) -> list[Node]:  # fmt: skip
+    used, running = [mean, variance], []
+    if training_mode:
+        axes = (0, *range(2, x.ndim))
+        used = [x.mean(axes), x.var(axes)]
+        running = [
+            old * momentum + new.astype(old.dtype) * (1 - momentum)
+            for old, new in zip((mean, variance), used, strict=True)
+        ]
+    mean, variance, scale, bias = (
+        on_axis(each.astype(x.dtype), 1, x.ndim) for each in (*used, scale, bias)
+    )
+    return [(x - mean) * (scale * gorg.rsqrt(variance + epsilon)) + bias, *running]
+
+
+def lp_norm(x: Node, *, axis: int = -1, p: int = 2) -> Node:
+    norm = gorg.linalg.vector_norm(x, axis=axis, keepdims=True, ord=p)
+    return x / gorg.where(norm == 0, 1, norm)
+
+
+def local_response_norm(
+    x: Node, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Node:
+    squares = gorg.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
+    total = sum(squares[along(1, slice(k, k + x.shape[1]))] for k in range(size))
+    return x / (bias + alpha / size * total) ** beta
+
+
+def dropout(
+    x: Node, ratio: Any = None, training_mode: Known = False, *, seed: Any = None, site: Site
+) -> tuple[Node, Node]:
+    rate = 0.0
+    if training_mode:
+        rate = 0.5 if ratio is None else site.scope.known(ratio, "ratio")
+    if not rate:
+        return x, gorg.ones(x.shape, gorg.bool)
+    if seed is not None:
+        raise UnsupportedError("gorg cannot give the random numbers that a seed stands for")
+    factors = gorg.nn.dropout(gorg.ones_like(x), rate)
+    return x * factors, factors != 0
+
+
+CONVERTERS: dict[str, Converter] = {
+    "BatchNormalization": batch_norm,
+    "Dropout": dropout,
+    "Hardmax": _over_classes(_hardmax),
+    "InstanceNormalization": instance_norm,
+    "LRN": local_response_norm,
+    "LayerNormalization": layer_norm,
+    "LogSoftmax": _over_classes(log_softmax),
+    "LpNormalization": lp_norm,
+    "Relu": gorg.nn.relu,
+    "Softmax": _over_classes(gorg.nn.softmax),
+}

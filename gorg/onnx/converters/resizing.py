@@ -1,0 +1,180 @@
+"""Resize and GridSample: reading a tensor between its elements."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import gorg
+from gorg import Node
+from gorg.onnx.converter import Converter, choice
+from gorg.onnx.converters.indexing import on_axis, positions
+from gorg.onnx.protos import UnsupportedError
+from gorg.onnx.values import Known, as_node, dtype, folded, is_fixed
+
+_ROUNDINGS: dict[str, Converter] = {
+    "round_prefer_floor": lambda place: gorg.ceil(place - 0.5),
+    "round_prefer_ceil": lambda place: gorg.floor(place + 0.5),
+    "floor": gorg.floor,
+    "ceil": gorg.ceil,
+}
+# How many elements on each side of a place count.
+_REACH = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}
+
+
+def _weight(distance: Node, reach: int, a: float) -> Node:
+    """A triangle, or Keys's cubic with the parameter `a`."""
+    d = abs(distance)
+    if reach == 1:
+        return gorg.maximum(1 - d, 0)
+    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+    return gorg.where(d <= 1, near, gorg.where(d < 2, far, 0))
+
+
+def _places(mode: str, old: Any, new: Any, scale: Any, region: Sequence[float]) -> Node:
+    """Where each element of the resized axis is on the original."""
+    k = gorg.arange(new, dtype=gorg.float64)
+    size, count = gorg.asarray(old, gorg.float64), gorg.asarray(new, gorg.float64)
+    centred, width = (k + 0.5) / scale - 0.5, size * scale
+    start, end = region
+    cropped = start * (size - 1) + k * (end - start) * (size - 1) / (count - 1)
+    modes = {
+        "align_corners": gorg.where(count > 1, k * (size - 1) / (count - 1), 0),
+        "asymmetric": k / scale,
+        "half_pixel": centred,
+        "half_pixel_symmetric": size / 2 * (1 - count / width) + centred,
+        "pytorch_half_pixel": gorg.where(count > 1, centred, 0),
+        "tf_crop_and_resize": gorg.where(count > 1, cropped, (start + end) * (size - 1) / 2),
+        "tf_half_pixel_for_nn": (k + 0.5) / scale,
+    }
+    places: Node = choice("coordinate_transformation_mode", mode, modes)
+    return places
+
+
+def _targets(present: list[Any], scales: Known, sizes: Known, policy: str) -> list[tuple[Any, Any]]:
+    """The new size and the scale of each axis."""
+    if not sizes:
+        pairs = zip(present, scales, strict=True)
+        return [(_scaled(old, scale), scale) for old, scale in pairs]
+    scales = [
+        1.0 if _same(new, old) else new / old for old, new in zip(present, sizes, strict=True)
+    ]
+    if policy == "stretch":
+        return list(zip(sizes, scales, strict=True))
+    scale = choice("keep_aspect_ratio_policy", policy, {"not_larger": min, "not_smaller": max})(
+        scales
+    )
+    return [(int(scale * old + 0.5), scale) for old in present]
+
+
+def _same(a: Any, b: Any) -> bool:
+    return is_fixed(difference := a - b) and not difference
+
+
+def _scaled(size: Any, scale: float) -> Any:
+    if is_fixed(size):
+        return math.floor(np.float32(size) * np.float32(scale))
+    above, below = scale.as_integer_ratio()
+    if below > 1024:
+        raise UnsupportedError(f"the size {size} times {scale} is rounded as only a call can tell")
+    return size * above // below
+
+
+def _constant(x: Node) -> Node:
+    """Places are worked out in f64, which so is seldom left for a device to do."""
+    return as_node(folded(x))
+
+
+def resize(
+    x: Node, roi: Known = None, scales: Known = None, sizes: Known = None, *,
+    antialias: int = 0, axes: Sequence[int] = (), cubic_coeff_a: float = -0.75,
+    coordinate_transformation_mode: str = "half_pixel", exclude_outside: int = 0,
+    extrapolation_value: float = 0.0, keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
+) -> Node:  # fmt: skip
+    axes, reach = axes or range(x.ndim), choice("mode", mode, _REACH)
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    targets = _targets([x.shape[k] for k in axes], scales, sizes, keep_aspect_ratio_policy)
+    if reach and dtype(x).kind != "f":
+        raise UnsupportedError(f"gorg interpolates floats, not {x.dtype}")
+    outside = []
+    for k, (axis, (new, scale)) in enumerate(zip(axes, targets, strict=True)):
+        axis, old = axis % x.ndim, x.shape[axis]
+        region = roi[k :: len(axes)] if crops and roi else [0, 1]
+        if isinstance(scale, float) and scale == 1 and region == [0, 1]:
+            continue
+        places = _places(coordinate_transformation_mode, old, new, scale, region)
+        if crops:
+            outside.append(on_axis(_constant((places < 0) | (places > old - 1)), axis, x.ndim))
+        if not reach:
+            nearest = choice("nearest_mode", nearest_mode, _ROUNDINGS)(places).astype(gorg.int64)
+            x = gorg.take(x, _constant(gorg.clip(nearest, 0, old - 1)), axis)
+            continue
+        squeeze = min(scale, 1) if antialias else 1
+        side = math.ceil(reach / squeeze)
+        taps = gorg.floor(places).astype(gorg.int64) + gorg.arange(1 - side, 1 + side)[:, None]
+        weights = _weight((taps - places) * squeeze, reach, cubic_coeff_a)
+        if exclude_outside:
+            weights = gorg.where((taps >= 0) & (taps < old), weights, 0)
+        weights = _constant((weights / weights.sum(0)).astype(x.dtype))
+        picked = gorg.by_indices(x, _constant(gorg.clip(taps, 0, old - 1)), axis)
+        x = (picked * on_axis(weights, axis, x.ndim)).sum(axis)
+    for mask in outside:
+        x = gorg.where(mask, gorg.constant(extrapolation_value, x.dtype), x)
+    return x
+
+
+def _reflected(place: Node, low: Any, high: Any) -> Node:
+    span = gorg.asarray(high - low, place.dtype)
+    return gorg.where(span > 0, high - abs((place - low) % (2 * span) - span), low)
+
+
+def _neighbours(
+    unit: Node, size: Any, reach: int, padding: str, align_corners: int
+) -> list[tuple[Node, Node]]:
+    """For coordinates from -1 to 1 along one axis, the indices to read, with their weights."""
+    margin = 0.0 if align_corners else 0.5
+    low, high = -margin, gorg.asarray(size - 1, unit.dtype) + margin
+    place = (unit + 1) / 2 * (high - low) + low
+    if padding == "border" and reach < 2:
+        place = gorg.clip(place, 0, size - 1)
+    found = []
+    for k in range(1 - reach, 1 + reach) if reach else [0]:
+        tap = gorg.floor(place) + k if reach else gorg.round(place)
+        weight = _weight(tap - place, reach, -0.75) if reach else gorg.ones_like(place)
+        if padding == "zeros":
+            weight = gorg.where((tap >= 0) & (tap < size), weight, 0)
+        tap = _reflected(tap, low, high) if padding == "reflection" else tap
+        found.append((gorg.clip(tap.astype(gorg.int64), 0, size - 1), weight))
+    return found
+
+
+def grid_sample(
+    x: Node,
+    grid: Node,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+) -> Node:
+    reach = choice("mode", mode, _REACH)
+    choice("padding_mode", padding_mode, dict.fromkeys(["zeros", "border", "reflection"]))
+    axes = [
+        _neighbours(unit, size, reach, padding_mode, align_corners)
+        for unit, size in zip(gorg.unstack(grid, -1)[::-1], x.shape[2:], strict=True)
+    ]
+    pixels, batch = gorg.moveaxis(x, 1, -1), positions(grid.shape[:-1], 0)
+    total: Any = 0
+    for corner in itertools.product(*axes):
+        index, weights = zip(*corner, strict=True)
+        total += pixels[(batch, *index)].astype(grid.dtype) * gorg.expand_dims(
+            math.prod(weights), -1
+        )
+    return gorg.moveaxis(total, -1, 1).astype(x.dtype)
+
+
+CONVERTERS: dict[str, Converter] = {"GridSample": grid_sample, "Resize": resize}

@@ -1,0 +1,142 @@
+"""`load`, and the module that it gives."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+import gorg
+from gorg import Node
+from gorg.graph.node import Variable, as_node
+from gorg.graph.reverse import require_type
+from gorg.onnx import protos, survey
+from gorg.onnx.scope import AtHand, trace
+from gorg.onnx.values import Value
+
+
+class Model(gorg.nn.Module):
+    """An ONNX graph. Each call imports it again, for the types of that call's arguments."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        survey.check(model)
+        graph = model.graph
+        fixed, statistics = survey.deciding_shapes(graph), survey.statistics(graph)
+        self._weights: dict[str, Variable] = {}
+        self._constants: dict[str, np.ndarray] = {}
+        for tensor in graph.initializer:
+            name, array = tensor.name, protos.array_of(tensor)
+            if array.dtype.kind == "f" and array.ndim and array.size and name not in fixed:
+                kind = gorg.nn.Buffer if name in statistics else gorg.nn.Parameter
+                self._weights[name] = kind(array)
+                self._adopt(name, self._weights[name])
+            else:
+                self._constants[name] = array
+        held = self._weights.keys() | self._constants.keys()
+        inputs = [value for value in graph.input if value.name not in held]
+        # A copy, less the weights.
+        self._proto = onnx.helper.make_model(
+            onnx.helper.make_graph(graph.node, graph.name, inputs, graph.output),
+            opset_imports=model.opset_import,
+            functions=model.functions,
+        )
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        """Weights have ONNX's names, which as attributes could hide a method."""
+        yield from vars(self)["_weights"].items()
+        yield from (pair for pair in super()._members() if not pair[0].startswith("_weights."))
+
+    @property
+    def input_names(self) -> list[str]:
+        return [value.name for value in self._proto.graph.input]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [value.name for value in self._proto.graph.output]
+
+    @functools.cached_property
+    def inputs(self) -> list[Node]:
+        """Placeholders with the names and the types that the model declares."""
+        labels = _size_names(self._proto.graph)
+        return [_placeholder(value, labels) for value in self._proto.graph.input]
+
+    @functools.cached_property
+    def outputs(self) -> list[Node]:
+        """The model's outputs, from `inputs`."""
+        return self._trace(self.inputs, AtHand())
+
+    def forward(self, /, *args: Any, **keywords: Any) -> Any:
+        outputs = self._trace(self._ordered(args, keywords), AtHand())
+        return tuple(outputs) if outputs[1:] else outputs[0]
+
+    def _ordered(self, args: Any, keywords: Mapping[str, Any]) -> list[Any]:
+        names = self.input_names
+        if len(args) > len(names) or keywords.keys() != set(names[len(args) :]):
+            given = ", ".join([f"{len(args)} by position", *keywords])
+            raise gorg.TypeCheckError(f"the model takes ({', '.join(names)}), but got {given}")
+        return [*args, *(keywords[name] for name in names[len(args) :])]
+
+    def _trace(self, arguments: list[Any], at_hand: AtHand) -> list[Node]:
+        names: dict[str, Value] = {**self._constants, **self._weights}
+        for declared, argument in zip(self._proto.graph.input, arguments, strict=True):
+            names[declared.name] = node = as_node(argument)
+            wanted = _placeholder(declared, {}).type
+            name = declared.name.replace("{", "{{").replace("}", "}}")
+            require_type(node, wanted, f"{name} is {{}}, and the model takes {wanted}")
+        return trace(self._proto, names, at_hand)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Nodes do not pickle, and are made again."""
+        return {name: x for name, x in vars(self).items() if name not in ("inputs", "outputs")}
+
+    def extra_repr(self) -> str:
+        return f"{', '.join(self.input_names)} -> {', '.join(self.output_names)}"
+
+
+def _size_names(graph: onnx.GraphProto) -> dict[str, str]:
+    """To ONNX any text names a size. Exporters write these where they have no name."""
+    labels = (d.dim_param for value in graph.input for d in value.type.tensor_type.shape.dim)
+    names: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        if re.fullmatch(r"|\?|-1|None|unk__\d+", label):
+            continue
+        name = "_".join(re.findall("[A-Za-z0-9]+", label))
+        name = name if name[:1].isalpha() and name not in _RESERVED else f"n_{name}"
+        while name in names.values():
+            name += "_"
+        names[label] = name
+    return names
+
+
+_RESERVED = ("broadcast", "forall", "max", "min", "where")
+
+
+def _placeholder(value: onnx.ValueInfoProto, names: Mapping[str, str]) -> Node:
+    """A size that is not in `names` is left to inference."""
+    tensor = value.type.tensor_type
+    shape = [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else names.get(d.dim_param)
+        for d in tensor.shape.dim
+    ]
+    dtype = protos.dtype_of(tensor.elem_type)
+    return gorg.input(value.name, dtype=dtype, shape=shape if tensor.HasField("shape") else None)
+
+
+def load(path_or_model: Any) -> Model:
+    """An ONNX model as a `Module`, whose float weights are parameters with the names in the file.
+
+    Call it on nodes, by position or by name, or compile its `.inputs` and `.outputs`. A damaged
+    file raises `FormatError`, and so does a model with ops that gorg lacks, listing them all.
+
+    >>> import onnx.parser
+    >>> model = gorg.onnx.load(onnx.parser.parse_model('''
+    ...     <ir_version: 8, opset_import: ["": 13]>
+    ...     scale (float[n, 2] x) => (float[n, 2] y) <float[2] w = {2, 3}> { y = Mul(x, w) }'''))
+    >>> gorg.compile(model.inputs, model.outputs)([[1, 1]]), model.state_dict()
+    ([array([[2., 3.]], dtype=float32)], {'w': array([2., 3.], dtype=float32)})
+    """
+    return Model(protos.read_model(path_or_model))

@@ -1,0 +1,121 @@
+"""What can be told about a model without types: whether gorg has its ops, and which are weights."""
+
+from __future__ import annotations
+
+import graphlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import onnx
+from onnx import AttributeProto, GraphProto, NodeProto
+
+import gorg
+from gorg.onnx import functions, protos
+from gorg.onnx.converter import must_know
+from gorg.onnx.converters import converter_for
+
+_FIRST_OPSET = 11
+# Operands, by op, that are floats and yet are not learned.
+_STATISTICS = {
+    "BatchNormalization": slice(3, 5),
+    "DequantizeLinear": slice(1, 2),
+    "QuantizeLinear": slice(1, 2),
+}
+
+
+def _subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [each.g for each in node.attribute if each.HasField("g")]
+
+
+def _all_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    """In an order in which they could run."""
+    for node in nodes:
+        for graph in _subgraphs(node):
+            yield from _all_nodes(graph.node)
+        yield node
+
+
+def _check_names(nodes: Sequence[NodeProto], outputs: Sequence[str], given: set[str]) -> None:
+    defined = {"", *given}
+    for node in [*nodes, NodeProto(input=outputs)]:
+        if missing := [name for name in node.input if name not in defined]:
+            raise gorg.FormatError(f"the model uses {missing[0]!r} before anything defines it")
+        for graph in _subgraphs(node):
+            _check_graph(graph, defined)
+        defined.update(node.output)
+
+
+def _check_graph(graph: GraphProto, outer: set[str]) -> None:
+    own = {x.name for x in graph.input} | {x.name for x in graph.initializer}
+    _check_names(graph.node, [x.name for x in graph.output], outer | own)
+
+
+def _lacking_types(graph: GraphProto) -> Iterator[str]:
+    codes = [tensor.data_type for tensor in graph.initializer]
+    for value in [*graph.input, *graph.output]:
+        if (kind := value.type.WhichOneof("value")) not in ("tensor_type", None):
+            yield f"values of {kind.replace('_', ' ')}"
+        codes += [code] if (code := value.type.tensor_type.elem_type) else []
+    yield from (protos.dtype_name(code) for code in codes if code not in protos.DTYPES)
+    if graph.sparse_initializer:
+        yield "sparse initializers"
+
+
+def _lacking_op(node: NodeProto, opsets: dict[str, int]) -> str | None:
+    domain, schema = protos.domain_of(node), functions.schema_of(node, opsets)
+    name = f"{domain}.{node.op_type}" if domain else node.op_type
+    if schema is None or not (converter_for(node) or functions.has_body(schema)):
+        return name
+    version = opsets.get(domain, 1)
+    if not domain and version < _FIRST_OPSET:
+        # A model for an old opset will do, if its ops had not changed by the first that gorg reads.
+        later = functions.schema_of(node, {"": _FIRST_OPSET})
+        if later is None or later.since_version != schema.since_version:
+            return f"{name} of opset {version}"
+    return None
+
+
+def check(model: onnx.ModelProto) -> None:
+    """Raise one error that lists all that gorg lacks for this model."""
+    opsets, own = protos.opsets_of(model), functions.own_functions(model)
+    if opsets.get("", 0) > (last := onnx.defs.onnx_opset_version()):
+        raise gorg.FormatError(f"the model has opset {opsets['']}, and onnx knows up to {last}")
+    lacking, ops = dict.fromkeys(_lacking_types(model.graph)), Counter[str]()
+    parts = [(model.graph.node, opsets)]
+    parts += [(f.node, opsets | protos.opsets_of(f)) for f in own.values()]
+    for nodes, versions in parts:
+        for node in _all_nodes(nodes):
+            if functions.key_of(node) not in own and (name := _lacking_op(node, versions)):
+                ops[name] += 1
+            tensors = [each.t for each in node.attribute if each.type == AttributeProto.TENSOR]
+            codes = {tensor.data_type for tensor in tensors if tensor.data_type} - {*protos.DTYPES}
+            lacking |= dict.fromkeys(map(protos.dtype_name, codes))
+    lines = [f"{name}, in {n} node{'s' * (n > 1)}" for name, n in sorted(ops.items())]
+    if lines or lacking:
+        heading = "gorg lacks what this ONNX model uses:"
+        raise protos.UnsupportedError("\n  ".join([heading, *lines, *lacking]))
+
+    _check_graph(model.graph, set())
+    for function in own.values():
+        _check_names(function.node, function.output, set(function.input))
+    calls = {key: map(functions.key_of, _all_nodes(f.node)) for key, f in own.items()}
+    try:
+        graphlib.TopologicalSorter(calls).prepare()
+    except graphlib.CycleError as error:
+        raise gorg.FormatError(f"the model's function {error.args[1][0][1]} calls itself") from None
+
+
+def deciding_shapes(graph: GraphProto) -> set[str]:
+    """The values from whose contents a shape is computed."""
+    found: set[str] = set()
+    for node in reversed(list(_all_nodes(graph.node))):
+        if found.intersection(node.output) and node.op_type not in ("Shape", "Size"):
+            found.update(node.input[:1] if node.op_type == "CastLike" else node.input)
+        elif converter := converter_for(node):
+            found.update(x for place, x in enumerate(node.input) if must_know(converter, place))
+    return found
+
+
+def statistics(graph: GraphProto) -> set[str]:
+    nodes = (node for node in _all_nodes(graph.node) if node.op_type in _STATISTICS)
+    return {name for node in nodes for name in node.input[_STATISTICS[node.op_type]]}
