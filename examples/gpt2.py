@@ -115,7 +115,6 @@ def generate(
     seen, new, rng = [], prompt, np.random.default_rng(seed)
     while True:
         logits = step(seen, new)
-        # Sampled here, since a step that can stop after it updates the cache has to copy the cache.
         best = np.argpartition(logits, -min(TOP_K, len(logits)))[-TOP_K:]
         token = int(best[np.argmax(logits[best] + temperature * rng.gumbel(size=len(best)))])
         yield token

@@ -225,7 +225,7 @@ class Interface:
 
 @attrs.frozen(eq=False)
 class Program:
-    """Launches to run in order. No variable is written until every check has passed."""
+    """Launches to run in order. Wherever one can fail, every variable has its old value."""
 
     interface: Interface
     launches: tuple[Launch, ...]

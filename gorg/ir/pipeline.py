@@ -17,6 +17,7 @@ from gorg.ir import (
     scatters,
     short_axes,
     stages,
+    trials,
     unroll,
 )
 from gorg.ir.expr import Buffer
@@ -66,6 +67,8 @@ def _launches(
     homes = {carry.initial: Home(carry.current) for carry in carries}
     launches = [_entered(x, homes) for x in loops.moved(launches, {**homes, **block.exports})]
     launches = memory.place_updates(launches, updates, outlive=outputs is not None)
+    if outputs is not None:
+        launches = trials.without_copies(launches, updates)
     return tuple(part for launch in launches for part in _reshaped(launch, tuning))
 
 
