@@ -185,12 +185,14 @@ __array_namespace_info__ = _standard.Info
 _LATE_NAMESPACES = ("distributed", "linalg", "nn", "onnx", "optim")
 _LATE_FUNCTIONS = dict.fromkeys(["to_dot", "to_graphml"], "gorg.compiler.drawing")
 _LATE_FUNCTIONS |= {"export_c": "gorg.compiler.export"}
+_LATE_FUNCTIONS |= dict.fromkeys(["load", "save"], "gorg.interop.saving")
 
 if _TYPE_CHECKING:  # With `__getattr__` in sight, a type checker would accept any name.
     from gorg import linalg, nn, optim
     from gorg import onnx as onnx  # Not in `__all__`, since it needs an extra.
     from gorg.compiler.drawing import to_dot, to_graphml
     from gorg.compiler.export import export_c
+    from gorg.interop.saving import load, save
 else:
 
     def __getattr__(name: str) -> object:
@@ -220,17 +222,17 @@ __all__ = [
     "flip", "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "full_like",
     "grad", "gradients", "greater", "greater_equal", "hessian", "hypot", "iinfo", "imag", "inf",
     "infer", "input", "int8", "int16", "int32", "int64", "interp", "isdtype", "isfinite", "isinf",
-    "isnan", "jacobian", "jit", "jvp", "less", "less_equal", "lgamma", "linalg", "linspace", "log",
-    "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "isnan", "jacobian", "jit", "jvp", "less", "less_equal", "lgamma", "linalg", "linspace", "load",
+    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
     "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid",
     "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter", "nn",
-    "not_equal", "one_hot", "ones", "ones_like", "ops", "optim", "pad", "permute_dims", "pi",
-    "positive", "pow", "prod", "random", "real", "reciprocal", "remainder", "repeat", "reshape",
-    "result_type", "roll", "round", "rsqrt", "scan", "searchsorted", "sigmoid", "sign", "signbit",
-    "sin", "sinh", "softplus", "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient",
-    "subtract", "sum", "switch", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile",
-    "to_dot", "to_graphml", "top_k", "tree", "tril", "triu", "trunc", "types", "uint8", "uint16",
-    "uint32", "uint64", "unstack", "value_and_grad", "var", "variable", "vecdot", "vjp", "vmap",
-    "where", "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
+    "not_equal", "one_hot", "ones", "ones_like", "ops", "optim", "pad", "permute_dims",
+    "pi", "positive", "pow", "prod", "random", "real", "reciprocal", "remainder", "repeat",
+    "reshape", "result_type", "roll", "round", "rsqrt", "save", "scan", "searchsorted", "sigmoid",
+    "sign", "signbit", "sin", "sinh", "softplus", "sort", "sqrt", "square", "squeeze", "stack",
+    "std", "stop_gradient", "subtract", "sum", "switch", "take", "take_along_axis", "tan", "tanh",
+    "tensordot", "tile", "to_dot", "to_graphml", "top_k", "tree", "tril", "triu", "trunc", "types",
+    "uint8", "uint16", "uint32", "uint64", "unstack", "value_and_grad", "var", "variable", "vecdot",
+    "vjp", "vmap", "where", "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

@@ -52,7 +52,13 @@ class Generator:
                 "a Generator cannot be made inside a traced function, a loop or a branch, since"
                 " each trace would start it again; make it outside, and draw from it here"
             )
-        self._state = variable(_first_state(seed), "random state", trainable=False)
+        self.__setstate__((variable(_first_state(seed), "random state", trainable=False),))
+
+    def __getstate__(self) -> tuple[Variable]:
+        return (self._state,)
+
+    def __setstate__(self, saved: tuple[Variable]) -> None:
+        (self._state,) = saved
         # Made here, so that the update is outside every loop and branch that will draw.
         following = call("add", self._state, np.array([0, 1], np.uint64))
         state = with_updates(self._state, {self._state: following})

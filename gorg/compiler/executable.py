@@ -17,7 +17,7 @@ from gorg.backends.contract import Call, Draft, HasShortcuts, KernelSource, Runn
 from gorg.backends.selection import select_backend
 from gorg.backends.storage import Claim
 from gorg.compiler import picture, profiling
-from gorg.compiler.freeze import Frozen, freeze
+from gorg.compiler.freeze import Closed, Frozen, freeze
 from gorg.compiler.lower import Lowering
 from gorg.compiler.reference import Interpreter
 from gorg.errors import BadValueError, TypeCheckError
@@ -76,6 +76,7 @@ class Executable:
         results = [*frozen.outputs, *frozen.updates.values()]
         plan = Watch(frozen.nodes, results, frozen.typing) if watch else None
         self._frozen, self._structure, self._watch_plan = frozen, structure, plan
+        self._target = backend, device
         self._signature, self._variables = frozen.signature(conditions), frozen.variables
         self._draft: Draft | None = None
         self._runner: Runner
@@ -222,6 +223,17 @@ class Executable:
             raise TypeCheckError(f"the arguments are ({', '.join(names)}): {'; '.join(problems)}")
         return (*args, *(keywords[name] for name in rest))
 
+    def _closed(self) -> Closed:
+        watch = self._watch_plan is not None
+        return Closed(self._frozen, self._structure, self._signature.conditions, watch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As the flat list of nodes that a file holds, since pickle would recurse on a graph."""
+        from gorg.compiler.saved.writer import Writer
+
+        writer = Writer(self._closed(), keeps_objects=True)
+        return _unpickled, (writer.document, writer.table, *self._target)
+
     def __repr__(self) -> str:
         return f"<executable: {self.type}>"
 
@@ -234,6 +246,17 @@ class Executable:
         from gorg.compiler import drawing  # It is slow to import.
 
         return drawing.mime_bundle(self)
+
+
+def from_closed(closed: Closed, backend: str | None, device: Any) -> Executable:
+    frozen, structure, conditions = closed.frozen, closed.structure, closed.conditions
+    return Executable(frozen, structure, backend, device, conditions, watch=closed.watch)
+
+
+def _unpickled(document: Any, table: Any, backend: str | None, device: Any) -> Executable:
+    from gorg.compiler.saved.reader import Reader
+
+    return from_closed(Reader(table, is_trusted=True).read(document), backend, device)
 
 
 def compile(

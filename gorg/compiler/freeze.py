@@ -12,6 +12,7 @@ from gorg.graph.op import Op
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, specialize, symbols_of
 from gorg.graph.walk import ancestors, applications
+from gorg.tree import Structure
 
 
 @attrs.frozen
@@ -22,6 +23,7 @@ class Frozen:
     nodes: list[Node]
     """Each after its inputs."""
     typing: Typing
+    effects: tuple[Node, ...] = ()
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -32,6 +34,16 @@ class Frozen:
         return Signature(
             [str(x.name) for x in self.inputs], types, [*self.typing.conditions, *more]
         )
+
+
+@attrs.frozen
+class Closed:
+    """All that an executable is compiled from, whatever its backend."""
+
+    frozen: Frozen
+    structure: Structure
+    conditions: Sequence[Condition]
+    watch: bool
 
 
 def reachable(
@@ -100,7 +112,7 @@ def freeze(
     if acting := [made.outputs[0] for made in applications(nodes) if _has_effect(made.op)]:
         # In the order that they were written, whatever the order of the outputs that need them.
         nodes = ancestors([*inputs, *sorted([*effects, *acting], key=lambda x: x._serial), *nodes])
-    frozen = Frozen(tuple(inputs), tuple(outputs), merged, nodes, specialize(nodes))
+    frozen = Frozen(tuple(inputs), tuple(outputs), merged, nodes, specialize(nodes), tuple(effects))
     signature = frozen.signature()
     for node in frozen.typing.types:
         for symbol in symbols_of(frozen.typing, node):

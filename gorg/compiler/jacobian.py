@@ -20,6 +20,7 @@ from gorg.ops.casting import astype
 from gorg.ops.creation import iota
 from gorg.ops.layout import Reshape
 from gorg.ops.slicing import take_range
+from gorg.pickling import remakeable
 from gorg.types import sizes
 from gorg.types.sizes import Size
 
@@ -88,6 +89,7 @@ def _blocks(outputs: Sequence[Node], sources: Sequence[Node]) -> list[list[Node]
     return other(outputs, sources)
 
 
+@remakeable
 def jacobian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -120,6 +122,7 @@ def jacobian(
     return eager.transformed(f, jacobian)
 
 
+@remakeable
 def hessian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:

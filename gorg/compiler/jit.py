@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gorg import tree
+from gorg import pickling, tree
 from gorg.backends.contract import Shortcut
 from gorg.backends.selection import select_backend
 from gorg.compiler import generalizing, spellings, tracing
@@ -43,7 +43,7 @@ _scope = scope.current.get
 Kind = DType | frozenset[DType]
 
 
-class Jitted:
+class Jitted(pickling.Remakeable):
     """What `gorg.jit` returns."""
 
     def __init__(
@@ -59,8 +59,11 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._name, self._backend, self._device = tracing.name_of(function), backend, device
         self._watch = watch
+        statics = tuple(static_numbers), tuple(static_names)
+        text = None if signature is None else str(signature)
+        self._recipe = functools.partial(Jitted, function, text, *statics, backend, device, watch)
         self._declared = None if signature is None else Declared(signature, self._name)
-        self._parameters = Parameters(function, static_numbers, static_names, self._declared)
+        self._parameters = Parameters(function, *statics, self._declared)
         self._compile_count, self._has_warned = 0, False
         self._remembered: dict[Hashable, Executable] = {}
         self._families: dict[Hashable, Family] = {}
@@ -94,6 +97,9 @@ class Jitted:
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._portable(),)
 
     def __repr__(self) -> str:
         declared = f": {self._declared.scheme}" if self._declared else ""
@@ -211,6 +217,27 @@ class Jitted:
         )
         self._compile_count += 1
         return executable
+
+
+class _Unpickled(Jitted):
+    """Becomes a `Jitted` when it is first used. Its function may not be whole before that: it can
+    be a method of the object that holds this one, or refer to this one by a global name."""
+
+    def __init__(self, recipe: Callable[[], Any]) -> None:
+        self._recipe = recipe
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name not in ("__name__", "__wrapped__"):
+            raise AttributeError(name)
+        with compiling:
+            if type(self) is _Unpickled:
+                vars(self).update(vars(self._recipe()))
+                self.__class__ = Jitted  # type: ignore[assignment]
+        return getattr(self, name)
+
+
+def _unpickled(portable: Callable[[], Any]) -> Jitted:
+    return pickling.owner_of(portable) or _Unpickled(portable)
 
 
 def _frozen(

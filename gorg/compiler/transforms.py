@@ -27,6 +27,7 @@ from gorg.graph.reverse import (
 from gorg.graph.walk import flatten_nodes
 from gorg.ops.casting import astype, is_exact
 from gorg.ops.elementwise import call
+from gorg.pickling import remakeable
 from gorg.types.terms import Shape, TensorType
 
 
@@ -108,6 +109,7 @@ def _or_zeros(found: Mapping[Node, Node], nest: Any) -> Any:
     return tree.map(lambda node: found[node] if node in found else like(node), nest)
 
 
+@remakeable
 def grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -127,6 +129,7 @@ def grad(
     return eager.transformed(f, grad)
 
 
+@remakeable
 def value_and_grad(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ from gorg.graph.walk import applications, flatten_nodes
 from gorg.ops.batching import Batch, Lanes, moved_axis
 from gorg.ops.control import POSITION
 from gorg.ops.creation import iota
+from gorg.pickling import remakeable
 from gorg.types.terms import Shape, TensorType
 
 
@@ -45,6 +46,7 @@ def _checked(axis: int, rank: int, problem: str) -> int:
     return axis % rank
 
 
+@remakeable
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
     """`(a[..s] -> b[..t]) -> a[n, ..s] -> b[n, ..t]`: `f` on each element along an axis, stacked.
 

@@ -140,6 +140,12 @@ class Node(Operators):
     def __copy__(self) -> Node:
         return self
 
+    def __deepcopy__(self, memo: object) -> Node:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        refuse(f"{self} is part of a graph, and cannot be pickled; pickle a compiled function")
+
 
 class Input(Node):
     __slots__ = ()
@@ -169,6 +175,13 @@ class Constant(Node):
         super().__init__(type, origin)
         self._literal = literal
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        literal = None if isinstance(self, Ticket) else self._literal
+        is_array = isinstance(literal, np.ndarray) and literal.dtype in dtypes.NAMES
+        if is_array and self.type == type_of(np.asarray(literal)):
+            return _unpickled_constant, (literal,)
+        return super().__reduce__()
+
 
 class Ticket(Constant):
     """An i64 that no other ticket of its `owner` has, among the nodes that are computed together.
@@ -190,6 +203,12 @@ class Variable(Node):
     def __init__(self, value: np.ndarray, name: str | None, trainable: bool) -> None:
         super().__init__(type_of(value), Origin.here(), name=name)
         self._storage, self._trainable, self._is_frozen = Storage(value), trainable, False
+
+    __deepcopy__ = None  # type: ignore[assignment]  # Unlike other nodes, it is copied.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = None, {"_is_frozen": self._is_frozen}
+        return _unpickled_variable, (self.value, self._name, self._trainable), state
 
     @property
     def trainable(self) -> bool:
@@ -275,6 +294,15 @@ def type_of(array: np.ndarray) -> TensorType:
 def array_constant(array: np.ndarray) -> Constant:
     """A constant that shares the array's memory, for arrays that nothing will change."""
     return Constant(type_of(array), Origin.here(), array)
+
+
+def _unpickled_constant(array: np.ndarray) -> Constant:
+    """Dtypes are compared by identity, which pickling does not keep."""
+    return array_constant(array.view(dtypes.as_dtype(array.dtype)))
+
+
+def _unpickled_variable(array: np.ndarray, name: str | None, trainable: bool) -> Variable:
+    return Variable(array.view(dtypes.as_dtype(array.dtype)), name, trainable)
 
 
 def blank(shape: Shape | tuple[Size, ...], dtype: Element = dtypes.BOOL, fill: int = 0) -> Constant:

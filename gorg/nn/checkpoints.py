@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gorg.backends.storage import Claim
 from gorg.errors import FormatError
 from gorg.graph import values
 from gorg.graph.node import Variable, refuse
@@ -31,7 +30,7 @@ _RANDOM = f"{_OWN}random"
 
 
 def save_model(path: StrPath, model: Module) -> None:
-    _write(path, _model_entries(model), {})
+    tensor_files.write_entries(path, _model_entries(model), {})
 
 
 def load_model(path: StrPath, model: Module, strict: bool) -> Skipped:
@@ -67,7 +66,7 @@ def save_checkpoint(
         "optimizers": [_state_names(each) for each in optimizers],
         "extra": {name: _encoded(value, name, entries) for name, value in extra.items()},
     }
-    _write(path, entries, contents)
+    tensor_files.write_entries(path, entries, contents)
 
 
 def load_checkpoint(path: StrPath, model: Module, optimizer: Optimizers = None) -> dict[str, Any]:
@@ -85,6 +84,8 @@ def load_checkpoint(path: StrPath, model: Module, optimizer: Optimizers = None) 
     arrays, contents = tensor_files.read(path)
     if not contents:
         raise FormatError(f"{path} holds only weights, and is no checkpoint; use model.load(path)")
+    if "graph" in contents:
+        raise FormatError(f"{path} holds an executable, and is no checkpoint; use gorg.load(path)")
     kept = contents["optimizers"]
     if optimizers and len(optimizers) != len(kept):
         refuse(f"the number of optimisers is {len(kept)} in {path}, and {len(optimizers)} here")
@@ -170,15 +171,6 @@ def _shared_state(optimizer: Optimizer) -> dict[str, Variable]:
 
 def _state_names(optimizer: Optimizer) -> list[str]:
     return sorted(optimizer._start(np.zeros(0)))
-
-
-def _write(path: StrPath, entries: _Entries, contents: Mapping[str, Any]) -> None:
-    """A step on another thread waits, so the file is of one moment and nothing is copied."""
-    storages = {name: x._storage for name, x in entries.items() if isinstance(x, Variable)}
-    arrays = {name: x for name, x in entries.items() if isinstance(x, np.ndarray)}
-    with Claim(frozenset(storages.values()), frozenset()):
-        arrays |= {name: storage.on_host() for name, storage in storages.items()}
-        tensor_files.write(path, arrays, contents)
 
 
 def _encoded(value: Any, name: str, entries: _Entries) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import secrets
@@ -15,7 +16,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from gorg.backends.storage import Claim
 from gorg.errors import BadValueError, FormatError
+from gorg.graph.node import Variable
 from gorg.types import dtypes
 
 StrPath = str | os.PathLike[str]
@@ -68,6 +71,17 @@ def write(path: StrPath, arrays: Mapping[str, np.ndarray], contents: Mapping[str
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def write_entries(
+    path: StrPath, entries: Mapping[str, Variable | np.ndarray], contents: Mapping[str, Any]
+) -> None:
+    """A step on another thread waits, so the file is of one moment and nothing is copied."""
+    storages = {name: x._storage for name, x in entries.items() if isinstance(x, Variable)}
+    arrays = {name: x for name, x in entries.items() if isinstance(x, np.ndarray)}
+    with Claim(frozenset(storages.values()), frozenset()):
+        arrays |= {name: storage.on_host() for name, storage in storages.items()}
+        write(path, arrays, contents)
+
+
 def read(path: StrPath) -> tuple[dict[str, np.ndarray], dict[str, Any] | None]:
     """The arrays, with f16 and bf16 widened, and the contents if gorg wrote the file."""
     # Not mapped, since the library's NumPy reader has no bf16.
@@ -85,7 +99,7 @@ def read(path: StrPath) -> tuple[dict[str, np.ndarray], dict[str, Any] | None]:
     metadata = header.get("__metadata__") or {}
 
     version = metadata.get("gorg.version", "")
-    if version.isdecimal() and int(version) > VERSION:
+    if version.isdecimal() and float(version) > VERSION:
         raise FormatError(
             f"{path} is in version {version} of gorg's format, and this release reads up to"
             f" version {VERSION}; upgrade gorg"
@@ -96,7 +110,10 @@ def read(path: StrPath) -> tuple[dict[str, np.ndarray], dict[str, Any] | None]:
     text = metadata.get("gorg.contents", "")
     if version != str(VERSION) or metadata.get("gorg.crc32") != _checksum(arrays, text):
         raise FormatError(f"{path} is damaged: it is not what gorg wrote")
-    return arrays, json.loads(text)
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(contents := json.loads(text), dict):
+            return arrays, contents
+    raise FormatError(f"{path} is damaged: its contents are not a JSON object")
 
 
 def _as_array(entry: Mapping[str, Any], what: str) -> np.ndarray:

@@ -79,6 +79,14 @@ def _sample(node: Node) -> Any:
     return np.broadcast_to(0.0 if is_float(node.dtype) else 0, shape)[()]
 
 
+def check_template(template: str, structure: tree.Structure, nodes: Sequence[Node]) -> None:
+    given, keywords = structure.fill(map(_sample, nodes))
+    try:
+        template.format(*given, **keywords)
+    except (IndexError, KeyError, ValueError, TypeError, AttributeError) as error:
+        refuse(f"{template!r} cannot format these arguments: {error!r}", BadValueError)
+
+
 def debug_print(template: str, /, *args: Any, **named: Any) -> Any:
     """Print `template.format(*args, **named)` each time that the graph gets here.
 
@@ -96,11 +104,7 @@ def debug_print(template: str, /, *args: Any, **named: Any) -> Any:
     if not isinstance(template, str):
         refuse("the first argument is text to format, as in debug_print('x = {}', x)")
     nodes, structure = flatten_nodes((args, named))
-    given, keywords = structure.fill(map(_sample, nodes))
-    try:
-        template.format(*given, **keywords)
-    except (IndexError, KeyError, ValueError, TypeError, AttributeError) as error:
-        refuse(f"{template!r} cannot format these arguments: {error!r}", BadValueError)
+    check_template(template, structure, nodes)
     printed = Print(template, structure, len(nodes))(*nodes)
     scope.add_effect(printed)
     args, named = structure.fill(After()(node, printed) for node in nodes)

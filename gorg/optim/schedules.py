@@ -20,6 +20,7 @@ from gorg.ops.casting import as_float
 from gorg.ops.elementwise import clip, where
 from gorg.ops.functions import exp, sin, square
 from gorg.optim.settings import Rate, Schedule, as_rate, fraction, in_range, one_of, positive, whole
+from gorg.pickling import remakeable
 
 __all__ = [
     "CosineAnnealingLR",
@@ -66,6 +67,7 @@ def _milestones(given: Iterable[int]) -> list[int]:
     return [whole("each of milestones", milestone, least=0) for milestone in given]
 
 
+@remakeable
 def StepLR(rate: Rate, step_size: int, gamma: float = 0.1) -> Schedule:
     """Multiplies the rate by `gamma` every `step_size` steps.
 
@@ -76,6 +78,7 @@ def StepLR(rate: Rate, step_size: int, gamma: float = 0.1) -> Schedule:
     return lambda step: _at(rate, step) * _power(gamma, as_node(step) // step_size)
 
 
+@remakeable
 def MultiStepLR(rate: Rate, milestones: Iterable[int], gamma: float = 0.1) -> Schedule:
     """Multiplies the rate by `gamma` at each milestone.
 
@@ -87,6 +90,7 @@ def MultiStepLR(rate: Rate, milestones: Iterable[int], gamma: float = 0.1) -> Sc
     return lambda step: _at(rate, step) * _power(gamma, (as_node(step)[..., None] >= marks).sum(-1))
 
 
+@remakeable
 def ExponentialLR(rate: Rate, gamma: float) -> Schedule:
     """Multiplies the rate by `gamma` at every step.
 
@@ -96,6 +100,7 @@ def ExponentialLR(rate: Rate, gamma: float) -> Schedule:
     return StepLR(rate, 1, gamma)
 
 
+@remakeable
 def LinearLR(
     rate: Rate, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5
 ) -> Schedule:
@@ -114,6 +119,7 @@ def LinearLR(
     return schedule
 
 
+@remakeable
 def CosineAnnealingLR(rate: Rate, T_max: int, eta_min: float = 0.0) -> Schedule:
     """Falls to `eta_min` along half a cosine in `T_max` steps. After that the wave goes on.
 
@@ -126,6 +132,7 @@ def CosineAnnealingLR(rate: Rate, T_max: int, eta_min: float = 0.0) -> Schedule:
     )
 
 
+@remakeable
 def CosineAnnealingWarmRestarts(
     rate: Rate, T_0: int, T_mult: int = 1, eta_min: float = 0.0
 ) -> Schedule:
@@ -152,6 +159,7 @@ def CosineAnnealingWarmRestarts(
     return schedule
 
 
+@remakeable
 def CyclicLR(
     base_lr: float,
     max_lr: float,
@@ -185,6 +193,7 @@ def CyclicLR(
     return schedule
 
 
+@remakeable
 def OneCycleLR(
     max_lr: float,
     total_steps: int,
@@ -218,6 +227,7 @@ def OneCycleLR(
     return schedule
 
 
+@remakeable
 def SequentialLR(schedulers: Iterable[Rate], milestones: Iterable[int]) -> Schedule:
     """Changes to the next schedule, or number, at each milestone. Each counts its steps from 0.
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -103,6 +103,28 @@ def recording() -> Iterator[list[Pending]]:
         yield found
     finally:
         _recorded.reset(token)
+
+
+_assumed: ContextVar[frozenset[Size]] = ContextVar("assumed", default=frozenset())
+
+
+@contextmanager
+def assuming(conditions: Iterable[Comparison]) -> Iterator[None]:
+    """In the block these equations are conditions, even if they pin a name.
+
+    A graph may have had `_*_ = 6` as a condition, and been frozen and saved with `n*m = 6`.
+    """
+    equations = (x for x in conditions if x.operator == "=")
+    token = _assumed.set(frozenset(side for x in equations for side in _zeros(x.left, x.right)))
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
+
+
+def _zeros(left: Size, right: Size) -> tuple[Size, Size]:
+    simple = Comparison(left, "=", right).simplified()
+    return simple.left - simple.right, simple.right - simple.left
 
 
 class solving:
@@ -485,6 +507,8 @@ def _pins_a_name(left: Size, right: Size) -> bool:
     Those are errors. An equation that is only about rounding, as `2*(n//2) = n` is, or about
     which operand of a `min` is less, is a condition instead.
     """
+    if _assumed.get() and _zeros(left, right)[0] in _assumed.get():
+        return False
     difference = left - right
     found = sizes.compounds(difference)
     if any(atom.operator != "//" or not isinstance(atom.right, int) for atom in found):

@@ -1,0 +1,88 @@
+"""An executable as one safetensors file."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from gorg.backends.selection import select_backend
+from gorg.compiler.executable import Executable, from_closed
+from gorg.compiler.saved.reader import MissingOpError, Reader
+from gorg.compiler.saved.writer import VERSION, Writer
+from gorg.errors import DeviceError, FormatError, GorgError
+from gorg.graph.node import refuse
+from gorg.graph.op import Op
+from gorg.nn import tensor_files
+from gorg.nn.tensor_files import StrPath
+
+
+def save(executable: Executable, path: StrPath) -> None:
+    """`Executable -> path -> ()`: write its typed graph and its variables, in one step.
+
+    >>> x, w = gorg.input("x", "f32[n]"), gorg.variable(np.float32(2))
+    >>> path = getfixture("tmp_path") / "scale.safetensors"
+    >>> gorg.save(gorg.compile([x], w * x), path)
+    >>> gorg.load(path)([1, 2])
+    array([2., 4.], dtype=float32)
+    """
+    if not isinstance(executable, Executable):
+        advice = "; use its .executable(*args)" if hasattr(executable, "executable") else ""
+        refuse(f"the first argument is an Executable, not a {type(executable).__name__}{advice}")
+    writer = Writer(executable._closed())
+    # It is better to learn now than on the day that the file is needed.
+    with _reported(f"cannot save {path}, since it would not load"):
+        Reader(writer.table, writer.custom).read(writer.document)
+    tensor_files.write_entries(path, writer.table, {"graph": writer.document})
+
+
+def load(
+    path: StrPath, *, backend: str | None = None, device: Any = None, ops: Iterable[Any] = ()
+) -> Executable:
+    """`path -> Executable`: check and compile what `save` wrote. It has variables of its own.
+
+    No code from the file runs. `ops` has the class of each op that is not built in, or the
+    instances, if their parameters are more than numbers, strings and arrays.
+
+    >>> x = gorg.input("x", "f32[n]")
+    >>> path = getfixture("tmp_path") / "differences.safetensors"
+    >>> gorg.save(gorg.compile([x], x[1:] - x[:-1]), path)
+    >>> gorg.load(path, backend="numpy").type
+    f32[n] -> f32[n - 1] where n >= 1
+    """
+    select_backend(backend, device)
+    if not isinstance(ops, Iterable):
+        refuse(f"ops is a list of ops or their classes, not {ops!r}")
+    for op in (ops := list(ops)):
+        if not issubclass(op if isinstance(op, type) else type(op), Op):
+            refuse(f"ops is a list of ops or their classes, and {op!r} is neither")
+    arrays, contents = tensor_files.read(path)
+    if contents is None or "graph" not in contents:
+        raise FormatError(f"{path} holds weights and no graph; to read those, use model.load(path)")
+    match contents["graph"]:
+        case {"version": int(version)} if version > VERSION:
+            raise FormatError(
+                f"{path} holds a graph of version {version}, and this release reads up to version"
+                f" {VERSION}; upgrade gorg"
+            )
+        case {"version": 1} as document:
+            with _reported(f"{path} does not hold a valid graph"):
+                try:
+                    closed = Reader(arrays, ops).read(document)
+                except MissingOpError as error:
+                    raise MissingOpError(f"cannot load {path}: {error}") from error.__cause__
+                del arrays  # The variables have their own copies.
+                return from_closed(closed, backend, device)
+    raise FormatError(f"{path} is damaged: its graph has no version")
+
+
+@contextlib.contextmanager
+def _reported(heading: str) -> Iterator[None]:
+    """A file can be wrong in more ways than could each have a check and a message."""
+    try:
+        yield
+    except (DeviceError, MemoryError, MissingOpError):
+        raise
+    except Exception as error:
+        is_worded = isinstance(error, ValueError | GorgError)
+        raise FormatError(f"{heading}: {error if is_worded else repr(error)}") from error
