@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,9 +17,16 @@ from gorg.onnx import protos, survey
 from gorg.onnx.scope import AtHand, trace
 from gorg.onnx.values import Value
 
+_HIDDEN = ("_weights.", "_outputs.")
+_RESERVED = ("broadcast", "forall", "max", "min", "where")
+
 
 class Model(gorg.nn.Module):
     """An ONNX graph. Each call imports it again, for the types of that call's arguments."""
+
+    # Made on first use, since a model may work only for narrower types than it declares.
+    _inputs: list[Node] | None = None
+    _outputs: list[Node] | None = None
 
     def __init__(self, model: onnx.ModelProto) -> None:
         survey.check(model)
@@ -48,7 +54,7 @@ class Model(gorg.nn.Module):
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Weights have ONNX's names, which as attributes could hide a method."""
         yield from vars(self)["_weights"].items()
-        yield from (pair for pair in super()._members() if not pair[0].startswith("_weights."))
+        yield from (pair for pair in super()._members() if not pair[0].startswith(_HIDDEN))
 
     @property
     def input_names(self) -> list[str]:
@@ -58,16 +64,20 @@ class Model(gorg.nn.Module):
     def output_names(self) -> list[str]:
         return [value.name for value in self._proto.graph.output]
 
-    @functools.cached_property
+    @property
     def inputs(self) -> list[Node]:
         """Placeholders with the names and the types that the model declares."""
-        labels = _size_names(self._proto.graph)
-        return [_placeholder(value, labels) for value in self._proto.graph.input]
+        if self._inputs is None:
+            labels = _size_names(self._proto.graph)
+            self._inputs = [_placeholder(value, labels) for value in self._proto.graph.input]
+        return list(self._inputs)
 
-    @functools.cached_property
+    @property
     def outputs(self) -> list[Node]:
         """The model's outputs, from `inputs`."""
-        return self._trace(self.inputs, AtHand())
+        if self._outputs is None:
+            self._outputs = self._trace(self.inputs, AtHand())
+        return list(self._outputs)
 
     def forward(self, /, *args: Any, **keywords: Any) -> Any:
         outputs = self._trace(self._ordered(args, keywords), AtHand())
@@ -91,7 +101,7 @@ class Model(gorg.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """Nodes do not pickle, and are made again."""
-        return {name: x for name, x in vars(self).items() if name not in ("inputs", "outputs")}
+        return vars(self) | {"_inputs": None, "_outputs": None}
 
     def extra_repr(self) -> str:
         return f"{', '.join(self.input_names)} -> {', '.join(self.output_names)}"
@@ -110,9 +120,6 @@ def _size_names(graph: onnx.GraphProto) -> dict[str, str]:
             name += "_"
         names[label] = name
     return names
-
-
-_RESERVED = ("broadcast", "forall", "max", "min", "where")
 
 
 def _placeholder(value: onnx.ValueInfoProto, names: Mapping[str, str]) -> Node:
