@@ -427,8 +427,10 @@ def axes_in(roots: Iterable[Expr]) -> set[Axis]:
 
 def stride(load: Load, axis: Axis) -> Size | None:
     """How far the address moves for each step along `axis`, if that is always the same."""
-    split = sizes.split_linear(load.address, axis)
-    return None if split is None or axis in axes_in(computed_in(load.index)) else split[0]
+    split, computed = sizes.split_linear(load.address, axis), computed_in(load.index)
+    # The result of a reduction names no axis, and yet differs from point to point.
+    moves = axis in axes_in(computed) or any(isinstance(x, Reduced) for x in walk(computed))
+    return None if split is None or moves else split[0]
 
 
 def rewrite(

@@ -207,3 +207,13 @@ def test_a_large_result_keeps_its_memory_for_as_long_as_any_view_of_it_lives():
     assert (corner[0, 0], buffer[0, 0]) == (1, 2)
     assert address in [result.ctypes.data for result in later]
     assert all(result.flags.writeable for result in later)
+
+
+def test_an_index_that_a_reduction_gives_differs_between_lanes(backend):
+    x, table = gorg.input("x", "f32[n, 25]"), np.arange(100.0)
+    best = x.argmax(0, keepdims=True)
+    outputs = [gorg.take_along_axis(x, best, 0), gorg.take(table, x.argmin(0))]
+    value = np.random.default_rng(0).standard_normal((30, 25), "f")
+    greatest, places = gorg.compile([x], outputs, backend=backend)(value)
+    assert_array_equal(greatest[0], value.max(0))
+    assert_array_equal(places, value.argmin(0))
