@@ -117,25 +117,31 @@ class Origin:
     entry: str
     """The function that the user called, which is what an error should name."""
     op: str = ""
-    """The outermost op function in progress: under `jit` or a layer, that is not the entry."""
+    """The innermost built-in layer in progress, or else the outermost function that is an op."""
     forward: Origin | None = None
     """For a part of a derivative, the origin of what is differentiated."""
 
     @staticmethod
     def here() -> Origin:
-        entry, op = sys._getframe(), ""
+        entry, op, is_in_module = sys._getframe(), "", False
         while (caller := entry.f_back) and (part := _PARTS[(code := caller.f_code).co_filename]):
             entry = caller
-            if part == "ops" and code.co_name[0] not in "_<":
-                op = op if code.co_name == "forward" else code.co_name
+            if is_in_module:
+                continue
+            if part == "ops" and code.co_name == "forward":
+                op, is_in_module = entry.f_locals["self"]._name_as_op() or op, True
+            elif part == "ops" and code.co_name[0] not in "_<":
+                op = code.co_name
+            elif code.co_name in _PROTOCOLS and (dispatched := dispatched_at(entry)):
+                op = dispatched.name
         caller, dispatched = user_frame(entry), dispatched_at(entry)
         name = dispatched.name if dispatched else entry.f_code.co_name
         return Origin(caller.f_code, caller.f_lasti, name, op, _forward.get())
 
     @property
     def name(self) -> str:
-        """The entry as a word, so `__call__` is "call"."""
-        return self.entry.strip("_<>")
+        """The entry as a word, or for the call of an object, the op that it stands for."""
+        return self.op if self.op and self.entry == "__call__" else self.entry.strip("_<>")
 
     @property
     def root(self) -> Origin:

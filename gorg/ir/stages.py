@@ -267,9 +267,11 @@ def is_within(index: Expr, size: Size) -> Expr:
     return (index >= expr.index_value(-size)) & (index < expr.index_value(size))
 
 
-def as_position(index: Expr, size: Size) -> tuple[Size, Expr]:
+def as_position(index: Expr, size: Size, *, wraps: bool = True) -> tuple[Size, Expr]:
     """An index that is data, counted from the end if negative, and whether it may be used."""
     index = widened(index)
+    if not wraps:
+        return expr.as_index(index), (index >= 0) & (index < expr.index_value(size))
     position = expr.select(index < 0, index + expr.index_value(size), index)
     return expr.as_index(position), is_within(index, size)
 

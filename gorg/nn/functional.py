@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, as_node, last_sizes, like, refuse
+from gorg.graph.node import Node, as_node, known_sizes, last_sizes, like, refuse
 from gorg.graph.reverse import require_type
 from gorg.nn import settings
 from gorg.ops.broadcasting import stretch_like
-from gorg.ops.by_indices import by_indices
+from gorg.ops.by_indices import ByIndices
 from gorg.ops.casting import as_float, is_float
 from gorg.ops.creation import iota
 from gorg.ops.elementwise import call, where
@@ -25,6 +25,11 @@ from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar, RowVar, SizeVar
 
 
+def __getattr__(name: str) -> Any:
+    """This module shares its name with PyTorch's, and has only a few of those functions."""
+    raise AttributeError(f"gorg.nn.functional has no {name}; the functions are in gorg.nn itself")
+
+
 def _matrix(weight: Any, axes: str) -> tuple[Node, tuple[Size, ...]]:
     node, shape = as_node(weight), Shape((SizeVar().size, SizeVar().size))
     require_type(node, TensorType(node.dtype, shape), f"weight is {axes}, not {{}}")
@@ -34,7 +39,7 @@ def _matrix(weight: Any, axes: str) -> tuple[Node, tuple[Size, ...]]:
 def linear(x: Any, weight: Any, bias: Any = None) -> Node:
     """`forall a: Num. a[..s, i] -> a[o, i] -> a[o] -> a[..s, o]`: `x @ weight.T + bias`.
 
-    As in `matmul`, an `x` whose rank is unknown is not taken for a vector.
+    As in `matmul`, an `x` whose rank is still to be inferred is not taken for a vector.
 
     >>> gorg.evaluate(gorg.nn.linear([1.0, 2.0], [[10.0, 1.0]], [0.5]))
     array([12.5])
@@ -58,7 +63,8 @@ def embedding(indices: Any, weight: Any, padding_idx: int | None = None) -> Node
     indices, (weight, (count, _)) = as_node(indices), _matrix(weight, "[embeddings, features]")
     integers = TensorType(DTypeVar(dtypes.INTEGRAL), indices.type.shape)
     require_type(indices, integers, "indices must be integers, not {}")
-    rows = by_indices(weight, RowNumbers()(like(weight), indices))
+    pick = ByIndices(-2, len(known_sizes(indices)), is_checked=True)
+    rows: Node = pick(weight, RowNumbers()(like(weight), indices))
     if padding_idx is None:
         return rows
     is_padding = indices.astype(dtypes.I64) == padding_row(padding_idx, count)

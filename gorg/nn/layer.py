@@ -13,7 +13,7 @@ import numpy as np
 from gorg.errors import BadValueError
 from gorg.graph import values
 from gorg.graph.leaves import as_element
-from gorg.graph.node import Node, Variable, last_sizes, refuse
+from gorg.graph.node import Node, Variable, holds_nodes, last_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.nn import init, settings
 from gorg.nn.module import Module
@@ -43,6 +43,18 @@ class Layer(Module):
 
     def extra_repr(self) -> str:
         return self._written
+
+    def _check_arguments(self, args: tuple[Any, ...]) -> None:
+        """A tuple of nodes would be stacked, and it is nearly always a recurrent layer's result."""
+        is_ours = type(self).forward.__module__.startswith("gorg.")
+        if is_ours and args and isinstance(args[0], tuple) and holds_nodes(args[0]):
+            refuse(
+                f"{self._described()} takes an array, not a tuple; of what LSTM, GRU or"
+                " MultiheadAttention gives, pass the first part, as `lambda y: y[0]` would"
+            )
+
+    def _name_as_op(self) -> str:
+        return f"{type(self).__name__} {self._path!r}" if self._path else type(self).__name__
 
     @property
     def _dtype(self) -> dtypes.DType:

@@ -116,6 +116,7 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
 
     def __call__(self, /, *args: Any, train: bool | None = None, **keywords: Any) -> Any:
+        self._check_arguments(args)
         place, asks = _place_of_train(type(self).forward)
         if place is not None and len(args) > place and (asks or isinstance(args[place], bool)):
             train, args = args[place], args[:place] + args[place + 1 :]
@@ -124,6 +125,9 @@ class Module:
         if observer := _context.get().observer:
             observer(self, result)
         return result
+
+    def _check_arguments(self, args: tuple[Any, ...]) -> None:
+        """A model's own `forward` may take anything."""
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -145,6 +149,8 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(vars(self).get(name), Variable) and not isinstance(value, Variable | None):
             refuse(f"{name} is a variable; to change what it holds, assign to {name}.value")
+        if name == "training":
+            refuse("training cannot be assigned; the mode belongs to a call: model(x, train=True)")
         if self._is_waiting and name in self._awaited():
             refuse(self._absence(name))
         super().__setattr__(name, value)
@@ -308,6 +314,10 @@ class Module:
 
     def _title(self) -> str:
         return f"{type(self).__name__}({self.extra_repr()})"
+
+    def _name_as_op(self) -> str:
+        """What profiles, pictures and errors call its `forward`, if that is one op to a user."""
+        return ""
 
     def _described(self) -> str:
         return f"layer {self._path!r}, {self._title()}" if self._path else self._title()

@@ -24,6 +24,9 @@ class Identity(Layer):
     def __init__(self, *args: Any, **keywords: Any) -> None:
         pass
 
+    def _check_arguments(self, args: tuple[Any, ...]) -> None:
+        """It hands on anything."""
+
     def forward(self, x: Any) -> Any:
         return x
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from gorg.graph import values
 from gorg.graph.node import Variable, refuse, type_of
@@ -26,6 +26,16 @@ class Parameter(Variable):
             refuse(f"a Parameter holds floats, not {type_of(array)}; use a Buffer")
         super().__init__(array, None, trainable=True)
         self._is_frozen = not requires_grad
+
+    def freeze(self) -> Self:
+        """Leave it out of later `minimize` calls."""
+        self._is_frozen = True
+        return self
+
+    def unfreeze(self) -> Self:
+        """Put it back into later `minimize` calls."""
+        self._is_frozen = False
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Parameter, (self.value, self.trainable), (None, {"_name": self.name})

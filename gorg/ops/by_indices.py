@@ -33,6 +33,8 @@ class _Indexed(Primitive):
     """Of the array that is indexed, counted from the end."""
     rank: int
     """Of the indices, whose axes take the place of `axis`."""
+    is_checked: bool = False
+    """Whether the op that made the indices has raised for any that is negative or too large."""
 
     def _types(self) -> tuple[str, str, str]:
         """Of the whole array, the indices, and the part that they pick."""
@@ -48,13 +50,14 @@ class _Indexed(Primitive):
 
     def _check(self, builder: Builder, whole: Tensor, indices: Tensor) -> None:
         size = whole.shape[self.axis]
-        builder.check(indices, lambda index: is_within(index, size), _OUT_OF_BOUNDS, size)
+        if not self.is_checked:
+            builder.check(indices, lambda index: is_within(index, size), _OUT_OF_BOUNDS, size)
 
     def _source(self, whole: Tensor, indices: Tensor, index: Index) -> tuple[Index, Expr]:
         """Where an element of the part is in the whole, and whether that is in bounds."""
         start = len(whole.shape) + self.axis
         value = indices.at(index[start : start + self.rank])
-        position, guard = as_position(value, whole.shape[self.axis])
+        position, guard = as_position(value, whole.shape[self.axis], wraps=not self.is_checked)
         return replaced(
             (*index[:start], 0, *index[start + self.rank :]), self.axis, position
         ), guard
@@ -77,7 +80,7 @@ class ByIndices(_Indexed):
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         x, indices = inputs
-        return ByIndicesDiff(self.axis, self.rank)(like(x), indices, grad), None
+        return ByIndicesDiff(self.axis, self.rank, self.is_checked)(like(x), indices, grad), None
 
     def do_diff(self, inputs: Sequence[Dual], output: Dual) -> None:
         x, indices = inputs
@@ -109,7 +112,7 @@ class ByIndicesDiff(_Indexed):
         return whole
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        return None, None, ByIndices(self.axis, self.rank)(grad, inputs[1])
+        return None, None, ByIndices(self.axis, self.rank, self.is_checked)(grad, inputs[1])
 
     def do_diff(self, inputs: Sequence[Dual], output: Dual) -> None:
         _, indices, part = inputs

@@ -84,7 +84,8 @@ def _is_transpose(x: Node) -> bool:
 def matmul(x1: Any, x2: Any) -> Node:
     """`a[..s, m, k] -> a[..t, k, n] -> a[..u, m, n]`, where leading axes broadcast.
 
-    As in NumPy, either operand may be a vector. One whose rank is unknown is not taken for one.
+    As in NumPy, either operand may be a vector. One whose rank is still to be inferred is not
+    taken for one, but a signature's `a[..s, k]` can be multiplied by a matrix or a vector.
 
     >>> (gorg.input("x", "f32[batch, time, 64]") @ gorg.input("w", "f32[64, 10]")).type
     f32[batch, time, 10]
@@ -93,5 +94,9 @@ def matmul(x1: Any, x2: Any) -> Node:
     ranks = [None if x.type.shape.row else x.ndim for x in (left, right)]
     if 0 in ranks:
         refuse(f"a scalar has no axis to contract, in {left.type} @ {right.type}; use *")
+    shape = left.type.shape
+    if shape.row and shape.row.rigid and len(shape.sizes) == 1 and ranks[1] in (1, 2):
+        # It may be a vector or a stack of them, and either way each is multiplied on its own.
+        return squeeze(matmul(expand_dims(left, -2), right), -ranks[1])
     result: Node = MatMul(ranks[0] == 1, ranks[1] == 1)(left, right)
     return result

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gorg
@@ -230,3 +231,27 @@ def test_a_bad_constant_fails_the_call_and_not_the_compile():
         executable()
     with pytest.raises(gorg.TypeCheckError, match="the message is text"):
         gorg.check_numerics(1.0, 2.0)
+
+
+def test_a_numpy_function_is_one_call_under_its_own_name():
+    def entropy(p):
+        return scipy.special.rel_entr(p, 1.0).sum()  # It takes the log of 0 on its way.
+
+    def correlation(x):
+        return np.corrcoef(x, x)  # line
+
+    assert gorg.jit(entropy, watch=True)(f32(0, 1)) == 0
+    with raises("corrcoef at <line> gave NaN", correlation):
+        gorg.jit(correlation, watch=True)(f32(1, 1))
+
+
+def test_the_layer_is_named_although_one_line_calls_them_all():
+    model = nn.Sequential(*(nn.Linear(1, 1, bias=False) for _ in range(3)))
+    for layer in model:
+        nn.init.constant_(layer.weight, 1e30)
+
+    def through_values(x):
+        return nn.functional_call(model, model.state_dict(), x)  # line
+
+    with raises("Linear '1' at <line> gave an infinity", through_values):
+        gorg.jit(through_values, watch=True)(f32(1))

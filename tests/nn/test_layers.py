@@ -266,3 +266,40 @@ def test_a_shape_error_names_the_users_line_and_the_layer():
     assert problem.startswith("Linear: needs 6 features on its last axis, not f32[n, 8]")
     assert place == f"  at test_layers.py:{caught.tb.tb_lineno}   model(ROWS)"
     assert layer == "  in layer '1.1', Linear(6, 2)"
+
+
+def test_kernels_and_errors_name_the_layer():
+    model = nn.Sequential(nn.Embedding(9, 8), nn.LayerNorm(8), nn.relu)
+    x = gorg.input("x", "i64[n]")
+    run = gorg.compile([x], model(x))
+    ops = {op for row in run.profile(np.arange(3)) for op in row.ops}
+    assert ops == {"Embedding '0'", "LayerNorm '1'", "relu"}
+    with pytest.raises(gorg.BoundsError, match=r"^Embedding '0' at .* for 9 embeddings"):
+        run([-1])
+
+
+def test_an_embedding_checks_its_indices_once():
+    layer, x = nn.Embedding(9, 8), gorg.input("x", "i64[n]")
+    run = gorg.compile([x], gorg.gradients((layer(x) ** 2).sum(), layer.weight))
+    assert run.explain().count("raise BoundsError") == 1
+    assert np.flatnonzero(run([8, 0]).any(1)).tolist() == [0, 8]
+    for bad in (-1, 9):
+        with pytest.raises(gorg.BoundsError):
+            run([bad])
+
+
+def test_linear_takes_a_signature_with_any_leading_axes():
+    layer, v = nn.Linear(8, 2), np.arange(2, dtype=np.float32)
+    run = gorg.jit(lambda x: layer(x) @ v, signature="f32[..s, 8] -> f32[..s]")
+    for shape in [(8,), (3, 8), (2, 1, 8)]:
+        x = np.random.default_rng(0).random(shape, np.float32)
+        expected = (x @ layer.weight.value.T + layer.bias.value) @ v
+        np.testing.assert_allclose(run(x), expected, atol=1e-6, strict=True)
+
+
+def test_a_layer_refuses_the_whole_result_of_a_recurrent_one():
+    x = np.ones((1, 2, 4), np.float32)  # For one step, the output and the state could be stacked.
+    with pytest.raises(gorg.TypeCheckError, match=r"layer '1', Linear.* not a tuple"):
+        nn.Sequential(nn.GRU(4, 4), nn.Linear(4, 2))(x)
+    model = nn.Sequential(nn.GRU(4, 4), nn.Identity(), lambda y: y[0], nn.Linear(4, 2))
+    assert model(x).shape == (1, 2, 2)
