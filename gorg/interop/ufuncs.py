@@ -24,6 +24,9 @@ Row = Callable[..., Any]
 _LOG_2, _LOG_2PI = math.log(2), math.log(2 * math.pi)
 # Below this, `erfc` would underflow in f32, and so many terms of its series are enough for f64.
 _FAR_TAIL, _TAIL_TERMS = -10, 14
+# From this argument up, these terms of Stirling's series are enough for f64.
+_LARGE = 10
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 
 
 def _of_floats(function: Row) -> Row:
@@ -99,8 +102,26 @@ def _gamma_sign(x: Node) -> Node:
     return where(x >= 0, gorg.copysign(1, x), below)
 
 
+def _stirling_rest(x: Node) -> Node:
+    """`lgamma(x) - (x - 1/2)*log(x) + x - log(2*pi)/2`"""
+    inverse, series = 1 / x, as_node(0.0)
+    for term in reversed(_STIRLING):
+        series = term + series * inverse * inverse
+    return series * inverse
+
+
 def _betaln(a: Node, b: Node) -> Node:
-    return gorg.lgamma(a) + gorg.lgamma(b) - gorg.lgamma(a + b)
+    """The leading terms of large `lgamma`s cancel, so there they are cancelled on paper."""
+    low, high = where(a < b, a, b), where(a < b, b, a)
+    is_large = (high >= _LARGE) & (a + b >= _LARGE) & gorg.isfinite(a + b)
+    p, q = where(is_large, low, 1), where(is_large, high, _LARGE)
+    total, big = p + q, where(p >= _LARGE, p, _LARGE)
+    of_big = (big - 0.5) * gorg.log(big / total) + (_LOG_2PI - gorg.log(total)) / 2
+    of_small = gorg.lgamma(p) + p - p * gorg.log(total)
+    of_q = _stirling_rest(q) - _stirling_rest(total) - (q - 0.5) * gorg.log1p(p / q)
+    large = where(p >= _LARGE, of_big + _stirling_rest(big), of_small) + of_q
+    x, y = where(is_large, 1, a), where(is_large, 1, b)
+    return where(is_large, large, gorg.lgamma(x) + gorg.lgamma(y) - gorg.lgamma(x + y))
 
 
 def _beta(a: Node, b: Node) -> Node:

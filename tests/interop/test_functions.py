@@ -228,3 +228,21 @@ def test_special_functions_have_derivatives_in_every_branch():
         gorg.check_gradients(function, p + 1, p - (0.2 if function is special.boxcox else -1))
     assert gorg.grad(special.xlog1py)(0.0, 3.0) == np.log(4)
     assert gorg.grad(special.log_ndtr)(0.0) == pytest.approx(np.sqrt(2 / np.pi))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_betaln_keeps_its_digits_at_large_arguments(dtype):
+    """For a whole `k`, `1 / B(x, k)` is `x (x + 1) ... (x + k - 1) / (k - 1)!`."""
+    x, k = np.meshgrid(dtype([0.25, 9.5, 10, 33, 1e3, 3e6, 1e12, 1e18]), dtype([1, 3, 9, 10, 40]))
+    factors = x[..., None] + np.arange(40)
+    is_used = np.arange(40) < k[..., None]
+    value = scipy.special.gammaln(np.float64(k)) - np.log(factors).sum(-1, where=is_used)
+    slope = -(1 / factors).sum(-1, where=is_used)
+
+    def both(x, k):
+        slopes = gorg.grad(lambda x: scipy.special.betaln(x, k).sum())(x)
+        return scipy.special.betaln(x, k), scipy.special.betaln(k, x), slopes
+
+    results = gorg.jit(both, watch=True)(x, k)
+    for result, expected in zip(results, [value, value, slope], strict=True):
+        np.testing.assert_allclose(result, expected, 200 * np.finfo(dtype).eps)
