@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Iterator, Mapping, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +29,11 @@ Updates = dict[Variable, Node]
 State = Mapping[str, Node]
 """What an optimiser keeps for one weight, by PyTorch's names."""
 
+_NOT_PYTORCH = (
+    "an optimiser takes the rate first, or as learning_rate=, and no parameters;"
+    " minimize(loss) finds those"
+)
+
 
 class Optimizer:
     """The base of the optimisers. The rate is a number, or a function of the step node.
@@ -47,9 +52,18 @@ class Optimizer:
     _given: dict[str, Any]
 
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
+        if "lr" in keywords or "params" in keywords:
+            refuse(_NOT_PYTORCH)
         made, (_, *names) = super().__new__(cls), inspect.signature(cls.__init__).parameters
         made._given = dict(zip(names, args, strict=False)) | keywords
         return made
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A new attribute such as `lr` or `momentum` would be taken, and change nothing."""
+        is_ours = type(self).__module__.startswith("gorg.")
+        if is_ours and not name.startswith("_") and not hasattr(type(self), name):
+            refuse(f"of an optimiser's settings only learning_rate can be assigned, not {name}")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         """The rate as it is now, and the other settings that were given."""
@@ -65,6 +79,8 @@ class Optimizer:
         clip_value: float | None = None,
         clip_norm: float | None = None,
     ) -> None:
+        if isinstance(learning_rate, Iterable):
+            refuse(_NOT_PYTORCH)
         self._rate = as_rate(learning_rate)
         self._weight_decay, self._l1 = in_range("weight_decay", weight_decay), in_range("l1", l1)
         self._clip_value = None if clip_value is None else positive("clip_value", clip_value)
@@ -186,9 +202,14 @@ class Optimizer:
 
 
 def gradients_by_variable(loss: Node, wrt: Any) -> Updates:
+    loss = as_node(loss)
+    scalar = TensorType(loss.dtype, Shape())
+    require_type(loss, scalar, "the loss must be a scalar, not {}; take its mean or sum")
     if wrt is None:
-        wrt = [x for x in _variables_of(as_node(loss)) if x.trainable and may_be_float(x)]
-        if not wrt:
+        used = [x for x in _variables_of(loss) if may_be_float(x)]
+        if not (wrt := [x for x in used if x.trainable]):
+            if any(x._is_frozen for x in used):
+                refuse("every weight that the loss uses is frozen; unfreeze() some")
             refuse("the loss uses no trainable variable; make weights with gorg.variable")
     elif isinstance(wrt, Iterator | ValuesView):
         wrt = list(wrt)

@@ -228,3 +228,30 @@ def test_missing_attributes_say_what_to_do():
         Net().eval()
     with pytest.raises(AttributeError, match="has no weight until it is first used"):
         _ = nn.Linear(None, 2).weight
+
+
+def test_one_parameter_can_be_frozen():
+    layer, optimizer = nn.Linear(2, 1), gorg.optim.SGD()
+    loss = layer([1.0, 2.0]).sum()
+    layer.weight.freeze()
+    assert set(optimizer.minimize(loss)) & set(layer.parameters()) == {layer.bias}
+    layer.bias.freeze()
+    with pytest.raises(gorg.TypeCheckError, match="is frozen"):
+        optimizer.minimize(loss)
+    layer.weight.unfreeze()
+    assert set(optimizer.minimize(loss)) & set(layer.parameters()) == {layer.weight}
+
+
+def test_habits_from_pytorch_are_told_what_to_write():
+    layer = nn.Linear(2, 2)
+    with pytest.raises(gorg.TypeCheckError, match="train=True"):
+        layer.training = False
+    with pytest.raises(AttributeError, match=r"in gorg\.nn itself"):
+        nn.functional.relu(1.0)
+    for keywords in ({}, {"lr": 0.1}):
+        with pytest.raises(gorg.TypeCheckError, match="rate first"):
+            gorg.optim.Adam(layer.parameters(), **keywords)
+    with pytest.raises(gorg.TypeCheckError, match="only learning_rate"):
+        gorg.optim.SGD().lr = 0.1
+    with pytest.raises(gorg.TypeCheckError, match="the loss must be a scalar"):
+        gorg.optim.SGD().minimize(layer([1.0, 2.0]))

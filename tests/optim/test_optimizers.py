@@ -243,7 +243,7 @@ def test_a_step_that_raises_changes_nothing(backend):
     ("function", "message"),
     [
         (lambda w: SGD(-1), "the rate must be a number that is at least 0"),
-        (lambda w: SGD([w], 0.1), "the rate must be a number"),
+        (lambda w: SGD([w], 0.1), "takes the rate first"),
         (lambda w: SGD(np.nan), "the rate must be a number"),
         (lambda w: SGD(0.1, nesterov=True), "needs a momentum"),
         (lambda w: Adam(betas=(0.9, 1)), "each of betas .* below 1"),
