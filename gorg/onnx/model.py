@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -13,6 +13,7 @@ import gorg
 from gorg import Node
 from gorg.graph.node import Variable, as_node
 from gorg.graph.reverse import require_type
+from gorg.nn.module import stand_ins
 from gorg.onnx import protos, survey
 from gorg.onnx.scope import AtHand, trace
 from gorg.onnx.values import Value
@@ -51,9 +52,13 @@ class Model(gorg.nn.Module):
             functions=model.functions,
         )
 
+    if not TYPE_CHECKING:
+        # `_trace` finds stand-ins itself. So a message calls the use of `outputs` by that name.
+        __getattribute__ = object.__getattribute__
+
     def _members(self) -> Iterator[tuple[str, Any]]:
         """Weights have ONNX's names, which as attributes could hide a method."""
-        yield from vars(self)["_weights"].items()
+        yield from self._weights.items()
         yield from (pair for pair in super()._members() if not pair[0].startswith(_HIDDEN))
 
     @property
@@ -91,7 +96,8 @@ class Model(gorg.nn.Module):
         return [*args, *(keywords[name] for name in names[len(args) :])]
 
     def _trace(self, arguments: list[Any], at_hand: AtHand) -> list[Node]:
-        names: dict[str, Value] = {**self._constants, **self._weights}
+        weights = {name: stand_ins().get(x, x) for name, x in self._weights.items()}
+        names: dict[str, Value] = {**self._constants, **weights}
         for declared, argument in zip(self._proto.graph.input, arguments, strict=True):
             names[declared.name] = node = as_node(argument)
             wanted = _placeholder(declared, {}).type

@@ -1,6 +1,7 @@
 """What ONNX's node tests leave out: symbolic sizes, gradients, and control flow on data."""
 
 import numpy as np
+import onnx
 import pytest
 
 import gorg
@@ -65,6 +66,15 @@ def test_a_convolutional_net_at_any_size():
     proto = model(text, 19, scales=np.float32([1, 1, 2, 1.5]), **weights)
     module = agrees(proto, [normal(2, 2, 9, 8)], [normal(1, 2, 12, 7)])
     assert module.outputs[0].ndim == 4
+
+
+@pytest.mark.parametrize("opset", [11, 15, 18, onnx.defs.onnx_opset_version()])
+def test_activations_of_an_opset_older_than_their_bodies(opset):
+    names = ["Elu", "HardSigmoid", "LeakyRelu", "Selu", "Shrink", "Softsign", "ThresholdedRelu"]
+    outputs = ", ".join(f"float[n] {name}_y" for name in ["PRelu", *names])
+    nodes = " ".join(f"{name}_y = {name}(x)" for name in names)
+    text = f"(float[n] x) => ({outputs}) {{ PRelu_y = PRelu(x, slope) {nodes} }}"
+    agrees(model(text, opset, slope=normal(1)), [2 * normal(20)], backend="numpy")
 
 
 def test_softmax_of_opset_11_takes_the_last_axes_as_one():

@@ -107,8 +107,10 @@ CONVERTERS: dict[str, Converter] = {
     "InstanceNormalization": instance_norm,
     "LRN": local_response_norm,
     "LayerNormalization": layer_norm,
+    "LeakyRelu": lambda x, *, alpha=0.01: gorg.nn.leaky_relu(x, alpha),
     "LogSoftmax": _over_classes(log_softmax),
     "LpNormalization": lp_norm,
+    "PRelu": lambda x, slope: gorg.where(x < 0, slope * x, x),
     "Relu": gorg.nn.relu,
     "Softmax": _over_classes(gorg.nn.softmax),
 }
