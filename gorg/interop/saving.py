@@ -10,7 +10,7 @@ from gorg.backends.selection import select_backend
 from gorg.compiler.executable import Executable, from_closed
 from gorg.compiler.saved.reader import MissingOpError, Reader
 from gorg.compiler.saved.writer import VERSION, Writer
-from gorg.errors import DeviceError, FormatError, GorgError
+from gorg.errors import DeviceError, FormatError, GorgError, TypeCheckError
 from gorg.graph.node import refuse
 from gorg.graph.op import Op
 from gorg.nn import tensor_files
@@ -66,11 +66,8 @@ def load(
                 f" {VERSION}; upgrade gorg"
             )
         case {"version": 1} as document:
-            with _reported(f"{path} does not hold a valid graph"):
-                try:
-                    closed = Reader(arrays, ops).read(document)
-                except MissingOpError as error:
-                    raise MissingOpError(f"cannot load {path}: {error}") from error.__cause__
+            with _reported(f"cannot load {path}"):
+                closed = Reader(arrays, ops).read(document)
                 del arrays  # The variables have their own copies.
                 return from_closed(closed, backend, device)
     raise FormatError(f"{path} is damaged: its graph has no version")
@@ -81,8 +78,10 @@ def _reported(heading: str) -> Iterator[None]:
     """A file can be wrong in more ways than could each have a check and a message."""
     try:
         yield
-    except (DeviceError, MemoryError, MissingOpError):
+    except (DeviceError, MemoryError):
         raise
+    except MissingOpError as error:
+        raise TypeCheckError(f"{heading}: {error}") from error.__cause__
     except Exception as error:
         is_worded = isinstance(error, ValueError | GorgError)
         raise FormatError(f"{heading}: {error if is_worded else repr(error)}") from error

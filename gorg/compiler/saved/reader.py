@@ -16,7 +16,7 @@ import numpy as np
 from gorg.compiler.freeze import Closed, freeze
 from gorg.compiler.saved import catalogue, nests, positions
 from gorg.compiler.saved.writer import OMITTED, is_same
-from gorg.errors import Origin, TypeCheckError
+from gorg.errors import Origin
 from gorg.graph import diagnostics
 from gorg.graph.bodies import Body
 from gorg.graph.node import Application, Constant, Input, Node, Parameter, Variable, type_of
@@ -40,7 +40,7 @@ _T = TypeVar("_T")
 _BLANK = (lambda: None).__code__
 
 
-class MissingOpError(TypeCheckError):
+class MissingOpError(Exception):
     """The file may be sound, but `ops` does not have what it needs."""
 
 

@@ -45,10 +45,10 @@ def originals(path):
 
 def places(document):
     found, pending = [], [document]
-    for part in pending:
+    for part in (part for part in pending if isinstance(part, dict | list)):
         for key in part if isinstance(part, dict) else range(len(part)):
             found.append((part, key))
-            pending += [part[key]] * isinstance(part[key], dict | list)
+            pending.append(part[key])
     return found
 
 

@@ -93,8 +93,8 @@ def looped(x, k):
             "not a valid",
         ),
         (lambda x, k: gorg.debug_print("{}", x), "Print", {"template": "{7}"}, "cannot format"),
-        (looped, "Scan", {"carried": 0}, "valid graph"),
-        (looped, "Scan", {"count": 1}, "valid graph"),
+        (looped, "Scan", {"carried": 0}, "cannot load"),
+        (looped, "Scan", {"count": 1}, "cannot load"),
     ],
 )
 def test_parameters_are_checked(path, function, op, change, message):
@@ -164,6 +164,25 @@ def test_positions_that_skip_their_check_stay_in_bounds(path, function, op, oper
     for wild, tame in [(2**40, last), (-(2**40), 0)]:
         found, expected = (loaded(x, np.full((2, 3), k))[0] for k in (wild, tame))
         np.testing.assert_array_equal(found, expected)
+
+
+def test_origins_stay_text_and_open_no_file(path, backend):
+    x, k = gorg.input("x", "f32[n]"), gorg.input("k", "i64[]")
+    y = gorg.scan(lambda s, row: (gorg.sqrt(s + row), None), x[k], x[:2])[0]
+    gorg.save(gorg.compile([x, k], y, backend="numpy", watch=True), path)
+    arrays, contents = tensor_files.read(path)
+    text = 'a"; {0.b} }\n%s\\é'
+    (private := path.with_name(text)).write_text("secret[:2]\n" * 9)
+    for origin in contents["graph"]["origins"]:
+        origin[1:3] = f"*/{text}", f"*/{text}"
+    contents["graph"]["places"] = [[str(private), 1] for _ in contents["graph"]["places"]]
+    tensor_files.write(path, arrays, contents)
+    loaded = gorg.load(path, backend=backend)
+    assert loaded([2, 7], 0) == 3
+    for arguments in ([[1], 0], [[1, 2], 5], [[-1, -2], 0]):
+        with pytest.raises(gorg.GorgError) as caught:
+            loaded(*arguments)
+        assert f"{text}:1" in str(caught.value) and "secret" not in str(caught.value)
 
 
 def test_random_changes_never_crash_or_hang(tmp_path):

@@ -242,6 +242,7 @@ def test_a_custom_op_whose_type_has_changed_is_refused(path):
 
 def test_what_could_not_be_loaded_is_not_saved(path):
     x = gorg.input("x", "f64[]")
+    like_all_reduce = type("Sum", (Power,), {"__module__": "gorg.distributed"})
     path.write_text("before")
     for given, message in [
         (gorg.jit(abs), r"not a Jitted; use its .executable\(\*args\)"),
@@ -249,7 +250,7 @@ def test_what_could_not_be_loaded_is_not_saved(path):
         (compiled([x], Apply(np.sin)(Apply(np.cos)(x))), "differ only in parameters that cannot"),
         (compiled([x], Power(1)(type("Power", (Power,), {})(1)(x))), "two classes of op"),
         (compiled([x], gorg.debug_print("{0.__class__}", x)), "it would not load"),
-        (compiled([x], gorg.distributed.all_reduce(x)), "all_reduce depends on more than"),
+        (compiled([x], like_all_reduce(1)(x)), "Sum depends on more than its operands"),
     ]:
         with pytest.raises(gorg.GorgError, match=message):
             gorg.save(given, path)
