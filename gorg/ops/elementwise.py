@@ -117,6 +117,11 @@ def scale(g: Any, factor: Any) -> Node:
     return call("scale", g, factor)
 
 
+def _either(x: Node, y: Node) -> Node:
+    """`scale`, for a product of two gradients: a zero in either one absorbs the other."""
+    return call("scale_either", x, y)
+
+
 def where(condition: Any, x1: Any, x2: Any) -> Node:
     """`bool[..s] -> a[..t] -> a[..u] -> a[..v]`: `x1` where the condition holds, else `x2`.
 
@@ -239,7 +244,15 @@ TABLE: dict[str, Scalar] = _Table({
     "add": Scalar(NUM, "aaa", np.add, "add", (lambda g, *_: g, lambda g, *_: g)),
     "subtract": Scalar(NUM, "aaa", np.subtract, "sub", (lambda g, *_: g, lambda g, *_: -g)),
     "multiply": Scalar(NUM, "aaa", np.multiply, "mul", _PRODUCT),
-    "scale": Scalar(NUM, "aaa", lambda g, x: np.where(g == 0, 0, g * x), _scale, _PRODUCT),
+    # Where `g` is 0, the result does not depend on `x`, whatever the derivative of `x` may be.
+    "scale": Scalar(NUM, "aaa", lambda g, x: np.where(g == 0, 0, g * x), _scale, (
+        lambda g, z, x, y: scale(g, y),
+        lambda g, z, x, y: _either(g, x))),
+    "scale_either": Scalar(
+        NUM, "aaa", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
+        lambda x, y: select(x.equals(0) | y.equals(0), 0, x * y), (
+            lambda g, z, x, y: _either(g, y),
+            lambda g, z, x, y: _either(g, x))),
     "divide": Scalar(FLOAT, "aaa", np.divide, "div", (
         lambda g, z, x, y: call("unscale", g, y),
         lambda g, z, x, y: -scale(g, z / y))),
@@ -247,7 +260,7 @@ TABLE: dict[str, Scalar] = _Table({
         FLOAT, "aaa", lambda g, x: np.where(g == 0, 0, g / x),
         lambda g, x: select(g.equals(0), 0, g / x), (
             lambda g, z, x, y: call("unscale", g, y),
-            lambda g, z, x, y: -scale(g, call("unscale", z, y)))),
+            lambda g, z, x, y: -_either(g, call("unscale", z, y)))),
     "floor_divide": Scalar(NUM, "aaa", np.floor_divide, lambda x, y: arithmetic.divmod_(x, y)[0]),
     "remainder": Scalar(NUM, "aaa", np.remainder, lambda x, y: arithmetic.divmod_(x, y)[1], (
         lambda g, *_: g,

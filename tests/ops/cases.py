@@ -269,6 +269,10 @@ ELEMENTWISE = [
     row("subtract", np.subtract),
     row("multiply", np.multiply),
     row("scale", lambda g, x: np.multiply(g, x, out=np.zeros_like(g), where=g != 0)),
+    row(
+        "scale_either",
+        lambda x, y: np.multiply(x, y, out=np.zeros_like(x), where=(x != 0) & (y != 0)),
+    ),
     row("divide", np.divide, anything, positive, rounding="division"),
     row(
         "unscale",

@@ -12,11 +12,11 @@ from gorg.types.dtypes import F32, F64
 from tests.ops.checks import assert_same, run
 from tests.ops.test_cases import special_values
 
-# `scale` and `unscale` are only ever parts of derivatives.
+# The three that scale are only ever parts of derivatives.
 DIFFERENTIABLE = [
     name
     for name, row in TABLE.items()
-    if row.partials and "?" not in row.dtypes and name not in ("scale", "unscale")
+    if row.partials and "?" not in row.dtypes and "scale" not in name
 ]
 
 

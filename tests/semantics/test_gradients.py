@@ -100,6 +100,28 @@ def test_no_elementwise_derivative_leaks_from_a_branch_not_taken(backend):
     assert [name for name, grads in results.items() if np.any(grads)] == []
 
 
+def test_a_branch_not_taken_adds_zero_to_higher_derivatives(backend):
+    def likelihood(p):
+        terms = ((Y - p[0]) / p[1]) ** 2 + gorg.log(p[1] * Y) * gorg.sqrt(p[0] * Y)
+        return gorg.where(np.isfinite(Y), terms, 0).sum()
+
+    def seen_only(p):
+        return ((1 - p[0]) / p[1]) ** 2 + gorg.log(p[1]) * gorg.sqrt(p[0])
+
+    def derivatives(p):
+        return [
+            [
+                gorg.hessian(f)(p),
+                gorg.grad(lambda p, f=f: gorg.grad(f)(p)[1])(p),
+                gorg.jacobian(gorg.hessian(f))(p)[1],
+            ]
+            for f in (likelihood, seen_only)
+        ]
+
+    for found, expected in zip(*run(derivatives, [0.5, 2.0], backend=backend), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-12, equal_nan=False)
+
+
 def test_a_zero_gradient_still_has_a_derivative(backend):
     def hessians(x, y):
         losses = ((x - y) ** 2).sum(), gorg.square(x - y).sum(), ((x - y) * (x - y) / y).sum()
