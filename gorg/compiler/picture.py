@@ -223,7 +223,7 @@ def _kind_and_title(site: _Site) -> tuple[str, str]:
     if isinstance(node, Constant):
         return "constant", provenance.name_of(node) or _literal(node)
     if node.op is None:
-        kind = type(node).__name__.lower()
+        kind = "variable" if isinstance(node, Variable) else "input"
         return kind, provenance.name_of(node) or kind
     title, origin = node._origin.title, node._origin
     numbers: dict[Node, str] = {

@@ -99,6 +99,8 @@ class Op:
         inputs, scheme, origin = tuple(map(as_node, operands)), self._scheme(), Origin.here()
         if origin.entry == "__call__" and entry_frame().f_code is Op.__call__.__code__:
             origin = attrs.evolve(origin, entry=str(self))
+        elif not origin.op and not type(self).__module__.startswith("gorg."):
+            origin = attrs.evolve(origin, op=str(self))  # As in `jit(Cube())`.
         if len(inputs) != len(scheme.parameters):
             refuse(f"{self} takes {len(scheme.parameters)} operands, not {len(inputs)}")
         obligations = Obligations(origin)

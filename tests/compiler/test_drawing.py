@@ -125,3 +125,9 @@ def test_a_long_chain_is_written_and_not_laid_out():
     assert gorg.to_dot(y).count(" -> ") == gorg.to_graphml(y).count("<edge ") == 3001
     assert list(bundle := y._repr_mimebundle_()) == ["text/plain"]
     assert "too large to draw" in bundle["text/plain"]
+
+
+def test_the_parameters_and_buffers_of_a_layer_are_drawn_as_variables():
+    y = gorg.nn.BatchNorm1d(3)(gorg.input("x", "f32[n, 3]"))
+    assert "running_mean" in gorg.to_dot(y)
+    assert gorg.to_graphml(y).count('<data key="kind">variable<') == 4

@@ -255,3 +255,15 @@ def test_the_layer_is_named_although_one_line_calls_them_all():
 
     with raises("Linear '1' at <line> gave an infinity", through_values):
         gorg.jit(through_values, watch=True)(f32(1))
+
+
+def test_an_op_that_is_jitted_itself_is_named():
+    class Broken(gorg.Op):
+        def type(self):
+            return gorg.types.parse("a[..s] -> a[..s]")
+
+        def do(self, x):
+            return x * np.nan
+
+    with pytest.raises(NumericsError, match=r"^Broken at "):
+        gorg.jit(Broken(), watch=True)(f32(1))
