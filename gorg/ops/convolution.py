@@ -68,10 +68,14 @@ class Convolution(Primitive):
         result = np.zeros(inputs[self.gives].shape)
         factors = [result if k == self.gives else x for k, x in enumerate(inputs)]
         x, w, y = map(grouped, factors, (-rank - 1, 0, -rank - 1))
+        slides = self.slides
+        if self.gives != IMAGE:  # The padding is multiplied too, as an infinite weight shows.
+            x = np.pad(x, [(0, 0)] * 3 + [(s.before, max(s.after, 0)) for s in slides])
+            slides = tuple(Slide(s.stride, s.dilation, 0, 0) for s in slides)
         space = "pqr"[:rank]
         letters = [f"ngc{space}", "goc", f"ngo{space}"]
         wanted = letters.pop(self.gives)
-        for tap, windows, places in tap_keys(self.slides, w.shape[4:], x.shape[3:], y.shape[3:]):
+        for tap, windows, places in tap_keys(slides, w.shape[4:], x.shape[3:], y.shape[3:]):
             parts = [x[..., *places], w[0, ..., *tap], y[..., *windows]]
             total = parts.pop(self.gives)
             total += np.einsum(f"{','.join(letters)}->{wanted}", *parts, optimize=True)

@@ -232,7 +232,8 @@ def _spread(part):
 
 def _saturated(x, dtype):
     limits = np.iinfo(dtype)
-    return np.array([min(max(int(a), limits.min), limits.max) for a in x.tolist()], dtype)
+    whole = [int(a) for a in np.nan_to_num(x).tolist()]
+    return np.array([min(max(a, limits.min), limits.max) for a in whole], dtype)
 
 
 maths = partial(row, rounding="maths")
@@ -378,6 +379,7 @@ BROADCASTS = [
     Case("astype-i8", "a[n]", lambda x: gorg.astype(200 * x, gorg.int8),
          lambda x: _saturated(200 * x, np.int8), FLOAT),
     same("zeros_like", "a[n, 2]"),
+    same("full_like", "a[n, 2]", True),
     same("ones_like", "a[n, 2]", dtype=np.int16),
     Case("full", "a[]; i64[n]", lambda x, y: gorg.full((y.shape[0], 2), x),
          lambda x, y: np.full((len(y), 2), x)),
@@ -589,6 +591,9 @@ CONTROL = [
     looping("while_loop", ["a[n]", Operand("i32[]", tied)],
             partial(_repeated, partial(gorg.while_loop, max_steps=4), gorg),
             partial(_repeated, python.while_loop, np)),
+    looping("cond", ["a[n]", "a[]", "bool[]"],
+            lambda x, y, flag: gorg.cond(flag, lambda: x * y, lambda: x * x),
+            lambda x, y, flag: x * (y if flag else x)),
     looping("switch", ["a[n]", "a[]", Operand("i8[]", tied)],
             lambda x, y, k: gorg.switch(k, [lambda: x * y, lambda: x * x, lambda: -x]),
             lambda x, y, k: [x * y, x * x, -x][k]),
@@ -660,6 +665,9 @@ LINALG = [
     smooth("solve_triangular", [DEFINITE, "a[n, m]"], gorg.linalg.solve_triangular,
            lambda a, b: np.linalg.solve(np.triu(a), b)),
     smooth("solve", [SQUARES, "a[n, m]"], gorg.linalg.solve, np.linalg.solve),
+    smooth("cho_solve", [DEFINITE, "a[n, m]"], lambda a, b: gorg.linalg.cho_solve((a, True), b),
+           lambda a, b: np.linalg.solve(np.tril(a) @ np.tril(a).T, b)),
+    smooth("inv", [SQUARES], gorg.linalg.inv, np.linalg.inv),
     smooth("det", [SQUARES], gorg.linalg.det, np.linalg.det),
     smooth("cofactors", [SQUARES], lambda x: Cofactors()(x, *Factorise()(x)), _cofactors),
     smooth("slogdet", [SQUARES], lambda x: gorg.stack(gorg.linalg.slogdet(x), -1),

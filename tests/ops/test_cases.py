@@ -1,7 +1,9 @@
 """The generic tests, which every row of the table of cases goes through."""
 
+import inspect
 import itertools
 import platform
+import sys
 import warnings
 
 import llvmlite.binding
@@ -14,7 +16,7 @@ from gorg.graph.reverse import require_type
 from gorg.graph.walk import ancestors
 from gorg.ops.elementwise import TABLE, Elementwise
 from gorg.types.dtypes import ANY, BOOL, F32, F64, I32, NAMES, U8
-from tests.ops.cases import CASES, ELEMENTWISE, FAMILIES
+from tests.ops.cases import CASES, ELEMENTWISE, FAMILIES, anything, positive, tied
 from tests.ops.checks import assert_same
 
 # Empty, alone, and around the widths of vectors and tiles.
@@ -69,6 +71,25 @@ def test_every_op_has_a_case():
     assert len({case.name for case in CASES}) == len(CASES)
 
 
+def test_every_function_of_arrays_has_a_case():
+    called = set()
+    for case in CASES:
+        inputs = case.inputs(min(case.dtypes, key=NAMES.get))
+        sys.setprofile(lambda frame, event, _: called.add(frame.f_code))
+        try:
+            case.function(*inputs)
+        finally:
+            sys.setprofile(None)
+    public = (getattr(module, name) for module in (gorg, gorg.linalg) for name in module.__all__)
+    left = {
+        function.__name__
+        for function in map(inspect.unwrap, filter(inspect.isfunction, public))
+        if function.__module__.startswith(("gorg.ops.", "gorg.linalg"))
+        and function.__code__ not in called
+    }
+    assert left == {"can_cast", "finfo", "iinfo", "isdtype", "result_type", "with_updates"}
+
+
 @every_case
 def test_do_is_numpy_and_has_the_inferred_type(case):
     for dtype in (dtype for dtype in DTYPES if dtype in case.dtypes):
@@ -114,6 +135,47 @@ def test_do_is_numpy_at_special_values(case):
         result = gorg.evaluate(case.function(*map(gorg.constant, values)))
         expected = reference(case, values)
         assert_same(result, expected, case.rounding, signed_zeros=case.signed_zeros)
+
+
+def with_special_values(case, dtype, seed):
+    """Its operands, with special values in some places of those that may hold anything.
+
+    Where the order of a float sum is open, huge values would overflow or cancel in some orders.
+    """
+    rng, special = np.random.default_rng(seed), special_values(dtype)
+    if case.rounding == "order" and dtype.kind == "f":
+        special = special[~np.isfinite(special) | (np.abs(special) < 1e-30)]
+    values = case.values(dtype, n=[5, 19][seed % 2], m=4)
+    for value, operand in zip(values, case.operands, strict=True):
+        if operand.is_generic and operand.draw in (anything, positive, tied):
+            places = rng.random(value.shape) < [0.03, 0.2, 1][seed % 3]
+            value[places] = rng.choice(special, places.sum())
+    return values
+
+
+# Their references are other formulas than `do`, which meet an infinity with a zero elsewhere.
+REARRANGED = ("contractions", "linalg", "losses", "spatial")
+
+
+@pytest.mark.parametrize("dtype", [F32, I32], ids=NAMES.get)
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"elementwise", "random"}))
+def test_other_ops_at_special_values(family, dtype):
+    """Compiled code is `do`, and `do` is NumPy."""
+    cases = [x for x in FAMILIES[family] if dtype in x.dtypes and x.name != "check_numerics"]
+    inputs = [
+        [gorg.input(f"{case} {k}", x.type_in(dtype)) for k, x in enumerate(case.operands)]
+        for case in cases
+    ]
+    outputs = [case.function(*own) for case, own in zip(cases, inputs, strict=True)]
+    run = [gorg.compile(gorg.tree.leaves(inputs), outputs, backend=x) for x in ("llvm", "numpy")]
+    for seed in range(12):
+        values = [with_special_values(case, dtype, seed) for case in cases]
+        results = (function(*gorg.tree.leaves(values)) for function in run)
+        for case, own, compiled, done in zip(cases, values, *results, strict=True):
+            options = {"signed_zeros": case.signed_zeros, "name": f"{case}, seed {seed}"}
+            assert_same(compiled, done, case.rounding, **options)
+            if family not in REARRANGED or case.rounding == "none" or dtype is I32:
+                assert_same(done, reference(case, own), case.rounding, **options)
 
 
 def floats_among(case, items):
