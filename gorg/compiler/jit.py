@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from gorg import pickling, tree
@@ -23,7 +24,7 @@ from gorg.compiler.executable import Executable, compiling, no_shortcut
 from gorg.compiler.freeze import Frozen, freeze
 from gorg.compiler.generalizing import Family, History, Pattern, Shapes
 from gorg.errors import Origin, TypeCheckError, entry_frame
-from gorg.graph import guesses, scope, source, values
+from gorg.graph import freezing, guesses, scope, source, values
 from gorg.graph.node import Input, Node, as_node, refuse
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
@@ -68,6 +69,7 @@ class Jitted(pickling.Remakeable):
         self._remembered: dict[Hashable, Executable] = {}
         self._families: dict[Hashable, Family] = {}
         self._instances: dict[Hashable, Executable] = {}
+        self._assumptions: list[freezing.Assumptions] = []
         self._last: tuple[spellings.Spelling | None, Shortcut] = None, no_shortcut
 
     @property
@@ -112,17 +114,22 @@ class Jitted(pickling.Remakeable):
         with tracing.tracing():
             return tree.map(as_node, call.function(*nodes))
 
+    def _forget_last_call(self) -> None:
+        self._last = None, no_shortcut
+
     def _find(self, call: Call) -> Executable:
+        if (assumed := next((x for x in self._assumptions if x.hold()), None)) is None:
+            self._assumptions.append(assumed := freezing.Assumptions())
         described = [
             (leaf.dtype, leaf.shape) if type(leaf) is np.ndarray else _describe(leaf, call, k)
             for k, leaf in enumerate(call.leaves)
         ]
-        key = (call.key, *described)
+        key = (call.key, assumed, *described)
         if (found := self._remembered.get(key)) is None:
             kinds, shapes = tuple(x[0] for x in described), tuple(x[1] for x in described)
             find = self._by_signature if self._declared else self._by_history
-            with compiling:
-                found = find(call, kinds, shapes)
+            with compiling, freezing.noting(self, assumed):
+                found = find(attrs.evolve(call, key=(call.key, assumed)), kinds, shapes)
             if len(self._remembered) >= _MAX_REMEMBERED:
                 self._remembered.clear()
             self._remembered[key] = found

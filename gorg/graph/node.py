@@ -11,7 +11,7 @@ import numpy as np
 
 from gorg.backends.storage import Claim, Storage
 from gorg.errors import Origin, TypeCheckError
-from gorg.graph import source, symbolic, values
+from gorg.graph import freezing, source, symbolic, values
 from gorg.graph.operators import Operators, _ops
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import DType
@@ -212,7 +212,7 @@ class Variable(Node):
 
     @property
     def trainable(self) -> bool:
-        return self._trainable and not self._is_frozen
+        return self._trainable and not freezing.is_frozen(self)
 
     @property
     def value(self) -> np.ndarray:

@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from gorg.errors import BadValueError, TypeCheckError
+from gorg.graph import freezing
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import require_type
 from gorg.nn import checkpoints
@@ -262,7 +263,7 @@ class Module:
         for module in self.modules():
             module._is_frozen = is_frozen
             for _, variable in module._own_variables():
-                variable._is_frozen = is_frozen and variable._trainable
+                freezing.set_frozen(variable, is_frozen)
         return self
 
     def state_dict(self) -> dict[str, np.ndarray]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from gorg.graph import values
+from gorg.graph import freezing, values
 from gorg.graph.node import Variable, refuse, type_of
 from gorg.types import dtypes
 
@@ -29,12 +29,12 @@ class Parameter(Variable):
 
     def freeze(self) -> Self:
         """Leave it out of later `minimize` calls."""
-        self._is_frozen = True
+        freezing.set_frozen(self, True)
         return self
 
     def unfreeze(self) -> Self:
         """Put it back into later `minimize` calls."""
-        self._is_frozen = False
+        freezing.set_frozen(self, False)
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -255,3 +255,31 @@ def test_habits_from_pytorch_are_told_what_to_write():
         gorg.optim.SGD().lr = 0.1
     with pytest.raises(gorg.TypeCheckError, match="the loss must be a scalar"):
         gorg.optim.SGD().minimize(layer([1.0, 2.0]))
+
+
+def test_a_jitted_step_follows_freezing_and_compiles_once_for_each_way():
+    model, optimizer = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)), gorg.optim.SGD(0.1)
+
+    @gorg.jit
+    def step(x):
+        return gorg.with_updates(loss := model(x).sum(), optimizer.minimize(loss))
+
+    for is_frozen in [True, True, False, False, True, False]:
+        model[0].freeze() if is_frozen else model[0].unfreeze()
+        before = model[0].bias.value
+        step(np.ones(2, np.float32))
+        assert (model[0].bias.value == before).all() == is_frozen
+    assert step.compile_count == 2
+
+
+def test_jitted_steps_that_freeze_for_themselves_do_not_upset_each_other():
+    model, optimizer = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)), gorg.optim.SGD(0.1)
+
+    def step(part, x):
+        model.freeze()[part].unfreeze()
+        return gorg.with_updates(loss := model(x).sum(), optimizer.minimize(loss))
+
+    steps = [gorg.jit(lambda x, part=part: step(part, x)) for part in (0, 1)]
+    for function in steps * 3:
+        function(np.ones(2, np.float32))
+    assert [function.compile_count for function in steps] == [1, 1]
