@@ -63,9 +63,7 @@ class Parameters:
         places: set[Place] = set()
         for number in numbers:
             is_open = inspect.Parameter.VAR_POSITIONAL in kinds
-            if type(number) is not int or not (
-                number >= 0 if is_open else -count <= number < count
-            ):
+            if not (number >= 0 if is_open else -count <= number < count):
                 refuse(f"static_argnums has {number!r}, but {self._name} takes {self._python}")
             places.add(number + count if number < 0 else number)
         for name in names:
@@ -121,7 +119,9 @@ class Parameters:
             positional: list[Any] = []
             while len(positional) in every:
                 positional.append(every.pop(len(positional)))
-            return self._function(*positional, **{self._label(k): x for k, x in every.items()})
+            keywords = {self._label(k): x for k, x in every.items()}
+            with tracing.noting_lists(self._function, positional, keywords):
+                return self._function(*positional, **keywords)
 
         return function
 

@@ -99,7 +99,7 @@ def check_gradients(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
     >>> gorg.check_gradients(lambda x: gorg.tanh(x) @ x, np.array([0.3, -1.2]))
     """
     eager.require_function(f)
-    if not isinstance(order, int) or order < 1:
+    if not isinstance(order, int | np.integer) or order < 1:
         refuse(f"order is an int from 1 up, not {order!r}", BadValueError)
     leaves, structure = tree.flatten(args)
     floats = {

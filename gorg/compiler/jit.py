@@ -112,7 +112,7 @@ class Jitted(pickling.Remakeable):
         if self._declared and call.declared:
             return self._declared.apply(call.function, call.declared, nodes)
         with tracing.tracing():
-            return tree.map(as_node, call.function(*nodes))
+            return tree.map(_result, call.function(*nodes))
 
     def _forget_last_call(self) -> None:
         self._last = None, no_shortcut
@@ -214,6 +214,11 @@ class Jitted(pickling.Remakeable):
                 names = needed[0] if len(needed) == 1 else tuple(needed)
                 advice = f"to use {needed[0]} as a Python value, pass static_argnames={names!r}"
                 error.args = (f"{error}\n  {advice} to jit",)
+            for name, leaf in zip(call.names(), call.leaves, strict=True):
+                is_float = re.search(rf"^  {re.escape(name)} +: f\d+\[\]", str(error), re.M)
+                if type(leaf) is int and is_float and "integer" in str(error):
+                    advice = f"{name} is a Python int, which became a float beside one"
+                    error.args = (f"{error}\n  {advice}; pass np.int64({name})",)
             raise
 
     def _compile(
@@ -253,6 +258,10 @@ def _frozen(
     defaulting.default_dtypes([node.type for node in inputs], defaulting.FOR_LITERALS)
     outputs, structure = flatten_nodes(result)
     return freeze(inputs, outputs, {}, effects), structure
+
+
+def _result(leaf: Any) -> Node:
+    return as_node(leaf, "each result")
 
 
 def _inputs_needed(error: TypeCheckError) -> list[str]:
@@ -314,7 +323,7 @@ def jit(
     >>> differences([1, 4, 9]), differences([0, 5]), differences.compile_count
     (array([3., 5.]), array([5.]), 1)
     """
-    numbers = [static_argnums] if isinstance(static_argnums, int) else static_argnums
+    numbers = tracing.argument_numbers(static_argnums, "static_argnums")
     names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
 
     def decorate(function: Callable[..., Any]) -> Jitted:

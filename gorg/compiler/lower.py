@@ -189,7 +189,15 @@ class Lowering:
         self.conditions += [Condition(c.comparison, origin) for c in typing.conditions]
         tensors: dict[Node, Tensor] = dict(zip(operands, inputs, strict=True))
         outer, self._expanding = self._expanding, self._expanding or origin
-        self._graph(nodes, typing, tensors)
+        try:
+            self._graph(nodes, typing, tensors)
+        except RecursionError:
+            if outer is not None:  # The stack is still too full to say so.
+                raise
+            refuse(
+                f"{op}.expand, for the op at {origin}, never ends: it must not lead back to its"
+                " own op; return NotImplemented to use its do"
+            )
         self._expanding = outer
         return [tensors[root] for root in roots]
 

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from gorg.compiler.freeze import reachable
+from gorg.errors import GorgError
 from gorg.graph import scope
 from gorg.graph.node import Constant, Node
 from gorg.graph.symbolic import SymbolicSize
 from gorg.graph.walk import applications, with_bodies
+from gorg.ops.base import as_int
 from gorg.types import defaulting, sizes
 from gorg.types.constraints import Comparison
 from gorg.types.solver import Obligations, solving
@@ -41,6 +47,32 @@ def positional_parameters(function: Callable[..., Any]) -> list[inspect.Paramete
 def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     names = [parameter.name for parameter in positional_parameters(function)]
     return [names[k] if k < len(names) else f"argument {k + 1}" for k in range(count)]
+
+
+def argument_numbers(given: Any, option: str) -> list[int]:
+    """One position or several, as a list."""
+    return [as_int(x, f"each of {option}") for x in (given if np.iterable(given) else [given])]
+
+
+@contextlib.contextmanager
+def noting_lists(
+    function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> Iterator[None]:
+    """Explain Python's own error, if `function` uses a list among its arguments as an array."""
+    try:
+        yield
+    except (TypeError, AttributeError) as error:
+        if isinstance(error, GorgError) or hasattr(error, "__notes__"):
+            raise
+        named = [*zip(parameter_names(function, len(args)), args, strict=True), *keywords.items()]
+        for name, value in named:
+            kind = type(value).__name__
+            if kind in ("list", "tuple") and re.search(rf"\b({kind}|sequence)\b", str(error)):
+                error.add_note(
+                    f"{name} is a {kind}, which gorg takes for a nest and leaves as one;"
+                    f" if it stands for an array, pass np.array({name})"
+                )
+        raise
 
 
 class Record(dict[str, Any]):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from gorg import tree
 from gorg.compiler import eager, tracing
@@ -53,18 +54,19 @@ class Traced:
         argnums: int | Sequence[int],
         has_aux: bool,
     ) -> Traced:
-        numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+        numbers = tracing.argument_numbers(argnums, "argnums")
         if not all(-len(args) <= number < len(args) for number in numbers):
             refuse(f"argnums={argnums}, but {len(args)} arguments were given by position")
         aliased = list(args)
         for position in {number % len(args) for number in numbers}:
             aliased[position] = tree.map(_alias, args[position])
-        result = f(*aliased, **keywords)
+        with tracing.noting_lists(f, aliased, keywords):
+            result = f(*aliased, **keywords)
         if has_aux and (not isinstance(result, tuple | list) or len(result) != 2):
             refuse("with has_aux=True, the function must return a pair: (value, anything else)")
         chosen = tuple(aliased[number] for number in numbers)
         value, aux = result if has_aux else (result, None)
-        return Traced(chosen[0] if isinstance(argnums, int) else chosen, value, aux)
+        return Traced(chosen if np.iterable(argnums) else chosen[0], value, aux)
 
     def sources(self) -> list[Node]:
         found: list[Node] = tree.leaves(self.arguments)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from gorg import tree
 from gorg.compiler import tracing
@@ -23,8 +26,8 @@ from gorg.types.terms import Shape, TensorType
 
 def _spread(axes: Any, structure: tree.Structure, what: str) -> Iterator[int | None]:
     """An axis for each leaf. One that is given for a whole nest holds for all that it has."""
-    if axes is None or (isinstance(axes, int) and not isinstance(axes, bool)):
-        yield from (axes for _ in structure.names(""))
+    if axes is None or (isinstance(axes, int | np.integer) and not isinstance(axes, bool)):
+        yield from (None if axes is None else int(axes) for _ in structure.names(""))
         return
     if (opened := tree.split(axes)) is None:
         refuse(f"{what} holds ints and None, not {axes!r}")
@@ -73,6 +76,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 continue
             array = as_node(leaves[number])
             problem = f"{name} is {array.type}, with no axis {axis} to map; pass None in in_axes"
+            if re.search(r"\[\d+\]$", name):
+                problem += ", or if this is from a list of numbers, make that an array"
             arrays[number] = array = moved_axis(array, _checked(axis, array.ndim, problem), 0)
             size, *rest = known_sizes(array)
             if batch is None:

@@ -160,6 +160,8 @@ class Evaluator:
         self.computed: dict[Node, np.ndarray] = {}
         self._issued: Counter[object] = Counter()
         self._fed: dict[Node, tuple[np.ndarray, bool]] = {}
+        if not isinstance(feed, Mapping | None):
+            refuse(f"a feed is a dict from inputs to arrays, not a {type(feed).__name__}")
         for node, value in (feed or {}).items():
             if not isinstance(node, Input):
                 refuse(f"the keys of a feed are the nodes that gorg.input gave, not {node!r}")

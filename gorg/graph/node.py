@@ -240,9 +240,9 @@ class OpenShape:
     def __getitem__(self, axis: Any) -> Any:
         if isinstance(axis, slice) and (axis.start or 0) < 0 and (axis.stop or -1) < 0:
             return tuple(self[position] for position in range(axis.start, 0))[axis]
-        if not isinstance(axis, int) or axis >= 0:
+        if not isinstance(axis, int | np.integer) or axis >= 0:
             return tuple(self)[axis]
-        return symbolic.public(last_sizes(self._node, -axis)[0], as_node)
+        return symbolic.public(last_sizes(self._node, -int(axis))[0], as_node)
 
     def __iter__(self) -> Iterator[Any]:
         return (symbolic.public(size, as_node) for size in known_sizes(self._node))
@@ -325,7 +325,7 @@ def holds_nodes(value: object) -> bool:
     return isinstance(value, Node | symbolic.SymbolicSize)
 
 
-def as_node(value: Any) -> Node:
+def as_node(value: Any, what: str = "an operand") -> Node:
     """An operand as a node. Numbers and lists take their dtype from how they are used."""
     if isinstance(value, Node):
         return value
@@ -337,7 +337,7 @@ def as_node(value: Any) -> Node:
     if holds_nodes(value):
         stacked: Node = _ops().stack(value)
         return stacked
-    literal = values.as_array(value, "an operand")
+    literal = values.as_array(value, what)
     if not (values.is_literal(value) or isinstance(value, np.generic)) or literal.dtype == bool:
         return array_constant(literal.astype(values.as_dtype(literal.dtype)))
     dtype = DTypeVar(values.literal_class(literal))

@@ -284,6 +284,7 @@ def as_size(value: object) -> Size:
 def as_sizes(shape: Any) -> tuple[Size, ...]:
     """A shape, or one size for a shape of one axis."""
     many = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) == 1
-    if not many and hasattr(shape, "__iter__") and not isinstance(shape, str | np.ndarray):
+    is_iterable = hasattr(shape, "__iter__") and not hasattr(shape, "ndim")
+    if not many and is_iterable and not isinstance(shape, str):
         shape, many = tuple(shape), True
     return tuple(map(as_size, shape if many else [shape]))

@@ -14,6 +14,7 @@ import numpy as np
 
 from gorg.errors import LIBRARIES, Origin, TypeCheckError, entry_frame, user_frame
 from gorg.graph import calls, scope, source
+from gorg.interop.functions import FUNCTIONS
 
 _MAX_QUOTED = 40
 
@@ -204,6 +205,8 @@ def not_honoured(option: str, value: Any) -> TypeCheckError:
 def no_value(problem: str, otherwise: str) -> TypeCheckError:
     """The error for an attempt to get a node's value, which no protocol lets gorg intercept."""
     name, advice = _library_call(), _for_expression(source.expression(Origin.here()))
+    if name in FUNCTIONS and not advice:  # It would have worked, had NumPy dispatched the call.
+        advice = f"np.{name} did not see the node: pass its list or array through gorg.asarray"
     if name and (name.startswith("scipy.") or _instead(name) != _OWN_OP or not advice):
         return scope.remembered(_cannot_take(name))
     return scope.remembered(_error(source.located(problem), advice or otherwise))

@@ -177,7 +177,8 @@ def _sliced(x: Node, axis: int, size: Size, entry: slice) -> Node:
     parts = entry.start, entry.stop, entry.step
     for part in parts:
         if part is not None and not symbolic.is_size(part):
-            refuse(f"a slice is made of ints and sizes, which fix its length, not of {part!r}")
+            advice = "; for a start that is data, use gorg.dynamic_slice" * isinstance(part, Node)
+            refuse(f"a slice takes ints and sizes, which fix its length, not {part!r}{advice}")
     start, stop, step = (None if part is None else symbolic.as_size(part) for part in parts)
     step = 1 if step is None else step
     if not isinstance(step, int) or step == 0:

@@ -33,6 +33,9 @@ def with_updates(node: Any, updates: Mapping[Any, Any]) -> Node:
     >>> double(4.0), calls.value
     (np.float64(8.0), array(1))
     """
+    if tree.split(node) is not None:
+        kind = type(node).__name__
+        refuse(f"updates go on one node, not a {kind}; put them on any one of the results")
     checked = checked_updates(updates)
     result: Node = Elementwise("identity")(node)
     assert result._application is not None

@@ -1,0 +1,72 @@
+"""Slips in calling jit and the transforms, and spellings that are rare but right."""
+
+import copy
+
+import attrs
+import numpy as np
+import pytest
+
+import gorg
+
+X = np.arange(3.0)
+
+
+@pytest.mark.parametrize("wrap", [gorg.jit, gorg.grad, lambda f: gorg.jit(gorg.hessian(f))])
+@pytest.mark.parametrize("f", [lambda y: y * y, lambda y: y.sum(), lambda y: -y, lambda y: y[:, 0]])
+@pytest.mark.parametrize("kind", [list, tuple])
+def test_a_list_that_is_used_as_an_array_gets_one_note(wrap, f, kind):
+    with pytest.raises((TypeError, AttributeError)) as raised:
+        wrap(f)(kind([1.0, 2.0]))
+    (note,) = raised.value.__notes__
+    assert note.startswith(f"y is a {kind.__name__}") and note.endswith("pass np.array(y)")
+
+
+def test_another_error_gets_no_note_about_lists():
+    with pytest.raises(TypeError) as raised:
+        gorg.jit(lambda y: len(3))([1.0])
+    assert not hasattr(raised.value, "__notes__")
+
+
+@attrs.frozen
+class Endless(gorg.Op):
+    def type(self):
+        return gorg.types.parse("a[n] -> a[n]")
+
+    def expand(self, x):
+        return self(x) + 1
+
+
+MISTAKES = {
+    r"Endless\S*expand, .* never ends": lambda: gorg.jit(Endless())(X),
+    "one node, not a tuple": lambda: gorg.with_updates((gorg.constant(1), gorg.constant(2)), {}),
+    "a feed is a dict": lambda: gorg.evaluate(gorg.input("x"), X),
+    "each of argnums is an int": lambda: gorg.grad(gorg.sum, "x")(X),
+    "each result must be an array": lambda: gorg.jit(lambda x: (x, "done"))(X),
+    "(?s)a size is an int.*static_argnames='n'": lambda: gorg.jit(lambda n: gorg.zeros(n))(3),
+    "(?s)dynamic_slice.*static_argnames='n'": lambda: gorg.jit(lambda x, n: x[:n])(X, 2),
+    r"pass np.int64\(i\)": lambda: gorg.jit(lambda x, i: (x * i, x[i]))(X, 1),
+    "list of numbers, make that an array": lambda: gorg.vmap(gorg.sin)([1.0, 2.0]),
+    # At a prompt, there is no source to read.
+    "np.sum did not see the node": lambda: gorg.jit(eval("lambda y: np.sum(y)"))([1.0, 2.0]),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_is_named(message):
+    with pytest.raises(gorg.TypeCheckError, match=message):
+        MISTAKES[message]()
+
+
+def test_numpy_integers_serve_as_positions_and_axes():
+    one = np.int64(1)
+    assert gorg.jit(lambda x, n: x[:n], static_argnums=one)(X, 2).tolist() == [0, 1]
+    assert gorg.grad(lambda a, b: a * b, one)(2.0, 3.0) == 2
+    assert gorg.grad(lambda a, b: a * b, np.arange(2))(2.0, 3.0) == (3, 2)
+    assert gorg.vmap(lambda x: x, one, -one)(np.ones((2, 3))).shape == (2, 3)
+    assert gorg.input("x", "f32[..s, 4]").shape[-one] == 4
+    assert gorg.check_gradients(gorg.sin, 1.0, order=one) is None
+
+
+def test_a_deep_copy_of_an_argument_keeps_its_gradient():
+    f = gorg.jit(gorg.grad(lambda p: 2 * copy.deepcopy(p)["a"].sum()))
+    assert f({"a": X})["a"].tolist() == [2, 2, 2]
