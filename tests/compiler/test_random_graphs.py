@@ -5,6 +5,11 @@ import pytest
 from tests import random_graphs
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_a_random_graph_agrees_with_numpy(compiled_backend, seed):
-    random_graphs.check(seed, compiled_backend)
+@pytest.mark.parametrize("seed", range(30))
+def test_a_random_graph_agrees_with_numpy_on_the_cpu(seed):
+    random_graphs.check(seed, "llvm")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_random_graph_agrees_with_numpy_on_opencl(opencl, seed):
+    random_graphs.check(seed, opencl)

@@ -116,8 +116,8 @@ def _indented(lines: Sequence[str]) -> str:
 class Builder:
     """Builds the body of one function."""
 
-    def __init__(self, declarations: dict[str, None]) -> None:
-        self.declarations = declarations
+    def __init__(self, declarations: dict[str, None], *, has_avx512: bool = False) -> None:
+        self.declarations, self.has_avx512 = declarations, has_avx512
         self._numbers = itertools.count()
         self._scopes = [_Scope("entry")]
         self._values: dict[str, Value] = {}
@@ -209,6 +209,11 @@ class Builder:
 
     def do(self, text: str) -> None:
         self._scopes[-1].lines.append(text)
+
+    def pretend_to_use(self, value: Value) -> None:
+        """One more use, in the scope that has the value. It makes no machine code."""
+        self.declarations["declare void @llvm.fake.use(...)"] = None
+        self._scopes[value.depth].lines.append(f"call void (...) @llvm.fake.use({value})")
 
     def call_text(self, name: str, result: str, *arguments: Value) -> str:
         types = ", ".join(argument.type for argument in arguments)

@@ -37,6 +37,11 @@ def load(
         value = b.ordered(text, stored, lanes)
     else:
         value = b.pure(text, stored, lanes, *operands, floor=floor)
+    if mask is not None and at.lanes == 1 and b.has_avx512:
+        # LLVM 22 folds a masked load into its only user, if that has the same mask, and may then
+        # take it out again with no mask, so that it reads past the end of the buffer. This is not
+        # for AVX2, where it makes LLVM load whole registers of which no lane is wanted.
+        b.pretend_to_use(value)
     return b.compare("ne", value, b.constant(0, U8)) if dtype == BOOL else value
 
 

@@ -157,7 +157,8 @@ class Main:
                 inline.store(schedule.kernel.nests[0])
             self.sources.append(KernelSource(own_name, "\n".join(["; within @gorg_main", *lines])))
             return work
-        scratch_bytes = _kernel(own := Builder(b.declarations), schedule, work, self.layout, turns)
+        own = Builder(b.declarations, has_avx512=self.target.has_avx512)
+        scratch_bytes = _kernel(own, schedule, work, self.layout, turns)
         name = self.functions.setdefault(body := own.body(), own_name)
         source = "\n\n".join([_define(name, _KERNEL, body), *own.helpers])
         self.sources.append(KernelSource(own_name, source))

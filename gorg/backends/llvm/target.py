@@ -37,6 +37,10 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith(_X86)
 
+    @property
+    def has_avx512(self) -> bool:
+        return self.is_x86 and (self.vector_bytes == 64 or "+avx512f" in self.features)
+
 
 @functools.cache
 def host() -> Target:

@@ -1,0 +1,52 @@
+"""The move that applies any row of the table of op cases, to nodes that the graph has."""
+
+import gorg
+from tests.ops import cases
+from tests.random_graphs.drawing import is_float, require, sizes_of
+
+# These tell -0 from 0, which backends may give differently, or are ill conditioned at ties.
+_ONLY_ON_FRESH_DATA = {"copysign", "signbit", "atan2", "nextafter", "std", "interp"}
+# These round, and yet they or their gradients jump.
+_JUMPING = {"floor_divide", "scale", "unscale", "hypot", "vector_norm", "xlogy"}
+
+
+def _declared(operand, dtype):
+    found = gorg.types.parse(operand.type_in(dtype))
+    return found.dtype, [x if isinstance(x, int) else str(x) for x in found.shape.sizes]
+
+
+def tabled(g):
+    case = g.random.choice(g.random.choice([cases.ELEMENTWISE, *cases.FAMILIES.values()]))
+    dtype = g.dtype()
+    require(dtype in case.dtypes and case.name != "debug_print")
+    needs_exact = case.rounding == "none" or case.name in _JUMPING
+    named = {name: g.random.choice(g.extents) for name in "nm"}
+
+    # The first operand takes its sizes from a node that is there, if one has the rank.
+    _, pattern = _declared(case.operands[0], dtype)
+    models = [x for x in g.pool if x.ndim == len(pattern)]
+    named |= zip(pattern, g.random.choice(models[-3:]).shape, strict=True) if models else ()
+    n, m = g.lengths(named["n"]), g.lengths(named["m"])
+    require(min(n) >= case.least and min(m) > 0 and (case not in cases.LINALG or max(n) <= 40))
+    require(case not in cases.CONTROL or max(n) <= 300)
+
+    def operand(wanted):
+        own, pattern = _declared(wanted, dtype)
+        shape = tuple(size if isinstance(size, int) else named[size] for size in pattern)
+        if wanted.draw is not cases.anything or (case.name in _ONLY_ON_FRESH_DATA):
+            each = ({"n": a, "m": b} for a, b in zip(n, m, strict=True))
+            require(own.kind == "f" or own.itemsize > 1 or max(m) < 128)
+            require(own.kind == "f" or own.itemsize > 2 or max(m) < 2**15)
+            return g.input(shape, own, lambda full, _: wanted.draw(g.rng, full, own, next(each)))
+        plain = sizes_of(gorg.zeros(shape))
+        found = [x for x in g.pool if (sizes_of(x), x.dtype) == (plain, own)]
+        found = [x for x in found if x in g.exact or not needs_exact]
+        return g.random.choice(found[-2:]) if found and g.chance(0.85) else g.leaf_of(shape, own)
+
+    operands = [operand(wanted) for wanted in case.operands]
+    result = case.function(*operands)
+    rounds = case.rounding != "none" and is_float(result)
+    return result, g.is_exact(*operands) and not rounds
+
+
+MOVES = {tabled: 12}
