@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, cast
 
@@ -20,6 +21,7 @@ from gorg.ops.casting import astype, is_exact
 from gorg.ops.elementwise import call
 from gorg.types import defaulting, names, parse, sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
+from gorg.types.dtypes import FLOAT, INTEGRAL, NUM
 from gorg.types.names import Leaf
 from gorg.types.schemes import Scheme
 from gorg.types.simplify import implies, is_about_rounding, simplify
@@ -123,9 +125,27 @@ class Declared:
             try:
                 with transaction():
                     self._check(function, labels)
-            except TypeCheckError:
-                if not (self._stretchable and self._is_inferred(function)):
-                    raise
+            except TypeCheckError as error:
+                if self._stretchable and self._is_inferred(function):
+                    return
+                if "the signature's" in str(error) and (fit := self._narrower(function, labels)):
+                    error.args = (f"{error}\n  {fit} would fit",)
+                raise
+
+    def _narrower(self, function: Callable[..., Any], labels: Sequence[str]) -> Scheme | None:
+        """The signature with a smaller class for one of its dtypes, if the body has that type."""
+        own = (x for x in self.scheme.occurrences() if x in self.scheme.quantified)
+        variables = dict.fromkeys(x for x in own if isinstance(x, DTypeVar))
+        for allowed, variable in itertools.product((NUM, FLOAT, INTEGRAL), variables):
+            if allowed < variable.allowed:
+                renaming = Renaming(frozenset())
+                renaming.dtypes[variable] = narrow = DTypeVar(allowed, variable.name)
+                quantified = self.scheme.quantified - {variable} | {narrow}
+                scheme = attrs.evolve(self.scheme.apply(renaming), quantified=quantified)
+                with contextlib.suppress(Exception), transaction(keep=False):
+                    Declared(scheme, self.function_name)._check(function, labels)
+                    return scheme
+        return None
 
     def _is_inferred(self, function: Callable[..., Any]) -> bool:
         """One set of broadcasts can imply another unnoticed, but what `infer` gives is true."""

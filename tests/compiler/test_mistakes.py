@@ -46,6 +46,12 @@ MISTAKES = {
     "(?s)dynamic_slice.*static_argnames='n'": lambda: gorg.jit(lambda x, n: x[:n])(X, 2),
     r"pass np.int64\(i\)": lambda: gorg.jit(lambda x, i: (x * i, x[i]))(X, 1),
     "list of numbers, make that an array": lambda: gorg.vmap(gorg.sin)([1.0, 2.0]),
+    r"forall a: Num. a\[n\] -> a\[\] would fit": lambda: gorg.jit(
+        lambda x: x @ x, signature="a[n] -> a[]"
+    ),
+    r"forall a: Integral. a\[\] -> a\[\] would fit": lambda: gorg.jit(
+        lambda x: x << 1, signature="a[] -> a[]"
+    ),
     # At a prompt, there is no source to read.
     "np.sum did not see the node": lambda: gorg.jit(eval("lambda y: np.sum(y)"))([1.0, 2.0]),
 }
