@@ -16,6 +16,8 @@ import attrs
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # Their Python code is no more the user's than gorg's is.
 LIBRARIES = ("numpy.", "pandas.", "scipy.")
+# So what gorg makes as it is imported has the line of the import.
+_PASSED = (*LIBRARIES, "importlib.")
 _PROTOCOLS = ("__array_ufunc__", "__array_function__")
 # The parts of the package whose public functions are ops to a user.
 _OPS = tuple(_PACKAGE + part for part in ("ops", "nn", "optim", "linalg", "random"))
@@ -95,7 +97,7 @@ def user_frame(entry: FrameType) -> FrameType:
     frame = entry
     while (caller := frame.f_back) is not None:
         frame, module = caller, str(caller.f_globals.get("__name__"))
-        if not module.startswith(LIBRARIES) and not frame.f_code.co_filename.startswith(_PACKAGE):
+        if not module.startswith(_PASSED) and not frame.f_code.co_filename.startswith(_PACKAGE):
             break
     return frame
 

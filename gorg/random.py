@@ -33,6 +33,13 @@ __all__ = ["Generator", "seed"]
 _hash = Sample("threefry")
 
 
+def random_key(state: Variable) -> Node:
+    """It differs at each call. Pictures and profiles show its nodes under this function's name."""
+    following = call("add", state, np.array([0, 1], np.uint64))
+    present = with_updates(state, {state: following})
+    return _hash(present[0], present[1])
+
+
 class Generator:
     """A source of draws. The seed is an int from 0 to 2**64 - 1.
 
@@ -60,9 +67,7 @@ class Generator:
     def __setstate__(self, saved: tuple[Variable]) -> None:
         (self._state,) = saved
         # Made here, so that the update is outside every loop and branch that will draw.
-        following = call("add", self._state, np.array([0, 1], np.uint64))
-        state = with_updates(self._state, {self._state: following})
-        self._key_of_call = _hash(state[0], state[1])
+        self._key_of_call = random_key(self._state)
 
     @property
     def state(self) -> Variable:

@@ -131,3 +131,9 @@ def test_the_parameters_and_buffers_of_a_layer_are_drawn_as_variables():
     y = gorg.nn.BatchNorm1d(3)(gorg.input("x", "f32[n, 3]"))
     assert "running_mean" in gorg.to_dot(y)
     assert gorg.to_graphml(y).count('<data key="kind">variable<') == 4
+
+
+def test_the_generator_of_layers_has_a_name_and_a_line_of_the_users():
+    text = gorg.to_dot(gorg.nn.dropout(gorg.input("x", "f32[n]")))
+    assert "random_key" in text
+    assert "importlib" not in text
