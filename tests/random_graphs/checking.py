@@ -13,12 +13,16 @@ from tests.random_graphs.graph import RandomGraph
 from tests.random_graphs.guards import guarded
 
 
-def _settings(seed):
-    """Consecutive seeds go through each width of vector that this CPU has, and 1 and 2 threads."""
+def cpus():
+    """One for each width of vector that this machine has."""
     host = target.host()
     narrower = [target.named(x) for x in ("x86-64-v2", "x86-64-v3") if host.is_x86]
-    cpus = [host.cpu, *(x.cpu for x in narrower if x.vector_bytes < host.vector_bytes)]
-    return {"GORG_CPU": cpus[seed // 2 % len(cpus)], "GORG_NUM_THREADS": str(1 + seed % 2)}
+    return [host.cpu, *(x.cpu for x in narrower if x.vector_bytes < host.vector_bytes)]
+
+
+def _settings(seed):
+    names = cpus()
+    return {"GORG_CPU": names[seed // 2 % len(names)], "GORG_NUM_THREADS": str(1 + seed % 2)}
 
 
 def check(seed, backend, length=None):

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from gorg.backends.llvm.target import Masking
 from gorg.types.dtypes import BOOL, I32, I64, DType
 
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
@@ -116,8 +117,8 @@ def _indented(lines: Sequence[str]) -> str:
 class Builder:
     """Builds the body of one function."""
 
-    def __init__(self, declarations: dict[str, None], *, has_avx512: bool = False) -> None:
-        self.declarations, self.has_avx512 = declarations, has_avx512
+    def __init__(self, declarations: dict[str, None], masking: Masking = None) -> None:
+        self.declarations, self.masking = declarations, masking
         self._numbers = itertools.count()
         self._scopes = [_Scope("entry")]
         self._values: dict[str, Value] = {}

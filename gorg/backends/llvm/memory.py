@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gorg.backends.llvm.builder import Builder, Value, suffix, type_text
-from gorg.types.dtypes import BOOL, I32, U8, DType
+from gorg.types.dtypes import BOOL, I32, I64, U8, DType
 
 ZEROS = "@zeros"
 """What a load reads in place of memory that it must not touch. It is as long as any tile."""
@@ -30,17 +30,20 @@ def load(
         text = f"load {type_text(stored, lanes)}, {at}, align {stored.itemsize}"
     else:
         zeros = b.constant(0, stored, lanes)
-        operands = [at, b.constant(stored.itemsize, I32), _lanes_on(b, mask, lanes), zeros]
+        wanted = _lanes_on(b, mask, lanes)
+        if at.lanes == 1 and b.masking == "avx" and stored.itemsize >= 4:
+            # Where it can work out the mask, LLVM 22 may load all of a register that has no lane.
+            wanted = b.binary("and", wanted, _secretly_true(b))
+        operands = [at, b.constant(stored.itemsize, I32), wanted, zeros]
         name = f"llvm.masked.{'load' if at.lanes == 1 else 'gather'}.{suffix(zeros)}.{suffix(at)}"
         text = b.call_text(name, zeros.type, *operands)
     if floor is None:
         value = b.ordered(text, stored, lanes)
     else:
         value = b.pure(text, stored, lanes, *operands, floor=floor)
-    if mask is not None and at.lanes == 1 and b.has_avx512:
+    if mask is not None and at.lanes == 1 and b.masking == "avx512":
         # LLVM 22 folds a masked load into its only user, if that has the same mask, and may then
-        # take it out again with no mask, so that it reads past the end of the buffer. This is not
-        # for AVX2, where it makes LLVM load whole registers of which no lane is wanted.
+        # take it out again with no mask, so that it reads past the end of the buffer.
         b.pretend_to_use(value)
     return b.compare("ne", value, b.constant(0, U8)) if dtype == BOOL else value
 
@@ -60,6 +63,10 @@ def store(b: Builder, at: Value, value: Value, mask: Value | None = None) -> Non
 def prefetch(b: Builder, at: Value) -> None:
     read, second_level, data = (b.constant(flag, I32) for flag in (0, 2, 1))
     b.do(b.call_text("llvm.prefetch.p0", "void", at, read, second_level, data))
+
+
+def _secretly_true(b: Builder) -> Value:
+    return b.compare("eq", b.pure(f"load volatile i64, ptr {ZEROS}", I64, 1), 0)
 
 
 def _lanes_on(b: Builder, mask: Value | None, lanes: int) -> Value:

@@ -157,7 +157,7 @@ class Main:
                 inline.store(schedule.kernel.nests[0])
             self.sources.append(KernelSource(own_name, "\n".join(["; within @gorg_main", *lines])))
             return work
-        own = Builder(b.declarations, has_avx512=self.target.has_avx512)
+        own = Builder(b.declarations, self.target.masking)
         scratch_bytes = _kernel(own, schedule, work, self.layout, turns)
         name = self.functions.setdefault(body := own.body(), own_name)
         source = "\n\n".join([_define(name, _KERNEL, body), *own.helpers])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from typing import Literal, TypeAlias
 
 import attrs
 import llvmlite.binding as llvm
@@ -11,6 +12,9 @@ import llvmlite.binding as llvm
 from gorg.errors import DeviceError
 
 _X86, _ARM = "x86_64", "aarch64"
+
+Masking: TypeAlias = Literal["avx", "avx512"] | None
+"""Which masked loads a CPU has. With none, LLVM loads one lane at a time."""
 
 # LLVM aborts the process on some names that it does not know, so only these are passed on.
 # Each group has its architecture, the bytes in a vector register, and the number of registers.
@@ -38,8 +42,10 @@ class Target:
         return self.triple.startswith(_X86)
 
     @property
-    def has_avx512(self) -> bool:
-        return self.is_x86 and (self.vector_bytes == 64 or "+avx512f" in self.features)
+    def masking(self) -> Masking:
+        if not self.is_x86 or self.vector_bytes < 32:
+            return None
+        return "avx512" if self.vector_bytes == 64 or "+avx512f" in self.features else "avx"
 
 
 @functools.cache

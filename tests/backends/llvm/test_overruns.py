@@ -8,23 +8,27 @@ import numpy as np
 import pytest
 
 import gorg
+from tests.random_graphs.checking import cpus
 from tests.random_graphs.guards import fenced, guarded
 
 MASKED = {
     "a masked load with one masked user": ("f64[5, 1, 3]", lambda x, on: x @ on.ones((5, 3, 16))),
     "a strided tail": ("f64[33, 4]", lambda x, on: x[:, 1].sum()),
+    "a tail of one lane": ("f32[257, 3]", lambda x, on: x.sum(0)),
     "a short strided row": ("f64[128, 2, 3]", lambda x, on: x.sum(-1) + on.arange(2.0)),
 }
 
 
 @pytest.mark.parametrize("name", MASKED)
-def test_a_masked_load_stays_in_its_buffer(name):
+@pytest.mark.parametrize("cpu", cpus())
+def test_a_masked_load_stays_in_its_buffer(monkeypatch, cpu, name):
+    monkeypatch.setenv("GORG_CPU", cpu)
     declared, function = MASKED[name]
     x = gorg.input("x", declared)
-    value = np.random.default_rng(0).standard_normal(x.shape)
+    value = np.random.default_rng(0).integers(-9, 9, x.shape).astype(x.dtype)
     with guarded():
         executable = gorg.compile([x], function(x, gorg))
-    np.testing.assert_allclose(executable(value), function(value, np), atol=1e-12)
+    np.testing.assert_array_equal(executable(value), function(value, np))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
