@@ -37,7 +37,8 @@ def random_key(state: Variable) -> Node:
     """It differs at each call. Pictures and profiles show its nodes under this function's name."""
     following = call("add", state, np.array([0, 1], np.uint64))
     present = with_updates(state, {state: following})
-    return _hash(present[0], present[1])
+    key: Node = _hash(present[0], present[1])
+    return key
 
 
 class Generator:

@@ -15,6 +15,7 @@ from gorg.graph.node import Node, as_node, holds_nodes, last_sizes, refuse
 from gorg.ops.base import all_from_end, from_end
 from gorg.ops.layout import rearrange
 from gorg.ops.taking import as_indices
+from gorg.types import sizes
 
 
 def length(x: Node, axis: int) -> Any:
@@ -174,6 +175,9 @@ def windows(x: Any, window_shape: Any, axis: Any = None) -> Node:
     if len(axes) != len(widths):
         refuse(f"{len(widths)} widths were given for {len(axes)} axes", BadValueError)
     for axis, width in zip(axes, widths, strict=True):
+        size, taken = symbolic.as_size(length(x, axis)), symbolic.as_size(width)
+        if sizes.is_nonnegative(-taken) or sizes.is_nonnegative(taken - size - 1):
+            refuse(f"a window has from 1 to {size} elements, not {width}", BadValueError)
         starts = gorg.arange(length(x[(slice(None),) * axis + (slice(width - 1, None),)], axis))
         x = gorg.moveaxis(along(x, axis, starts[:, None] + gorg.arange(width)), axis + 1, -1)
     return as_node(x)

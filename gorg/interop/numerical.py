@@ -12,11 +12,14 @@ import numpy as np
 import gorg
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
-from gorg.graph.node import Node, as_node, holds_nodes, known_sizes, refuse
+from gorg.graph.node import Node, as_node, holds_nodes, known_sizes, last_sizes, refuse
+from gorg.graph.reverse import require_type
 from gorg.interop.layout import along, at_least, length, on_axis, ravel, windows
 from gorg.ops.base import all_from_end, from_end
 from gorg.ops.casting import as_float, is_exact, promote
 from gorg.types import dtypes, sizes
+from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import RowVar
 
 
 def _is_scalar(x: Node) -> bool:
@@ -52,7 +55,10 @@ def kron(a: Any, b: Any) -> Node:
 def matrix_power(a: Any, n: int) -> Node:
     if not isinstance(n, int | np.integer):
         refuse(f"the exponent is an int, not {n!r}")
-    x = gorg.linalg.inv(a) if n < 0 else as_node(a)
+    x = as_node(a)
+    square = Shape(last_sizes(x, 2)[-1:] * 2, RowVar())
+    require_type(x, TensorType(x.dtype, square), "the matrix must be square, not {}")
+    x = gorg.linalg.inv(x) if n < 0 else x
     if not n:
         return gorg.broadcast_to(gorg.eye(length(x, -1), dtype=x.dtype), x.shape)
     result = x
@@ -145,6 +151,8 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
 
 
 def around(a: Any, decimals: int = 0) -> Node:
+    if not isinstance(decimals, int | np.integer):
+        refuse(f"decimals is an int, not {decimals!r}")
     x, unit = as_node(a), 10.0 ** abs(decimals)
     if not decimals or (is_exact(x) and decimals > 0):
         return gorg.round(x)
@@ -167,10 +175,12 @@ def quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
     moved = gorg.moveaxis(x, axes, tuple(range(len(axes))))
     count = math.prod(moved.shape[: len(axes)])
     ordered = gorg.sort(moved.reshape(count, *moved.shape[len(axes) :]), axis=0)
-    place = share * (count - 1)
+    # A computed share that is out of range points past the end, and so raises.
+    place = gorg.where((share >= 0) & (share <= 1), share * (count - 1), count)
     low, high = (ordered[edge(place).astype(dtypes.I64)] for edge in (gorg.floor, gorg.ceil))
     weight = gorg.expand_dims(place - gorg.floor(place), range(1 - ordered.ndim, 0))
-    between = gorg.where(weight == 0, low, low + (high - low) * weight.astype(x.dtype))
+    between = gorg.where(gorg.isinf(low), low + high, low + (high - low) * weight.astype(x.dtype))
+    between = gorg.where(weight == 0, low, between)
     result = gorg.where(gorg.isnan(ordered[-1]), math.nan, between)
     return gorg.expand_dims(result, axes) if keepdims else result
 
@@ -210,6 +220,9 @@ def _slope(f: Node, spacing: Node, axis: int, edge_order: int) -> Node:
 
     if spacing.ndim > 1:
         refuse("a spacing is a number, or a vector of coordinates", BadValueError)
+    if spacing.ndim:
+        points = TensorType(spacing.dtype, Shape(last_sizes(f, -axis)[:1]))
+        require_type(spacing, points, f"the coordinates must be {points}, not {{}}")
     every = gorg.diff(spacing) if spacing.ndim else gorg.full(length(f, axis) - 1, spacing)
     steps = _on(every, axis)
     slopes = gorg.diff(f, axis=axis) / steps
@@ -273,7 +286,8 @@ def polyval(p: Any, x: Any) -> Node:
 def polyder(p: Any, m: int = 1) -> Node:
     if m < 0:
         refuse(f"the order cannot be negative, as {m} is", BadValueError)
-    result = as_node(p)
+    if (result := as_node(p)).ndim != 1:
+        refuse("the coefficients are a vector")
     for _ in range(m):
         result = result[:-1] * gorg.arange(1, length(result, 0))[::-1]
     return result
@@ -282,6 +296,8 @@ def polyder(p: Any, m: int = 1) -> Node:
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Node:
     if (x := as_node(x)).ndim != 1:
         refuse("the operand is a vector")
+    if isinstance(N, int) and N < 0:
+        refuse(f"the number of columns cannot be negative, as {N} is", BadValueError)
     powers = gorg.arange(length(x, 0) if N is None else N)
     return gorg.pow(x[:, None], powers if increasing else powers[::-1])
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import gorg
-from gorg.errors import BadValueError
+from gorg.errors import BadValueError, GorgError, StaticBoundsError, TypeCheckError
 from gorg.graph import guesses, reals, symbolic
 from gorg.graph.calls import Dispatched
 from gorg.graph.node import refuse
@@ -28,6 +28,7 @@ Row = Callable[..., Any]
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 _UFUNC_HOMES = ("numpy", "scipy.special", "scipy.special._ufuncs")
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_ERRORS = {IndexError: StaticBoundsError, TypeError: TypeCheckError, ValueError: BadValueError}
 
 _ANY = inspect.signature(lambda *args, **keywords: None)
 _UNARY = inspect.signature(lambda x, /, **options: None)
@@ -79,7 +80,13 @@ def _apply(
             named[key] = value
         elif not _is_default(value, key, signature):
             raise advice.not_honoured(key, value)
-    return row(*positional, **named)
+    try:
+        return row(*positional, **named)
+    except GorgError:
+        raise
+    except (IndexError, TypeError, ValueError) as error:  # Rows leave options to NumPy and Python.
+        kind = next(ours for theirs, ours in _ERRORS.items() if isinstance(error, theirs))
+        refuse(f"the arguments do not fit: {error}", kind)
 
 
 def _dispatched(

@@ -246,3 +246,41 @@ def test_betaln_keeps_its_digits_at_large_arguments(dtype):
     results = gorg.jit(both, watch=True)(x, k)
     for result, expected in zip(results, [value, value, slope], strict=True):
         np.testing.assert_allclose(result, expected, 200 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.gradient(v[:2], np.arange(5.0))",
+        "np.lib.stride_tricks.sliding_window_view(v, 4)",
+        "np.lib.stride_tricks.sliding_window_view(v, -1)",
+        "np.linalg.matrix_power(v, 2)",
+        "np.linalg.matrix_power(x, 0)",
+        "np.polyder(x)",
+        "np.vander(v, -1)",
+        "np.round(v, 1.5)",
+        "np.delete(v, 7)",
+        "np.insert(v, 9, 0)",
+        "np.triu_indices_from(v)",
+        "np.percentile(v, None)",
+    ],
+)
+def test_what_numpy_refuses_is_refused_with_one_of_gorgs_errors(line):
+    arrays = {"v": np.arange(3.0), "x": np.ones((2, 3))}
+    with pytest.raises((IndexError, TypeError, ValueError)):
+        eval(line, {"np": np}, arrays)
+    with pytest.raises(gorg.GorgError):
+        eval(line, {"np": np}, gorg.tree.map(gorg.constant, arrays))
+
+
+def test_a_median_beside_an_infinity():
+    x = np.array([[-np.inf, 1], [np.inf, np.inf], [1, np.inf], [-np.inf, -np.inf]])
+    np.testing.assert_array_equal(gorg.jit(lambda x: np.median(x, 1))(x), np.median(x, 1))
+
+
+def test_a_computed_quantile_that_is_out_of_range_raises():
+    quantile = gorg.jit(lambda x, q: np.quantile(x, q))
+    assert quantile(np.arange(5.0), 0.25) == 1
+    for q in (-0.25, 1.01, np.nan):
+        with pytest.raises(gorg.BoundsError):
+            quantile(np.arange(5.0), q)
