@@ -152,7 +152,7 @@ FUNCTIONS: dict[str, Row] = {
     "arange": gorg.arange,
     "array": _array,
     "asarray": lambda a, dtype=None, copy=None: gorg.asarray(a, dtype),
-    "copy": as_node,
+    "copy": lambda a: as_node(a),
     "empty_like": _zeros_like,
     "eye": lambda N, M=None, k=0, dtype=None: gorg.eye(N, M, k=k, dtype=dtype),
     "full_like": _like,

@@ -168,7 +168,7 @@ def test_each_of_gorgs_functions_that_numpy_dispatches_is_reached():
             function = getattr(theirs, name, None)
             if isinstance(function, np.ufunc):
                 assert function.__name__ in UFUNCS
-            elif type(function) is type(np.sum):
+            elif type(function) is type(np.sum) and name != "save":  # That is of executables.
                 assert path(function) in FUNCTIONS
 
 
