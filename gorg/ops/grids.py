@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from gorg.errors import BadValueError
-from gorg.graph import reals, symbolic
+from gorg.graph import guesses, reals, symbolic
 from gorg.graph.leaves import as_element
-from gorg.graph.node import Node, as_node, blank, refuse
+from gorg.graph.node import Node, as_node, blank, holds_nodes, refuse
 from gorg.graph.reverse import may_be_float
 from gorg.ops.base import as_count, check_device
 from gorg.ops.broadcasting import broadcast_arrays
@@ -33,6 +35,7 @@ def linspace(
     """`forall a: Float. a[] -> a[] -> a[n]`: `num` evenly spaced values, which may be a size.
 
     The ends may be nodes, or arrays, whose axes follow the new one. Numbers alone give f64.
+    With a symbolic `num`, f32 values are computed in f32.
 
     >>> gorg.evaluate(gorg.linspace(0, 1, 4, endpoint=False))
     array([0.  , 0.25, 0.5 , 0.75])
@@ -40,7 +43,12 @@ def linspace(
     check_device(device)
     count, ends = as_count(num, "num"), [start, stop]
     if all(map(reals.is_number, ends)):
-        ends = [asarray(end, dtypes.F64) for end in ends]
+        is_narrow = dtype is not None and as_element(dtype) is dtypes.F32
+        if is_narrow and isinstance(count, int) and not holds_nodes(ends):
+            return asarray(np.linspace(start, stop, count, endpoint, dtype=np.float32))
+        # NumPy computes in f64, which a device may lack. Where jit made `num` symbolic, it must.
+        wide = dtypes.F32 if is_narrow and not guesses.is_guessing() else dtypes.F64
+        ends = [asarray(end, wide) for end in ends]
     first, last = broadcast_arrays(*promote(ends, dtypes.FLOAT))
     position = rearrange(iota(count), 1, [0, *[None] * first.ndim])
     steps = symbolic.public(sizes.maximum(count - bool(endpoint), 1), as_node)
