@@ -16,7 +16,7 @@ from contextvars import ContextVar
 import attrs
 
 from gorg.errors import Origin
-from gorg.types import sizes
+from gorg.types import broadcasts, sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
@@ -42,13 +42,10 @@ from gorg.types.variables import (
     transaction,
 )
 
-# Nested broadcasts are merged up to this many operands; without a cap the cost is quadratic.
-_MAX_MERGED = 8
 # A variable with more watchers than this hands them on when it is only renamed: see `_bind`.
 _MAX_WOKEN = 16
 # How many solved applications a scheme keeps: see `_remember`.
 _MAX_REMEMBERED = 256
-_SCALAR = Shape()
 
 
 class Mismatch(Exception):
@@ -173,7 +170,7 @@ class Solver:
             else:
                 self.unify(parameter.apply(renaming), argument)
         for condition in scheme.conditions:
-            if not (isinstance(condition, Broadcast) and _match_broadcast(condition, renaming)):
+            if not (isinstance(condition, Broadcast) and broadcasts.match(condition, renaming)):
                 self.require(condition.apply(renaming))
         for tensor in scheme.result.tensors():
             for size in tensor.shape.sizes:
@@ -343,15 +340,17 @@ class Solver:
             if isinstance(leaf, Unknown):
                 assign(leaf, "watchers", (pending, leaf.watchers, leaf.watcher_count + 1))
         if isinstance(constraint, Broadcast):
-            head = _head(constraint.result)
-            if head is not None and _definition(constraint.result) is None:
+            head = broadcasts.head_of(constraint.result)
+            if head is not None and broadcasts.definition_of(constraint.result) is None:
                 assign(head, "definition", pending)
 
     def _broadcast(self, result: Shape, operands: Sequence[Shape]) -> None:
         """Solve from the right, for as long as every operand is known to have another axis."""
-        if (evident := _evident(operands)) is not None:
+        if (evident := broadcasts.evident_result(operands)) is not None:
             return self.unify_shapes(result, evident)
-        operands = _essential([operand for operand in operands if operand != _SCALAR])
+        operands = broadcasts.essential(
+            [operand for operand in operands if operand != broadcasts.SCALAR]
+        )
         if len(operands) <= 1:
             return self.unify_shapes(result, operands[0] if operands else Shape())
         if result == Shape():
@@ -399,7 +398,9 @@ class Solver:
             return
         free = [size for size in column if any(map(is_flexible, sizes.leaves(size)))]
         fixed = any(size != 1 and size not in free for size in column)
-        operands = _essential([Shape((size,)) for size in ([result] if fixed else []) + free])
+        operands = broadcasts.essential(
+            [Shape((size,)) for size in ([result] if fixed else []) + free]
+        )
         if len(operands) <= 1:
             self.unify_sizes(result, operands[0].sizes[0] if operands else 1)
         else:
@@ -436,69 +437,6 @@ def _only_variable(value: object) -> Unknown | None:
         return None if value.sizes else value.row
     atom = sizes.as_atom(value) if isinstance(value, sizes.Poly) else None
     return atom if isinstance(atom, SizeVar) else None
-
-
-def _evident(operands: Sequence[Shape]) -> Shape | None:
-    """What resolved shapes broadcast to, where that is so whatever their variables become."""
-    result = _SCALAR
-    for operand in operands:
-        if result.row is None and (operand.row or len(operand.sizes) > len(result.sizes)):
-            result, operand = operand, result
-        if operand.row is not None or len(operand.sizes) > len(result.sizes):
-            if operand != result:
-                return None
-            continue
-        for axis in range(-len(operand.sizes), 0):
-            size = operand.sizes[axis]
-            if size != result.sizes[axis] and size != 1:
-                if result.sizes[axis] != 1:
-                    return None
-                found = list(result.sizes)
-                found[axis] = size
-                result = Shape(tuple(found), result.row)
-    return result
-
-
-def _match_broadcast(condition: Broadcast, renaming: Renaming) -> bool:
-    """Rename the result of a scheme's broadcast straight to its value, if that is evident."""
-    row = condition.result.row
-    if row is None or condition.result.sizes:
-        return False
-    evident = _evident([RESOLVE.shape(renaming.shape(shape)) for shape in condition.operands])
-    if evident is None or not renaming.is_unmet(row):
-        return False
-    renaming.rows[row] = evident
-    return True
-
-
-def _head(shape: Shape) -> Unknown | None:
-    """The variable under which the broadcast that gives this shape is filed."""
-    atom = sizes.as_atom(shape.sizes[0]) if len(shape.sizes) == 1 else None
-    return shape.row or (atom if isinstance(atom, SizeVar) else None)
-
-
-def _definition(shape: Shape) -> Broadcast | None:
-    head = _head(shape)
-    if head is None or head.definition is None or not head.definition.active:
-        return None
-    constraint = head.definition.constraint.apply(RESOLVE)
-    return constraint if isinstance(constraint, Broadcast) and constraint.result == shape else None
-
-
-def _essential(operands: Sequence[Shape]) -> list[Shape]:
-    """The operands as a set, in terms of what earlier broadcasts were made from.
-
-    This is how `(a + b) * a` has the very type of `a + b`, while nothing is known of either.
-    """
-    parts = {}
-    for operand in operands:
-        definition = _definition(operand)
-        parts[operand] = definition.operands if definition else (operand,)
-    merged = dict.fromkeys(part for group in parts.values() for part in group)
-    for operand, group in parts.items():
-        if len(group) == len(merged):
-            return [operand]
-    return list(merged if len(merged) <= _MAX_MERGED else parts)
 
 
 def _pins_a_name(left: Size, right: Size) -> bool:
