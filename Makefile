@@ -10,7 +10,7 @@ demo: .venv/.has-examples
 	.venv/bin/python examples/mlp.py $(ARGS)
 
 test: .venv/.has-test
-	.venv/bin/python -m pytest $(ARGS)
+	.venv/bin/python -m pytest --numprocesses=auto --dist=worksteal $(ARGS)
 
 # In an environment of its own, so that the other tests cannot come to need PyTorch.
 test-peers: .venv-peers/.has-test-peers
