@@ -32,8 +32,8 @@ def load(
         zeros = b.constant(0, stored, lanes)
         wanted = _lanes_on(b, mask, lanes)
         if at.lanes == 1 and b.masking == "avx" and stored.itemsize >= 4:
-            # Where it can work out the mask, LLVM 22 may load all of a register that has no lane.
-            wanted = b.binary("and", wanted, _secretly_true(b))
+            # If it can tell that no lane of a register is wanted, LLVM 22 may load all of them.
+            wanted = b.binary("or", wanted, _secretly_false(b))
         operands = [at, b.constant(stored.itemsize, I32), wanted, zeros]
         name = f"llvm.masked.{'load' if at.lanes == 1 else 'gather'}.{suffix(zeros)}.{suffix(at)}"
         text = b.call_text(name, zeros.type, *operands)
@@ -65,8 +65,8 @@ def prefetch(b: Builder, at: Value) -> None:
     b.do(b.call_text("llvm.prefetch.p0", "void", at, read, second_level, data))
 
 
-def _secretly_true(b: Builder) -> Value:
-    return b.compare("eq", b.pure(f"load volatile i64, ptr {ZEROS}", I64, 1), 0)
+def _secretly_false(b: Builder) -> Value:
+    return b.compare("ne", b.pure(f"load volatile i64, ptr {ZEROS}", I64, 1), 0)
 
 
 def _lanes_on(b: Builder, mask: Value | None, lanes: int) -> Value:

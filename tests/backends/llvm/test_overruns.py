@@ -16,6 +16,7 @@ MASKED = {
     "a strided tail": ("f64[33, 4]", lambda x, on: x[:, 1].sum()),
     "a tail of one lane": ("f32[257, 3]", lambda x, on: x.sum(0)),
     "a short strided row": ("f64[128, 2, 3]", lambda x, on: x.sum(-1) + on.arange(2.0)),
+    "a tail that leaves a register empty": ("f64[2, 60]", lambda x, on: x.max(-1)),
 }
 
 
