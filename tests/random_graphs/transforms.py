@@ -39,13 +39,12 @@ def _function(g, models, lanes=1):
     return function
 
 
-def forward(g):
-    """Both modes give the same `cotangent @ jacobian @ tangent`."""
+def _in_both_modes(g, x, make_function):
+    """Both give the same `cotangent @ jacobian @ tangent`."""
     require(not g.depth)
-    x = g.pick(is_float)
     tangent = g.beside(x, stretch=False)
     require(sizes_of(tangent) == sizes_of(x))
-    function = _function(g, [x])
+    function = make_function()
     y, pushed = gorg.jvp(function, (x,), (tangent,))
     require(is_float(y))
     (pulled,) = gorg.vjp(function, x)[1](cotangent := gorg.cos(y))
@@ -54,6 +53,40 @@ def forward(g):
     count = 1 + gorg.sqrt(gorg.ones_like(x).sum() + gorg.ones_like(y).sum().astype(x.dtype))
     g.twin((pushed * cotangent).sum().astype(x.dtype) / count, (pulled * tangent).sum() / count)
     return pushed, False
+
+
+def forward(g):
+    x = g.pick(is_float)
+    return _in_both_modes(g, x, lambda: _function(g, [x]))
+
+
+def lookups(g):
+    """A loop that reads parts of a table, whose gradient is added to those parts alone."""
+    x, axis = g.pick_axis(is_float)
+    require(least := min(g.least(x, axis), 100))
+    shape = g.random.choice([(3,), (5,), (4, 2), (2, 3)])
+    indices = g.input(shape, gorg.int32, lambda full, _: g.rng.integers(-least, least, full))
+    before = (slice(None),) * axis
+    ways = [
+        lambda table, k: gorg.by_indices(table, k, axis),
+        lambda table, k: table[(*before, -1 - k)],
+        lambda table, k: table[(k % 1,) * table.ndim] if is_filled else table,
+        lambda table, k: table.at[(*before, k)].set(0.5),
+        lambda table, k: gorg.by_indices(gorg.flip(table, axis), k, axis),
+        lambda table, k: table,
+    ]
+    is_filled = all(g.least(x, k) for k in range(x.ndim))
+    chosen, reverse = g.random.choices(ways, k=g.random.randint(1, 3)), g.chance(0.3)
+
+    def function(table):
+        def step(total, k):
+            found = sum(gorg.sin(way(table, k) + total).sum() for way in chosen)
+            return gorg.tanh(found / (gorg.ones_like(table).sum() + 1)), total
+
+        last, totals = gorg.scan(step, gorg.zeros((), x.dtype), indices, reverse=reverse)
+        return last + totals
+
+    return _in_both_modes(g, x, lambda: function)
 
 
 def batched(g):
@@ -72,4 +105,4 @@ def batched(g):
     return gorg.moveaxis(y, 0, g.random.randrange(y.ndim)), function.is_exact
 
 
-MOVES = {gradient: 3, forward: 1.5, batched: 2}
+MOVES = {gradient: 3, forward: 1.5, lookups: 0.7, batched: 2}
