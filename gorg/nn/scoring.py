@@ -23,8 +23,10 @@ from gorg.graph.walk import with_bodies
 from gorg.nn import settings
 from gorg.nn.module import within
 from gorg.ops.reductions import argmax
+from gorg.types import defaulting, dtypes
 from gorg.types.sizes import Poly, Size, Symbol
 from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import DTypeVar
 
 _MAX_KEPT = 4
 _compiled: weakref.WeakKeyDictionary[Any, dict[Hashable, Executable]] = weakref.WeakKeyDictionary()
@@ -62,20 +64,25 @@ def _structure(frozen: Frozen) -> Hashable:
 
 
 def _predictor(
-    model: Callable[[Node], Any], x: np.ndarray, backend: str | None, device: Any, batch: Size
+    model: Callable[[Node], Any],
+    x: np.ndarray,
+    is_literal: bool,
+    backend: str | None,
+    device: Any,
+    batch: Size,
 ) -> tuple[Executable, Any]:
     """The classes that the model predicts, and how many there are to choose from.
 
     A model can change between calls, in its layers or in any setting. So it is traced each time,
     which is quick, and compiled only if the graph is a new one.
     """
-    given = Input(
-        TensorType(type_of(x).dtype, Shape((batch, *x.shape[1:]))), Origin.here(), name="x"
-    )
+    dtype = DTypeVar(dtypes.FLOAT) if is_literal else type_of(x).dtype
+    given = Input(TensorType(dtype, Shape((batch, *x.shape[1:]))), Origin.here(), name="x")
     with scope.tracing(effects=[]), within(train=False):
         logits = model(given)
     if not isinstance(logits, Node) or logits.ndim < 2:
         refuse(f"the model must give one node, with a row of scores for each sample, not {logits}")
+    defaulting.default_dtypes([given.type], defaulting.FOR_LITERALS)
     frozen = attrs.evolve(freeze([given], [argmax(logits, -1)], {}), updates={})
     key, kept = (_structure(frozen), backend, device), dict[Hashable, Executable]()
     with contextlib.suppress(TypeError):  # Not every callable can be a weak key.
@@ -104,7 +111,8 @@ def accuracy(
     >>> gorg.nn.accuracy(gorg.nn.Identity(), np.eye(4), [0, 1, 2, 0], batch_size=3)
     0.75
     """
-    x, y = values.as_array(x, "x"), values.as_array(y, "y")
+    is_literal, x, y = values.is_literal(x), values.as_array(x, "x"), values.as_array(y, "y")
+    is_literal = is_literal and x.dtype.kind == "f"  # Such a list takes the model's dtype.
     size = settings.count("batch_size", batch_size)
     if x.ndim == 0 or y.ndim == 0 or len(x) != len(y):
         refuse(f"x and y need one entry for each sample, and are {type_of(x)} and {type_of(y)}")
@@ -113,7 +121,7 @@ def accuracy(
     if y.dtype.kind == "f":
         refuse(f"y holds class indices, which are integers, not {type_of(y)}")
 
-    for_size = functools.cache(functools.partial(_predictor, model, x, backend, device))
+    for_size = functools.cache(functools.partial(_predictor, model, x, is_literal, backend, device))
     general = None
     with contextlib.suppress(TypeCheckError):  # It may need a real size, as `len(x)` does.
         general = for_size(Symbol("batch").size)
@@ -123,7 +131,7 @@ def accuracy(
         predict, classes = general or for_size(len(batch))
         if isinstance(classes, int) and (bad := labels[(labels < 0) | (labels >= classes)]).size:
             refuse(f"label {bad[0]} is out of bounds for {classes} classes", BoundsError)
-        predicted = predict(batch)
+        predicted = predict(batch.tolist() if is_literal else batch)
         if predicted.shape != labels.shape:
             refuse(f"the model predicts {type_of(predicted)} for the labels {type_of(labels)}")
         right += int(np.count_nonzero(predicted == labels))

@@ -94,3 +94,10 @@ def test_a_function_that_needs_real_sizes_and_labels_for_each_position():
 def test_refusals_name_the_cause(arguments, message):
     with pytest.raises(gorg.GorgError, match=message):
         nn.accuracy(nn.Identity(), *arguments, backend="numpy")
+
+
+def test_a_list_of_floats_takes_the_dtype_of_the_model():
+    layer = nn.Linear(2, 2, bias=False)
+    layer.weight.value = [[1, 0], [0, 1]]
+    for model in (layer, nn.Identity()):
+        assert nn.accuracy(model, [[0.1, 0.2], [0.4, 0.3]], [1, 1], 2) == 0.5
