@@ -38,6 +38,9 @@ class World:
         if self._ranks.Get_size() > 1:
             self._report, sys.excepthook = sys.excepthook, self._abort
             atexit.register(self._leave)
+            # `MPI.Finalize()` waits for the other ranks, but first deletes this attribute.
+            key = MPI.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
+            MPI.COMM_SELF.Set_attr(key, None)
 
     def sum(self, array: np.ndarray, what: str) -> np.ndarray:
         self._agree(what)

@@ -160,6 +160,15 @@ def failure(how):
         step(0)
 
 
+def finalizing(how):
+    try:
+        if how == "raise":
+            failure(how)
+        assert gorg.evaluate(all_reduce(1)) == 2
+    finally:
+        MPI.Finalize()
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])
     print(f"rank {RANK} is done")

@@ -88,6 +88,14 @@ def test_one_ranks_failure_ends_the_job(how, message):
 
 
 @pytest.mark.peer
+def test_a_program_that_finalizes_mpi_itself():
+    passes("finalizing", "return")
+    result = run(RANKS, "finalizing", "raise", ranks=2)
+    assert result.returncode != 0
+    assert re.search("rank 1 failed:.*BoundsError: .*7", result.stderr, re.DOTALL)
+
+
+@pytest.mark.peer
 def test_the_manuals_example(tmp_path):
     page = (ROOT / "docs/distributed.md").read_text(encoding="utf-8")
     python, console = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
