@@ -175,3 +175,19 @@ def test_dropout_in_training_mode_draws_at_each_call():
     (y, mask), (other, _) = run([1] * 1000), run([1] * 1000)
     np.testing.assert_array_equal(y, 4 * mask)
     assert 150 < mask.sum() < 350 and np.any(y != other)
+
+
+@pytest.mark.parametrize(
+    ("operands", "setting", "old", "new"),
+    [
+        ("x, , s", np.float32([0.6]), 10, 6),
+        ("x, , s", np.float32([0.8]), 30, 24),
+        ("x, , , s", [18], 14, 18),
+    ],
+)
+def test_the_nearest_element_is_not_lost_to_the_rounding_of_a_scale(operands, setting, old, new):
+    options = 'nearest_mode = "floor", coordinate_transformation_mode = "asymmetric"'
+    text = f"(float[{old}] x) => (float[] y) {{ y = Resize<{options}>({operands}) }}"
+    resize = gorg.jit(gorg.onnx.load(model(text, s=setting)))
+    found = resize(np.arange(old, dtype=np.float32))
+    np.testing.assert_array_equal(found, np.arange(new) * old // new)

@@ -35,21 +35,33 @@ def _weight(distance: Node, reach: int, a: float) -> Node:
     return gorg.where(d <= 1, near, gorg.where(d < 2, far, 0))
 
 
-def _places(mode: str, old: Any, new: Any, scale: Any, region: Sequence[float]) -> Node:
-    """Where each element of the resized axis is on the original."""
+def _places(
+    mode: str, old: Any, new: Any, scale: Any, region: Sequence[float], quotient: Any
+) -> Node:
+    """Where each element of the resized axis is on the original.
+
+    A division by the scale is rounded to the dtype `quotient`. With None, the scale is `new / old`
+    and is not rounded first, so that a place that is whole cannot fall just short.
+    """
+
+    def unscaled(k: Node) -> Node:
+        if quotient is None:
+            return k * size / count
+        return (k / scale).astype(quotient).astype(gorg.float64)
+
     k = gorg.arange(new, dtype=gorg.float64)
     size, count = gorg.asarray(old, gorg.float64), gorg.asarray(new, gorg.float64)
-    centred, width = (k + 0.5) / scale - 0.5, size * scale
+    centred, width = unscaled(k + 0.5) - 0.5, size * scale
     start, end = region
     cropped = start * (size - 1) + k * (end - start) * (size - 1) / (count - 1)
     modes = {
         "align_corners": gorg.where(count > 1, k * (size - 1) / (count - 1), 0),
-        "asymmetric": k / scale,
+        "asymmetric": unscaled(k),
         "half_pixel": centred,
         "half_pixel_symmetric": size / 2 * (1 - count / width) + centred,
         "pytorch_half_pixel": gorg.where(count > 1, centred, 0),
         "tf_crop_and_resize": gorg.where(count > 1, cropped, (start + end) * (size - 1) / 2),
-        "tf_half_pixel_for_nn": (k + 0.5) / scale,
+        "tf_half_pixel_for_nn": unscaled(k + 0.5),
     }
     places: Node = choice("coordinate_transformation_mode", mode, modes)
     return places
@@ -101,13 +113,16 @@ def resize(
     targets = _targets([x.shape[k] for k in axes], scales, sizes, keep_aspect_ratio_policy)
     if reach and dtype(x).kind != "f":
         raise UnsupportedError(f"gorg interpolates floats, not {x.dtype}")
+    # Scales are f32, in which 0.6 is a little too great: only in f32 is 3 / 0.6 still 5.
+    quotient: Any = gorg.float64 if reach or sizes else gorg.float32
+    quotient = None if sizes and keep_aspect_ratio_policy == "stretch" else quotient
     outside = []
     for k, (axis, (new, scale)) in enumerate(zip(axes, targets, strict=True)):
         axis, old = axis % x.ndim, x.shape[axis]
         region = roi[k :: len(axes)] if crops and roi else [0, 1]
         if isinstance(scale, float) and scale == 1 and region == [0, 1]:
             continue
-        places = _places(coordinate_transformation_mode, old, new, scale, region)
+        places = _places(coordinate_transformation_mode, old, new, scale, region, quotient)
         if crops:
             outside.append(on_axis(_constant((places < 0) | (places > old - 1)), axis, x.ndim))
         if not reach:
