@@ -15,6 +15,8 @@ from gorg.onnx.converter import must_know
 from gorg.onnx.converters import converter_for
 
 _FIRST_OPSET = 11
+# ONNX writes these in terms of ops that gorg lacks.
+_NOT_EXPANDED = ("Bernoulli", "SequenceMap")
 # Operands, by op, that are floats and yet are not learned.
 _STATISTICS = {
     "BatchNormalization": slice(3, 5),
@@ -61,10 +63,21 @@ def _lacking_types(graph: GraphProto) -> Iterator[str]:
         yield "sparse initializers"
 
 
+def _lacking_types_of(node: NodeProto) -> Iterator[str]:
+    codes = [each.t.data_type for each in node.attribute if each.type == AttributeProto.TENSOR]
+    if node.op_type == "Cast" and converter_for(node):
+        codes += [each.i for each in node.attribute if each.name == "to"]
+    yield from (protos.dtype_name(code) for code in codes if code and code not in protos.DTYPES)
+    for graph in _subgraphs(node):
+        yield from _lacking_types(graph)
+
+
 def _lacking_op(node: NodeProto, opsets: dict[str, int]) -> str | None:
     domain, schema = protos.domain_of(node), functions.schema_of(node, opsets)
     name = f"{domain}.{node.op_type}" if domain else node.op_type
     if schema is None or not (converter_for(node) or functions.has_body(schema)):
+        return name
+    if name in _NOT_EXPANDED:
         return name
     version = opsets.get(domain, 1)
     if not domain and version < _FIRST_OPSET:
@@ -87,9 +100,7 @@ def check(model: onnx.ModelProto) -> None:
         for node in _all_nodes(nodes):
             if functions.key_of(node) not in own and (name := _lacking_op(node, versions)):
                 ops[name] += 1
-            tensors = [each.t for each in node.attribute if each.type == AttributeProto.TENSOR]
-            codes = {tensor.data_type for tensor in tensors if tensor.data_type} - {*protos.DTYPES}
-            lacking |= dict.fromkeys(map(protos.dtype_name, codes))
+            lacking |= dict.fromkeys(_lacking_types_of(node))
     lines = [f"{name}, in {n} node{'s' * (n > 1)}" for name, n in sorted(ops.items())]
     if lines or lacking:
         heading = "gorg lacks what this ONNX model uses:"

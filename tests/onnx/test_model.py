@@ -175,6 +175,20 @@ def test_one_error_lists_all_that_is_unsupported():
     ]
 
 
+def test_that_error_covers_casts_subgraphs_and_ops_that_expand_to_what_gorg_lacks():
+    text = """(float[n] x, bool c) => (float[n] y) {
+        half = Cast<to = 10>(x)
+        coins = Bernoulli(x)
+        y = If(c) <
+            then_branch = yes () => (float[n] u) <string[1] s = {"a"}> { u = Neg(x) },
+            else_branch = no () => (float[n] v) { v = Cast<to = 1>(half) }>
+    }"""
+    with pytest.raises(gorg.FormatError) as caught:
+        gorg.onnx.load(model(text))
+    lines = str(caught.value).split("\n  ")[1:]
+    assert lines == ["Bernoulli, in 1 node", "the dtype float16", "the dtype string"]
+
+
 def test_onnx_is_an_extra():
     code = "import sys, gorg; assert 'onnx' not in sys.modules; sys.modules['onnx'] = None"
     run = subprocess.run([sys.executable, "-c", f"{code}; gorg.onnx"], capture_output=True)
