@@ -14,7 +14,7 @@ from gorg import Node
 from gorg.graph.node import Variable, as_node
 from gorg.graph.reverse import require_type
 from gorg.nn.module import stand_ins
-from gorg.onnx import protos, survey
+from gorg.onnx import functions, protos, survey
 from gorg.onnx.scope import AtHand, trace
 from gorg.onnx.values import Value
 
@@ -31,8 +31,9 @@ class Model(gorg.nn.Module):
 
     def __init__(self, model: onnx.ModelProto) -> None:
         survey.check(model)
-        graph = model.graph
-        fixed, statistics = survey.deciding_shapes(graph), survey.statistics(graph)
+        graph, own = model.graph, functions.own_functions(model)
+        fixed = survey.deciding_shapes(graph.node, own)
+        statistics = survey.statistics(graph.node, own)
         self._weights: dict[str, Variable] = {}
         self._constants: dict[str, np.ndarray] = {}
         for tensor in graph.initializer:

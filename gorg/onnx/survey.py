@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import graphlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 import gorg
 from gorg.onnx import functions, protos
 from gorg.onnx.converter import must_know
 from gorg.onnx.converters import converter_for
+
+_Functions = Mapping[tuple[str, str, str], FunctionProto]
 
 _FIRST_OPSET = 11
 # ONNX writes these in terms of ops that gorg lacks.
@@ -116,17 +118,33 @@ def check(model: onnx.ModelProto) -> None:
         raise gorg.FormatError(f"the model's function {error.args[1][0][1]} calls itself") from None
 
 
-def deciding_shapes(graph: GraphProto) -> set[str]:
-    """The values from whose contents a shape is computed."""
-    found: set[str] = set()
-    for node in reversed(list(_all_nodes(graph.node))):
-        if found.intersection(node.output) and node.op_type not in ("Shape", "Size"):
+def _passed(node: NodeProto, function: FunctionProto, names: set[str]) -> set[str]:
+    """The operands of a call that have these names in the function's body."""
+    return {x for x, name in zip(node.input, function.input, strict=False) if name in names}
+
+
+def deciding_shapes(
+    nodes: Sequence[NodeProto], own: _Functions, needed: Iterable[str] = ()
+) -> set[str]:
+    """The values from whose contents a shape is computed, given that it is from those `needed`."""
+    found = set(needed)
+    for node in reversed(list(_all_nodes(nodes))):
+        if function := own.get(functions.key_of(node)):
+            results = zip(node.output, function.output, strict=False)
+            inner = [name for x, name in results if x and x in found]
+            found |= _passed(node, function, deciding_shapes(function.node, own, inner))
+        elif found.intersection(node.output) and node.op_type not in ("Shape", "Size"):
             found.update(node.input[:1] if node.op_type == "CastLike" else node.input)
         elif converter := converter_for(node):
             found.update(x for place, x in enumerate(node.input) if must_know(converter, place))
     return found
 
 
-def statistics(graph: GraphProto) -> set[str]:
-    nodes = (node for node in _all_nodes(graph.node) if node.op_type in _STATISTICS)
-    return {name for node in nodes for name in node.input[_STATISTICS[node.op_type]]}
+def statistics(nodes: Sequence[NodeProto], own: _Functions) -> set[str]:
+    found: set[str] = set()
+    for node in _all_nodes(nodes):
+        if function := own.get(functions.key_of(node)):
+            found |= _passed(node, function, statistics(function.node, own))
+        elif node.op_type in _STATISTICS:
+            found.update(node.input[_STATISTICS[node.op_type]])
+    return found

@@ -76,6 +76,24 @@ def test_statistics_and_what_decides_a_shape_are_not_trained():
     assert str(module.outputs[0].type) == "f32[n, 2, 2*h]"
 
 
+def test_they_are_found_inside_the_models_own_functions():
+    text = """(float[n, 2, h] x) => (float[n, 2, k] y) {
+        y = local.block(x, scale, bias, mean, variance, scales)
+    }
+    <domain: "local", opset_import: ["": 17]>
+    same (a) => (b) { b = Identity(a) }
+    <domain: "local", opset_import: ["": 17, "local": 1]>
+    block (a, g, b, m, v, s) => (c) {
+        z = BatchNormalization(a, g, b, m, v)
+        t = local.same(s)
+        c = Resize(z, , t)
+    }"""
+    vectors = dict.fromkeys(["scale", "bias", "mean", "variance"], np.float32([1, 2]))
+    module = agrees(model(text, scales=np.float32([1, 1, 2]), **vectors), [normal(2, 2, 3)])
+    assert [x.name for x in module.parameters()] == ["scale", "bias"]
+    assert [x.name for x in module.buffers()] == ["mean", "variance"]
+
+
 def test_any_text_names_a_size():
     proto = model("(float[a, b, c, d, e] x) => (float[] y) { y = Neg(x) }")
     labels = ["past + 1", "past_1", "max", "?", "2d"]
