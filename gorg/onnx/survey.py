@@ -128,10 +128,16 @@ def deciding_shapes(
 ) -> set[str]:
     """The values from whose contents a shape is computed, given that it is from those `needed`."""
     found = set(needed)
-    for node in reversed(list(_all_nodes(nodes))):
+    for node in reversed(nodes):
+        for graph in _subgraphs(node):
+            # Its own names may stand for other values in another subgraph, or later in this graph.
+            local = {x.name for x in [*graph.input, *graph.initializer]}
+            local.update(*(inner.output for inner in graph.node))
+            found |= deciding_shapes(graph.node, own) - local
+        found.discard("")  # Every operand and output that is left out has this name.
         if function := own.get(functions.key_of(node)):
             results = zip(node.output, function.output, strict=False)
-            inner = [name for x, name in results if x and x in found]
+            inner = [name for x, name in results if x in found]
             found |= _passed(node, function, deciding_shapes(function.node, own, inner))
         elif found.intersection(node.output) and node.op_type not in ("Shape", "Size"):
             found.update(node.input[:1] if node.op_type == "CastLike" else node.input)

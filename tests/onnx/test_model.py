@@ -94,6 +94,23 @@ def test_they_are_found_inside_the_models_own_functions():
     assert [x.name for x in module.buffers()] == ["mean", "variance"]
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        '"", h = RNN<hidden_size = 2>(x, w, w)  y = Resize(h, , scales)',
+        """y = If(c) <
+            then_branch = yes () => (float[] u) { k = MatMul(x, w)  u = Neg(k) },
+            else_branch = no () => (float[] v) { k = Shape(x)  v = Reshape(x, k) }>""",
+    ],
+)
+def test_a_weight_is_not_frozen_for_a_name_that_a_shape_also_has(body):
+    text = f"(float[t, 2, 2] x, bool c) => (float[] y) {{ {body} }}"
+    scales = {"scales": np.float32([1, 1, 2])} if "scales" in body else {}
+    module = gorg.onnx.load(model(text, w=normal(1, 2, 2), **scales))
+    assert [x.name for x in module.parameters()] == ["w"]
+    assert module.outputs
+
+
 def test_any_text_names_a_size():
     proto = model("(float[a, b, c, d, e] x) => (float[] y) { y = Neg(x) }")
     labels = ["past + 1", "past_1", "max", "?", "2d"]
