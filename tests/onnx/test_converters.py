@@ -191,3 +191,12 @@ def test_the_nearest_element_is_not_lost_to_the_rounding_of_a_scale(operands, se
     resize = gorg.jit(gorg.onnx.load(model(text, s=setting)))
     found = resize(np.arange(old, dtype=np.float32))
     np.testing.assert_array_equal(found, np.arange(new) * old // new)
+
+
+def test_same_padding_with_a_stride_over_a_symbolic_size():
+    text = """(float[n, 1, h] x) => (float[] y) {
+        y = Conv<auto_pad = "SAME_UPPER", strides = [2]>(x, w)
+    }"""
+    agrees(model(text, w=normal(2, 1, 1)), [normal(1, 1, 4)], [normal(2, 1, 5)])
+    with pytest.raises(gorg.FormatError, match=r"auto_pad .* export explicit pads\n.*Conv 'y'"):
+        gorg.onnx.load(model(text, w=normal(2, 1, 3)))(gorg.input("x", "f32[n, 1, h]"))

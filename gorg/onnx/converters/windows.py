@@ -28,8 +28,17 @@ from gorg.ops.windows import Slide
 Ints = Sequence[int]
 
 
-def _uneven(total: Any, auto_pad: str) -> tuple[int, int]:
-    total = int(total)
+def _padding(total: Any) -> int:
+    try:
+        return int(total)
+    except gorg.TypeCheckError:
+        raise UnsupportedError(
+            f"auto_pad or output_shape asks for padding of {total}, which only a call can tell;"
+            " give the image's sizes as numbers, or export explicit pads"
+        ) from None
+
+
+def _uneven(total: int, auto_pad: str) -> tuple[int, int]:
     before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
     return before, total - before
 
@@ -55,7 +64,8 @@ def _slides(
     for k, (slide, size, count) in enumerate(zip(slides, x.shape[2:], taps, strict=True)):
         if _is_same(auto_pad):
             total = (size - 1) // slide.stride * slide.stride + slide.span(count) - size
-            slides[k] = Slide(slide.stride, slide.dilation, *_uneven(max(total, 0), auto_pad))
+            total = max(_padding(total), 0) if slide.span(count) > 1 else 0
+            slides[k] = Slide(slide.stride, slide.dilation, *_uneven(total, auto_pad))
     return tuple(slides)
 
 
@@ -83,7 +93,8 @@ def conv_transpose(
         whole = slide.stride * (size - 1) + extra + slide.span(w.shape[2 + k])
         before, after = slide.before, slide.after
         if output_shape or _is_same(auto_pad):
-            total = int(whole - (output_shape[k - rank] if output_shape else size * slide.stride))
+            wanted = output_shape[k - rank] if output_shape else size * slide.stride
+            total = _padding(whole - wanted)
             before, after = _uneven(total, auto_pad) if total > 0 else (0, total)
         slides.append(Slide(slide.stride, slide.dilation, before, after - extra))
         extents.append(whole - before - after)
