@@ -60,7 +60,7 @@ def _method(name: str, form: str = "method", module: str = "gorg") -> Callable[.
     chosen = next(function for function in forms if function.__name__ == form)
     chosen.__code__ = chosen.__code__.replace(co_name=name)  # What an error calls the op.
     chosen.__name__ = name
-    chosen.__doc__ = f"See `gorg.{name}`."
+    chosen.__doc__ = f"As NumPy's `{name}`."
     return chosen
 
 
