@@ -15,8 +15,21 @@ from unittest import mock
 import gorg
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
-NAMESPACES = """gorg gorg.types gorg.tree gorg.ops gorg.linalg gorg.random gorg.nn gorg.nn.init
-    gorg.optim gorg.optim.schedules gorg.onnx gorg.onnx.backend gorg.distributed""".split()
+NAMESPACES = [
+    "gorg",
+    "gorg.types",
+    "gorg.tree",
+    "gorg.ops",
+    "gorg.linalg",
+    "gorg.random",
+    "gorg.nn",
+    "gorg.nn.init",
+    "gorg.optim",
+    "gorg.optim.schedules",
+    "gorg.onnx",
+    "gorg.onnx.backend",
+    "gorg.distributed",
+]
 # Their other attributes are the compiler's.
 OPAQUE = (BaseException, gorg.types.Scheme, gorg.types.Type)
 MADE_BY_GORG = (gorg.Executable, gorg.Node, gorg.optim.Optimizer, *OPAQUE)
