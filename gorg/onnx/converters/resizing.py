@@ -47,7 +47,8 @@ def _places(
     def unscaled(k: Node) -> Node:
         if quotient is None:
             return k * size / count
-        return (k / scale).astype(quotient).astype(gorg.float64)
+        place: Node = k / scale
+        return place.astype(quotient).astype(gorg.float64)
 
     k = gorg.arange(new, dtype=gorg.float64)
     size, count = gorg.asarray(old, gorg.float64), gorg.asarray(new, gorg.float64)

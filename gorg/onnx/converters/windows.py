@@ -64,7 +64,7 @@ def _slides(
     for k, (slide, size, count) in enumerate(zip(slides, x.shape[2:], taps, strict=True)):
         if _is_same(auto_pad):
             total = (size - 1) // slide.stride * slide.stride + slide.span(count) - size
-            total = max(_padding(total), 0) if slide.span(count) > 1 else 0
+            total = max(_padding(total), 0) if count > 1 else 0
             slides[k] = Slide(slide.stride, slide.dilation, *_uneven(total, auto_pad))
     return tuple(slides)
 
