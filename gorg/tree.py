@@ -15,6 +15,8 @@ from gorg.errors import Origin, TypeCheckError
 
 __all__ = ["leaves", "map", "ravel"]
 
+_MAX_DEPTH = 50  # As for brackets in a type string.
+
 
 @attrs.frozen
 class Structure:
@@ -123,15 +125,20 @@ def flatten(nest: Any) -> tuple[list[Any], Structure]:
     """The leaves of `nest`, and the structure that puts them back."""
     found: list[Any] = []
 
-    def visit(part: Any) -> Structure:
+    def visit(part: Any, depth: int) -> Structure:
         if (opened := split(part)) is None:
             found.append(part)
             return LEAF
-        children = tuple(visit(child) for child in opened[1])
+        if depth == _MAX_DEPTH:
+            raise TypeCheckError(
+                f"a {type(nest).__name__} is nested over {_MAX_DEPTH} deep, or contains itself"
+                f"   {Origin.here()}"
+            )
+        children = tuple(visit(child, depth + 1) for child in opened[1])
         factory = part.default_factory if isinstance(part, defaultdict) else None
         return Structure(type(part), opened[0], children, factory)
 
-    return found, visit(nest)
+    return found, visit(nest, 0)
 
 
 def leaves(nest: Any) -> list[Any]:
