@@ -16,7 +16,8 @@ from gorg.graph.reverse import require_type
 from gorg.graph.walk import ancestors
 from gorg.ops.elementwise import TABLE, Elementwise
 from gorg.types.dtypes import ANY, BOOL, F32, F64, I32, NAMES, U8
-from tests.ops.cases import CASES, ELEMENTWISE, FAMILIES, anything, positive, tied
+from tests.ops.case import anything, positive, tied
+from tests.ops.cases import CASES, ELEMENTWISE, FAMILIES
 from tests.ops.checks import assert_same
 
 # Empty, alone, and around the widths of vectors and tiles.

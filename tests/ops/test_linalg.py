@@ -10,7 +10,7 @@ import scipy.stats
 
 import gorg
 from gorg import linalg
-from tests.ops.cases import dominant, shuffled
+from tests.ops.case import dominant, shuffled
 from tests.ops.checks import assert_same, run
 
 

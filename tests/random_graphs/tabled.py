@@ -2,6 +2,7 @@
 
 import gorg
 from tests.ops import cases
+from tests.ops.case import anything
 from tests.random_graphs.drawing import is_float, require, sizes_of
 
 # These tell -0 from 0, which backends may give differently, or are ill conditioned at ties.
@@ -33,7 +34,7 @@ def tabled(g):
     def operand(wanted):
         own, pattern = _declared(wanted, dtype)
         shape = tuple(size if isinstance(size, int) else named[size] for size in pattern)
-        if wanted.draw is not cases.anything or (case.name in _ONLY_ON_FRESH_DATA):
+        if wanted.draw is not anything or (case.name in _ONLY_ON_FRESH_DATA):
             each = ({"n": a, "m": b} for a, b in zip(n, m, strict=True))
             require(own.kind == "f" or own.itemsize > 1 or max(m) < 128)
             require(own.kind == "f" or own.itemsize > 2 or max(m) < 2**15)
