@@ -85,19 +85,19 @@ class Session:
         """
         workloads.make("regression", self._library, self._target).run(0)
         Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far.
-        before = _memory("VmRSS")
+        before = resident_bytes("VmRSS")
         self.start()
         self.run(steps)
-        peak = _memory("VmHWM")
+        peak = resident_bytes("VmHWM")
         return peak - before, peak
 
     def memory_growth(self, steps: int) -> int:
-        before = _memory("VmRSS")
+        before = resident_bytes("VmRSS")
         self.run(steps)
-        return _memory("VmRSS") - before
+        return resident_bytes("VmRSS") - before
 
 
-def _memory(field: str) -> int:
+def resident_bytes(field: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
 

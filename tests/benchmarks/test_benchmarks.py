@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from benchmarks import agreement, profile, workloads
+from benchmarks import agreement, profile, scale, workloads
 from benchmarks.results import Results, Row, duration
 from benchmarks.step import Target
 
@@ -57,6 +57,14 @@ def test_a_property_is_measured():
 def test_a_profile_is_printed(capsys):
     profile.main(["logistic", "--explain"])
     assert "time (µs)" in capsys.readouterr().out
+
+
+def test_the_cost_of_compiling_is_printed(capsys, monkeypatch):
+    monkeypatch.setenv("GORG_CACHE_DIR", "")  # So that it is put back.
+    scale.main(["--graph", "chain", "--nodes", "30", "--compiles", "1"])
+    large, many = capsys.readouterr().out.splitlines()
+    assert large.startswith("chain: 33 nodes in ")
+    assert many.endswith(" MiB after 1")
 
 
 def test_ratios_are_to_the_best_peers_median():
