@@ -308,7 +308,8 @@ TABLE: dict[str, Scalar] = _Table({
     "stop_gradient": Scalar(ANY, "aa", lambda x: x, lambda x: x),
 
     "reciprocal": _maths(np.reciprocal, lambda x: 1 / x, lambda z, x: -(z * z)),
-    "sqrt": _maths(np.sqrt, "sqrt", lambda z, x: 0.5 / z),
+    # The same bits as `0.5 / z`, with a division that `1 / sqrt(x)` has already done.
+    "sqrt": _maths(np.sqrt, "sqrt", lambda z, x: 0.5 * call("reciprocal", z)),
     "rsqrt": _maths(lambda x: 1 / np.sqrt(x), lambda x: 1 / apply("sqrt", x),
                     lambda z, x: -0.5 * z / x),
     "exp": _maths(np.exp, "exp", lambda z, x: z),

@@ -67,8 +67,7 @@ class _Pattern:
         if y is None:
             return self._log(x) if name == "log" else self._softplus(x)
         if name == "divide":
-            exponent = self.operand(self.added_to_one(y), "exp") if self.is_one(x) else None
-            return None if exponent is None else call("sigmoid", -exponent)
+            return self._reciprocal(y) if self.is_one(x) else None
         if self.is_one(y) and (exponent := self.operand(x, "exp")) is not None:
             return call("expm1", exponent)
         if self.is_one(x) and (exponent := self.operand(y, "exp")) is not None:
@@ -76,6 +75,13 @@ class _Pattern:
         if self.is_one(x) and (logit := self.operand(y, "sigmoid")) is not None:
             return call("sigmoid", -logit)
         return None
+
+    def _reciprocal(self, x: Node) -> Node:
+        skipped = set(self.skipped)
+        if (exponent := self.operand(self.added_to_one(x), "exp")) is not None:
+            return call("sigmoid", -exponent)
+        self.skipped = skipped
+        return call("reciprocal", x)  # The same value, but its derivative needs no division.
 
     def _softplus(self, x: Node) -> Node | None:
         exponent = self.operand(x, "exp")

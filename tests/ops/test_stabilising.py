@@ -8,6 +8,7 @@ from scipy import special
 
 import gorg
 from gorg import exp, log, sigmoid
+from tests.ir.programs import count, program_of
 
 
 def logistic(m, x):
@@ -86,3 +87,18 @@ def test_a_gradient_by_a_node_that_a_loop_captured():
     total, _ = gorg.scan(lambda total, _: (total + log(p), None), 0.0, length=3)
     assert gorg.evaluate(gorg.gradients(total, p), {x: 0.0}) == 6
     assert gorg.grad(log)(p).type == p.type
+
+
+def test_the_slope_of_an_inverse_distance_divides_once():
+    x = gorg.input("x", "f64[n]")
+    slope = gorg.gradients((1 / gorg.sqrt(x)).sum(), x)
+    assert count(program_of([x], [slope]), "div") == 1
+    found = gorg.compile([x], slope)([4, 1e-200, 1e200, 0, np.inf])
+    assert_allclose(found, [-1 / 16, -0.5e300, -0.5e-300, -np.inf, 0], 1e-15)
+
+
+def test_a_numerator_of_one_can_still_be_differentiated():
+    x, one = gorg.input("x", "f64[]"), gorg.constant(1.0)
+    mixed = gorg.gradients(gorg.gradients(one / x, one), x)
+    assert gorg.evaluate(mixed, {x: 2.0}) == -0.25
+    assert gorg.grad(gorg.grad(lambda a, b: a / b, 1), 0)(1.0, 2.0) == -0.25
