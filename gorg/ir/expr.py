@@ -19,7 +19,7 @@ from gorg.types import sizes
 from gorg.types.dtypes import BOOL, I64, DType
 from gorg.types.sizes import Atom, Size
 
-# The operands of a primitive share one dtype, except for the condition of `select`.
+# The operands of a primitive share one dtype, except for the conditions of `select` and `sparse`.
 PRIMITIVES = {
     "add": "IEEE for floats; integers wrap. Likewise sub, mul and neg",
     "sub": "",
@@ -48,6 +48,7 @@ PRIMITIVES = {
     "shl": "the amount is taken modulo the width. Likewise shr, which is arithmetic if signed",
     "shr": "",
     "select": "",
+    "sparse": "the second operand, which is 0 unless the first holds. A product may then skip it",
     "cast": "floats saturate on the way to integers, and NaN gives 0; to bool is `!= 0`",
     "bitcast": "",
 }
@@ -389,6 +390,12 @@ def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
     return b if condition is FALSE else Apply(dtype, "select", (condition, a, b))
 
 
+def sparse(condition: Expr, value: Expr) -> Expr:
+    if isinstance(condition, Const) or isinstance(value, Const):
+        return value
+    return Apply(value.dtype, "sparse", (condition, value))
+
+
 def walk(roots: Iterable[Expr]) -> list[Expr]:
     """Every expression under `roots`, once, after its operands."""
     done: dict[Expr, None] = {}
@@ -456,6 +463,8 @@ def rewrite(
                     rebuilt = Apply(dtype, primitive, tuple(operands))
                 elif primitive == "select":
                     rebuilt = select(*operands)
+                elif primitive == "sparse":
+                    rebuilt = sparse(*operands)
                 else:
                     rebuilt = apply(primitive, *operands)
             case IndexValue(_, index):

@@ -19,7 +19,7 @@ from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive, dims, shape_text
-from gorg.ops.windows import Slide, or_zero, tap_keys
+from gorg.ops.windows import Slide, is_inside, or_zero, tap_keys
 from gorg.types import sizes
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
@@ -27,6 +27,8 @@ from gorg.types.syntax import parse_scheme
 from gorg.types.terms import TensorType
 
 IMAGE, WEIGHTS, RESPONSE = range(3)
+# Taps that see only padding are worth skipping if there are this many channels in each.
+_SKIPPED_CHANNELS = 32
 
 
 @attrs.frozen
@@ -200,10 +202,12 @@ class _Factors:
             for slide, size, first in zip(slides, self.x.shape[-rank:], firsts, strict=True)
         ]
         reaches = [(depth - 1) * step for depth, step in zip(depths, steps, strict=True)]
-        padded = self._padded(
-            self.y,
-            [reach - first for reach, first in zip(reaches, firsts, strict=True)],
-            [reach + count for reach, count in zip(reaches, counts, strict=True)],
+        margins = [reach - first for reach, first in zip(reaches, firsts, strict=True)]
+        extents = [reach + count for reach, count in zip(reaches, counts, strict=True)]
+        padded, given = self._padded(self.y, margins, extents), self.y.shape[-rank:]
+        # As for a small image whose convolution had no padding.
+        is_sparse = sizes.is_nonnegative(outs - _SKIPPED_CHANNELS) and sizes.is_nonnegative(
+            3 * sizes.product(counts) - 4 * sizes.product(given)
         )
 
         def weight(index: Index) -> Expr:
@@ -219,8 +223,11 @@ class _Factors:
 
         def product(index: Index, inner: Index) -> Expr:
             starts, (*phases, group, c) = index[lead : lead + rank], index[lead + rank :]
-            windows = (p + k * step for p, k, step in zip(starts, inner, steps, strict=False))
+            windows = [p + k * step for p, k, step in zip(starts, inner, steps, strict=False)]
             seen = padded.at((*index[:lead], group * outs + inner[-1], *windows))
+            if is_sparse:
+                places = tuple(p - margin for p, margin in zip(windows, margins, strict=True))
+                seen = expr.sparse(is_inside(places, given), seen)
             return seen * kernel.at((*inner, *phases, group, c))
 
         shape = (*self.batch, *counts, *strides, self.groups, ins)

@@ -37,10 +37,15 @@ class Slide:
         return shifted // self.stride - back, tap, is_tap
 
 
+def is_inside(index: Index, shape: Index, guard: Expr = expr.TRUE) -> Expr:
+    for position, size in zip(index, shape, strict=True):
+        guard = guard & expr.at_least(position, 0) & expr.at_least(size - 1, position)
+    return guard
+
+
 def guarded(x: Tensor, index: Index, guard: Expr = expr.TRUE) -> tuple[Expr, Expr]:
     """Whether `guard` holds and the index is inside `x`, and the element there if so."""
-    for position, size in zip(index, x.shape, strict=True):
-        guard = guard & expr.at_least(position, 0) & expr.at_least(size - 1, position)
+    guard = is_inside(index, x.shape, guard)
     return guard, x.at(index, guard)
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gorg
 from gorg import nn
-from tests.ir.programs import kinds, program_of, temporaries
+from tests.ir.programs import count, kinds, program_of, temporaries
 
 
 def pair(draw, *choices):
@@ -70,6 +70,27 @@ def test_random_settings_on_the_cpu(seed):
 @pytest.mark.parametrize("seed", range(5))
 def test_random_settings_on_opencl(seed, opencl):
     compare_with_do(seed, opencl)
+
+
+@pytest.mark.parametrize(
+    ("image", "weights", "settings"),
+    [
+        ((7, 6), (32, 17, 5, 3), {}),
+        ((9, 8), (66, 2, 5, 4), {"stride": (2, 1), "groups": 2}),
+        ((7, 5), (33, 1, 3, 2), {"dilation": (3, 2), "padding": (1, 0)}),
+        ((4, 3), (1100, 3, 4, 3), {}),
+    ],
+)
+def test_taps_that_see_only_padding_are_skipped(image, weights, settings, compiled_backend):
+    f, channels = with_gradients(partial(nn.conv2d, **settings)), settings.get("groups", 1)
+    x = gorg.input("x", dtype=gorg.float64, shape=("n", channels * weights[1], *image))
+    w = gorg.input("w", dtype=gorg.float64, shape=weights)
+    slope = f(x, w)[1]
+    assert count(program_of([x, w], [slope]), "sparse") == 1
+    compiled = gorg.compile([x, w], slope, backend=compiled_backend)
+    for batch in (0, 1, 11):
+        values = operands_of([(batch, *x.shape[1:]), weights])
+        assert_allclose(compiled(*values), f(*values)[1], 1e-10, 1e-10, strict=True)
 
 
 @pytest.mark.peer

@@ -17,7 +17,7 @@ from gorg.backends.llvm.builder import Builder, Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.schedules import Schedule
 from gorg.ir import expr
-from gorg.ir.expr import Load
+from gorg.ir.expr import Apply, Expr, Load
 from gorg.ir.loops import Contraction, Nest
 from gorg.types import sizes
 from gorg.types.dtypes import DType
@@ -52,10 +52,24 @@ class Tiles(Schedule):
     def nest(self) -> Nest:
         return self.kernel.nests[0]
 
-    @property
-    def product(self) -> Contraction:
+    @functools.cached_property
+    def support(self) -> Expr:
+        """Whether the left operand may have more than zeros, in a run of the innermost axis."""
         assert self.nest.contraction is not None
-        return self.nest.contraction
+        match self.nest.contraction.left:
+            case Apply(_, "sparse", (condition, _)):
+                if self.nest.reduced[-1] not in expr.axes_in([condition]):
+                    return condition
+        return expr.TRUE
+
+    @functools.cached_property
+    def product(self) -> Contraction:
+        """With the rows in an order in which those of a tile tend to have the same `support`."""
+        product = self.nest.contraction
+        assert product is not None
+        deciding = expr.axes_in([self.support])
+        rows = sorted(product.rows, key=lambda axis: axis not in deciding)
+        return attrs.evolve(product, rows=tuple(rows))
 
     @property
     def dtype(self) -> DType:
@@ -238,7 +252,13 @@ class Tiles(Schedule):
         rows = [b.minimum(row + i, last) for i in range(height)]
         totals = [b.constant(0, self.dtype, lanes)] * (height * vectors)
         for run, lines in self._runs(point, panel, block, totals):
-            for k in b.loop(0, block.length, carry=totals):
+            length = block.length
+            if self.support is not expr.TRUE:
+                held = (run.unravel(product.rows, x).values([self.support])[0] for x in rows)
+                length = b.select(
+                    functools.reduce(lambda x, y: b.binary("or", x, y), held), length, 0
+                )
+            for k in b.loop(0, length, carry=totals):
                 at = run.at({self.nest.reduced[-1]: block.start + k})
                 if self.is_packed:
                     line = b.offset(lines, self.dtype, k * self.width)

@@ -18,6 +18,8 @@ def emit(b: Builder, primitive: str, dtype: DType, *operands: Value) -> Value:
     assert x.dtype is not None
     if primitive == "select":
         return b.select(*operands)
+    if primitive == "sparse":
+        return operands[1]
     if primitive == "cast":
         return cast(b, x, dtype)
     if primitive == "bitcast":

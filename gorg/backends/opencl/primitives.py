@@ -36,6 +36,8 @@ def text(primitive: str, dtype: DType, source: DType, *operands: Code) -> str:
     match primitive:
         case "select":
             return f"{x} ? {operands[1]} : {y}"
+        case "sparse":
+            return str(y)
         case "cast":
             return _cast(x, source, dtype)
         case "bitcast":
