@@ -20,7 +20,7 @@ from gorg.ir import expr
 from gorg.ir.expr import Apply, Expr, Load
 from gorg.ir.loops import Contraction, Nest
 from gorg.types import sizes
-from gorg.types.dtypes import DType
+from gorg.types.dtypes import U8, DType
 from gorg.types.sizes import Size
 
 # A packed panel stays in the second-level cache while this many tiles of rows use it. The reduced
@@ -30,6 +30,8 @@ _MAX_DEPTH = 1024
 # A left operand that is read down its columns has few places in the cache, if its rows are a
 # power of two apart.
 _MAX_STRIDED_DEPTH = 256
+# Such an operand is fetched this far along its rows, for the tiles to come.
+_AHEAD_BYTES = 128
 _MAX_TILES = 96
 _FEW_ROWS = 32
 
@@ -111,12 +113,18 @@ class Tiles(Schedule):
     def width(self) -> int:
         return self.tile[1] * self.lane_count
 
+    @functools.cached_property
+    def strided(self) -> list[Load]:
+        """The left operand's loads that go down columns."""
+        strides = {
+            x: expr.stride(x, self.nest.reduced[-1]) for x in expr.loads([self.product.left])
+        }
+        return [x for x, step in strides.items() if not isinstance(step, int) or step > self.width]
+
     @property
     def depth(self) -> int:
-        strides = (expr.stride(x, self.nest.reduced[-1]) for x in expr.loads([self.product.left]))
-        is_strided = any(not isinstance(x, int) or x > self.width for x in strides)
         fitting = _PANEL_BYTES // (self.width * self.dtype.itemsize)
-        most = min(fitting, _MAX_STRIDED_DEPTH if is_strided else _MAX_DEPTH)
+        most = min(fitting, _MAX_STRIDED_DEPTH if self.strided else _MAX_DEPTH)
         return most // self.lane_count * self.lane_count
 
     @property
@@ -267,6 +275,10 @@ class Tiles(Schedule):
                     starts = (column + vector * lanes for vector in range(vectors))
                     places = (at.vector_at(product.column, start, lanes) for start in starts)
                     rights = [place.values([product.right])[0] for place in places]
+                for load in self.strided:
+                    if not load.operands and expr.stride(load, product.rows[-1]) == 1:
+                        first = at.unravel(product.rows, rows[0]).address(load)
+                        memory.prefetch(b, b.offset(first, U8, _AHEAD_BYTES))
                 for i, number in enumerate(rows):
                     (left,) = at.unravel(product.rows, number).values([product.left])
                     for j, right in enumerate(rights, i * vectors):
