@@ -130,7 +130,7 @@ def _is_large(buffer: Buffer) -> bool:
 def _uses_of_each(step: Stage | Scatter, load: Load) -> float:
     """How many times the step reads an element. A symbolic count may be anything."""
     missing = set(_axes(step)) - expr.axes_in([load])
-    return count if isinstance(count := sizes.product(x.extent for x in missing), int) else math.inf
+    return count if isinstance(count := stages.point_count(missing), int) else math.inf
 
 
 def _rereads(step: Stage | Scatter, load: Load) -> bool:

@@ -10,7 +10,7 @@ import attrs
 
 from gorg.ir import expr
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load, Turn
-from gorg.ir.stages import Check, Home, HostCall, Tensor
+from gorg.ir.stages import Check, Home, HostCall, Tensor, point_count
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
 
@@ -58,7 +58,7 @@ class Nest:
     def terms(self) -> Size:
         """The most that a reduction takes at any point. No chunk is longer than the first."""
         first: dict[Atom, Size] = dict.fromkeys(self.axes, 0)
-        return sizes.substitute(sizes.product(axis.extent for axis in self.reduced), first.get)
+        return sizes.substitute(point_count(self.reduced), first.get)
 
     @functools.cached_property
     def loads(self) -> list[Load]:

@@ -50,7 +50,7 @@ def batched(steps: Sequence[Step]) -> list[Step] | None:
 def _is_product(step: Step | None) -> bool:
     if not isinstance(step, Stage) or step.reduction != "dot":
         return False
-    work = step.buffer.length * sizes.product(axis.extent for axis in step.reduced)
+    work = step.buffer.length * stages.point_count(step.reduced)
     is_plain = not any(load.operands for load in step.loads)
     return is_plain and not sizes.is_nonnegative(_LEAST_WORK - work)
 
@@ -123,7 +123,7 @@ class _Mover:
         moving = [load for load in step.loads if self.turn in sizes.leaves(load.address)]
         if len(moving) != 1 or not self.local.isdisjoint(stages.reads(step)):
             return step
-        given = sizes.product(axis.extent for axis in expr.axes_in(moving))
+        given = stages.point_count(expr.axes_in(moving))
         if not sizes.is_nonnegative(_MOST_GROWTH * given - step.buffer.length):
             return step
         key, whole = self._for_all_turns(step)

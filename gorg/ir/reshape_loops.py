@@ -10,6 +10,7 @@ import attrs
 from gorg.ir import expr, inline
 from gorg.ir.expr import Axis, Buffer, Load, Reduced
 from gorg.ir.loops import Kernel, Nest, Reduction, Store
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
 
@@ -93,7 +94,7 @@ def _split(nest: Nest, axes: Sequence[Axis]) -> Nest:
 def _chunk_length(kernel: Kernel, few_outputs: int, chunk: int) -> int | None:
     """Along the first reduced axis, if the kernel has few enough outputs to need chunks."""
     nest = kernel.nests[0]
-    outputs = sizes.product(axis.extent for axis in nest.axes)
+    outputs = point_count(nest.axes)
     if kernel.kind not in ("reduce", "contraction") or not isinstance(outputs, int) or not outputs:
         return None
     first, *rest = nest.reduced

@@ -29,7 +29,7 @@ def _stage(stage: Stage) -> list[Stage]:
     own = stages.axes_of(stage.buffer.shape)
     if not own or not stage.reduced or (stage.reduction == "dot" and len(own) > 1):
         return [stage]
-    terms = sizes.product(axis.extent for axis in stage.reduced)
+    terms = stages.point_count(stage.reduced)
     is_across = all(expr.stride(load, own[-1]) in (0, 1) for load in stage.loads)
     if isinstance(terms, int) and terms <= (_MAX_TERMS if is_across else SHORT):
         points = (dict(zip(stage.reduced, x, strict=True)) for x in points_of(stage.reduced))

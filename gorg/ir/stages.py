@@ -12,7 +12,7 @@ import numpy as np
 from gorg.errors import BoundsError, GorgError
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Buffer, Expr, Load, Turn
-from gorg.types import dtypes
+from gorg.types import dtypes, sizes
 from gorg.types.dtypes import I64, DType
 from gorg.types.sizes import Size
 
@@ -24,6 +24,10 @@ ALL_IN_BOUNDS = -(2**63)
 
 def axes_of(shape: Sequence[Size], start: int = 0) -> tuple[Axis, ...]:
     return tuple(Axis(start + position, extent) for position, extent in enumerate(shape))
+
+
+def point_count(axes: Iterable[Axis]) -> Size:
+    return sizes.product(axis.extent for axis in axes)
 
 
 def own_index(buffer: Buffer) -> Index:

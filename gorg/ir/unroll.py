@@ -15,7 +15,6 @@ from gorg.ir import expr, inline, stages
 from gorg.ir.expr import Axis, Buffer, Expr, Load
 from gorg.ir.short_axes import combined, points_of, reduction_of
 from gorg.ir.stages import Check, Index, Scalars, Scatter, Stage, Step
-from gorg.types import sizes
 
 # Beyond these, vectors win: the elements or terms of a stage, and its instructions when unrolled.
 _MAX_ELEMENTS = 16
@@ -129,7 +128,7 @@ def _is_scalar(step: Stage | Scatter) -> bool:
 def _cost(step: Stage | Scatter) -> int | None:
     """None unless it is small enough."""
     elements = step.buffer.length
-    each = sizes.product(x.extent for x in (step.reduced if isinstance(step, Stage) else step.axes))
+    each = stages.point_count(step.reduced if isinstance(step, Stage) else step.axes)
     if not isinstance(elements, int) or not isinstance(each, int):
         return None
     if max(elements, each) > _MAX_ELEMENTS:

@@ -12,6 +12,7 @@ from gorg.backends.llvm.builder import Builder, Int, Value
 from gorg.ir import expr, short_axes
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
 from gorg.ir.loops import Nest
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, I32
 from gorg.types.sizes import Atom, Compound, Size
@@ -78,7 +79,7 @@ class Point:
                 yield self.vector_at(axis, position, lanes, stop)
 
     def count(self, axes: Sequence[Axis]) -> Int:
-        return self.index(sizes.product(axis.extent for axis in axes))
+        return self.index(point_count(axes))
 
     def index(self, size: Size, values: Mapping[Expr, Value] | None = None) -> Int:
         result: Int = 0

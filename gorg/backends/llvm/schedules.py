@@ -41,7 +41,7 @@ class Schedule:
         total: Size = 0
         for nest in self.kernel.nests:
             each = nest.terms * _instructions(nest.bodies) + _instructions(nest.values)
-            total = total + sizes.product(axis.extent for axis in nest.axes) * each * 4
+            total = total + stages.point_count(nest.axes) * each * 4
         return total
 
     def tasks(self, point: Point, threads: Int) -> Int:

@@ -12,11 +12,12 @@ import attrs
 
 from gorg.backends.opencl import rows
 from gorg.backends.opencl.builder import Builder, Code, Int, c_type, call
-from gorg.backends.opencl.point import Grid, Point, count
+from gorg.backends.opencl.point import Grid, Point
 from gorg.backends.opencl.target import Target
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Expr
 from gorg.ir.loops import Kernel
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import I32, DType
 from gorg.types.sizes import Size
@@ -96,10 +97,12 @@ def choose_tiling(target: Target, dtype: DType, extents: Sequence[Size]) -> Tili
 def emit_contraction(b: Builder, kernel: Kernel, target: Target) -> Grid:
     (nest,) = kernel.nests
     parts = nest.contraction
-    if parts is None or sizes.is_nonnegative(_FEW_RESULTS - count((*parts.rows, parts.column))):
+    if parts is None or sizes.is_nonnegative(
+        _FEW_RESULTS - point_count((*parts.rows, parts.column))
+    ):
         return rows.emit_rows(b, kernel, target)
     dtype, columns = parts.left.dtype, (parts.column,)
-    extents = [count(axes) for axes in (parts.batch, parts.rows, columns, nest.reduced)]
+    extents = [point_count(axes) for axes in (parts.batch, parts.rows, columns, nest.reduced)]
     t = choose_tiling(target, dtype, extents)
     tiles_down = sizes.ceil_divide(extents[1], t.height)
     tiles_across = sizes.ceil_divide(extents[2], t.width)
@@ -201,7 +204,10 @@ def _fill(
             offset, step = (slow, fast) if runs_deep else (fast, slow)
             value = b.variable("value", 0, tile.operand.dtype)
             position, inner = tile.first + offset, depth + step
-            extent, length = matrix.index(count(tile.axes)), matrix.index(count(reduced))
+            extent, length = (
+                matrix.index(point_count(tile.axes)),
+                matrix.index(point_count(reduced)),
+            )
             with b.when((position < extent) & (inner < length)):
                 point = matrix.unravel(tile.axes, position).unravel(reduced, inner)
                 b.assign(value, *point.values([tile.operand]))

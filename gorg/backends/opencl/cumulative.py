@@ -11,11 +11,12 @@ from collections.abc import Iterator
 
 from gorg.backends.opencl import teams
 from gorg.backends.opencl.builder import Builder, Code, Int, call
-from gorg.backends.opencl.point import Grid, Point, count
+from gorg.backends.opencl.point import Grid, Point
 from gorg.backends.opencl.target import Target, power_of_two_below
 from gorg.backends.opencl.teams import COALESCED, FAN_IN, WORK_PER_LANE, Accumulator, Team
 from gorg.ir import expr
 from gorg.ir.loops import Kernel, Nest, Reduction
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import I32
 
@@ -33,7 +34,7 @@ def emit_cumulative(b: Builder, kernel: Kernel, target: Target) -> Grid:
         size,
         is_along_rows=expr.stride(nest.targets[0], running) == 1,
         columns=sizes.maximum(
-            COALESCED, sizes.floor_divide(count(nest.axes), target.compute_units)
+            COALESCED, sizes.floor_divide(point_count(nest.axes), target.compute_units)
         ),
     )
     carried = Accumulator(b, reduction, running.extent)
@@ -47,7 +48,7 @@ def emit_cumulative(b: Builder, kernel: Kernel, target: Target) -> Grid:
 
 
 def _in_tiles(team: Team, nest: Nest, carried: Accumulator) -> None:
-    b, (reduction,), length = team.row.b, nest.reductions, team.row.index(count(nest.reduced))
+    b, (reduction,), length = team.row.b, nest.reductions, team.row.index(point_count(nest.reduced))
 
     def own(first: Code) -> Iterator[tuple[Code, Point]]:
         for k in b.loop("k", 0, WORK_PER_LANE, dtype=I32):

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from gorg.backends.opencl import primitives
 from gorg.backends.opencl.builder import Builder, Code
-from gorg.backends.opencl.point import Grid, Point, clamp, count
+from gorg.backends.opencl.point import Grid, Point, clamp
 from gorg.backends.opencl.target import Target
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import Kernel
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 
 
 def emit_map(b: Builder, kernel: Kernel, target: Target) -> Grid:
     """A work-item for each element, so that neighbours touch neighbouring memory."""
     (nest,) = kernel.nests
-    grid, start = Grid.covering(count(nest.axes), target.group_size), Point(b)
+    grid, start = Grid.covering(point_count(nest.axes), target.group_size), Point(b)
     group, item = b.work_item()
     number = b.let("number", group * grid.group_size + item)
-    with b.when(number < start.index(count(nest.axes))):
+    with b.when(number < start.index(point_count(nest.axes))):
         store(start.unravel(nest.axes, number), kernel)
     return grid
 
@@ -58,14 +59,14 @@ def emit_scatter(b: Builder, kernel: Kernel, target: Target) -> Grid:
 
     # Every bucket repeats the search, so there are only as many as would otherwise be idle.
     workers = target.compute_units * (1 if target.is_cpu else target.group_size)
-    wanted = sizes.floor_divide(workers, sizes.maximum(count(straight), 1))
+    wanted = sizes.floor_divide(workers, sizes.maximum(point_count(straight), 1))
     buckets = clamp(sizes.minimum(wanted, keys.length), 1, target.group_size)
-    grid, start = Grid.covering(buckets * count(straight), target.group_size), Point(b)
+    grid, start = Grid.covering(buckets * point_count(straight), target.group_size), Point(b)
 
     group, item = b.work_item()
     number = b.let("number", group * grid.group_size + item)
-    with b.when(number < start.index(buckets * count(straight))):
-        positions = start.divisor(count(straight))
+    with b.when(number < start.index(buckets * point_count(straight))):
+        positions = start.divisor(point_count(straight))
         span = b.let("span", start.index(keys.length) // start.divisor(buckets) + 1)
         first = b.let("first", number // positions * span)
         for point in start.unravel(straight, number % positions).each(serial):

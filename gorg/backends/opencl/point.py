@@ -23,10 +23,6 @@ long floor_divide(long a, long b) { return a < 0 ? ~(~a / b) : a / b; }
 """
 
 
-def count(axes: Iterable[Axis]) -> Size:
-    return sizes.product(axis.extent for axis in axes)
-
-
 @attrs.frozen
 class Point:
     b: Builder

@@ -9,12 +9,13 @@ import attrs
 
 from gorg.backends.opencl import teams
 from gorg.backends.opencl.builder import Builder, Code, call, memory_type
-from gorg.backends.opencl.point import Grid, count
+from gorg.backends.opencl.point import Grid
 from gorg.backends.opencl.target import Target, power_of_two_below
 from gorg.backends.opencl.teams import FAN_IN, Accumulator, Team
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Buffer, Expr, Load
 from gorg.ir.loops import Kernel, Nest, byte_count
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import I32, DType
 from gorg.types.sizes import Size
@@ -48,7 +49,7 @@ def emit_rows(b: Builder, kernel: Kernel, target: Target) -> Grid:
 
 
 def _longest_row(kernel: Kernel, rows: Sequence[Axis]) -> Size:
-    lengths = (count(nest.reduced or nest.axes[len(rows) :]) for nest in kernel.nests)
+    lengths = (point_count(nest.reduced or nest.axes[len(rows) :]) for nest in kernel.nests)
     longest: Size = functools.reduce(sizes.maximum, lengths)
     # Of a reduction that was cut into chunks, the first is as long as any.
     return sizes.substitute(longest, lambda atom: 0 if atom in rows else None)
@@ -62,7 +63,7 @@ def _partial_keys(nest: Nest) -> list[tuple[DType, int]]:
 def _reduce(team: Team, nest: Nest, partials: Mapping[tuple[DType, int], Code]) -> list[Code]:
     """The results, which only the first lane has."""
     b = team.row.b
-    totals = [Accumulator(b, reduction, count(nest.reduced)) for reduction in nest.reductions]
+    totals = [Accumulator(b, reduction, point_count(nest.reduced)) for reduction in nest.reductions]
     for point in team.share(nest.reduced):
         for total, value in zip(totals, point.values(nest.bodies), strict=True):
             total.take(value)

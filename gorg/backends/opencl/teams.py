@@ -12,10 +12,11 @@ import attrs
 
 from gorg.backends.opencl import primitives
 from gorg.backends.opencl.builder import Builder, Code, Int
-from gorg.backends.opencl.point import Grid, Point, clamp, count
+from gorg.backends.opencl.point import Grid, Point, clamp
 from gorg.ir import stages
 from gorg.ir.expr import Axis
 from gorg.ir.loops import Reduction
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, I32
 from gorg.types.sizes import Size
@@ -52,7 +53,7 @@ class Team:
         """A loop over this lane's part of `axes`."""
         b = self.row.b
         with b.when(self.is_live):
-            for number in b.loop("step", self.lane, self.row.index(count(axes)), self.lanes):
+            for number in b.loop("step", self.lane, self.row.index(point_count(axes)), self.lanes):
                 yield self.row.unravel(axes, number)
 
 
@@ -74,8 +75,8 @@ def form(
     if not is_along_rows:
         wanted = sizes.maximum(wanted, columns)
     # Teams without a row give their lanes to the others, unless those are known to have enough.
-    if not (is_along_rows and isinstance(wanted, int)) or isinstance(count(rows), int):
-        wanted = sizes.minimum(wanted, count(rows))
+    if not (is_along_rows and isinstance(wanted, int)) or isinstance(point_count(rows), int):
+        wanted = sizes.minimum(wanted, point_count(rows))
     team_count = clamp(wanted, 1, most)
     if isinstance(team_count, int):
         most = team_count
@@ -92,8 +93,13 @@ def form(
     places = (item // lanes, item % lanes) if is_along_rows else (item % teams, item // teams)
     member, lane = b.let("team", places[0], I32), b.let("lane", places[1], I32)
     number = b.let("row", group * teams + member)
-    is_live = b.let("live", (item < teams * lanes) & (number < start.index(count(rows))), BOOL)
-    row, grid = start.unravel(rows, number), Grid(sizes.ceil_divide(count(rows), team_count), size)
+    is_live = b.let(
+        "live", (item < teams * lanes) & (number < start.index(point_count(rows))), BOOL
+    )
+    row, grid = (
+        start.unravel(rows, number),
+        Grid(sizes.ceil_divide(point_count(rows), team_count), size),
+    )
     return Team(row, is_live, item, lane, lanes, 1 if is_along_rows else teams, member, most, grid)
 
 
