@@ -1,4 +1,4 @@
-"""What the compiler asks of a backend."""
+"""What the compiler asks of a backend, and what every backend works out in the same way."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gorg.errors import AllocationError
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import Interface, Launch, Program, byte_count
 from gorg.ir.pipeline import Tuning, optimize
-from gorg.ir.stages import Step
+from gorg.ir.stages import Step, Tensor
 from gorg.types import sizes
 from gorg.types.sizes import Atom
 
@@ -91,8 +91,22 @@ class Backend(Protocol):
         """The same with a clock around each launch, for one thread to call."""
 
 
+def written(interface: Interface, storages: Sequence[Storage]) -> list[Storage]:
+    """Of the storages of a program's variables, those that it updates."""
+    pairs = zip(storages, interface.variables, strict=True)
+    return [storage for storage, buffer in pairs if buffer in interface.updates]
+
+
+def shape_of(tensor: Tensor, values: Mapping[Atom, int]) -> tuple[int, ...]:
+    return tuple([sizes.evaluate(size, values) for size in tensor.shape])
+
+
 def bytes_of(buffer: Buffer, values: Mapping[Atom, int]) -> int:
     count = sizes.evaluate(byte_count(buffer), values)
     if count >= 2**62:
         raise AllocationError(f"cannot allocate {count:,} bytes for this call")
     return count
+
+
+def slot_bytes(slot: Sequence[Buffer], values: Mapping[Atom, int]) -> int:
+    return max(bytes_of(buffer, values) for buffer in slot)

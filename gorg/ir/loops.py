@@ -222,6 +222,11 @@ class Interface:
     updates: Mapping[Buffer, Buffer]
     """For each variable that changes, the buffer that a stage computes its new value in."""
 
+    @property
+    def arrays(self) -> list[Buffer]:
+        """Those that each call has its own of: the inputs, and then the outputs."""
+        return [tensor.buffer for tensor in (*self.inputs, *self.outputs)]
+
 
 @attrs.frozen(eq=False)
 class Program:

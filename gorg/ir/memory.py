@@ -165,8 +165,7 @@ def assign_slots(
     launches: Sequence[Launch], interface: Interface, *, share: bool
 ) -> tuple[tuple[Buffer, ...], ...]:
     """Give each temporary a slot that is free for its lifetime, by choice one of its own size."""
-    arrays = (tensor.buffer for tensor in (*interface.inputs, *interface.outputs))
-    external = {*arrays, *interface.variables, *interface.constants}
+    external = {*interface.arrays, *interface.variables, *interface.constants}
     touched = [[b for b in buffers if b not in external] for buffers in _uses(launches)]
     last_use = {buffer: number for number, buffers in enumerate(touched) for buffer in buffers}
     slots: list[list[Buffer]] = []

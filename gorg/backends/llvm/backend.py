@@ -62,10 +62,7 @@ class NativeProgram:
         sources: Callable[[], Sequence[contract.KernelSource]],
     ) -> None:
         self._image, self._storages, self._sources = compiled, tuple(storages), sources
-        updates, variables = compiled.interface.updates, compiled.interface.variables
-        self._written = [
-            s for s, buffer in zip(storages, variables, strict=True) if buffer in updates
-        ]
+        self._written = contract.written(compiled.interface, storages)
         self._module = compiled.module
         self._library = linker.load(compiled.code, ["gorg_main"])
         self._threads = pool.thread_count()
@@ -118,7 +115,7 @@ class NativeProgram:
         template[Field.POLL] = bridge.poll_address()
         interface = self._image.interface
         inputs, outputs = (
-            [bridge.Array(x.dtype, _shape(x, values)) for x in tensors]
+            [bridge.Array(x.dtype, contract.shape_of(x, values)) for x in tensors]
             for tensors in (interface.inputs, interface.outputs)
         )
 
@@ -154,7 +151,7 @@ class NativeProgram:
         offset, offsets = threads * stride, []
         for slot in self._image.slots:
             offsets.append(offset)
-            offset += _padded(max(contract.bytes_of(buffer, values) for buffer in slot))
+            offset += _padded(contract.slot_bytes(slot, values))
         if max(offset, *values.values(), 0) >= 2**62:
             raise AllocationError(f"cannot allocate {offset:,} bytes for this call")
         template[Field.THREADS], template[Field.SCRATCH_STRIDE] = threads, stride
@@ -167,7 +164,7 @@ class NativeProgram:
 
     def _call_host(self, frame: Sequence[int], number: int, values: Mapping[Atom, int]) -> int:
         def view(tensor: Tensor) -> np.ndarray:
-            shape = _shape(tensor, values)
+            shape = contract.shape_of(tensor, values)
             memory = ctypes.c_char * (math.prod(shape) * tensor.dtype.itemsize)
             address = frame[self._module.layout.places[tensor.buffer]]
             return np.ndarray(shape, tensor.dtype, memoryview(memory.from_address(address)))
@@ -181,10 +178,6 @@ class NativeProgram:
             self._raised.error = error
             return 1
         return 0
-
-
-def _shape(tensor: Tensor, values: Mapping[Atom, int]) -> tuple[int, ...]:
-    return tuple(sizes.evaluate(size, values) for size in tensor.shape)
 
 
 def _padded(count: int) -> int:

@@ -55,11 +55,10 @@ class Layout:
         turns = len(Field) + len(symbols)
         repeats = (x for x in loops.flattened(program.launches) if isinstance(x, Repeat))
         arrays = turns + max((repeat.turn.depth + 1 for repeat in repeats), default=0)
-        outer = [tensor.buffer for tensor in (*interface.inputs, *interface.outputs)]
-        slots = arrays + len(outer)
+        slots = arrays + len(interface.arrays)
         fixed = slots + len(program.slots)
         lasting = [*interface.variables, *interface.constants]
-        places = {buffer: place for place, buffer in enumerate(outer, arrays)}
+        places = {buffer: place for place, buffer in enumerate(interface.arrays, arrays)}
         places |= {b: place for place, slot in enumerate(program.slots, slots) for b in slot}
         places |= {buffer: place for place, buffer in enumerate(lasting, fixed)}
         return Layout(symbols, turns, arrays, slots, fixed, fixed + len(lasting), places)

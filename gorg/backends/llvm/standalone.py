@@ -106,7 +106,7 @@ class _Entry:
         self.sizes = {x: b.named(f"%size{k}", I64) for k, x in enumerate(interface.symbols)}
         point, tensors = Point(b, {}, self.sizes), (*interface.inputs, *interface.outputs)
 
-        self.array_bytes = [point.index(byte_count(x.buffer)) for x in tensors]
+        self.array_bytes = [point.index(byte_count(buffer)) for buffer in interface.arrays]
         scratch = [point.index(size) for size in sorted(generated.scratch_bytes, key=str)]
         slots = [[point.index(byte_count(buffer)) for buffer in slot] for slot in program.slots]
         self.starts: list[Int] = []

@@ -87,13 +87,11 @@ class DeviceProgram:
     ) -> None:
         self._driver, self._storages, self._run = driver, tuple(storages), run
         self._interface = interface = program.interface
-        pairs = zip(storages, interface.variables, strict=True)
-        self._written = [storage for storage, buffer in pairs if buffer in interface.updates]
+        self._written = contract.written(interface, storages)
         self._module, self._functions = _build(program, driver, driver.target)
         self.kernels = self._module.kernels
 
-        outer = [tensor.buffer for tensor in (*interface.inputs, *interface.outputs)]
-        self._pooled = [*self._module.slots, *((buffer,) for buffer in outer)]
+        self._pooled = [*self._module.slots, *((buffer,) for buffer in interface.arrays)]
         fixed = [STATUS, *interface.constants, *interface.variables]
         slots = [*self._pooled, *((buffer,) for buffer in fixed)]
         self._places = {buffer: place for place, slot in enumerate(slots) for buffer in slot}
@@ -105,7 +103,7 @@ class DeviceProgram:
         self._pool: list[_Workspace] = []
 
     def prepare(self, values: Mapping[Atom, int]) -> contract.Call:
-        counts = [max(contract.bytes_of(x, values) for x in slot) for slot in self._pooled]
+        counts = [contract.slot_bytes(slot, values) for slot in self._pooled]
         self._driver.require_room(counts + self._fixed_counts)
         steps = running.bind(self._module.steps, self._functions, self._places, values)
         return functools.partial(self._call, _Plan(values, counts, steps))

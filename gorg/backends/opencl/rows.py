@@ -12,10 +12,9 @@ from gorg.backends.opencl.builder import Builder, Code, call, memory_type
 from gorg.backends.opencl.point import Grid
 from gorg.backends.opencl.target import Target, power_of_two_below
 from gorg.backends.opencl.teams import FAN_IN, Accumulator, Team
-from gorg.ir import expr
-from gorg.ir.expr import Axis, Buffer, Expr, Load
-from gorg.ir.loops import Kernel, Nest, byte_count
-from gorg.ir.stages import point_count
+from gorg.ir.expr import Axis, Buffer
+from gorg.ir.loops import Kernel, Nest, byte_count, redirect
+from gorg.ir.stages import Home, point_count
 from gorg.types import sizes
 from gorg.types.dtypes import I32, DType
 from gorg.types.sizes import Size
@@ -102,17 +101,12 @@ def _scratch_row(buffer: Buffer, team: Team) -> Code:
 def spill_scratch(kernel: Kernel, target: Target) -> tuple[Kernel, list[Buffer]]:
     """Rows that each fit in local memory may not all fit. The longest go to new global buffers."""
     kept = sorted(kernel.scratch, key=lambda buffer: _scratch_bytes([buffer]))
-    homes: dict[Buffer, Buffer] = {}
+    extents, row = [x.extent for x in kernel.rows], tuple(x.size for x in kernel.rows)
+    homes: dict[Buffer, Home] = {}
     while _scratch_bytes(kept) > target.scratch_bytes:
         buffer = kept.pop()
-        homes[buffer] = Buffer(buffer.dtype, (*(x.extent for x in kernel.rows), *buffer.shape))
-
-    def move(part: Expr) -> Expr:
-        if not isinstance(part, Load) or part.buffer not in homes:
-            return part
-        index = (*(axis.size for axis in kernel.rows), *part.index)
-        return expr.load(homes[part.buffer], index, part.guard)
-
+        homes[buffer] = Home(Buffer(buffer.dtype, (*extents, *buffer.shape)), row)
     if not homes:
         return kernel, []
-    return attrs.evolve(kernel.rewritten(move), scratch=tuple(kept)), list(homes.values())
+    spilled = [home.buffer for home in homes.values()]
+    return attrs.evolve(kernel.rewritten(redirect(homes)), scratch=tuple(kept)), spilled

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from gorg.backends import contract
 from gorg.backends.opencl import module
 from gorg.backends.opencl.driver import Driver, Function, Memory, Transfer
 from gorg.backends.opencl.module import Dispatch, HostChoice, HostLoop
@@ -149,7 +150,7 @@ class Run:
 
 
 def empty(tensors: Sequence[Tensor], values: Mapping[Atom, int]) -> list[np.ndarray]:
-    shapes = [tuple([sizes.evaluate(size, values) for size in x.shape]) for x in tensors]
+    shapes = [contract.shape_of(x, values) for x in tensors]
     try:
         return [np.empty(shape, x.dtype) for shape, x in zip(shapes, tensors, strict=True)]
     except (MemoryError, ValueError):
