@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph import scope, values
+from gorg.graph import scope, symbolic, values
 from gorg.graph.leaves import as_element, variable
 from gorg.graph.node import Node, Ticket, Variable, as_node, blank, holds_nodes, refuse
 from gorg.graph.reverse import require_type
@@ -198,7 +198,7 @@ class Generator:
 
 
 def _first_state(seed: Any, calls: int = 0) -> np.ndarray:
-    if not isinstance(seed, int | np.integer) or isinstance(seed, bool):
+    if not symbolic.is_int(seed):
         refuse(f"a seed is an int, not {seed!r}")
     if not 0 <= seed < 2**64:
         refuse(f"a seed is from 0 to 2**64 - 1, not {seed}", BadValueError)

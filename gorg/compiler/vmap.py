@@ -6,13 +6,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from gorg import tree
 from gorg.compiler import tracing
 from gorg.compiler.eager import transformed
 from gorg.errors import BadValueError
-from gorg.graph import scope
+from gorg.graph import scope, symbolic
 from gorg.graph.bodies import Trace, parameter, without_first_axis
 from gorg.graph.node import Node, as_node, known_sizes, refuse
 from gorg.graph.reverse import require_type
@@ -26,7 +24,7 @@ from gorg.types.terms import Shape, TensorType
 
 def _spread(axes: Any, structure: tree.Structure, what: str) -> Iterator[int | None]:
     """An axis for each leaf. One that is given for a whole nest holds for all that it has."""
-    if axes is None or (isinstance(axes, int | np.integer) and not isinstance(axes, bool)):
+    if axes is None or symbolic.is_int(axes):
         yield from (None if axes is None else int(axes) for _ in structure.names(""))
         return
     if (opened := tree.split(axes)) is None:

@@ -6,7 +6,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -265,8 +265,13 @@ def public(size: Size, to_node: Callable[[Any], Any]) -> int | SymbolicSize:
     return size if isinstance(size, int) else SymbolicSize(size, to_node)
 
 
+def is_int(value: object) -> TypeGuard[int | np.integer]:
+    """Python's or NumPy's. A bool is not one, since it is more likely a misplaced argument."""
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
 def is_size(value: object) -> bool:
-    return isinstance(value, int | np.integer | SymbolicSize) and not isinstance(value, bool)
+    return is_int(value) or isinstance(value, SymbolicSize)
 
 
 def as_size(value: object) -> Size:
@@ -275,7 +280,7 @@ def as_size(value: object) -> Size:
         return resolve_size(value._size)
     if isinstance(value, str):
         return syntax.parse_size(value)
-    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+    if is_int(value):
         return int(value)
     problem = f"a size is an int, a name or an entry of a node's shape, not {value!r}"
     raise TypeCheckError(source.heading(problem))

@@ -9,8 +9,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
 from gorg.graph.node import Node, as_node, blank, last_sizes, refuse
@@ -35,9 +33,7 @@ Setting = int | Sequence[int]
 def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
     """A setting that is given once, or for each spatial axis."""
     found = tuple(value) if isinstance(value, tuple | list) else (value,)
-    if len(found) not in (1, rank) or not all(
-        isinstance(x, int | np.integer) and not isinstance(x, bool) and x >= least for x in found
-    ):
+    if len(found) not in (1, rank) or not all(symbolic.is_int(x) and x >= least for x in found):
         several = f", or {rank} of them" if rank > 1 else ""
         refuse(f"{name} is an int from {least} up{several}, not {value!r}", BadValueError)
     return tuple(map(int, found)) * (rank // len(found))

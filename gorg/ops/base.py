@@ -38,7 +38,7 @@ def from_end(node: Node, axis: Any, added: int = 0) -> int:
 
     `added` is for an axis of a result that has that many more axes than `node`.
     """
-    if not isinstance(axis, int | np.integer) or isinstance(axis, bool):
+    if not symbolic.is_int(axis):
         refuse(f"an axis is an int, not {axis!r}")
     if -MAX_RANK <= axis < 0 and node.type.shape.row is not None:
         return int(axis)
@@ -64,7 +64,7 @@ def listed(given: Any) -> list[Any]:
 
 
 def as_int(value: Any, name: str) -> int:
-    if not isinstance(value, int | np.integer) or isinstance(value, bool):
+    if not symbolic.is_int(value):
         refuse(f"{name} is an int, not {value!r}")
     return int(value)
 
