@@ -32,13 +32,6 @@ class Call:
     declared: Arguments | None = None
 
 
-def python_signature(function: Callable[..., Any]) -> inspect.Signature:
-    try:
-        return inspect.signature(function)
-    except ValueError:  # Some built-in callables do not say.
-        return inspect.signature(lambda *args, **keywords: None)
-
-
 class Parameters:
     def __init__(
         self,
@@ -49,7 +42,7 @@ class Parameters:
     ) -> None:
         self._function, self._declared = function, declared
         self._name = tracing.name_of(function)
-        self._python = python_signature(function)
+        self._python = tracing.python_signature(function)
         self._positional = [p.name for p in tracing.positional_parameters(function)]
         self._static = self._places(static_numbers, static_names)
         self._checked: set[Hashable] = set()

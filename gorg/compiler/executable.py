@@ -100,9 +100,7 @@ class Executable:
     @property
     def type(self) -> Scheme:
         """The types of the inputs and outputs, and the conditions that are checked on entry."""
-        result = nest_type(
-            self._structure, [self._frozen.typing.types[x] for x in self._frozen.outputs]
-        )
+        result = nest_type(self._structure, self._frozen.output_types)
         conditions = (condition.comparison for condition in self._signature.conditions)
         return Scheme.over_symbols(self._signature.types, result, conditions)
 

@@ -60,8 +60,7 @@ def export_c(
         code = standalone.emit_object(name, program, conditions, values, chosen)
 
     inputs = list(zip(signature.names, signature.types, strict=True))
-    results = (frozen.typing.types[node] for node in frozen.outputs)
-    outputs = list(zip(executable._structure.names("result"), results, strict=True))
+    outputs = list(zip(executable._structure.names("result"), frozen.output_types, strict=True))
     text = header(name, signature.symbols, conditions, inputs, outputs, chosen)
     Path(folder).mkdir(parents=True, exist_ok=True)
     Path(folder, f"{name}.o").write_bytes(code)

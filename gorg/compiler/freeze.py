@@ -13,6 +13,7 @@ from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, specialize, symbols_of
 from gorg.graph.walk import ancestors, applications
 from gorg.tree import Structure
+from gorg.types.terms import TensorType
 
 
 @attrs.frozen
@@ -28,6 +29,10 @@ class Frozen:
     @property
     def variables(self) -> tuple[Variable, ...]:
         return tuple(node for node in self.typing.types if isinstance(node, Variable))
+
+    @property
+    def output_types(self) -> list[TensorType]:
+        return [self.typing.types[node] for node in self.outputs]
 
     def signature(self, more: Sequence[Condition] = ()) -> Signature:
         types = [self.typing.types[node] for node in self.inputs]

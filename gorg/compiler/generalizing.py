@@ -89,8 +89,8 @@ class Family:
             if signature.problem(shapes) is None:
                 known = Renaming(frozenset())
                 known.sizes.update(signature.bind(shapes))
-                ours = [frozen.typing.types[x].apply(known) for x in frozen.outputs]
-                theirs = [exact._frozen.typing.types[x] for x in exact._frozen.outputs]
+                ours = [tensor.apply(known) for tensor in frozen.output_types]
+                theirs = exact._frozen.output_types
                 if (ours, structure) != (theirs, exact._structure):
                     raise TypeCheckError(f"with symbolic sizes it gives {ours}, and not {theirs}")
 

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 from gorg import tree
 from gorg.compiler import tracing
-from gorg.compiler.arguments import python_signature
 from gorg.compiler.jit import Jitted
 from gorg.errors import Origin, TypeCheckError
 from gorg.graph import source
@@ -115,7 +114,7 @@ def _arguments(names: list[str], given: tuple[Any, ...], keys: dict[Path, None])
 
 def _parameters(f: Callable[..., Any], given: int) -> tuple[list[str], int]:
     """The names of the arguments to pass, and how many of them go by position."""
-    every = python_signature(f).parameters.values()
+    every = tracing.python_signature(f).parameters.values()
     positional = tracing.positional_parameters(f)
     keywords = [p.name for p in every if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
     count = max(given, sum(p.default is p.empty for p in positional))

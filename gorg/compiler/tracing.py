@@ -36,11 +36,15 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def positional_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+def python_signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        return inspect.signature(function)
     except ValueError:  # Some built-in callables do not say.
-        return []
+        return inspect.signature(lambda *args, **keywords: None)
+
+
+def positional_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    parameters = python_signature(function).parameters.values()
     return [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
