@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from gorg import tree
-from gorg.compiler import tracing
+from gorg.compiler import conformance, tracing
 from gorg.compiler.declared import Arguments, Declared
 from gorg.graph.node import refuse
 from gorg.graph.op import identity_of
@@ -101,7 +101,7 @@ class Parameters:
             advice = f"  give it one, or pass static_argnames={missing[0]!r}"
             declared.fail(f"the signature has no type for {missing[0]}", [advice])
         if not untyped:
-            declared.check(self._closed({}, places), [*map(self._label, places)])
+            conformance.check(declared, self._closed({}, places), [*map(self._label, places)])
             self._checked.add(())
 
     def _closed(self, statics: Mapping[Place, Any], places: Sequence[Place]) -> Callable[..., Any]:
@@ -161,7 +161,7 @@ class Parameters:
             declared.fail(f"the arrays that it takes are ({wanted}), and it was given ({found})")
         function, key = self._closed(statics, places), self._key(statics)
         if key not in self._checked:
-            declared.check(function, labels)
+            conformance.check(declared, function, labels)
             self._checked.add(key)
         arguments = declared.split([given[place] for place in places], labels)
         whole = (key, arguments.structure)

@@ -1,9 +1,11 @@
-"""A declared signature: checking a function's body against it, and its calls."""
+"""A declared signature, and the calls of a function that has one.
+
+The check of the function's body is in `conformance.py`.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, cast
 
@@ -11,35 +13,23 @@ import attrs
 
 from gorg import tree
 from gorg.compiler import tracing
-from gorg.compiler.executable import compiling
 from gorg.errors import Origin, TypeCheckError
-from gorg.graph import diagnostics, provenance, source
-from gorg.graph.node import Input, Node, as_node, refuse
+from gorg.graph import diagnostics, source
+from gorg.graph.node import Node, as_node, refuse
 from gorg.graph.signature import Condition, Shapes, Signature
 from gorg.graph.walk import flatten_nodes
 from gorg.ops.casting import astype, is_exact
 from gorg.ops.elementwise import call
 from gorg.types import defaulting, names, parse, sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
-from gorg.types.dtypes import FLOAT, INTEGRAL, NUM
 from gorg.types.names import Leaf
 from gorg.types.schemes import Scheme
-from gorg.types.simplify import implies, is_about_rounding, simplify
 from gorg.types.solver import Mismatch, Obligations, solving
-from gorg.types.terms import (
-    RESOLVE,
-    NestType,
-    Renaming,
-    Shape,
-    TensorType,
-    Type,
-    is_flexible,
-    nest_type,
-)
-from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown, is_older, transaction
+from gorg.types.terms import NestType, Renaming, Shape, TensorType, Type, nest_type
+from gorg.types.variables import DTypeVar, RowVar, SizeVar
 
 
-class _Instance(Renaming):
+class Instance(Renaming):
     """Copies the quantified variables under their own names, and makes all but `loose` rigid."""
 
     def __init__(self, scheme: Scheme, loose: frozenset[Leaf]) -> None:
@@ -73,10 +63,7 @@ class Declared:
             refuse(f"a signature is a function type such as 'f32[n] -> f32[]', not {signature!r}")
         self.scheme, self.function_name = scheme, function_name
         self.origin = attrs.evolve(Origin.here(), entry=f"signature of {function_name}")
-        self._stretchable = _mentioned(x for x in scheme.conditions if isinstance(x, Broadcast))
-        equations = (x for x in scheme.conditions if isinstance(x, Comparison))
-        # A rigid size is never 1 and solves no equation, so what conditions tie is left flexible.
-        self._tied = self._stretchable | _mentioned(x for x in equations if x.operator == "=")
+        self.stretchable = mentioned(x for x in scheme.conditions if isinstance(x, Broadcast))
 
     def fail(self, problem: str, details: Sequence[str] = ()) -> NoReturn:
         lines = [source.located(f"{self.function_name}: {problem}"), *details, self._reminder()]
@@ -113,136 +100,7 @@ class Declared:
         structure = tree.Structure(tuple, (), tuple(visit(*triple) for triple in triples))
         return attrs.evolve(found, structure=structure)
 
-    # The body.
-
-    def check(self, function: Callable[..., Any], labels: Sequence[str]) -> None:
-        """The body must work for every instance of the signature.
-
-        It may need bounds and equations about rounding, which calls check, and nothing else.
-        """
-        # A refusal must leave the inputs that the body captured as they were.
-        with compiling:
-            try:
-                with transaction():
-                    self._check(function, labels)
-            except TypeCheckError as error:
-                if self._stretchable and self._is_inferred(function):
-                    return
-                if "the signature's" in str(error) and (fit := self._narrower(function, labels)):
-                    error.args = (f"{error}\n  {fit} would fit",)
-                raise
-
-    def _narrower(self, function: Callable[..., Any], labels: Sequence[str]) -> Scheme | None:
-        """The signature with a smaller class for one of its dtypes, if the body has that type."""
-        own = (x for x in self.scheme.occurrences() if x in self.scheme.quantified)
-        variables = dict.fromkeys(x for x in own if isinstance(x, DTypeVar))
-        for allowed, variable in itertools.product((NUM, FLOAT, INTEGRAL), variables):
-            if allowed < variable.allowed:
-                renaming = Renaming(frozenset())
-                renaming.dtypes[variable] = narrow = DTypeVar(allowed, variable.name)
-                quantified = self.scheme.quantified - {variable} | {narrow}
-                scheme = attrs.evolve(self.scheme.apply(renaming), quantified=quantified)
-                with contextlib.suppress(Exception), transaction(keep=False):
-                    Declared(scheme, self.function_name)._check(function, labels)
-                    return scheme
-        return None
-
-    def _is_inferred(self, function: Callable[..., Any]) -> bool:
-        """One set of broadcasts can imply another unnoticed, but what `infer` gives is true."""
-        from gorg.compiler.infer import infer  # It knows of jitted functions, which need this.
-
-        nests = [tracing.nest_of(parameter) for parameter in self.scheme.parameters]
-        for given in (
-            tree.map(lambda _: TensorType(DTypeVar(), Shape((), RowVar())), nests),
-            nests,
-        ):
-            with contextlib.suppress(TypeCheckError), transaction(keep=False):
-                if infer(function, *given) == self.scheme:
-                    return True
-        return False
-
-    def _check(self, function: Callable[..., Any], labels: Sequence[str]) -> None:
-        beginning = Unknown().serial
-        shown = {leaf for part in self.scheme.parameters for leaf in part.occurrences()}
-        unnamed = (x for x in self.scheme.quantified if isinstance(x, SizeVar) and not x.name)
-        blanks = (
-            frozenset(unnamed) - shown - self._tied
-        )  # A `_` in the result is the body's choice.
-        renaming = _Instance(self.scheme, self._tied | blanks)
-        instance, given = self.scheme.apply(renaming), Obligations(self.origin)
-        visible = [*instance.parameters, instance.result]
-        try:
-            with solving(given) as solver:
-                for condition in instance.conditions:
-                    solver.require(condition)
-        except Mismatch as mismatch:
-            self.fail(f"the conditions cannot hold: {diagnostics.describe(mismatch)}")
-        assumed = simplify([given], visible)
-        exempt = {sizes.as_atom(renaming.size(blank.size)) for blank in blanks}
-        captured = set(self.scheme.apply(RESOLVE).occurrences())
-        loose = [
-            leaf
-            for leaf in dict.fromkeys(NestType(tuple(visible)).resolved().occurrences())
-            if isinstance(leaf, Unknown) and not leaf.rigid and leaf not in exempt | captured
-        ]
-
-        nests = [tracing.nest_of(parameter) for parameter in instance.parameters]
-        arguments = self.split(nests, labels)
-        pairs = zip(arguments.leaves, arguments.names, strict=True)
-        inputs = [Input(tensor, self.origin, name=name) for tensor, name in pairs]
-        try:
-            with tracing.tracing(effects=[]):
-                result = function(*arguments.structure.fill(inputs))
-        except TypeCheckError as error:
-            self.remind(error)
-            raise
-        matched = Obligations(self.origin)
-        outputs = self._match_result(instance.result, result, matched)
-
-        nodes, owners = tracing.obligations([*inputs, *outputs])
-        needed = simplify([given, matched, *owners], visible)
-        self._require_distinct(loose)
-        self._require_no_escape(nodes, set(inputs), visible, captured)
-        assumed = [constraint.apply(RESOLVE) for constraint in assumed]
-        for constraint in needed:
-            if is_older(set(constraint.occurrences()) - captured, beginning):
-                continue  # It is about the surroundings, and holds or fails whatever the call.
-            if not _follows(constraint, assumed):
-                whole = Scheme(tuple(visible), NestType(()), (constraint,)).apply(RESOLVE)
-                text = constraint.show(names.readable(whole.occurrences(), blanks=False))
-                self.fail(f"the signature is too general: the body needs {text}")
-
-    def _require_distinct(self, variables: Sequence[Unknown]) -> None:
-        """Each must still be a variable, and no two the same, just as if they had been rigid."""
-        seen: set[object] = set()
-        for variable in variables:
-            now: object
-            if isinstance(variable, RowVar):
-                shape = RESOLVE.shape(Shape((), variable))
-                now = None if shape.sizes else shape.row
-            else:
-                assert isinstance(variable, SizeVar)
-                now = sizes.as_atom(RESOLVE.size(variable.size))
-            if not is_flexible(now) or now in seen:
-                name = f"{'..' if isinstance(variable, RowVar) else ''}{variable.name or '_'}"
-                problem = f"the signature is too general: the body decides what {name} is"
-                if (reason := variable.reason) is not None and reason is not self.origin:
-                    problem += f", in {provenance.call_at(reason)}"
-                self.fail(problem)
-            seen.add(now)
-
-    def _require_no_escape(
-        self, nodes: Sequence[Node], own: set[Node], visible: Sequence[Type], captured: set[Leaf]
-    ) -> None:
-        """An input from outside has one type, so it cannot follow a name that each call chooses."""
-        chosen = {x for part in visible for x in part.occurrences()} - captured
-        for node in nodes:
-            if isinstance(node, Input) and node not in own:
-                for leaf in chosen.intersection(node.type.occurrences()):
-                    if isinstance(leaf, Unknown) and leaf.rigid:
-                        self.fail(f"the signature is too general: {leaf.name} is tied to {node}")
-
-    def _match_result(self, wanted: Type, result: Any, owner: Obligations) -> list[Node]:
+    def match_result(self, wanted: Type, result: Any, owner: Obligations) -> list[Node]:
         outputs, structure = flatten_nodes(result)
         actual = nest_type(structure, [node.type for node in outputs])
         try:
@@ -255,8 +113,6 @@ class Declared:
                 diagnostics.arguments(mismatch, labels, outputs),
             )
         return outputs
-
-    # Calls.
 
     def apply(
         self, function: Callable[..., Any], arguments: Arguments, nodes: Sequence[Node]
@@ -271,7 +127,7 @@ class Declared:
                     problem = f"{name} does not fit {_text(tensor)}"
                     solver.unify(tensor.apply(renaming), node.type)
                 problem = "the arguments miss a condition"
-                for condition in (*instance.conditions, *implied_bounds(instance)):
+                for condition in (*instance.conditions, *_implied_bounds(instance)):
                     solver.require(condition)
         except Mismatch as mismatch:
             details = diagnostics.arguments(mismatch, arguments.names, nodes)
@@ -290,7 +146,7 @@ class Declared:
         with solving() as solver:
             for declared, variable in hidden.items():
                 solver.unify_dtypes(variable, renaming.dtype(declared))
-        self._match_result(instance.result, result, owner)
+        self.match_result(instance.result, result, owner)
         return tree.map(lambda x: _owing(x, owner), result) if owner.unsolved() else result
 
     def signature(self, arguments: Arguments, actual: Sequence[TensorType]) -> Signature:
@@ -309,7 +165,7 @@ class Declared:
     def _signature(
         self, arguments: Arguments, actual: Sequence[TensorType], exactly: bool
     ) -> Signature:
-        renaming = _Instance(self.scheme, self.scheme.quantified)
+        renaming = Instance(self.scheme, self.scheme.quantified)
         instance, owner = self.scheme.apply(renaming), Obligations(self.origin)
         types = [tensor.apply(renaming) for tensor in arguments.types]
         problem = ""
@@ -328,7 +184,7 @@ class Declared:
                         axes = tuple(1 if flag else SizeVar().size for flag in stretched)
                         solver.unify_shapes(tensor.shape, Shape(axes))
                 problem = "the arguments miss a condition"
-                for condition in (*instance.conditions, *implied_bounds(instance)):
+                for condition in (*instance.conditions, *_implied_bounds(instance)):
                     solver.require(condition)
             defaulting.default_dtypes(types, defaulting.FOR_LITERALS)
             defaulting.default_shapes(types, [owner])
@@ -359,20 +215,20 @@ class Declared:
 
     def _stretched(self, declared: TensorType, shape: Sequence[object]) -> tuple[bool, ...]:
         """For each axis of an argument, whether it is a 1 that the signature lets broadcast."""
-        if not self._stretchable:
+        if not self.stretchable:
             return (False,) * len(shape)
-        own = [not self._stretchable.isdisjoint(sizes.leaves(x)) for x in declared.shape.sizes]
-        flags = [declared.shape.row in self._stretchable] * len(shape) + own
+        own = [not self.stretchable.isdisjoint(sizes.leaves(x)) for x in declared.shape.sizes]
+        flags = [declared.shape.row in self.stretchable] * len(shape) + own
         return tuple(f and size == 1 for f, size in zip(flags[len(own) :], shape, strict=True))
 
 
-def implied_bounds(scheme: Scheme) -> list[Comparison]:
+def _implied_bounds(scheme: Scheme) -> list[Comparison]:
     """No size is negative, so `a[n] -> a[n - 1]` says by itself that `n >= 1`."""
     tensors = NestType((*scheme.parameters, scheme.result)).tensors()
     return [Comparison(size, ">=", 0) for tensor in tensors for size in tensor.shape.sizes]
 
 
-def _mentioned(constraints: Iterable[Constraint]) -> frozenset[Leaf]:
+def mentioned(constraints: Iterable[Constraint]) -> frozenset[Leaf]:
     return frozenset(leaf for constraint in constraints for leaf in constraint.occurrences())
 
 
@@ -395,12 +251,3 @@ def _owing(node: Node, owner: Obligations) -> Node:
     assert alias._application is not None
     alias._application.obligations = owner
     return alias
-
-
-def _follows(needed: Constraint, assumed: Sequence[Constraint]) -> bool:
-    if isinstance(needed, Broadcast):
-        same = (x for x in assumed if isinstance(x, Broadcast) and x.result == needed.result)
-        return any(set(x.operands) == set(needed.operands) for x in same)
-    if needed.operator == ">=" or is_about_rounding(needed):
-        return True
-    return any(isinstance(x, Comparison) and implies(x, needed) for x in assumed)
