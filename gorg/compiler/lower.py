@@ -148,10 +148,8 @@ class Lowering:
         op, origin = application.op, self._expanding or application.outputs[0]._origin
         if (expanded := self._expand(application, inputs, types)) is not None:
             return expanded
-        self.builder.label, self.builder.place = (
-            labels.label(origin.title, str(origin.root)),
-            origin,
-        )
+        self.builder.label = labels.label(origin.title, str(origin.root))
+        self.builder.place = origin
         if isinstance(op, Nested):
             return list(
                 op.lower(self.builder, functools.partial(self._body, typing, watch), *inputs)

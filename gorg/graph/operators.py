@@ -165,10 +165,8 @@ class Operators(Dispatching):
     conj = conjugate = _method("conj")
     real, imag = property(_method("real")), property(_method("imag"))
     ravel = flatten = _numpy("ravel")
-    __divmod__, __rdivmod__ = (
-        _method("divmod", "operator", "numpy"),
-        _method("divmod", "reflected", "numpy"),
-    )
+    __divmod__ = _method("divmod", "operator", "numpy")
+    __rdivmod__ = _method("divmod", "reflected", "numpy")
     max, min, any, all = _numpy("max"), _numpy("min"), _numpy("any"), _numpy("all")
     argmax, argmin = _numpy("argmax"), _numpy("argmin")
 

@@ -158,11 +158,9 @@ class Signature:
         self, argument: int, shapes: Shapes
     ) -> Iterator[tuple[str, dict[int, tuple[int, ...]]]]:
         """The usual repairs of one argument, each with the shapes that it gives."""
-        name, shape, wanted = (
-            self.names[argument],
-            shapes[argument],
-            self.types[argument].shape.sizes,
-        )
+        name = self.names[argument]
+        shape = shapes[argument]
+        wanted = self.types[argument].shape.sizes
         for other, theirs in enumerate(shapes):
             if len(shape) != len(theirs) or self.types[other].shape != self.types[argument].shape:
                 first, second = (self.names[position] for position in sorted((argument, other)))

@@ -35,9 +35,7 @@ def one_of(name: str, value: Any, *choices: str) -> None:
 
 def shaped(name: str, node: Node, model: Node, shape: Shape, reason: str = "") -> Node:
     """`node`, which must have this shape without stretching, in the dtype of `model`."""
-    node, wanted = (
-        astype(node, model.dtype) if is_exact(node) else node,
-        TensorType(model.dtype, shape),
-    )
+    node = astype(node, model.dtype) if is_exact(node) else node
+    wanted = TensorType(model.dtype, shape)
     require_type(node, wanted, f"{name} must be {wanted}{reason}, not {{}}")
     return node

@@ -42,10 +42,8 @@ def per_axis(name: str, value: Any, rank: int, least: int) -> tuple[int, ...]:
 def _slides(
     rank: int, stride: Any, padding: Any, dilation: Any, taps: Sequence[Size]
 ) -> tuple[Slide, ...]:
-    strides, dilations = (
-        per_axis("stride", stride, rank, 1),
-        per_axis("dilation", dilation, rank, 1),
-    )
+    strides = per_axis("stride", stride, rank, 1)
+    dilations = per_axis("dilation", dilation, rank, 1)
     if isinstance(padding, str) and padding == "same":
         spans = [d * (k - 1) for d, k in zip(dilations, taps, strict=True) if isinstance(k, int)]
         if max(strides) > 1 or len(spans) < rank:

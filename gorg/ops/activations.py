@@ -54,11 +54,9 @@ class Gated(Primitive):
     def do(self, *inputs: np.ndarray) -> Any:
         x = inputs[0].astype(np.float64)
         if self.name == "gelu":
-            gate, density, lever = (
-                oracles.erfc(-_ROOT_HALF * x) / 2,
-                _DENSITY * np.exp(-x * x / 2),
-                x,
-            )
+            gate = oracles.erfc(-_ROOT_HALF * x) / 2
+            density = _DENSITY * np.exp(-x * x / 2)
+            lever = x
         else:
             logit, lever, _ = _logit(self.name, x)
             gate = np.exp(-np.logaddexp(0, -logit))

@@ -78,10 +78,8 @@ class Elementwise(Primitive):
     def _push_forward(
         self, application: Application, tangents: Sequence[Node | None]
     ) -> Sequence[Node | None]:
-        (output,), pairs = (
-            application.outputs,
-            zip(TABLE[self.name].partials, tangents, strict=True),
-        )
+        (output,) = application.outputs
+        pairs = zip(TABLE[self.name].partials, tangents, strict=True)
         terms = (f(t, output, *application.inputs) for f, t in pairs if f and t is not None)
         return [stretch_like(functools.reduce(operator.add, terms), output)]
 

@@ -171,12 +171,10 @@ class Scan(Looping):
     def _pull_back(
         self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
     ) -> Sequence[Node | None]:
-        body, count, inputs, outputs = (
-            self.body,
-            self.carried,
-            application.inputs,
-            application.outputs,
-        )
+        body = self.body
+        count = self.carried
+        inputs = application.inputs
+        outputs = application.outputs
         flags, varying = self.closure(wanted[1:])
         states = [k for k in range(count) if flags[k]]
         stacks = [k for k in range(count, len(grads)) if varying[k] and grads[k] is not None]

@@ -269,10 +269,8 @@ def _call(b: Builder) -> str:
     for place in b.loop(slots, fixed):
         _put(frame, place, b.offset(start, U8, _get(frame, place, I64)))
 
-    is_long, thread = (
-        b.compare("ne", _get(plan, _Plan.IS_LONG, I64), 0),
-        b.ordered("alloca ptr", None),
-    )
+    is_long = b.compare("ne", _get(plan, _Plan.IS_LONG, I64), 0)
+    thread = b.ordered("alloca ptr", None)
     with b.when(is_long):
         _put(thread, 0, _c(b, "PyEval_SaveThread", None))
     status = b.ordered(f"call i64 {_get(plan, _Plan.MAIN).text}({frame})", I64)

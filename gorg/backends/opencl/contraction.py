@@ -204,10 +204,8 @@ def _fill(
             offset, step = (slow, fast) if runs_deep else (fast, slow)
             value = b.variable("value", 0, tile.operand.dtype)
             position, inner = tile.first + offset, depth + step
-            extent, length = (
-                matrix.index(point_count(tile.axes)),
-                matrix.index(point_count(reduced)),
-            )
+            extent = matrix.index(point_count(tile.axes))
+            length = matrix.index(point_count(reduced))
             with b.when((position < extent) & (inner < length)):
                 point = matrix.unravel(tile.axes, position).unravel(reduced, inner)
                 b.assign(value, *point.values([tile.operand]))

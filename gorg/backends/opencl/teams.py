@@ -74,9 +74,10 @@ def form(
     wanted = sizes.floor_divide(size * WORK_PER_LANE, sizes.maximum(length, 1))
     if not is_along_rows:
         wanted = sizes.maximum(wanted, columns)
+    row_count = point_count(rows)
     # Teams without a row give their lanes to the others, unless those are known to have enough.
-    if not (is_along_rows and isinstance(wanted, int)) or isinstance(point_count(rows), int):
-        wanted = sizes.minimum(wanted, point_count(rows))
+    if not (is_along_rows and isinstance(wanted, int)) or isinstance(row_count, int):
+        wanted = sizes.minimum(wanted, row_count)
     team_count = clamp(wanted, 1, most)
     if isinstance(team_count, int):
         most = team_count
@@ -93,13 +94,9 @@ def form(
     places = (item // lanes, item % lanes) if is_along_rows else (item % teams, item // teams)
     member, lane = b.let("team", places[0], I32), b.let("lane", places[1], I32)
     number = b.let("row", group * teams + member)
-    is_live = b.let(
-        "live", (item < teams * lanes) & (number < start.index(point_count(rows))), BOOL
-    )
-    row, grid = (
-        start.unravel(rows, number),
-        Grid(sizes.ceil_divide(point_count(rows), team_count), size),
-    )
+    is_live = b.let("live", (item < teams * lanes) & (number < start.index(row_count)), BOOL)
+    row = start.unravel(rows, number)
+    grid = Grid(sizes.ceil_divide(row_count, team_count), size)
     return Team(row, is_live, item, lane, lanes, 1 if is_along_rows else teams, member, most, grid)
 
 
