@@ -1,7 +1,7 @@
 """What every library makes of a workload, and where it is to run."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,9 +37,6 @@ class Target(NamedTuple):
             return {"backend": self.backend}
         device = next(device for device in gorg.devices() if self.device_name in str(device))
         return {"backend": self.backend, "device": device}
-
-
-Maker: TypeAlias = Callable[[Target], Step]
 
 
 def aligned(array: np.ndarray) -> np.ndarray:

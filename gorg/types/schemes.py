@@ -54,10 +54,6 @@ class Scheme(Opaque):
         scheme = scheme.apply(renaming)
         return Scheme.generalize(scheme.parameters, scheme.result, scheme.conditions)
 
-    def instantiate(self, *, rigid: bool = False) -> Scheme:
-        """A copy that has fresh variables in place of the quantified ones."""
-        return self.apply(Renaming(self.quantified, rigid=rigid))
-
     def apply(self, substitution: Substitution) -> Scheme:
         return Scheme(
             tuple(parameter.apply(substitution) for parameter in self.parameters),

@@ -102,8 +102,8 @@ class Renaming(Substitution):
     Instantiating a scheme, and copying the types of a graph, are both this.
     """
 
-    def __init__(self, only: frozenset[Leaf] | None = None, *, rigid: bool = False) -> None:
-        self.only, self.rigid = only, rigid
+    def __init__(self, only: frozenset[Leaf] | None = None) -> None:
+        self.only = only
         self.dtypes: dict[DTypeVar, Element] = {}
         self.sizes: dict[Atom, Size] = {}
         self.rows: dict[RowVar, Shape] = {}
@@ -117,19 +117,19 @@ class Renaming(Substitution):
         return not met and self._renames(variable)
 
     def _name(self, variable: Unknown) -> str | None:
-        return variable.name if self.rigid or self.only is None else None
+        return variable.name if self.only is None else None
 
     def dtype(self, element: Element) -> Element:
         element = resolve_dtype(element)
         if not isinstance(element, DTypeVar):
             return element
         if element not in self.dtypes and self._renames(element):
-            self.dtypes[element] = DTypeVar(element.allowed, self._name(element), self.rigid)
+            self.dtypes[element] = DTypeVar(element.allowed, self._name(element))
         return self.dtypes.get(element, element)
 
     def _leaf(self, atom: Atom) -> Size | None:
         if isinstance(atom, SizeVar) and atom not in self.sizes and self._renames(atom):
-            self.sizes[atom] = SizeVar(self._name(atom), rigid=self.rigid).size
+            self.sizes[atom] = SizeVar(self._name(atom)).size
         return self.sizes.get(atom)
 
     def size(self, size: Size) -> Size:
@@ -140,7 +140,7 @@ class Renaming(Substitution):
 
     def row(self, row: RowVar) -> Shape:
         if row not in self.rows and self._renames(row):
-            self.rows[row] = Shape((), RowVar(self._name(row), rigid=self.rigid))
+            self.rows[row] = Shape((), RowVar(self._name(row)))
         return self.rows.get(row) or Shape((), row)
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from gorg.types import defaulting, dtypes, parse
 from gorg.types.constraints import Broadcast
 from gorg.types.solver import Mismatch, Obligations, solving
-from gorg.types.terms import RESOLVE, NestType, Shape, TensorType
+from gorg.types.terms import RESOLVE, NestType, Renaming, Shape, TensorType
 from gorg.types.variables import DTypeVar, RowVar, SizeVar
 from tests.types.strategies import seeded
 
@@ -52,7 +52,7 @@ def test_applying_a_scheme_is_instantiating_it_and_unifying(a, b, c):
     scheme = parse(f"forall b: Num. {a} -> {b} -> {a}".replace("n", "k"))
 
     def outcome(is_direct):
-        given, instance = parse(f"({c}, {b})"), scheme.instantiate()
+        given, instance = parse(f"({c}, {b})"), scheme.apply(Renaming(scheme.quantified))
         try:
             with solving() as solver:
                 if is_direct:

@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from gorg import TypeCheckError
 from gorg.types import parse
+from gorg.types.terms import Shape, TensorType
+from gorg.types.variables import DTypeVar, RowVar
 from tests.types.strategies import as_text, expressions, seeded
 
 SIZES = st.sampled_from(["n", "m", "k", "3", "_", "_1"]) | expressions(leaves=3).map(as_text)
@@ -83,7 +85,8 @@ def test_what_differs_is_not_equal(a, b):
 
 
 def test_rigid_variables_are_told_apart():
-    first, second = parse("a[..s] -> b[..s] -> a[]").instantiate(rigid=True).parameters
+    shape = Shape((), RowVar("s", rigid=True))
+    first, second = (TensorType(DTypeVar(name=name, rigid=True), shape) for name in "ab")
     assert first != second
 
 
