@@ -7,6 +7,7 @@ import contextvars
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
@@ -100,6 +101,19 @@ def user_frame(entry: FrameType) -> FrameType:
         if not module.startswith(_PASSED) and not frame.f_code.co_filename.startswith(_PACKAGE):
             break
     return frame
+
+
+def is_users(frame: FrameType) -> bool:
+    module = f"{frame.f_globals.get('__name__')}."
+    return not module.startswith(_PASSED) and not frame.f_code.co_filename.startswith(_PACKAGE)
+
+
+def warn(message: str) -> None:
+    """A warning at the user's line."""
+    frame, level = sys._getframe(), 1
+    while not is_users(frame) and frame.f_back:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def dispatched_at(entry: FrameType) -> Any:

@@ -10,7 +10,7 @@ from gorg import tree
 from gorg.compiler import tracing
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import freeze, reachable
-from gorg.graph import scope
+from gorg.graph import pitfalls, scope
 from gorg.graph.evaluate import Evaluator, owned
 from gorg.graph.node import Node, refuse
 from gorg.graph.walk import applications, flatten_nodes, with_bodies
@@ -42,8 +42,9 @@ def built_or_computed(build: Callable[[], Any], arguments: Any) -> Any:
     if tracing.builds_nodes(tree.leaves(arguments)):
         with scope.tracing():
             return build()
-    with scope.tracing(effects=(effects := list[Node]())):
+    with scope.tracing(effects=(effects := list[Node]())), pitfalls.recording() as record:
         nest = build()
+    record.warn_of_refusals()
     nodes, structure = flatten_nodes(nest)
     if backend_for([*effects, *nodes]) == "numpy":
         return compute(nest, effects, Evaluator(None), commit=True)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-import sys
 import types
-import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -23,9 +21,9 @@ from gorg.compiler.declared import Declared
 from gorg.compiler.executable import Executable, compiling, no_shortcut
 from gorg.compiler.freeze import Frozen, freeze
 from gorg.compiler.generalizing import Family, History, Pattern, Shapes
-from gorg.errors import Origin, TypeCheckError, entry_frame
-from gorg.graph import freezing, guesses, scope, source, values
-from gorg.graph.node import Input, Node, as_node, refuse
+from gorg.errors import Origin, TypeCheckError, warn
+from gorg.graph import freezing, guesses, pitfalls, scope, source, values
+from gorg.graph.node import Input, Node, as_node, refuse, serials
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
 from gorg.graph.walk import ancestors, flatten_nodes
@@ -174,7 +172,7 @@ class Jitted(pickling.Remakeable):
         family.history = history
         if len(family.exact) > _PATIENCE and not self._has_warned:
             self._has_warned = True
-            _warn(f"{self._name} is compiled again for each size, because {family.obstacle}")
+            warn(f"{self._name} is compiled again for each size, because {family.obstacle}")
         return family.exact[shapes]
 
     def _try_symbolic(
@@ -204,7 +202,9 @@ class Jitted(pickling.Remakeable):
 
     def _trace(self, call: Call, given: Sequence[TensorType]) -> tuple[Frozen, tree.Structure]:
         try:
-            return _frozen(*self._graph(call, given))
+            with pitfalls.recording(next(serials)) as record:
+                traced = self._graph(call, given)
+            frozen, structure = _frozen(*traced)
         except TypeCheckError as error:
             pairs = zip(call.names(), call.leaves, strict=True)
             plain = [
@@ -220,6 +220,9 @@ class Jitted(pickling.Remakeable):
                     advice = f"{name} is a Python int, which became a float beside one"
                     error.args = (f"{error}\n  {advice}; pass np.int64({name})",)
             raise
+        record.warn_of_refusals()
+        record.warn_of_state(frozen.updates)
+        return frozen, structure
 
     def _compile(
         self, frozen: Frozen, structure: tree.Structure, conditions: Sequence[Condition] = ()
@@ -269,13 +272,6 @@ def _inputs_needed(error: TypeCheckError) -> list[str]:
     if (wanted := getattr(error, "_wanted", None)) is None:
         return re.findall(r"\bnot <input '(\w+)'", str(error))[:1]
     return [str(node.name) for node in ancestors([wanted]) if isinstance(node, Input)]
-
-
-def _warn(message: str) -> None:
-    frame, entry, level = sys._getframe(), entry_frame(), 2
-    while frame is not entry and frame.f_back:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
 
 
 def _describe(leaf: Any, call: Call, position: int) -> tuple[Kind, tuple[int, ...]]:

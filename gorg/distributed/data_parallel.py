@@ -8,6 +8,7 @@ from typing import Any
 
 from gorg.distributed.reduction import all_reduce
 from gorg.distributed.world import WORLD
+from gorg.graph import pitfalls
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import may_be_float, require_type
 from gorg.graph.walk import ancestors
@@ -79,7 +80,8 @@ class DataParallel:
         # Each only once, since `jit` may trace a step again on some ranks alone.
         for stored in _in_order({*updates, *read} - self._shared):
             what = f"the copying of a variable of type {stored.type} from rank 0"
-            stored.value = WORLD.from_first(stored.value, what)
+            with pitfalls.recording():  # Apart from the trace's record, since this is meant.
+                stored.value = WORLD.from_first(stored.value, what)
             self._shared.add(stored)
         return updates
 

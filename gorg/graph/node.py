@@ -11,7 +11,7 @@ import numpy as np
 
 from gorg.backends.storage import Claim, Storage
 from gorg.errors import Origin, TypeCheckError
-from gorg.graph import freezing, source, symbolic, values
+from gorg.graph import freezing, pitfalls, source, symbolic, values
 from gorg.graph.operators import Operators, _ops
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import DType
@@ -217,11 +217,13 @@ class Variable(Node):
     @property
     def value(self) -> np.ndarray:
         """A copy of the current value. Assigning takes an array of the same type."""
+        pitfalls.touch(self)
         with Claim(frozenset({self._storage}), frozenset()):
             return self._storage.on_host().copy()
 
     @value.setter
     def value(self, value: Any) -> None:
+        pitfalls.touch(self)
         host, only = self._storage.host, frozenset({self._storage})
         array = values.convert(value, host.dtype, f"the value of {self}")
         if array.shape != host.shape:

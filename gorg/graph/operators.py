@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from gorg.errors import GorgError, TypeCheckError
-from gorg.graph import source
+from gorg.graph import pitfalls, source
 from gorg.types.variables import transaction
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def _numpy(name: str) -> Callable[..., Node]:
 
 def _refusal(problem: str, advice: str) -> Callable[..., NoReturn]:
     def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise TypeCheckError(f"{source.located(problem)}\n  {advice}")
+        raise pitfalls.refused(TypeCheckError(f"{source.located(problem)}\n  {advice}"))
 
     return refuse
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import LIBRARIES, Origin, TypeCheckError, entry_frame, user_frame
-from gorg.graph import calls, scope, source
+from gorg.graph import calls, pitfalls, scope, source
 from gorg.interop.functions import FUNCTIONS
 
 _MAX_QUOTED = 40
@@ -176,7 +176,7 @@ def _instead(name: str) -> str:
 
 
 def _cannot_take(name: str) -> TypeCheckError:
-    return _error(source.located(f"{name} cannot take a node"), _instead(name))
+    return pitfalls.refused(_error(source.located(f"{name} cannot take a node"), _instead(name)))
 
 
 def unsupported(name: str) -> TypeCheckError:
@@ -209,7 +209,7 @@ def no_value(problem: str, otherwise: str) -> TypeCheckError:
         advice = f"np.{name} did not see the node: pass its list or array through gorg.asarray"
     if name and (name.startswith("scipy.") or _instead(name) != _OWN_OP or not advice):
         return scope.remembered(_cannot_take(name))
-    return scope.remembered(_error(source.located(problem), advice or otherwise))
+    return scope.remembered(pitfalls.refused(_error(source.located(problem), advice or otherwise)))
 
 
 def _for_expression(written: ast.AST | None) -> str | None:

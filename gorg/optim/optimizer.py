@@ -11,10 +11,11 @@ from typing import Any, Self
 import numpy as np
 
 from gorg import tree
-from gorg.errors import BadValueError
+from gorg.errors import BadValueError, warn
+from gorg.graph import pitfalls
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, Variable, as_node, refuse
-from gorg.graph.reverse import gradients, may_be_float, require_type
+from gorg.graph.reverse import between, gradients, may_be_float, require_type, varying_nodes
 from gorg.graph.walk import ancestors
 from gorg.ops.casting import astype, is_float
 from gorg.ops.elementwise import clip
@@ -121,6 +122,7 @@ class Optimizer:
         if not (grads := {weight: grad for weight, grad in grads.items() if weight.trainable}):
             refuse("none of these variables is trainable")
 
+        pitfalls.step(self._step)
         grads, updates = self._clipped(grads), {self._step: self._step + 1}
         for dtype in dict.fromkeys(weight.dtype for weight in grads):
             alike = {weight: grad for weight, grad in grads.items() if weight.dtype == dtype}
@@ -215,7 +217,13 @@ def gradients_by_variable(loss: Node, wrt: Any) -> Updates:
         wrt = list(wrt)
     if not (variables := tree.leaves(wrt)):
         refuse("wrt holds no variable; an iterator of them can be used only once")
-    return dict(zip(variables, gradients(loss, variables), strict=True))
+    grads = checked_updates(dict(zip(variables, gradients(loss, variables), strict=True)))
+    if loss not in varying_nodes(between(variables, [loss]), variables)[0]:
+        warn(
+            "the loss has no gradient by any of the weights being trained: either it does not use"
+            " them, or only through argmax, a comparison, an integer or stop_gradient"
+        )
+    return grads
 
 
 def _variables_of(node: Node) -> list[Variable]:

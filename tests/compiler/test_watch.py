@@ -249,9 +249,10 @@ def test_the_layer_is_named_although_one_line_calls_them_all():
     model = nn.Sequential(*(nn.Linear(1, 1, bias=False) for _ in range(3)))
     for layer in model:
         nn.init.constant_(layer.weight, 1e30)
+    state = model.state_dict()
 
     def through_values(x):
-        return nn.functional_call(model, model.state_dict(), x)  # line
+        return nn.functional_call(model, state, x)  # line
 
     with raises("Linear '1' at <line> gave an infinity", through_values):
         gorg.jit(through_values, watch=True)(f32(1))
