@@ -120,7 +120,7 @@ class Parameters:
             while len(positional) in every:
                 positional.append(every.pop(len(positional)))
             keywords = {self._label(k): x for k, x in every.items()}
-            with tracing.noting_lists(self._function, positional, keywords):
+            with tracing.noting_slips(self._function, positional, keywords):
                 return self._function(*positional, **keywords)
 
         return function

@@ -125,6 +125,10 @@ class Jitted(pickling.Remakeable):
         key = (call.key, assumed, *described)
         if (found := self._remembered.get(key)) is None:
             kinds, shapes = tuple(x[0] for x in described), tuple(x[1] for x in described)
+            if not self._declared:
+                for kind, name in zip(kinds, call.names(), strict=True):
+                    if isinstance(kind, np.dtype):
+                        values.require_supported(kind, name)
             find = self._by_signature if self._declared else self._by_history
             with compiling, freezing.noting(self, assumed):
                 found = find(attrs.evolve(call, key=(call.key, assumed)), kinds, shapes)
@@ -282,7 +286,11 @@ def _describe(leaf: Any, call: Call, position: int) -> tuple[Kind, tuple[int, ..
     if type(leaf) is bool:
         return dtypes.BOOL, ()
     name = call.names()[position]
-    if not call.declared and values.exported(leaf, name).dtype == object:
+    if (
+        not call.declared
+        and not values.is_data(leaf)
+        and values.exported(leaf, name).dtype == object
+    ):
         problem = f"{name} must be an array or a nest of them, not a {type(leaf).__name__}"
         advice = "list it in static_argnums or static_argnames, or let the function close over it"
         raise TypeCheckError(f"{source.located(problem)}\n  {advice}")

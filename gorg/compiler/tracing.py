@@ -24,6 +24,21 @@ from gorg.types.terms import NestType, Type
 
 tracing = scope.tracing
 
+# For attributes that PyTorch's tensors, NumPy's arrays or pandas' columns have, and nodes lack.
+_INSTEAD = {
+    **dict.fromkeys(["cpu", "cuda", "numpy", "to_numpy", "values"], "leave it out"),
+    **dict.fromkeys(["double", "float", "long", "to"], "for another dtype, write .astype(dtype)"),
+    "backward": "return gorg.with_updates(loss, optimizer.minimize(loss)), or use gorg.grad",
+    "detach": "write gorg.stop_gradient(x)",
+    "flat": "write .ravel()",
+    "grad": "write gorg.gradients(loss, x)",
+    "iloc": "index it directly",
+    "permute": "write .transpose(*axes)",
+    "unsqueeze": "write gorg.expand_dims(x, axis)",
+    "view": "for another shape, write .reshape(shape)",
+}
+_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
+
 
 def builds_nodes(leaves: Sequence[Any]) -> bool:
     """Whether a jitted or transformed function that gets these builds nodes, and does not run."""
@@ -54,16 +69,31 @@ def argument_numbers(given: Any, option: str) -> list[int]:
     return [as_int(x, f"each of {option}") for x in (given if np.iterable(given) else [given])]
 
 
+def _advice(error: Exception) -> str | None:
+    """For Python's own error, where a node was taken for something else."""
+    match error:
+        case AttributeError(obj=Node(), name=str(name)) if name in _INSTEAD:
+            return f"a node has no .{name}: {_INSTEAD[name]}"
+        case KeyError(args=[Node()]):
+            return "a node has no value, so it equals no key; make the argument static"
+        case TypeError() if found := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
+            ours = _KEYWORDS.get(found[1])
+            return ours and f"for PyTorch's {found[1]}=, gorg and NumPy have {ours}="
+    return None
+
+
 @contextlib.contextmanager
-def noting_lists(
+def noting_slips(
     function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Iterator[None]:
-    """Explain Python's own error, if `function` uses a list among its arguments as an array."""
+    """Explain Python's own error, if `function` takes a list for an array, or misuses a node."""
     try:
         yield
-    except (TypeError, AttributeError) as error:
+    except (TypeError, AttributeError, KeyError) as error:
         if isinstance(error, GorgError) or hasattr(error, "__notes__"):
             raise
+        if advice := _advice(error):
+            error.add_note(advice)
         named = [*zip(parameter_names(function, len(args)), args, strict=True), *keywords.items()]
         for name, value in named:
             kind = type(value).__name__

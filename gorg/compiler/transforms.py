@@ -34,6 +34,8 @@ from gorg.types.terms import Shape, TensorType
 
 def _alias(leaf: Any) -> Node:
     """A node of its own, so that other uses of the same argument are not differentiated with it."""
+    if hasattr(type(leaf), "named_parameters"):
+        refuse("a module cannot be differentiated; pass its state_dict(), for nn.functional_call")
     alias = call("identity", leaf)
     return leaf.standing_for(alias) if isinstance(leaf, Undecided) else alias
 
@@ -60,7 +62,7 @@ class Traced:
         aliased = list(args)
         for position in {number % len(args) for number in numbers}:
             aliased[position] = tree.map(_alias, args[position])
-        with tracing.noting_lists(f, aliased, keywords):
+        with tracing.noting_slips(f, aliased, keywords):
             result = f(*aliased, **keywords)
         if has_aux and (not isinstance(result, tuple | list) or len(result) != 2):
             refuse("with has_aux=True, the function must return a pair: (value, anything else)")
@@ -76,6 +78,8 @@ class Traced:
 
     def gradient(self, name: str) -> tuple[Node, Any]:
         """And the value, which must be a scalar."""
+        if self.value is None:
+            refuse(f"{name} gave None; is a return missing?")
         if tree.flatten(self.value)[1] != tree.LEAF:
             refuse(f"{name} must return one scalar; for more, pass has_aux=True")
         value = as_node(self.value)

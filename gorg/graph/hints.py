@@ -1,4 +1,4 @@
-"""Small changes to a call that failed. One is offered only after it has been seen to type-check."""
+"""Small changes to a call that failed. One is said to fit only once it has type-checked."""
 
 from __future__ import annotations
 
@@ -23,6 +23,13 @@ _MAX_HINTS = 2
 # Each trial makes the whole call again, and a stack may have thousands of operands.
 _MAX_OPERANDS = 16
 
+# On floats these operators are slips, and the cast that would fit is not what was meant.
+_MEANT = {
+    "bitwise_xor": "for a power, write **",
+    "bitwise_and": "& binds more tightly than a comparison: write (a < b) & (c < d)",
+    "bitwise_or": "| binds more tightly than a comparison: write (a < b) | (c < d)",
+}
+
 trying = ContextVar("trying", default=False)
 """True during a trial, whose failure needs no explanation."""
 
@@ -42,6 +49,10 @@ def suggest(call: Call, *, broadcasts: bool = False) -> list[str]:
     """
     if call.function is None or len(call.operands) > _MAX_OPERANDS:
         return []
+    if (meant := _MEANT.get(call.origin.entry)) and any(
+        not isinstance(x.node.dtype, DTypeVar) and x.node.dtype.kind == "f" for x in call.operands
+    ):
+        return [f"  {meant}"]
     for family in (_keepdims, _options, _squeezes, _new_axes, _transposes, _casts, _swap):
         if found := _checked(call, family(call), broadcasts):
             if family is _transposes:

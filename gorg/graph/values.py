@@ -25,6 +25,15 @@ def as_dtype(spec: Any) -> DType:
         raise _error(str(error)) from None
 
 
+def require_supported(dtype: DType, what: str) -> None:
+    try:
+        dtypes.as_dtype(dtype)
+    except TypeCheckError as error:
+        raise TypeCheckError(
+            f"{source.heading(f'{what}: {error}')}\n  convert it to numbers first, as with .astype"
+        ) from None
+
+
 def is_literal(value: object) -> bool:
     """Lists and Python numbers have no dtype of their own."""
     return isinstance(value, int | float | list | tuple | range) and not isinstance(
@@ -36,6 +45,15 @@ def is_array(value: object) -> bool:
     """Whether it offers its elements to NumPy, as a pandas Series or a tensor does."""
     offers = ("__array__", "__array_interface__", "__dlpack__")
     return isinstance(value, memoryview) or any(hasattr(type(value), name) for name in offers)
+
+
+def is_data(value: object) -> bool:
+    """Whether it is meant as an array, even if it is of no use as one."""
+    return is_array(value) or _is_sparse(value)
+
+
+def _is_sparse(value: object) -> bool:
+    return hasattr(type(value), "toarray")
 
 
 def exported(value: Any, what: str) -> np.ndarray:
@@ -65,7 +83,11 @@ def as_array(value: Any, what: str) -> np.ndarray:
         exact = np.array(value, object)
         array = exact if all(isinstance(x, int) for x in exact.flat) else array
     if array.dtype == object and not all(isinstance(x, int | float) for x in array.flat):
-        raise _error(f"{what} must be an array of numbers, not {type(value).__name__}")
+        if _is_sparse(value):
+            raise _error(f"{what} is a sparse matrix; make it dense, with .toarray()")
+        held = next(x for x in array.flat if not isinstance(x, int | float))
+        found = type(value).__name__ if held is value else f"one that holds a {type(held).__name__}"
+        raise _error(f"{what} must be an array of numbers, not {found}")
     if array.dtype.kind not in "biufO":
         raise _error(f"{what} must be an array of real numbers, not of {array.dtype}")
     return array

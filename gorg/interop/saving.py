@@ -28,6 +28,7 @@ def save(executable: Executable, path: StrPath) -> None:
     """
     if not isinstance(executable, Executable):
         advice = "; use its .executable(*args)" if hasattr(executable, "executable") else ""
+        advice = "; for its weights, use its .save(path)" if hasattr(executable, "save") else advice
         refuse(f"the first argument is an Executable, not a {type(executable).__name__}{advice}")
     writer = Writer(executable._closed())
     # It is better to learn now than on the day that the file is needed.

@@ -135,7 +135,8 @@ def _prepare_optimizer(
 
 def _checked(model: Any, optimizer: Any) -> Sequence[Optimizer]:
     if not hasattr(model, "_prepare_load"):
-        refuse(f"the arguments start with a path and a Module, not a {type(model).__name__}")
+        found = type(model).__name__
+        refuse(f"the arguments start with a path and a Module, and the second is a {found}")
     if optimizer is None:
         return []
     optimizers = optimizer if isinstance(optimizer, list | tuple) else [optimizer]

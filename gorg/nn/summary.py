@@ -9,7 +9,7 @@ from typing import Any
 from gorg import tree
 from gorg.graph import scope
 from gorg.graph.leaves import input
-from gorg.graph.node import Node, Variable, as_node
+from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.nn.module import Module, within
 from gorg.types import names
 from gorg.types.terms import TensorType
@@ -46,6 +46,9 @@ def _note(variable: Variable) -> str:
 
 
 def summary(model: Module, given: Sequence[Any]) -> str:
+    for x in given:
+        if isinstance(x, tuple) and x and all(type(size) is int for size in x):
+            refuse(f"an input is a type, a node or an array, not a shape; write 'f32{list(x)}'")
     inputs = [input("x", x) if isinstance(x, str | TensorType) else as_node(x) for x in given]
     inputs, results = (inputs, _traced(model, inputs)) if inputs else _guessed(model)
     shown = [x for x in tree.leaves([inputs, list(results.values())]) if isinstance(x, Node)]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,6 +33,18 @@ def _functions(**functions: Any) -> None:
     for name, function in functions.items():
         if not callable(function):
             refuse(f"{name} must be a function, not {function!r}")
+
+
+def _takes(function: Callable[..., Any], name: str, *arguments: str) -> None:
+    with contextlib.suppress(ValueError):  # Some built-in callables do not say.
+        signature = inspect.signature(function, follow_wrapped=False)
+        try:
+            signature.bind(*arguments)
+        except TypeError:
+            refuse(
+                f"{name} is called as {name}({', '.join(arguments)}), and takes"
+                f" ({', '.join(signature.parameters)}); several values come as one tuple"
+            )
 
 
 def _count(value: Any, name: str) -> Size:
@@ -92,6 +106,9 @@ def scan(
     (np.int64(6), array([0, 1, 3]))
     """
     _functions(f=f)
+    _takes(f, "f", "carry", "x")
+    if symbolic.is_size(xs):
+        refuse(f"xs is what is scanned; for a number of steps, write length={xs}")
     (starts, states), (arrays, elements) = flatten_nodes(init), flatten_nodes(xs)
     count = None if length is None else _count(length, "length")
     for name, array in zip(elements.names("xs"), arrays, strict=True):
@@ -135,6 +152,8 @@ def while_loop(
     np.int64(192)
     """
     _functions(cond=cond, body=body)
+    _takes(cond, "cond", "carry")
+    _takes(body, "body", "carry")
     count = None if max_steps is None else _count(max_steps, "max_steps")
     starts, states = flatten_nodes(init)
     going, effects = Trace().call(

@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Iterable, Iterator, Mapping, ValuesView
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -34,6 +34,15 @@ _NOT_PYTORCH = (
     "an optimiser takes the rate first, or as learning_rate=, and no parameters;"
     " minimize(loss) finds those"
 )
+_INSTEAD = {
+    **dict.fromkeys(
+        ["step", "zero_grad"],
+        "a jitted step returns gorg.with_updates(loss, optimizer.minimize(loss))",
+    ),
+    **dict.fromkeys(["lr", "param_groups"], "the rate is .learning_rate"),
+    "state_dict": "use nn.save_checkpoint(path, model, optimizer)",
+    "load_state_dict": "use nn.load_checkpoint(path, model, optimizer)",
+}
 
 
 class Optimizer:
@@ -66,6 +75,13 @@ class Optimizer:
             refuse(f"of an optimiser's settings only learning_rate can be assigned, not {name}")
         super().__setattr__(name, value)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _INSTEAD:
+                raise AttributeError(f"an optimiser has no {name}; {_INSTEAD[name]}")
+            return super().__getattribute__(name)
+
     def __repr__(self) -> str:
         """The rate as it is now, and the other settings that were given."""
         settings = {"learning_rate": None, **self._given} | {"learning_rate": self._rate}
@@ -80,7 +96,7 @@ class Optimizer:
         clip_value: float | None = None,
         clip_norm: float | None = None,
     ) -> None:
-        if isinstance(learning_rate, Iterable):
+        if isinstance(learning_rate, Iterable) and not isinstance(learning_rate, str):
             refuse(_NOT_PYTORCH)
         self._rate = as_rate(learning_rate)
         self._weight_decay, self._l1 = in_range("weight_decay", weight_decay), in_range("l1", l1)
@@ -213,6 +229,8 @@ def gradients_by_variable(loss: Node, wrt: Any) -> Updates:
             if any(x._is_frozen for x in used):
                 refuse("every weight that the loss uses is frozen; unfreeze() some")
             refuse("the loss uses no trainable variable; make weights with gorg.variable")
+    elif hasattr(type(wrt), "named_parameters"):
+        refuse("wrt holds variables, and is no module; pass its .parameters()")
     elif isinstance(wrt, Iterator | ValuesView):
         wrt = list(wrt)
     if not (variables := tree.leaves(wrt)):

@@ -295,7 +295,11 @@ class ReduceLROnPlateau:
 
     def step(self, metrics: float) -> float:
         """Record a score, such as an epoch's validation loss. Returns the rate from now on."""
-        score = np.asarray(metrics if not isinstance(metrics, Node) else None)
+        if isinstance(metrics, Node):
+            raise BadValueError(
+                f"the score must be one number, not the node {metrics}; compute it under gorg.jit"
+            )
+        score = np.asarray(metrics)
         if score.shape or score.dtype.kind not in "iuf":
             raise BadValueError(f"the score must be one number, not {metrics!r}")
         state = self._state.value

@@ -47,5 +47,9 @@ def one_of(name: str, value: Any, *choices: str) -> str:
 
 
 def as_rate(value: Any) -> Rate:
+    if hasattr(value, "apply_gradients"):
+        raise BadValueError(
+            "the rate must be a number or a schedule; it is the optimiser that takes a schedule"
+        )
     rate: Rate = value if callable(value) else in_range("the rate", value)
     return rate

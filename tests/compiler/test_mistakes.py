@@ -5,6 +5,7 @@ import copy
 import attrs
 import numpy as np
 import pytest
+import scipy.sparse
 
 import gorg
 
@@ -19,6 +20,23 @@ def test_a_list_that_is_used_as_an_array_gets_one_note(wrap, f, kind):
         wrap(f)(kind([1.0, 2.0]))
     (note,) = raised.value.__notes__
     assert note.startswith(f"y is a {kind.__name__}") and note.endswith("pass np.array(y)")
+
+
+@pytest.mark.parametrize("wrap", [gorg.jit, lambda f: gorg.jit(gorg.grad(f))])
+@pytest.mark.parametrize(
+    ("f", "advice"),
+    [
+        (lambda x: x.sum().backward(), "with_updates"),
+        (lambda x: x.detach(), "stop_gradient"),
+        (lambda x: x.sum(dim=0), "axis="),
+        (lambda x: {0: 1.0}[x[0]], "equals no key"),
+    ],
+)
+def test_a_node_that_is_taken_for_something_else_gets_one_note(wrap, f, advice):
+    with pytest.raises((TypeError, AttributeError, KeyError)) as raised:
+        wrap(f)(X)
+    (note,) = raised.value.__notes__
+    assert advice in note
 
 
 def test_another_error_gets_no_note_about_lists():
@@ -52,6 +70,18 @@ MISTAKES = {
     r"forall a: Integral. a\[\] -> a\[\] would fit": lambda: gorg.jit(
         lambda x: x << 1, signature="a[] -> a[]"
     ),
+    "gave None; is a return missing": lambda: gorg.grad(lambda x: None)(X),
+    "functional_call": lambda: gorg.grad(lambda model: model(X))(gorg.nn.Linear(3, 1)),
+    "(?s)y: dtype <U1 .*convert it": lambda: gorg.jit(lambda x, y: x)(X, np.array(["a"])),
+    "a is a sparse matrix": lambda: gorg.jit(lambda a: a)(scipy.sparse.eye_array(2)),
+    "one that holds a NoneType": lambda: gorg.constant(np.array([1.0, None])),
+    r"write \*\*$": lambda: gorg.jit(lambda x: x ^ 2)(X),
+    "& binds more tightly": lambda: gorg.jit(lambda x: x > 0 & x < 1)(X),
+    "write length=10": lambda: gorg.scan(lambda c, x: (c, c), 0.0, 10),
+    r"f\(carry, x\), and takes \(c, a, b\)": lambda: gorg.scan(lambda c, a, b: c, 0.0, (X, X)),
+    r"body\(carry\), and takes": lambda: gorg.while_loop(gorg.isnan, lambda a, b: a, (X, X)),
+    r"write 'f32\[1, 3\]'": lambda: gorg.nn.Linear(3, 1).summary((1, 3)),
+    r"its .save\(path\)": lambda: gorg.save(gorg.nn.Linear(3, 1), "unused"),
     # At a prompt, there is no source to read.
     "np.sum did not see the node": lambda: gorg.jit(eval("lambda y: np.sum(y)"))([1.0, 2.0]),
 }

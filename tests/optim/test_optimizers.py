@@ -255,6 +255,10 @@ def test_a_step_that_raises_changes_nothing(backend):
         (lambda w: Adagrad(clip_norm=0), "clip_norm must be .* above 0"),
         (lambda w: Adadelta(l1=True), "l1 must be a number"),
         (lambda w: SGD().apply_gradients({gorg.nn.Buffer(1.0): 1}), "none of these .* trainable"),
+        (lambda w: SGD("1e-3"), "must be a number .* not '1e-3'"),
+        (lambda w: SGD().minimize(w.sum(), gorg.nn.Linear(1, 1)), r"its .parameters\(\)"),
+        (lambda w: gorg.optim.schedules.StepLR(SGD(), 3), "optimiser that takes a schedule"),
+        (lambda w: gorg.optim.schedules.ReduceLROnPlateau(1).step(w[0]), "under gorg.jit"),
         (lambda w: SGD().minimize(w), "must be a scalar"),
         (lambda w: SGD().minimize(gorg.constant(1.0)), "no trainable variable"),
         (lambda w: SGD().minimize(w.sum(), []), "wrt holds no variable"),
@@ -267,3 +271,11 @@ def test_a_step_that_raises_changes_nothing(backend):
 def test_an_error_names_its_cause(function, message):
     with pytest.raises(gorg.GorgError, match=message):
         function(gorg.variable(np.ones(2)))
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("step", "with_updates"), ("state_dict", "save_checkpoint"), ("x", "'x'")]
+)
+def test_a_method_of_pytorchs_names_its_replacement(name, advice):
+    with pytest.raises(AttributeError, match=advice):
+        getattr(SGD(), name)
