@@ -30,7 +30,7 @@ def require_supported(dtype: DType, what: str) -> None:
         dtypes.as_dtype(dtype)
     except TypeCheckError as error:
         raise TypeCheckError(
-            f"{source.heading(f'{what}: {error}')}\n  convert it to numbers first, as with .astype"
+            f"{source.heading(f'{what}: {error}')}\n  convert it to one of those, as with .astype"
         ) from None
 
 
