@@ -6,15 +6,16 @@ import functools
 import inspect
 import operator
 from collections.abc import Iterable, Iterator, Mapping, ValuesView
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gorg import tree
-from gorg.errors import BadValueError
+from gorg.errors import BadValueError, warn
+from gorg.graph import pitfalls
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, Variable, as_node, refuse
-from gorg.graph.reverse import gradients, may_be_float, require_type
+from gorg.graph.reverse import between, gradients, may_be_float, require_type, varying_nodes
 from gorg.graph.walk import ancestors
 from gorg.ops.casting import astype, is_float
 from gorg.ops.elementwise import clip
@@ -33,6 +34,15 @@ _NOT_PYTORCH = (
     "an optimiser takes the rate first, or as learning_rate=, and no parameters;"
     " minimize(loss) finds those"
 )
+_INSTEAD = {
+    **dict.fromkeys(
+        ["step", "zero_grad"],
+        "a jitted step returns gorg.with_updates(loss, optimizer.minimize(loss))",
+    ),
+    **dict.fromkeys(["lr", "param_groups"], "the rate is .learning_rate"),
+    "state_dict": "use nn.save_checkpoint(path, model, optimizer)",
+    "load_state_dict": "use nn.load_checkpoint(path, model, optimizer)",
+}
 
 
 class Optimizer:
@@ -65,6 +75,13 @@ class Optimizer:
             refuse(f"of an optimiser's settings only learning_rate can be assigned, not {name}")
         super().__setattr__(name, value)
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _INSTEAD:
+                raise AttributeError(f"an optimiser has no {name}; {_INSTEAD[name]}")
+            return super().__getattribute__(name)
+
     def __repr__(self) -> str:
         """The rate as it is now, and the other settings that were given."""
         settings = {"learning_rate": None, **self._given} | {"learning_rate": self._rate}
@@ -79,7 +96,7 @@ class Optimizer:
         clip_value: float | None = None,
         clip_norm: float | None = None,
     ) -> None:
-        if isinstance(learning_rate, Iterable):
+        if isinstance(learning_rate, Iterable) and not isinstance(learning_rate, str):
             refuse(_NOT_PYTORCH)
         self._rate = as_rate(learning_rate)
         self._weight_decay, self._l1 = in_range("weight_decay", weight_decay), in_range("l1", l1)
@@ -121,6 +138,7 @@ class Optimizer:
         if not (grads := {weight: grad for weight, grad in grads.items() if weight.trainable}):
             refuse("none of these variables is trainable")
 
+        pitfalls.step(self._step)
         grads, updates = self._clipped(grads), {self._step: self._step + 1}
         for dtype in dict.fromkeys(weight.dtype for weight in grads):
             alike = {weight: grad for weight, grad in grads.items() if weight.dtype == dtype}
@@ -211,11 +229,19 @@ def gradients_by_variable(loss: Node, wrt: Any) -> Updates:
             if any(x._is_frozen for x in used):
                 refuse("every weight that the loss uses is frozen; unfreeze() some")
             refuse("the loss uses no trainable variable; make weights with gorg.variable")
+    elif hasattr(type(wrt), "named_parameters"):
+        refuse("wrt holds variables, and is no module; pass its .parameters()")
     elif isinstance(wrt, Iterator | ValuesView):
         wrt = list(wrt)
     if not (variables := tree.leaves(wrt)):
         refuse("wrt holds no variable; an iterator of them can be used only once")
-    return dict(zip(variables, gradients(loss, variables), strict=True))
+    grads = checked_updates(dict(zip(variables, gradients(loss, variables), strict=True)))
+    if loss not in varying_nodes(between(variables, [loss]), variables)[0]:
+        warn(
+            "the loss has no gradient by any of the weights being trained: either it does not use"
+            " them, or only through argmax, a comparison, an integer or stop_gradient"
+        )
+    return grads
 
 
 def _variables_of(node: Node) -> list[Variable]:
