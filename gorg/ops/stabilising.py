@@ -23,7 +23,7 @@ def stable_call(name: str, *operands: Any) -> Node:
     written = call(name, *operands)
     if name not in ("log", "log1p", "subtract", "divide") or not written._application:
         return written
-    pattern = _Pattern()
+    pattern = _Pattern(operands)
     if (stable := pattern.replacement(name, *written.inputs)) is None:
         return written
     assert stable._application is not None
@@ -33,7 +33,8 @@ def stable_call(name: str, *operands: Any) -> Node:
 
 
 class _Pattern:
-    def __init__(self) -> None:
+    def __init__(self, given: tuple[Any, ...]) -> None:
+        self.given = given
         self.skipped: set[Node] = set()
 
     def operands(self, node: Node | None, kind: Any) -> tuple[Node, ...]:
@@ -76,10 +77,12 @@ class _Pattern:
             return call("sigmoid", -logit)
         return None
 
-    def _reciprocal(self, x: Node) -> Node:
+    def _reciprocal(self, x: Node) -> Node | None:
         skipped = set(self.skipped)
         if (exponent := self.operand(self.added_to_one(x), "exp")) is not None:
             return call("sigmoid", -exponent)
+        if isinstance(self.given[0], Node):  # The derivative by `x` may be differentiated by it.
+            return None
         self.skipped = skipped
         return call("reciprocal", x)  # The same value, but its derivative needs no division.
 

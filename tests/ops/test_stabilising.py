@@ -99,6 +99,6 @@ def test_the_slope_of_an_inverse_distance_divides_once():
 
 def test_a_numerator_of_one_can_still_be_differentiated():
     x, one = gorg.input("x", "f64[]"), gorg.constant(1.0)
-    mixed = gorg.gradients(gorg.gradients(one / x, one), x)
-    assert gorg.evaluate(mixed, {x: 2.0}) == -0.25
+    mixed = [gorg.gradients(gorg.gradients(one / x, a), b) for a, b in [(one, x), (x, one)]]
+    assert gorg.evaluate(mixed, {x: 2.0}) == [-0.25, -0.25]
     assert gorg.grad(gorg.grad(lambda a, b: a / b, 1), 0)(1.0, 2.0) == -0.25
