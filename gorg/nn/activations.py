@@ -78,7 +78,9 @@ def mish(x: Any) -> Node:
     array([0.        , 0.86509839])
     """
     x = as_float(x)
-    return scale(call("tanh", call("softplus", x)), x)
+    # The gate is flat long before these limits, where its slope times an infinite `x` would be NaN.
+    limited = call("at_most", call("at_least", x, -1000), 1000)
+    return scale(call("tanh", call("softplus", limited)), x)
 
 
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> Node:

@@ -6,6 +6,7 @@ import pytest
 from numpy import inf, nan
 
 import gorg
+from gorg import nn
 from gorg.graph.walk import ancestors
 from tests.ops.checks import assert_same, run
 
@@ -79,6 +80,40 @@ def test_rule_on_a_tape(rule):
     tape = gorg.Tape({x: row})
     tape.backward(function(x).sum())
     assert_same(tape.grad(x), np.float64(expected), "maths", signed_zeros=False)
+
+
+# More of the same, which share a compile. At kinks, these are PyTorch's values.
+LAYER_RULES = {
+    "vector_norm": (lambda x: gorg.linalg.vector_norm(x, axis=-1), [0, 0], [0, 0]),
+    "its square": (lambda x: gorg.linalg.vector_norm(x, axis=-1) ** 2, [0, 0], [0, 0]),
+    "leaky_relu": (nn.leaky_relu, [0, -inf, inf], [0.01, 0.01, 1]),
+    "elu": (lambda x: nn.elu(x, 2.0), [0, -inf, inf], [2, 0, 1]),
+    "selu": (nn.selu, [0, -inf, inf], [1.7580993408473766, 0, 1.0507009873554805]),
+    "hardtanh": (nn.hardtanh, [-1, 1, -inf, inf], [0, 0, 0, 0]),
+    "relu6": (nn.relu6, [0, 6], [0, 0]),
+    "hardsigmoid": (nn.hardsigmoid, [-3, 3], [0, 0]),
+    "hardswish": (nn.hardswish, [-3, 3, -inf, inf], [0, 1, 0, 1]),
+    "l1_loss": (lambda x: nn.l1_loss(x, gorg.ones_like(x), reduction="sum"), [1, inf], [0, 1]),
+    "gelu": (nn.gelu, [-inf, inf], [0, 1]),
+    "gelu's tanh form": (lambda x: nn.gelu(x, "tanh"), [-inf, inf], [0, 1]),
+    "silu": (nn.silu, [-inf, inf], [0, 1]),
+    "mish": (nn.mish, [-inf, -1e3, 1e3, inf, nan], [0, 0, 1, 1, nan]),
+    "softplus": (nn.softplus, [-inf, inf], [0, 1]),
+    "log_sigmoid": (nn.log_sigmoid, [-inf, inf], [1, 0]),
+}
+
+
+def test_kinks_and_limits_of_layers(backend):
+    functions, *columns = zip(*LAYER_RULES.values(), strict=True)
+    rows, expected = (np.float64([np.resize(row, 101) for row in column]) for column in columns)
+
+    def gradients(xs):
+        pairs = zip(functions, gorg.unstack(xs), strict=True)
+        return gorg.stack([gorg.gradients(f(x).sum(), x) for f, x in pairs])
+
+    results = run(gradients, rows, backend=backend)
+    for name, result, wanted in zip(LAYER_RULES, results, expected, strict=True):
+        assert_same(result, wanted, "maths", signed_zeros=False, name=name)
 
 
 def test_no_elementwise_derivative_leaks_from_a_branch_not_taken(backend):
