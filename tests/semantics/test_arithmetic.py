@@ -157,6 +157,43 @@ def test_the_gradient_of_a_broadcast_does_not_drift(backend):
     np.testing.assert_allclose(result, 1e5, rtol=1e-5)
 
 
+def test_long_products_and_scatters_are_as_good_as_blas_and_numpy(compiled_backend):
+    """Adding these in turn is off by 1%, as `np.add.at` is. BLAS's products are off by about 0.01%."""
+
+    def function(x, ones, places):
+        matrix, vector = x.T, x[:, 0]
+        products = [vector @ ones[:, 0], matrix @ ones[:, 0], vector @ ones, matrix @ ones]
+        return products, gorg.zeros(2, f32).at[places].add(vector)
+
+    x, places = np.full((10**6, 3), 0.1, f32), np.zeros(10**6, i8)
+    ones = np.ones((10**6, 4), f32)
+    products, scattered = run(function, x, ones, places, backend=compiled_backend)
+    for product in products:
+        np.testing.assert_allclose(product, 1e5, rtol=1e-4)
+    np.add.at(in_turn := f32([0, 0]), places, x[:, 0])
+    assert abs(scattered[0] - 1e5) <= abs(in_turn[0] - 1e5)
+
+
+def test_one_draw_is_one_value_in_a_scan_and_a_vmap(backend):
+    rng = gorg.random.Generator(0)
+
+    def draws(x):
+        r = rng.uniform(shape=x.shape)
+        kept = gorg.nn.dropout(x, 0.5)
+        apart = r - rng.uniform(shape=x.shape)
+        return gorg.stack([r - r, apart, kept, gorg.gradients(kept, x, seed=x)], -1)
+
+    def function(xs):
+        return gorg.vmap(draws)(xs), gorg.scan(lambda _, x: (None, draws(x)), None, xs)[1]
+
+    for result in run(function, np.ones((20, 100)), backend=backend):
+        same, apart, kept, slope = result.T
+        assert not same.any()
+        assert apart.var() == pytest.approx(2 / 12, rel=0.1)
+        assert_same(slope, kept)
+        assert set(kept.flat) == {0, 2}
+
+
 @either_way
 def test_log_of_a_subnormal(constants, backend):
     result = run(gorg.log, np.full(301, 1e-40, f32), backend=backend, constants=constants)

@@ -198,6 +198,24 @@ def test_a_size_that_cannot_be_allocated_raises(backend, length, is_output):
     assert not step(np.empty((1, 0), "f")).any()
 
 
+def test_windows_have_pytorchs_sizes_for_unequal_settings(backend):
+    x, w = gorg.input("x", "f32[1, 1, h, w]"), np.ones((1, 1, 3, 2), "f")
+    settings = {"stride": (2, 3), "padding": (0, 1)}
+    outputs = [
+        gorg.nn.conv2d(x, w, dilation=(1, 2), **settings),
+        gorg.nn.conv_transpose2d(x, w, dilation=(1, 2), output_padding=(1, 2), **settings),
+        gorg.nn.max_pool2d(x, (3, 2), dilation=(2, 1), **settings),
+        # It rounds up, except that no window starts in the padding.
+        gorg.nn.avg_pool2d(x, (3, 2), ceil_mode=True, **settings),
+    ]
+    executable = gorg.compile([x], outputs, backend=backend)
+    for image, expected in [
+        ((8, 5), [(3, 2), (18, 15), (2, 2), (4, 2)]),
+        ((5, 9), [(2, 3), (12, 27), (1, 4), (2, 4)]),
+    ]:
+        assert [y.shape[2:] for y in executable(np.ones((1, 1, *image), "f"))] == expected
+
+
 def test_a_large_result_keeps_its_memory_for_as_long_as_any_view_of_it_lives():
     x = gorg.input("x", "f64[]")
     fill = gorg.compile([x], gorg.full((512, 512), x))

@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -169,6 +170,26 @@ def test_threads_build_and_compile_at_once(backend):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(run, range(4))) == [0, 5, 10, 15]
+
+
+@pytest.mark.parametrize("is_loop", [False, True], ids=["kernel", "loop"])
+def test_a_long_call_releases_the_gil(is_loop, compiled_backend):
+    x = gorg.input("x", "f32[n]")
+    turns = gorg.scan(lambda y, _: (gorg.cos(y), None), x[0], length=x.shape[0])[0]
+    executable = gorg.compile([x], turns if is_loop else x.max(), backend=compiled_backend)
+    executable(array := np.ones(2**20, "f"))
+    go, usual = threading.Event(), sys.getswitchinterval()
+    other = threading.Thread(target=go.wait)
+    sys.setswitchinterval(1000)  # So the other thread can end only if a call lets it.
+    try:
+        other.start()
+        go.set()
+        for _ in range(2000):
+            if other.is_alive():
+                executable(array)
+        assert not other.is_alive()
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def test_results_do_not_depend_on_the_thread_count(monkeypatch):
