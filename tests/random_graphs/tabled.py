@@ -1,9 +1,10 @@
-"""The move that applies any row of the table of op cases, to nodes that the graph has."""
+"""Moves that apply any row of the table of op cases, to nodes that the graph has."""
 
 import gorg
 from tests.ops import cases
 from tests.ops.case import anything
-from tests.random_graphs.drawing import is_float, require, sizes_of
+from tests.random_graphs.drawing import FLOATS, INTEGERS, is_float, require, sizes_of
+from tests.random_graphs.transforms import gradients_of
 
 # These tell -0 from 0, which backends may give differently, or are ill conditioned at ties.
 _ONLY_ON_FRESH_DATA = {"copysign", "signbit", "atan2", "nextafter", "std", "interp"}
@@ -17,9 +18,18 @@ def _declared(operand, dtype):
 
 
 def tabled(g):
-    case = g.random.choice(g.random.choice([cases.ELEMENTWISE, *cases.FAMILIES.values()]))
-    dtype = g.dtype()
-    require(dtype in case.dtypes and case.name != "debug_print")
+    return _applied(g, g.random.choice(g.random.choice([*cases.FAMILIES.values()])))
+
+
+def elementwise(g):
+    """There are too many of these to be drawn only as one family among the others."""
+    return _applied(g, g.random.choice(cases.ELEMENTWISE))
+
+
+def _applied(g, case):
+    allowed = [x for x in (*FLOATS, *INTEGERS, gorg.bool) if x in case.dtypes]
+    require(allowed and case.name != "debug_print")
+    dtype = drawn if (drawn := g.dtype()) in allowed else g.random.choice(allowed)
     needs_exact = case.rounding == "none" or case.name in _JUMPING
     named = {name: g.random.choice(g.extents) for name in "nm"}
 
@@ -47,7 +57,10 @@ def tabled(g):
     operands = [operand(wanted) for wanted in case.operands]
     result = case.function(*operands)
     rounds = case.rounding != "none" and is_float(result)
-    return result, g.is_exact(*operands) and not rounds
+    is_exact = g.is_exact(*operands) and not rounds
+    if (sources := [*filter(is_float, operands)]) and is_float(result) and g.chance(0.3):
+        return gradients_of(g, g.keep(result, is_exact), sources)
+    return result, is_exact
 
 
-MOVES = {tabled: 12}
+MOVES = {tabled: 12, elementwise: 10}
