@@ -158,7 +158,7 @@ def test_the_gradient_of_a_broadcast_does_not_drift(backend):
 
 
 def test_long_products_and_scatters_are_as_good_as_blas_and_numpy(compiled_backend):
-    """Adding these in turn is off by 1%, as `np.add.at` is. BLAS's products are off by about 0.01%."""
+    """Adding these in turn is off by 1%, as `np.add.at` is. BLAS is off by about 0.01%."""
 
     def function(x, ones, places):
         matrix, vector = x.T, x[:, 0]
