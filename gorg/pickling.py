@@ -59,7 +59,7 @@ def _remade(portable: Callable[[], Any]) -> Any:
     return owner_of(portable) or portable()
 
 
-class _Made(Remakeable, functools.partial[Any]):
+class _Function(Remakeable, functools.partial[Any]):
     """A closure that can be pickled. Calling a partial adds no frame for errors to point at."""
 
     def __get__(self, instance: object, owner: object = None) -> Any:
@@ -79,7 +79,7 @@ def remakeable(maker: _F) -> _F:
 
     def make(*args: Any, **keywords: Any) -> Any:
         args, keywords = tuple(map(listed, args)), {k: listed(x) for k, x in keywords.items()}
-        made = _Made(closure := maker(*args, **keywords))
+        made = _Function(closure := maker(*args, **keywords))
         functools.update_wrapper(made, closure, updated=())
         vars(made).update(vars(closure), _recipe=functools.partial(make, *args, **keywords))
         return made

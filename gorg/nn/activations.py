@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from gorg.errors import BadValueError
+from gorg.graph import settings
 from gorg.graph.node import Node, refuse
-from gorg.nn import settings
 from gorg.ops.activations import Gated
 from gorg.ops.base import from_end
 from gorg.ops.casting import as_float

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from gorg.errors import BadValueError
+from gorg.graph import settings
 from gorg.graph.node import refuse
-from gorg.nn import settings
 from gorg.nn.module import Module, mode, within
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from gorg.errors import BadValueError
+from gorg.graph import settings
 from gorg.graph.node import Node, as_node, refuse
-from gorg.nn import settings, spatial
+from gorg.nn import spatial
 from gorg.nn.layer import Layer, Shapes
 from gorg.nn.spatial import Setting, per_axis
 from gorg.nn.stateless import Unary

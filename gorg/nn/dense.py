@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import BadValueError
+from gorg.graph import settings
 from gorg.graph.node import Node, Variable, as_node, known_sizes, refuse
 from gorg.graph.reverse import require_type
-from gorg.nn import init, settings
+from gorg.nn import init
 from gorg.nn.functional import attention_weights, dropout, embedding, linear, padding_row
 from gorg.nn.layer import Layer, Shapes
 from gorg.nn.store import Parameter

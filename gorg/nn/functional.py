@@ -6,9 +6,10 @@ import math
 from typing import Any
 
 from gorg.errors import BadValueError
+from gorg.graph import settings
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, like, refuse
 from gorg.graph.reverse import require_type
-from gorg.nn import settings
+from gorg.nn.operands import shaped
 from gorg.ops.broadcasting import stretch_like
 from gorg.ops.by_indices import ByIndices
 from gorg.ops.casting import as_float, is_float
@@ -48,7 +49,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Node:
     wanted = TensorType(x.dtype, Shape((inputs,), RowVar()))
     require_type(x, wanted, f"the weight takes {inputs} features, not {{}}")
     y: Node = x @ weight.mT
-    return y if bias is None else y + settings.shaped("bias", as_node(bias), y, Shape((outputs,)))
+    return y if bias is None else y + shaped("bias", as_node(bias), y, Shape((outputs,)))
 
 
 def embedding(indices: Any, weight: Any, padding_idx: int | None = None) -> Node:

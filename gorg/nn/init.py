@@ -11,8 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from gorg.graph import settings
 from gorg.graph.node import Variable, refuse
-from gorg.nn import settings
 from gorg.random import host_generator
 
 __all__ = [

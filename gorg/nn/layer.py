@@ -11,11 +11,11 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph import values
+from gorg.graph import settings, values
 from gorg.graph.leaves import as_element
 from gorg.graph.node import Node, Variable, holds_nodes, last_sizes, refuse
 from gorg.graph.reverse import require_type
-from gorg.nn import init, settings
+from gorg.nn import init
 from gorg.nn.module import Module
 from gorg.nn.store import Parameter
 from gorg.ops.casting import is_float

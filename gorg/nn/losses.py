@@ -10,10 +10,11 @@ import numbers
 from typing import Any
 
 from gorg.errors import BadValueError
+from gorg.graph import settings
 from gorg.graph.node import Node, as_node, last_sizes, refuse
 from gorg.graph.reverse import require_type
-from gorg.nn import settings
 from gorg.nn.activations import log_softmax
+from gorg.nn.operands import shaped
 from gorg.ops.broadcasting import stretch_like
 from gorg.ops.casting import as_float, astype, is_exact, is_float
 from gorg.ops.elementwise import call, scale, where
@@ -31,7 +32,7 @@ def _reduced(losses: Node, reduction: str, count: Node | None = None) -> Node:
 
 def _paired(x: Any, target: Any) -> tuple[Node, Node]:
     x = as_float(x)
-    return x, settings.shaped("the target", as_node(target), x, x.type.shape)
+    return x, shaped("the target", as_node(target), x, x.type.shape)
 
 
 def _weights(weight: Any, x: Node) -> Node:
@@ -44,7 +45,7 @@ def _class_weights(weight: Any, logits: Node) -> Node | None:
     if weight is None:
         return None
     classes = Shape(last_sizes(logits, 1))
-    return settings.shaped("weight", as_node(weight), logits, classes, ", one for each class")
+    return shaped("weight", as_node(weight), logits, classes, ", one for each class")
 
 
 def _at_labels(

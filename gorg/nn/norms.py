@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
+from gorg.graph import settings
 from gorg.graph.node import Node, Variable, as_node, blank, known_sizes, last_sizes, refuse
-from gorg.nn import settings
 from gorg.nn.layer import Layer, Shapes
+from gorg.nn.operands import shaped
 from gorg.nn.store import Buffer, Parameter
 from gorg.ops.casting import as_float, astype
 from gorg.ops.elementwise import call
@@ -35,7 +36,7 @@ def _channels(x: Node) -> sizes.Size:
 
 def _by_channel(name: str, value: Any, x: Node) -> Node:
     shape = Shape((_channels(x),))
-    return settings.shaped(name, as_node(value), x, shape, f", for the channels of {x.type}")
+    return shaped(name, as_node(value), x, shape, f", for the channels of {x.type}")
 
 
 def _spread(x: Node, **values: Any) -> list[Node | None]:
@@ -55,7 +56,7 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) 
     x, rank = as_float(x), max([1, *(len(shape.sizes) for shape in shapes)])
     row, reason = Shape(last_sizes(x, rank)), f", for the last axes of {x.type}"
     weight, bias = (
-        value if value is None else settings.shaped(name, as_node(value), x, row, reason)
+        value if value is None else shaped(name, as_node(value), x, row, reason)
         for name, value in (("weight", weight), ("bias", bias))
     )
     y = Standardise(tuple(range(-rank, 0))).on(x, settings.number("eps", eps))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any, ClassVar, TypeAlias
 
+from gorg.graph import settings
 from gorg.graph.node import Node, as_node, blank, known_sizes, refuse
-from gorg.nn import settings
 from gorg.nn.functional import dropout, linear
 from gorg.nn.layer import Layer, Shapes
+from gorg.nn.operands import shaped
 from gorg.ops.casting import as_float
 from gorg.ops.control import scan
 from gorg.ops.elementwise import call
@@ -88,7 +89,7 @@ class _Recurrent(Layer):
         starts: list[Node] = [blank(shape, x.dtype)] * len(self._states)
         if given is not None:
             pairs = zip(self._states, given, strict=True)
-            starts = [settings.shaped(name, as_node(value), x, shape) for name, value in pairs]
+            starts = [shaped(name, as_node(value), x, shape) for name, value in pairs]
 
         ends: list[State] = []
         for layer in range(self.num_layers):

@@ -15,12 +15,11 @@ from gorg import tree
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import Frozen, freeze
 from gorg.errors import BadValueError, BoundsError, Origin, TypeCheckError
-from gorg.graph import scope, values
+from gorg.graph import scope, settings, values
 from gorg.graph.bodies import Body
 from gorg.graph.node import Constant, Input, Node, Variable, refuse, type_of
 from gorg.graph.op import identity_of
 from gorg.graph.walk import with_bodies
-from gorg.nn import settings
 from gorg.nn.module import within
 from gorg.ops.reductions import argmax
 from gorg.types import defaulting, dtypes

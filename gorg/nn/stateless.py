@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from gorg.errors import BadValueError
-from gorg.graph import symbolic
+from gorg.graph import settings, symbolic
 from gorg.graph.node import Node, as_node, known_sizes, refuse
-from gorg.nn import activations, losses, settings
+from gorg.nn import activations, losses
 from gorg.nn.functional import dropout
 from gorg.nn.layer import Layer
 from gorg.ops import functions

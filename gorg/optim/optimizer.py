@@ -16,13 +16,14 @@ from gorg.graph import pitfalls
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import between, gradients, may_be_float, require_type, varying_nodes
+from gorg.graph.settings import in_range, positive
 from gorg.graph.walk import ancestors
 from gorg.ops.casting import astype, is_float
 from gorg.ops.elementwise import clip
 from gorg.ops.functions import sign, sqrt
 from gorg.ops.slicing import stack
 from gorg.ops.state import checked_updates
-from gorg.optim.settings import Rate, as_rate, in_range, positive
+from gorg.optim.rates import Rate, as_rate
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar
 

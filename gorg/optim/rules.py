@@ -9,10 +9,11 @@ import numpy as np
 
 from gorg.errors import BadValueError
 from gorg.graph.node import Node
+from gorg.graph.settings import in_range, one_of
 from gorg.ops.elementwise import clip, where
 from gorg.ops.functions import expm1, sqrt
 from gorg.optim.optimizer import Optimizer, State
-from gorg.optim.settings import Rate, in_range, one_of
+from gorg.optim.rates import Rate
 
 
 class Common(TypedDict, total=False):

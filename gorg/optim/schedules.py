@@ -16,10 +16,11 @@ import numpy as np
 from gorg.errors import BadValueError
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, as_node
+from gorg.graph.settings import count, in_range, number, one_of, positive
 from gorg.ops.casting import as_float
 from gorg.ops.elementwise import clip, where
 from gorg.ops.functions import exp, sin, square
-from gorg.optim.settings import Rate, Schedule, as_rate, fraction, in_range, one_of, positive, whole
+from gorg.optim.rates import Rate, Schedule, as_rate
 from gorg.pickling import remakeable
 
 __all__ = [
@@ -64,7 +65,7 @@ def _line(start: Any, end: Any, left: Node) -> Node:
 def _milestones(given: Iterable[int]) -> list[int]:
     if not isinstance(given, Iterable):
         raise BadValueError(f"milestones is a list of step counts, not {given!r}")
-    return [whole("each of milestones", milestone, least=0) for milestone in given]
+    return [count("each of milestones", milestone, least=0) for milestone in given]
 
 
 @remakeable
@@ -74,7 +75,7 @@ def StepLR(rate: Rate, step_size: int, gamma: float = 0.1) -> Schedule:
     >>> gorg.evaluate(StepLR(1.0, step_size=2)(np.arange(5)))
     array([1.  , 1.  , 0.1 , 0.1 , 0.01])
     """
-    rate, step_size, gamma = as_rate(rate), whole("step_size", step_size), in_range("gamma", gamma)
+    rate, step_size, gamma = as_rate(rate), count("step_size", step_size), in_range("gamma", gamma)
     return lambda step: _at(rate, step) * _power(gamma, as_node(step) // step_size)
 
 
@@ -109,8 +110,8 @@ def LinearLR(
     >>> gorg.evaluate(LinearLR(2.0, start_factor=0, total_iters=4)(np.arange(6)))
     array([0. , 0.5, 1. , 1.5, 2. , 2. ])
     """
-    rate, total = as_rate(rate), whole("total_iters", total_iters)
-    start, end = fraction("start_factor", start_factor), fraction("end_factor", end_factor)
+    rate, total = as_rate(rate), count("total_iters", total_iters)
+    start, end = number("start_factor", start_factor, 0, 1), number("end_factor", end_factor, 0, 1)
 
     def schedule(step: Node) -> Node:
         done = clip(step, max=total)
@@ -126,7 +127,7 @@ def CosineAnnealingLR(rate: Rate, T_max: int, eta_min: float = 0.0) -> Schedule:
     >>> gorg.evaluate(CosineAnnealingLR(1.0, T_max=3)(np.arange(4)))
     array([1.  , 0.75, 0.25, 0.  ])
     """
-    rate, half, least = as_rate(rate), whole("T_max", T_max), in_range("eta_min", eta_min)
+    rate, half, least = as_rate(rate), count("T_max", T_max), in_range("eta_min", eta_min)
     return lambda step: _cosine(
         _at(rate, step), least, abs(half - as_node(step) % (2 * half)) / half
     )
@@ -142,7 +143,7 @@ def CosineAnnealingWarmRestarts(
     array([1.  , 0.75, 0.25, 1.  , 0.75])
     """
     rate, least = as_rate(rate), in_range("eta_min", eta_min)
-    first, growth = whole("T_0", T_0), whole("T_mult", T_mult)
+    first, growth = count("T_0", T_0), count("T_mult", T_mult)
     if growth == 1:
         return lambda step: _cosine(_at(rate, step), least, (first - as_node(step) % first) / first)
 
@@ -177,8 +178,8 @@ def CyclicLR(
     array([1. , 2. , 3. , 2. , 1. , 1.5, 2. , 1.5])
     """
     base, top = in_range("base_lr", base_lr), in_range("max_lr", max_lr)
-    up = whole("step_size_up", step_size_up)
-    down = up if step_size_down is None else whole("step_size_down", step_size_down)
+    up = count("step_size_up", step_size_up)
+    down = up if step_size_down is None else count("step_size_down", step_size_down)
     height = {
         "triangular": StepLR(1, 1, gamma=1),
         "triangular2": StepLR(1, up + down, gamma=0.5),
@@ -210,10 +211,10 @@ def OneCycleLR(
     >>> gorg.evaluate(OneCycleLR(1.0, total_steps=10)(np.arange(10))).round(2)
     array([0.04, 0.52, 1.  , 0.95, 0.81, 0.61, 0.39, 0.19, 0.05, 0.  ])
     """
-    top, last = in_range("max_lr", max_lr), whole("total_steps", total_steps) - 1
+    top, last = in_range("max_lr", max_lr), count("total_steps", total_steps) - 1
     start = top / positive("div_factor", div_factor)
     end = start / positive("final_div_factor", final_div_factor)
-    peak = fraction("pct_start", pct_start) * total_steps - 1
+    peak = number("pct_start", pct_start, 0, 1) * total_steps - 1
     strategy = one_of("anneal_strategy", anneal_strategy, "cos", "linear")
     move = _cosine if strategy == "cos" else _line
 
@@ -279,8 +280,8 @@ class ReduceLROnPlateau:
     ) -> None:
         self._rate, self._factor = in_range("the rate", rate), in_range("factor", factor, below=1)
         self._sign = 1 if one_of("mode", mode, "min", "max") == "min" else -1
-        self._patience = whole("patience", patience, least=0)
-        self._cooldown = whole("cooldown", cooldown, least=0)
+        self._patience = count("patience", patience, least=0)
+        self._cooldown = count("cooldown", cooldown, least=0)
         self._threshold, self._eps = in_range("threshold", threshold), in_range("eps", eps)
         self._is_relative = one_of("threshold_mode", threshold_mode, "rel", "abs") == "rel"
         self._least = min(in_range("min_lr", min_lr), self._rate)
