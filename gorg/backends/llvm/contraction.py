@@ -19,6 +19,7 @@ from gorg.backends.llvm.schedules import Schedule
 from gorg.ir import expr
 from gorg.ir.expr import Apply, Expr, Load
 from gorg.ir.loops import Contraction, Nest
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import U8, DType
 from gorg.types.sizes import Size
@@ -89,7 +90,7 @@ class Tiles(Schedule):
         if isinstance(needed, int) and needed:
             vectors = -(-needed // -(-needed // vectors))  # The fewest that make as few panels.
         rows = min(self.target.registers * 3 // 4 // vectors, 8)
-        height = sizes.product(axis.extent for axis in self.product.rows)
+        height = point_count(self.product.rows)
         if isinstance(height, int) and height:
             # A lower tile loads more for each product, which is worth it only to save a tenth.
             lower = range(rows, rows // 2, -1)
@@ -105,7 +106,7 @@ class Tiles(Schedule):
             return True
         if sizes.divide(column.extent, self.width)[1] != 0:
             return True
-        height = sizes.product(axis.extent for axis in self.product.rows)
+        height = point_count(self.product.rows)
         is_dense = expr.stride(right, self.nest.reduced[-1]) == self.width
         return not is_dense and not sizes.is_nonnegative(_FEW_ROWS - height)
 
@@ -134,7 +135,7 @@ class Tiles(Schedule):
 
     @property
     def work(self) -> Size:
-        return sizes.product(axis.extent for axis in self.nest.axes) * self.nest.terms * 4
+        return point_count(self.nest.axes) * self.nest.terms * 4
 
     def _grid(self, point: Point, threads: Int) -> tuple[Int, Int, Int]:
         """The number of panels in a matrix, of blocks of rows, and of tiles in a block."""
