@@ -87,11 +87,15 @@ def test_elementwise_rule(rule, constants, backend):
 
 @either_way
 def test_softmax_subtracts_the_very_maximum(constants, backend):
-    def function(x, s):
-        return gorg.nn.softmax(x * s)
+    def function(x, rows, s):
+        return gorg.nn.softmax(x * s), gorg.nn.softmax(rows * s)
 
-    result = run(function, f32([1, 2, 3.7]), f32(1.1e10), backend=backend, constants=constants)
-    assert_same(result, f32([0, 0, 1]))
+    # The maximum is at each position in turn, in rows that are too long to be written out.
+    places = np.eye(37, dtype=f32)
+    arrays = f32([1, 2, 3.7]), np.where(places, f32(3.7), f32(2)), f32(1.1e10)
+    short, long = run(function, *arrays, backend=backend, constants=constants)
+    assert_same(short, f32([0, 0, 1]))
+    assert_same(long, places)
 
 
 @pytest.mark.parametrize(

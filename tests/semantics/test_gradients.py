@@ -73,15 +73,6 @@ def test_rule(rule, constants, backend):
     assert_same(many, np.tile(np.float64(expected), (301, 1)), "maths", signed_zeros=False)
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_rule_on_a_tape(rule):
-    function, row, expected = RULES[rule]
-    x = gorg.input("x", "f64[_]")
-    tape = gorg.Tape({x: row})
-    tape.backward(function(x).sum())
-    assert_same(tape.grad(x), np.float64(expected), "maths", signed_zeros=False)
-
-
 # More of the same, which share a compile. At kinks, these are PyTorch's values.
 LAYER_RULES = {
     "vector_norm": (lambda x: gorg.linalg.vector_norm(x, axis=-1), [0, 0], [0, 0]),
@@ -101,6 +92,15 @@ LAYER_RULES = {
     "softplus": (nn.softplus, [-inf, inf], [0, 1]),
     "log_sigmoid": (nn.log_sigmoid, [-inf, inf], [1, 0]),
 }
+
+
+@pytest.mark.parametrize("rule", RULES | LAYER_RULES)
+def test_rule_on_a_tape(rule):
+    function, row, expected = (RULES | LAYER_RULES)[rule]
+    x = gorg.input("x", "f64[_]")
+    tape = gorg.Tape({x: row})
+    tape.backward(function(x).sum())
+    assert_same(tape.grad(x), np.float64(expected), "maths", signed_zeros=False)
 
 
 def test_kinks_and_limits_of_layers(backend):
@@ -200,6 +200,31 @@ def test_the_gradient_of_stacked_diamonds_is_of_linear_size(backend):
     short, long = (gorg.gradients(diamonds(x, count), x) for count in (50, 100))
     assert len(ancestors([long])) <= 2 * len(ancestors([short]))
     assert gorg.compile([x], long, backend=backend)(2.0) == 1
+
+
+def test_a_shared_node_runs_once_in_each_direction(backend):
+    calls = []
+
+    @attrs.frozen
+    class Counted(gorg.Op):
+        direction: str = "forward"
+
+        def type(self):
+            return gorg.types.parse("f64[] -> f64[]")
+
+        def do(self, x):
+            calls.append((self.direction, float(x)))
+            return x
+
+        def sym_diff(self, inputs, output, grad):
+            return [Counted("backward")(grad)]
+
+    def function(x):
+        y = diamonds(x, 5, Counted())
+        return y, gorg.gradients(y, x, seed=y + 1)
+
+    assert run(function, 2.0, backend=backend) == (2, 3)
+    assert calls == [("forward", 2)] * 5 + [("backward", 3)] * 5
 
 
 def test_a_tape_runs_a_shared_node_once_in_each_direction():

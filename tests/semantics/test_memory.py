@@ -48,7 +48,8 @@ def test_one_name_is_one_size(backend):
 
 def test_any_array_of_the_dtype_and_shape_gives_the_same_result(backend, tmp_path):
     x = gorg.input("x", "f64[n, m]")
-    executable = gorg.compile([x], [x * 2, x @ x.T, x.sum(0)], backend=backend)
+    held = gorg.variable(np.zeros((5, 19)))
+    executable = gorg.compile([x], [x * 2, x @ x.T, x.sum(0), held + 1], backend=backend)
     plain = np.arange(95.0).reshape(5, 19)
     unaligned = np.frombuffer(bytearray(b"\0" + plain.tobytes()), offset=1).reshape(5, 19)
     np.save(tmp_path / "plain.npy", plain)
@@ -64,9 +65,18 @@ def test_any_array_of_the_dtype_and_shape_gives_the_same_result(backend, tmp_pat
         "byte-swapped": plain.astype(plain.dtype.newbyteorder()),
     }
     for name, array in arrays.items():
-        expected = [array * 2, array @ array.T, array.sum(0)]
+        held.value = value = array if array.shape == plain.shape else plain
+        expected = [array * 2, array @ array.T, array.sum(0), value + 1]
         for result, wanted in zip(executable(array), expected, strict=True):
             assert_array_equal(result, wanted, err_msg=name)
+
+    # Small constants are folded and large ones are not, so there are both.
+    large = np.arange(600.0).reshape(20, 30)
+    arrays = [*arrays.values(), large.T, large[::-1], np.broadcast_to(large[1], (20, 30))]
+    leaves = [make(array) for make in (gorg.constant, gorg.variable) for array in arrays]
+    results = gorg.compile([], [leaf * 2 for leaf in leaves], backend=backend)()
+    for result, array in zip(results, arrays * 2, strict=True):
+        assert_array_equal(result, array * 2)
 
 
 def test_a_bool_is_true_whatever_its_byte(backend):
@@ -88,6 +98,15 @@ def test_inputs_are_never_written_and_results_are_the_callers(backend):
     assert_array_equal(step(given), [[1, 2, 3], [2, 4, 6], [1, 2, 3], [1, 2, 4]])
     given[...] = 0
     assert_array_equal(state.value, [1, 2, 3])
+
+
+def test_what_can_be_done_in_place_is_not_done_to_an_input(backend):
+    x, k = gorg.input("x", "f64[n]"), gorg.input("k", "i64[]")
+    carried = gorg.scan(lambda y, i: (y.at[i].add(1), None), x, gorg.arange(2))[0]
+    outputs = [x.at[k].set(7), gorg.dynamic_update_slice(x, np.ones(2), [k]), carried]
+    given = np.zeros(4)
+    results = gorg.compile([x, k], outputs, backend=backend)(given, 2)
+    assert_array_equal([*results, given], [[0, 0, 7, 0], [0, 0, 1, 1], [1, 1, 0, 0], [0] * 4])
 
 
 SIMULTANEOUS = {
@@ -181,6 +200,16 @@ def test_index_arithmetic_is_64_bit(compiled_backend):
     far = gorg.arange(x.shape[0] * 3).reshape(-1, 3)[-2:, 1]
     executable = gorg.compile([x], far, backend=compiled_backend)
     assert executable(np.empty((2**40, 0), bool)).tolist() == [3 * 2**40 - 5, 3 * 2**40 - 2]
+
+
+def test_an_index_that_is_data_is_64_bit(backend):
+    x, index = gorg.input("x", "bool[n, 0]"), gorg.input("index", "i64[]")
+    rows = gorg.broadcast_to(gorg.constant([5, 6, 7]), (x.shape[0], 3))
+    executable = gorg.compile([x, index], rows[index], backend=backend)
+    long = np.empty((2**40, 0), bool)
+    assert [executable(long, k).tolist() for k in (2**40 - 1, -(2**40))] == [[5, 6, 7]] * 2
+    with pytest.raises(gorg.BoundsError, match=f"index {2**40} is out of bounds"):
+        executable(long, 2**40)
 
 
 # Beyond any address space; then so large that 64 bits wrap the bytes, and the elements, to 0.
