@@ -68,7 +68,7 @@ def suggest_options(call: Call) -> list[str]:
 
 def _checked(call: Call, changes: Iterator[_Change], broadcasts: bool) -> list[str]:
     found = (f"  {change.text} would fit" for change in changes if _fits(call, change, broadcasts))
-    return list(itertools.islice(found, _MAX_HINTS))
+    return list(dict.fromkeys(itertools.islice(found, _MAX_HINTS)))
 
 
 def _fits(call: Call, change: _Change, broadcasts: bool) -> bool:
