@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 import numpy as np
 
+from gorg.errors import BadValueError
 from gorg.graph import diagnostics, values
 from gorg.graph.node import Constant, Input, Node, Ticket, refuse
 from gorg.graph.signature import Condition
@@ -23,6 +24,8 @@ from gorg.types.sizes import Atom, Poly, Size, Symbol
 from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import Renaming, TensorType
 from gorg.types.variables import DTypeVar, SizeVar
+
+_MAX_NODES = 1_000_000  # More would take over ten minutes and ten gigabytes to compile.
 
 
 @attrs.frozen
@@ -58,6 +61,12 @@ def specialize(
     nodes in bodies get types too. `issued` counts the tickets that each owner already has.
     """
     nodes = with_bodies(nodes)
+    if len(nodes) > _MAX_NODES:
+        refuse(
+            f"a graph has at most {_MAX_NODES:,} nodes, and this has {len(nodes):,}; a Python loop"
+            " adds nodes at every turn, so write it with gorg.scan or on whole arrays",
+            BadValueError,
+        )
     renaming = Renaming()
     renaming.sizes.update(known or {})
     originals = [node.type for node in nodes]
