@@ -178,7 +178,9 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> Node:
     """
     nodes = _operands(arrays)
     axis = from_end(_best_known(nodes), axis, added=1)
-    return _join([expand_dims(node, axis) for node in nodes], axis)
+    # A part that lacks the axis gains its first, so that `Concat` reports the ranks that differ.
+    places = [max(axis, -x.ndim - 1) if x.type.shape.row is None else axis for x in nodes]
+    return _join(list(map(expand_dims, nodes, places)), axis)
 
 
 def unstack(x: Any, axis: int = 0) -> tuple[Node, ...]:
