@@ -191,9 +191,9 @@ class Drawing:
 
         if self.chance(0.7):
             return self.random.choice([node for node in self.pool if suits(node)] or [x])
-        shape = x.shape
-        if stretch:
-            shape = [1 if self.chance(0.2) else size for size in shape[self.random.randrange(2) :]]
+        if not stretch:
+            return self.leaf_of(x.shape, x.dtype)
+        shape = [1 if self.chance(0.2) else size for size in x.shape[self.random.randrange(2) :]]
         return self.leaf(tuple(shape), x.dtype)
 
     def is_exact(self, *nodes):
