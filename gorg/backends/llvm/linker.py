@@ -18,6 +18,10 @@ VERSION = llvmlite.__version__, llvm.llvm_version_info
 
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again.
 
+# A session keeps 9 KB for each library that it has loaded, until it ends. It ends with its last
+# library, once a newer session has taken over. One for each library would cost 115 KB apiece.
+_LIBRARIES_PER_SESSION = 32
+
 
 @functools.cache
 def _initialize() -> None:
@@ -33,8 +37,8 @@ def _machine(target: Target, level: int) -> Any:
     )
 
 
-@functools.cache
-def _session() -> Any:
+@functools.lru_cache(maxsize=1)
+def _session(number: int) -> Any:
     _initialize()
     return llvm.create_lljit_compiler(suppress_errors=True)
 
@@ -64,7 +68,8 @@ def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None 
         library.export_symbol(name)
     for name, address in (imports or {}).items():
         library.import_symbol(name, address)
-    return library.link(_session(), f"gorg{next(_library_numbers)}")
+    number = next(_library_numbers)
+    return library.link(_session(number // _LIBRARIES_PER_SESSION), f"gorg{number}")
 
 
 def python(name: str, result: Any, *parameters: Any) -> Any:

@@ -1,0 +1,33 @@
+import ctypes
+import gc
+import subprocess
+import sys
+
+from gorg.backends.llvm import linker, target
+
+TEXT = "define i64 @seven() {\n  ret i64 7\n}"
+
+GROWTH = f"""
+from benchmarks.worker import resident_bytes
+from gorg.backends.llvm import linker, target
+
+code = linker.generate({TEXT!r}, target.host())
+for count in (200, 2000):
+    before = resident_bytes("VmRSS")
+    for _ in range(count):
+        linker.load(code, ["seven"])
+print((resident_bytes("VmRSS") - before) // count)
+"""
+
+
+def test_code_runs_after_many_libraries_have_come_and_gone():
+    code = linker.generate(TEXT, target.host())
+    kept = linker.load(code, ["seven"])
+    for _ in range(200):
+        linker.load(code, ["seven"])
+    gc.collect()
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(kept["seven"])() == 7
+
+
+def test_a_library_that_is_dropped_leaves_no_memory_behind():
+    assert int(subprocess.check_output([sys.executable, "-c", GROWTH])) < 1000
