@@ -1,9 +1,8 @@
 import ctypes
 import gc
-import subprocess
-import sys
 
 from gorg.backends.llvm import linker, target
+from tests.backends.training import run_python
 
 TEXT = "define i64 @seven() {\n  ret i64 7\n}"
 
@@ -30,4 +29,6 @@ def test_code_runs_after_many_libraries_have_come_and_gone():
 
 
 def test_a_library_that_is_dropped_leaves_no_memory_behind():
-    assert int(subprocess.check_output([sys.executable, "-c", GROWTH])) < 1000
+    done = run_python("-c", GROWTH)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) < 1000
