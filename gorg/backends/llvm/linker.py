@@ -40,7 +40,9 @@ def _machine(target: Target, level: int) -> Any:
 @functools.lru_cache(maxsize=1)
 def _session(number: int) -> Any:
     _initialize()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    # JITLink gives a library one block of memory. The older linker maps each section apart, and
+    # aborts the process if code lands over 2 GiB from its constants.
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 def emit_object(text: str, target: Target, *, quickly: bool = False) -> bytes:

@@ -18,6 +18,33 @@ for count in (200, 2000):
 print((resident_bytes("VmRSS") - before) // count)
 """
 
+# The only free pages near the libraries are far apart, so sections that are mapped one by one land
+# over 2 GiB from each other.
+SCATTERED = """
+import ctypes, mmap
+import gorg
+
+def address(block):
+    return ctypes.addressof(ctypes.c_char.from_buffer(block))
+
+x = gorg.input("x", "f64[n]")
+gorg.compile([x], -x)([1.0])
+kept = []
+for factor in 1.5, 2.5, 3.5:
+    gap, wall = mmap.mmap(-1, mmap.PAGESIZE), mmap.mmap(-1, 3 << 30)
+    kept += [wall, mmap.mmap(-1, mmap.PAGESIZE)]
+    while address(kept[-1]) > address(wall):
+        kept.append(mmap.mmap(-1, mmap.PAGESIZE))
+    gap.close()
+    kept.append(gorg.compile([x], x * factor))
+    print(kept[-1]([2.0]))
+"""
+
+
+def test_code_finds_its_constants_among_large_arrays():
+    done = run_python("-c", SCATTERED)
+    assert done.stdout.split() == ["[3.]", "[5.]", "[7.]"], done.stderr
+
 
 def test_code_runs_after_many_libraries_have_come_and_gone():
     code = linker.generate(TEXT, target.host())
