@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import attrs
 import numpy as np
 
+from gorg.backends.claims import Claim
 from gorg.backends.storage import Storage
 from gorg.errors import AllocationError
 from gorg.ir.expr import Buffer
@@ -18,9 +19,9 @@ from gorg.ir.stages import Step, Tensor
 from gorg.types import sizes
 from gorg.types.sizes import Atom
 
-Call: TypeAlias = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
-"""Takes aligned row-major inputs of the right types, and gives new arrays. The caller holds a
-`Claim` on the variables, but other threads may be in the same call at the same time."""
+Call: TypeAlias = Callable[[Claim, Sequence[np.ndarray]], Sequence[np.ndarray]]
+"""Work for `Claim.run`. It takes aligned row-major inputs of the right types, and gives new arrays.
+Other threads, and signal handlers, may be in the same call at the same time."""
 
 Shortcut: TypeAlias = Callable[..., Any]
 """Takes a user's arguments as they are, and gives the results, or NotImplemented if they are not

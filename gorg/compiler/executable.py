@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from gorg import tree
+from gorg.backends.claims import Claim
 from gorg.backends.contract import Call, Draft, HasShortcuts, KernelSource, Runner, Shortcut
 from gorg.backends.selection import select_backend
-from gorg.backends.storage import Claim
 from gorg.compiler import picture, profiling
 from gorg.compiler.freeze import Closed, Frozen, freeze
 from gorg.compiler.lower import Lowering
@@ -25,7 +25,7 @@ from gorg.graph import provenance, values
 from gorg.graph.node import Node, Variable, refuse
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
-from gorg.graph.walk import flatten_nodes
+from gorg.graph.walk import applications, flatten_nodes, with_bodies
 from gorg.graph.watching import Watch
 from gorg.ir import printing
 from gorg.ops.state import checked_updates
@@ -93,6 +93,8 @@ class Executable:
         self._dtypes = [ground_dtype(tensor) for tensor in self._signature.types]
         self._touched = frozenset(variable._storage for variable in self._variables)
         self._written = frozenset(variable._storage for variable in frozen.updates)
+        every = applications(with_bodies(frozen.nodes))
+        self._is_repeatable = not any(made.op._is_effect for made in every)
         self._prepared: dict[tuple[tuple[int, ...], ...], Call] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
         self._last: Shortcut = no_shortcut
@@ -166,11 +168,8 @@ class Executable:
             self._prepared[shapes] = call
         else:
             self._last = self._shortcut(tuple(map(type, args)), shapes)
-        if self._touched:
-            with Claim(self._touched, self._written):
-                results = call(arrays)
-        else:
-            results = call(arrays)
+        claim = Claim(self._touched, self._written)
+        results = claim.run(call, arrays, is_repeatable=self._is_repeatable)
         return self._structure.fill([result if result.ndim else result[()] for result in results])
 
     def _arrays(self, args: Sequence[Any]) -> list[np.ndarray]:

@@ -6,9 +6,9 @@ import os
 import re
 from pathlib import Path
 
+from gorg.backends.claims import Claim
 from gorg.backends.llvm import standalone, target
 from gorg.backends.llvm.backend import TUNING
-from gorg.backends.storage import Claim
 from gorg.compiler.executable import Executable, compiling
 from gorg.compiler.header import header
 from gorg.compiler.jit import Jitted

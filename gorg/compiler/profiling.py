@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
+from gorg.backends import claims
 from gorg.backends.contract import Backend, Timing
 from gorg.backends.storage import Storage
 from gorg.ir import labels, loops, printing
@@ -93,11 +94,10 @@ class Timer:
         def runs(seconds: float, least: int, most: int) -> list[Mapping[Launch, Timing]]:
             found, deadline = list[Mapping[Launch, Timing]](), time.perf_counter() + seconds
             while len(found) < (most if time.perf_counter() < deadline else least):
-                call(arrays)
+                call(claims.NONE, arrays)
                 found.append(self._tally.take())
                 for copy, start in self._restored:
-                    copy.host[...] = start
-                    copy.changed_on_host()
+                    copy.write(start)
             return found
 
         runs(*_WARM_UP)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import attrs
 import numpy as np
 
+from gorg.backends.claims import Claim
 from gorg.backends.contract import Call, KernelSource, bytes_of
 from gorg.compiler.freeze import Frozen
 from gorg.errors import AllocationError
@@ -34,7 +35,7 @@ class Interpreter:
         for tensor in set(frozen.typing.types.values()):
             bytes_of(Buffer(ground_dtype(tensor), tensor.shape.sizes), values)
 
-        def call(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        def call(claim: Claim, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
             computed: dict[Node, np.ndarray] = dict(zip(frozen.inputs, arrays, strict=True))
             try:
                 # Copies, because an update may be a view of a variable that another overwrites.
@@ -43,9 +44,8 @@ class Interpreter:
                 outputs = [np.array(computed[node], order="C") for node in frozen.outputs]
             except MemoryError as error:
                 raise AllocationError(f"cannot allocate enough for this call: {error}") from None
-            for variable, value in frozen.updates.items():
-                variable._storage.host[...] = computed[value]
-                variable._storage.changed_on_host()
-            return outputs
+            updates = frozen.updates.items()
+            steps = [step for x, new in updates for step in x._storage.assignment(computed[new])]
+            return claim.finish(outputs.copy, *steps)
 
         return call

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import attrs
 import numpy as np
 
-from gorg.backends.storage import Claim, Storage
+from gorg.backends.storage import Storage
 from gorg.errors import Origin, TypeCheckError
 from gorg.graph import freezing, pitfalls, source, symbolic, values
 from gorg.graph.operators import Operators, _ops
@@ -216,21 +216,20 @@ class Variable(Node):
 
     @property
     def value(self) -> np.ndarray:
-        """A copy of the current value. Assigning takes an array of the same type."""
+        """A read-only copy of the current value. Assigning takes an array of the same type."""
         pitfalls.touch(self)
-        with Claim(frozenset({self._storage}), frozenset()):
-            return self._storage.on_host().copy()
+        copy = self._storage.read()
+        copy.flags.writeable = False  # Or `w.value[0] = 1` would be lost in silence.
+        return copy
 
     @value.setter
     def value(self, value: Any) -> None:
         pitfalls.touch(self)
-        host, only = self._storage.host, frozenset({self._storage})
+        host = self._storage.host
         array = values.convert(value, host.dtype, f"the value of {self}")
         if array.shape != host.shape:
             refuse(f"{self} cannot take a value of type {type_of(array)}")
-        with Claim(only, only):
-            host[...] = array
-            self._storage.changed_on_host()
+        self._storage.write(array)
 
 
 class OpenShape:

@@ -16,7 +16,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from gorg.backends.storage import Claim
+from gorg.backends.claims import Claim
 from gorg.errors import BadValueError, FormatError
 from gorg.graph.node import Variable
 from gorg.types import dtypes

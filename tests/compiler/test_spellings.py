@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gorg
-from gorg.backends.storage import Claim
+from gorg.backends import claims
 
 X, Y = np.arange(3.0), np.ones(3)
 
@@ -97,12 +97,15 @@ def counter():
     return count, gorg.compile([], count, updates={count: count + 1})
 
 
-def test_a_small_step_with_variables_takes_the_shortcut_only_while_nobody_has_a_claim(monkeypatch):
-    monkeypatch.setattr(Claim, "devices_in_use", False)
+def test_a_small_step_with_variables_takes_the_shortcut_only_while_nobody_has_a_claim(request):
+    # Earlier tests may have put variables on a device.
+    was_required = claims.NONE in claims._claims
+    claims._claims.clear()
+    request.addfinalizer(claims.require_always if was_required else lambda: None)
     count, tick = counter()
     assert python_calls(warmed(tick)) == ["__call__"]
     only = frozenset({count._storage})
-    with Claim(only, only):
+    with claims.Claim(only, only):
         other = threading.Thread(target=tick)
         other.start()
         other.join(0.05)

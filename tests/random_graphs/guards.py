@@ -45,9 +45,9 @@ class _Guarded(backend.NativeProgram):
     def prepare(self, values):
         usual = super().prepare(values)
 
-        def call(arrays):
+        def call(claim, arrays):
             runs = [self._between_guards(values, arrays, at_end) for at_end in (True, False)]
-            results = usual(arrays)
+            results = usual(claim, arrays)
             wanted = [*results, *(storage.host for storage in self._storages)]
             for found in runs:
                 for memory, array in zip(found, wanted, strict=True):

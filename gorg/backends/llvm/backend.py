@@ -5,18 +5,18 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
 import attrs
 import numpy as np
 
-from gorg.backends import contract
-from gorg.backends.llvm import bridge, image, linker, module, pool, target, timing
-from gorg.backends.llvm.frame import Field
-from gorg.backends.storage import ALIGNMENT, Claim, Storage, aligned_bytes
-from gorg.errors import AllocationError
+from gorg.backends import claims, contract, effort
+from gorg.backends.claims import Claim
+from gorg.backends.llvm import bridge, image, linker, module, pool, supervisor, target, timing
+from gorg.backends.llvm.frame import Field, Request
+from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes, aligned_like
+from gorg.errors import AllocationError, GorgError
 from gorg.ir import checks
 from gorg.ir.loops import Program
 from gorg.ir.pipeline import Tuning
@@ -25,9 +25,6 @@ from gorg.types import sizes
 from gorg.types.sizes import Atom
 
 TUNING = Tuning(fits_scratch=lambda row: True, few_outputs=64, chunk=16384, has_vectors=True)
-
-# ctypes takes the GIL for it.
-_HOST = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_uint64), ctypes.c_int64)
 
 
 @attrs.frozen
@@ -66,7 +63,6 @@ class NativeProgram:
         self._module = compiled.module
         self._library = linker.load(compiled.code, ["gorg_main"])
         self._threads = pool.thread_count()
-        self._raised = threading.local()
         self._spare = np.empty(1, object)
         self._spare[0] = aligned_bytes(0)
 
@@ -76,22 +72,40 @@ class NativeProgram:
 
     def prepare(self, values: Mapping[Atom, int]) -> contract.Call:
         plan, workers = self._plan(values)
-        native, threads = plan.function(), self._threads
-        storages, written = self._storages, self._written
+        native, threads, storages = plan.function(), self._threads, self._storages
+        has_shadows = bool(plan.template[Field.HAS_SHADOWS])
+        outdate = [storage.remotes.clear for storage in self._written]
 
-        def call(arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        def call(claim: Claim, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
             if workers and workers.threads < threads:
                 workers.grow(threads)
             for storage in storages:
                 if storage.newest is not None:
                     storage.on_host()
-            for storage in written:
-                if storage.remotes:
-                    storage.changed_on_host()
-            results: Sequence[np.ndarray] = native(*arrays)
-            return results
+            if has_shadows:
+                return self._call_on_shadows(plan, claim, arrays)
+            step: Callable[[], Sequence[np.ndarray]] = functools.partial(native, *arrays, claim)
+            return claim.finish(step, *outdate)
 
         return call
+
+    def _call_on_shadows(
+        self, plan: bridge.Plan, claim: Claim, arrays: Sequence[np.ndarray]
+    ) -> Sequence[np.ndarray]:
+        # A signal handler that makes the same call meanwhile finds none, and has its own.
+        spare = vars(self).pop("_spare_shadows", None)
+        shadows = spare or {storage: aligned_like(storage.host) for storage in self._written}
+        template = plan.template.copy()
+        for place, storage in enumerate(self._storages, plan.layout.fixed):
+            if storage in shadows:
+                shadows[storage][...] = storage.host
+                template[place] = shadows[storage].ctypes.data
+        native = attrs.evolve(plan, template=template).function()
+        results: Sequence[np.ndarray] = native(*arrays, claim)
+        keep = functools.partial(setattr, self, "_spare_shadows", shadows)
+        steps = [step for storage, new in shadows.items() for step in storage.assignment(new)]
+        claim.finish(*steps, keep)
+        return results
 
     def shortcut(
         self, values: Mapping[Atom, int], classes: Sequence[type], *, single: bool
@@ -101,18 +115,34 @@ class NativeProgram:
             return None if workers else plan.function(classes, single=single)
         if plan.is_long or any(isinstance(x, HostCall) for x in self._module.fallible):
             return None
-        return plan.function(classes, single=single, veto=Claim.are_needed)
+        return plan.function(classes, single=single, veto=claims.count)
 
     def _plan(self, values: Mapping[Atom, int]) -> tuple[bridge.Plan, pool.Pool | None]:
         work = [sizes.evaluate(amount, values) for amount in self._module.work]
         is_shared = max(work, default=0) >= module.PARALLEL_WORK and self._threads > 1
         workers = pool.shared() if is_shared else None
         template, arena_bytes = self._template(values, self._threads if workers else 1)
+        has_shadows = effort.needs_shadows(self._module.exposed_costs, values, self._written)
+        template[Field.HAS_SHADOWS] = has_shadows
         if workers:
             template[Field.PARALLEL], template[Field.POOL] = workers.parallel, workers.address
-        host = _HOST(lambda frame, number: self._call_host(frame, number, values))
-        template[Field.HOST] = ctypes.cast(host, ctypes.c_void_p).value
-        template[Field.POLL] = bridge.poll_address()
+        if any(sizes.evaluate(cost, values) >= effort.LONG for cost in self._module.costs):
+            template[Field.SUPERVISE] = supervisor.address()
+
+        def callback(claim: Claim, frame: int, request: int) -> None:
+            """Signal handlers run as it begins."""
+            if request == Request.FORKED:
+                raise GorgError(
+                    "a signal handler forked during a long kernel, and the child cannot go on with"
+                    " that call; end the child with os._exit, or fork after the call"
+                )
+            if request != Request.POLL:
+                self._call_host(frame, request, values)
+            claim.resume(writing=not has_shadows)
+
+        template[Field.CALLBACK], template[Field.CLAIM] = id(callback), id(claims.NONE)
+        for field, address in bridge.services().items():
+            template[field] = address
         interface = self._image.interface
         inputs, outputs = (
             [bridge.Array(x.dtype, contract.shape_of(x, values)) for x in tensors]
@@ -123,9 +153,9 @@ class NativeProgram:
             if not status:
                 shapes = [output.shape for output in outputs]
                 raise AllocationError(f"cannot allocate results of shapes {shapes}")
-            if isinstance(launch := self._module.fallible[status - 1], Check):
-                raise checks.failure(launch, culprit, values)
-            raise vars(self._raised).pop("error")
+            check = self._module.fallible[status - 1]
+            assert isinstance(check, Check)
+            raise checks.failure(check, culprit, values)
 
         plan = bridge.Plan(
             main=self._library["gorg_main"],
@@ -138,7 +168,7 @@ class NativeProgram:
             arena_bytes=arena_bytes,
             allocate=functools.partial(aligned_bytes, arena_bytes),
             fail=fail,
-            owned=(self, host),
+            owned=(self, callback),
         )
         return plan, workers
 
@@ -162,22 +192,19 @@ class NativeProgram:
         template[layout.fixed :] = [array.ctypes.data for array in fixed]
         return template, offset
 
-    def _call_host(self, frame: Sequence[int], number: int, values: Mapping[Atom, int]) -> int:
+    def _call_host(self, frame: int, number: int, values: Mapping[Atom, int]) -> None:
+        words = (ctypes.c_uint64 * self._module.layout.length).from_address(frame)
+
         def view(tensor: Tensor) -> np.ndarray:
             shape = contract.shape_of(tensor, values)
             memory = ctypes.c_char * (math.prod(shape) * tensor.dtype.itemsize)
-            address = frame[self._module.layout.places[tensor.buffer]]
+            address = words[self._module.layout.places[tensor.buffer]]
             return np.ndarray(shape, tensor.dtype, memoryview(memory.from_address(address)))
 
         launch = self._module.fallible[number]
         assert isinstance(launch, HostCall)
-        try:
-            # Inputs are copied, since the op may keep them, and the arena is used again.
-            launch.function([view(x).copy() for x in launch.inputs], [*map(view, launch.outputs)])
-        except BaseException as error:  # It cannot pass through native code, and is raised after.
-            self._raised.error = error
-            return 1
-        return 0
+        # Inputs are copied, since the op may keep them, and the arena is used again.
+        launch.function([view(x).copy() for x in launch.inputs], [*map(view, launch.outputs)])
 
 
 def _padded(count: int) -> int:

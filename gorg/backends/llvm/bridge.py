@@ -23,23 +23,25 @@ import numpy as np
 
 from gorg.backends.llvm import linker, memory, recycling, target
 from gorg.backends.llvm.builder import Builder, Int, Value, type_text
-from gorg.backends.llvm.frame import Field, Layout
+from gorg.backends.llvm.frame import POLL_MICROSECONDS, Field, Layout, Request
 from gorg.types.dtypes import I32, I64, U8, DType
 
 _PYTHON = (
-    "PyErr_CheckSignals PyErr_Clear PyEval_RestoreThread PyEval_SaveThread PyGILState_Ensure"
-    " PyGILState_Release PyLong_FromLongLong PyObject_CallNoArgs PyObject_CallObject PyTuple_New"
+    "PyErr_Clear PyEval_RestoreThread PyEval_SaveThread PyGILState_Ensure PyGILState_Release"
+    " PyLong_FromLongLong PyObject_CallNoArgs PyObject_CallObject PyObject_SetAttr PyTuple_New"
     " PyTuple_SetItem Py_DecRef Py_IncRef"
 )
 # Their places in NumPy's table of functions.
 _NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
-# These last as long as the interpreter.
-_OBJECTS = {"gorg_ndarray": np.ndarray, "gorg_declined": NotImplemented}
+_OBJECTS = {
+    "gorg_ndarray": np.ndarray,
+    "gorg_declined": NotImplemented,
+    "gorg_false": False,
+    "gorg_is_writing": "is_writing",
+}
 _ALIGNED_AND_CONTIGUOUS = 0x101
 _METH_FASTCALL = 0x80
-# Taking the GIL can mean waiting for another thread, so a loop does it no more often than this.
-_POLL_NANOSECONDS = 50_000_000
-_NEVER = ctypes.c_int64(0)
+_NEVER = ctypes.c_ssize_t(0)
 
 
 class _Array(enum.IntEnum):
@@ -50,7 +52,7 @@ class _Array(enum.IntEnum):
 
 class _Plan(enum.IntEnum):
     MAIN, TEMPLATE, LENGTH, ARRAYS, SLOTS, FIXED, INPUTS, IS_LONG, IS_SINGLE = range(9)
-    SPARE, ARENA_BYTES, ALLOCATE, FAIL, VETO = range(9, 14)
+    SPARE, ARENA_BYTES, ALLOCATE, FAIL, VETO, TAKES_CLAIM = range(9, 15)
 
 
 class _Entry(enum.IntEnum):
@@ -92,13 +94,13 @@ class Plan:
         classes: Sequence[type] | None = None,
         *,
         single: bool = False,
-        veto: ctypes.c_int64 = _NEVER,
+        veto: ctypes.c_ssize_t = _NEVER,
     ) -> Callable[..., Any]:
         """It gives a tuple of results, or with `single` the only one.
 
         With `classes`, it gives NotImplemented for arguments that are not of exactly those
-        classes, or are arrays that it cannot read. Without, it trusts that they are fit arrays.
-        It also declines if `veto` is set at the moment that the program would start.
+        classes, or are arrays that it cannot read. Without, it trusts that they are fit arrays,
+        and takes a `Claim` after them. It also declines if `veto` is set when it would start.
         """
         layout, every = self.layout, [*self.inputs, *self.outputs]
         shapes = np.array([size for array in every for size in array.shape], np.int64)
@@ -106,6 +108,7 @@ class Plan:
         words = [self.main, self.template.ctypes.data, layout.length, layout.arrays, layout.slots]
         words += [layout.fixed, len(self.inputs), self.is_long, single, self.spare.ctypes.data]
         words += [self.arena_bytes, id(self.allocate), id(self.fail), ctypes.addressof(veto)]
+        words.append(classes is None)
         unchecked: Sequence[object] = [None] * len(self.inputs)
         kinds = [*(classes or unchecked), *map(_allocator, self.outputs)]
         for kind, array, end in zip(kinds, every, ends, strict=True):
@@ -124,9 +127,10 @@ def _allocator(array: Array) -> Callable[[], np.ndarray] | None:
     return functools.partial(recycling.empty, array.shape, array.dtype, count) if is_large else None
 
 
-def poll_address() -> int:
-    """Of the function for `Field.POLL`."""
-    return int(_library()[0]["gorg_poll"])
+def services() -> dict[Field, int]:
+    """The functions through which a program reaches Python."""
+    library = _library()[0]
+    return {Field.HOST: library["gorg_host"], Field.POLL: library["gorg_poll"]}
 
 
 @functools.cache
@@ -138,14 +142,14 @@ def _library() -> tuple[Any, Any]:
     )
     imports = {name: open_capsule(capsule, None)[place] for name, place in _NUMPY.items()}
     declarations: dict[str, None] = {}
-    parts = [_call(Builder(declarations)), _poll(Builder(declarations))]
+    parts = [write(Builder(declarations)) for write in (_call, _host, _poll)]
     code = linker.emit_object("\n".join([*parts, *declarations]), target.host(), quickly=True)
     imports |= linker.python_addresses(_PYTHON.split())
     imports |= {name: id(value) for name, value in _OBJECTS.items()}
-    library = linker.load(code, ["gorg_call", "gorg_poll"], imports)
+    library = linker.load(code, ["gorg_call", "gorg_host", "gorg_poll"], imports)
     name = ctypes.create_string_buffer(b"gorg_call")
     method = (ctypes.c_size_t * 4)(ctypes.addressof(name), library["gorg_call"], _METH_FASTCALL, 0)
-    linker.keep_for_good((library, name, method))
+    linker.keep_for_good((library, name, method, _OBJECTS))
     return library, method
 
 
@@ -176,6 +180,21 @@ def _object(b: Builder, name: str) -> Value:
     return b.named(f"@{name}")
 
 
+def _apply(function: Value, *arguments: Value | int) -> Value:
+    """Call a Python function on objects and integers. It gives null if that raised."""
+    b = function.builder
+    packed = _c(b, "PyTuple_New", None, len(arguments))
+    for position, argument in enumerate(map(b.integer, arguments)):
+        if argument.dtype is None:
+            _void(b, "Py_IncRef", argument)
+        else:
+            argument = _c(b, "PyLong_FromLongLong", None, argument)
+        _c(b, "PyTuple_SetItem", I32, packed, position, argument)
+    result = _c(b, "PyObject_CallObject", None, function, packed)
+    _void(b, "Py_DecRef", packed)
+    return result
+
+
 def _call(b: Builder) -> str:
     null, ndarray = b.named("null"), _object(b, "gorg_ndarray")
     declined = _object(b, "gorg_declined")
@@ -196,7 +215,10 @@ def _call(b: Builder) -> str:
         with b.when(b.compare("ne", found, wanted), then_return=declined):
             _void(b, "Py_IncRef", declined)
 
-    decline_if_differ(b.named("%count", I64), count)
+    takes_claim = _get(plan, _Plan.TAKES_CLAIM, I64)
+    decline_if_differ(b.named("%count", I64), b.integer(count + takes_claim))
+    with b.when(b.compare("ne", takes_claim, 0)):
+        _put(frame, int(Field.CLAIM), _get(b.named("%arguments"), count))
     for number in b.loop(0, count):
         argument, wanted = _get(b.named("%arguments"), number), entry(number)
         kind, fields = _get(wanted, _Entry.CLASS), _fields(argument)
@@ -220,18 +242,7 @@ def _call(b: Builder) -> str:
         pass
 
     def fail(status: Int, culprit: Int) -> None:
-        pair = _c(b, "PyTuple_New", None, 2)
-        for position, number in enumerate((status, culprit)):
-            _c(
-                b,
-                "PyTuple_SetItem",
-                I32,
-                pair,
-                position,
-                _c(b, "PyLong_FromLongLong", None, number),
-            )
-        _c(b, "PyObject_CallObject", None, _get(plan, _Plan.FAIL), pair)
-        _void(b, "Py_DecRef", pair)
+        _apply(_get(plan, _Plan.FAIL), status, culprit)
 
     def keep(number: Int, made: Value) -> None:
         with b.when(b.compare("eq", made, null), then_return=null):
@@ -248,7 +259,11 @@ def _call(b: Builder) -> str:
         _put(arrays, count + number, b.offset(cells, I64, number))
         allocator = _get(wanted, _Entry.CLASS)
         with b.when(b.compare("ne", allocator, null)):
-            keep(number, made := _c(b, "PyObject_CallNoArgs", None, allocator))
+            made = _c(b, "PyObject_CallNoArgs", None, allocator)
+            # Its exception is the right one as it is, and may be a signal handler's.
+            with b.when(b.compare("eq", made, null), then_return=null):
+                _void(b, "Py_DecRef", results)
+            _c(b, "PyTuple_SetItem", I32, results, number, made)
             _put(arrays, count + number, _get(_fields(made), _Array.DATA))
         with b.when(b.binary("and", b.compare("ne", rank, 0), b.compare("eq", allocator, null))):
             _void(b, "Py_IncRef", dtype)
@@ -280,7 +295,7 @@ def _call(b: Builder) -> str:
 
     with b.when(b.compare("ne", status, 0), then_return=null):
         _void(b, "Py_DecRef", results)
-        with b.when(b.compare("sgt", status, 0)):  # Otherwise a signal's handler has raised.
+        with b.when(b.compare("sgt", status, 0)):  # Otherwise Python has raised.
             fail(status, _get(frame, Field.CULPRIT, I64))
     for number in b.loop(0, output_count):
         wanted = entry(count + number)
@@ -321,19 +336,32 @@ def _put_back(plan: Value, arena: Value) -> None:
     _void(plan.builder, "Py_DecRef", other)
 
 
+def _host(b: Builder) -> str:
+    """An exception stays set, for `gorg_call` to return with. Through ctypes, one that a signal
+    handler raised as the callback began would be printed and lost."""
+    frame = b.named("%frame")
+    state, claim = _c(b, "PyGILState_Ensure", I32), _get(frame, Field.CLAIM)
+    # Not left to the callback: a handler runs before its first line, and may wait for a reader.
+    _c(b, "PyObject_SetAttr", I32, claim, _object(b, "gorg_is_writing"), _object(b, "gorg_false"))
+    address = b.convert("ptrtoint", frame, I64)
+    result = _apply(_get(frame, Field.CALLBACK), claim, address, b.named("%request", I64))
+    _void(b, "Py_DecRef", result)
+    _void(b, "PyGILState_Release", state)
+    b.do(f"ret {b.select(b.compare('eq', result, b.named('null')), -1, 0)}")
+    return f"define i64 @gorg_host(ptr %frame, i64 %request) {{\n{b.body()}\n}}"
+
+
 def _poll(b: Builder) -> str:
     frame, time = b.named("%frame"), b.ordered("alloca i64, i64 2", None)
     _c(b, "timespec_get", I32, time, b.constant(1, I32))
     now = b.integer(_get(time, 0, I64) * 1_000_000_000 + _get(time, 1, I64))
     last = _get(frame, Field.POLLED, I64)
     # Unsigned, so that a clock that was set back counts as a long time.
-    with b.when(b.compare("ult", now - last, _POLL_NANOSECONDS), then_return=0):
+    with b.when(b.compare("ult", now - last, 1000 * POLL_MICROSECONDS), then_return=0):
         pass
     memory.store(b, b.offset(frame, I64, int(Field.POLLED)), now)
     with b.when(b.compare("eq", last, 0), then_return=0):
         pass
-    state = _c(b, "PyGILState_Ensure", I32)
-    raised = _c(b, "PyErr_CheckSignals", I32)
-    _void(b, "PyGILState_Release", state)
-    b.do(f"ret {b.convert('sext', raised, I64)}")
+    status = b.ordered(f"call i64 @gorg_host({frame}, i64 {Request.POLL:d})", I64)
+    b.do(f"ret {status}")
     return f"define i64 @gorg_poll(ptr %frame) {{\n{b.body()}\n}}"

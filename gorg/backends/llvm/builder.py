@@ -326,6 +326,14 @@ class Builder:
         carry[:] = [attrs.evolve(phi, depth=self.depth) for phi in phis[1:]]
         self._values.update({value.text: value for value in carry})
 
+    def return_if_set(self, flag: Value) -> None:
+        """Leave a function that has no result, if another thread has set this word."""
+        word = self.ordered(f"load atomic i64, {flag} monotonic, align 8", I64)
+        name, scope = f"if{next(self._numbers)}", self._scopes[-1]
+        branch = f"br {self.compare('ne', word, 0)}, label %{name}, label %{name}.end"
+        scope.lines += [branch, f"{name}:", "ret void", f"{name}.end:"]
+        scope.block = f"{name}.end"
+
     @contextmanager
     def when(self, condition: Value | None, then_return: Int | None = None) -> Iterator[None]:
         """What the block does happens only if `condition` holds. None always holds."""

@@ -15,6 +15,16 @@ from gorg.ir.expr import Buffer, Turn
 from gorg.ir.loops import Program, Repeat
 from gorg.types.sizes import Atom
 
+POLL_MICROSECONDS = 50_000
+"""Taking the GIL can mean waiting for another thread, so a call does it no more often than this."""
+
+
+class Request(enum.IntEnum):
+    """What `Field.HOST` takes besides the number of a host call."""
+
+    POLL = -1
+    FORKED = -2
+
 
 class Field(enum.IntEnum):
     THREADS = 0
@@ -22,18 +32,28 @@ class Field(enum.IntEnum):
     """`void (pool, kernel, frame, table, tasks, threads)`; unused with one thread."""
     POOL = 2
     HOST = 3
-    """`i64 (frame, launch)`, which runs a host call and gives 0 unless it raised."""
+    """`i64 (frame, launch)`, which calls `CALLBACK` and gives 0 unless that raised."""
     SCRATCH_STRIDE = 4
     SCRATCH = 5
     """The start of the arena."""
     CULPRIT = 6
     """Receives the index that failed a check."""
     POLL = 7
-    """`i64 (frame)`, which loops call now and then. It gives 0 unless they are to stop."""
+    """`i64 (frame)`, for `main` to call often where the variables are whole. Now and then it lets
+    signal handlers run. It gives 0 unless the call is to stop."""
     POLLED = 8
     """For `POLL`'s own use."""
     SPENT = 9
-    """The work that loops have done since they last polled."""
+    """The cost of what has run since the last poll."""
+    CALLBACK = 10
+    """A Python function of the claim, the frame's address, and a launch's number or `Request`."""
+    CLAIM = 11
+    SUPERVISE = 12
+    """`gorg_supervise`, or null if no kernel is long."""
+    STOP = 13
+    """Set to make a supervised kernel return at once."""
+    HAS_SHADOWS = 14
+    """1 if the call works on copies of the variables that it updates."""
 
 
 @attrs.frozen

@@ -1,8 +1,8 @@
 """A whole program as one LLVM module: its kernels, and a `main` that launches them in order.
 
-`main` takes a frame, and gives 0, or 1 more than the number of the launch that failed, or -1 if it
-was interrupted. A kernel finds its buffers through a table of places in the frame, so kernels that
-differ only in their buffers are compiled once.
+`main` takes a frame, and gives 0, or 1 more than the number of the launch that failed, or -1 if
+Python raised an exception. A kernel finds its buffers through a table of places in the frame, so
+kernels that differ only in their buffers are compiled once.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
+from gorg.backends import effort
 from gorg.backends.contract import KernelSource
-from gorg.backends.llvm import memory
+from gorg.backends.llvm import launching, memory
 from gorg.backends.llvm.builder import ATTRIBUTES, Builder, Int, Value
 from gorg.backends.llvm.contraction import Tiles
 from gorg.backends.llvm.frame import Field, Layout
@@ -30,8 +31,6 @@ from gorg.types.sizes import Atom, Size
 
 PARALLEL_WORK = 400_000
 """Below this much `Schedule.work`, a few microseconds, threads cost more than they save."""
-# Loops poll after this much work, which takes a millisecond or so.
-_POLL_WORK = 1 << 24
 
 _SCHEDULES = {
     "map": Points,
@@ -53,6 +52,9 @@ class Module:
     """A thread needs the greatest of these."""
     work: frozenset[Size]
     """Of each kernel."""
+    costs: frozenset[Size]
+    exposed_costs: tuple[Size, ...]
+    """The `effort.cost` of each kernel, and of each that runs while variables are being written."""
     fallible: tuple[Check | HostCall, ...]
     """The launches that can fail, by number."""
 
@@ -64,32 +66,42 @@ def generate(
     linkage: str = "external",
 ) -> Module:
     """`linkage` is that of `main`."""
-    main = (writer or Main)(Layout.of(program), target)
+    main = (writer or Main)(program, target)
     main.launch_all(program.launches, _start(main.b, main.layout), ())
     main.b.do("ret i64 0")
     parts = [
         memory.ZEROS_DEFINITION,
         *main.tables,
         *(_define(name, _KERNEL, body) for body, name in main.functions.items()),
-        *([_LAUNCH] if main.may_share else []),
+        *([launching.TEXT] if main.may_share else []),
         _define("main", "ptr %frame", main.b.body(), "i64", linkage),
     ]
     text = "\n\n".join([*parts, *main.b.declarations])
-    scratch, work = frozenset(main.scratch), frozenset(main.work)
-    return Module(text, tuple(main.sources), main.layout, scratch, work, tuple(main.fallible))
+    return Module(
+        text=text,
+        kernels=tuple(main.sources),
+        layout=main.layout,
+        scratch_bytes=frozenset(main.scratch),
+        work=frozenset(main.work),
+        costs=frozenset(main.costs),
+        exposed_costs=tuple(map(effort.cost, main.exposed)),
+        fallible=tuple(main.fallible),
+    )
 
 
 class Main:
     """Writes `main`, and collects the kernels that it calls."""
 
-    def __init__(self, layout: Layout, target: Target) -> None:
-        self.layout, self.target, self.b = layout, target, Builder({})
+    def __init__(self, program: Program, target: Target) -> None:
+        self.layout, self.target, self.b = Layout.of(program), target, Builder({})
+        self.exposed = effort.exposed(program)
         self.frame = self.b.named("%frame")
         self.functions: dict[str, str] = {}
         self.sources: list[KernelSource] = []
         self.tables: list[str] = []
         self.scratch: set[Size] = set()
         self.work: set[Size] = set()
+        self.costs: set[Size] = set()
         self.fallible: list[Check | HostCall] = []
         self.may_share = False
 
@@ -116,10 +128,14 @@ class Main:
                 case HostCall():
                     host, number = _word(frame, int(Field.HOST), None), len(self.fallible)
                     self.fallible.append(launch)
-                    status = b.ordered(f"call i64 {host.text}({frame}, i64 {number})", I64)
-                    with b.when(b.compare("ne", status, 0), then_return=number + 1):
-                        pass
+                    self._call(f"{host.text}({frame}, i64 {number})")
         return work
+
+    def _call(self, call: str) -> None:
+        """Of a function that gives 0 unless Python has raised an exception."""
+        b = self.b
+        with b.when(b.compare("ne", b.ordered(f"call i64 {call}", I64), 0), then_return=-1):
+            pass
 
     def _pointer(self, buffer: Buffer) -> Value:
         return _word(self.frame, self.layout.places[buffer], None)
@@ -134,17 +150,16 @@ class Main:
             work = self.launch_all(repeat.body, point.at({turn: number}), (*turns, turn))
             total = b.integer(memory.load(b, spent, I64, 1, floor=None) + point.index(work + 16))
             memory.store(b, spent, total)
-            with b.when(b.compare("ugt", total, _POLL_WORK)):
+            with b.when(b.compare("ugt", total, launching.POLL_COST)):
                 memory.store(b, spent, b.integer(0))
-                poll = _word(frame, int(Field.POLL), None)
-                status = b.ordered(f"call i64 {poll.text}({frame})", I64)
-                with b.when(b.compare("ne", status, 0), then_return=-1):
-                    pass
+                self._call(f"{_word(frame, int(Field.POLL), None).text}({frame})")
 
     def _kernel(self, kernel: Kernel, point: Point, turns: Sequence[Turn]) -> Size:
         b, frame = self.b, self.frame
         schedule = _SCHEDULES[kernel.kind](kernel, self.target)
-        self.work.add(work := schedule.work)
+        work, cost = schedule.work, effort.cost(kernel)
+        self.work.add(work)
+        self.costs.add(cost)
         schedule = attrs.evolve(schedule, kernel=_with_own_maths(kernel))
         own_name = printing.kernel_name(kernel, len(self.sources))
         if kernel.is_scalar and turns:
@@ -158,7 +173,7 @@ class Main:
             self.sources.append(KernelSource(own_name, "\n".join(["; within @gorg_main", *lines])))
             return work
         own = Builder(b.declarations, self.target.masking)
-        scratch_bytes = _kernel(own, schedule, work, self.layout, turns)
+        scratch_bytes = _kernel(own, schedule, work, cost, self.layout, turns)
         name = self.functions.setdefault(body := own.body(), own_name)
         source = "\n\n".join([_define(name, _KERNEL, body), *own.helpers])
         self.sources.append(KernelSource(own_name, source))
@@ -172,9 +187,14 @@ class Main:
         tasks = b.integer(schedule.tasks(point, threads))
         if isinstance(threads, int):
             b.do(f"call void @gorg_{name}({frame}, {table}, i64 0, {tasks}, i64 0)")
-        else:
-            self.may_share = True
-            b.do(f"call void @launch({frame}, ptr @gorg_{name}, {table}, {tasks}, {threads})")
+            return work
+        self.may_share = True
+        # With a cost of 0, the launch makes no way for signals.
+        counted = point.index(cost)
+        if kernel in self.exposed:
+            counted = counted * _word(frame, int(Field.HAS_SHADOWS))
+        job = f"{frame}, ptr @gorg_{name}, {table}, {tasks}, {threads}"
+        self._call(f"@launch({job}, {b.integer(counted)})")
         return work
 
 
@@ -217,7 +237,7 @@ def _with_own_maths(kernel: Kernel) -> Kernel:
 
 
 def _kernel(
-    b: Builder, schedule: Schedule, work: Size, layout: Layout, turns: Sequence[Turn]
+    b: Builder, schedule: Schedule, work: Size, cost: Size, layout: Layout, turns: Sequence[Turn]
 ) -> Size:
     """Writes a function that runs a range of tasks, and gives the private memory that it needs."""
     kernel = schedule.kernel
@@ -232,31 +252,12 @@ def _kernel(
     for buffer in kernel.scratch:
         pointers[buffer] = b.offset(scratch, U8, point.index(used))
         used = used + sizes.ceil_divide(loops.byte_count(buffer), ALIGNMENT) * ALIGNMENT
-    point = attrs.evolve(
-        point, pointers=pointers, changing=frozenset([*kernel.writes, *kernel.scratch])
-    )
+    is_brief = isinstance(cost, int) and cost < effort.LONG
+    stop = None if is_brief else b.offset(frame, I64, int(Field.STOP))
+    changing = frozenset([*kernel.writes, *kernel.scratch])
+    point = attrs.evolve(point, pointers=pointers, changing=changing, stop=stop)
     for task in b.loop(b.named("%first", I64), b.named("%last", I64)):
+        point.heed_stop()
         schedule.emit(point, task, _threads(point, work), scratch)
     b.do("ret void")
     return used
-
-
-_LAUNCH = f"""\
-define internal void @launch(ptr %frame, ptr %kernel, ptr %table, i64 %tasks, i64 %threads) {{
-entry:
-  %are_few = icmp ult i64 %tasks, %threads
-  %useful = select i1 %are_few, i64 %tasks, i64 %threads
-  switch i64 %useful, label %shared [i64 0, label %done  i64 1, label %alone]
-alone:
-  call void %kernel(ptr %frame, ptr %table, i64 0, i64 %tasks, i64 0)
-  br label %done
-shared:
-  %parallel.at = getelementptr i64, ptr %frame, i64 {Field.PARALLEL:d}
-  %parallel = load ptr, ptr %parallel.at
-  %pool.at = getelementptr i64, ptr %frame, i64 {Field.POOL:d}
-  %pool = load ptr, ptr %pool.at
-  call void %parallel(ptr %pool, ptr %kernel, ptr %frame, ptr %table, i64 %tasks, i64 %useful)
-  br label %done
-done:
-  ret void
-}}"""

@@ -17,6 +17,10 @@ from gorg.types import sizes
 from gorg.types.dtypes import BOOL, I32
 from gorg.types.sizes import Atom, Compound, Size
 
+# A loop that is known to take no more turns than these does not look whether to stop.
+_FEW_POINTS = 256
+_FEW_ELEMENTS = 65536
+
 
 @attrs.frozen
 class Point:
@@ -32,6 +36,13 @@ class Point:
     lanes: int = 1
     mask: Value | None = None
     """The lanes that exist, if not all do."""
+    stop: Value | None = None
+    """In a kernel that may be long, the word that tells it to give up."""
+
+    def heed_stop(self, turns: Size | None = None, few: int = 0) -> None:
+        """For the start of a loop's body."""
+        if self.stop is not None and (turns is None or not sizes.is_nonnegative(few - turns)):
+            self.b.return_if_set(self.stop)
 
     def at(self, positions: Mapping[Any, Int]) -> Point:
         return attrs.evolve(self, bound={**self.bound, **positions})
@@ -58,6 +69,7 @@ class Point:
             yield self
             return
         for position in self.b.loop(0, self.index(axes[0].extent), carry=carry):
+            self.heed_stop(point_count(axes), _FEW_POINTS)
             yield from self.at({axes[0]: position}).each(axes[1:], carry)
 
     def vectors(
@@ -73,6 +85,8 @@ class Point:
         whole = stop // lanes * lanes if is_ragged else stop
         if not sizes.is_nonnegative(lanes - 1 - axis.extent):
             for position in self.b.loop(start, whole, lanes, carry):
+                if span is None:
+                    self.heed_stop(axis.extent, _FEW_ELEMENTS)
                 yield self.vector_at(axis, position, lanes)
         if is_ragged:
             for position in self.b.loop(whole, stop, lanes, carry):

@@ -10,6 +10,7 @@ import threading
 
 import numpy as np
 
+from gorg.backends import signals
 from gorg.backends.llvm import cores, linker, target
 from gorg.backends.storage import aligned_bytes
 from gorg.errors import BadValueError
@@ -56,7 +57,7 @@ class Pool:
     def grow(self, threads: int) -> None:
         """If a worker cannot be started, the others take its tasks."""
         pointer = ctypes.c_void_p
-        with self._starting:
+        with signals.Gate(), self._starting:
             for number in range(self.threads, threads):
                 lock = linker.python("PyThread_allocate_lock", pointer)()
                 linker.python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 
 import attrs
 
+from gorg.backends import effort
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
-from gorg.ir import expr, inline, stages
+from gorg.ir import expr, stages
 from gorg.ir.expr import Apply, Axis, Expr
 from gorg.ir.loops import Kernel, Nest, Reduction
 from gorg.types import sizes
@@ -37,12 +38,7 @@ class Schedule:
 
     @property
     def work(self) -> Size:
-        """Roughly the number of bytes that pass through vector instructions."""
-        total: Size = 0
-        for nest in self.kernel.nests:
-            each = nest.terms * _instructions(nest.bodies) + _instructions(nest.values)
-            total = total + stages.point_count(nest.axes) * each * 4
-        return total
+        return effort.work(self.kernel)
 
     def tasks(self, point: Point, threads: Int) -> Int:
         raise NotImplementedError
@@ -58,10 +54,6 @@ class Schedule:
         while lanes > 2 and sizes.is_nonnegative(lanes // 2 - axis.extent):
             lanes //= 2
         return lanes
-
-
-def _instructions(roots: Sequence[Expr]) -> int:
-    return inline.cost(roots) + 2 * (len(expr.loads(roots)) + len(roots))
 
 
 class Points(Schedule):
@@ -147,7 +139,7 @@ class Rows(Points):
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
         row = attrs.evolve(point.unravel(self.kernel.rows, task), floor=point.b.depth)
         maps = (nest for nest in self.kernel.nests if len(nest.axes) > len(self.kernel.rows))
-        busiest = max(maps, key=lambda nest: _instructions(nest.values), default=None)
+        busiest = max(maps, key=lambda nest: effort.instructions(nest.values), default=None)
         for nest in self.kernel.nests:
             if not (inner := nest.axes[len(self.kernel.rows) :]):
                 self.finish(row, nest)

@@ -12,7 +12,6 @@ import numpy as np
 from gorg.backends.contract import Timing
 from gorg.backends.llvm import memory, module
 from gorg.backends.llvm.builder import Int, Value
-from gorg.backends.llvm.frame import Layout
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
 from gorg.ir import loops
@@ -56,8 +55,8 @@ class Tally:
 
 
 class _TimedMain(module.Main):
-    def __init__(self, layout: Layout, target: Target, tally: Tally) -> None:
-        super().__init__(layout, target)
+    def __init__(self, program: Program, target: Target, tally: Tally) -> None:
+        super().__init__(program, target)
         self._tally, self._time = tally, self.b.ordered("alloca i64, i64 2", None)
 
     def launch_all(self, launches: Sequence[Launch], point: Point, turns: Sequence[Turn]) -> Size:

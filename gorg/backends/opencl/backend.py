@@ -8,13 +8,15 @@ from collections.abc import Callable, Mapping, Sequence
 import attrs
 import numpy as np
 
-from gorg.backends import contract
+from gorg.backends import contract, effort, signals
+from gorg.backends.claims import Claim
 from gorg.backends.opencl import module, running, timing
 from gorg.backends.opencl.driver import Driver, Function, Memory
 from gorg.backends.opencl.module import Module
 from gorg.backends.opencl.running import Run
 from gorg.backends.opencl.serial import STATUS
 from gorg.backends.opencl.target import Target
+from gorg.backends.opencl.turnstile import Turnstile
 from gorg.backends.storage import Storage
 from gorg.ir.loops import Program
 from gorg.ir.pipeline import Tuning
@@ -64,6 +66,7 @@ class _Plan:
     counts: list[int]
     """The bytes that each buffer of a workspace must have."""
     steps: list[running.Step]
+    has_shadows: bool
 
 
 @attrs.define
@@ -88,6 +91,7 @@ class DeviceProgram:
         self._driver, self._storages, self._run = driver, tuple(storages), run
         self._interface = interface = program.interface
         self._written = contract.written(interface, storages)
+        self._exposed = effort.exposed(program)
         self._module, self._functions = _build(program, driver, driver.target)
         self.kernels = self._module.kernels
 
@@ -104,28 +108,46 @@ class DeviceProgram:
 
     def prepare(self, values: Mapping[Atom, int]) -> contract.Call:
         counts = [contract.slot_bytes(slot, values) for slot in self._pooled]
-        self._driver.require_room(counts + self._fixed_counts)
-        steps = running.bind(self._module.steps, self._functions, self._places, values)
-        return functools.partial(self._call, _Plan(values, counts, steps))
+        costs, budget = map(effort.cost, self._exposed), self._driver.target.budget
+        has_shadows = effort.needs_shadows(costs, values, self._written, budget)
+        shadow_counts = [storage.host.nbytes for storage in self._written if has_shadows]
+        self._driver.require_room(counts + self._fixed_counts + shadow_counts)
+        exposed = () if has_shadows else self._exposed
+        steps = running.bind(self._module.steps, self._functions, self._places, values, exposed)
+        return functools.partial(self._call, _Plan(values, counts, steps, has_shadows))
 
-    def _call(self, plan: _Plan, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _call(self, plan: _Plan, claim: Claim, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         driver, interface = self._driver, self._interface
         outputs = running.empty(interface.outputs, plan.values)
-        with driver.in_use():
-            workspace = self._workspace(plan)
-            upload = functools.partial(_DeviceCopy.of, driver)
-            variables = [storage.on_device(driver, upload).memory for storage in self._storages]
+        with signals.Gate() as gate, driver.in_use():
+            workspace, copies = self._workspace(plan), self._copies(plan)
+            variables = [copies[storage].memory for storage in self._storages]
             memories = [*workspace.memories, workspace.status, *self._constants, *variables]
-            # Said first, so that it holds even if the call is interrupted.
-            for storage in self._written:
-                storage.changed_on_device(driver)
-            run = self._run(driver, memories, self._places, plan.values, self._module.checks)
+
+            def on_writing() -> None:
+                for storage in self._written:
+                    storage.changed_on_device(driver, copies[storage])
+
+            turnstile = Turnstile(claim, gate, on_writing)
+            checks = self._module.checks
+            run = self._run(driver, memories, self._places, plan.values, checks, turnstile)
             run.send(interface.inputs, arrays)
             run.perform(plan.steps)
             run.fetch([tensor.buffer for tensor in interface.outputs], outputs)
-        # After a failure it is dropped instead, so a pooled workspace always has a clear status.
-        self._pool.append(workspace)
-        return outputs
+            if plan.has_shadows:
+                turnstile.expose(True)
+            # After a failure it is dropped instead, so a pooled workspace has a clear status.
+            self._pool.append(workspace)
+            return claim.finish(outputs.copy)
+
+    def _copies(self, plan: _Plan) -> dict[Storage, _DeviceCopy]:
+        """What the call works on, for each variable."""
+        driver = self._driver
+        upload = functools.partial(_DeviceCopy.of, driver)
+        copies = {storage: storage.on_device(driver, upload) for storage in self._storages}
+        for storage in self._written if plan.has_shadows else ():
+            copies[storage] = _DeviceCopy(driver, driver.duplicate(copies[storage].memory))
+        return copies
 
     def _workspace(self, plan: _Plan) -> _Workspace:
         driver = self._driver

@@ -7,11 +7,12 @@ import copy
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from gorg.backends import signals
 from gorg.backends.opencl.target import Target, power_of_two_below
 from gorg.errors import AllocationError, DeviceError
 
@@ -55,7 +56,7 @@ def all_drivers() -> list[Driver]:
     if _devices is None:
         require_owner()
         _owner = os.getpid()
-        with _opening:
+        with signals.Gate(), _opening:
             if _devices is None:
                 _devices = _search()
     return _devices
@@ -132,7 +133,7 @@ class Driver:
     def opened(self) -> Driver:
         """Itself, once it has run a kernel: a driver may list a device that it cannot build for."""
         require_owner()
-        with _opening:
+        with signals.Gate(), _opening:
             if self._problem is None:
                 self._problem = self._probe()
         if self._problem:
@@ -148,7 +149,7 @@ class Driver:
             self._queue = self._cl.CommandQueue(self._context)
             (function,) = self._build(_PROBE, ["probe"])
             memory = self.upload(value := np.array(41, np.int32))
-            self.launch(function, [memory], 1, 1)
+            self.launch(function, [memory], range(1), 1)
             self.read(memory, value).wait()
         except self._cl.Error as error:
             return str(error).strip() or repr(error)
@@ -212,19 +213,26 @@ class Driver:
             self.write(memory, array).wait()
         return memory
 
+    def duplicate(self, memory: Memory) -> Memory:
+        other = self.allocate(memory.size)
+        self._cl.enqueue_copy(self._queue, other, memory)
+        return other
+
     def write(self, memory: Memory, array: np.ndarray) -> Transfer:
         return self._cl.enqueue_copy(self._queue, memory, array, is_blocking=False)
 
     def read(self, memory: Memory, array: np.ndarray) -> Transfer:
         return self._cl.enqueue_copy(self._queue, array, memory, is_blocking=False)
 
-    def launch(self, function: Function, arguments: Iterable[Any], groups: int, size: int) -> None:
+    def launch(
+        self, function: Function, arguments: Iterable[Any], groups: range, size: int
+    ) -> None:
         enqueue, most = self._cl.enqueue_nd_range_kernel, MAX_ITEMS // size
         with self._launching:
             for position, argument in enumerate(arguments):
                 function.set_arg(position, argument)
-            for first in range(0, groups, most):
-                items = min(groups - first, most) * size
+            for first in groups[::most]:
+                items = min(groups.stop - first, most) * size
                 event = enqueue(self._queue, function, (items,), (size,), (first,))
                 if self._events is not None:
                     self._events.append(event)
@@ -238,6 +246,13 @@ class Driver:
     def take_events(self) -> list[Any]:
         found, self._events = self._events or [], []
         return found
+
+    def progress(self) -> Callable[[], bool]:
+        """A function that tells at once whether all that is now in the queue has ended."""
+        marker = self._cl.enqueue_marker(self._queue)
+        self._queue.flush()
+        complete = self._cl.command_execution_status.COMPLETE  # Errors are below it.
+        return lambda: bool(marker.command_execution_status <= complete)
 
     def wait(self, transfers: Sequence[Transfer]) -> None:
         """For all that is in the queue. The transfers then tell whether anything in it failed."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import attrs
 
+from gorg.backends import effort
 from gorg.ir.expr import Buffer
 from gorg.ir.loops import byte_count
 from gorg.ir.pipeline import Tuning
@@ -29,6 +30,14 @@ class Target:
     def scratch_bytes(self) -> int:
         """A row kernel's share of local memory for its rows. More would leave a GPU few groups."""
         return min(self.local_bytes // 2, 16384)
+
+    @property
+    def budget(self) -> int:
+        """The `effort.cost` to queue in one piece: on PoCL, at most about half a second.
+
+        A GPU's compute unit is taken to be worth 32 of its cores.
+        """
+        return effort.LONG // 8 * self.compute_units * (1 if self.is_cpu else 32)
 
     def fits_scratch(self, row: Buffer) -> bool:
         count = byte_count(row)

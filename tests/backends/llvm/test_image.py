@@ -19,7 +19,7 @@ from tests.backends import training
 @pytest.fixture
 def work(tmp_path, monkeypatch):
     """With an empty cache, counts the runs of the passes and of LLVM."""
-    bridge.poll_address()
+    bridge.services()
     monkeypatch.setenv("GORG_CACHE_DIR", str(tmp_path))
     counts = collections.Counter()
 

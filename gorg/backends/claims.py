@@ -1,0 +1,223 @@
+"""Who may touch a variable when. No thread, signal handler or forked child sees half an update.
+
+A claim names the variables that some work reads, and those that it updates. It is *held* for the
+whole of the work, and *writing* only while those variables may be in neither their old state nor
+their new one. Between claims that share a variable which one of them updates:
+
+- Two that both update something are not held together.
+- One that only reads may be held beside the other, except while that is writing. A fork is such a
+  reader, of everything. So neither waits for the end of a long call, only for its next `pause`.
+- A signal handler, or an op's `do`, cannot wait for the call that it interrupted. It finds the
+  variables whole, and goes ahead. If it changes one, the call starts again.
+
+There is no lock, since Ctrl-C can come between taking one and entering the block that releases it.
+A claim is an entry in a list, which one call into C adds and another removes.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gorg.backends.signals import Gate
+from gorg.errors import GorgError
+
+_T = TypeVar("_T")
+
+_ATTEMPTS = 8
+# A claim gives way to those that waited before it, but not for ever: the thread of one may be in a
+# signal handler that waits for us.
+_COURTESY_SECONDS = 0.1
+# A wait sleeps for a sixteenth of its length so far, within these bounds in seconds.
+_SHORTEST_SLEEP, _LONGEST_SLEEP = 20e-6, 2e-3
+
+_HELD, _WRITING = 1, 2
+
+_claims: list[Claim] = []
+
+count = ctypes.c_ssize_t.from_address(id(_claims) + object.__basicsize__)
+"""The list's own length. While it is 0, code that holds the GIL throughout needs no claim."""
+
+
+class _Disturbed(Exception):
+    """What a call has computed so far may come from values that are no longer there."""
+
+
+class Claim:
+    """Use `run` for a call. `with Claim(...):` is for Python code that takes several steps, such
+    as a save or a load. It makes signal handlers wait, which costs some microseconds."""
+
+    __slots__ = (
+        "_gate",
+        "_is_disturbed",
+        "_is_held",
+        "_thread",
+        "_wish",
+        "is_writing",
+        "touched",
+        "written",
+    )
+
+    def __init__(self, touched: frozenset[object], written: frozenset[object]) -> None:
+        self.touched, self.written = touched, written
+        self._thread = threading.get_ident()
+        self._is_held = self.is_writing = self._is_disturbed = False
+        self._wish: tuple[float, int] | None = None
+        """While it waits: since when, and for which level."""
+
+    def run(self, work: Callable[..., _T], *args: Any, is_repeatable: bool = True) -> _T:
+        """`work(self, *args)`, which changes variables only by `finish`, or after `resume`."""
+        if not self.touched:
+            return work(self, *args)
+        for _ in range(_ATTEMPTS if is_repeatable else 1):
+            try:
+                _claims.append(self)
+                self._rise(_HELD, time.sleep)
+                return work(self, *args)
+            except _Disturbed:
+                pass
+            finally:
+                # Handlers run only at calls and at the ends of loops, so none comes before this.
+                self._is_held = self.is_writing = self._is_disturbed = False
+                if self in _claims:
+                    _claims.remove(self)
+        reason = "each time that it started" if is_repeatable else "and its effects cannot repeat"
+        raise GorgError(
+            f"a signal handler or an op's do changed a variable that this call was using, {reason};"
+            " the call changed nothing. Let the handler set a flag, and make the change afterwards"
+        )
+
+    def finish(self, step: Callable[[], _T], *further: Callable[[], object]) -> _T:
+        """Take these steps and end the claim. They are calls into C, so no handler comes between
+        them, and one that comes after finds nothing in its way."""
+        ending = (functools.partial(_claims.remove, self),) if self.touched else ()
+        steps = map(operator.call, (step, *further, *ending))
+        self.resume(writing=True)
+        results: list[Any] = [*steps]
+        first: _T = results[0]
+        return first
+
+    def pause(self) -> None:
+        """The variables are whole, until `resume`."""
+        self.is_writing = False
+
+    def resume(self, *, writing: bool) -> None:
+        if writing and self.written:
+            self._rise(_WRITING, time.sleep)
+        if self._is_disturbed:
+            raise _Disturbed
+
+    def __enter__(self) -> None:
+        self._gate = Gate().__enter__()
+        try:
+            _claims.append(self)
+            self._rise(_HELD, self._sleep_with_gate_open)
+            if self.written:
+                self._rise(_WRITING, self._sleep_with_gate_open)
+        except BaseException:
+            _claims.remove(self)
+            self._gate.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        _claims.remove(self)
+        self._gate.__exit__()
+
+    def _sleep_with_gate_open(self, seconds: float) -> None:
+        with self._gate.opened():
+            time.sleep(seconds)
+
+    @property
+    def _level(self) -> int:
+        return _WRITING if self.is_writing else _HELD if self._is_held else 0
+
+    def _rise(self, level: int, sleep: Callable[[float], None]) -> None:
+        """Take the level first and then look, so that of two that race, one sees the other."""
+        before, since = self._level, None
+        while True:
+            self._is_held, self.is_writing = True, level == _WRITING
+            if len(_claims) == 1:
+                break
+            now = time.monotonic()
+            since = since or now
+            if not self._must_wait(before, since, is_polite=now - since < _COURTESY_SECONDS):
+                break
+            self._is_held, self.is_writing, self._wish = before > 0, False, (since, level)
+            sleep(min(max((now - since) / 16, _SHORTEST_SLEEP), _LONGEST_SLEEP))
+        self._wish = None
+        if level == _WRITING and len(_claims) > 1:
+            for other in _claims[:]:
+                if self._is_within(other) and self.written & other.touched:
+                    other._is_disturbed = True
+
+    def _is_within(self, other: Claim) -> bool:
+        return other is not self and other._thread == self._thread and other._is_held
+
+    def _must_wait(self, before: int, since: float, *, is_polite: bool) -> bool:
+        """It gives no way to a claim that it is keeping out, itself or by a claim around it."""
+        every = _claims[:]
+        is_polite = is_polite and not any(map(self._is_within, every))
+        for other in every:
+            if other._thread == self._thread or not self._shares_with(other):
+                continue
+            if self._excludes(self._level, other, other._level):
+                return True
+            wish = other._wish
+            if is_polite and wish and wish[0] < since:
+                is_in_its_way = self._excludes(before, other, wish[1])
+                if self._excludes(self._level, other, wish[1]) and not is_in_its_way:
+                    return True
+        return False
+
+    def _shares_with(self, other: Claim) -> bool:
+        return any(
+            a.written and (b.touched is _EVERYTHING or not a.written.isdisjoint(b.touched))
+            for a, b in ((self, other), (other, self))
+        )
+
+    def _excludes(self, own_level: int, other: Claim, level: int) -> bool:
+        both_update = bool(self.written and other.written)
+        return min(own_level, level) > 0 and (both_update or max(own_level, level) == _WRITING)
+
+
+_EVERYTHING = frozenset({object()})
+
+NONE = Claim(frozenset(), frozenset())
+"""For work that needs no claim."""
+
+
+def require_always() -> None:
+    """From now on `count` is never 0: a variable may be on a device, where C does not look."""
+    if NONE not in _claims:
+        _claims.append(NONE)
+
+
+def _before_fork() -> None:
+    fork = Claim(_EVERYTHING, frozenset())
+    _claims.append(fork)
+    fork._rise(_HELD, time.sleep)
+
+
+def _after_fork_in_parent() -> None:
+    for claim in _claims[:]:
+        if claim.touched is _EVERYTHING and claim._thread == threading.get_ident():
+            _claims.remove(claim)
+
+
+def _after_fork_in_child() -> None:
+    """It has only the thread that forked."""
+    _claims[:] = [x for x in _claims if x is NONE or x._thread == threading.get_ident()]
+    _after_fork_in_parent()
+
+
+os.register_at_fork(
+    before=_before_fork,
+    after_in_parent=_after_fork_in_parent,
+    after_in_child=_after_fork_in_child,
+)
