@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gorg.errors import differentiating
 from gorg.graph.node import Application, Node, like
-from gorg.graph.reverse import backpropagate, between, may_be_float, pull_back, varying_nodes
+from gorg.graph.reverse import backpropagate, between, may_be_float, pull_back, smooth_path
 
 
 def push_forward(every: Iterable[Application], seeds: Mapping[Node, Node]) -> dict[Node, Node]:
     """The tangent of each node that has one, given those of the nodes in `seeds`."""
-    (varying, path), tangents = varying_nodes(every, seeds), dict(seeds)
+    (varying, path), tangents = smooth_path(every, seeds), dict(seeds)
     for application in path:
         pairs = zip(application.op.diff_wrt(), application.inputs, strict=True)
         given = [tangents.get(node) if flag else None for flag, node in pairs]

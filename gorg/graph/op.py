@@ -117,6 +117,10 @@ class Op:
         except Mismatch as mismatch:
             raise diagnostics.ill_typed(mismatch, self, inputs, origin, scheme) from None
         application = Application(self, inputs, obligations, isinstance(result, NestType))
+        for node in inputs:
+            if (made := node._application) is not None:
+                application.height = max(application.height, made.height + 1)
+                application.since_rewrite = min(application.since_rewrite, made.since_rewrite + 1)
         application.outputs = tuple([Node(x, origin, application) for x in result.tensors()])
         return application.pack(application.outputs)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from gorg import tree
 from gorg.errors import Origin, differentiating
 from gorg.graph import diagnostics
 from gorg.graph.node import Application, Node, as_node, like, refuse
+from gorg.graph.operators import _ops
 from gorg.graph.walk import Older, ancestors, maker
 from gorg.types import dtypes
 from gorg.types.solver import Mismatch, Obligations, solving
@@ -119,11 +120,27 @@ def varying_nodes(
     return varying, path
 
 
+def smoothed(path: Sequence[Application], sources: Container[Node]) -> list[Application]:
+    """With a smooth form for each power that undoes a root. Only the ops know which those are."""
+    found: list[Application] = _ops("gorg.ops.smoothing").smoothed(path, sources)
+    return found
+
+
+def smooth_path(
+    every: Iterable[Application], sources: Iterable[Node]
+) -> tuple[set[Node], list[Application]]:
+    """As `varying_nodes`, with the path `smoothed`."""
+    needed = set(sources)
+    varying, path = varying_nodes(every, needed)
+    smooth = smoothed(path, needed)
+    return (varying, path) if len(smooth) == len(path) else varying_nodes(smooth, needed)
+
+
 def backpropagate(
     every: Iterable[Application], seeds: Iterable[tuple[Node, Node]], sources: Iterable[Node]
 ) -> dict[Node, Node]:
     """The gradients that reach `sources` and the nodes between, from each seeded node."""
-    varying, path = varying_nodes(every, sources)
+    varying, path = smooth_path(every, sources)
     grads: dict[Node, Node] = {}
 
     def add(pairs: Iterable[tuple[Node, Node | None]]) -> None:

@@ -11,7 +11,7 @@ from gorg.errors import BadValueError, differentiating
 from gorg.graph.evaluate import Dual, Evaluator, owned, read_only
 from gorg.graph.nested import Nested
 from gorg.graph.node import Application, Constant, Node, as_node, refuse, type_of
-from gorg.graph.reverse import gradients
+from gorg.graph.reverse import gradients, smoothed
 from gorg.graph.walk import ancestors, applications, flatten_nodes
 from gorg.graph.watching import call_name, is_within
 from gorg.ir.checks import Grade
@@ -46,11 +46,14 @@ class Tape:
         (value,) = self._evaluator.compute([y])
         if value.ndim or value.dtype.kind != "f":
             refuse(f"y must be a float scalar, not {type_of(value)}")
-        nodes = ancestors([y])
-        duals = {node: Dual(read_only(self._evaluator.computed[node])) for node in nodes}
+        written = ancestors([y])
+        path = smoothed(applications(written), ())
+        nodes = list(dict.fromkeys([*written, *(x for made in path for x in made.inputs)]))
+        values = self._evaluator.compute(nodes)
+        duals = {node: Dual(read_only(x)) for node, x in zip(nodes, values, strict=True)}
         duals[y].grad = np.ones((), value.dtype)
         reached, watch = {y}, _GradientWatch(nodes, duals) if self._evaluator.is_watched else None
-        for application in reversed(applications(nodes)):
+        for application in reversed(path):
             flowing = [
                 operand
                 for operand, flag in zip(application.inputs, application.op.diff_wrt(), strict=True)

@@ -83,7 +83,9 @@ def _plain(step: Step, changing: Collection[Buffer] | None, before: list[Step]) 
     buffer = Buffer(right.dtype, tuple(axis.extent for axis in used))
     moves = dict(zip(used, stages.own_index(buffer), strict=True))
     copy = Stage(buffer, expr.rewrite([right], axes=moves)[0], "transpose")
-    changed = attrs.evolve(step, body=product.left * expr.load(buffer, [x.size for x in used]))
+    copied = expr.load(buffer, [x.size for x in used])
+    body = expr.apply("scale" if dot.absorbs else "mul", product.left, copied)
+    changed = attrs.evolve(step, body=body)
     if is_invariant:
         before.append(copy)
         return [changed]

@@ -20,6 +20,23 @@ class Reduction:
     kind: str
     body: Expr
 
+    @property
+    def factors(self) -> tuple[Expr, ...]:
+        """The two of each term, if it is a dot product of floats."""
+        match self.body:
+            case Apply(dtype, "mul" | "scale", pair) if self.kind == "dot" and dtype.kind == "f":
+                return pair
+        return ()
+
+    @property
+    def absorbs(self) -> bool:
+        """Whether it is a dot product that leaves out each term with a factor of 0.
+
+        Such a term is otherwise 0 or NaN. So a schedule may take the plain sum, and needs to test
+        the factors only if that is NaN.
+        """
+        return bool(self.factors) and isinstance(self.body, Apply) and self.body.primitive != "mul"
+
 
 @attrs.frozen
 class Store:
@@ -94,7 +111,7 @@ class Nest:
     @functools.cached_property
     def contraction(self) -> Contraction | None:
         match self.reductions:
-            case [Reduction("dot", Apply(dtype, "mul", (a, b)))] if self.axes and dtype.kind == "f":
+            case [Reduction(factors=(a, b))] if self.axes:
                 column = self.axes[-1]
                 left, right = (b, a) if column in expr.axes_in([a]) else (a, b)
                 in_left, in_right = expr.axes_in([left]), expr.axes_in([right])

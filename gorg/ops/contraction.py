@@ -12,6 +12,7 @@ from gorg.graph.node import Node, refuse
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
+from gorg.ops import absorbing
 from gorg.ops.base import Primitive, all_from_end, as_int, shape_text
 from gorg.ops.broadcasting import sum_to
 from gorg.ops.casting import promote
@@ -33,6 +34,8 @@ class Contract(Primitive):
     left: tuple[int, ...]
     right: tuple[int, ...]
     result: tuple[int, ...]
+    absorbs: bool = False
+    """Whether terms with a factor of 0 are left out, as they are in derivatives."""
 
     def __str__(self) -> str:
         return "contract"
@@ -46,14 +49,18 @@ class Contract(Primitive):
 
     def do(self, *inputs: np.ndarray) -> Any:
         left, right, result = ([..., *x] for x in (self.left, self.right, self.result))
-        operands: list[Any] = [inputs[0], left, inputs[1], right, result]
-        return np.einsum(*operands, optimize=True)
+
+        def plain(x: np.ndarray, y: np.ndarray) -> Any:
+            operands: list[Any] = [x, left, y, right, result]
+            return np.einsum(*operands, optimize=True)
+
+        return absorbing.sum_of_products(plain, *inputs, absorbs=self.absorbs)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         left, right = inputs
         return (
-            sum_to(contract(grad, self.result, right, self.right, self.left), left),
-            sum_to(contract(left, self.left, grad, self.result, self.right), right),
+            sum_to(contract(grad, self.result, right, self.right, self.left, absorbs=True), left),
+            sum_to(contract(left, self.left, grad, self.result, self.right, absorbs=True), right),
         )
 
     def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
@@ -65,7 +72,7 @@ class Contract(Primitive):
             lead = len(index) - len(self.result)
             place = dict(zip((*self.result, *summed), index[lead:] + inner, strict=True))
             a, b = ([*index[:lead], *(place[k] for k in x)] for x in (self.left, self.right))
-            return left.at(a) * right.at(b)
+            return absorbing.term(left.at(a), right.at(b), absorbs=self.absorbs)
 
         return builder.reduce("dot", result.shape.sizes, [extents[k] for k in summed], element)
 
@@ -73,11 +80,13 @@ class Contract(Primitive):
 Labels = Sequence[Hashable]
 
 
-def contract(x1: Node, left: Labels, x2: Node, right: Labels, result: Labels) -> Node:
+def contract(
+    x1: Node, left: Labels, x2: Node, right: Labels, result: Labels, *, absorbs: bool = False
+) -> Node:
     """Labels are numbered as they come, so that equal products are equal ops."""
     numbers = {label: k for k, label in enumerate(dict.fromkeys([*left, *right]))}
-    op = Contract(*(tuple(numbers[label] for label in part) for part in (left, right, result)))
-    product: Node = op(x1, x2)
+    first, second, kept = (tuple(numbers[x] for x in part) for part in (left, right, result))
+    product: Node = Contract(first, second, kept, absorbs)(x1, x2)
     return product
 
 

@@ -7,6 +7,7 @@ they are each other's gradients. Channels are computed last, where they fill vec
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from gorg.ir import expr
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
+from gorg.ops import absorbing
 from gorg.ops.base import Primitive, dims, shape_text
 from gorg.ops.windows import Slide, is_inside, or_zero, tap_keys
 from gorg.types import sizes
@@ -38,6 +40,8 @@ class Convolution(Primitive):
     gives: int
     slides: tuple[Slide, ...]
     groups: int
+    absorbs: bool = False
+    """Whether terms with a factor of 0 are left out, as they are in derivatives."""
 
     def __str__(self) -> str:
         return "convolution"
@@ -61,14 +65,19 @@ class Convolution(Primitive):
         return [factor != self.gives for factor in range(3)]
 
     def do(self, *inputs: np.ndarray) -> Any:
+        x, y = (factor for k, factor in enumerate(inputs) if k != self.gives)
+        plain = functools.partial(self._convolve, inputs[self.gives].shape)
+        return absorbing.sum_of_products(plain, x, y, absorbs=self.absorbs)
+
+    def _convolve(self, shape: tuple[int, ...], *given: np.ndarray) -> Any:
         rank, groups = len(self.slides), self.groups
 
         def grouped(array: np.ndarray, axis: int) -> Any:
             lead, channels, rest = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
             return array.reshape(int(np.prod(lead)), groups, channels // groups, *rest)
 
-        result = np.zeros(inputs[self.gives].shape)
-        factors = [result if k == self.gives else x for k, x in enumerate(inputs)]
+        result = np.zeros(shape)
+        factors = [*given[: self.gives], result, *given[self.gives :]]
         x, w, y = map(grouped, factors, (-rank - 1, 0, -rank - 1))
         slides = self.slides
         if self.gives != IMAGE:  # The padding is multiplied too, as an infinite weight shows.
@@ -81,19 +90,19 @@ class Convolution(Primitive):
             parts = [x[..., *places], w[0, ..., *tap], y[..., *windows]]
             total = parts.pop(self.gives)
             total += np.einsum(f"{','.join(letters)}->{wanted}", *parts, optimize=True)
-        return result.astype(inputs[0].dtype)
+        return result.astype(given[0].dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         def by(factor: int) -> Node:
             operands = list(inputs)
             operands[self.gives], operands[factor] = grad, like(inputs[factor])
-            result: Node = attrs.evolve(self, gives=factor)(*operands)
+            result: Node = attrs.evolve(self, gives=factor, absorbs=True)(*operands)
             return result
 
         return [None if factor == self.gives else by(factor) for factor in range(3)]
 
     def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
-        factors = _Factors(builder, self.slides, self.groups, *inputs)
+        factors = _Factors(builder, self.slides, self.groups, self.absorbs, *inputs)
         return (factors.image, factors.weights, factors.response)[self.gives]()
 
 
@@ -102,6 +111,7 @@ class _Factors:
     builder: Builder
     slides: tuple[Slide, ...]
     groups: int
+    absorbs: bool
     x: Tensor
     w: Tensor
     y: Tensor
@@ -118,6 +128,9 @@ class _Factors:
     def widths(self) -> tuple[Size, Size]:
         """The channels of one group, going out and coming in."""
         return self.w.shape[0] // self.groups, self.w.shape[1]
+
+    def _term(self, x: Expr, y: Expr) -> Expr:
+        return absorbing.term(x, y, absorbs=self.absorbs)
 
     def _split(self, index: Index) -> tuple[Index, Size, Index]:
         """The batch, the channel and the place."""
@@ -152,7 +165,7 @@ class _Factors:
         def product(index: Index, inner: Index) -> Expr:
             (*windows, group, o), (*taps, c) = index[lead:], inner
             seen = patches(index[:lead], group * ins + c, windows, taps)
-            return seen * self.w.at((group * outs + o, c, *taps))
+            return self._term(seen, self.w.at((group * outs + o, c, *taps)))
 
         shape = (*self.batch, *self.y.shape[-self.rank :], self.groups, outs)
         total = self.builder.reduce("dot", shape, (*self.w.shape[2:], ins), product)
@@ -169,7 +182,7 @@ class _Factors:
         def product(index: Index, inner: Index) -> Expr:
             (group, *taps, c, o), batch, windows = index, inner[:lead], inner[lead:]
             seen = patches(batch, group * ins + c, windows, taps)
-            return seen * self.y.at((*batch, group * outs + o, *windows))
+            return self._term(seen, self.y.at((*batch, group * outs + o, *windows)))
 
         over, taps = (*self.batch, *self.y.shape[-self.rank :]), self.w.shape[2:]
         if self.widths == (1, 1):  # Then it is the groups that are to fill vectors.
@@ -228,7 +241,7 @@ class _Factors:
             if is_sparse:
                 places = tuple(p - margin for p, margin in zip(windows, margins, strict=True))
                 seen = expr.sparse(is_inside(places, given), seen)
-            return seen * kernel.at((*inner, *phases, group, c))
+            return self._term(seen, kernel.at((*inner, *phases, group, c)))
 
         shape = (*self.batch, *counts, *strides, self.groups, ins)
         total = self.builder.reduce("dot", shape, (*depths, outs), product)

@@ -108,16 +108,12 @@ def call(name: str, *operands: Any) -> Node:
 
 
 def scale(g: Any, factor: Any) -> Node:
-    """`g * factor`, except that where `g` is 0 the result is 0, even beside NaN or infinity.
+    """`g * factor`, except that where either is 0 the result is 0, even beside NaN or infinity.
 
-    Derivatives multiply with this, so the branch that a `where` did not take adds exactly 0.
+    Derivatives multiply with this. So the branch that a `where` did not take adds exactly 0, and
+    so does the infinite slope of `sqrt(t * x)` where `t` is 0.
     """
     return call("scale", g, factor)
-
-
-def _either(x: Node, y: Node) -> Node:
-    """`scale`, for a product of two gradients: a zero in either one absorbs the other."""
-    return call("scale_either", x, y)
 
 
 def where(condition: Any, x1: Any, x2: Any) -> Node:
@@ -155,17 +151,11 @@ def _power(x: np.ndarray, y: np.ndarray) -> Any:
     return np.where((y < 0) & ~unit, 0, np.power(x, np.where(y < 0, y & 1, y))).astype(x.dtype)
 
 
-def _power_slope(x: Node, y: Node) -> Node:
-    """`y * x**(y - 1)`, in which a power that vanishes outweighs an infinite `y`."""
-    power = x ** (y - 1)
-    return scale(where(call("isinf", y) & (power == 0), 0, y), power)
-
-
-def _scale(g: Expr, factor: Expr) -> Expr:
-    if isinstance(factor, Const) and np.isfinite(factor.value):
-        return g * factor
-    product = factor if isinstance(g, Const) and g.value == 1 else g * factor
-    return select(g.equals(0), 0, product)
+def _unscale(g: Expr, x: Expr) -> Expr:
+    """`scale(g, 1 / x)`, rounded once."""
+    if any(isinstance(y, Const) and 0 < abs(y.value) < math.inf for y in (g, x)):
+        return g / x
+    return select(g.equals(0) | _is_infinite(x), 0, g / x)
 
 
 def _sigmoid(x: np.ndarray) -> Any:
@@ -234,6 +224,7 @@ def _is_infinite(x: Expr) -> Expr:
 
 
 _PRODUCT = (lambda g, z, x, y: scale(g, y), lambda g, z, x, y: scale(g, x))
+_SCALE = Scalar(NUM, "aaa", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y), "scale", _PRODUCT)
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 
@@ -242,29 +233,21 @@ TABLE: dict[str, Scalar] = _Table({
     "add": Scalar(NUM, "aaa", np.add, "add", (lambda g, *_: g, lambda g, *_: g)),
     "subtract": Scalar(NUM, "aaa", np.subtract, "sub", (lambda g, *_: g, lambda g, *_: -g)),
     "multiply": Scalar(NUM, "aaa", np.multiply, "mul", _PRODUCT),
-    # Where `g` is 0, the result does not depend on `x`, whatever the derivative of `x` may be.
-    "scale": Scalar(NUM, "aaa", lambda g, x: np.where(g == 0, 0, g * x), _scale, (
-        lambda g, z, x, y: scale(g, y),
-        lambda g, z, x, y: _either(g, x))),
-    "scale_either": Scalar(
-        NUM, "aaa", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y),
-        lambda x, y: select(x.equals(0) | y.equals(0), 0, x * y), (
-            lambda g, z, x, y: _either(g, y),
-            lambda g, z, x, y: _either(g, x))),
+    "scale": _SCALE,
+    "scale_either": _SCALE,  # Saved graphs have it by this name too.
     "divide": Scalar(FLOAT, "aaa", np.divide, "div", (
         lambda g, z, x, y: call("unscale", g, y),
         lambda g, z, x, y: -scale(g, z / y))),
     "unscale": Scalar(
-        FLOAT, "aaa", lambda g, x: np.where(g == 0, 0, g / x),
-        lambda g, x: select(g.equals(0), 0, g / x), (
+        FLOAT, "aaa", lambda g, x: np.where((g == 0) | np.isinf(x), 0, g / x), _unscale, (
             lambda g, z, x, y: call("unscale", g, y),
-            lambda g, z, x, y: -_either(g, call("unscale", z, y)))),
+            lambda g, z, x, y: -scale(g, call("unscale", z, y)))),
     "floor_divide": Scalar(NUM, "aaa", np.floor_divide, lambda x, y: arithmetic.divmod_(x, y)[0]),
     "remainder": Scalar(NUM, "aaa", np.remainder, lambda x, y: arithmetic.divmod_(x, y)[1], (
         lambda g, *_: g,
         lambda g, z, x, y: -scale(g, x // y))),
     "pow": Scalar(NUM, "aaa", _power, arithmetic.power, (
-        lambda g, z, x, y: scale(g, _power_slope(x, y)),
+        lambda g, z, x, y: scale(g, scale(y, x ** (y - 1))),
         lambda g, z, x, y: scale(g, scale(where((x == 0) & (y >= 0), 0, z), call("log", x))))),
     "maximum": Scalar(ANY, "aaa", np.maximum, "max", (
         lambda g, z, x, y: _share(g, x < y, x == y),

@@ -12,6 +12,7 @@ from gorg.graph.node import Node, refuse
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
+from gorg.ops import absorbing
 from gorg.ops.base import Primitive
 from gorg.ops.broadcasting import sum_to
 from gorg.ops.casting import promote
@@ -28,6 +29,8 @@ class MatMul(Primitive):
 
     left_vector: bool = False
     right_vector: bool = False
+    absorbs: bool = False
+    """Whether terms with a factor of 0 are left out, as they are in derivatives."""
 
     def __str__(self) -> str:
         return "matmul"
@@ -43,7 +46,7 @@ class MatMul(Primitive):
         return parse_scheme("forall a: Num. " + text[self.left_vector, self.right_vector])
 
     def do(self, *inputs: np.ndarray) -> Any:
-        return np.matmul(*inputs)
+        return absorbing.sum_of_products(np.matmul, *inputs, absorbs=self.absorbs)
 
     def as_matrices(self, left: Node, right: Node) -> tuple[Node, Node]:
         left = expand_dims(left, -2) if self.left_vector else left
@@ -57,9 +60,10 @@ class MatMul(Primitive):
         left, right = self.as_matrices(*inputs)
         grad = expand_dims(grad, -1) if self.right_vector else grad
         grad = expand_dims(grad, -2) if self.left_vector else grad
+        times = MatMul(absorbs=True)
         # The gradient of `w.T` is computed as a transpose too, so that it has the layout of `w`.
-        to_left = (right @ grad.mT).mT if _is_transpose(left) else grad @ right.mT
-        to_right = (grad.mT @ left).mT if _is_transpose(right) else left.mT @ grad
+        to_left = times(right, grad.mT).mT if _is_transpose(left) else times(grad, right.mT)
+        to_right = times(grad.mT, left).mT if _is_transpose(right) else times(left.mT, grad)
         to_left, to_right = sum_to(to_left, left), sum_to(to_right, right)
         return (
             squeeze(to_left, -2) if self.left_vector else to_left,
@@ -72,7 +76,8 @@ class MatMul(Primitive):
         def element(index: Index, inner: Index) -> Expr:
             rows = index if self.right_vector else index[:-1]
             batch = rows if self.left_vector else rows[:-1]
-            return left.at([*rows, *inner]) * right.at([*batch, *inner, *index[len(rows) :]])
+            x, y = left.at([*rows, *inner]), right.at([*batch, *inner, *index[len(rows) :]])
+            return absorbing.term(x, y, absorbs=self.absorbs)
 
         return builder.reduce("dot", result.shape.sizes, left.shape[-1:], element)
 

@@ -1,18 +1,22 @@
 """Formulas that lose all their digits or overflow, replaced as they are built by ones that do not.
 
 The nodes that a formula was made of stay as they are for their other users. The replacement
-remembers them, for a gradient that is asked for by one of them: see `reverse.between`.
+remembers them, for a gradient that is asked for by one of them: see `reverse.between`. A
+formula that counts on their rounding gets them back: see `compensation.py`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
 import numpy as np
 
 from gorg.graph import scope
-from gorg.graph.node import Constant, Node, Replaced, Ticket
+from gorg.graph.node import Application, Constant, Node, Replaced, Ticket
+from gorg.graph.walk import applications
+from gorg.ops import compensation
 from gorg.ops.elementwise import Elementwise, call
 from gorg.ops.layout import Rearrange
 from gorg.ops.reductions import Reduce, logsumexp
@@ -21,15 +25,36 @@ from gorg.ops.softmax import LogSoftmax, Softmax
 
 def stable_call(name: str, *operands: Any) -> Node:
     written = call(name, *operands)
-    if name not in ("log", "log1p", "subtract", "divide") or not written._application:
+    if name in compensation.JOINING and (joined := _with_operands_restored(written)) is not None:
+        return joined
+    if name not in ("log", "log1p", "subtract", "divide"):
         return written
     pattern = _Pattern(operands)
     if (stable := pattern.replacement(name, *written.inputs)) is None:
         return written
-    assert stable._application is not None
-    as_written = attrs.evolve(written._application, outputs=(stable,))
-    stable._application.replaces = Replaced(as_written, frozenset(pattern.skipped))
+    made = _replace(written, stable, pattern.skipped)
+    if compensation.rounded_operand(written) is not None:
+        made.since_rewrite = 0
     return stable
+
+
+def _replace(written: Node, built: Node, skipped: Iterable[Node]) -> Application:
+    assert written._application is not None and built._application is not None
+    as_written = attrs.evolve(written._application, outputs=(built,))
+    built._application.replaces = Replaced(as_written, frozenset(skipped))
+    return built._application
+
+
+def _with_operands_restored(written: Node) -> Node | None:
+    """None unless it joins the parts of a formula that makes up for its own rounding."""
+    # A derivative is that of the formula that was built, and does not change it.
+    if written._origin.forward or not (new := compensation.restored(written.inputs)):
+        return None
+    assert written.op is not None
+    joined: Node = written.op(*(new.get(x, x) for x in written.inputs))
+    earlier = (made.replaces.skipped for made in applications(new) if made.replaces)
+    _replace(written, joined, frozenset(new).union(*earlier))
+    return joined
 
 
 class _Pattern:

@@ -149,19 +149,20 @@ def _polygamma(order, x):
     return np.where(np.signbit(x), periodic + (-1) ** order * value, value)
 
 
+def scaled(x, y):
+    return np.multiply(x, y, out=np.zeros_like(x), where=(x != 0) & (y != 0))
+
+
 ELEMENTWISE = [
     row("add", np.add),
     row("subtract", np.subtract),
     row("multiply", np.multiply),
-    row("scale", lambda g, x: np.multiply(g, x, out=np.zeros_like(g), where=g != 0)),
-    row(
-        "scale_either",
-        lambda x, y: np.multiply(x, y, out=np.zeros_like(x), where=(x != 0) & (y != 0)),
-    ),
+    row("scale", scaled),
+    row("scale_either", scaled),
     row("divide", np.divide, anything, positive, rounding="division"),
     row(
         "unscale",
-        lambda g, x: np.divide(g, x, out=np.zeros_like(g), where=g != 0),
+        lambda g, x: np.divide(g, x, out=np.zeros_like(g), where=(g != 0) & ~np.isinf(x)),
         anything,
         positive,
         rounding="division",

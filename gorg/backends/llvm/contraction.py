@@ -8,11 +8,11 @@ expressions, so transposes and other views cost nothing extra.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 
-from gorg.backends.llvm import memory
+from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Builder, Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.schedules import Schedule
@@ -184,19 +184,45 @@ class Tiles(Schedule):
                 is_last = None if is_single else b.compare("sge", step + 1, steps)
                 with b.when(is_last):
                     self._prefetch(point, row, last_row, column)
-                tile = earlier = sums
+                tile, earlier = sums, None
                 if not is_single:
                     place = b.select(b.compare("sgt", steps, 1), (row - first_row) * self.width, 0)
                     tile = b.offset(sums, self.dtype, place)
                     earlier = b.select(b.compare("sgt", step, 0), tile, b.named(memory.ZEROS))
                 with b.apart():
-                    for k, total in enumerate(self._multiply(point, scratch, row, column, block)):
-                        whole = (
-                            total if is_single else b.binary("fadd", total, self._get(earlier, k))
-                        )
-                        self._put(tile, k, whole)
+                    self._fill(point, scratch, row, column, block, tile, earlier)
                 with b.when(is_last):
                     self._finish(point, tile, row, last_row, column)
+
+    def _fill(
+        self,
+        point: Point,
+        panel: Value,
+        row: Int,
+        column: Int,
+        block: _Block,
+        tile: Value,
+        earlier: Value | None,
+    ) -> None:
+        """Store in `tile` the sums over one block, added to those over the `earlier` blocks."""
+        b, (height, vectors) = point.b, self.tile
+
+        def store(first: Int, totals: Sequence[Value]) -> None:
+            for k, total in enumerate(totals):
+                if earlier is not None:
+                    total = b.binary("fadd", total, self._get(earlier, first + k))
+                self._put(tile, first + k, total)
+
+        totals = self._multiply(point, panel, [row + i for i in range(height)], column, block)
+        if not self.nest.reductions[0].absorbs:
+            store(0, totals)
+            return
+        is_right = primitives.has_no_nan(b, totals)
+        with b.when(is_right):
+            store(0, totals)
+        # This is rare, so it goes a row at a time, which takes little code.
+        for i in b.loop(0, b.select(is_right, 0, height)):
+            store(i * vectors, self._multiply(point, panel, [row + i], column, block, absorbs=True))
 
     def _get(self, vectors: Value, number: Int) -> Value:
         b, lanes = vectors.builder, self.lane_count
@@ -253,13 +279,20 @@ class Tiles(Schedule):
             )
 
     def _multiply(
-        self, point: Point, panel: Value, row: Int, column: Int, block: _Block
+        self,
+        point: Point,
+        panel: Value,
+        rows: Sequence[Int],
+        column: Int,
+        block: _Block,
+        *,
+        absorbs: bool = False,
     ) -> list[Value]:
-        b, product, (height, vectors), lanes = point.b, self.product, self.tile, self.lane_count
+        b, product, vectors, lanes = point.b, self.product, self.tile[1], self.lane_count
         # Rows past the end repeat the last one, and are never stored.
         last = point.count(product.rows) - 1
-        rows = [b.minimum(row + i, last) for i in range(height)]
-        totals = [b.constant(0, self.dtype, lanes)] * (height * vectors)
+        rows = [b.minimum(row, last) for row in rows]
+        totals = [b.constant(0, self.dtype, lanes)] * (len(rows) * vectors)
         for run, lines in self._runs(point, panel, block, totals):
             length = block.length
             if self.support is not expr.TRUE:
@@ -276,14 +309,16 @@ class Tiles(Schedule):
                     starts = (column + vector * lanes for vector in range(vectors))
                     places = (at.vector_at(product.column, start, lanes) for start in starts)
                     rights = [place.values([product.right])[0] for place in places]
-                for load in self.strided:
+                for load in () if absorbs else self.strided:
                     if not load.operands and expr.stride(load, product.rows[-1]) == 1:
                         first = at.unravel(product.rows, rows[0]).address(load)
                         memory.prefetch(b, b.offset(first, U8, _AHEAD_BYTES))
                 for i, number in enumerate(rows):
                     (left,) = at.unravel(product.rows, number).values([product.left])
                     for j, right in enumerate(rights, i * vectors):
-                        totals[j] = b.intrinsic("fmuladd", left, right, totals[j])
+                        totals[j] = primitives.add_product(
+                            b, left, right, totals[j], absorbs=absorbs
+                        )
         return totals
 
     def _prefetch(self, point: Point, row: Int, last_row: Int, column: Int) -> None:

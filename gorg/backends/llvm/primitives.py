@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Sequence
+
 import attrs
 
 from gorg.backends.llvm.builder import Builder, Value, suffix, type_text
-from gorg.types.dtypes import BOOL, DType
+from gorg.types.dtypes import BOOL, F32, F64, DType
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "fmod": "frem"}
 # The others have their own names. LLVM turns sin, cos, tan and pow into a libm call per lane.
@@ -32,6 +35,8 @@ def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
         return b.binary(_FLOAT_INSTRUCTIONS[primitive], x, others[0])
     if primitive in ("lt", "le", "eq"):
         return b.binary(f"fcmp o{primitive}", x, others[0], BOOL)
+    if primitive == "scale":
+        return _unless_zero(b, others[0], _unless_zero(b, x, b.binary("fmul", x, others[0])))
     if primitive == "neg":
         return b.pure(f"fneg {x}", x.dtype, x.lanes, x)
     if primitive in ("min", "max"):
@@ -39,6 +44,33 @@ def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
         wins = b.binary("fcmp olt" if primitive == "min" else "fcmp ogt", x, others[0], BOOL)
         return b.select(b.binary("fcmp uno", x, x, BOOL), x, b.select(wins, x, others[0]))
     return b.intrinsic(_FLOAT_INTRINSICS.get(primitive, primitive), x, *others)
+
+
+def _unless_zero(b: Builder, tested: Value, x: Value) -> Value:
+    assert x.dtype is not None
+    return b.select(cast(b, tested, BOOL), x, b.constant(0, x.dtype))
+
+
+def add_product(b: Builder, x: Value, y: Value, total: Value, *, absorbs: bool) -> Value:
+    """One more term of a dot product. If that `absorbs`, a term with a factor of 0 is left out."""
+    if absorbs:
+        x, y = _unless_zero(b, y, x), _unless_zero(b, x, y)
+    return b.intrinsic("fmuladd", x, y, total)
+
+
+def has_no_nan(b: Builder, values: Sequence[Value]) -> Value:
+    """One bool for all the lanes of all the floats among `values`. A comparison looks at two."""
+    pairs: list[tuple[Value, Value]] = []
+    for dtype in (F32, F64):
+        floats = [x for x in values if x.dtype == dtype]
+        half = (len(floats) + 1) // 2
+        pairs += zip(floats[:half], floats[-half:], strict=True)
+    ordered = (b.binary("fcmp ord", x, y, BOOL) for x, y in pairs)
+    lanes = functools.reduce(functools.partial(b.binary, "and"), ordered)
+    if lanes.lanes == 1:
+        return lanes
+    text = b.call_text(f"llvm.vector.reduce.and.{suffix(lanes)}", "i1", lanes)
+    return b.pure(text, BOOL, 1, lanes)
 
 
 def _on_integers(b: Builder, primitive: str, x: Value, *others: Value) -> Value:

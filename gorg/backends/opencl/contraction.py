@@ -6,7 +6,7 @@ each tile and not once for each product.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
@@ -14,9 +14,10 @@ from gorg.backends.opencl import rows
 from gorg.backends.opencl.builder import Builder, Code, Int, c_type, call
 from gorg.backends.opencl.point import Grid, Point
 from gorg.backends.opencl.target import Target
+from gorg.backends.opencl.teams import Accumulator
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Expr
-from gorg.ir.loops import Kernel
+from gorg.ir.loops import Kernel, Nest
 from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import I32, DType
@@ -158,14 +159,32 @@ def emit_contraction(b: Builder, kernel: Kernel, target: Target) -> Grid:
             b.assign(results[row], total)
         else:
             b.line(f"{call(f'vstore{t.lanes}', total, row, results)};")
-    for i in b.loop("row", 0, t.rows, dtype=I32):
-        with b.when(top + own_top + i < m):
-            line = matrix.unravel(parts.rows, top + own_top + i)
-            for j in b.loop("lane", 0, t.lanes, dtype=I32):
-                with b.when(side + own_side + j < n):
-                    result = b.let("result", results[i * t.lanes + j], dtype)
-                    line.unravel(columns, side + own_side + j).store(nest, [result])
+
+    def each_result() -> Iterator[tuple[Point, Code]]:
+        for i in b.loop("row", 0, t.rows, dtype=I32):
+            with b.when(top + own_top + i < m):
+                line = matrix.unravel(parts.rows, top + own_top + i)
+                for j in b.loop("lane", 0, t.lanes, dtype=I32):
+                    with b.when(side + own_side + j < n):
+                        yield line.unravel(columns, side + own_side + j), results[i * t.lanes + j]
+
+    if nest.reductions[0].absorbs:
+        is_nan = call("isnan", sum(totals[1:], totals[0]))
+        with b.when(is_nan if t.lanes == 1 else call("any", is_nan)):
+            for point, result in each_result():
+                with b.when(call("isnan", result)):
+                    b.assign(result, _term_by_term(point, nest))
+    for point, result in each_result():
+        point.store(nest, [b.let("result", result, dtype)])
     return Grid(extents[0] * tiles_down * tiles_across, t.group_size)
+
+
+def _term_by_term(point: Point, nest: Nest) -> Code:
+    """One result, straight from the operands, by a work-item that needs nothing of the others."""
+    total = Accumulator(point.b, nest.reductions[0], point_count(nest.reduced))
+    for term in point.each(nest.reduced):
+        total.take(*term.values(nest.bodies))
+    return total.value
 
 
 @attrs.frozen

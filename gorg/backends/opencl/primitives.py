@@ -52,6 +52,8 @@ def text(primitive: str, dtype: DType, source: DType, *operands: Code) -> str:
         return _on_integers(primitive, dtype, x, y)
     if primitive in _ARITHMETIC:
         return f"{x} {_ARITHMETIC[primitive]} {y}"
+    if primitive == "scale":
+        return f"({x} == 0) | ({y} == 0) ? 0 : {x} * {y}"
     if primitive == "neg":
         return f"-{x}"
     if primitive == "tanh":
