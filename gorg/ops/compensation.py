@@ -10,7 +10,9 @@ holds whichever use comes first, and every backend and derivative sees the same 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from gorg.graph import scope
 from gorg.graph.node import Application, Node
@@ -19,7 +21,7 @@ from gorg.ops.base import BuiltIn
 from gorg.ops.sameness import is_same, number_of, row_name
 
 # How far back a formula is followed, in ops and in nodes. This keeps tracing linear.
-REACH = 16
+_REACH = 16
 _MAX_NODES = 128
 
 JOINING = frozenset({"add", "subtract", "multiply", "divide", "pow"})
@@ -41,78 +43,75 @@ def rounded_operand(written: Node | Application) -> Node | None:
 
 def restored(operands: Sequence[Node]) -> dict[Node, Node]:
     """For each node that must be built again before the two are joined, the new one."""
-    if all(not x._application or x._application.since_rewrite > REACH for x in operands):
+    distances = [x._application.since_rewrite for x in operands if x._application]
+    if len(distances) < 2 or min(distances) > _REACH:
         return {}
     formula = _formula(operands)
-    rewritten = {x: inner for x in formula if (inner := _gone_round(x)) is not None}
+    # A rewrite goes round its inner node, so that is in the formula only if it has another use.
+    by_height = defaultdict[int, list[Node]](list)
+    for node, made in formula.items():
+        by_height[made.height].append(node)
+    groups = defaultdict[frozenset[Node], set[Node]](set)
+    for node, made in formula.items():
+        if made.since_rewrite or made.replaces is None or not scope.is_local(node):
+            continue
+        inner = rounded_operand(made.replaces.written)
+        assert inner is not None and inner._application is not None
+        copies = (x for x in by_height[inner._application.height] if is_same(x, inner))
+        groups[frozenset(copies)].add(node)
     spoilt: set[Node] = set()
-    while rewritten:
-        inner = next(iter(rewritten.values()))
-        alike = {x for x, other in rewritten.items() if is_same(other, inner)}
-        if _is_compensated(formula, operands, alike, inner):
-            spoilt |= alike
-        rewritten = {x: other for x, other in rewritten.items() if x not in alike}
+    for others, rewritten in groups.items():
+        if others and _is_compensated(formula, operands, rewritten, others):
+            spoilt |= rewritten
     return _rebuilt(formula, spoilt) if spoilt else {}
 
 
-def _formula(operands: Iterable[Node]) -> list[Node]:
+def _formula(operands: Sequence[Node]) -> dict[Node, Application]:
     """In order, the nearest nodes that could be built again, and are no part of a derivative."""
-    found: dict[Node, None] = {}
-    for _ in range(REACH + 1):
-        level = [x for x in dict.fromkeys(operands) if x not in found and _is_plain(x)]
-        if len(found) + len(level) > _MAX_NODES:
+    found: dict[Node, Application] = {}
+    pending = [(x, 0) for x in operands]
+    for node, distance in pending:
+        if len(found) == _MAX_NODES or distance > _REACH:
             break
-        found.update(dict.fromkeys(level))
-        operands = [operand for x in level for operand in x.inputs]
-    return sorted(found, key=lambda x: x._serial)
+        made = node._application
+        if made and node not in found and not node._origin.forward and _is_plain(made):
+            found[node] = made
+            pending += [(x, distance + 1) for x in made.inputs]
+    return {x: found[x] for x in sorted(found, key=operator.attrgetter("_serial"))}
 
 
-def _is_plain(node: Node) -> bool:
-    made = node._application
-    if made is None or made.gives_tuple or made.updates or node._origin.forward:
+def _is_plain(made: Application) -> bool:
+    if made.gives_tuple or made.updates:
         return False
     return isinstance(made.op, BuiltIn) and row_name(made.op) != "identity"
 
 
-def _gone_round(node: Node) -> Node | None:
-    assert node._application is not None
-    replaces = node._application.replaces
-    if replaces is None or node._application.since_rewrite or not scope.is_local(node):
-        return None
-    return rounded_operand(replaces.written)
-
-
 def _is_compensated(
-    formula: Sequence[Node], operands: Sequence[Node], rewritten: set[Node], inner: Node
+    formula: Iterable[Node], operands: Sequence[Node], rewritten: Set[Node], copies: Set[Node]
 ) -> bool:
-    """Whether one operand comes from `rewritten`, and the other magnifies the error of `inner`."""
-    stable, copies, rounded, magnified = set(rewritten), set[Node](), set[Node](), set[Node]()
+    """Whether one operand comes from `rewritten`, and the other magnifies the error of `copies`."""
+    stable, rounded, magnified = set(rewritten), set(copies), set[Node]()
     for node in filter(may_be_float, formula):
         if not magnified.isdisjoint(node.inputs):
             magnified.add(node)
         if node in stable or not stable.isdisjoint(node.inputs):
             stable.add(node)
-        elif node.op == inner.op and is_same(node, inner):
-            copies.add(node)
-            rounded.add(node)
         elif not rounded.isdisjoint(node.inputs):
             (magnified if _may_cancel(node, copies) else rounded).add(node)
     x, y = operands
     return (x in stable and y in magnified) or (y in stable and x in magnified)
 
 
-def _may_cancel(node: Node, positive: set[Node]) -> bool:
+def _may_cancel(node: Node, positive: Set[Node]) -> bool:
     name = row_name(node.op)
     if name == "add":
         return not all(x in positive or (number_of(x) or 0) > 0 for x in node.inputs)
     return name is not None and name not in _GENTLE
 
 
-def _rebuilt(formula: Sequence[Node], spoilt: set[Node]) -> dict[Node, Node]:
+def _rebuilt(formula: Mapping[Node, Application], spoilt: set[Node]) -> dict[Node, Node]:
     new: dict[Node, Node] = {}
-    for node in formula:
-        made = node._application
-        assert made is not None
+    for node, made in formula.items():
         if node in spoilt and made.replaces:
             made = made.replaces.written
         elif new.keys().isdisjoint(made.inputs):

@@ -24,12 +24,13 @@ from typing import TypeAlias
 import attrs
 
 from gorg.errors import differentiating
-from gorg.graph.node import Application, Node, blank
+from gorg.graph.node import Application, Node, blank, like
 from gorg.graph.reverse import may_be_float
 from gorg.graph.walk import Older, ancestors, applications
 from gorg.ops.broadcasting import BroadcastTo, stretch_like
 from gorg.ops.by_indices import ByIndices
 from gorg.ops.casting import Cast
+from gorg.ops.contraction import Contract
 from gorg.ops.elementwise import call, where
 from gorg.ops.gathering import Gather
 from gorg.ops.layout import Flip, Rearrange, Reshape
@@ -71,7 +72,7 @@ _Product: TypeAlias = list[_Power]
 
 
 def smoothed(path: Sequence[Application], sources: Container[Node]) -> list[Application]:
-    """The applications to differentiate in place of `path`, in order. It is seldom any longer."""
+    """The applications to differentiate in place of `path`, in order."""
     products, older = _Products(sources), Older.than_now()
     result: dict[Node, Application] = {}
     # What is built may undo further roots, so it is examined too, unless it is marked as final.
@@ -112,7 +113,9 @@ class _Products:
     def _replacement(self, application: Application) -> Node | None:
         name, inputs = row_name(application.op), application.inputs
         if _is_inner_product(application) and self._found.keys() >= {*inputs}:
-            return call("multiply", *inputs).sum()
+            terms = call("multiply", *inputs)
+            total: Node = application.op(terms, like(terms, 1))
+            return total
         if name in _EVEN:
             product = self._raised(inputs[0], 2)
         else:
@@ -227,5 +230,8 @@ def _series(square: Node) -> Node:
 
 
 def _is_inner_product(application: Application) -> bool:
+    """Whether each term is of two elements that have the same index."""
     op = application.op
+    if isinstance(op, Contract):
+        return op.left == op.right
     return isinstance(op, MatMul) and op.left_vector and op.right_vector

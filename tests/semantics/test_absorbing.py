@@ -129,3 +129,10 @@ def test_other_products_and_nan_that_counts_are_left_alone(backend):
     product, gradient = run(both, [[1, 2], [nan, 1]], [1.0, 1], backend=backend)
     np.testing.assert_array_equal(product, [0, nan])
     assert np.isnan(gradient).all()
+
+
+@pytest.mark.parametrize("solve", [gorg.linalg.solve, gorg.linalg.solve_triangular])
+def test_a_discarded_right_hand_side_adds_nothing(solve):
+    a, b = np.array([[2.0, 1], [0, 4]]), np.array([[1, nan], [2, 1]])
+    expected = gorg.grad(lambda a: solve(a, b[:, :1]).sum())(a)
+    assert_allclose(gorg.grad(lambda a: solve(a, b)[:, 0].sum())(a), expected, equal_nan=False)

@@ -39,6 +39,7 @@ SPELLINGS = {
     "abs * abs": (lambda x: np.sum(abs(x) * abs(x)), square_of),
     "abs**4": (lambda x: np.sum(abs(x) ** 4), lambda x: square_of(x * x)),
     "abs @ abs": (lambda x: abs(x) @ abs(x), square_of),
+    "einsum": (lambda x: np.einsum("i,i", abs(x), abs(x)), square_of),
     "the norm of abs": (lambda x: norm(abs(x)) ** 2, square_of),
     "hypot": (lambda x: np.hypot(np.hypot(x[0], x[1]), x[0]) ** 2, lambda x: x @ x + x[0] ** 2),
     "std": (lambda x: np.std(A @ x) ** 2, lambda x: np.var(A @ x)),
