@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -39,6 +40,10 @@ class Application:
     replaces: Replaced | None = None
     step: Callable[[Mapping[Variable, Node]], Mapping[Variable, Node]] | None = None
     """Builds `updates` again from other present values, so that they can follow earlier ones."""
+    height: int = 1
+    """How many applications there are on the longest way to it from a leaf."""
+    since_rewrite: float = math.inf
+    """How many there are on the shortest way from a rewrite that `ops/compensation.py` may undo."""
 
     def pack(self, parts: Any) -> Any:
         """One thing per output, in the form that the op's methods take."""

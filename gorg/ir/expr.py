@@ -26,6 +26,7 @@ PRIMITIVES = {
     "mul": "",
     "neg": "",
     "div": "floats only, as are the rows down to fma",
+    "scale": "a*b, but 0 if either is 0, even beside NaN or infinity. It is mul on integers",
     "abs": "",
     "sqrt": "",
     "floor": "",
@@ -352,6 +353,14 @@ def apply(primitive: str, *operands: Operand) -> Expr:
             return right
         if right is TRUE or left is FALSE:
             return left
+    if primitive == "scale":
+        known = [x.value for x in arguments if isinstance(x, Const)]
+        if 0 in known:
+            return const(0, dtype)
+        if arguments[0] is const(1, dtype):
+            return arguments[1]
+        if dtype.kind != "f" or any(map(np.isfinite, known)):
+            primitive = "mul"
     if primitive == "add":
         for zero, other in (arguments, arguments[::-1]):
             if _is_zero(zero) and _ignores_zero(other):

@@ -24,7 +24,7 @@ _MOVABLE_BUFFERS = 15
 # What may be computed again from small arrays, in place of a large one; and what is a long axis.
 _GENERATED = 120
 _LONG = 64
-_COSTS = {"div": 7, "sqrt": 7, "quot": 20, "rem": 20} | dict.fromkeys(expr.FUNCTIONS, 20)
+_COSTS = {"scale": 3, "div": 7, "sqrt": 7} | dict.fromkeys(("quot", "rem", *expr.FUNCTIONS), 20)
 
 
 def cost(roots: Sequence[Expr], free: Collection[str] = ()) -> int:

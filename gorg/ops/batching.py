@@ -246,7 +246,7 @@ def _in_other_terms(op: Op, operands: Sequence[Node]) -> Node | None:
     result: Node
     match op:
         case MatMul(True, _) | MatMul(_, True):
-            result = op.as_vectors(MatMul()(*op.as_matrices(x, rest[0])))
+            result = op.as_vectors(MatMul(absorbs=op.absorbs)(*op.as_matrices(x, rest[0])))
         case Reduce(axes=None):
             result = attrs.evolve(op, axes=tuple(range(-x.ndim, 0)))(x) if x.ndim else x
         case ByIndices(axis) | ByIndicesDiff(axis):

@@ -9,7 +9,7 @@ import attrs
 
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Builder, Int, Value
-from gorg.ir import expr, short_axes
+from gorg.ir import expr, optimistic, short_axes
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
 from gorg.ir.loops import Nest
 from gorg.ir.stages import point_count
@@ -183,7 +183,22 @@ class Point:
         return b.shuffle(self.mask or on, off, picks)
 
     def store(self, nest: Nest, reduced: Sequence[Value] = ()) -> None:
-        for target, value in zip(nest.targets, self.values(nest.values, reduced), strict=True):
+        b, plain = self.b, optimistic.values(nest.values)
+        values = self.values(plain or nest.values, reduced)
+        if plain is None:
+            self._store(nest, values)
+            return
+        is_right = primitives.has_no_nan(b, values)
+        with b.when(is_right):
+            self._store(nest, values)
+        with b.when(primitives.emit(b, "not", BOOL, is_right)):
+            # With pointers that are made here, the builder moves none of this out of the branch.
+            read = dict.fromkeys(load.buffer for load in expr.loads(nest.values))
+            own = {x: b.ordered(f"getelementptr i8, {self.pointers[x]}, i64 0", None) for x in read}
+            self._store(nest, attrs.evolve(self, pointers=own).values(nest.values, reduced))
+
+    def _store(self, nest: Nest, values: Sequence[Value]) -> None:
+        for target, value in zip(nest.targets, values, strict=True):
             spread = self.lanes > 1 and self._stride(target) != 1
             address = self._address(target, {}, spread)
             memory.store(self.b, address, self.b.splat(value, self.lanes), self.mask)

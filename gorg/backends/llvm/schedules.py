@@ -14,7 +14,7 @@ from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
-from gorg.ir import expr, inline, stages
+from gorg.ir import expr, inline, optimistic, stages
 from gorg.ir.expr import Apply, Axis, Expr
 from gorg.ir.loops import Kernel, Nest, Reduction
 from gorg.types import sizes
@@ -95,7 +95,13 @@ class Points(Schedule):
             self.finish(vector, nest)
 
     def finish(self, point: Point, nest: Nest) -> None:
-        point.store(nest, self._reduce(point, nest) if nest.reduced else ())
+        b, plain = point.b, optimistic.reductions(nest)
+        results = self._reduce(point, plain or nest) if nest.reduced else []
+        if plain is not None:
+            repeats = b.select(primitives.has_no_nan(b, results), 0, 1)
+            for _ in b.loop(0, repeats, carry=results):
+                results[:] = self._reduce(point, nest)
+        point.store(nest, results)
 
     def _reduce(self, point: Point, nest: Nest) -> list[Value]:
         """The lanes are outputs if `point` has several, or else share the last reduced axis."""

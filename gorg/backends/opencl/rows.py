@@ -12,6 +12,7 @@ from gorg.backends.opencl.builder import Builder, Code, call, memory_type
 from gorg.backends.opencl.point import Grid
 from gorg.backends.opencl.target import Target, power_of_two_below
 from gorg.backends.opencl.teams import FAN_IN, Accumulator, Team
+from gorg.ir import optimistic
 from gorg.ir.expr import Axis, Buffer
 from gorg.ir.loops import Kernel, Nest, byte_count, redirect
 from gorg.ir.stages import Home, point_count
@@ -59,13 +60,24 @@ def _partial_keys(nest: Nest) -> list[tuple[DType, int]]:
     return [(body.dtype, position) for position, body in enumerate(nest.bodies)]
 
 
-def _reduce(team: Team, nest: Nest, partials: Mapping[tuple[DType, int], Code]) -> list[Code]:
-    """The results, which only the first lane has."""
-    b = team.row.b
-    totals = [Accumulator(b, reduction, point_count(nest.reduced)) for reduction in nest.reductions]
+def _own_share(team: Team, nest: Nest) -> list[Accumulator]:
+    terms = point_count(nest.reduced)
+    totals = [Accumulator(team.row.b, reduction, terms) for reduction in nest.reductions]
     for point in team.share(nest.reduced):
         for total, value in zip(totals, point.values(nest.bodies), strict=True):
             total.take(value)
+    return totals
+
+
+def _reduce(team: Team, nest: Nest, partials: Mapping[tuple[DType, int], Code]) -> list[Code]:
+    """The results, which only the first lane has."""
+    b = team.row.b
+    plain = optimistic.reductions(nest)
+    totals = _own_share(team, plain or nest)
+    if plain is not None:
+        with b.when(Code(" || ".join(f"{x.value} != {x.value}" for x in totals))):
+            for total, exact in zip(totals, _own_share(team, nest), strict=True):
+                b.assign(total.value, exact.value)
     if team.lanes == 1:
         return [total.value for total in totals]
 

@@ -30,6 +30,7 @@ from gorg.ops.linalg.rows import (
     take,
 )
 from gorg.ops.linalg.triangular import TriangularSolve, substituted, unless_discarded
+from gorg.ops.matmul import MatMul
 from gorg.ops.reductions import peak, prod
 from gorg.types import dtypes
 from gorg.types.schemes import Scheme
@@ -86,7 +87,7 @@ class Factorise(BuiltIn):
                 weights = _chosen(lower, is_best) if isinstance(j, int) else take(lower, -1, best)
                 row = less(row, weights, upper)
             pivot, free = _chosen(column, is_best), free & ~is_best
-            column = where(free, call("unscale", column, pivot), 0)
+            column = where(free & (column != 0), column / pivot, 0)
             return [column, where(numbers > j, row, where(numbers == j, pivot, 0)), best], free
 
         models = [a, a, blank((*batch, size, 1), dtypes.I64)]
@@ -130,7 +131,8 @@ class Solve(_Factored):
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         to_b = Solve(not self.transposed)(*inputs[:3], grad)
-        to_a = -(output @ to_b.mT if self.transposed else to_b @ output.mT)
+        left, right = (output, to_b) if self.transposed else (to_b, output)
+        to_a = -MatMul(absorbs=True)(left, right.mT)
         to_a, to_b = (unless_discarded(pulled, output, grad) for pulled in (to_a, to_b))
         return to_a, None, None, to_b
 

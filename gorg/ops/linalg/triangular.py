@@ -23,6 +23,7 @@ from gorg.ops.linalg.rows import (
     take,
     triangle,
 )
+from gorg.ops.matmul import MatMul
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
 
@@ -59,7 +60,7 @@ class TriangularSolve(BuiltIn):
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         to_b = TriangularSolve(not self.lower, self.unit)(inputs[0].mT, grad)
-        to_a = triangle(-(to_b @ output.mT), lower=self.lower, strict=self.unit)
+        to_a = triangle(-MatMul(absorbs=True)(to_b, output.mT), lower=self.lower, strict=self.unit)
         return [unless_discarded(pulled, output, grad) for pulled in (to_a, to_b)]
 
     def expand(self, *inputs: Node) -> Node:
