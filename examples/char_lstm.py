@@ -27,11 +27,12 @@ class CharLSTM(nn.Module):
 
 
 def fit(model: CharLSTM, tokens: np.ndarray, steps: int, backend: str, seed: int) -> None:
-    windows = gorg.input("windows", "i64[time, batch]")
-    logits, _ = model(windows[:-1], train=True)
-    loss = nn.cross_entropy(logits, windows[1:])
     optimizer = gorg.optim.Adam(gorg.optim.schedules.OneCycleLR(1e-2, steps), clip_norm=1.0)
-    step = gorg.compile([windows], loss, updates=optimizer.minimize(loss), backend=backend)
+
+    @gorg.jit(backend=backend)
+    def step(windows: gorg.Node) -> gorg.Node:
+        logits, _ = model(windows[:-1], train=True)
+        return optimizer.step(nn.cross_entropy(logits, windows[1:]))
 
     rng = np.random.default_rng(seed)
     every = np.lib.stride_tricks.sliding_window_view(tokens, min(WINDOW + 1, len(tokens)))

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-from collections import defaultdict
+import reprlib
+import sys
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import attrs
 import numpy as np
 
+from gorg import containers
+from gorg.containers import Opaque as Opaque
 from gorg.errors import Origin, TypeCheckError
 
 __all__ = ["leaves", "map", "ravel"]
 
 _MAX_DEPTH = 50  # As for brackets in a type string.
+
+MASKED = "has masked elements, which would be read; use .filled(value)"
 
 
 @attrs.frozen
@@ -25,7 +30,7 @@ class Structure:
     kind: type | None
     keys: tuple[Hashable, ...] = ()
     children: tuple[Structure, ...] = ()
-    default_factory: Callable[[], Any] | None = attrs.field(default=None, eq=False)
+    statics: containers.Statics = ()
 
     def fill(self, values: Iterable[Any]) -> Any:
         """The nest of this structure whose leaves are `values`."""
@@ -38,87 +43,69 @@ class Structure:
         if kind is type(None):
             return None
         children = [child._fill(values) for child in self.children]
-        if issubclass(kind, defaultdict):
-            return kind(self.default_factory, zip(self.keys, children, strict=True))
-        if issubclass(kind, dict):
-            return kind(zip(self.keys, children, strict=True))
-        if issubclass(kind, tuple | list):
-            return kind(*children) if self.keys else kind(children)
-        # Constructors are bypassed: they may validate or convert, and expect arrays, not nodes.
-        instance: Any = object.__new__(kind)
-        for key, child in zip(self.keys, children, strict=True):
-            object.__setattr__(instance, str(key), child)
-        return instance
+        return containers.rebuilt(kind, self.keys, children, self.statics)
 
-    def leaves_of(self, nest: Any, path: str = "") -> list[Any]:
-        """What `nest` holds where this structure has leaves. Dicts are matched by key."""
+    def leaves_of(self, nest: Any, path: str = "", *, statics: bool = True) -> list[Any]:
+        """What `nest` holds where this structure has leaves. Dicts are matched by key.
+
+        Its static attributes must be the same too, unless `statics` is false.
+        """
         if self.kind is None:
             return [nest]
-        keys, children = split(nest) or ((), [])
+        keys, children, own = containers.opened(nest) or ((), [], ())
         same_keys = set(keys) == set(self.keys) and len(children) == len(self.children)
-        kind: type = type(nest)
-        if kind is not self.kind or not same_keys:
+        same_statics = own == self.statics or not statics
+        if containers.kind_of(nest) is not self.kind or not same_keys or not same_statics:
             raise TypeCheckError(
                 f"nests differ{path and ' at '}{path}: expected {self}, found {flatten(nest)[1]}"
                 f"   {Origin.here()}"
             )
         if keys != self.keys:
-            children = [nest[key] for key in self.keys]
+            by_key = dict(zip(keys, children, strict=True))
+            children = [by_key[key] for key in self.keys]
         found = []
         places = self.keys or range(len(children))
         for key, part, child in zip(places, self.children, children, strict=True):
             if part.kind is None:
                 found.append(child)
             else:
-                is_field = self.keys and not issubclass(kind, dict)
-                found += part.leaves_of(child, f"{path}.{key}" if is_field else f"{path}[{key!r}]")
+                found += part.leaves_of(child, self._spelt(path, key), statics=statics)
         return found
 
     def names(self, name: str) -> list[str]:
         """How code that calls the nest `name` would spell each of its leaves."""
         if self.kind is None:
             return [name]
-        keys = self.keys or range(len(self.children))
-        has_fields = self.keys and not issubclass(self.kind, dict)
-        names = (f"{name}.{key}" if has_fields else f"{name}[{key!r}]" for key in keys)
-        return [
-            x for own, child in zip(names, self.children, strict=True) for x in child.names(own)
-        ]
+        pairs = zip(self.keys or range(len(self.children)), self.children, strict=True)
+        return [x for key, child in pairs for x in child.names(self._spelt(name, key))]
+
+    def _spelt(self, name: str, key: Hashable) -> str:
+        is_field = isinstance(key, str) and not issubclass(self.kind or object, dict)
+        is_dotted = is_field or isinstance(key, containers.Attribute)
+        return f"{name}.{key}" if is_dotted else f"{name}[{key!r}]"
 
     def __str__(self) -> str:
         if self.kind is None or self.kind is type(None):
             return "None" if self.kind else "*"
         labels = [f"{key}=" for key in self.keys] or [""] * len(self.children)
-        parts = (f"{label}{child}" for label, child in zip(labels, self.children, strict=True))
+        parts = [f"{label}{child}" for label, child in zip(labels, self.children, strict=True)]
+        parts += (f"{name}={reprlib.repr(static.value)}" for name, static in self.statics)
         return f"{self.kind.__name__}({', '.join(parts)})"
 
 
 LEAF = Structure(None)
 
 
-class Opaque:
-    """Marks a class whose instances are leaves, although it is written with attrs."""
-
-    __slots__ = ()
-
-
 def split(nest: Any) -> tuple[tuple[Hashable, ...], list[Any]] | None:
     """The keys and children of a container, or None for a leaf."""
-    if nest is None:
-        return (), []
-    if isinstance(nest, dict):
-        return tuple(nest), list(nest.values())
-    if isinstance(nest, tuple | list):
-        return getattr(nest, "_fields", ()), list(nest)
-    if isinstance(nest, Opaque):
-        return None
-    if dataclasses.is_dataclass(type(nest)):
-        names = tuple(field.name for field in dataclasses.fields(nest))
-    elif attrs.has(type(nest)):
-        names = tuple(field.name for field in attrs.fields(type(nest)))
-    else:
-        return None
-    return names, [getattr(nest, name) for name in names]
+    opened = containers.opened(nest)
+    return opened and opened[:2]
+
+
+def shallow(nest: Any) -> Structure:
+    """The structure of a container, with each of its children taken for a leaf."""
+    keys, children, statics = containers.opened(nest) or ((), [], ())
+    return Structure(containers.kind_of(nest), keys, (LEAF,) * len(children), statics)
 
 
 def flatten(nest: Any) -> tuple[list[Any], Structure]:
@@ -126,7 +113,7 @@ def flatten(nest: Any) -> tuple[list[Any], Structure]:
     found: list[Any] = []
 
     def visit(part: Any, depth: int) -> Structure:
-        if (opened := split(part)) is None:
+        if (opened := containers.opened(part)) is None:
             found.append(part)
             return LEAF
         if depth == _MAX_DEPTH:
@@ -135,8 +122,7 @@ def flatten(nest: Any) -> tuple[list[Any], Structure]:
                 f"   {Origin.here()}"
             )
         children = tuple(visit(child, depth + 1) for child in opened[1])
-        factory = part.default_factory if isinstance(part, defaultdict) else None
-        return Structure(type(part), opened[0], children, factory)
+        return Structure(containers.kind_of(part), opened[0], children, opened[2])
 
     return found, visit(nest, 0)
 
@@ -157,8 +143,25 @@ def map(function: Callable[..., Any], nest: Any, *others: Any) -> Any:
     {'x': 11, 'y': 22}
     """
     first, structure = flatten(nest)
-    columns = [structure.leaves_of(other) for other in others]
+    columns = [structure.leaves_of(other, statics=False) for other in others]
     return structure.fill([function(*row) for row in zip(first, *columns, strict=True)])
+
+
+def is_masked(value: Any) -> bool:
+    """Whether it has masked elements, also within lists and tuples, where NumPy drops a mask."""
+    # NumPy imports `ma` on demand, and slowly. Until then there can be no masked array.
+    if (ma := sys.modules.get("numpy.ma")) is None:
+        return False
+    pending, seen = [value], set[int]()
+    while pending:
+        part = pending.pop()
+        if isinstance(part, ma.MaskedArray) and ma.is_masked(part):
+            return True
+        if isinstance(part, list | tuple | deque) and id(part) not in seen:
+            seen.add(id(part))
+            if not {type(x) for x in part} <= {float, int, bool}:
+                pending += part
+    return False
 
 
 def to_numpy(leaf: Any) -> np.ndarray:
@@ -177,6 +180,8 @@ def ravel(nest: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
     {'a': array([1., 1.]), 'b': np.float64(2.0)}
     """
     values, structure = flatten(nest)
+    if is_masked(values):
+        raise TypeCheckError(f"ravel: a leaf {MASKED}   {Origin.here()}")
     # As SciPy would have it, a Python int is a starting value for a float, and not an integer.
     arrays = [to_numpy(float(value) if type(value) is int else value) for value in values]
     for array in arrays:
@@ -189,6 +194,8 @@ def ravel(nest: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
     layout = [(array.shape, array.dtype) for array in arrays]
 
     def unravel(flat: Any) -> Any:
+        if is_masked(flat):
+            raise TypeCheckError(f"unravel: the vector {MASKED}   {Origin.here()}")
         flat = flat if hasattr(flat, "astype") else np.asarray(flat)
         if flat.shape != (ends[-1],):
             raise TypeCheckError(f"unravel: expected shape ({ends[-1]},), found {flat.shape}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -29,6 +29,7 @@ class Call:
     key: Hashable
     leaves: list[Any]
     names: Callable[[], list[str]]
+    statics: Collection[Any]
     declared: Arguments | None = None
 
 
@@ -146,7 +147,7 @@ class Parameters:
 
         arrays = [leaf for k, leaf in enumerate(leaves) if k not in texts]
         key = (self._key(statics), *places, structure, *texts.items())
-        return Call(function, key, arrays, names)
+        return Call(function, key, arrays, names, statics.values())
 
     def _split_declared(self, declared: Declared, given: Mapping[Place, Any]) -> Call:
         statics = {k: x for k, x in given.items() if k in self._static or isinstance(x, str)}
@@ -165,7 +166,8 @@ class Parameters:
             self._checked.add(key)
         arguments = declared.split([given[place] for place in places], labels)
         whole = (key, arguments.structure)
-        return Call(function, whole, arguments.leaves, lambda: arguments.names, arguments)
+        names = arguments.names
+        return Call(function, whole, arguments.leaves, lambda: names, statics.values(), arguments)
 
     def _key(self, statics: Mapping[Place, Any]) -> Hashable:
         for place, value in statics.items():

@@ -109,7 +109,7 @@ def _check(declared: Declared, function: Callable[..., Any], labels: Sequence[st
     pairs = zip(arguments.leaves, arguments.names, strict=True)
     inputs = [Input(tensor, declared.origin, name=name) for tensor, name in pairs]
     try:
-        with tracing.tracing(effects=[]):
+        with tracing.inspecting():
             result = function(*arguments.structure.fill(inputs))
     except TypeCheckError as error:
         declared.remind(error)

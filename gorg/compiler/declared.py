@@ -92,7 +92,7 @@ class Declared:
             keys, children = opened
             if (parts := _parts(declared, value, keys)) is None or len(parts) != len(children):
                 self.fail(f"{name} must be {_text(declared)}, not {tree.flatten(value)[1]}")
-            shallow = tree.Structure(type(value), keys, (tree.LEAF,) * len(children))
+            shallow = tree.shallow(value)
             triples = zip(parts, children, shallow.names(name), strict=True)
             return attrs.evolve(shallow, children=tuple(visit(*triple) for triple in triples))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from gorg import tree
 from gorg.compiler import tracing
@@ -12,9 +12,12 @@ from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import freeze, reachable
 from gorg.graph import pitfalls, scope
 from gorg.graph.evaluate import Evaluator, owned
-from gorg.graph.node import Node, refuse
+from gorg.graph.node import Node, refuse, serials
+from gorg.graph.updates import require_committed
 from gorg.graph.walk import applications, flatten_nodes, with_bodies
 from gorg.ops.loops import Looping
+
+_T = TypeVar("_T")
 
 
 def require_function(f: Any) -> None:
@@ -37,14 +40,26 @@ def compute(nest: Any, effects: Sequence[Node], evaluator: Evaluator, *, commit:
     return structure.fill(map(owned, values[: len(nodes)]))
 
 
+def traced_once(
+    build: Callable[[], _T], results: Callable[[_T], Any] = lambda nest: nest
+) -> tuple[_T, list[Node]]:
+    """What `build` gives, and its effects, for a call that will compute its `results`."""
+    effects: list[Node] = []
+    with pitfalls.recording(next(serials)) as record, scope.tracing(effects=effects):
+        built = build()
+    record.warn_of_refusals()
+    if record.proposals:
+        nodes = flatten_nodes(results(built))[0]
+        require_committed(record.proposals, reachable([*effects, *nodes], {})[1])
+    return built, effects
+
+
 def built_or_computed(build: Callable[[], Any], arguments: Any) -> Any:
     """The nest that `build` gives, or its values if no trace is in progress and no node given."""
     if tracing.builds_nodes(tree.leaves(arguments)):
         with scope.tracing():
             return build()
-    with scope.tracing(effects=(effects := list[Node]())), pitfalls.recording() as record:
-        nest = build()
-    record.warn_of_refusals()
+    nest, effects = traced_once(build)
     nodes, structure = flatten_nodes(nest)
     if backend_for([*effects, *nodes]) == "numpy":
         return compute(nest, effects, Evaluator(None), commit=True)

@@ -11,6 +11,7 @@ from gorg.graph.node import Application, Input, Node, Parameter, Variable, refus
 from gorg.graph.op import Op
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, specialize, symbols_of
+from gorg.graph.updates import are_same, refuse_two, require_not_overwritten
 from gorg.graph.walk import ancestors, applications
 from gorg.tree import Structure
 from gorg.types.terms import TensorType
@@ -77,8 +78,9 @@ def reachable(
 
 def _merge(merged: dict[Variable, Node], more: Mapping[Variable, Node]) -> None:
     for variable, value in more.items():
-        if (other := merged.setdefault(variable, value)) is not value:
-            refuse(f"{variable} has two updates, from {other._origin} and {value._origin}")
+        other = merged.setdefault(variable, value)
+        if not are_same(variable, other, value):
+            refuse_two(variable, other, value)
 
 
 def _chained(steps: Sequence[Application]) -> dict[Variable, Node]:
@@ -109,6 +111,7 @@ def freeze(
     if len(set(inputs)) < len(inputs):
         refuse("an input is listed twice")
     nodes, merged = reachable([*inputs, *effects, *outputs], updates)
+    require_not_overwritten(merged)
     for node in nodes[len(inputs) :]:
         if isinstance(node, Input):
             refuse(f"{node}, from {node._origin}, is needed and is not among the inputs")

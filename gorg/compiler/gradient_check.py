@@ -111,7 +111,7 @@ def check_gradients(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
         refuse("no argument is a float, so there is nothing to differentiate", BadValueError)
     for number, array in floats.items():
         leaves[number] = Input(type_of(array), Origin.here(), name=f"argument {number}")
-    with scope.tracing(effects=[]):
+    with scope.inspecting():
         nodes = [*filter(may_be_float, flatten_nodes(f(*structure.fill(leaves)))[0])]
     if not nodes:
         refuse("no result is a float, so there is nothing to differentiate", BadValueError)

@@ -153,7 +153,7 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
         declared = [leaf for node in inputs for leaf in node.type.occurrences()]
         by_name = zip(names[count:], arguments[count:], strict=True)
         try:
-            with tracing.tracing(effects=[]):
+            with tracing.inspecting():
                 outputs, structure = flatten_nodes(f(*arguments[:count], **dict(by_name)))
             break
         except _NeedsKey as needed:

@@ -26,6 +26,7 @@ from gorg.graph import freezing, guesses, pitfalls, scope, source, values
 from gorg.graph.node import Input, Node, as_node, refuse, serials
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
+from gorg.graph.updates import require_committed
 from gorg.graph.walk import ancestors, flatten_nodes
 from gorg.types import defaulting, dtypes
 from gorg.types.dtypes import DType
@@ -92,7 +93,7 @@ class Jitted(pickling.Remakeable):
         result = executable(*call.leaves)
         if (shortcut := executable._last) is not no_shortcut:
             with contextlib.suppress(spellings.Ambiguous):
-                self._last = spellings.of(args, keywords, call.leaves), shortcut
+                self._last = spellings.of(args, keywords, call.leaves, call.statics), shortcut
         return result
 
     def __get__(self, instance: object, owner: object = None) -> Any:
@@ -185,10 +186,10 @@ class Jitted(pickling.Remakeable):
         """Any failure means only that the function needs real sizes, even one that it catches."""
         guess = guesses.Guess()
         try:
-            with guesses.watching() as guess:
+            with guesses.watching() as guess, _recording() as record:
                 traced = self._graph(call, _types(kinds, pattern))
             if not guess.doubts:
-                frozen, structure = _frozen(*traced)
+                frozen, structure = _frozen(*traced, record)
                 conditions = generalizing.conditions(guess, frozen)
                 family.confirm(frozen, structure, conditions)
                 return self._compile(frozen, structure, conditions)
@@ -206,9 +207,9 @@ class Jitted(pickling.Remakeable):
 
     def _trace(self, call: Call, given: Sequence[TensorType]) -> tuple[Frozen, tree.Structure]:
         try:
-            with pitfalls.recording(next(serials)) as record:
+            with _recording() as record:
                 traced = self._graph(call, given)
-            frozen, structure = _frozen(*traced)
+            frozen, structure = _frozen(*traced, record)
         except TypeCheckError as error:
             pairs = zip(call.names(), call.leaves, strict=True)
             plain = [
@@ -225,7 +226,6 @@ class Jitted(pickling.Remakeable):
                     error.args = (f"{error}\n  {advice}; pass np.int64({name})",)
             raise
         record.warn_of_refusals()
-        record.warn_of_state(frozen.updates)
         return frozen, structure
 
     def _compile(
@@ -259,12 +259,18 @@ def _unpickled(portable: Callable[[], Any]) -> Jitted:
     return pickling.owner_of(portable) or _Unpickled(portable)
 
 
+def _recording() -> contextlib.AbstractContextManager[pitfalls.Record]:
+    return pitfalls.recording(next(serials), is_reused=True)
+
+
 def _frozen(
-    inputs: Sequence[Node], result: Any, effects: Sequence[Node]
+    inputs: Sequence[Node], result: Any, effects: Sequence[Node], record: pitfalls.Record
 ) -> tuple[Frozen, tree.Structure]:
     defaulting.default_dtypes([node.type for node in inputs], defaulting.FOR_LITERALS)
     outputs, structure = flatten_nodes(result)
-    return freeze(inputs, outputs, {}, effects), structure
+    frozen = freeze(inputs, outputs, {}, effects)
+    require_committed(record.proposals, frozen.updates)
+    return frozen, structure
 
 
 def _result(leaf: Any) -> Node:

@@ -5,10 +5,10 @@ A sampler calls one small function millions of times, and the whole call may tak
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from gorg import tree
+from gorg import containers
 
 Spelling: TypeAlias = Callable[[Sequence[Any], Mapping[str, Any]], Sequence[Any] | None]
 """Gives what is where the traced leaves were, if all else about the arguments is the same."""
@@ -20,13 +20,20 @@ class Ambiguous(Exception):
     """One object is given twice, so there is no telling which leaf came from where."""
 
 
-def of(args: Sequence[Any], keywords: Mapping[str, Any], leaves: Sequence[Any]) -> Spelling | None:
+def of(
+    args: Sequence[Any],
+    keywords: Mapping[str, Any],
+    leaves: Sequence[Any],
+    statics: Collection[Any],
+) -> Spelling | None:
     """None if the arguments are the leaves themselves."""
     places = {id(leaf): place for place, leaf in enumerate(leaves)}
     if not keywords and [*map(id, args)] == [*map(id, leaves)]:
         return None
     seen: list[int] = []
-    positional, named = _matcher(args, places, seen), _matcher(keywords, places, seen)
+    fixed = {id(value) for value in statics}
+    positional = _matcher(args, places, seen, fixed)
+    named = _matcher(keywords, places, seen, fixed)
     if sorted(seen) != [*range(count := len(leaves))]:
         raise Ambiguous
     is_named = bool(keywords)
@@ -39,7 +46,8 @@ def of(args: Sequence[Any], keywords: Mapping[str, Any], leaves: Sequence[Any]) 
     return spelling
 
 
-def _matcher(model: Any, places: Mapping[int, int], seen: list[int]) -> _Match:
+def _matcher(model: Any, places: Mapping[int, int], seen: list[int], fixed: set[int]) -> _Match:
+    """`fixed` has the ids of the static arguments, and gains those of their parts."""
     if (place := places.get(id(model))) is not None:
         seen.append(place)
 
@@ -48,18 +56,30 @@ def _matcher(model: Any, places: Mapping[int, int], seen: list[int]) -> _Match:
             return True
 
         return take
-    if (opened := tree.split(model)) is None:
+    # A static argument's hash says what matters about it, and its attributes may be large.
+    is_fixed, kind = id(model) in fixed, type(model)
+    is_bare = is_fixed or not containers.has_attributes(kind)
+    split: Any = containers.items if is_bare else containers.opened
+    if (opened := split(model)) is None:
         return lambda value, _: value is model
-    kind, keys, before = type(model), opened[0], len(seen)
-    parts = [_matcher(child, places, seen) for child in opened[1]]
+    keys, statics, before = opened[0], opened[2:], len(seen)
+    if is_fixed:
+        fixed.update(map(id, opened[1]))
+    parts = [_matcher(child, places, seen, fixed) for child in opened[1]]
     # It may be static, and then its fields need not be all that there is to it.
     only = model if len(seen) == before and kind not in (tuple, list, dict) else None
 
     def match(value: Any, found: list[Any]) -> bool:
         if type(value) is not kind or (only is not None and value is not only):
             return False
-        names, children = ((), value) if kind is tuple else tree.split(value) or ((), ())
-        if names != keys or len(children) != len(parts):
+        if kind is tuple:
+            children = value
+        else:
+            now = split(value)
+            if now[0] != keys or (statics and now[2:] != statics):
+                return False
+            children = now[1]
+        if len(children) != len(parts):
             return False
         for part, child in zip(parts, children):  # noqa: B905, SIM110 (both would slow it)
             if not part(child, found):

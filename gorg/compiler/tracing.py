@@ -23,12 +23,13 @@ from gorg.types.solver import Obligations, solving
 from gorg.types.terms import NestType, Type
 
 tracing = scope.tracing
+inspecting = scope.inspecting
 
 # For attributes that PyTorch's tensors, NumPy's arrays or pandas' columns have, and nodes lack.
 _INSTEAD = {
     **dict.fromkeys(["cpu", "cuda", "numpy", "to_numpy", "values"], "leave it out"),
     **dict.fromkeys(["double", "float", "long", "to"], "for another dtype, write .astype(dtype)"),
-    "backward": "return gorg.with_updates(loss, optimizer.minimize(loss)), or use gorg.grad",
+    "backward": "write optimizer.step(loss), or use gorg.grad",
     "detach": "write gorg.stop_gradient(x)",
     "flat": "write .ravel()",
     "grad": "write gorg.gradients(loss, x)",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -96,7 +97,7 @@ def _matched(nest: Any, model: Any, what: str, other: str) -> dict[Node, Node]:
     """From each float of `model`, to the node of the same type that `nest` has in its place."""
     nodes, structure = flatten_nodes(model)
     try:
-        leaves = structure.leaves_of(nest)
+        leaves = structure.leaves_of(nest, statics=False)
     except TypeCheckError as error:
         refuse(f"{what} must be nested like {other}, but {error}")
     found: dict[Node, Node] = {}
@@ -162,9 +163,12 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     """
     eager.require_function(f)
     is_building, evaluator = tracing.builds_nodes(tree.leaves(primals)), Evaluator(None)
-    effects: list[Node] = []
-    with scope.tracing(effects=None if is_building else effects):
-        traced = Traced.of(f, primals, {}, range(len(primals)), has_aux)
+    trace = functools.partial(Traced.of, f, primals, {}, range(len(primals)), has_aux)
+    if is_building:
+        with scope.tracing():
+            traced = trace()
+    else:
+        traced, effects = eager.traced_once(trace, lambda traced: (traced.value, traced.aux))
     sources, outputs = traced.sources(), tree.map(as_node, traced.value)
 
     def pull_back(cotangent: Any) -> Any:

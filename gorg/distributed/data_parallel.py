@@ -15,9 +15,11 @@ from gorg.graph.walk import ancestors
 from gorg.ops.casting import astype
 from gorg.ops.elementwise import where
 from gorg.ops.layout import reshape
+from gorg.ops.modes import require_mode
 from gorg.ops.slicing import concat
 from gorg.ops.state import checked_updates
-from gorg.optim.optimizer import Optimizer, Updates, gradients_by_variable
+from gorg.optim.optimizer import ByVariable, Optimizer, gradients_by_variable, stepped
+from gorg.optim.updates import Updates
 from gorg.types.terms import Shape, TensorType
 
 
@@ -56,6 +58,10 @@ class DataParallel:
     def step_count(self) -> int:
         return self.optimizer.step_count
 
+    def step(self, loss: Node, wrt: Any = None, *, count: Any = 1) -> Node:
+        """Inside a traced function: make the updates of `minimize` at each call. Gives `loss`."""
+        return stepped(loss, lambda: self.minimize(loss, wrt, count=count))
+
     def minimize(self, loss: Node, wrt: Any = None, *, count: Any = 1) -> Updates:
         """The updates of one step down the mean of all ranks' losses.
 
@@ -68,6 +74,7 @@ class DataParallel:
         """The updates of one step along the mean of all ranks' gradients, weighted by `count`."""
         grads, count = checked_updates(grads_by_variable), as_node(count)
         require_type(count, TensorType(count.dtype, Shape()), "count must be a scalar, not {}")
+        require_mode(grads.values())
         grads = {weight: grads[weight] for weight in _in_order(grads)}
         trained = [weight for weight in grads if weight.trainable and may_be_float(weight)]
         for dtype in dict.fromkeys(weight.dtype for weight in trained):
@@ -80,7 +87,7 @@ class DataParallel:
         # Each only once, since `jit` may trace a step again on some ranks alone.
         for stored in _in_order({*updates, *read} - self._shared):
             what = f"the copying of a variable of type {stored.type} from rank 0"
-            with pitfalls.recording():  # Apart from the trace's record, since this is meant.
+            with pitfalls.apart():
                 stored.value = WORLD.from_first(stored.value, what)
             self._shared.add(stored)
         return updates
@@ -91,7 +98,7 @@ def _in_order(variables: Iterable[Variable]) -> list[Variable]:
     return sorted(variables, key=lambda stored: stored._serial)
 
 
-def _averaged(grads: Updates, count: Node) -> Updates:
+def _averaged(grads: ByVariable, count: Node) -> ByVariable:
     """Through one buffer, whose last element is the count."""
     # The mean of an empty batch may have a gradient of NaN, which a factor of 0 would not remove.
     parts = [where(count == 0, 0, grad * count) for grad in grads.values()]

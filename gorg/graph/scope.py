@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import TracebackType
 from typing import TypeVar
 
 import attrs
 
 from gorg.errors import GorgError, Origin
+from gorg.graph import pitfalls
 from gorg.graph.node import Node, serials
 
 Error = TypeVar("Error", bound=GorgError)
@@ -42,8 +43,12 @@ def tracing(
     positions = outer.positions if position is None else (*outer.positions, position)
     own = (outer.effects, outer.start) if effects is None else (effects, next(serials))
     token = current.set(inner := Scope(positions, *own, watch or outer.is_watched))
+    recording: AbstractContextManager[object] = nullcontext()
+    if effects is not None and not pitfalls.is_recording():  # A body in a hand-built graph.
+        recording = pitfalls.recording(inner.start, is_checked=False)
     try:
-        yield
+        with recording:
+            yield
     except (TypeError, ValueError) as error:
         for origin, refusal in inner.refusals:
             if not isinstance(error, GorgError) and _passed(error.__traceback__, origin):
@@ -51,6 +56,13 @@ def tracing(
         raise
     finally:
         current.reset(token)
+
+
+@contextmanager
+def inspecting() -> Iterator[None]:
+    """A trace that is only looked at. Its effects and updates are no part of one around it."""
+    with pitfalls.recording(next(serials), is_checked=False), tracing(effects=[]):
+        yield
 
 
 def _passed(traceback: TracebackType | None, origin: Origin) -> bool:
@@ -78,6 +90,10 @@ def is_watched() -> bool:
 
 def is_local(node: Node) -> bool:
     return node._serial >= (current.get() or Scope()).start
+
+
+def collects_effects() -> bool:
+    return (current.get() or Scope()).effects is not None
 
 
 def add_effect(node: Node) -> None:

@@ -58,6 +58,8 @@ def _is_sparse(value: object) -> bool:
 
 def exported(value: Any, what: str) -> np.ndarray:
     """Its elements, whatever they are."""
+    if tree.is_masked(value):
+        raise _error(f"{what} {tree.MASKED}")
     try:
         return tree.to_numpy(value)
     except GorgError:
@@ -70,9 +72,6 @@ def exported(value: Any, what: str) -> np.ndarray:
 
 def as_array(value: Any, what: str) -> np.ndarray:
     """An array of numbers. Python ints too large for any dtype stay objects, until they are fit."""
-    # NumPy imports `ma` on demand, and slowly.
-    if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
-        raise _error(f"{what} has masked elements, which would be read; use .filled(value)")
     if hasattr(value, "_application"):
         raise _error(
             f"{what} must be an array, not the node {value}; use gorg.evaluate for a value"

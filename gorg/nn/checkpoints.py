@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import numpy as np
 from gorg.errors import FormatError
 from gorg.graph import values
 from gorg.graph.node import Variable, refuse
-from gorg.nn import tensor_files
-from gorg.nn.loading import Skipped, misfit
-from gorg.nn.tensor_files import StrPath
+from gorg.graph.settings import in_range
+from gorg.nn import holdings, tensor_files
+from gorg.nn.loading import Load, Skipped, misfit, prepare_load
+from gorg.nn.tensor_files import Entry, StrPath
 from gorg.optim import Optimizer
 from gorg.random import default_generator
 from gorg.types import dtypes
@@ -34,7 +35,10 @@ def save_model(path: StrPath, model: Module) -> None:
 
 
 def load_model(path: StrPath, model: Module, strict: bool) -> Skipped:
-    return model.load_state_dict(_without_own(tensor_files.read(path)[0]), strict)
+    with tensor_files.opened(path) as (entries, _):
+        skipped, load = prepare_load(model, _without_own(entries), strict)
+        load.commit()
+    return skipped
 
 
 def save_checkpoint(
@@ -51,6 +55,19 @@ def save_checkpoint(
     {'epoch': 3, 'losses': [0.5, 0.25]}
     """
     optimizers = _checked(model, optimizer)
+    # Their arrays are numbered by their place among all entries.
+    extras = _training_entries(model, optimizers)
+    others = set(extras)
+    contents = {
+        "optimizers": [_state_names(each) for each in optimizers],
+        "extra": {name: _encoded(value, name, extras) for name, value in extra.items()},
+    }
+    extras = {name: array for name, array in extras.items() if name not in others}
+    with tensor_files.arrays_of(lambda: _training_entries(model, optimizers) | extras) as arrays:
+        tensor_files.write(path, arrays, contents)
+
+
+def _training_entries(model: Module, optimizers: Sequence[Optimizer]) -> _Entries:
     entries = _model_entries(model) | {_RANDOM: default_generator.state}
     names = {weight: name for name, weight in model.named_parameters()}
     for number, each in enumerate(optimizers):
@@ -58,15 +75,11 @@ def save_checkpoint(
         entries |= {prefix + name: stored for name, stored in _shared_state(each).items()}
         if not callable(each.learning_rate):
             entries[f"{prefix}learning_rate"] = np.array(each.learning_rate, np.float64)
-        for weight, state in each._state.items():
+        for weight, state in list(each._state.items()):
             if weight not in names:
                 refuse(f"the optimiser trains {weight}, which is not in the model")
             entries |= {f"{prefix}state.{names[weight]}.{key}": x for key, x in state.items()}
-    contents = {
-        "optimizers": [_state_names(each) for each in optimizers],
-        "extra": {name: _encoded(value, name, entries) for name, value in extra.items()},
-    }
-    tensor_files.write_entries(path, entries, contents)
+    return entries
 
 
 def load_checkpoint(path: StrPath, model: Module, optimizer: Optimizers = None) -> dict[str, Any]:
@@ -81,7 +94,31 @@ def load_checkpoint(path: StrPath, model: Module, optimizer: Optimizers = None) 
     0.5
     """
     optimizers = _checked(model, optimizer)
-    arrays, contents = tensor_files.read(path)
+    with tensor_files.opened(path) as (arrays, contents):
+        contents = _checked_contents(path, contents, optimizers)
+        _, load = prepare_load(model, _without_own(arrays), True, _optional(model))
+        for number, each in enumerate(optimizers):
+            _prepare_optimizer(each, _under(_prefix(number), arrays), load)
+        _include(load, default_generator.state, arrays.get(_RANDOM), "the random state")
+        extra = {name: _decoded(value, arrays) for name, value in contents["extra"].items()}
+        load.commit()
+    return extra
+
+
+def _optional(model: Module) -> set[Variable]:
+    """Version 1 did not always have indirectly held weights. One that is frozen can do without."""
+    direct = {x for _, module in model._walk() for _, x in module._own_variables()}
+    return {
+        variable
+        for part in holdings.parts_of(model)
+        for _, variable in part.variables
+        if variable not in direct and (variable._is_frozen or part.module._is_frozen)
+    }
+
+
+def _checked_contents(
+    path: StrPath, contents: dict[str, Any] | None, optimizers: Sequence[Optimizer]
+) -> dict[str, Any]:
     if not contents:
         raise FormatError(f"{path} holds only weights, and is no checkpoint; use model.load(path)")
     if "graph" in contents:
@@ -89,24 +126,25 @@ def load_checkpoint(path: StrPath, model: Module, optimizer: Optimizers = None) 
     kept = contents["optimizers"]
     if optimizers and len(optimizers) != len(kept):
         refuse(f"the number of optimisers is {len(kept)} in {path}, and {len(optimizers)} here")
-    commits = [model._prepare_load(_without_own(arrays), strict=True)[1]]
     for number, each in enumerate(optimizers):
         if kept[number] != (names := _state_names(each)):
             refuse(
                 f"the optimiser in {path} keeps {kept[number]} for each weight, and this"
                 f" {type(each).__name__} keeps {names}"
             )
-        commits.append(_prepare_optimizer(each, model, _under(_prefix(number), arrays)))
-    for commit in commits:
-        commit()
-    default_generator.state.value = arrays[_RANDOM]
-    return {name: _decoded(value, arrays) for name, value in contents["extra"].items()}
+    return contents
 
 
-def _prepare_optimizer(
-    optimizer: Optimizer, model: Module, arrays: Mapping[str, np.ndarray]
-) -> Callable[[], None]:
-    """Check its entries. The function that loads them needs the model's lazy layers to be made."""
+def _include(load: Load, variable: Variable, entry: Entry | None, what: str) -> None:
+    if entry is None:
+        raise FormatError(f"the checkpoint is damaged: {what} is missing")
+    if problem := misfit(variable, entry, entry):
+        refuse(f"in the checkpoint, {what} {problem}")
+    load.values[variable] = entry
+
+
+def _prepare_optimizer(optimizer: Optimizer, arrays: Mapping[str, Entry], load: Load) -> None:
+    """Check its entries, and add them to the load of its model."""
     if ("learning_rate" in arrays) == callable(optimizer.learning_rate):
         refuse("only one of this optimiser and the saved one has a schedule for its rate")
     shared = _shared_state(optimizer)
@@ -115,26 +153,31 @@ def _prepare_optimizer(
     ):
         refuse("this optimiser's schedule keeps other state than the saved one's did")
 
-    def commit() -> None:
-        if "learning_rate" in arrays:
-            optimizer.learning_rate = float(arrays["learning_rate"])
-        for name, stored in shared.items():
-            stored.value = arrays[name]
-        weights, saved = model._state(), {}
-        for entry, array in _under("state.", arrays).items():
-            name, _, key = entry.rpartition(".")
-            saved[optimizer._state_of(weights[name])[key]] = array
-        # A weight that had not been trained yet goes back to the start.
-        for weight, state in optimizer._state.items():
-            start = optimizer._start(np.zeros(weight.shape, weight._storage.host.dtype))
-            for key, stored in state.items():
-                stored.value = saved.get(stored, start[key])
+    load.values |= {stored: arrays[name] for name, stored in shared.items()}
+    if "learning_rate" in arrays:
+        rate = in_range("the rate", float(arrays["learning_rate"].read()))
+        load.values |= {stored: np.array(rate) for stored in optimizer._rates.values()}
+        load.changes.append(functools.partial(setattr, optimizer, "_rate", rate))
 
-    return commit
+    saved, states = _under("state.", arrays), dict(optimizer._state)
+    for entry, array in saved.items():
+        name, _, key = entry.rpartition(".")
+        if (weight := load.named.get(name)) is None:
+            refuse(f"the checkpoint has an optimiser's state for {name}, which is not in the model")
+        if weight not in states:
+            states[weight] = optimizer._new_state(weight, name)
+        _include(load, states[weight][key], array, f"the optimiser's state {entry}")
+    load.changes.append(functools.partial(optimizer._state.update, states))
+    # A weight that had not been trained yet goes back to the start.
+    for weight, state in states.items():
+        if unsaved := [key for key, stored in state.items() if stored not in load.values]:
+            zeros = np.broadcast_to(np.zeros((), weight._storage.host.dtype), weight.shape)
+            start = optimizer._start(zeros)
+            load.values |= {state[key]: start[key] for key in unsaved}
 
 
 def _checked(model: Any, optimizer: Any) -> Sequence[Optimizer]:
-    if not hasattr(model, "_prepare_load"):
+    if not holdings.is_module(model):
         found = type(model).__name__
         refuse(f"the arguments start with a path and a Module, and the second is a {found}")
     if optimizer is None:
@@ -149,11 +192,11 @@ def _prefix(number: int) -> str:
     return f"{_OWN}optimizer.{number}."
 
 
-def _under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _under(prefix: str, arrays: Mapping[str, Entry]) -> dict[str, Entry]:
     return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
 
 
-def _without_own(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _without_own(arrays: Mapping[str, Entry]) -> dict[str, Entry]:
     return {name: array for name, array in arrays.items() if not name.startswith(_OWN)}
 
 
@@ -196,12 +239,12 @@ def _encoded(value: Any, name: str, entries: _Entries) -> Any:
     )
 
 
-def _decoded(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _decoded(value: Any, arrays: Mapping[str, Entry]) -> Any:
     match value:
         case {"array": name}:
-            return arrays[name].copy()
+            return arrays[name].read()
         case {"scalar": name}:
-            return arrays[name][()]
+            return arrays[name].read()[()]
         case {"tuple": parts}:
             return tuple(_decoded(parts, arrays))
         case {"dict": pairs}:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,7 +12,20 @@ from typing import Any, Self
 from gorg.errors import BadValueError
 from gorg.graph import settings
 from gorg.graph.node import refuse
-from gorg.nn.module import Module, mode, within
+from gorg.nn import context
+from gorg.nn.module import Module
+from gorg.nn.references import Reference
+
+
+def _mode_parameter(function: Callable[..., Any]) -> str | None:
+    """The keyword by which a function asks for the mode, unless it can find that for itself."""
+    bound = function.keywords if isinstance(function, functools.partial) else {}
+    try:
+        parameters = inspect.signature(function, follow_wrapped=False).parameters
+    except ValueError:  # Some built-in callables do not say.
+        return None
+    asked = (name for name in ("train", "training") if name in parameters and name not in bound)
+    return next((name for name in asked if parameters[name].default is not None), None)
 
 
 class _Function(Module):
@@ -20,7 +35,11 @@ class _Function(Module):
         self.function = function
 
     def forward(self, *args: Any) -> Any:
-        return self.function(*args)
+        name = _mode_parameter(self.function)
+        return self.function(*args, **({name: self.training} if name else {}))
+
+    def _references(self) -> list[Reference]:
+        return [Reference("", self.function)]
 
     def _title(self) -> str:
         return str(getattr(self.function, "__name__", type(self.function).__name__))
@@ -102,12 +121,12 @@ class Sequential(ModuleList):
             x = vars(self)[name](x)
         return x
 
-    def forward_all(self, x: Any, n: int | None = None, train: bool | None = False) -> list[Any]:
+    def forward_all(self, x: Any, n: int | None = None, train: bool | None = None) -> list[Any]:
         """The output of each of the first `n` layers, or of all. Each gets the last one's."""
         if n is not None and settings.count("n", n, 0) > len(self):
             refuse(f"n is {n}, and there are only {len(self)} layers", BadValueError)
         outputs = []
-        with within(train=mode(train)):
+        with context.within(train=context.mode(train)):
             for name in self._names[:n]:
                 outputs.append(x := vars(self)[name](x))
         return outputs

@@ -11,7 +11,7 @@ from gorg.graph import settings
 from gorg.graph.node import Node, Variable, as_node, known_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.nn import init
-from gorg.nn.functional import attention_weights, dropout, embedding, linear, padding_row
+from gorg.nn.functional import attention_weights, embedding, layer_dropout, linear, padding_row
 from gorg.nn.layer import Layer, Shapes
 from gorg.nn.store import Parameter
 from gorg.ops.casting import as_bool, as_float, is_float
@@ -180,7 +180,7 @@ class MultiheadAttention(Layer):
             mask = _mask("attn_mask", attn_mask, (batch * heads, queries, keys))
             masks.append(reshape(mask, (*q.shape[:3], k.shape[2])))
         weights = attention_weights(q, k, masks, is_causal, None)
-        weights = dropout(weights, self.dropout, self.training)
+        weights = layer_dropout(weights, self.dropout)
 
         y = weights @ v
         y = permute_dims(y, (0, 2, 1, 3) if self.batch_first or ranks == {2} else (2, 0, 1, 3))

@@ -9,6 +9,7 @@ from gorg.errors import BadValueError
 from gorg.graph import settings
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, like, refuse
 from gorg.graph.reverse import require_type
+from gorg.nn.context import function_mode
 from gorg.nn.operands import shaped
 from gorg.ops.broadcasting import stretch_like
 from gorg.ops.by_indices import ByIndices
@@ -18,6 +19,7 @@ from gorg.ops.elementwise import call, where
 from gorg.ops.layout import expand_dims
 from gorg.ops.lookup import RowNumbers
 from gorg.ops.matmul import matmul
+from gorg.ops.modes import without_mode
 from gorg.ops.softmax import MaskedSoftmax
 from gorg.random import default_generator
 from gorg.types import dtypes
@@ -81,18 +83,27 @@ def padding_row(index: Any, count: Size) -> int:
     return int(index) % count
 
 
-def dropout(x: Any, p: float = 0.5, training: bool = True) -> Node:
+def dropout(x: Any, p: float = 0.5, training: bool | None = None) -> Node:
     """`forall a: Float. a[..s] -> a[..s]`: zeros with probability `p`, else `x / (1 - p)`.
 
-    It draws afresh at each call, from the generator that `gorg.random.seed` seeds. Within a
-    module's `forward`, pass `self.training`.
+    It draws afresh at each call, from the generator that `gorg.random.seed` seeds. By default it
+    follows the mode of the module that is being called, and outside any module it drops.
 
     >>> sorted(set(gorg.evaluate(gorg.nn.dropout(np.ones(50), 0.75)).tolist()))
     [0.0, 4.0]
     """
+    return _dropped(x, p, function_mode(training, alone=True))
+
+
+def layer_dropout(x: Any, p: float) -> Node:
+    """`dropout` for a layer, which has no mode if its `forward` is called directly."""
+    return _dropped(x, p, function_mode(None, alone=None))
+
+
+def _dropped(x: Any, p: float, training: bool | None) -> Node:
     node, p = as_float(x), settings.number("p", p, 0, 1)
-    if not training or p == 0:
-        return node
+    if p == 0 or not training:
+        return without_mode(node) if p and training is None else node
     gain = 1 / (1 - p) if p < 1 else 0
     return where(default_generator.bernoulli(p, node.shape), 0, node * gain)
 

@@ -2,58 +2,26 @@
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self
 
-import attrs
 import numpy as np
 
+from gorg import tree
 from gorg.errors import BadValueError, TypeCheckError
-from gorg.graph import freezing
+from gorg.graph import freezing, pitfalls, scope
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import require_type
-from gorg.nn import checkpoints
+from gorg.graph.walk import Older, ancestors
+from gorg.nn import checkpoints, context, copying, holdings, tensor_files
+from gorg.nn.context import stand_ins as stand_ins
 from gorg.nn.loading import Skipped, prepare_load
+from gorg.nn.references import Reference
 from gorg.nn.store import is_saved, joined
 from gorg.nn.tensor_files import StrPath
-
-
-@attrs.frozen
-class Context:
-    """What a call of a module hands down to the modules that it calls."""
-
-    train: bool = False
-    stand_ins: Mapping[Variable, Node] = attrs.Factory(dict)
-    """From `functional_call`."""
-    observer: Callable[[Module, Any], None] | None = None
-    """Is shown each module with its result."""
-
-
-_OUTERMOST = Context()
-_context = contextvars.ContextVar("module context", default=_OUTERMOST)
-
-
-@contextmanager
-def within(**changes: Any) -> Iterator[None]:
-    token = _context.set(attrs.evolve(_context.get(), **changes))
-    try:
-        yield
-    finally:
-        _context.reset(token)
-
-
-def stand_ins() -> Mapping[Variable, Node]:
-    return _context.get().stand_ins
-
-
-def mode(train: Any) -> bool:
-    if train is not None and not isinstance(train, bool | np.bool_):
-        refuse(f"train is True, False or None, not {train!r}")
-    return _context.get().train if train is None else bool(train)
 
 
 def _held(name: str, value: Any) -> Iterator[tuple[str, Module | Variable]]:
@@ -94,9 +62,10 @@ def _with_train(signature: inspect.Signature) -> inspect.Signature:
 class Module:
     """The base of layers and models. Define `forward`, and call the module as `model(x)`.
 
-    It holds the variables and modules in its attributes, also within lists, tuples and dicts, and
-    knows them by dotted names. `model(x, train=True)` is in training mode, and so is every module
-    that it calls. `forward` can read the mode from `self.training`, or have a `train` parameter.
+    It holds the variables and modules in its attributes, also within containers, functions and
+    other objects, and knows them by dotted names. `model(x, train=True)` is in training mode, and
+    so is every module that it calls. `forward` can read the mode from `self.training`, or have a
+    `train` parameter.
 
     >>> class Scale(gorg.nn.Module):
     ...     def __init__(self):
@@ -121,9 +90,14 @@ class Module:
         place, asks = _place_of_train(type(self).forward)
         if place is not None and len(args) > place and (asks or isinstance(args[place], bool)):
             train, args = args[place], args[:place] + args[place + 1 :]
-        with within(train=mode(train)), self._blamed():
-            result = self.forward(*args, **keywords, **({"train": self.training} if asks else {}))
-        if observer := _context.get().observer:
+
+        def forward() -> Any:
+            return self.forward(*args, **keywords, **({"train": self.training} if asks else {}))
+
+        # As a trace, or a jitted part that is given arrays would run in the mode of its first call.
+        with self._blamed(), scope.tracing():
+            result = context.in_mode(train, forward)
+        if observer := context.current.get().observer:
             observer(self, result)
         return result
 
@@ -145,7 +119,7 @@ class Module:
     @property
     def training(self) -> bool:
         """Whether the call in progress is in training mode."""
-        return _context.get().train
+        return context.is_training()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(vars(self).get(name), Variable) and not isinstance(value, Variable | None):
@@ -191,13 +165,17 @@ class Module:
         for name, value in vars(self).items():
             yield from _held(name, value)
 
+    def _references(self) -> list[Reference]:
+        """Where the search for what it holds indirectly starts."""
+        return [Reference(name, value) for name, value in vars(self).items()]
+
     def _own_variables(self) -> list[tuple[str, Variable]]:
         """Parameters come before buffers, as in PyTorch's state dicts."""
         found = [(name, part) for name, part in self._members() if isinstance(part, Variable)]
         return sorted(found, key=lambda pair: not pair[1]._trainable)
 
     def _walk(self, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Module]]:
-        """Itself and the modules in it, a shared one under each of its names."""
+        """Itself and the modules that it holds directly, a shared one under each of its names."""
         yield path, self
         above = (*above, id(self))
         for name, part in self._members():
@@ -207,11 +185,13 @@ class Module:
     def _variables(self) -> dict[str, Variable]:
         """By every name that they have."""
         found: dict[str, Variable] = {}
-        for path, module in self._walk():
-            if module._is_waiting:
-                layer = module._described()
+        for part in holdings.parts_of(self):
+            if part.module._is_waiting:
+                layer = part.module._described()
                 refuse(f"{layer} has no weights yet; call it on an input, or load a state dict")
-            found |= {joined(path, name): variable for name, variable in module._own_variables()}
+            for name, variable in part.variables:
+                if found.setdefault(path := joined(part.path, name), variable) is not variable:
+                    refuse(f"two variables are both called {path}; rename an attribute or a key")
         return found
 
     def _state(self) -> dict[str, Variable]:
@@ -235,8 +215,8 @@ class Module:
     def named_modules(self) -> list[tuple[str, Module]]:
         """Itself, named "", and each module within it once."""
         found: dict[int, tuple[str, Module]] = {}
-        for path, module in self._walk():
-            found.setdefault(id(module), (path, module))
+        for part in holdings.named_parts_of(self):
+            found.setdefault(id(part.module), (part.path, part.module))
         return list(found.values())
 
     def parameters(self) -> list[Variable]:
@@ -260,15 +240,18 @@ class Module:
         return self._set_frozen(False)
 
     def _set_frozen(self, is_frozen: bool) -> Self:
-        for module in self.modules():
-            module._is_frozen = is_frozen
-            for _, variable in module._own_variables():
+        for part in holdings.parts_of(self):
+            part.module._is_frozen = is_frozen
+            for _, variable in part.variables:
                 freezing.set_frozen(variable, is_frozen)
         return self
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of its parameters and persistent buffers, by dotted name."""
-        return {name: variable.value for name, variable in self._state().items()}
+        for variable in (state := self._state()).values():
+            pitfalls.touch(variable)
+        with tensor_files.arrays_of(lambda: state) as arrays:
+            return {name: array.copy() for name, array in arrays.items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Skipped:
         """Assign its variables, which compiled functions see at their next call.
@@ -277,8 +260,8 @@ class Module:
         extra or of the wrong type raises, and changes nothing. Any other loads what fits, and
         returns the rest as `(missing_keys, unexpected_keys)`.
         """
-        skipped, commit = self._prepare_load(state_dict, strict)
-        commit()
+        skipped, load = prepare_load(self, state_dict, strict)
+        load.commit()
         return skipped
 
     def save(self, path: StrPath) -> None:
@@ -288,12 +271,6 @@ class Module:
     def load(self, path: StrPath, strict: bool = True) -> Skipped:
         """`load_state_dict` from a safetensors file: gorg's, PyTorch's, or a checkpoint."""
         return checkpoints.load_model(path, self, strict)
-
-    def _prepare_load(
-        self, given: Mapping[str, Any], strict: bool
-    ) -> tuple[Skipped, Callable[[], None]]:
-        """Check a state dict. Nothing changes until the function that this returns is called."""
-        return prepare_load(self, given, strict)
 
     def _awaited(self) -> list[str]:
         """The names of the variables that a waiting layer will have."""
@@ -333,6 +310,10 @@ class Module:
 
         return summary(self, inputs)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin: Self = copying.deep_copy(self, memo)
+        return twin
+
     def __repr__(self) -> str:
         lines = (f"  {path}: {part._title()}" for path, part in self.named_modules()[1:])
         return "\n".join([self._title(), *lines])
@@ -365,5 +346,13 @@ def functional_call(model: Module, parameters: Any, /, *args: Any, **keywords: A
         variable, node = variables[name], as_node(value)
         require_type(node, variable.type, f"{name} is {{}}, and the model's is {variable.type}")
         nodes.setdefault(variable, node)  # Of tied weights, the first is used.
-    with within(stand_ins={**stand_ins(), **nodes}):
-        return model(*args, **keywords)
+    older = Older.than_now()
+    with context.within(stand_ins={**stand_ins(), **nodes}):
+        result = model(*args, **keywords)
+    # Only a module's attributes give stand-ins. A gradient by any other weight would be 0.
+    given = {id(x) for x in tree.leaves([args, keywords, list(nodes.values())])}
+    for used in ancestors((x for x in tree.leaves(result) if isinstance(x, Node)), stop=older):
+        if isinstance(used, Variable) and used in nodes and id(used) not in given:
+            name = next(name for name, x in variables.items() if x is used)
+            refuse(f"{name} cannot be replaced, since it is not read as an attribute of a module")
+    return result

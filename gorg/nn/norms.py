@@ -11,12 +11,14 @@ import numpy as np
 
 from gorg.graph import settings
 from gorg.graph.node import Node, Variable, as_node, blank, known_sizes, last_sizes, refuse
+from gorg.nn.context import function_mode
 from gorg.nn.layer import Layer, Shapes
 from gorg.nn.operands import shaped
 from gorg.nn.store import Buffer, Parameter
 from gorg.ops.casting import as_float, astype
 from gorg.ops.elementwise import call
 from gorg.ops.layout import expand_dims, reshape
+from gorg.ops.modes import without_mode
 from gorg.ops.norms import Standardise, moments
 from gorg.ops.state import with_step
 from gorg.types import sizes
@@ -113,7 +115,7 @@ def batch_norm(
     running_var: Any,
     weight: Any = None,
     bias: Any = None,
-    training: bool = False,
+    training: bool | None = None,
     momentum: float | None = 0.1,
     eps: float = 1e-5,
     *,
@@ -125,11 +127,13 @@ def batch_norm(
     In training those are the batch's own. Running statistics that are variables then move towards
     them by `momentum`, in each executable that computes the result. A variable given as
     `num_batches_tracked` counts those steps; with it, a momentum of None weighs all batches alike.
+    By default the mode is that of the module that is being called, or else inference.
 
     >>> gorg.evaluate(gorg.nn.batch_norm([[1.0], [5.0]], None, None, training=True, eps=0))
     array([[-1.],
            [ 1.]])
     """
+    training = function_mode(training, alone=None)
     x, epsilon = as_float(x), as_node(settings.number("eps", eps))
     mean, variance, weight, bias = _spread(
         x, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
@@ -138,7 +142,8 @@ def batch_norm(
         refuse("give both running_mean and running_var; only in training may both be None")
     if mean is not None and variance is not None and not training:
         gain = _affine(call("rsqrt", variance + epsilon), weight, None)
-        return _affine(x - mean, gain, bias)
+        y = _affine(x - mean, gain, bias)
+        return without_mode(y) if training is None else y
 
     axes = (-x.ndim, *range(2 - x.ndim, 0))
     count = sizes.product(known_sizes(x)[axis] for axis in axes)
@@ -201,7 +206,7 @@ class _BatchNorm(_Norm):
             refuse(f"the input must be {' or '.join(self._inputs.values())}, not {x.type}")
         self._take(x, 1 - x.ndim, "channels")
         variables = self.running_mean, self.running_var, self.weight, self.bias
-        options = self.training or not self.track_running_stats, self.momentum, self.eps
+        options = None if self.track_running_stats else True, self.momentum, self.eps
         return batch_norm(x, *variables, *options, num_batches_tracked=self.num_batches_tracked)
 
 

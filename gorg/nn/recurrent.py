@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from gorg.graph import settings
 from gorg.graph.node import Node, as_node, blank, known_sizes, refuse
-from gorg.nn.functional import dropout, linear
+from gorg.nn.functional import layer_dropout, linear
 from gorg.nn.layer import Layer, Shapes
 from gorg.nn.operands import shaped
 from gorg.ops.casting import as_float
@@ -93,7 +93,7 @@ class _Recurrent(Layer):
 
         ends: list[State] = []
         for layer in range(self.num_layers):
-            x, outputs = dropout(x, self.dropout, self.training and layer > 0), []
+            x, outputs = layer_dropout(x, self.dropout if layer else 0), []
             for direction in self._directions:
                 start = tuple(state[len(ends)] for state in starts)
                 end, y = self._one_way(x, start, f"_l{layer}{direction}")

@@ -20,7 +20,7 @@ from gorg.graph.bodies import Body
 from gorg.graph.node import Constant, Input, Node, Variable, refuse, type_of
 from gorg.graph.op import identity_of
 from gorg.graph.walk import with_bodies
-from gorg.nn.module import within
+from gorg.nn.context import within
 from gorg.ops.reductions import argmax
 from gorg.types import defaulting, dtypes
 from gorg.types.sizes import Poly, Size, Symbol
@@ -77,7 +77,7 @@ def _predictor(
     """
     dtype = DTypeVar(dtypes.FLOAT) if is_literal else type_of(x).dtype
     given = Input(TensorType(dtype, Shape((batch, *x.shape[1:]))), Origin.here(), name="x")
-    with scope.tracing(effects=[]), within(train=False):
+    with scope.inspecting(), within(train=False):
         logits = model(given)
     if not isinstance(logits, Node) or logits.ndim < 2:
         refuse(f"the model must give one node, with a row of scores for each sample, not {logits}")

@@ -10,7 +10,7 @@ from gorg.errors import BadValueError
 from gorg.graph import settings, symbolic
 from gorg.graph.node import Node, as_node, known_sizes, refuse
 from gorg.nn import activations, losses
-from gorg.nn.functional import dropout
+from gorg.nn.functional import layer_dropout
 from gorg.nn.layer import Layer
 from gorg.ops import functions
 from gorg.ops.base import from_end
@@ -61,7 +61,7 @@ class Dropout(Layer):
         self.p = settings.number("p", p, 0, 1)
 
     def forward(self, x: Any) -> Node:
-        return dropout(x, self.p, self.training)
+        return layer_dropout(x, self.p)
 
 
 class Applying(Layer):

@@ -10,7 +10,9 @@ from gorg import tree
 from gorg.graph import scope
 from gorg.graph.leaves import input
 from gorg.graph.node import Node, Variable, as_node, refuse
-from gorg.nn.module import Module, within
+from gorg.nn.context import within
+from gorg.nn.holdings import Part, named_parts_of
+from gorg.nn.module import Module
 from gorg.types import names
 from gorg.types.terms import TensorType
 
@@ -25,7 +27,7 @@ def _traced(model: Module, inputs: Sequence[Node]) -> dict[int, Any]:
     def observe(module: Module, result: Any) -> None:
         results.setdefault(id(module), result)
 
-    with scope.tracing(effects=[]), within(observer=observe):
+    with scope.inspecting(), within(observer=observe):
         model(*inputs, train=False)
     return results
 
@@ -60,10 +62,14 @@ def summary(model: Module, given: Sequence[Any]) -> str:
     rows = [("Name", "Kind", "Type", "Size"), *(("", "input", types(x), "") for x in inputs)]
     counts: dict[Variable, int] = {}
     # The model itself comes last, as its result does.
-    root, *parts = model.named_modules()
-    for path, module in [*parts, root]:
+    firsts: dict[int, Part] = {}
+    for part in named_parts_of(model):
+        firsts.setdefault(id(part.module), part)
+    root, *parts = firsts.values()
+    for part in [*parts, root]:
+        path, module = part.path, part.module
         rows.append((path, module._title(), types(results.get(id(module))), ""))
-        for own, variable in module._own_variables():
+        for own, variable in part.variables:
             note = "shared" if variable in counts else _note(variable)
             label = f"  {path}.{own}" if path else f"  {own}"
             rows.append((label, note, str(variable.type), f"{variable.size:,}"))

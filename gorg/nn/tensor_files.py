@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -27,13 +29,14 @@ VERSION = 1
 """Of the format that docs/training.md describes. Every earlier one must stay readable."""
 
 _DTYPES = {name.upper(): dtype for name, dtype in dtypes.BY_NAME.items()}
+_NARROW: dict[str, np.dtype] = {"F16": np.dtype(np.float16), "BF16": np.dtype(np.uint16)}
 
 
-def _checksum(arrays: Mapping[str, np.ndarray], contents: str) -> str:
+def _checksum(arrays: Mapping[str, np.ndarray | Entry], contents: str) -> str:
     total = zlib.crc32(contents.encode())
-    for name, array in sorted(arrays.items()):
-        label = f"{name} {dtypes.NAMES[array.dtype]}{list(array.shape)}"
-        total = zlib.crc32(array.reshape(-1).data, zlib.crc32(label.encode(), total))
+    for name, entry in sorted(arrays.items()):
+        label = f"{name} {dtypes.NAMES[entry.dtype]}{list(entry.shape)}"
+        total = zlib.crc32(_as_array(entry).reshape(-1).data, zlib.crc32(label.encode(), total))
     return f"{total:08x}"
 
 
@@ -71,62 +74,170 @@ def write(path: StrPath, arrays: Mapping[str, np.ndarray], contents: Mapping[str
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextlib.contextmanager
+def arrays_of(
+    entries: Callable[[], Mapping[str, Variable | np.ndarray]],
+) -> Iterator[dict[str, np.ndarray]]:
+    """The values of one moment, without copies: until the block ends, any update of them waits."""
+    listed = entries()
+    while True:
+        claimed = frozenset(x._storage for x in listed.values() if isinstance(x, Variable))
+        with Claim(claimed, frozenset()):
+            # A load that came first may have set a rate, or made an optimiser's state.
+            listed = entries()
+            if all(x._storage in claimed for x in listed.values() if isinstance(x, Variable)):
+                yield {
+                    name: x._storage.on_host() if isinstance(x, Variable) else x
+                    for name, x in listed.items()
+                }
+                return
+
+
 def write_entries(
     path: StrPath, entries: Mapping[str, Variable | np.ndarray], contents: Mapping[str, Any]
 ) -> None:
-    """A step on another thread waits, so the file is of one moment and nothing is copied."""
-    storages = {name: x._storage for name, x in entries.items() if isinstance(x, Variable)}
-    arrays = {name: x for name, x in entries.items() if isinstance(x, np.ndarray)}
-    with Claim(frozenset(storages.values()), frozenset()):
-        arrays |= {name: storage.on_host() for name, storage in storages.items()}
+    with arrays_of(lambda: entries) as arrays:
         write(path, arrays, contents)
+
+
+@contextlib.contextmanager
+def assigned(values: Mapping[Variable, np.ndarray | Entry]) -> Iterator[None]:
+    """Give the variables values that fit them. With the block, that is one update."""
+    storages = frozenset(variable._storage for variable in values)
+    with Claim(storages, storages):
+        for file in {value.file for value in values.values() if isinstance(value, Entry)}:
+            file.require_unchanged()
+        for variable, value in values.items():
+            storage = variable._storage
+            if isinstance(value, Entry):
+                value.read_into(storage.host)
+            else:
+                storage.host[...] = value
+            storage.newest = None
+            storage.remotes.clear()
+        yield
+
+
+class _File:
+    """It stays open, so a save that replaces the path meanwhile does not affect it."""
+
+    def __init__(self, path: StrPath, stream: io.BufferedReader) -> None:
+        self.path, self.stream = path, stream
+        self._first = self._status()
+
+    def _status(self) -> tuple[int, int]:
+        status = os.fstat(self.stream.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def require_unchanged(self) -> None:
+        if self._status() != self._first:
+            raise FormatError(f"{self.path} was written to while it was being read")
+
+    def read_into(self, array: np.ndarray, offset: int) -> None:
+        self.stream.seek(offset)
+        if self.stream.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
+            raise FormatError(f"{self.path} was cut short while it was being read")
+
+
+@attrs.frozen(eq=False)
+class Entry:
+    """An array that is still in its file, so that a load needs room for only one at a time."""
+
+    file: _File
+    offset: int
+    format: str
+    """The file's name for its dtype."""
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """With f16 and bf16 widened."""
+        return dtypes.F32 if self.format in _NARROW else _DTYPES[self.format]
+
+    def read(self) -> np.ndarray:
+        self.read_into(array := np.empty(self.shape, self.dtype))
+        return array
+
+    def read_into(self, target: np.ndarray) -> None:
+        stored = _NARROW.get(self.format, self.dtype)
+        if stored == target.dtype:
+            return self.file.read_into(target, self.offset)
+        self.file.read_into(raw := np.empty(self.shape, stored), self.offset)
+        if self.format == "BF16":  # The upper half of an f32.
+            raw = raw.astype(np.uint32)
+            raw <<= 16
+            raw = raw.view(np.float32)
+        target[...] = raw
+
+
+def _as_array(entry: np.ndarray | Entry) -> np.ndarray:
+    return entry.read() if isinstance(entry, Entry) else entry
 
 
 def read(path: StrPath) -> tuple[dict[str, np.ndarray], dict[str, Any] | None]:
     """The arrays, with f16 and bf16 widened, and the contents if gorg wrote the file."""
-    # Not mapped, since the library's NumPy reader has no bf16.
-    data = Path(path).read_bytes()
+    with opened(path) as (entries, contents):
+        return {name: entry.read() for name, entry in entries.items()}, contents
+
+
+@contextlib.contextmanager
+def opened(path: StrPath) -> Iterator[tuple[dict[str, Entry], dict[str, Any] | None]]:
+    """`read`, but each array is left in the file, which has been checked from end to end."""
+    with open(path, "rb") as stream:
+        file = _File(path, stream)
+        header = _header(file)
+        metadata, start = header.pop("__metadata__", None) or {}, stream.tell()
+        version = metadata.get("gorg.version", "")
+        if version.isdecimal() and float(version) > VERSION:
+            raise FormatError(
+                f"{path} is in version {version} of gorg's format, and this release reads up to"
+                f" version {VERSION}; upgrade gorg"
+            )
+        entries = {name: _entry(file, start, name, header[name]) for name in sorted(header)}
+        yield entries, _contents(path, entries, metadata)
+
+
+def _header(file: _File) -> dict[str, Any]:
+    """The library checks it. Its reader for NumPy has no bf16, and maps the whole file."""
+    path, first = file.path, file.stream.read(8)
     try:
-        entries = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
+        with safetensors.safe_open(path, "numpy"):
+            header: dict[str, Any] = json.loads(file.stream.read(int.from_bytes(first, "little")))
     except safetensors.SafetensorError as error:
-        if data.startswith((b"PK\x03\x04", b"\x80\x02\x8a")):
+        if first.startswith((b"PK\x03\x04", b"\x80\x02\x8a")):
             raise FormatError(
                 f"{path} is not a safetensors file. If torch.save wrote it, use"
                 " model.load_state_dict(torch.load(path))"
             ) from None
         raise FormatError(f"{path} is damaged, or is not a safetensors file: {error}") from None
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    metadata = header.get("__metadata__") or {}
+    return header
 
-    version = metadata.get("gorg.version", "")
-    if version.isdecimal() and float(version) > VERSION:
-        raise FormatError(
-            f"{path} is in version {version} of gorg's format, and this release reads up to"
-            f" version {VERSION}; upgrade gorg"
-        )
-    arrays = {name: _as_array(entry, f"{name!r} in {path}") for name, entry in sorted(entries)}
+
+def _entry(file: _File, start: int, name: str, described: Mapping[str, Any]) -> Entry:
+    what, format = f"{name!r} in {file.path}", described["dtype"]
+    if format not in _DTYPES and format not in _NARROW:
+        raise FormatError(f"{what} has the dtype {format}, which gorg cannot read")
+    entry = Entry(file, start + described["data_offsets"][0], format, tuple(described["shape"]))
+    try:
+        np.broadcast_to(np.zeros((), entry.dtype), entry.shape)
+    except ValueError as error:
+        raise FormatError(f"{what} has an impossible shape: {error}") from None
+    return entry
+
+
+def _contents(
+    path: StrPath, entries: Mapping[str, Entry], metadata: Mapping[str, str]
+) -> dict[str, Any] | None:
     if not any(key.startswith("gorg.") for key in metadata):
-        return arrays, None
+        # There is no checksum, but a disk that fails must do so before any variable is changed.
+        for entry in entries.values():
+            entry.read()
+        return None
     text = metadata.get("gorg.contents", "")
-    if version != str(VERSION) or metadata.get("gorg.crc32") != _checksum(arrays, text):
+    is_current = metadata.get("gorg.version") == str(VERSION)
+    if not is_current or metadata.get("gorg.crc32") != _checksum(entries, text):
         raise FormatError(f"{path} is damaged: it is not what gorg wrote")
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(contents := json.loads(text), dict):
-            return arrays, contents
+            return contents
     raise FormatError(f"{path} is damaged: its contents are not a JSON object")
-
-
-def _as_array(entry: Mapping[str, Any], what: str) -> np.ndarray:
-    match entry["dtype"]:
-        case "BF16":  # The upper half of an f32.
-            flat = (np.frombuffer(entry["data"], np.uint16).astype(np.uint32) << 16).view("f4")
-        case "F16":
-            flat = np.frombuffer(entry["data"], np.float16).astype(np.float32)
-        case name if name in _DTYPES:
-            flat = np.frombuffer(entry["data"], _DTYPES[name])
-        case name:
-            raise FormatError(f"{what} has the dtype {name}, which gorg cannot read")
-    try:
-        return flat.reshape(entry["shape"])
-    except ValueError as error:
-        raise FormatError(f"{what} has an impossible shape: {error}") from None

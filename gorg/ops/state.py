@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gorg import tree
+from gorg.errors import Origin
+from gorg.graph import pitfalls, scope
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import require_type
+from gorg.graph.updates import Proposal
 from gorg.ops.elementwise import Elementwise, call
 
 
@@ -27,6 +30,8 @@ def checked_updates(updates: Any) -> dict[Variable, Node]:
 def with_updates(node: Any, updates: Mapping[Any, Any]) -> Node:
     """`a[..s] -> a[..s]`: the same value, with updates for any executable that computes it.
 
+    In a traced function, it is an error if no result is computed from it.
+
     >>> calls = gorg.variable(0)
     >>> x = gorg.input("x", "f64[]")
     >>> double = gorg.compile([x], 2 * gorg.with_updates(x, {calls: calls + 1}))
@@ -37,9 +42,18 @@ def with_updates(node: Any, updates: Mapping[Any, Any]) -> Node:
         kind = type(node).__name__
         refuse(f"updates go on one node, not a {kind}; put them on any one of the results")
     checked = checked_updates(updates)
+    pitfalls.propose(Proposal(checked, Origin.here()))
+    result = carrier(node, checked)
+    if pitfalls.is_unchecked():  # So that a loop or a branch refuses it, even if it is dropped.
+        scope.add_effect(result)
+    return result
+
+
+def carrier(node: Any, updates: Mapping[Variable, Node]) -> Node:
+    """`with_updates`, for updates that are due only if the value is needed."""
     result: Node = Elementwise("identity")(node)
     assert result._application is not None
-    result._application.updates = checked
+    result._application.updates = updates
     return result
 
 
@@ -51,11 +65,13 @@ def with_step(
     """`with_updates`, for new values that `step` makes from the present ones.
 
     Where an executable reaches several steps of one variable, each starts from the last one's
-    result, in the order that they were made. Steps that it does not reach have no part in that.
+    result, in the order that they were made. Steps that it does not reach have no part in that,
+    but the executable of a traced function reaches all that the function made.
     """
-    result = with_updates(node, step({variable: variable for variable in variables}))
+    result = carrier(node, checked_updates(step({variable: variable for variable in variables})))
     assert result._application is not None
     result._application.step = step
+    scope.add_effect(result)
     return result
 
 

@@ -5,29 +5,32 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Iterable, Iterator, Mapping, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, ValuesView
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from gorg import tree
-from gorg.errors import BadValueError, warn
-from gorg.graph import pitfalls
+from gorg.errors import BadValueError, Origin
+from gorg.graph import pitfalls, scope
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import between, gradients, may_be_float, require_type, varying_nodes
 from gorg.graph.settings import in_range, positive
+from gorg.graph.updates import Proposal
 from gorg.graph.walk import ancestors
 from gorg.ops.casting import astype, is_float
 from gorg.ops.elementwise import clip
 from gorg.ops.functions import sign, sqrt
+from gorg.ops.modes import require_mode
 from gorg.ops.slicing import stack
-from gorg.ops.state import checked_updates
+from gorg.ops.state import carrier, checked_updates
 from gorg.optim.rates import Rate, as_rate
+from gorg.optim.updates import Updates
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar
 
-Updates = dict[Variable, Node]
+ByVariable = dict[Variable, Node]
 State = Mapping[str, Node]
 """What an optimiser keeps for one weight, by PyTorch's names."""
 
@@ -36,10 +39,7 @@ _NOT_PYTORCH = (
     " minimize(loss) finds those"
 )
 _INSTEAD = {
-    **dict.fromkeys(
-        ["step", "zero_grad"],
-        "a jitted step returns gorg.with_updates(loss, optimizer.minimize(loss))",
-    ),
+    "zero_grad": "in a jitted function, optimizer.step(loss) is all that it takes",
     **dict.fromkeys(["lr", "param_groups"], "the rate is .learning_rate"),
     "state_dict": "use nn.save_checkpoint(path, model, optimizer)",
     "load_state_dict": "use nn.load_checkpoint(path, model, optimizer)",
@@ -117,14 +117,29 @@ class Optimizer:
     def learning_rate(self, rate: float) -> None:
         if callable(self._rate):
             raise BadValueError("this optimiser's rate follows a schedule, and cannot be assigned")
-        self._rate = in_range("the rate", rate)
+        rate = in_range("the rate", rate)
+        pitfalls.assign(self._step)  # A trace is refused even before there is a rate to assign.
         for stored in self._rates.values():
-            stored.value = self._rate
+            stored.value = rate
+        self._rate = rate
 
     @property
     def step_count(self) -> int:
         """The number of steps taken."""
         return int(self._step.value)
+
+    def step(self, loss: Node, wrt: Any = None) -> Node:
+        """Inside a traced function: take one step down `loss` at each call. Gives `loss`.
+
+        The updates are those of `minimize`, and are made whether or not the result is used. They
+        take effect when the call ends, so two steps in one call cannot share a weight.
+
+        >>> w, optimizer = gorg.variable(1.0), gorg.optim.SGD(0.25)
+        >>> step = gorg.jit(lambda target: optimizer.step((w - target) ** 2))
+        >>> step(3.0), w.value
+        (np.float64(4.0), array(2.))
+        """
+        return stepped(loss, lambda: self.minimize(loss, wrt))
 
     def minimize(self, loss: Node, wrt: Any = None) -> Updates:
         """The updates of one step down `loss`, by default for the trainable variables it uses."""
@@ -139,14 +154,23 @@ class Optimizer:
         if not (grads := {weight: grad for weight, grad in grads.items() if weight.trainable}):
             refuse("none of these variables is trainable")
 
-        pitfalls.step(self._step)
+        require_mode(grads.values())
         grads, updates = self._clipped(grads), {self._step: self._step + 1}
         for dtype in dict.fromkeys(weight.dtype for weight in grads):
             alike = {weight: grad for weight, grad in grads.items() if weight.dtype == dtype}
             updates |= self._updates(alike, self._rate_in(dtype))
-        return updates
+        return self._proposed(updates)
 
-    def _updates(self, grads: Updates, rate: Node) -> Updates:
+    def _proposed(self, updates: ByVariable) -> Updates:
+        proposal = Proposal(updates, Origin.here(), self._step)
+        pitfalls.propose(proposal)
+        for value in updates.values():
+            # A rule of the user's may hand on a node that it did not make, such as the gradient.
+            if value._application and value._serial >= updates[self._step]._serial:
+                value._application.proposal = proposal
+        return Updates(updates)
+
+    def _updates(self, grads: ByVariable, rate: Node) -> ByVariable:
         # Each weight counts its own steps, since it may have been frozen for some of them. What
         # follows from the counts is computed as vectors, so it costs no kernel for each weight.
         counts = [state["step"] for state in map(self._state_of, grads) if "step" in state]
@@ -178,15 +202,15 @@ class Optimizer:
     def _state_of(self, weight: Variable) -> dict[str, Variable]:
         """Made when first asked for, so that building a step again finds the same variables."""
         if weight not in self._state:
-            prefix = "" if weight.name is None else f"{weight.name}."
-            start = self._start(np.zeros_like(weight._storage.host))
-            self._state[weight] = {
-                name: variable(value, prefix + name, trainable=False)
-                for name, value in start.items()
-            }
+            self._state[weight] = self._new_state(weight, weight.name)
         return self._state[weight]
 
-    def _clipped(self, grads: Updates) -> Updates:
+    def _new_state(self, weight: Variable, name: str | None) -> dict[str, Variable]:
+        prefix = "" if name is None else f"{name}."
+        start = self._start(np.zeros_like(weight._storage.host))
+        return {key: variable(value, prefix + key, trainable=False) for key, value in start.items()}
+
+    def _clipped(self, grads: ByVariable) -> ByVariable:
         if (limit := self._clip_value) is not None:
             grads = {weight: clip(grad, -limit, limit) for weight, grad in grads.items()}
         if self._clip_norm is not None:
@@ -220,7 +244,18 @@ class Optimizer:
         return sorted(used, key=lambda stored: stored._serial)
 
 
-def gradients_by_variable(loss: Node, wrt: Any) -> Updates:
+def stepped(loss: Node, minimize: Callable[[], Updates]) -> Node:
+    """`loss`, once the trace in progress is bound to commit the updates."""
+    if not scope.collects_effects():
+        refuse(
+            "it works only inside a function that gorg.jit is tracing for a call on arrays. For a"
+            " graph that is built by hand, pass updates=optimizer.minimize(loss) to gorg.compile"
+        )
+    scope.add_effect(carrier(loss, checked_updates(minimize())))
+    return as_node(loss)
+
+
+def gradients_by_variable(loss: Node, wrt: Any) -> ByVariable:
     loss = as_node(loss)
     scalar = TensorType(loss.dtype, Shape())
     require_type(loss, scalar, "the loss must be a scalar, not {}; take its mean or sum")
@@ -238,10 +273,11 @@ def gradients_by_variable(loss: Node, wrt: Any) -> Updates:
         refuse("wrt holds no variable; an iterator of them can be used only once")
     grads = checked_updates(dict(zip(variables, gradients(loss, variables), strict=True)))
     if loss not in varying_nodes(between(variables, [loss]), variables)[0]:
-        warn(
+        refuse(
             "the loss has no gradient by any of the weights being trained: either it does not use"
             " them, or only through argmax, a comparison, an integer or stop_gradient"
         )
+    require_mode([loss])
     return grads
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import BadValueError
+from gorg.graph import values
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, as_node
 from gorg.graph.settings import count, in_range, number, one_of, positive
@@ -300,7 +301,7 @@ class ReduceLROnPlateau:
             raise BadValueError(
                 f"the score must be one number, not the node {metrics}; compute it under gorg.jit"
             )
-        score = np.asarray(metrics)
+        score = values.exported(metrics, "the score")
         if score.shape or score.dtype.kind not in "iuf":
             raise BadValueError(f"the score must be one number, not {metrics!r}")
         state = self._state.value

@@ -26,7 +26,7 @@ def test_a_list_that_is_used_as_an_array_gets_one_note(wrap, f, kind):
 @pytest.mark.parametrize(
     ("f", "advice"),
     [
-        (lambda x: x.sum().backward(), "with_updates"),
+        (lambda x: x.sum().backward(), "optimizer.step"),
         (lambda x: x.detach(), "stop_gradient"),
         (lambda x: x.sum(dim=0), "axis="),
         (lambda x: {0: 1.0}[x[0]], "equals no key"),

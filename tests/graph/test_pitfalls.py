@@ -1,6 +1,7 @@
-"""Code that raises nothing and is probably wrong gets a warning, and its correct twin gets none."""
+"""Traced code that would not do what it seems to is reported, and its correct twin is not."""
 
 import math
+import signal
 
 import numpy as np
 import pytest
@@ -20,32 +21,6 @@ def warning_of(function, match):
     assert only.filename == __file__
 
 
-@pytest.mark.parametrize("signature", [None, "f64[n] -> f64[]"])
-@pytest.mark.parametrize("attach", [lambda *_: None, gorg.with_updates])
-def test_updates_that_no_result_carries(attach, signature):
-    w, optimizer = gorg.variable(0.0), gorg.optim.SGD(0.1)
-
-    @gorg.jit(signature=signature)
-    def step(x):
-        loss = ((x - w) ** 2).sum()
-        attach(loss, optimizer.minimize(loss))
-        return loss
-
-    warning_of(step, r"no result carries the updates from test_pitfalls.py:\d+")
-    step(X)
-
-
-def test_one_of_two_optimisers_is_forgotten():
-    w, v = gorg.variable(0.0), gorg.variable(0.0)
-    first, second = gorg.optim.SGD(0.1), gorg.optim.SGD(0.1)
-
-    def step(x):
-        loss = (x * w + v).sum()
-        return gorg.with_updates(loss, first.minimize(loss, w)), second.minimize(loss, v)
-
-    warning_of(gorg.jit(step), "no result carries")
-
-
 def test_a_right_step_is_quiet_though_its_layers_make_their_weights_in_it():
     model = gorg.nn.Sequential(gorg.nn.Linear(None, 2), gorg.nn.BatchNorm1d(2), gorg.nn.Dropout())
     optimizer = gorg.optim.Adam(gorg.optim.schedules.ReduceLROnPlateau(0.1))
@@ -59,24 +34,56 @@ def test_a_right_step_is_quiet_though_its_layers_make_their_weights_in_it():
     assert optimizer.step_count == 1
 
 
-def test_a_loss_with_no_gradient():
-    w, other, optimizer = gorg.variable(X), gorg.variable(X), gorg.optim.SGD(0.1)
-    warning_of(lambda x: optimizer.minimize((w > x).mean()), "no gradient")
-    warning_of(lambda x: optimizer.minimize(w @ x, [other]), "no gradient")
-    optimizer.minimize(w @ X, [w, other])
-    optimizer.minimize(gorg.log(1 + gorg.exp(w @ X)))
+def test_a_value_is_not_read_while_jit_traces():
+    w, optimizer, layer = gorg.variable(1.0, "w"), gorg.optim.SGD(), gorg.nn.Linear(1, 1)
+    for read in (
+        lambda: w.value,
+        lambda: gorg.evaluate(2 * w),
+        lambda: optimizer.step_count,
+        lambda: layer.state_dict()["bias"],
+    ):
+        with pytest.raises(gorg.TypeCheckError, match=r"(?s)is read while.*test_pitfalls.py:\d+"):
+            gorg.jit(lambda x, read=read: x * read())(X)
+    assert gorg.grad(lambda x: x * w.value)(3.0) == 1  # It is traced at every call.
 
 
-def test_a_value_that_is_used_only_while_tracing():
-    w, optimizer = gorg.variable(1.0, "w"), gorg.optim.SGD()
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda f: gorg.jit(f)(1.0),
+        lambda f: gorg.jit(f, signature="f64[] -> f64[]"),
+        lambda f: gorg.grad(f)(1.0),
+        lambda f: gorg.vjp(f, 1.0),
+        lambda f: gorg.vmap(f)(X),
+        lambda f: gorg.scan(lambda c, _: (f(c), None), 0.0, length=2),
+        gorg.infer,
+    ],
+)
+def test_a_value_is_not_assigned_in_any_trace(run):
+    layer, optimizer = gorg.nn.Linear(1, 1), gorg.optim.SGD(0.5)
+    before = layer.state_dict()
+    for change in (
+        lambda: setattr(layer.bias, "value", [2.0]),
+        lambda: layer.load_state_dict({"weight": [[2.0]], "bias": [2.0]}),
+        lambda: setattr(optimizer, "learning_rate", 0.1),
+    ):
+        with pytest.raises(gorg.TypeCheckError, match=r"(?s)is assigned.*test_pitfalls.py:\d+"):
+            run(lambda x, change=change: (change(), x)[1])
+    np.testing.assert_equal([layer.state_dict(), optimizer.learning_rate], [before, 0.5])
 
-    def assign(x):
-        w.value = 2.0
-        return x
 
-    for f in assign, lambda x: x * w.value, lambda x: x * optimizer.step_count:
-        warning_of(gorg.jit(f), r"read or assigned at test_pitfalls.py:\d+")
-    gorg.grad(lambda x: x * w.value)(1.0)  # It is traced at every call.
+def test_a_signal_handler_is_no_part_of_the_trace_that_it_interrupts():
+    w, seen = gorg.variable(1.0), []
+
+    def f(x):
+        signal.raise_signal(signal.SIGUSR1)
+        return w * x
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: seen.append(w.value))
+    try:
+        assert (gorg.jit(f, backend="numpy")(2.0), seen) == (2, [1])
+    finally:
+        signal.signal(signal.SIGUSR1, before)
 
 
 @pytest.mark.parametrize("wrap", [gorg.jit, gorg.grad, lambda f: gorg.jit(gorg.grad(f))])

@@ -6,6 +6,8 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ import safetensors.numpy
 
 import gorg
 from gorg import nn, optim
+from gorg.nn import tensor_files
 
 VERSION_1 = Path(__file__).with_name("checkpoint_v1.safetensors")
 """`Run` after three steps, as the first release saved it. Never write it again."""
@@ -299,3 +302,51 @@ def test_files_go_to_and_from_pytorch(dtype, path, torch):
     torch.save(theirs.state_dict(), path)
     with pytest.raises(gorg.FormatError, match=r"torch\.load"):
         ours.load(path)
+
+
+def test_a_load_needs_room_for_only_one_tensor(path):
+    def run():
+        model = holder(**{f"w{k}": np.full(100_000, k, "f4") for k in range(16)})
+        model.weight, optimizer = nn.Parameter(np.ones(100_000)), optim.Adam()
+        optimizer.minimize(model.weight.sum())
+        return model, optimizer
+
+    nn.save_checkpoint(path, *run())
+    model, optimizer = run()
+    model.w3.value = np.zeros(100_000, "f4")
+    for load in model.load, lambda path: nn.load_checkpoint(path, model, optimizer):
+        tracemalloc.start()
+        try:
+            load(path)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert peak < 2 * model.weight.value.nbytes
+    assert (model.w3.value == 3).all()
+
+
+def test_another_thread_sees_all_of_a_load_or_none(path):
+    paths = [path.with_name(str(k)) for k in range(2)]
+    for k, each in enumerate(paths):
+        (model := holder(**{f"w{n}": float(k) for n in range(50)})).save(each)
+
+    def loads():
+        for each in paths * 20:
+            model.load(each)
+
+    loader = threading.Thread(target=loads)
+    loader.start()
+    seen = [model.state_dict()]
+    while loader.is_alive():
+        seen.append(model.state_dict())
+    assert all(len({float(x) for x in state.values()}) == 1 for state in seen)
+
+
+def test_a_file_that_changes_during_a_load_changes_nothing(path):
+    holder(a=1.0, b=1.0).save(path)
+    model = holder(a=0.0, b=0.0)
+    with tensor_files.opened(path) as (entries, _):
+        os.truncate(path, path.stat().st_size - 1)
+        with pytest.raises(gorg.FormatError, match="was written to"):
+            model.load_state_dict(entries)
+    assert model.state_dict() == {"a": 0, "b": 0}

@@ -274,7 +274,7 @@ def test_an_error_names_its_cause(function, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "advice"), [("step", "with_updates"), ("state_dict", "save_checkpoint"), ("x", "'x'")]
+    ("name", "advice"), [("zero_grad", "step"), ("state_dict", "save_checkpoint"), ("x", "'x'")]
 )
 def test_a_method_of_pytorchs_names_its_replacement(name, advice):
     with pytest.raises(AttributeError, match=advice):
