@@ -43,8 +43,8 @@ def parts_of(model: Module) -> list[Part]:
     for path, held in search.nameless:
         if not search.is_named(held):
             refuse(
-                f"{path} is a set that holds {held!r}, which has no name to be saved under, since"
-                " a set has no order; hold it in a list or a dict"
+                f"{path} is a set or an iterator, so the {type(held).__name__} in it has no lasting"
+                " name to be saved under; hold it in a list or a dict"
             )
     return search.parts
 

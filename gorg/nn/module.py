@@ -29,8 +29,10 @@ def _held(name: str, value: Any) -> Iterator[tuple[str, Module | Variable]]:
     if isinstance(value, Module | Variable):
         yield name, value
     elif isinstance(value, list | tuple | dict):
-        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _held(joined(name, key), part)
+        pairs = value.items() if isinstance(value, dict) else enumerate(value)
+        for place, (key, part) in enumerate(pairs):
+            is_address = not isinstance(key, str | int) and " at 0x" in str(key)
+            yield from _held(joined(name, place if is_address else key), part)
 
 
 def _swapped(value: Any, nodes: Mapping[Variable, Node]) -> Any:
@@ -167,7 +169,9 @@ class Module:
 
     def _references(self) -> list[Reference]:
         """Where the search for what it holds indirectly starts."""
-        return [Reference(name, value) for name, value in vars(self).items()]
+        inherited = (pair for kind in type(self).__mro__ for pair in vars(kind).items())
+        shared = [pair for pair in inherited if isinstance(pair[1], Module | Variable)]
+        return [Reference(name, value) for name, value in [*vars(self).items(), *shared]]
 
     def _own_variables(self) -> list[tuple[str, Variable]]:
         """Parameters come before buffers, as in PyTorch's state dicts."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import dis
 import functools
+import gc
 import itertools
 import logging
 import sys
@@ -38,7 +39,7 @@ _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 @attrs.frozen(eq=False)
 class Reference:
     name: str | None
-    """Empty for what a wrapper wraps, and None for an element of a set."""
+    """Empty for what a wrapper wraps, and None for an element of a set or an iterator."""
     value: Any
     uses: Uses = WHOLE
 
@@ -90,6 +91,8 @@ def _elements(value: Any) -> Iterator[Reference]:
             yield Reference(f"keys.{place}", key)
     elif isinstance(value, Set):
         yield from (Reference(None, part) for part in list(value))
+    elif isinstance(value, Iterator) and not isinstance(value, types.GeneratorType):
+        yield from (Reference(None, part) for part in gc.get_referents(value))
     elif isinstance(value, list | tuple | deque | ValuesView):
         parts = enumerate(list(value))
         yield from (Reference(str(k), x) for k, x in parts if type(x) not in _PLAIN)

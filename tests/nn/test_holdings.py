@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import itertools
 import logging
 import types
 
@@ -109,7 +110,7 @@ def test_globals_and_class_attributes_that_the_code_names_are_held():
         gain = nn.Parameter(1.0)
 
         def forward(self, x):
-            return self.helper(x) * self.gain
+            return self.helper(x) * type(self).gain
 
         def helper(self, x):
             return SHARED(x)
@@ -121,6 +122,12 @@ def test_globals_and_class_attributes_that_the_code_names_are_held():
     assert list(nn.Sequential(lambda x: SHARED(x)).state_dict()) == ["0.SHARED.weight"]
     for model in Base(), Derived():
         assert list(model.state_dict()) == ["gain", "helper.SHARED.weight"]
+
+
+def test_a_key_that_prints_as_its_address_gives_way_to_its_position():
+    model = nn.Module()
+    model.gains = {object(): nn.Parameter(1.0), (1, 2): nn.Parameter(2.0)}
+    assert list(model.state_dict()) == ["gains.0", "gains.(1, 2)"]
 
 
 def test_bare_weights_are_held():
@@ -168,9 +175,10 @@ def test_a_closure_holds_only_the_attributes_that_it_names():
     assert "0.run.used.weight" in model.summary()
 
 
-def test_what_has_no_name_of_its_own_is_refused(tmp_path):
+@pytest.mark.parametrize("kind", [set, frozenset, itertools.cycle])
+def test_what_has_no_name_of_its_own_is_refused(kind, tmp_path):
     model = nn.Module()
-    model.parts = [frozenset({nn.Linear(1, 1)})]
+    model.parts = [kind([nn.Linear(1, 1)])]
     for use in model.state_dict, model.freeze, lambda: model.save(tmp_path / "model"):
         with pytest.raises(gorg.TypeCheckError, match=r"parts\.0 is a set .* list or a dict"):
             use()
