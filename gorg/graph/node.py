@@ -22,6 +22,7 @@ from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar, resolve_dty
 
 if TYPE_CHECKING:
     from gorg.graph.op import Op
+    from gorg.graph.updates import Proposal
 
 serials = itertools.count()
 
@@ -39,6 +40,8 @@ class Application:
     replaces: Replaced | None = None
     step: Callable[[Mapping[Variable, Node]], Mapping[Variable, Node]] | None = None
     """Builds `updates` again from other present values, so that they can follow earlier ones."""
+    proposal: Proposal | None = None
+    """The step of an optimiser in which its result is the new value of a variable."""
 
     def pack(self, parts: Any) -> Any:
         """One thing per output, in the form that the op's methods take."""
@@ -223,7 +226,7 @@ class Variable(Node):
 
     @value.setter
     def value(self, value: Any) -> None:
-        pitfalls.touch(self)
+        pitfalls.assign(self)
         host, only = self._storage.host, frozenset({self._storage})
         array = values.convert(value, host.dtype, f"the value of {self}")
         if array.shape != host.shape:

@@ -89,7 +89,7 @@ def training(backend):
         def step(x):
             loss = gorg.mean(gorg.sin(layer(x) @ w + v) + 0 * own) * b.astype(gorg.float64)
             wrt = [w, v, b][:: -1 if RANK else 1]
-            return gorg.with_updates(loss, optimizer.minimize(loss, wrt, **count(x)))
+            return optimizer.step(loss, wrt, **count(x))
 
         # With no signature, the ranks trace it again at different steps.
         signature = None if backend == "numpy" else "f64[n, 3] -> f64[]"
