@@ -23,6 +23,7 @@ from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar, resolve_dty
 
 if TYPE_CHECKING:
     from gorg.graph.op import Op
+    from gorg.graph.updates import Proposal
 
 serials = itertools.count()
 
@@ -44,6 +45,8 @@ class Application:
     """How many applications there are on the longest way to it from a leaf."""
     since_rewrite: float = math.inf
     """How many there are on the shortest way from a rewrite that `ops/compensation.py` may undo."""
+    proposal: Proposal | None = None
+    """The step of an optimiser in which its result is the new value of a variable."""
 
     def pack(self, parts: Any) -> Any:
         """One thing per output, in the form that the op's methods take."""
@@ -229,7 +232,7 @@ class Variable(Node):
 
     @value.setter
     def value(self, value: Any) -> None:
-        pitfalls.touch(self)
+        pitfalls.assign(self)
         host = self._storage.host
         array = values.convert(value, host.dtype, f"the value of {self}")
         if array.shape != host.shape:
