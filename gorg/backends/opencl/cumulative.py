@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import attrs
+
 from gorg.backends.opencl import teams
 from gorg.backends.opencl.builder import Builder, Code, Int, call
 from gorg.backends.opencl.point import Grid, Point
@@ -26,10 +28,13 @@ def emit_cumulative(b: Builder, kernel: Kernel, target: Target) -> Grid:
     (running,), (reduction,) = nest.reduced, nest.reductions
     room = target.local_bytes // (2 * reduction.body.dtype.itemsize)
     size = power_of_two_below(min(target.group_size, room))
+    # A lane's own few factors may overflow where the running product does not, so floats are
+    # multiplied in turn. A team is then as small as it can be, and only its first lane works.
+    is_in_turn = reduction.kind == "prod" and reduction.body.dtype.kind == "f"
     team = teams.form(
         b,
         nest.axes,
-        running.extent,
+        1 if is_in_turn else running.extent,
         size,
         size,
         is_along_rows=expr.stride(nest.targets[0], running) == 1,
@@ -38,6 +43,8 @@ def emit_cumulative(b: Builder, kernel: Kernel, target: Target) -> Grid:
         ),
     )
     carried = Accumulator(b, reduction, running.extent)
+    if is_in_turn:
+        team = attrs.evolve(team, is_live=team.is_live & team.lane.equals(0), lanes=1)
     if team.lanes == 1:
         for point in team.share([running]):
             carried.take(*point.values(nest.bodies))

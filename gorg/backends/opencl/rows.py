@@ -70,7 +70,8 @@ def _reduce(team: Team, nest: Nest, partials: Mapping[tuple[DType, int], Code]) 
         return [total.value for total in totals]
 
     pairs = [(x, partials[key]) for x, key in zip(totals, _partial_keys(nest), strict=True)]
-    # The lanes that are left take turns at the others' totals, until one is left.
+    # The lanes that are left take turns at the others' totals, until one is left. That is
+    # compensated too: totals that are nearly equal would all be rounded the same way.
     few = isinstance(team.lanes, int) and team.lanes <= FAN_IN
     holders = team.lanes
     for left in (1,) if few else (FAN_IN, 1):
@@ -82,7 +83,7 @@ def _reduce(team: Team, nest: Nest, partials: Mapping[tuple[DType, int], Code]) 
             for offset in b.loop("offset", left, holders - team.lane, left, I32):
                 for total, partial in pairs:
                     other = partial[team.item + offset * team.spacing]
-                    total.combine(b.let("other", other, total.dtype))
+                    total.take(b.let("other", other, total.dtype))
         holders = left if isinstance(holders, int) else call("min", holders, left)
     return [total.value for total in totals]
 
