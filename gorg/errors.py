@@ -13,6 +13,7 @@ from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # Their Python code is no more the user's than gorg's is.
@@ -58,6 +59,14 @@ class BadValueError(GorgError, ValueError):
     """An argument has the right type and a value that makes no sense."""
 
 
+class LinAlgError(GorgError, np.linalg.LinAlgError):
+    """A matrix is singular, or is not positive definite."""
+
+
+class ZeroDivisorError(GorgError, ZeroDivisionError):
+    """A divisor is 0, in one of the few places where NumPy raises for that."""
+
+
 class StaticBoundsError(TypeCheckError, BoundsError):
     """The types alone show that an index is outside its axis."""
 
@@ -72,6 +81,12 @@ class LeftOutError(TypeCheckError, AttributeError):
 
 class AllocationError(GorgError, MemoryError):
     """A call needs more memory than there is."""
+
+
+DATA_ERRORS: dict[str, type[GorgError]] = {
+    error.__name__: error for error in (BadValueError, LinAlgError, ZeroDivisorError)
+}
+"""What a condition on the data may raise, by the names that saved graphs know them by."""
 
 
 def entry_frame() -> FrameType:

@@ -16,7 +16,7 @@ from gorg.ops import diagonals, reductions
 from gorg.ops.broadcasting import stretch_like
 from gorg.ops.casting import as_float, astype, promote
 from gorg.ops.elementwise import call, where
-from gorg.ops.linalg import pivoted
+from gorg.ops.linalg import determinants, pivoted
 from gorg.ops.linalg.triangular import Cholesky, TriangularSolve
 from gorg.types import dtypes
 from gorg.types.sizes import Size
@@ -168,12 +168,12 @@ def inv(x: Any, /) -> Node:
 
 
 def det(x: Any, /) -> Node:
-    """`forall a: Float. a[..s, n, n] -> a[..s]`. Its gradient is right at a singular matrix too.
+    """`forall a: Float. a[..s, n, n] -> a[..s]`. Two derivatives hold at a singular matrix too.
 
     >>> gorg.evaluate(gorg.linalg.det([[1.0, 2.0], [4.0, 5.0]]))
     np.float64(-3.0)
     """
-    result: Node = pivoted.Determinant()(*_factored(x))
+    result: Node = determinants.Determinant()(*_factored(x))
     return result
 
 
@@ -185,7 +185,7 @@ def slogdet(x: Any, /) -> SlogdetResult:
     >>> gorg.evaluate(gorg.linalg.slogdet([[0.0, 1.0], [1.0, 0.0]]))
     SlogdetResult(sign=np.float64(-1.0), logabsdet=np.float64(0.0))
     """
-    return SlogdetResult(*pivoted.LogDeterminant()(*_factored(x)))
+    return SlogdetResult(*determinants.LogDeterminant()(*_factored(x)))
 
 
 def vector_norm(

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterator
+import os
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,9 +21,11 @@ from gorg.ops import reductions
 from gorg.ops.base import from_end
 from gorg.ops.broadcasting import BroadcastTo, as_shape, stretch_like
 from gorg.ops.casting import as_float, astype, promote
+from gorg.ops.creation import Count
 from gorg.ops.elementwise import call, where
 from gorg.ops.layout import permute_dims
 from gorg.ops.random import FlatIndex, Sample, floats
+from gorg.ops.requiring import guarded
 from gorg.ops.state import with_updates
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
@@ -31,6 +35,9 @@ from gorg.types.variables import DTypeVar, Element
 __all__ = ["Generator", "seed"]
 
 _hash = Sample("threefry")
+
+_unseeded: weakref.WeakKeyDictionary[Generator, int] = weakref.WeakKeyDictionary()
+"""The generators whose seeds came from the operating system, with those seeds."""
 
 
 def random_key(state: Variable) -> Node:
@@ -42,7 +49,7 @@ def random_key(state: Variable) -> Node:
 
 
 class Generator:
-    """A source of draws. The seed is an int from 0 to 2**64 - 1.
+    """A source of draws. The seed is an int from 0 to 2**64 - 1, or None for a fresh one.
 
     A draw has `shape`, to which its parameters must broadcast, or else the shape that they
     broadcast to. A float draw has `dtype`, or else its parameters'; with only numbers for
@@ -54,13 +61,16 @@ class Generator:
     (array([2, 1, 2, 2]), array([5, 3, 4, 1]))
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int | None = None) -> None:
         if scope.current.get() is not None:
             refuse(
                 "a Generator cannot be made inside a traced function, a loop or a branch, since"
                 " each trace would start it again; make it outside, and draw from it here"
             )
-        self.__setstate__((variable(_first_state(seed), "random state", trainable=False),))
+        first = _first_state(_fresh_seed() if seed is None else seed)
+        self.__setstate__((variable(first, "random state", trainable=False),))
+        if seed is None:
+            _unseeded[self] = int(first[0])
 
     def __getstate__(self) -> tuple[Variable]:
         return (self._state,)
@@ -91,8 +101,8 @@ class Generator:
         >>> gorg.random.Generator(0).uniform(shape=("n", 3), dtype=gorg.float32).type
         f32[n, 3]
         """
-        _require(_is_range, "low and high must be finite, with low <= high", low, high)
-        element, (low, high) = _as_floats(dtype, low, high)
+        problem = "low and high must be finite, with low <= high"
+        element, (low, high) = _checked_floats(dtype, _is_range, problem, low, high)
         u = floats("uniform", self._bits(_shape(shape, low, high)), element)
         # Where the width would overflow, work at half the scale.
         overflows = call("isinf", high - low)
@@ -109,8 +119,12 @@ class Generator:
         >>> gorg.random.Generator(0).normal(x, 0.1).type
         f32[n]
         """
-        _require(lambda x: x >= 0, "scale must be at least 0", scale)
+        problem = "scale must be at least 0"
+        _require(_is_scale, problem, scale)
+        is_data = holds_nodes(scale)
         element, (loc, scale) = _as_floats(dtype, loc, scale)
+        if is_data:
+            scale = guarded(scale, _is_scale(scale), BadValueError, problem)
         x: Node = loc + scale * floats("normal", self._bits(_shape(shape, loc, scale)), element)
         return x
 
@@ -125,8 +139,7 @@ class Generator:
         >>> bool(50 < gorg.evaluate(x) < 51)
         True
         """
-        _require(operator.le, "lower cannot be above upper", lower, upper)
-        _, bounds = _as_floats(dtype, lower, upper)
+        _, bounds = _checked_floats(dtype, operator.le, "lower cannot be above upper", lower, upper)
         bits = self._bits(_shape(shape, *bounds))
         x: Node = Sample("truncated_normal")(bits, *(stretch_like(x, bits) for x in bounds))
         return x
@@ -137,10 +150,13 @@ class Generator:
         >>> gorg.evaluate(gorg.random.Generator(0).bernoulli([0, 1]))
         array([False,  True])
         """
-        _require(lambda x: (x >= 0) & (x <= 1), "p must be from 0 to 1", p)
+        problem = "p must be from 0 to 1"
+        _require(_is_probability, problem, p)
         # Comparing integers is exact for any dtype of p, and needs no f64 where p is a number.
         if holds_nodes(p):
-            limit = astype(as_float(p) * 2.0**53, dtypes.U64)
+            p = as_float(p)
+            p = guarded(p, _is_probability(p), BadValueError, problem)
+            limit = astype(p * 2.0**53, dtypes.U64)
         else:
             limit = as_node(np.asarray(np.asarray(p, np.float64) * 2**53, np.uint64))
         return astype(self._bits(_shape(shape, limit)) >> 11 < limit, dtype)
@@ -155,7 +171,7 @@ class Generator:
     ) -> Node:
         """`i64[..s]`: from `low` to below `high`, or to `high` itself with `endpoint`.
 
-        With only one bound, the range starts at 0. Nodes that leave it empty give `low`.
+        With only one bound, the range starts at 0.
 
         >>> x = gorg.input("x", "f32[n, 784]")
         >>> x[gorg.random.Generator(0).integers(x.shape[0], shape=32)].type
@@ -165,12 +181,15 @@ class Generator:
         result, excluded = _as_integral(dtype), 0 if endpoint else 1
         _require(operator.le if endpoint else operator.lt, "the range is empty", low, high)
         first, last = _as_bound(low, "low", result), _as_bound(high, "high", result, excluded)
-        is_empty = last < first
-        if holds_nodes(high):  # `last` may have wrapped round, as -1 does in an unsigned dtype.
-            is_empty |= _is_below(as_node(high), int(np.iinfo(result).min) + excluded)
         start = astype(first, dtypes.U64)
-        width = where(is_empty, 0, astype(last, dtypes.U64) - start)
+        width = astype(last, dtypes.U64) - start
         sizes = _shape(shape, width)
+        if holds_nodes([low, high]):
+            is_fine = _fits(low, result) & _fits(high, result, excluded) & (first <= last)
+            # As in NumPy, any range will do for no draws, such as a sample of an empty batch.
+            is_fine |= Count()(blank(sizes, dtypes.I64)) == 0
+            problem = f"the range is empty, or goes beyond {dtypes.NAMES[result]}"
+            width = guarded(width, is_fine, BadValueError, problem)
         upper, lower = self._bits(sizes), self._bits(sizes)
         return astype(start + Sample("up_to")(upper, lower, stretch_like(width, upper)), result)
 
@@ -188,6 +207,8 @@ class Generator:
             logits = permute_dims(logits, [*order[:axis], *order[axis + 1 :], order[axis]])
         # Large logits would round the noise away.
         top = reductions.max(logits, axis=-1, keepdims=True)
+        problem = "the logits hold NaN or inf, or are all -inf"
+        top = guarded(top, call("isfinite", top), BadValueError, problem)
         batch, classes = _shape(shape, top[..., 0]), logits.type.shape.sizes[-1]
         if isinstance(classes, int) and classes - 1 > dtypes.limits(result)[1]:
             refuse(f"{dtypes.NAMES[result]} cannot number {classes} classes")
@@ -195,6 +216,10 @@ class Generator:
         # Each class waits an exponential time, at its own rate, and the first to arrive wins.
         waits = -call("log1p", -floats("positive_uniform", bits, logits.dtype))
         return astype(reductions.argmax(logits - top - call("log", waits), axis=-1), result)
+
+
+def _fresh_seed() -> int:
+    return int.from_bytes(os.urandom(8))
 
 
 def _first_state(seed: Any, calls: int = 0) -> np.ndarray:
@@ -206,7 +231,7 @@ def _first_state(seed: Any, calls: int = 0) -> np.ndarray:
 
 
 def _require(holds: Any, problem: str, *parameters: Any) -> None:
-    """Check parameters that are numbers or arrays. What nodes will be is not known yet."""
+    """Check parameters that are numbers or arrays. Nodes are checked by each call instead."""
     if holds_nodes(parameters):
         return
     arrays = [values.as_array(parameter, "a parameter") for parameter in parameters]
@@ -220,8 +245,29 @@ def _require(holds: Any, problem: str, *parameters: Any) -> None:
         refuse(f"{problem}: got {' and '.join(str(x[fails][0]) for x in arrays)}", BadValueError)
 
 
-def _is_range(low: np.ndarray, high: np.ndarray) -> Any:
+def _is_range(low: Any, high: Any) -> Any:
     return (-np.inf < low) & (low <= high) & (high < np.inf)
+
+
+def _is_scale(x: Any) -> Any:
+    """As in NumPy, NaN passes and -0.0 does not."""
+    return ~np.signbit(1.0 * x) | (x != x)
+
+
+def _is_probability(x: Any) -> Any:
+    return (x >= 0) & (x <= 1)
+
+
+def _checked_floats(
+    dtype: Any, holds: Callable[[Any, Any], Any], problem: str, low: Any, high: Any
+) -> tuple[Element, list[Node]]:
+    """`_as_floats` for a pair of bounds, which are checked now or else by each call."""
+    _require(holds, problem, low, high)
+    element, (first, last) = _as_floats(dtype, low, high)
+    if holds_nodes([low, high]):
+        is_fine = reductions.all(holds(first, last))
+        first, last = (guarded(x, is_fine, BadValueError, problem) for x in (first, last))
+    return element, [first, last]
 
 
 def _as_floats(dtype: Any, *parameters: Any) -> tuple[Element, list[Node]]:
@@ -261,13 +307,23 @@ def _as_bound(bound: Any, name: str, dtype: DType, less: int = 0) -> Node:
     if array.size and not values.literal_class(array) & dtypes.INTEGRAL:
         refuse(f"{name} must be an integer, not {bound!r}")
     exact = np.asarray(array.astype(object) - less, object)
-    return as_node(values.fit_literal(exact, dtype, f"the {'last' if less else name} value"))
+    least, greatest = dtypes.limits(dtype)
+    misfits = exact[np.asarray((exact < least) | (exact > greatest), bool)]
+    if misfits.size:
+        what = f"the {'last' if less else name} value"
+        refuse(f"{what} {misfits[0]} does not fit {dtypes.NAMES[dtype]}", BadValueError)
+    return as_node(exact.astype(dtype))
 
 
-def _is_below(node: Node, limit: int) -> Node:
-    if node.dtype is dtypes.U64:
-        return node < max(limit, 0)
-    return astype(node, dtypes.I64) < limit
+def _fits(bound: Any, dtype: DType, less: int = 0) -> Node:
+    """Whether `dtype` holds `bound - less`. `_as_bound` has seen to that for all but nodes."""
+    if not holds_nodes(bound):
+        return blank((), fill=1)
+    node = as_node(bound)
+    wide = dtypes.U64 if node.dtype is dtypes.U64 else dtypes.I64
+    least = max(np.iinfo(dtype).min + less, np.iinfo(wide).min)
+    greatest = min(np.iinfo(dtype).max + less, np.iinfo(wide).max)
+    return (astype(node, wide) >= least) & (astype(node, wide) <= greatest)
 
 
 def _shape(shape: Any, *parameters: Node) -> Shape:
@@ -281,11 +337,12 @@ def _shape(shape: Any, *parameters: Node) -> Shape:
     return found
 
 
-default_generator = Generator(0)
+default_generator = Generator()
 """The one that layers use."""
 
 
 _host_seeds: Iterator[tuple[int, int]]
+_is_seed_chosen: bool
 
 
 def host_generator() -> np.random.Generator:
@@ -297,14 +354,34 @@ def host_generator() -> np.random.Generator:
 def seed(n: int) -> None:
     """Seed dropout, and the weights of the layers that are made from now on.
 
-    Compiled functions follow it from their next call.
+    Until it is called, each process draws different numbers. Compiled functions follow it from
+    their next call.
 
     >>> gorg.random.seed(7)
     """
-    global _host_seeds
     # Counting calls from halfway keeps its draws apart from those of the user's `Generator(n)`.
     default_generator.state.value = _first_state(n, calls=2**63)
-    _host_seeds = zip(itertools.repeat(int(n)), itertools.count())
+    _seed_weights(int(n), is_chosen=True)
 
 
-seed(0)
+def _seed_weights(n: int, *, is_chosen: bool) -> None:
+    global _host_seeds, _is_seed_chosen
+    _host_seeds = zip(itertools.repeat(n), itertools.count())
+    _is_seed_chosen = is_chosen
+
+
+def _reseed_after_fork() -> None:
+    """A child would otherwise repeat the draws of its parent, and of every other child."""
+    for generator, fresh in list(_unseeded.items()):
+        # Straight to the host's copy, since a child cannot use its parent's devices. No call
+        # changes a seed, so another one there is from `seed`, an assignment or a checkpoint.
+        storage = generator.state._storage
+        if storage.host[0] == fresh:
+            storage.host[0] = _unseeded[generator] = _fresh_seed()
+            storage.changed_on_host()
+    if not _is_seed_chosen:
+        _seed_weights(_fresh_seed(), is_chosen=False)
+
+
+_seed_weights(_fresh_seed(), is_chosen=False)
+os.register_at_fork(after_in_child=_reseed_after_fork)

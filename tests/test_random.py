@@ -175,7 +175,7 @@ class TestDistributions:
         def between(low, high):
             return Generator(0).integers(low, high, (200, 5), dtype)
 
-        x = run(between, np.int32([0, 254, 7, 7, 0]), [3, 256, 7, 2, 0], backend=backend)
+        x = run(between, np.int32([0, 254, 7, 7, 0]), [3, 256, 8, 8, 1], backend=backend)
         assert [set(column) for column in x.T.tolist()] == [{0, 1, 2}, {254, 255}, {7}, {7}, {0}]
 
     @both_floats
@@ -191,8 +191,9 @@ class TestDistributions:
             assert_counts(x[:, 1] // 2, [0.5, 0.5])
 
     def test_bounds_of_truncated_normal_that_meet_or_cross(self, backend):
-        found = run(Generator(0).truncated_normal, [1.0, 2.0, np.nan], np.ones(3), backend=backend)
-        np.testing.assert_array_equal(found, [1, np.nan, np.nan])
+        assert run(Generator(0).truncated_normal, 1.0, 1.0, backend=backend) == 1
+        with pytest.raises(ValueError, match="lower cannot be above upper"):
+            run(Generator(0).truncated_normal, [1.0, 2.0], np.ones(2), backend=backend)
 
 
 def every_kind(rng, shape=(3, 37)):
@@ -412,7 +413,7 @@ class TestTypes:
         ("mistake", "message"),
         [
             (lambda rng: Generator(-1), "a seed is from 0 to"),
-            (lambda rng: Generator(None), "a seed is an int"),
+            (lambda rng: Generator("0"), "a seed is an int"),
             (lambda rng: gorg.random.seed(2**64), "a seed is from 0 to"),
             (lambda rng: gorg.jit(lambda: Generator(0).normal())(), "make it outside"),
             (lambda rng: gorg.cond(True, lambda: Generator(0).normal(), rng.normal), "outside"),

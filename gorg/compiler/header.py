@@ -22,6 +22,8 @@ _MEANINGS = {
     Status.BAD_POINTER: "A pointer is null, and its array is not empty.",
     Status.OUT_OF_BOUNDS: "An index is out of bounds, or a loop passed its limit.",
     Status.NOT_FINITE: "A check for NaN and infinity failed.",
+    Status.BAD_MATRIX: "A matrix is singular, or is not positive definite.",
+    Status.BAD_VALUE: "A value makes no sense, such as a negative scale for a random draw.",
 }
 
 # Users' text goes only into line comments, and through `repr`, so it cannot end one.

@@ -15,11 +15,12 @@ import numpy as np
 import gorg
 from gorg.errors import BadValueError
 from gorg.graph.node import Node, as_node, concrete_dtype, holds_nodes, refuse
-from gorg.interop import layout, numerical
+from gorg.interop import calculus, layout, linalg, numerical, special
 from gorg.interop.layout import at_least, joined, on_axis, ravel
 from gorg.interop.numerical import correction_of, filled, quantile
 from gorg.ops.base import all_from_end
 from gorg.ops.contraction import dot
+from gorg.ops.reductions import deviation
 
 Row = Callable[..., Any]
 
@@ -111,14 +112,6 @@ def _meshgrid(*xi: Any, copy: Any = True, sparse: bool = False, indexing: str = 
     return tuple(map(gorg.expand_dims, map(ravel, xi), others))
 
 
-def _logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
-    return base ** numerical.linspace(start, stop, num, endpoint)
-
-
-def _geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any:
-    return start * gorg.exp(numerical.linspace(0.0, gorg.log(stop / start), num, endpoint))
-
-
 # fmt: off
 FUNCTIONS: dict[str, Row] = {
     # Those whose options gorg's own have, under the same names.
@@ -130,7 +123,7 @@ FUNCTIONS: dict[str, Row] = {
         "take", "take_along_axis", "tensordot", "tile", "tril", "triu", "unstack", "zeros",
     ]},
     **{f"linalg.{name}": getattr(gorg.linalg, name) for name in [
-        "cholesky", "det", "diagonal", "inv", "outer", "slogdet", "solve", "trace", "vector_norm",
+        "det", "diagonal", "outer", "slogdet", "trace", "vector_norm",
     ]},
     **{f"linalg.{name}": getattr(gorg, name) for name in [
         "matmul", "matrix_transpose", "tensordot", "vecdot",
@@ -156,9 +149,9 @@ FUNCTIONS: dict[str, Row] = {
     "empty_like": _zeros_like,
     "eye": lambda N, M=None, k=0, dtype=None: gorg.eye(N, M, k=k, dtype=dtype),
     "full_like": _like,
-    "geomspace": _geomspace,
+    "geomspace": numerical.geomspace,
     "linspace": numerical.linspace,
-    "logspace": _logspace,
+    "logspace": numerical.logspace,
     "meshgrid": _meshgrid,
     "ones_like": _ones_like,
     "vander": numerical.vander,
@@ -208,7 +201,7 @@ FUNCTIONS: dict[str, Row] = {
     "polyval": numerical.polyval,
     "round": numerical.around,
     "select": numerical.select,
-    "sinc": numerical.sinc,
+    "sinc": special.sinc,
     "where": _where,
 
     # Reductions and statistics.
@@ -228,7 +221,7 @@ FUNCTIONS: dict[str, Row] = {
     "nanmin": numerical.nan_extreme(gorg.min, math.inf),
     "nanprod": lambda a, axis=None, keepdims=False: filled(a, 1).prod(axis, keepdims=keepdims),
     "nanstd": functools.wraps(numerical.nanvar)(
-        lambda *args, **options: gorg.sqrt(numerical.nanvar(*args, **options))),
+        lambda *args, **options: deviation(numerical.nanvar(*args, **options))),
     "nansum": lambda a, axis=None, keepdims=False: filled(a, 0).sum(axis, keepdims=keepdims),
     "nanvar": numerical.nanvar,
     "percentile": lambda a, q, axis=None, keepdims=False: quantile(
@@ -241,12 +234,12 @@ FUNCTIONS: dict[str, Row] = {
 
     # Calculus, order and search.
     "argsort": _sorter(gorg.argsort),
-    "convolve": numerical.convolve,
-    "correlate": numerical.correlate,
+    "convolve": calculus.convolve,
+    "correlate": calculus.correlate,
     "ediff1d": lambda ary: gorg.diff(ravel(ary)),
-    "gradient": numerical.gradient,
+    "gradient": calculus.gradient,
     "sort": _sorter(gorg.sort),
-    "trapezoid": numerical.trapezoid,
+    "trapezoid": calculus.trapezoid,
     "unravel_index": layout.unravel_index,
 
     # Products.
@@ -254,12 +247,15 @@ FUNCTIONS: dict[str, Row] = {
     "dot": dot,
     "inner": numerical.inner,
     "kron": numerical.kron,
+    "linalg.cholesky": linalg.cholesky,
     "linalg.cross": numerical.cross,
+    "linalg.inv": linalg.inv,
     "linalg.matrix_norm": lambda x, keepdims=False, ord="fro": (
         numerical.norm(x, ord, (-2, -1), keepdims)),
-    "linalg.matrix_power": numerical.matrix_power,
+    "linalg.matrix_power": linalg.matrix_power,
     "linalg.multi_dot": lambda arrays: functools.reduce(gorg.matmul, arrays),
     "linalg.norm": numerical.norm,
+    "linalg.solve": linalg.solve,
     "outer": numerical.outer,
     "trace": lambda a, offset=0, axis1=0, axis2=1, dtype=None: (
         layout.diagonal(a, offset, axis1, axis2).sum(-1, dtype=dtype)),

@@ -27,6 +27,11 @@ def along(x: Node, axis: int, key: Any) -> Node:
     return x[(..., key, *[slice(None)] * (-from_end(x, axis) - 1))]
 
 
+def laid_along(vector: Node, axis: int) -> Node:
+    """A vector, in a shape that broadcasts it along the negative `axis`."""
+    return gorg.expand_dims(vector, range(axis + 1, 0))
+
+
 def ravel(a: Any) -> Node:
     return gorg.reshape(a, -1)
 

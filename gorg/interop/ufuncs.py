@@ -1,8 +1,4 @@
-"""The ufuncs of NumPy and `scipy.special`, by name, and their methods.
-
-Where a formula has branches, each gets operands at which it is finite. A first derivative would not
-need that, but a second one does.
-"""
+"""The ufuncs of NumPy and `scipy.special`, by name, and their methods."""
 
 from __future__ import annotations
 
@@ -13,6 +9,7 @@ from typing import Any
 
 import gorg
 from gorg.graph.node import Node, as_node, last_sizes, refuse
+from gorg.interop import special
 from gorg.interop.layout import along
 from gorg.ops.base import all_from_end, from_end
 from gorg.ops.casting import is_exact, promote
@@ -21,12 +18,7 @@ from gorg.types import dtypes
 
 Row = Callable[..., Any]
 
-_LOG_2, _LOG_2PI = math.log(2), math.log(2 * math.pi)
-# Below this, `erfc` would underflow in f32, and so many terms of its series are enough for f64.
-_FAR_TAIL, _TAIL_TERMS = -10, 14
-# From this argument up, these terms of Stirling's series are enough for f64.
-_LARGE = 10
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_LOG_2 = math.log(2)
 
 
 def _of_floats(function: Row) -> Row:
@@ -60,101 +52,6 @@ def _logaddexp2(x: Node, y: Node) -> Node:
     return where(x > y, x, y) + gorg.log1p(2**gap) / _LOG_2
 
 
-def _logit(p: Node) -> Node:
-    return where(abs(p - 0.5) < 0.25, 2 * gorg.atanh(2 * p - 1), gorg.log(p / (1 - p)))
-
-
-def _xlog1py(x: Node, y: Node) -> Node:
-    return x * gorg.log1p(where((x == 0) & ((y <= -1) | (y == math.inf)), 0, y))
-
-
-def _ndtr(x: Node) -> Node:
-    return gorg.erfc(x * -math.sqrt(0.5)) / 2
-
-
-def _log_ndtr(x: Node) -> Node:
-    is_far = x < _FAR_TAIL
-    low, near = where(is_far, x, _FAR_TAIL), where(is_far, 0, x)
-    ratio, series = -1 / (low * low), as_node(1.0)
-    for k in range(_TAIL_TERMS, 0, -1):
-        series = 1 + (2 * k - 1) * ratio * series
-    far = gorg.log(series / -low) - (low * low + _LOG_2PI) / 2
-    tail = _ndtr(where(near > 0, -near, near))
-    return where(is_far, far, where(x > 0, gorg.log1p(-tail), gorg.log(where(x > 0, 1, tail))))
-
-
-def _ndtri(p: Node) -> Node:
-    """`2*p - 1` loses a tail's digits, so there Newton's method inverts `log_ndtr`."""
-    tail = gorg.minimum(p, 1 - p)
-    is_far = tail < 0.01
-    target = gorg.log(where(is_far, tail, 0.01))
-    x = -gorg.sqrt(-2 * target - gorg.log(-2 * target) - _LOG_2PI)
-    for _ in range(3):
-        found = _log_ndtr(x)
-        x = x - (found - target) * gorg.exp(found + (x * x + _LOG_2PI) / 2)
-    central = call("erfinv", where(is_far, 0, 2 * p - 1)) * math.sqrt(2)
-    far = gorg.copysign(where(tail == 0, math.inf, x), p - 0.5)
-    return where(is_far, far, central)
-
-
-def _gamma_sign(x: Node) -> Node:
-    below = where(x == gorg.floor(x), math.nan, 1 - 2 * (gorg.floor(x) % 2))
-    return where(x >= 0, gorg.copysign(1, x), below)
-
-
-def _stirling_rest(x: Node) -> Node:
-    """`lgamma(x) - (x - 1/2)*log(x) + x - log(2*pi)/2`"""
-    inverse, series = 1 / x, as_node(0.0)
-    for term in reversed(_STIRLING):
-        series = term + series * inverse * inverse
-    return series * inverse
-
-
-def _betaln(a: Node, b: Node) -> Node:
-    """The leading terms of large `lgamma`s cancel, so there they are cancelled on paper."""
-    low, high = where(a < b, a, b), where(a < b, b, a)
-    is_large = (high >= _LARGE) & (a + b >= _LARGE) & gorg.isfinite(a + b)
-    p, q = where(is_large, low, 1), where(is_large, high, _LARGE)
-    total, big = p + q, where(p >= _LARGE, p, _LARGE)
-    of_big = (big - 0.5) * gorg.log(big / total) + (_LOG_2PI - gorg.log(total)) / 2
-    of_small = gorg.lgamma(p) + p - p * gorg.log(total)
-    of_q = _stirling_rest(q) - _stirling_rest(total) - (q - 0.5) * gorg.log1p(p / q)
-    large = where(p >= _LARGE, of_big + _stirling_rest(big), of_small) + of_q
-    x, y = where(is_large, 1, a), where(is_large, 1, b)
-    return where(is_large, large, gorg.lgamma(x) + gorg.lgamma(y) - gorg.lgamma(x + y))
-
-
-def _beta(a: Node, b: Node) -> Node:
-    sign = (
-        _gamma_sign(a)
-        * _gamma_sign(b)
-        * where(gorg.isinf(gorg.lgamma(a + b)), 1, _gamma_sign(a + b))
-    )
-    return sign * gorg.exp(_betaln(a, b))
-
-
-def _rel_entr(x: Node, y: Node) -> Node:
-    edge = where(gorg.isnan(x) | gorg.isnan(y), math.nan, where((x == 0) & (y >= 0), 0, math.inf))
-    return where((x > 0) & (y > 0), x * gorg.log(x / y), edge)
-
-
-def _huber(delta: Node, r: Node) -> Node:
-    inside = where(abs(r) <= delta, r * r / 2, delta * (abs(r) - delta / 2))
-    return where(delta < 0, math.inf, inside)
-
-
-def _exprel(x: Node) -> Node:
-    series = 1 + x / 2 * (1 + x / 3 * (1 + x / 4 * (1 + x / 5)))
-    is_small = abs(x) < 1e-3
-    return where(is_small, series, where(x == math.inf, x, gorg.expm1(x) / where(is_small, 1, x)))
-
-
-def _boxcox(x: Node, power: Node) -> Node:
-    log = gorg.log(x)
-    edge = where(power == 0, log, gorg.expm1(power * log) / where(power == 0, 1, power))
-    return where(gorg.isfinite(power * log), log * _exprel(power * log), edge)
-
-
 # fmt: off
 _SAME_NAME = [
     "add", "bitwise_and", "bitwise_or", "bitwise_xor", "ceil", "copysign", "cos", "cosh", "divide",
@@ -180,28 +77,28 @@ _FLOAT_UFUNCS: dict[str, Row] = {
     "radians": lambda x: x * (math.pi / 180),
     "rint": gorg.round,
     # SciPy's.
-    "beta": _beta,
-    "betaln": _betaln,
-    "boxcox": _boxcox,
+    "beta": special.beta,
+    "betaln": special.betaln,
+    "boxcox": special.boxcox,
     "entr": lambda x: where(x < 0, -math.inf, -gorg.xlogy(x, x)),
     "erfinv": lambda x: call("erfinv", x),
     "exp10": lambda x: 10**x,
     "expit": gorg.sigmoid,
-    "exprel": _exprel,
-    "gamma": lambda x: _gamma_sign(x) * gorg.exp(gorg.lgamma(x)),
+    "exprel": special.exprel,
+    "gamma": special.gamma,
     "gammaln": gorg.lgamma,
-    "gammasgn": _gamma_sign,
-    "huber": _huber,
-    "kl_div": lambda x, y: _rel_entr(x, y) - x + y,
-    "log_expit": lambda x: -gorg.softplus(-x),
-    "log_ndtr": _log_ndtr,
+    "gammasgn": special.gamma_sign,
+    "huber": special.huber,
+    "kl_div": lambda x, y: special.rel_entr(x, y) - x + y,
+    "log_expit": special.log_expit,
+    "log_ndtr": special.log_ndtr,
     "loggamma": lambda x: where(x < 0, math.nan, gorg.lgamma(x)),
-    "logit": _logit,
-    "ndtr": _ndtr,
-    "ndtri": _ndtri,
+    "logit": special.logit,
+    "ndtr": special.ndtr,
+    "ndtri": special.ndtri,
     "psi": gorg.digamma,
-    "rel_entr": _rel_entr,
-    "xlog1py": _xlog1py,
+    "rel_entr": special.rel_entr,
+    "xlog1py": special.xlog1py,
 }
 
 UFUNCS: dict[str, Row] = {

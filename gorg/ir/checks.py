@@ -1,7 +1,7 @@
-"""Checks for NaN and infinity, as one reduction and a `Check`, and the errors of failed checks.
+"""Checks on values, each as one reduction and a `Check`, and the errors of failed checks.
 
-A failed check reports one i64. Here its two low bits are the grade of what was found, and the rest
-are shared equally by the positions of the enclosing loops.
+A failed check reports one i64. For NaN and infinity, its two low bits are the grade of what was
+found, and the rest are shared equally by the positions of the enclosing loops.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from gorg.errors import GorgError, NumericsError
 from gorg.ir import expr
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
-from gorg.ir.stages import ALL_IN_BOUNDS, Check, Tensor
+from gorg.ir.stages import ALL_IN_BOUNDS, Check, Index, Tensor
 from gorg.types import sizes
 from gorg.types.sizes import Atom
 
@@ -67,6 +67,16 @@ def fail_if(builder: Builder, condition: Expr, found: Expr, message: str) -> Non
     )
     loops = tuple(str(place and place.root) for place, _ in builder.loops)
     builder.stop_at(culprit, Check(culprit.buffer, message, 0, NumericsError, loops))
+
+
+def require(builder: Builder, condition: Tensor, error: type[GorgError], message: str) -> None:
+    """Make the call raise `error` unless every element of `condition` is true."""
+
+    def failed(_: Index, index: Index) -> Expr:
+        return expr.select(condition.at(index), ALL_IN_BOUNDS, expr.index_value(0))
+
+    culprit = builder.reduce("max", (), condition.shape, failed)
+    builder.stop_at(culprit, Check(culprit.buffer, escaped(message), 0, error))
 
 
 def _base(depth: int) -> int:

@@ -9,14 +9,14 @@ import attrs
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, as_node, last_sizes, refuse
-from gorg.ir import expr
+from gorg.graph.node import Node, as_node, last_sizes, like, refuse
+from gorg.ir import expr, products
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops.base import Primitive, along, as_int, from_end, replaced, resized
 from gorg.ops.broadcasting import stretch_like
-from gorg.ops.casting import accumulable
+from gorg.ops.casting import accumulable, astype
 from gorg.ops.elementwise import call, scale, where
 from gorg.ops.layout import flip
 from gorg.ops.slicing import concat, take_range
@@ -25,6 +25,9 @@ from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
 from gorg.types.syntax import parse_scheme
 from gorg.types.terms import Shape, TensorType
+
+# So many factors, each within a root of 2 of 1, have a product that f32 can hold with ease.
+_MAX_UNBALANCED = 64
 
 
 @attrs.frozen
@@ -50,8 +53,13 @@ class Cumulate(Primitive):
         axis = self.axis
         if self.kind == "sum":
             return [flip(self(flip(grad, axis)), axis)]
-        before, total = _delayed(output, axis, 1), _carried_back(inputs[0], grad, axis)
-        return [where((before == 0) & call("isinf", total), 0, scale(total, before))]
+        (x,) = inputs
+        levels = _levels_if_needed(x, axis)
+        earlier = _delayed(levels, axis, 0)
+        before = ldexp(_delayed(output, axis, 1), -earlier)
+        total = _carried_back(ldexp(x, earlier - levels), ldexp(grad, levels), axis)
+        pulled = where((before == 0) & call("isinf", total), 0, scale(total, before))
+        return [ldexp(pulled, earlier - levels)]
 
     def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
         return builder.cumulate(self.kind, inputs[0], self.axis)
@@ -96,6 +104,73 @@ class Recurrence(Primitive):
         start = builder.map(across, lambda _: expr.const(0, inputs[0].dtype))
         _, stacked = builder.loop(shape[axis], [start], step)
         return builder.map(shape, lambda index: stacked.at((index[axis], *index)))
+
+
+@attrs.frozen
+class Ldexp(Primitive):
+    """`x * 2**exponent`, where the power alone may be out of range."""
+
+    def __str__(self) -> str:
+        return "ldexp"
+
+    def type(self) -> Scheme:
+        return parse_scheme("forall a: Float. a[..s] -> i64[..s] -> a[..s]")
+
+    def diff_wrt(self) -> Sequence[bool]:
+        return True, False
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        x, exponent = inputs
+        limits = np.iinfo(np.intc)
+        return np.ldexp(x, exponent.clip(limits.min, limits.max).astype(np.intc))
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return self(grad, inputs[1]), None
+
+    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
+        x, exponent = inputs
+        return builder.map(x.shape, lambda i: products.ldexp(x.at(i), exponent.at(i)))
+
+
+def ldexp(x: Node, exponent: Node) -> Node:
+    result: Node = Ldexp()(x, stretch_like(exponent, x))
+    return result
+
+
+def log2_of(x: Node) -> Node:
+    """Of each magnitude, with no gradient. It is 0 for what no power of two can change."""
+    logarithm = call("log2", call("abs", call("stop_gradient", x)))
+    return where(call("isfinite", logarithm), logarithm, 0)
+
+
+def _levels(x: Node, axis: int) -> Node:
+    """The exponent of each running product."""
+    return astype(call("round", Cumulate("sum", axis)(log2_of(x))), dtypes.I64)
+
+
+def exponents(x: Node, axis: int) -> Node:
+    """Powers of two to take out of `x`, so that no run of neighbours has a product out of range."""
+    length = last_sizes(x, -axis)[0]
+    if isinstance(length, int) and length <= _MAX_UNBALANCED:
+        return astype(call("round", log2_of(x)), dtypes.I64)
+    levels = _levels(x, axis)
+    return levels - _delayed(levels, axis, 0)
+
+
+def _levels_if_needed(x: Node, axis: int) -> Node:
+    """`_levels` for a line whose running products are in range, though their quotients may not be.
+
+    Elsewhere they are 0, since a gradient that is scaled by them could itself leave the range.
+    """
+
+    def is_in_range(exponent: Node) -> Node:
+        return call("isfinite", ldexp(like(x, 1), abs(exponent)))
+
+    levels = _levels(x, axis)
+    every = _after(0, levels, axis)
+    spread = every.max(axis, keepdims=True) - every.min(axis, keepdims=True)
+    can_scale = is_in_range(levels).all(axis, keepdims=True)
+    return where(can_scale & ~is_in_range(spread), levels, 0)
 
 
 def _after(fill: int, x: Node, axis: int) -> Node:

@@ -10,7 +10,8 @@ import numpy as np
 
 from gorg.errors import TypeCheckError
 from gorg.graph import symbolic
-from gorg.graph.node import Node, as_node, last_sizes, like
+from gorg.graph.node import Node, as_node, blank, last_sizes, like
+from gorg.ir import products
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
@@ -18,7 +19,7 @@ from gorg.ops.base import Primitive, all_from_end, dims, from_end, shape_text
 from gorg.ops.broadcasting import stretch_like, wide_sum
 from gorg.ops.casting import accumulable, as_bool, as_float, astype
 from gorg.ops.creation import Count, positions_along
-from gorg.ops.cumulative import product_before
+from gorg.ops.cumulative import exponents, ldexp, product_before
 from gorg.ops.elementwise import call, scale, where
 from gorg.ops.layout import expand_dims, flip, reshape, squeeze
 from gorg.types import dtypes, sizes
@@ -79,9 +80,7 @@ class Reduce(Primitive):
         if self.kind == "sum":
             return [stretch_like(grad, x)]
         if self.kind == "prod":
-            # If the whole product is 0, a NaN is only a zero times a part that overflowed.
-            others = _product_of_others(x, self.axes)
-            return [scale(grad, where(call("isnan", others) & (output == 0), 0, others))]
+            return [scale(grad, product_of_others(x, self.axes))]
         wins = (x == output) | call("isnan", x)
         ties = sum(astype(wins, x.dtype), self.axes, keepdims=self.axes is not None)
         return [where(wins, grad / ties, 0)]
@@ -95,17 +94,28 @@ class Reduce(Primitive):
             kept, reduced = iter(index), iter(inner)
             return x.at([next(reduced if axis in axes else kept) for axis in every])
 
-        return builder.reduce(self.kind, result.shape.sizes, [x.shape[a] for a in axes], element)
+        over = tuple(x.shape[axis] for axis in axes)
+        if self.kind == "prod" and x.dtype.kind == "f":
+            return products.product(builder, result.shape.sizes, over, element)
+        return builder.reduce(self.kind, result.shape.sizes, over, element)
 
 
-def _product_of_others(x: Node, axes: Sequence[int] | None) -> Node:
-    """For each element, the product of the rest. It divides by nothing, so zeros are safe."""
+def product_of_others(x: Node, axes: Sequence[int] | None) -> Node:
+    """For each element, the product of the rest. It divides by nothing, so zeros are safe.
+
+    Powers of two are added up apart, so a result that is in range never meets a part that is not.
+    """
+    axes = range(-x.ndim, 0) if axes is None else axes
     result: Node = like(x, 1)
-    for axis in range(-x.ndim, 0) if axes is None else axes:
+    exponent: Node = blank((), dtypes.I64)
+    for axis in axes:
+        own = exponents(x, axis)
+        exponent = exponent + sum(own, axes, keepdims=True) - own
+        x = ldexp(x, -own)
         after = flip(product_before(flip(x, axis), axis), axis)
         result = result * product_before(x, axis) * after
         x = prod(x, axis, keepdims=True)
-    return result
+    return ldexp(result, exponent)
 
 
 def _reduce(kind: str, x: Node, axis: Axes, keepdims: bool, nonempty: bool = False) -> Node:
@@ -194,9 +204,25 @@ def var(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = Fa
     np.float64(8.0)
     """
     x = as_float(x)
-    squares = call("square", x - mean(x, axis, keepdims=axis is not None))
-    divisor = call("maximum", as_node(_count(x, axis)) - correction, 0)
-    return sum(squares, axis, keepdims=keepdims) / divisor
+    offsets = x - call("stop_gradient", mean(x, axis, keepdims=axis is not None))
+    return variance_of(offsets, as_node(_count(x, axis)), axis, correction, keepdims)
+
+
+def variance_of(offsets: Node, count: Node, axis: Axes, correction: Any, keepdims: bool) -> Node:
+    """The variance of `count` values, from their offsets from a centre that is near their mean.
+
+    A large mean is rounded by an amount that may rival the spread. The offsets' own sum shows by
+    how much, and that part is taken off. So the centre needs no gradient either.
+    """
+    squares = sum(call("square", offsets), axis, keepdims=keepdims)
+    drift = sum(offsets, axis, keepdims=keepdims)
+    total = squares - where(call("isinf", squares), 0, drift * (drift / count))
+    return where(total < 0, 0, total) / call("maximum", count - correction, 0)
+
+
+def deviation(variance: Node) -> Node:
+    """The root, with a gradient of 0 where that is 0."""
+    return where(variance == 0, 0, call("sqrt", variance))
 
 
 def std(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
@@ -205,8 +231,7 @@ def std(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = Fa
     >>> gorg.evaluate(gorg.std([1, 5]))
     np.float64(2.0)
     """
-    variance = var(x, axis, correction=correction, keepdims=keepdims)
-    return where(variance == 0, 0, call("sqrt", variance))
+    return deviation(var(x, axis, correction=correction, keepdims=keepdims))
 
 
 def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:

@@ -189,6 +189,15 @@ def test_bad_memory_and_bad_data(tmp_path):
     assert (f.run([2, 1], table, good, out, count=count), out[0]) == (Status.OK, 0)
 
 
+def test_bad_matrices_and_bad_values(tmp_path):
+    a, q = gorg.input("a", "f64[2, 2]"), gorg.input("q", "f64[]")
+    f = Library(gorg.compile([a, q], np.quantile(np.linalg.inv(a), q), backend="numpy"), tmp_path)
+    out = np.zeros(())
+    assert f.run([], np.ones((2, 2)), np.array(1.0), out) == Status.BAD_MATRIX
+    assert f.run([], np.eye(2), np.array(2.0), out) == Status.BAD_VALUE
+    assert (f.run([], np.eye(2) / 4, np.array(1.0), out), out) == (Status.OK, 4)
+
+
 def test_variables_are_embedded_as_they_are_at_the_export(backend, tmp_path):
     w, out = gorg.variable([1.0, 2.0]), np.zeros(2)
     executable = gorg.compile([], w + gorg.sum(gorg.variable(np.zeros(0))), backend=backend)

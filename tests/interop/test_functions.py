@@ -190,8 +190,8 @@ INTEGERS = np.array([-9, -4, -1, 0, 1, 2, 7])
 FINITE = POINTS[np.isfinite(POINTS)]
 # At their poles, SciPy's take limits, or differ from C's.
 DOMAINS = {
-    "beta": FINITE[FINITE % 1 > 1e-9],
-    "betaln": FINITE[FINITE % 1 > 1e-9],
+    "beta": POINTS[POINTS != 1e-30],
+    "betaln": POINTS[POINTS != 1e-30],
     "boxcox": POINTS[POINTS != 1e-30],
     "gammaln": POINTS[1:],
     "kl_div": FINITE,
@@ -282,5 +282,5 @@ def test_a_computed_quantile_that_is_out_of_range_raises():
     quantile = gorg.jit(lambda x, q: np.quantile(x, q))
     assert quantile(np.arange(5.0), 0.25) == 1
     for q in (-0.25, 1.01, np.nan):
-        with pytest.raises(gorg.BoundsError):
+        with pytest.raises(ValueError):
             quantile(np.arange(5.0), q)

@@ -21,6 +21,7 @@ from typing import Any
 import attrs
 
 import gorg.ops
+from gorg.errors import DATA_ERRORS
 from gorg.graph.op import Op
 from gorg.ir.gamma import MAX_POLYGAMMA
 from gorg.ops import elementwise, random
@@ -39,6 +40,7 @@ CHOICES: dict[tuple[str, str], Sequence[Any]] = {
     ("Gated", "name"): ("gelu", "gelu_tanh", "silu"),
     ("Pad", "mode"): ("constant", "edge", "reflect", "symmetric", "wrap"),
     ("Reduce", "kind"): ("max", "min", "prod", "sum"),
+    ("Require", "error"): sorted(DATA_ERRORS),
     ("Sample", "name"): sorted(random._TABLE),
 }
 

@@ -19,7 +19,7 @@ from gorg.ops.creation import Iota
 from gorg.ops.elementwise import Elementwise, call
 from gorg.ops.gathering import Gather, Position, Put
 from gorg.ops.layout import Flip, Rearrange, Reshape
-from gorg.ops.linalg.pivoted import Factorise, _Factored
+from gorg.ops.linalg.pivoted import Factored, Factorise
 from gorg.ops.slicing import Slice
 from gorg.ops.sorting import Argsort, Greatest, Pick, Unpick
 from gorg.types import dtypes, sizes
@@ -41,7 +41,7 @@ def _trusted(op: Op, shape: Sequence[Size]) -> dict[int, Size]:
             return dict(enumerate(shape, 2))
         case Pick() | Unpick():
             return {1: shape[-1]}
-        case _Factored():
+        case Factored():
             return {2: shape[-1]}
     return {}
 

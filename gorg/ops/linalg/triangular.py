@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -86,17 +85,24 @@ def _lower_half(x: Node) -> Node:
 class Cholesky(BuiltIn):
     """The lower factor, from the lower triangle. It is NaN unless that is positive definite."""
 
+    marks_pivot: bool = False
+    """Whether, in place of that, the diagonal is 0 at a pivot that is not positive. NaN then
+    spreads only to what is computed from it, as in LAPACK."""
+
     def type(self) -> Scheme:
         return parse_scheme("forall a: Float. a[..s, n, n] -> a[..s, n, n]")
 
     def do(self, *inputs: np.ndarray) -> Any:
         (a,) = inputs
-        factors = np.full_like(a, np.nan)
-        for index in np.ndindex(a.shape[:-2]):
-            with contextlib.suppress(np.linalg.LinAlgError):
-                factor = np.linalg.cholesky(a[index])
-                factors[index] = np.nan if np.isnan(factor).any() else factor
-        return np.tril(factors)
+        factor = a.astype(np.float64)
+        for j in range(a.shape[-1]):
+            column = factor[..., j:, j, None]
+            column -= factor[..., j:, :j] @ factor[..., j, :j, None]
+            root = np.sqrt(np.maximum(column[..., :1, :], 0))
+            column /= root
+            column[..., :1, :] = root
+        is_valid = np.asarray((np.linalg.diagonal(factor) > 0).all(-1))[..., None, None]
+        return np.tril(np.where(is_valid | self.marks_pivot, factor, np.nan)).astype(a.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         """From `dL = L half(L^-1 dA L^-T)`, where an element below the diagonal is in A twice."""
@@ -114,9 +120,10 @@ class Cholesky(BuiltIn):
             for block in blocks:
                 row = less(row, take(block.matrices[0], -1, j), *block.matrices)
             pivot, columns = take(row, -1, j), column_numbers(a)
-            root = call("sqrt", pivot)
+            root = call("sqrt", where(pivot <= 0, 0, pivot) if self.marks_pivot else pivot)
             row = where(columns > j, row / root, where(columns == j, root, 0))
             return [row], valid & (pivot > 0)
 
         (upper,), valid = build_rows(step, [a], blank((*known_sizes(a)[:-2], 1, 1), fill=1))
-        return triangle(where(valid, upper.mT, np.nan), lower=True)
+        factor = upper.mT if self.marks_pivot else where(valid, upper.mT, np.nan)
+        return triangle(factor, lower=True)

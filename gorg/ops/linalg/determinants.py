@@ -1,0 +1,247 @@
+"""Determinants and their first two derivatives, none of which needs an inverse.
+
+Powers of two are taken out of the pivots and added up apart, so a product of pivots overflows or
+underflows only if the result does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.graph.node import Node, blank, known_sizes, like
+from gorg.ops.casting import astype
+from gorg.ops.cumulative import exponents, ldexp, log2_of
+from gorg.ops.diagonals import diagonal
+from gorg.ops.elementwise import call, scale, where
+from gorg.ops.layout import expand_dims
+from gorg.ops.linalg.pivoted import Factored, Factorise, greatest, identity, inverse, unpermuted
+from gorg.ops.linalg.rows import (
+    Block,
+    Position,
+    build_rows,
+    column_numbers,
+    less,
+    row_numbers,
+    take,
+    triangle,
+)
+from gorg.ops.linalg.triangular import TriangularSolve, substituted
+from gorg.ops.reductions import peak, prod, product_of_others
+from gorg.types import dtypes
+from gorg.types.schemes import Scheme
+
+# Half of the exponents that f32 has below 1, which leaves the other half for the spread in a row.
+_MAX_ROW_GAP = 63
+
+
+def _levelled(a: Node, lu: Node, order: Node) -> tuple[Node, Node, Node]:
+    """The factors of `a` with its tiny rows scaled up, and the power of two for each row.
+
+    A multiplier is the quotient of two rows, and can underflow although `det` is in range. NumPy
+    computes in f64, so only f32 needs this. Most matrices have no such row, and the same factors.
+    """
+    if a.dtype is not dtypes.F32:
+        return lu, order, like(order)
+    levels = astype(log2_of(peak(call("abs", a), -1)), dtypes.I64)
+    gaps = peak(levels, -2) - levels
+    lifts = where(gaps > _MAX_ROW_GAP, gaps - _MAX_ROW_GAP, 0)
+    lu, order = Factorise()(ldexp(a, lifts))
+    return lu, order, lifts
+
+
+def _sign_of(order: Node, a: Node) -> Node:
+    """-1 if an odd number of pairs are out of order, and otherwise 1."""
+    swapped = (row_numbers(order) < column_numbers(order.mT)) & (order > order.mT)
+    return astype(1 - 2 * (swapped.sum(-1).sum(-1) & 1), a.dtype)
+
+
+def _sign_in_numpy(order: np.ndarray) -> Any:
+    return np.linalg.det(order == np.arange(order.shape[-2]))
+
+
+def _exponents_in_numpy(pivots: np.ndarray) -> Any:
+    levels = np.nan_to_num(np.log2(np.abs(pivots)), posinf=0, neginf=0).cumsum(-1)
+    return np.diff(np.rint(levels), prepend=0).astype(np.intc)
+
+
+@attrs.frozen
+class Determinant(Factored):
+    def type(self) -> Scheme:
+        return self._scheme_with("a[..s]")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        a, lu, order = inputs
+        pivots = np.linalg.diagonal(lu).astype(np.float64)
+        powers = _exponents_in_numpy(pivots)
+        product = _sign_in_numpy(order) * np.ldexp(pivots, -powers).prod(-1)
+        return (np.ldexp(product, powers.sum(-1, np.intc)) + 0).astype(a.dtype)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return scale(expand_dims(grad, (-2, -1)), Cofactors()(*inputs)), None, None
+
+    def expand(self, *inputs: Node) -> Any:
+        a = inputs[0]
+        lu, order, lifts = _levelled(*inputs)
+        pivots = diagonal(lu)
+        powers = exponents(pivots, -1)
+        product = _sign_of(order, a) * prod(ldexp(pivots, -powers), -1)
+        return ldexp(product, powers.sum(-1) - lifts.sum((-2, -1))) + 0  # That turns -0 into 0.
+
+
+@attrs.frozen
+class LogDeterminant(Factored):
+    """The determinant's sign, and the logarithm of its absolute value."""
+
+    def type(self) -> Scheme:
+        return self._scheme_with("(a[..s], a[..s])")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        a, lu, order = inputs
+        pivots = np.linalg.diagonal(lu).astype(np.float64)
+        sign = _sign_in_numpy(order) * np.sign(pivots).prod(-1) + 0
+        return sign.astype(a.dtype), np.log(np.abs(pivots)).sum(-1).astype(a.dtype)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
+        return scale(expand_dims(grad[1], (-2, -1)), inverse(*inputs).mT), None, None
+
+    def expand(self, *inputs: Node) -> tuple[Node, Node]:
+        a, lu, order = inputs
+        pivots = diagonal(lu)
+        sign = _sign_of(order, a) * prod(call("sign", pivots), -1) + 0
+        return sign, call("log", call("abs", pivots)).sum(-1)
+
+
+@attrs.frozen
+class Cofactors(Factored):
+    """`det(a) * inv(a).T`, with no division by a pivot, so that a singular matrix has it too."""
+
+    def type(self) -> Scheme:
+        return self._scheme_with("a[..s, n, n]")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        a = inputs[0]
+        lu, order = Factorise().do(a.astype(np.float64))  # For the reason that `_levelled` gives.
+        powers = _exponents_in_numpy(np.linalg.diagonal(lu))[..., None]
+        upper = np.ldexp(np.triu(lu), -powers)
+        adjugate, minor = np.zeros(a.shape), np.ones(a.shape[:-2])
+        for j in range(a.shape[-1]):  # Of U's leading block, which grows by a row and a column.
+            adjugate[..., :j, j, None] = -adjugate[..., :j, :j] @ upper[..., :j, j, None]
+            adjugate[..., :j, :j] *= upper[..., j, j, None, None]
+            adjugate[..., j, j], minor = minor, minor * upper[..., j, j]
+        x = substituted(lu.mT, np.ldexp(adjugate.mT, -powers), lower=False, unit=True)
+        x = np.ldexp(x, powers.sum(-2, np.intc, keepdims=True))
+        x *= _sign_in_numpy(order)[..., None, None]
+        return np.take_along_axis(x, order.argsort(-2), -2).astype(a.dtype)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return CofactorSlope()(*inputs, grad), None, None
+
+    def expand(self, *inputs: Node) -> Any:
+        """Substitution in `U.T`, with each row kept multiplied by all the pivots up to its own."""
+        a = inputs[0]
+        lu, order, lifts = _levelled(*inputs)
+        numbers = row_numbers(a)
+        powers = exponents(diagonal(lu), -1)[..., None]
+        upper = ldexp(triangle(lu, lower=False), -powers)
+
+        def step(j: Position, blocks: Sequence[Block], state: Any) -> tuple[list[Node], Any]:
+            # The product of the pivots before this row, and of those since each earlier row.
+            before, since = state
+            own, row = take(upper, -1, j), where(numbers.mT == j, before, 0)
+            weights, pivot = scale(since, own), take(own, -2, j)
+            for block in blocks:
+                row = less(row, weights[..., block.span, :], *block.matrices)
+            return [row], (before * pivot, where(numbers == j, 1, scale(since, pivot)))
+
+        sign = expand_dims(_sign_of(order, a), (-2, -1))
+        (rows,), (_, after) = build_rows(step, [a], (sign, astype(like(order), a.dtype)))
+        solved = TriangularSolve(lower=False, unit=True)(lu.mT, ldexp(rows * after, -powers))
+        return ldexp(unpermuted(solved, order), (powers - lifts).sum(-2, keepdims=True) + lifts)
+
+
+@attrs.frozen
+class CofactorSlope(Factored):
+    """The derivative of `Cofactors` in a direction. The Hessian of `det` is symmetric, so this is
+    also its gradient.
+
+    If `left @ a @ right.T` is a diagonal matrix d, and `left` and `right` have determinants of 1,
+    then each second derivative at d is a product of all its elements but two. Such factors are
+    well conditioned even if `a` is not.
+    """
+
+    def type(self) -> Scheme:
+        return self._scheme_with("a[..s, n, n] -> a[..s, n, n]")
+
+    def do(self, *inputs: np.ndarray) -> Any:
+        a, _, _, direction = inputs
+        is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
+        u, values, right = np.linalg.svd(np.where(is_finite, a, 0).astype(np.float64))
+        own = np.eye(a.shape[-1], dtype=bool)
+        is_left_out = own[:, None] | own
+        minors = np.where(is_left_out, 1, values[..., None, None, :]).prod(-1) * ~own
+        turned = u.mT @ direction @ right.mT
+        slope = own * (minors @ np.linalg.diagonal(turned)[..., None]) - minors * turned.mT
+        sign = np.sign(np.linalg.det(u @ right))[..., None, None]
+        return np.where(is_finite, sign * (u @ slope @ right), np.nan).astype(a.dtype)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        """From `det(A) (tr(P) tr(Q) - tr(PQ))`, where P and Q are `A^-1` times each direction."""
+        *factors, direction = inputs
+        inverted = inverse(*factors)
+        p, q = inverted @ direction, inverted @ grad
+        trace_p, trace_q, trace_pq = map(_trace, (p, q, p @ q))
+        weight = (trace_p * trace_q - trace_pq) * identity(p) - trace_q * p - trace_p * q
+        to_a = Cofactors()(*factors) @ (weight + p @ q + q @ p).mT
+        return to_a, None, None, self(*factors, grad)
+
+    def expand(self, *inputs: Node) -> Any:
+        a, _, _, direction = inputs
+        left, pivots, right, sign = _diagonalised(a)
+        is_own = row_numbers(a) == column_numbers(a)
+        minors = where(is_own, 0, product_of_others(where(is_own, 1, pivots.mT), (-1,)))
+        turned = left @ direction @ right.mT
+        own = scale(diagonal(turned)[..., None, :], minors).sum(-1, keepdims=True)
+        return sign * (left.mT @ where(is_own, own, -scale(turned.mT, minors)) @ right)
+
+
+def _trace(x: Node) -> Node:
+    result: Node = where(row_numbers(x) == column_numbers(x), x, 0).sum((-2, -1), keepdims=True)
+    return result
+
+
+def _diagonalised(a: Node) -> tuple[Node, Node, Node, Node]:
+    """`left`, the diagonal of `left @ a @ right.T` as a column, `right`, and `det(left @ right)`.
+
+    This is elimination with complete pivoting. No multiplier is above 1, and a pivot is 0 only
+    when all that remains is.
+    """
+    *batch, size, _ = known_sizes(a)
+    numbers = row_numbers(a)
+
+    def step(j: Position, blocks: Sequence[Block], state: Any) -> tuple[list[Node], Any]:
+        rest, left, right, free_rows, free_columns, sign = state
+        merit = where(free_rows & free_columns.mT, call("abs", rest), -1)
+        row = greatest(peak(merit, -1).mT)
+        column = greatest(take(merit, -2, row))
+        passed = (free_rows & (numbers < row)) ^ (free_columns & (numbers < column))
+        sign = where(passed.sum(-2, keepdims=True) & 1, -sign, sign)
+        free_rows = free_rows & (numbers != row)
+        free_columns = free_columns & (numbers != column)
+
+        pivot_row = take(rest, -2, row)
+        pivot = take(pivot_row, -1, column)
+        down = where(free_rows, call("unscale", take(rest, -1, column), pivot), 0)
+        across = where(free_columns, call("unscale", pivot_row.mT, pivot), 0)
+        left_row, right_row = take(left, -2, row), take(right, -2, column)
+        matrices = rest - down * pivot_row, left - down * left_row, right - across * right_row
+        return [left_row, pivot, right_row], (*matrices, free_rows, free_columns, sign)
+
+    free = blank((*batch, size, 1), fill=1)
+    start = a, identity(a), identity(a), free, free, blank((*batch, 1, 1), a.dtype, 1)
+    models = [a, blank((*batch, size, 1), a.dtype), a]
+    (left, pivots, right), state = build_rows(step, models, start)
+    return left, pivots, right, state[-1]
