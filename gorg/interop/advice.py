@@ -1,4 +1,8 @@
-"""What to write in place of NumPy or SciPy code that cannot take a node."""
+"""What to write in place of NumPy or SciPy code that cannot take a node.
+
+All code that is offered here is run beside the original, by tests/interop/test_advice.py. Where it
+stands for only some uses of a function, the advice says which.
+"""
 
 from __future__ import annotations
 
@@ -20,66 +24,78 @@ _MAX_QUOTED = 40
 
 _OWN_OP = "a gorg.Op can call it on the host, with the derivative that you give"
 _MASK = "its shape would depend on the data; keep every element, with np.where(mask, x, 0)"
-_SET = "a node cannot be changed; build a new one: x = x.at[index].set(values)"
-_CHOOSE = "a node cannot be changed; build a new one: x = np.where(mask, values, x)"
-_SCATTER = "write gorg.zeros(count).at[indices].add(weights)"
-_LEAST_SQUARES = "where a has full column rank, write np.linalg.solve(a.T @ a, a.T @ b)"
+_NEW = "a node cannot be changed; build a new one"
+_CHOOSE = f"{_NEW}: for values with the shape of x, or one value, x = np.where(mask, values, x)"
+_LEAST_SQUARES = f"least squares is not built; {_OWN_OP}"
 _ASSIGNMENT = (
     "collect the parts in a list for np.stack,\n"
     "  or write array = gorg.asarray(array).at[index].set(values), or .add(values) for +="
 )
-_LINE = "write np.concatenate or np.column_stack in place of np.r_ or np.c_"
+_LINE = "to join vectors and numbers, write np.hstack([a, b]); for np.c_, np.column_stack([a, b])"
+_STEPS = "write the steps with gorg.scan, which has a gradient"
 
 # By the name of a function of NumPy's, or else by the name in SciPy's subpackage.
 _INSTEAD = {
     **dict.fromkeys(["argwhere", "compress", "extract", "flatnonzero", "nonzero"], _MASK),
-    **dict.fromkeys(["copyto", "place", "putmask"], _CHOOSE),
-    **dict.fromkeys(["put", "put_along_axis"], _SET),
-    **dict.fromkeys(["add.reduceat", "bincount"], _SCATTER),
+    **dict.fromkeys(["copyto", "putmask"], _CHOOSE),
     **dict.fromkeys(["linalg.lstsq", "linalg.pinv", "polyfit"], _LEAST_SQUARES),
-    **dict.fromkeys(["apply_along_axis", "vectorize"], "write gorg.vmap(f)(x)"),
-    **dict.fromkeys(["argpartition", "partition"], "write gorg.top_k(x, k), or np.sort"),
     **dict.fromkeys(["AxisConcatenator", "CClass", "RClass"], _LINE),
     "add.at": "write x = gorg.asarray(x).at[index].add(values)",
-    "digitize": "write np.searchsorted(bins, x, side='right')",
-    "fill_diagonal": "write x = np.where(gorg.eye(x.shape[0]) == 1, value, x)",
-    "full": "write gorg.full(shape, value), or value * np.ones(shape)",
-    "full_like": "write gorg.full_like(x, value), or value * np.ones_like(x)",
-    "histogram": "write gorg.zeros(count).at[np.searchsorted(edges, x)].add(1)",
+    "apply_along_axis": "for axis 1 of a matrix, write gorg.vmap(f)(x)",
+    "argpartition": "write np.argsort(x)",
+    "bincount": "where count is above every index,"
+    " write gorg.zeros(count).at[indices].add(weights)",
+    "digitize": "for bins that increase,"
+    " write np.searchsorted(bins, x, 'left' if right else 'right')",
+    "fill_diagonal": "for one value, write x = np.where(gorg.eye(*x.shape, dtype=bool), value, x)",
+    "full": "write gorg.full(shape, value)",
+    "full_like": "write gorg.full_like(x, value)",
+    "histogram": "for the counts between given edges, write gorg.zeros(len(edges) - 1, int)"
+    ".at[np.searchsorted(edges[1:-1], x, side='right')].add((x >= edges[0]) & (x <= edges[-1]))",
     "ma.MaskedArray": "use .filled(value), and np.where for what is masked",
     "pandas.core": "convert it first, with .to_numpy()",
-    "polynomial.Polynomial": "write np.polyval(p.convert().coef[::-1], x)",
+    "partition": "write np.sort(x)",
+    "piecewise": "for values that are not functions,"
+    " write np.select(conditions[::-1], values[::-1])",
+    "place": f"{_NEW}: for vectors,"
+    " x = np.where(mask, values[(np.cumsum(mask) - 1) % values.size], x)",
+    "polynomial.Polynomial": "write np.polyval(p.coef[::-1], np.polyval(p.mapparms()[::-1], x))",
     "polynomial.polyval": "write np.polyval(c[::-1], x)",
-    "piecewise": "write np.select(conditions, values), or np.where",
-    "take": "write gorg.take(array, indices)",
-    "take_along_axis": "write gorg.take_along_axis(array, indices)",
+    "put": f"{_NEW}: x = gorg.asarray(x).ravel().at[index].set(values).reshape(x.shape)",
+    "put_along_axis": f"{_NEW}: for axis 1 of a matrix,"
+    " x = gorg.asarray(x).at[np.arange(len(x))[:, None], indices].set(values)",
+    "take": "write gorg.take(array, indices, axis)",
     "unique": "its shape would depend on the data; call it before, and pass in the result",
-    "scipy.integrate.cumulative_trapezoid": "write np.cumsum(np.diff(x) * (y[1:] + y[:-1]) / 2)",
-    "scipy.integrate.odeint": "write the steps with gorg.scan, which has a gradient",
-    "scipy.integrate.solve_ivp": "write the steps with gorg.scan, which has a gradient",
-    "scipy.integrate.trapezoid": "write np.trapezoid",
-    "scipy.interpolate.interp1d": "write np.interp(x, xp, fp)",
-    "scipy.linalg.cho_factor": "write (gorg.linalg.cholesky(a), True)",
-    "scipy.linalg.cho_solve": "write gorg.linalg.cho_solve, which takes the same (factor, lower)",
-    "scipy.linalg.cholesky": "write gorg.linalg.cholesky(a), with upper=True unless lower=True",
-    "scipy.linalg.det": "write gorg.linalg.det",
-    "scipy.linalg.inv": "write gorg.linalg.inv",
+    "vectorize": "write gorg.vmap(f)(x.ravel()).reshape(x.shape)",
+    "scipy.integrate.cumulative_trapezoid": "along the last axis,"
+    " write np.cumsum(np.diff(x) * (y[..., 1:] + y[..., :-1]) / 2, -1)",
+    "scipy.integrate.odeint": _STEPS,
+    "scipy.integrate.solve_ivp": _STEPS,
+    "scipy.integrate.trapezoid": "write np.trapezoid(y, x)",
+    "scipy.interpolate.interp1d": "for straight lines, where xp increases,"
+    " write np.interp(x, xp, fp, np.nan, np.nan)",
+    "scipy.linalg.cho_factor": "write (np.linalg.cholesky(a, upper=not lower), lower)",
+    "scipy.linalg.cho_solve": "write gorg.linalg.cho_solve((factor, lower), b)",
+    "scipy.linalg.cholesky": "write np.linalg.cholesky(a, upper=not lower)",
+    "scipy.linalg.det": "write np.linalg.det(a)",
+    "scipy.linalg.inv": "write np.linalg.inv(a)",
     "scipy.linalg.lstsq": _LEAST_SQUARES,
-    "scipy.linalg.norm": "write np.linalg.norm",
-    "scipy.linalg.solve": "write gorg.linalg.solve",
-    "scipy.linalg.solve_triangular": "write gorg.linalg.solve_triangular, with the same options",
-    "scipy.signal.convolve": "for vectors, write np.convolve",
+    "scipy.linalg.norm": "write np.linalg.norm(a)",
+    "scipy.linalg.solve": "write np.linalg.solve(a, b)",
+    "scipy.linalg.solve_triangular": "write gorg.linalg.solve_triangular(a, b, trans, lower)",
+    "scipy.signal.convolve": "for vectors, of which b is no longer, write np.convolve(a, b, mode)",
     "scipy.sparse": "make the matrix dense, with .toarray()",
-    "scipy.spatial.cdist": "write np.linalg.norm(a[:, None] - b[None], axis=-1)",
-    "scipy.spatial.pdist": "write np.linalg.norm(x[i] - x[j], axis=-1), with np.triu_indices(n, 1)",
-    "scipy.special.factorial": "write gorg.exp(gorg.lgamma(n + 1))",
-    "scipy.special.log_softmax": "write gorg.nn.log_softmax(x, axis)",
+    "scipy.spatial.cdist": "for Euclid's distance, write np.linalg.norm(a[:, None] - b, axis=-1)",
+    "scipy.spatial.pdist": "for Euclid's distance,"
+    " write np.linalg.norm(x[:, None] - x, axis=-1)[np.triu_indices(len(x), 1)]",
+    "scipy.special.factorial": "write np.where(n < 0, 0, scipy.special.gamma(n + 1.0))",
+    "scipy.special.log_softmax": "for one axis, write gorg.nn.log_softmax(x, axis)",
     "scipy.special.logsumexp": "write gorg.logsumexp(x, axis)",
-    "scipy.special.polygamma": "write a derivative of gorg.digamma, with gorg.grad or gorg.jvp",
-    "scipy.special.softmax": "write gorg.nn.softmax(x, axis)",
+    "scipy.special.polygamma": "for order 1, write gorg.grad(lambda x: gorg.digamma(x).sum())(x)",
+    "scipy.special.softmax": "for one axis, write gorg.nn.softmax(x, axis)",
 }
 
-DISTRIBUTIONS = {
+_FORMULAS = {
     "bernoulli.logpmf": "xlogy(k, p) + xlog1py(1 - k, -p)",
     "beta.logpdf": "xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)",
     "binom.logpmf": "xlogy(k, p) + xlog1py(n - k, -p) - betaln(k + 1, n - k + 1) - np.log1p(n)",
@@ -88,7 +104,7 @@ DISTRIBUTIONS = {
     "gamma.logpdf": "xlogy(a - 1, x) - x / scale - gammaln(a) - a * np.log(scale)",
     "laplace.logpdf": "-abs(x - loc) / scale - np.log(2 * scale)",
     "lognorm.logpdf": "-(np.log(x / scale) / s)**2 / 2 - np.log(x * s * np.sqrt(2 * np.pi))",
-    "multivariate_normal.logpdf": "-((x - mean) @ np.linalg.solve(cov, x - mean)"
+    "multivariate_normal.logpdf": "-(np.vecdot(x - mean, np.linalg.solve(cov, (x - mean).T).T)"
     " + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2",
     "nbinom.logpmf": "n * np.log(p) + xlog1py(k, -p) - betaln(n, k + 1) - np.log(n + k)",
     "norm.cdf": "ndtr((x - loc) / scale)",
@@ -101,22 +117,36 @@ DISTRIBUTIONS = {
     "t.logpdf": "-(df + 1) / 2 * np.log1p(((x - loc) / scale)**2 / df)"
     " - betaln(0.5, df / 2) - np.log(scale * np.sqrt(df))",
 }
-"""In terms of NumPy and the ufuncs of `scipy.special`."""
+_NOT_A_COUNT = "(k < 0) | (k % 1 > 0)"
+# Where a density is 0, and its formula gives some other number or NaN.
+_OUTSIDE = {
+    "bernoulli.logpmf": "(k != 0) & (k != 1)",
+    "beta.logpdf": "(x < 0) | (x > 1)",
+    "binom.logpmf": f"{_NOT_A_COUNT} | (k > n)",
+    "lognorm.logpdf": "x <= 0",
+    **dict.fromkeys(["expon.logpdf", "gamma.logpdf"], "x < 0"),
+    **dict.fromkeys(["nbinom.logpmf", "poisson.logpmf"], _NOT_A_COUNT),
+}
+DISTRIBUTIONS = _FORMULAS | {
+    name: f"np.where({outside}, -np.inf, {_FORMULAS[name]})" for name, outside in _OUTSIDE.items()
+}
+"""In terms of NumPy and the ufuncs of `scipy.special`. One that names no `loc` is for `loc=0`."""
 
 _OPTIONS = {
     "dtype": "convert the operands with .astype",
     "initial": "combine it with the result",
     "order": "the order is always C's; transpose for Fortran's",
     "out": "a node is stored nowhere; use the result",
-    "where": "write np.where(mask, x, other), on the operand of a reduction or else on the result",
+    "where": "write np.where(mask, x, other),"
+    " on a result or on the operand of sum, prod, max or min",
 }
 
 # By the function or method that the user's line calls.
 _CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
 _FROM_SIZES = (np.arange, np.empty, np.eye, np.full, np.linspace, np.ones, np.zeros)
 _METHODS = {
-    "dot": "write np.dot(array, node), or array @ node",
-    "fill": _INSTEAD["full_like"],
+    "dot": "write np.dot(array, node)",
+    "fill": "write x = gorg.full_like(x, value)",
     "item": "leave the .item() out",
     "normal": "write loc + scale * noise, and pass the noise in or draw it with gorg.random",
     "tolist": "write list(node), for a list of nodes",
@@ -130,7 +160,20 @@ _BUILT_IN = {
     "round": "write np.round",
     "sorted": "write np.sort",
 }
-_MATH = {"gamma": "scipy.special.gamma", "fabs": "np.abs", "fsum": "np.sum"}
+# NumPy's `remainder` and `isclose` are not those of the math module.
+# fmt: off
+_MATH = {
+    **{name: f"np.{name}" for name in [
+        "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "copysign",
+        "cos", "cosh", "degrees", "exp", "exp2", "expm1", "fabs", "floor", "fmod", "hypot",
+        "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "nextafter", "radians",
+        "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
+    ]},
+    **{name: f"gorg.{name}" for name in ["erf", "erfc", "lgamma"]},
+    "gamma": "scipy.special.gamma",
+    "pow": "np.float_power",
+}
+# fmt: on
 
 
 def _error(problem: str, advice: str) -> TypeCheckError:
@@ -162,15 +205,20 @@ def _public_name(frame: FrameType) -> str:
     return name if is_top else f"{package}.{subpackage}.{name}".removeprefix("numpy.")
 
 
+def _offered(formula: str) -> str:
+    has_centre = "loc" in formula or "mean" in formula
+    return f"write {formula}" if has_centre else f"with no loc, write {formula}"
+
+
 def _instead(name: str) -> str:
     if name.startswith("scipy.stats."):
         distribution, _, method = name.removeprefix("scipy.stats.").rpartition(".")
         if formula := DISTRIBUTIONS.get(f"{distribution}.{method}"):
-            return f"write {formula}"
+            return _offered(formula)
         if formula := DISTRIBUTIONS.get(f"{distribution}.log{method}"):
-            return f"write np.exp({formula})"
+            return _offered(f"np.exp({formula})")
         if formula := DISTRIBUTIONS.get(f"{method}.logpdf"):  # It is being given its parameters.
-            return f"for its logpdf, write {formula}"
+            return f"for its logpdf, {_offered(formula)}"
         return "write its formula with np.log and ufuncs such as scipy.special.gammaln"
     return _INSTEAD.get(name) or _INSTEAD.get(".".join(name.split(".")[:2]), _OWN_OP)
 
@@ -239,8 +287,7 @@ def _for_call(call: ast.Call) -> str | None:
             return f"write gorg.asarray({operand}), or np.stack, which takes arrays and nodes"
         return f"write gorg.asarray({operand}); or, if that is a node already, leave the call out"
     if getattr(function, "__module__", None) == math.__name__:
-        ours = f"np.{name}" if hasattr(np, name) else f"gorg.{name}"
-        return f"the math module takes only numbers: write {_MATH.get(name, ours)}"
+        return f"the math module takes only numbers: {_for_math(name, len(call.args))}"
     if function is int or (isinstance(function, type) and issubclass(function, np.generic)):
         return f"write .astype({'int' if function is int else f'np.{name}'})"
     if name in _BUILT_IN and function is getattr(builtins, name):
@@ -250,6 +297,15 @@ def _for_call(call: ast.Call) -> str | None:
     if is_list and (isinstance(function, np.ufunc) or hasattr(np, name)):
         return f"NumPy does not look inside a list: pass gorg.asarray({operand})"
     return _METHODS.get(call.func.attr) if isinstance(call.func, ast.Attribute) else None
+
+
+def _for_math(name: str, count: int) -> str:
+    """A third operand of a ufunc of two would be its `out`, and so would a base for `np.log`."""
+    if name == "log" and count == 2:
+        return "write np.log(x) / np.log(base)"
+    if name == "hypot" and count != 2:
+        return "write np.linalg.norm(np.stack(coordinates))"
+    return f"write {_MATH[name]}" if name in _MATH else _OWN_OP
 
 
 def for_size(problem: str, advice: str) -> TypeCheckError:

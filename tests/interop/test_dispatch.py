@@ -13,7 +13,6 @@ import scipy.special
 import scipy.stats
 
 import gorg
-from gorg.interop.advice import DISTRIBUTIONS
 
 
 def test_the_second_example_of_the_interface():
@@ -87,7 +86,7 @@ np.nonzero(x)                         | np.where(mask, x, 0)
 x.nonzero()                           | np.where(mask, x, 0)
 np.unique(x)                          | its shape would depend on the data
 np.linalg.eigh(m)                     | linalg.eigh cannot take a node
-np.linalg.lstsq(m, x)                 | np.linalg.solve(a.T @ a, a.T @ b)
+np.linalg.lstsq(m, x)                 | least squares is not built
 np.fft.fft(x)                         | gorg.Op
 np.bincount(k, x)                     | .at[indices].add(weights)
 np.add.at(array, k, x)                | .at[index].add(values)
@@ -104,8 +103,8 @@ array[1:] += x[1:]                    | .add(values)
 array[k]                              | gorg.asarray(array)[k]
 array[k[0]]                           | gorg.asarray(array)[k[0]]
 np.eye(3)[k, 0]                       | gorg.asarray(np.eye(3))[k, 0]
-np.take(array, k)                     | gorg.take(array, indices)
-array.dot(x)                          | array @ node
+np.take(array, k)                     | gorg.take(array, indices, axis)
+array.dot(x)                          | np.dot(array, node)
 np.array([s, s])                      | gorg.asarray([s, s])
 np.array([x, x], dtype=object)        | gorg.asarray([x, x])
 np.array([[1.0, s], [s, 1.0]])        | gorg.asarray([[1.0, s], [s, 1.0]])
@@ -115,7 +114,7 @@ np.sum([x, x], axis=0)                | gorg.asarray([x, x])
 np.diag([s, s])                       | gorg.asarray([s, s])
 np.full(3, s)                         | gorg.full(shape, value)
 np.full_like(array, s)                | gorg.full_like(x, value)
-np.r_[0, x]                           | np.concatenate
+np.r_[0, x]                           | np.hstack
 np.c_[x, x]                           | np.column_stack
 np.zeros(k[0])                        | a length cannot be a node
 np.zeros(long.shape[0])               | gorg.zeros takes a size
@@ -139,7 +138,7 @@ f"{s:.2f}"                            | gorg.debug_print
 scipy.special.logsumexp(x)            | gorg.logsumexp
 scipy.special.softmax(x)              | gorg.nn.softmax
 scipy.special.log_softmax(x)          | gorg.nn.log_softmax
-scipy.special.factorial(x)            | gorg.lgamma
+scipy.special.factorial(x)            | scipy.special.gamma
 scipy.special.j0(x)                   | gorg.Op
 scipy.stats.norm.logpdf(array, x)     | -((x - loc) / scale)**2 / 2
 scipy.stats.norm.pdf(x)               | np.exp(-((x - loc)
@@ -149,10 +148,10 @@ scipy.stats.poisson.logpmf(2, s)      | xlogy(k, mu) - mu
 scipy.stats.multivariate_normal.logpdf(array, x, m) | np.linalg.slogdet
 scipy.stats.gumbel_r.logpdf(x)        | write its formula
 scipy.linalg.solve_triangular(m, x)   | gorg.linalg.solve_triangular
-scipy.linalg.cho_factor(m)            | gorg.linalg.cholesky
+scipy.linalg.cho_factor(m)            | np.linalg.cholesky
 scipy.linalg.cho_solve((m, True), x)  | gorg.linalg.cho_solve
-scipy.linalg.cholesky(m)              | gorg.linalg.cholesky
-scipy.linalg.solve(m, x)              | gorg.linalg.solve
+scipy.linalg.cholesky(m)              | np.linalg.cholesky
+scipy.linalg.solve(m, x)              | np.linalg.solve
 scipy.linalg.expm(m)                  | scipy.linalg.expm cannot take a node
 scipy.spatial.distance.cdist(m, m)    | np.linalg.norm
 scipy.integrate.trapezoid(x)          | np.trapezoid
@@ -173,19 +172,6 @@ def test_a_refusal_has_the_users_line_and_what_to_write(line, tmp_path):
     assert expected in str(caught.value)
     assert "model.py:1" in str(caught.value)
     assert names["array"].tolist() == [1, 1, 1]
-
-
-@pytest.mark.parametrize("name", DISTRIBUTIONS)
-def test_the_formulas_that_errors_offer_are_scipys(name):
-    values = {"x": 0.3, "q": 0.3, "k": 1, "n": 5, "p": 0.4, "a": 1.5, "b": 2.5, "s": 0.8, "df": 3.5}
-    values |= {"mu": 2.2, "loc": -0.2, "scale": 1.7}
-    if name.startswith("multivariate"):
-        values = {"x": np.array([0.3, 1]), "mean": np.ones(2), "cov": np.eye(2) + 0.5}
-    formula = compile(DISTRIBUTIONS[name], name, "eval")
-    used = {key: value for key, value in values.items() if key in formula.co_names}
-    nodes = gorg.tree.map(gorg.constant, used)
-    actual = gorg.evaluate(eval(formula, vars(scipy.special) | {"np": np} | nodes))
-    assert actual == pytest.approx(eval(f"scipy.stats.{name}")(**used), rel=1e-13)
 
 
 WITH_SIZES = {
