@@ -71,6 +71,10 @@ class StaticBoundsError(TypeCheckError, BoundsError):
     """The types alone show that an index is outside its axis."""
 
 
+class NotSquareError(TypeCheckError, LinAlgError):
+    """The types alone show that a function of `np.linalg` was given no square matrix."""
+
+
 class NoDerivativeError(TypeCheckError):
     """An op cannot be differentiated in this mode, though perhaps in the other."""
 

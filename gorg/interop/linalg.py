@@ -8,16 +8,27 @@ import numpy as np
 
 import gorg
 from gorg import linalg
-from gorg.errors import LinAlgError
-from gorg.graph.node import Node, as_node, last_sizes, refuse
+from gorg.errors import LinAlgError, NotSquareError, TypeCheckError
+from gorg.graph.node import Node, as_node, refuse
 from gorg.graph.reverse import require_type
 from gorg.interop.layout import length
+from gorg.ops.casting import as_float
 from gorg.ops.linalg import pivoted
 from gorg.ops.linalg.rows import column_numbers, row_numbers
 from gorg.ops.linalg.triangular import Cholesky
 from gorg.ops.requiring import guarded
 from gorg.types.terms import Shape, TensorType
-from gorg.types.variables import RowVar
+from gorg.types.variables import RowVar, SizeVar
+
+
+def _square(a: Any) -> Node:
+    x = as_node(a)
+    square = TensorType(x.dtype, Shape((SizeVar().size,) * 2, RowVar()))
+    try:
+        require_type(x, square, "the last two axes must be a square matrix, and this is {}")
+    except TypeCheckError as error:
+        raise NotSquareError(*error.args) from None
+    return x
 
 
 def _with_no_zero_pivot(factor: Node, problem: str) -> Node:
@@ -27,12 +38,12 @@ def _with_no_zero_pivot(factor: Node, problem: str) -> Node:
 
 
 def _factored(a: Any) -> tuple[Node, Node, Node]:
-    matrix, lu, order = linalg._factored(a)
+    matrix, lu, order = linalg._factored(_square(a))
     return matrix, _with_no_zero_pivot(lu, "Singular matrix"), order
 
 
 def solve(a: Any, b: Any) -> Node:
-    matrix, right = linalg._system(a, b)
+    matrix, right = linalg._system(_square(a), b)
     return linalg._solved(pivoted.Solve(), _factored(matrix), right)
 
 
@@ -41,7 +52,7 @@ def inv(a: Any) -> Node:
 
 
 def cholesky(a: Any, upper: bool = False) -> Node:
-    matrix = linalg._square(a)
+    matrix = as_float(_square(a))
     is_upper = linalg._flag(upper, "upper")
     lower = Cholesky(marks_pivot=True)(matrix.mT if is_upper else matrix)
     lower = _with_no_zero_pivot(lower, "Matrix is not positive definite")
@@ -51,9 +62,7 @@ def cholesky(a: Any, upper: bool = False) -> Node:
 def matrix_power(a: Any, n: int) -> Node:
     if not isinstance(n, int | np.integer):
         refuse(f"the exponent is an int, not {n!r}")
-    x = as_node(a)
-    square = Shape(last_sizes(x, 2)[-1:] * 2, RowVar())
-    require_type(x, TensorType(x.dtype, square), "the matrix must be square, not {}")
+    x = _square(a)
     x = inv(x) if n < 0 else x
     if not n:
         return gorg.broadcast_to(gorg.eye(length(x, -1), dtype=x.dtype), x.shape)

@@ -36,6 +36,13 @@ def test_one_bad_matrix_in_a_batch_raises_and_changes_nothing(name, backend):
         np.testing.assert_array_equal(f(fine), function(fine) > 0)
 
 
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("shape", [(2, 3), (3,)])
+def test_what_is_not_square(name, shape):
+    with pytest.raises(np.linalg.LinAlgError, match="square"):
+        gorg.jit(FUNCTIONS[name])(np.ones(shape))
+
+
 def test_nan_in_cholesky_reaches_only_what_is_computed_from_it(backend):
     f = gorg.jit(np.linalg.cholesky, backend=backend)
     np.testing.assert_array_equal(f(np.array([[4, np.nan], [2, np.nan]])), [[2, 0], [1, np.nan]])

@@ -32,7 +32,12 @@ def test_every_name_is_pinned_and_in_a_file():
 def test_every_text_that_picks_what_an_op_does_has_its_choices_listed():
     kinds = catalogue.built_in().items()
     texts = {(name, x.name) for name, kind in kinds for x in attrs.fields(kind) if x.type == "str"}
-    free = {("CheckNumerics", "place"), ("CheckNumerics", "note"), ("Print", "template")}
+    free = {
+        ("CheckNumerics", "place"),
+        ("CheckNumerics", "note"),
+        ("Print", "template"),
+        ("Require", "message"),
+    }
     assert texts - set(catalogue.CHOICES) == free
 
 
