@@ -5,6 +5,8 @@ import pytest
 
 import gorg
 
+gorg.random.seed(0)  # For layers that are made while tests are collected.
+
 # Importing it starts MPI, so tests/distributed runs its doctests in processes of their own.
 collect_ignore = ["gorg/distributed", "tests/distributed/ranks.py"]
 
@@ -20,6 +22,18 @@ def _own_disk_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GORG_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _seeded_module():
+    """For fixtures that a module's tests share, which are made before the next one runs."""
+    gorg.random.seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _seeded_test():
+    """Weights and dropout would otherwise differ from run to run."""
+    gorg.random.seed(0)
 
 
 def pytest_itemcollected(item):

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from gorg.compiler.freeze import Frozen
-from gorg.errors import BoundsError, NumericsError, Origin
+from gorg.errors import DATA_ERRORS, BoundsError, NumericsError, Origin
 from gorg.graph import evaluate
 from gorg.graph.bodies import Body
 from gorg.graph.nested import Nested
@@ -161,7 +161,8 @@ class Lowering:
         # A range is worth more as arithmetic on an index than as a table.
         is_known = all(tensor in self._values for tensor in inputs) and not isinstance(op, Iota)
         if is_known and _is_small(types[0]):
-            with contextlib.suppress(BoundsError, NumericsError):  # That is for a call to raise.
+            # These are for a call to raise, and only if it gets here.
+            with contextlib.suppress(BoundsError, NumericsError, *DATA_ERRORS.values()):
                 (value,) = evaluate.run(application, [self._values[x] for x in inputs], types)
                 return [self._constant(value, types[0])]
         # Gradients are what `SumTo` adds up, and that of a contraction is itself a contraction.

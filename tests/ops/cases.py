@@ -7,13 +7,17 @@ import scipy.special
 import scipy.stats
 
 import gorg
+from gorg.errors import DATA_ERRORS
 from gorg.graph.node import like
 from gorg.ops.broadcasting import SumTo
 from gorg.ops.creation import Count
-from gorg.ops.cumulative import Recurrence
-from gorg.ops.linalg.pivoted import Cofactors, Factorise
+from gorg.ops.cumulative import Recurrence, ldexp
+from gorg.ops.linalg.determinants import Cofactors, CofactorSlope
+from gorg.ops.linalg.pivoted import Factorise
+from gorg.ops.linalg.triangular import Cholesky
 from gorg.ops.random import FlatIndex, Sample, floats
 from gorg.ops.repeating import SumCopies
+from gorg.ops.requiring import guarded
 from gorg.ops.slicing import Unslice
 from gorg.ops.softmax import MaskedSoftmax
 from gorg.ops.sorting import Unpick
@@ -106,6 +110,16 @@ def _recurred(factors, terms):
 
 def _cofactors(x):
     return np.linalg.det(x)[..., None, None] * np.linalg.inv(x).mT
+
+
+def _cofactor_slope(x, direction):
+    turned = direction.mT @ np.linalg.inv(x).mT
+    own = np.linalg.trace(turned)[..., None, None] * np.eye(x.shape[-1], dtype=x.dtype)
+    return _cofactors(x) @ (own - turned)
+
+
+def _always_met(error, x):
+    return guarded(x, ~(x < x), error, "an element is below itself")
 
 
 def _spread(part):
@@ -554,6 +568,12 @@ LINALG = [
     smooth("inv", [SQUARES], gorg.linalg.inv, np.linalg.inv),
     smooth("det", [SQUARES], gorg.linalg.det, np.linalg.det),
     smooth("cofactors", [SQUARES], lambda x: Cofactors()(x, *Factorise()(x)), _cofactors),
+    smooth("cofactor_slope", [SQUARES], lambda x: CofactorSlope()(x, *Factorise()(x), x * x),
+           lambda x: _cofactor_slope(x, x * x)),
+    smooth("ldexp", "a[n]", lambda x: ldexp(x, gorg.asarray(-3, gorg.int64)), lambda x: x / 8),
+    smooth("cholesky-marking", [DEFINITE], Cholesky(marks_pivot=True), np.linalg.cholesky),
+    *(Case(f"require-{name}", "a[n]", partial(_always_met, error), np.copy, FLOAT)
+      for name, error in DATA_ERRORS.items()),
     smooth("slogdet", [SQUARES], lambda x: gorg.stack(gorg.linalg.slogdet(x), -1),
            lambda x: np.stack(np.linalg.slogdet(x), -1)),
     smooth("vector_norm", "a[m, n]", partial(gorg.linalg.vector_norm, axis=-1),

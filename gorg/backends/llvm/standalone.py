@@ -19,7 +19,7 @@ from gorg.backends.llvm.frame import Field
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
-from gorg.errors import NumericsError
+from gorg.errors import BadValueError, LinAlgError, NumericsError, ZeroDivisorError
 from gorg.ir.loops import Program, byte_count
 from gorg.ir.stages import Check
 from gorg.types.constraints import Comparison
@@ -33,8 +33,16 @@ class Status(enum.IntEnum):
     BAD_POINTER = 3
     OUT_OF_BOUNDS = 4
     NOT_FINITE = 5
+    BAD_MATRIX = 6
+    BAD_VALUE = 7
 
 
+_STATUSES: dict[type, Status] = {
+    NumericsError: Status.NOT_FINITE,
+    LinAlgError: Status.BAD_MATRIX,
+    BadValueError: Status.BAD_VALUE,
+    ZeroDivisorError: Status.BAD_VALUE,
+}
 # As in Python. It leaves kernels the room to round a size up.
 _SIZE_LIMIT = 2**62
 _NEVER_STOP = "define internal i64 @never_stop(ptr %frame) nounwind {\n  ret i64 0\n}"
@@ -159,8 +167,8 @@ class _Entry:
 
         failed = b.ordered(f"call i64 @gorg_main({frame})", I64)
         for number, check in enumerate(self.module.fallible, 1):
-            if isinstance(check, Check) and check.error is NumericsError:
-                self._stop_if(Status.NOT_FINITE, b.compare("eq", failed, number))
+            if isinstance(check, Check) and check.error in _STATUSES:
+                self._stop_if(_STATUSES[check.error], b.compare("eq", failed, number))
         self._stop_if(Status.OUT_OF_BOUNDS, b.compare("ne", failed, 0))
         return self._define(name, *arrays, frame, given)
 
