@@ -177,6 +177,7 @@ class Builder:
         *,
         reverse: bool = False,
         while_first: bool = False,
+        may_reorder: bool = False,
     ) -> list[Tensor]:
         """The last carries, and each further result of `body`, stacked.
 
@@ -211,7 +212,7 @@ class Builder:
         }
         kept = self._hoist(steps, turn, {carry.current for carry in carries})
         going = carried[0].buffer if while_first else None
-        self._add(Loop(turn, going, carries, Block(kept, exports)))
+        self._add(Loop(turn, going, carries, Block(kept, exports), may_reorder))
         return [*carried, *stacks]
 
     def _hoist(self, steps: list[Step], turn: Turn, changing: set[Buffer]) -> tuple[Step, ...]:

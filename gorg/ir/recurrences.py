@@ -2,31 +2,33 @@
 
 A recurrent net multiplies each step's input by the same weights, and its gradient adds up a product
 for each step. Each of those is one large product over all steps, before the loop or after it.
+That takes a buffer with a row for each turn, so a loop has a budget of memory for them.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeAlias
 
 import attrs
 
 from gorg.ir import expr, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
+from gorg.ir.loops import byte_count
 from gorg.ir.stages import Block, Branch, Carry, Home, Loop, Stage, Step
 from gorg.types import sizes
 from gorg.types.sizes import Size
 
 # Smaller products are better off as scalars in the loop.
 _LEAST_WORK = 2048
-# What is computed ahead may be this many times as large as the input that it is computed from.
-# A loop that makes much from little may be there to save memory.
-_MOST_GROWTH = 16
+# The budget, as a multiple of the arrays that a loop scans and stacks. A loop that makes much from
+# little may be there to save memory. Training an LSTM takes under 4.
+_MOST_GROWTH = 8
 
-_Known: TypeAlias = dict[Hashable, Callable[[], Buffer]]
-"""Products over all turns that an earlier loop has, or can keep if asked. A gradient's loop would
-otherwise compute them again."""
+_Known: TypeAlias = dict[Hashable, Callable[[], Buffer | None]]
+"""Products over all turns that an earlier loop has, or will keep if it can afford to. A gradient's
+loop would otherwise compute them again."""
 
 
 def batched(steps: Sequence[Step]) -> list[Step] | None:
@@ -55,12 +57,22 @@ def _is_product(step: Step | None) -> bool:
     return is_plain and not sizes.is_nonnegative(_LEAST_WORK - work)
 
 
+def _held(loop: Loop) -> Size:
+    """The bytes of the arrays that it scans and stacks."""
+    own = {buffer for step in (loop, *loop.body.steps) for buffer in stages.writes(step)}
+    loads = (x for step in loop.body.steps for x in expr.loads(stages.expressions(step)))
+    scanned = {x.buffer for x in loads if loop.turn in sizes.leaves(x.address)} - own
+    stacked = {home.buffer for home in loop.body.exports.values()}
+    return sizes.total(map(byte_count, scanned | stacked))
+
+
 class _Mover:
     def __init__(self, loop: Loop, known: _Known) -> None:
         assert loop.turn.count is not None
         self.loop, self.turn, self.count, self.known = loop, loop.turn, loop.turn.count, known
         self.local = {buffer for step in loop.body.steps for buffer in stages.writes(step)}
         self.local |= {carry.current for carry in loop.carries}
+        self.budget = _MOST_GROWTH * _held(loop)
         self.before: list[Step] = []
         self.after: list[Step] = []
         self.body = [self._ahead(step) for step in loop.body.steps]
@@ -85,7 +97,16 @@ class _Mover:
         if not self.before and not self.after and self.body == list(self.loop.body.steps):
             return [self.loop]
         body = Block(tuple(self.body), self.exports)
-        return [*self.before, Loop(self.turn, None, tuple(carries), body), *self.after]
+        loop = attrs.evolve(self.loop, carries=tuple(carries), body=body)
+        return [*self.before, loop, *self.after]
+
+    def _spend(self, rows: Iterable[Buffer]) -> bool:
+        """Take a stack of each from the budget, if they provably fit wherever no size is 0."""
+        left = self.budget - self.count * sizes.total(map(byte_count, rows))
+        fits = sizes.is_nonnegative(sizes.substitute(left, lambda name: name.size + 1))
+        if fits:
+            self.budget = left
+        return fits
 
     def _position(self, stage: Stage) -> Size:
         """The turn, counted the way that the stage's operands are stored. Either way is right."""
@@ -114,7 +135,11 @@ class _Mover:
             position = self._position(of_stacks := self._of_stacks(product, self.turn.size))
             if product.buffer not in self.copies:
                 key, _ = self._for_all_turns(of_stacks)
-                self.known.setdefault(key, lambda: self._stack(product.buffer, position).buffer)
+                self.known.setdefault(key, lambda: self._kept(product.buffer, position))
+
+    def _kept(self, buffer: Buffer, position: Size) -> Buffer | None:
+        is_affordable = buffer in self.copies or self._spend([buffer])
+        return self._stack(buffer, position).buffer if is_affordable else None
 
     def _ahead(self, step: Step) -> Step:
         """A product of what is known before the loop becomes a view of all of them."""
@@ -123,15 +148,16 @@ class _Mover:
         moving = [load for load in step.loads if self.turn in sizes.leaves(load.address)]
         if len(moving) != 1 or not self.local.isdisjoint(stages.reads(step)):
             return step
-        given = stages.point_count(expr.axes_in(moving))
-        if not sizes.is_nonnegative(_MOST_GROWTH * given - step.buffer.length):
-            return step
         key, whole = self._for_all_turns(step)
-        if key not in self.known:
+        stack = self.known[key]() if key in self.known else None
+        if stack is None:
+            if not self._spend([step.buffer]):
+                return step
+            stack = whole.buffer
             self.known[key] = lambda: whole.buffer
             self.before.append(whole)
         index = (self._position(step), *stages.own_index(step.buffer))
-        return Stage(step.buffer, expr.load(self.known[key](), index), step.label)
+        return Stage(step.buffer, expr.load(stack, index), step.label)
 
     def _afterwards(
         self, carry: Carry, makers: dict[Buffer, Stage], readers: Counter[Buffer]
@@ -149,6 +175,9 @@ class _Mover:
         if adding is None or product is None or not _is_product(product):
             return False
         if product.buffer.shape != carry.current.shape or len(index) < 2:
+            return False
+        operands = self.local.intersection(stages.reads(product)) - self.copies.keys()
+        if not self.loop.may_reorder or not self._spend(operands):
             return False
 
         stacked, rank = self._of_stacks(product, self._position(product)), len(index)

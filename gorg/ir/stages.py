@@ -185,6 +185,8 @@ class Loop:
     going: Buffer | None
     carries: tuple[Carry, ...]
     body: Block
+    may_reorder: bool = False
+    """Whether its sums may be added in any order, as a derivative's may and a user's may not."""
 
 
 @attrs.frozen(eq=False)

@@ -153,7 +153,8 @@ class Scan(Looping):
         def step(position: Size, carries: list[Tensor]) -> list[Tensor]:
             return call(self.body, [*carries, *(element(x, position) for x in scanned), *captured])
 
-        return builder.loop(inputs[0].shape[0], initial, step, reverse=self.reverse)
+        count, is_derived = inputs[0].shape[0], self.body.is_repeat
+        return builder.loop(count, initial, step, reverse=self.reverse, may_reorder=is_derived)
 
     def _history(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
         """Each carry as it was before each turn."""
