@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections import ChainMap
+import functools
+import operator
+from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from gorg.errors import Origin
@@ -30,6 +32,9 @@ from gorg.ir.stages import (
 from gorg.types import sizes
 from gorg.types.dtypes import I64
 from gorg.types.sizes import Size
+
+# Up to this many arms write a constant result themselves, which saves a pass over it afterwards.
+_MOST_FILLS = 3
 
 
 class Builder:
@@ -237,14 +242,40 @@ class Builder:
         clamped = expr.apply("min", expr.apply("max", number, 0), len(arms) - 1)
         self.label = "select"
         chosen = self.map((), lambda _: clamped)
-        results: list[Tensor] = []
-        blocks = []
+        bodies, given = [], []
         for arm in arms:
             with self._block() as steps:
-                given = [self.copy(tensor) for tensor in arm()]
-            results = results or [Tensor.new(tensor.dtype, tensor.shape) for tensor in given]
-            pairs = zip(given, results, strict=True)
-            exports = {own.buffer: Home(x.buffer) for own, x in pairs if 0 not in x.shape}
-            blocks.append(Block(tuple(steps), exports))
-        self._add(Branch(chosen.buffer, tuple(blocks)))
-        return results
+                given.append(arm())
+            bodies.append(steps)
+        exports: list[dict[Buffer, Home]] = [{} for _ in arms]
+        results = []
+        for column in zip(*given, strict=True):
+            result, default = Tensor.new(column[0].dtype, column[0].shape), _usual_fill(column)
+            writers = [k for k, x in enumerate(column) if default is None or x.fill is not default]
+            for k in writers if 0 not in result.shape else ():
+                with self._block() as steps:
+                    exports[k][self.copy(column[k]).buffer] = Home(result.buffer)
+                bodies[k] += steps
+            results.append((result, writers, default))
+        self._add(Branch(chosen.buffer, tuple(map(Block, map(tuple, bodies), exports))))
+        self.label = "select"
+        return [self._or_default(chosen, *parts) for parts in results]
+
+    def _or_default(
+        self, chosen: Tensor, result: Tensor, writers: Sequence[int], default: Expr | None
+    ) -> Tensor:
+        """`result` if the chosen arm is one of the `writers`."""
+        if default is None:
+            return result
+        tests = (chosen.at(()).equals(number) for number in writers)
+        is_written = functools.reduce(operator.or_, tests) if writers else expr.FALSE
+        return self.map(result.shape, lambda i: expr.select(is_written, result.at(i), default))
+
+
+def _usual_fill(column: Sequence[Tensor]) -> Expr | None:
+    """The constant that most arms give for one result, if it would take many kernels to write.
+
+    In a gradient, each arm gives zeros for the weights of all the others.
+    """
+    fill, count = Counter([tensor.fill for tensor in column]).most_common(1)[0]
+    return fill if count > max(len(column) // 2, _MOST_FILLS) else None

@@ -191,7 +191,10 @@ class Loop:
 
 @attrs.frozen(eq=False)
 class Branch:
-    """Runs the arm whose number is the i64 `selector`. All arms export to the same homes."""
+    """Runs the arm whose number is the i64 `selector`.
+
+    A home that this arm does not export to is left with any values.
+    """
 
     selector: Buffer
     arms: tuple[Block, ...]
@@ -246,7 +249,8 @@ def writes(step: Step) -> list[Buffer]:
         case HostCall():
             return [tensor.buffer for tensor in step.outputs]
     carried = [carry.current for carry in step.carries] if isinstance(step, Loop) else []
-    return carried + [home.buffer for home in blocks(step)[0].exports.values()]
+    homes = (home.buffer for block in blocks(step) for home in block.exports.values())
+    return carried + list(dict.fromkeys(homes))
 
 
 def is_pointwise(load: Load) -> bool:

@@ -221,6 +221,11 @@ class Batch:
 
     def _switch(self, op: Switch, selector: Lanes, inputs: list[Lanes]) -> list[Lanes] | None:
         if not selector.differ:
+            # What arms only hand on, as a gradient's zeros, gets its lanes once for all of them.
+            read = {x for arm in op.arms for made in arm.applications for x in made.inputs}
+            passed = {x for arm in op.arms for x in arm.results} - read
+            pairs = zip(op.arms[0].parameters, inputs, strict=True)
+            inputs = [Lanes(self.whole(x)) if own in passed else x for own, x in pairs]
             given = self._parameters(op.arms[0], [x.differ for x in inputs])
             every = [True] * len(op.arms[0].results)
             arms = tuple(self._body(arm, given, every)[0] for arm in op.arms)
@@ -232,11 +237,11 @@ class Batch:
         found = [self.graph(arm.applications, given, arm.results) for arm in op.arms]
         number, chosen = selector.node, [*map(self.whole, found[0])]
         number = astype(number, dtypes.U8) if number.dtype is dtypes.BOOL else number
-        for earlier, results in enumerate(found[1:]):
-            chosen = [
-                where(_padded(number > earlier, old.ndim - 1), self.whole(new), old)
-                for new, old in zip(results, chosen, strict=True)
-            ]
+        for earlier, (previous, results) in enumerate(itertools.pairwise(found)):
+            for k, new in enumerate(results):
+                if new.node is not previous[k].node:
+                    is_later = _padded(number > earlier, chosen[k].ndim - 1)
+                    chosen[k] = where(is_later, self.whole(new), chosen[k])
         return [*map(Lanes, chosen)]
 
 

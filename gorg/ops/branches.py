@@ -100,10 +100,13 @@ class Switch(Nested):
         """
         pairs = list(zip(derivatives, wanted, strict=True))
         reached = [k for k in range(len(wanted[0])) if any(x[k] in found for found, x in pairs)]
-        parameters = [*self.arms[0].parameters, *seeds.values()]
-        arms = tuple(
-            Body(parameters, [found.get(x[k], like(x[k])) for k in reached], is_repeat=True)
-            for found, x in pairs
-        )
-        results = Switch(arms, self.selector)(*inputs, *given.values()) if reached else ()
+        # Where each arm has a weight of its own, nearly every result is zero. So the zeros are
+        # operands, made once for all arms.
+        missing = [k for k in reached if not all(x[k] in found for found, x in pairs)]
+        zeros = {k: like(wanted[0][k]) for k in missing}
+        parameters = [*self.arms[0].parameters, *seeds.values(), *zeros.values()]
+        rows = [[found[x[k]] if x[k] in found else zeros[k] for k in reached] for found, x in pairs]
+        arms = tuple(Body(parameters, row, is_repeat=True) for row in rows)
+        operands = [*inputs, *given.values(), *zeros.values()]
+        results = Switch(arms, self.selector)(*operands) if reached else ()
         return [*map(dict(zip(reached, results, strict=True)).get, range(len(wanted[0])))]
