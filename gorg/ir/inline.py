@@ -24,6 +24,9 @@ _MOVABLE_BUFFERS = 15
 # What may be computed again from small arrays, in place of a large one; and what is a long axis.
 _GENERATED = 120
 _LONG = 64
+# How many named sizes, beyond those of its shape, a stage may bring into each of its uses. The
+# offset of a part of a long `concat` names the lengths of all before it, which would be quadratic.
+_MOST_NAMES = 16
 _COSTS = {"div": 7, "sqrt": 7, "quot": 20, "rem": 20} | dict.fromkeys(expr.FUNCTIONS, 20)
 
 
@@ -152,6 +155,12 @@ def _is_axis(atom: object) -> bool:
     return isinstance(atom, Axis)
 
 
+def _has_few_names(stage: Stage) -> bool:
+    found = {leaf for index in expr.indices([stage.body]) for leaf in sizes.leaves(index)}
+    found.difference_update(*map(sizes.leaves, stage.buffer.shape))
+    return sum(isinstance(leaf, sizes.Symbol) for leaf in found) <= _MOST_NAMES
+
+
 def _inline(
     steps: Sequence[Step],
     should_inline: Callable[[Stage], bool],
@@ -191,7 +200,7 @@ def _inline(
             if everywhere is not None:
                 *moved, step = layouts.following_inputs(step)
                 result += moved
-            if step.reduction is None and should_inline(step):
+            if step.reduction is None and should_inline(step) and _has_few_names(step):
                 chosen[step.buffer] = step
         elif isinstance(step, Scatter):
             body, target, start = expr.rewrite([step.body, step.target, step.start], substitute)

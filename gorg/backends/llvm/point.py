@@ -14,8 +14,12 @@ from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue,
 from gorg.ir.loops import Nest
 from gorg.ir.stages import point_count
 from gorg.types import sizes
-from gorg.types.dtypes import BOOL, I32
-from gorg.types.sizes import Atom, Compound, Size
+from gorg.types.dtypes import BOOL, I32, I64
+from gorg.types.sizes import Atom, Compound, Monomial, Size, Symbol
+
+# LLVM's strength reduction tries many groupings of the terms of an address. For the offsets in a
+# `concat` of 100 arrays, that was four fifths of code generation.
+_MOST_TERMS = 6
 
 
 @attrs.frozen
@@ -89,13 +93,27 @@ class Point:
 
     def _terms(self, size: Size, values: Mapping[Expr, Value]) -> list[Int]:
         """Outermost first, so that as much of a sum or product as can be is hoisted."""
-        terms = []
+        parts: Sequence[tuple[Monomial, Int]] = sizes.terms(size)
+        if len(parts) > _MOST_TERMS:
+            parts = self._factored(size)
+        return sorted((self._product(*part, values) for part in parts), key=_depth)
+
+    def _product(self, monomial: Monomial, term: Int, values: Mapping[Expr, Value]) -> Int:
+        for factor in sorted((self._atom(atom, values) for atom in monomial), key=_depth):
+            term = term * factor
+        return term
+
+    def _factored(self, size: Size) -> list[tuple[Monomial, Int]]:
+        """`i*n + i*m + n + k` as `i*(n + m) + (n + k)`, with sums that LLVM does not look into."""
+        sums: dict[Monomial, Int] = {}
         for monomial, coefficient in sizes.terms(size):
-            term: Int = coefficient
-            for factor in sorted((self._atom(atom, values) for atom in monomial), key=_depth):
-                term = term * factor
-            terms.append(term)
-        return sorted(terms, key=_depth)
+            named = tuple(atom for atom in monomial if _is_named(atom))
+            moving = tuple(atom for atom in monomial if atom not in named)
+            sums[moving] = sums.get(moving, 0) + self._product(named, coefficient, {})
+        return [
+            (moving, x if isinstance(x, int) else self.b.pure(f"freeze {x}", I64, 1, x))
+            for moving, x in sums.items()
+        ]
 
     def _atom(self, atom: Atom, values: Mapping[Expr, Value]) -> Int:
         b = self.b
@@ -187,6 +205,11 @@ class Point:
             spread = self.lanes > 1 and self._stride(target) != 1
             address = self._address(target, {}, spread)
             memory.store(self.b, address, self.b.splat(value, self.lanes), self.mask)
+
+
+def _is_named(atom: Atom) -> bool:
+    """Whether named sizes alone decide it."""
+    return all(isinstance(leaf, Symbol) for leaf in atom.size.leaves)
 
 
 def _depth(value: Int) -> int:
