@@ -14,6 +14,7 @@ from contextlib import contextmanager
 import attrs
 
 from gorg.errors import Origin
+from gorg.types import budget
 from gorg.types.constraints import Comparison
 from gorg.types.solver import recording
 from gorg.types.terms import RESOLVE
@@ -38,10 +39,12 @@ def watching() -> Iterator[Guess]:
     guess = Guess()
     token = _current.set(guess)
     try:
-        with recording() as deferred:
+        with recording() as deferred, budget.strict() as spent:
             yield guess
     finally:
         _current.reset(token)
+    if spent.problem:
+        guess.doubts.append(spent.problem)
     for pending in deferred:
         if pending.active and isinstance(pending.constraint, Comparison):
             guess.assumptions.append((pending.constraint.apply(RESOLVE), pending.owner.origin))

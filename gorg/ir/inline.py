@@ -13,6 +13,7 @@ from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
 from gorg.ir.prune import prune
 from gorg.ir.stages import Branch, Loop, Scatter, Stage, Step
 from gorg.types import sizes
+from gorg.types.budget import TooComplexError
 from gorg.types.sizes import Size
 
 # What may be computed again at each use, and what may be moved into its only use. The second
@@ -27,6 +28,8 @@ _LONG = 64
 # How many named sizes, beyond those of its shape, a stage may bring into each of its uses. The
 # offset of a part of a long `concat` names the lengths of all before it, which would be quadratic.
 _MOST_NAMES = 16
+# How long an index may be, written out. Each `tile` in a chain of views would double it.
+_LONGEST_INDEX = 100
 _COSTS = {"div": 7, "sqrt": 7, "quot": 20, "rem": 20} | dict.fromkeys(expr.FUNCTIONS, 20)
 
 
@@ -155,8 +158,11 @@ def _is_axis(atom: object) -> bool:
     return isinstance(atom, Axis)
 
 
-def _has_few_names(stage: Stage) -> bool:
-    found = {leaf for index in expr.indices([stage.body]) for leaf in sizes.leaves(index)}
+def _has_short_indices(stage: Stage) -> bool:
+    indices = expr.indices([stage.body])
+    if any(x.length > _LONGEST_INDEX for index in indices for x in sizes.compounds(index)):
+        return False
+    found = {leaf for index in indices for leaf in sizes.leaves(index)}
     found.difference_update(*map(sizes.leaves, stage.buffer.shape))
     return sum(isinstance(leaf, sizes.Symbol) for leaf in found) <= _MOST_NAMES
 
@@ -187,7 +193,10 @@ def _inline(
             return expr.load(inner.buffer, inner.index, both)
 
         moves = dict(zip(stages.axes_of(part.buffer.shape), part.index, strict=True))
-        return expr.rewrite([stage.body], guarded, moves)[0]
+        try:
+            return expr.rewrite([stage.body], guarded, moves)[0]
+        except TooComplexError:
+            return part
 
     result: list[Step] = []
     for step in steps:
@@ -200,7 +209,7 @@ def _inline(
             if everywhere is not None:
                 *moved, step = layouts.following_inputs(step)
                 result += moved
-            if step.reduction is None and should_inline(step) and _has_few_names(step):
+            if step.reduction is None and should_inline(step) and _has_short_indices(step):
                 chosen[step.buffer] = step
         elif isinstance(step, Scatter):
             body, target, start = expr.rewrite([step.body, step.target, step.start], substitute)

@@ -16,6 +16,8 @@ from gorg.types.terms import RESOLVE, Shape, Type, is_flexible
 
 # A condition that is left in needlessly is harmless, so searches for what implies it are bounded.
 _MAX_COMPARED = 24
+# Nor are conditions compared that differ by a longer size than this.
+_MAX_DIFFERENCE = 32
 # A broadcast of more operands than this keeps its name, or a long sum would be quadratic.
 _MAX_FLATTENED = 12
 
@@ -128,17 +130,23 @@ def strongest(comparisons: Iterable[Comparison]) -> list[Comparison]:
     groups: dict[frozenset[Leaf], list[Comparison]] = {}
     for comparison in dict.fromkeys(found.simplified() for found in comparisons):
         kept = groups.setdefault(frozenset(comparison.occurrences()), [])
-        if not any(implies(other, comparison) for other in kept[-_MAX_COMPARED:]):
-            weaker = [other for other in kept[-_MAX_COMPARED:] if implies(comparison, other)]
+        if not any(_replaces(other, comparison) for other in kept[-_MAX_COMPARED:]):
+            weaker = [other for other in kept[-_MAX_COMPARED:] if _replaces(comparison, other)]
             kept[-_MAX_COMPARED:] = [x for x in kept[-_MAX_COMPARED:] if x not in weaker]
             kept.append(comparison)
     found = [comparison for kept in groups.values() for comparison in kept]
     if len(found) > _MAX_COMPARED:
         return found
     for comparison in list(found):
-        if any(other is not comparison and implies(other, comparison) for other in found):
+        if any(other is not comparison and _replaces(other, comparison) for other in found):
             found.remove(comparison)
     return found
+
+
+def _replaces(given: Comparison, wanted: Comparison) -> bool:
+    known, needed = given.left - given.right, wanted.left - wanted.right
+    is_near = min(sizes.length(needed - known), sizes.length(needed + known)) <= _MAX_DIFFERENCE
+    return is_near and implies(given, wanted)
 
 
 def is_about_rounding(equation: Comparison) -> bool:

@@ -8,22 +8,36 @@ an index that was split over several axes cancel back into one.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
+import attrs
+
+from gorg.types import budget
+
 # Bounds the search in `is_nonnegative`, which may always give up.
 _PROOF_DEPTH = 12
+# Where claims are tried first: the value of every name, and whether each axis is at its end.
+_POINTS = ((0, False), (7, True), (1_000_003, False), (1_000_003, True))
+# Divisions are merged only up to this divisor, so that generated code stays within 64 bits.
+_MAX_MERGED = 2**31
 
 
 class Atom:
     """A factor of a term. `key` orders atoms and decides their equality."""
 
-    __slots__ = ("_hash", "key")
+    __slots__ = ("_hash", "_samples", "key")
+
+    length = 1
+    """How many parts it has, written out in full."""
+    nesting = 0
 
     def __init__(self, *key: Any) -> None:
         self.key = key
         self._hash = hash(key)
+        self._samples: list[int | None] | None = None
 
     def __hash__(self) -> int:
         return self._hash
@@ -39,6 +53,19 @@ class Atom:
     def bounds(self) -> tuple[Size | None, Size | None]:
         """The least and the greatest value, where they are known."""
         return 0, None
+
+    @property
+    def samples(self) -> list[int | None]:
+        """Its value at each of `_POINTS`, where it has one."""
+        if self._samples is None:
+            self._samples = self._sampled()
+        return self._samples
+
+    def _sampled(self) -> list[int | None]:
+        if (greatest := self.bounds()[1]) is None:
+            return [value for value, _ in _POINTS]
+        pairs = zip(_samples(greatest), _POINTS, strict=True)
+        return [None if last is None or last < 0 else last * at_end for last, (_, at_end) in pairs]
 
 
 class Symbol(Atom):
@@ -57,20 +84,29 @@ class Symbol(Atom):
 class Compound(Atom):
     """`left // right`, `min(left, right)` or `max(left, right)`, where nothing simpler is equal."""
 
-    __slots__ = ("_bounds", "left", "operator", "right")
+    __slots__ = ("_bounds", "left", "length", "nesting", "operator", "right")
 
     def __init__(self, operator: str, left: Size, right: Size) -> None:
-        super().__init__(9, operator, sort_key(left), sort_key(right))
+        self.length = 1 + length(left) + length(right)
+        self.nesting = 1 + max((x.nesting for x in compounds(left) + compounds(right)), default=0)
+        budget.check_compound(self.length, self.nesting)
+        super().__init__(9, operator, self.nesting, sort_key(left), sort_key(right))
         self.operator, self.left, self.right = operator, left, right
         self._bounds: tuple[Size | None, Size | None] | None = None
 
     def bounds(self) -> tuple[Size | None, Size | None]:
         # Remembered, since a proof asks many times at each level of nesting.
         if self._bounds is None:
-            known = is_nonnegative(self.left) and is_nonnegative(self.right)
+            known = _verdict(self.left) and _verdict(self.right)
             greatest = self.left if self.operator == "//" else None
             self._bounds = (0, greatest) if known else (None, None)
         return self._bounds
+
+    def _sampled(self) -> list[int | None]:
+        pairs = zip(_samples(self.left), _samples(self.right), strict=True)
+        return [
+            None if a is None or b is None else _of_numbers(self.operator, a, b) for a, b in pairs
+        ]
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -106,11 +142,9 @@ class Poly:
     def __mul__(self, other: Size) -> Size:
         if other == 1:
             return self
-        return from_terms(
-            (tuple(sorted(left + right, key=_atom_key)), a * b)
-            for left, a in self.terms
-            for right, b in terms(other)
-        )
+        if isinstance(other, Poly):
+            budget.check_product(length(self) * len(other.terms) + length(other) * len(self.terms))
+        return _expanded(self, other)
 
     def __radd__(self, other: int) -> Size:
         return self + other
@@ -172,6 +206,19 @@ def from_terms(parts: Iterable[tuple[Monomial, int]]) -> Size:
     if len(kept) > 1:
         return Poly(tuple(sorted(kept, key=_term_key)))
     return Poly(tuple(kept)) if kept and kept[0][0] else collected.get((), 0)
+
+
+def _expanded(a: Size, b: Size) -> Size:
+    return from_terms(
+        (tuple(sorted(left + right, key=_atom_key)), x * y)
+        for left, x in terms(a)
+        for right, y in terms(b)
+    )
+
+
+def length(size: Size) -> int:
+    """How many parts it has, written out in full. Printing it or compiling it takes as long."""
+    return sum([sum([atom.length for atom in monomial]) or 1 for monomial, _ in terms(size)])
 
 
 def leaves(size: Size) -> tuple[Atom, ...]:
@@ -265,7 +312,7 @@ def floor_divide(dividend: Size, divisor: Size) -> Size:
     common = math.gcd(divisor, *(c for monomial, c in terms(rest) if monomial))
     if common > 1:
         return quotient + floor_divide(divide(rest, common)[0], divisor // common)
-    if nested := _over_one_divisor(rest):
+    if (nested := _over_one_divisor(rest)) and divisor * nested[1] <= _MAX_MERGED:
         return quotient + floor_divide(nested[0], divisor * nested[1])
     return quotient + Compound("//", rest, divisor).size
 
@@ -303,18 +350,29 @@ def ceil_divide(dividend: Size, divisor: Size) -> Size:
 _OPERATORS = {"//": floor_divide, "min": minimum, "max": maximum}
 
 
+def _of_numbers(operator: str, left: int, right: int) -> int:
+    value = _OPERATORS[operator](left, right)
+    assert isinstance(value, int)
+    return value
+
+
 def substitute(size: Size, replace: Callable[[Atom], Size | None]) -> Size:
     """`size` with each leaf replaced, except where `replace` gives None."""
     if not isinstance(size, Poly):
         return size
     values = {leaf: value for leaf in size.leaves if (value := replace(leaf)) is not None}
-    if not values:
+    return _substituted(size, values) if values else size
+
+
+def _substituted(size: Size, values: dict[Atom, Size]) -> Size:
+    """`values` gains each compound, since a nested size has the same ones many times over."""
+    if not isinstance(size, Poly) or values.keys().isdisjoint(size.leaves):
         return size
 
     def factor(atom: Atom) -> Size:
-        if isinstance(atom, Compound):
-            left, right = substitute(atom.left, values.get), substitute(atom.right, values.get)
-            return _OPERATORS[atom.operator](left, right)
+        if isinstance(atom, Compound) and atom not in values:
+            left, right = _substituted(atom.left, values), _substituted(atom.right, values)
+            values[atom] = _OPERATORS[atom.operator](left, right)
         return atom.size if (value := values.get(atom)) is None else value
 
     if (alone := as_atom(size)) is not None:
@@ -342,47 +400,87 @@ def evaluate(size: Size, values: Mapping[Atom, int]) -> int:
         for atom in monomial:
             if isinstance(atom, Compound):
                 left, right = evaluate(atom.left, values), evaluate(atom.right, values)
-                value = _OPERATORS[atom.operator](left, right)
-                assert isinstance(value, int)
-                term *= value
+                term *= _of_numbers(atom.operator, left, right)
             else:
                 term *= values[atom]
         result += term
     return result
 
 
-def is_nonnegative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
-    """Whether `size >= 0` can be proved. False means only that no proof was found.
-
-    One atom at a time is replaced by whichever of its bounds makes the size least.
-    """
+def is_nonnegative(size: Size) -> bool:
+    """Whether `size >= 0` can be proved. False means only that no proof was found."""
     if not isinstance(size, Poly):
         return size >= 0
-    atoms = {atom for monomial, _ in size.terms for atom in monomial}
-    if all(c > 0 for _, c in size.terms) and all(atom.bounds()[0] == 0 for atom in atoms):
-        return True
-    if depth == 0:
-        return False
-    atom = max(atoms, key=_atom_key)  # Compounds and axes come first: their bounds name the rest.
-    slope, rest = _split_factor(size, atom)
-    rising = is_nonnegative(slope, depth - 1)
-    if not rising and not is_nonnegative(-slope, depth - 1):
-        return False
+    if (verdict := _verdict(size)) is None:
+        budget.abandon(size)
+    return bool(verdict)
 
-    def holds_at(value: Size) -> bool:
-        return is_nonnegative(slope * value + rest, depth - 1)
 
-    if isinstance(atom, Compound):
-        if atom.operator != "//":
-            needs = all if rising == (atom.operator == "min") else any
-            return needs(map(holds_at, (atom.left, atom.right)))
-        if isinstance(divisor := atom.right, int):
-            # Both sides are multiplied by the divisor; the last term rounds up, as sizes are whole.
-            scaled = atom.left - divisor + 1 if rising else atom.left
-            if is_nonnegative(slope * scaled + rest * divisor + divisor - 1, depth - 1):
-                return True
-    bound = atom.bounds()[0 if rising else 1]
-    return bound is not None and holds_at(bound)
+@functools.lru_cache(maxsize=4096)
+def _verdict(size: Size) -> bool | None:
+    """None if the steps ran out. A long sum has more, to be taken apart term by term."""
+    proof = _Proof(budget.PROOF_STEPS + _PROOF_DEPTH * 2 * len(terms(size)))
+    return proof.holds(size, _PROOF_DEPTH) or (None if proof.steps < 0 else False)
+
+
+@attrs.define
+class _Proof:
+    """One atom at a time is replaced by whichever of its bounds makes the size least."""
+
+    steps: int
+    known: dict[tuple[Size, int], bool] = attrs.Factory(dict)
+
+    def holds(self, size: Size, depth: int) -> bool:
+        if not isinstance(size, Poly):
+            return size >= 0
+        atoms = {atom for monomial, _ in size.terms for atom in monomial}
+        if all(c > 0 for _, c in size.terms) and all(atom.bounds()[0] == 0 for atom in atoms):
+            return True
+        if (size, depth) not in self.known:
+            self.steps -= len(size.terms)
+            if depth == 0 or self.steps < 0 or _is_refuted(size):
+                return False
+            # Compounds and axes come first: their bounds name the rest.
+            self.known[size, depth] = self._without(max(atoms, key=_atom_key), size, depth - 1)
+        return self.known[size, depth]
+
+    def _without(self, atom: Atom, size: Poly, depth: int) -> bool:
+        slope, rest = _split_factor(size, atom)
+        rising = self.holds(slope, depth)
+        if not rising and not self.holds(-slope, depth):
+            return False
+
+        def holds_at(value: Size, rest: Size = rest) -> bool:
+            self.steps -= len(terms(slope)) * len(terms(value))
+            return self.steps >= 0 and self.holds(_expanded(slope, value) + rest, depth)
+
+        if isinstance(atom, Compound):
+            if atom.operator != "//":
+                needs = all if rising == (atom.operator == "min") else any
+                return needs(map(holds_at, (atom.left, atom.right)))
+            if isinstance(divisor := atom.right, int):
+                # Both sides are multiplied by the divisor. The rest rounds up, as sizes are whole.
+                scaled = atom.left - divisor + 1 if rising else atom.left
+                if holds_at(scaled, rest * divisor + divisor - 1):
+                    return True
+        bound = atom.bounds()[0 if rising else 1]
+        return bound is not None and holds_at(bound)
+
+
+def _is_refuted(size: Poly) -> bool:
+    """Whether it is negative at a sample point. Most of a search would go into such claims."""
+    return any(value is not None and value < 0 for value in _samples(size))
+
+
+def _samples(size: Size) -> list[int | None]:
+    found: list[int | None] = [0] * len(_POINTS)
+    for monomial, coefficient in terms(size):
+        columns = [atom.samples for atom in monomial]
+        for k, value in enumerate(found):
+            factors: list[Any] = [column[k] for column in columns]
+            is_known = value is not None and None not in factors
+            found[k] = value + coefficient * math.prod(factors) if is_known else None
+    return found
 
 
 def is_zero(size: Size) -> bool:

@@ -36,6 +36,8 @@ class Point:
     lanes: int = 1
     mask: Value | None = None
     """The lanes that exist, if not all do."""
+    derived: dict[Atom, Int] = attrs.Factory(dict)
+    """Compounds of named sizes, which nested ones repeat many times. All points share it."""
 
     def at(self, positions: Mapping[Any, Int]) -> Point:
         return attrs.evolve(self, bound={**self.bound, **positions})
@@ -122,6 +124,14 @@ class Point:
         if not isinstance(atom, Compound):
             is_spread = atom == self.axis and self.lanes > 1
             return self.bound[atom] + (b.vector(range(self.lanes)) if is_spread else 0)
+        if not _is_named(atom):
+            return self._compound(atom, values)
+        if atom not in self.derived:
+            self.derived[atom] = self._compound(atom, values)
+        return self.derived[atom]
+
+    def _compound(self, atom: Compound, values: Mapping[Expr, Value]) -> Int:
+        b = self.b
         left, right = self.index(atom.left, values), self.index(atom.right, values)
         if atom.operator != "//":
             return (b.minimum if atom.operator == "min" else b.maximum)(left, right)
