@@ -6,10 +6,11 @@ from typing import Any
 
 from gorg.errors import BadValueError, StaticBoundsError
 from gorg.graph import guesses, symbolic
-from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
+from gorg.graph.node import Node, as_node, blank, known_sizes, last_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.ops.base import from_end, literal_of, resized
 from gorg.ops.by_indices import by_indices
+from gorg.ops.effects import After
 from gorg.ops.gathering import Gather, fancy_positions, grid, put
 from gorg.ops.layout import flip, rearrange
 from gorg.ops.slicing import take_range
@@ -166,6 +167,17 @@ def _from_start(bound: Size, size: Size) -> Size:
     return size + bound if sizes.is_nonzero(bound) else (size + bound) * sizes.minimum(-bound, 1)
 
 
+def _if_not_negative(x: Node, size: Size, *bounds: Size | None) -> Node:
+    """`x`, with the condition that each bound that `_from_start` took to be a position is one."""
+    for bound in bounds:
+        if not isinstance(bound, sizes.Poly) or sizes.is_nonnegative(-bound):
+            continue
+        # `size - 1` is negative only for an empty axis, of which every slice is the same.
+        if not sizes.is_nonnegative(bound) and bound != size - 1:
+            x = After()(x, blank((bound,)))
+    return x
+
+
 def _position(position: Size, size: Size) -> Size:
     if isinstance(position, int) and isinstance(size, int) and not -size <= position < size:
         refuse(f"index {position} is out of bounds for an axis of size {size}", StaticBoundsError)
@@ -201,6 +213,8 @@ def _sliced(x: Node, axis: int, size: Size, entry: slice) -> Node:
         count = sizes.ceil_divide(last - first, abs(step))
         if sizes.is_nonnegative(-count):
             first = count = 0
+        if step != 1 or count == 0:  # Otherwise a bound that is negative does not fit.
+            x = _if_not_negative(x, size, start, stop)
     x = flip(x, axis) if step < 0 else x
     stride = 1 if count in (0, 1) else abs(step)  # A step that is never taken may be any size.
     return x if (first, count) == (0, size) else take_range(x, axis, first, count, stride)

@@ -172,6 +172,17 @@ def test_a_symbolic_slice_has_its_full_size_and_is_checked_on_entry(backend):
         gorg.compile([x], x[:3], backend=backend)([1, 2])
 
 
+@pytest.mark.parametrize(
+    "key", [lambda k: np.s_[: k - 3 : 2], lambda k: np.s_[k - 3 :: -1], lambda k: np.s_[k : k - 3]]
+)
+def test_a_bound_of_unknown_sign_is_not_taken_on_trust(key, backend):
+    x, y = gorg.input("x", "i64[n]"), gorg.input("y", "i64[k]")
+    function = gorg.compile([x, y], x[key(y.shape[0])], backend=backend)
+    assert_same(function(np.arange(7), np.arange(6)), np.arange(7)[key(6)], name="k = 6")
+    with pytest.raises(gorg.TypeCheckError, match="needs k >= 3"):
+        function(np.arange(7), np.arange(2))
+
+
 def test_a_step_may_be_of_any_size(backend):
     x = gorg.input("x", "f32[3]")
     grad = gorg.gradients(x[1 :: 10**30].sum(), x)
