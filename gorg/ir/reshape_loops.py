@@ -22,6 +22,8 @@ _FEW_PRODUCTS = 16
 _PRODUCT_CHUNK = 2048
 # A run of neighbours that is shorter than this is better gathered than given a loop.
 _SHORTEST_RUN = 8
+# Dividing by an extent takes the square of its length, and a `concat` has a term for each part.
+_LONGEST_EXTENT = 32
 
 
 def merge_axes(kernel: Kernel) -> Kernel:
@@ -40,6 +42,9 @@ def _merge(nest: Nest, axes: Sequence[Axis]) -> Nest:
         return nest
     inner = axes[-1]
     for outer in reversed(axes[:-1]):
+        if sizes.length(inner.extent) > _LONGEST_EXTENT:
+            inner = outer
+            continue
         both = Axis(outer.position, outer.extent * inner.extent)
         quotient = sizes.floor_divide(both.size, inner.extent)
         moves: dict[Atom, Size] = {outer: quotient, inner: both.size - inner.extent * quotient}

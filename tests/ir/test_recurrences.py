@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gorg
-from gorg.ir.loops import Kernel, Repeat, inside
-from tests.ir.programs import program_of
+from gorg.ir.loops import Kernel, Repeat, byte_count, inside
+from gorg.types import sizes
+from tests.ir.programs import program_of, temporaries
 
 
 def network(batch, *, reverse=False, twice=False):
@@ -53,6 +54,66 @@ def test_the_results_are_the_same(batch, options, compiled_backend):
         values = [rng.standard_normal(shape) / 8 for shape in shapes]
         for found, expected in zip(ours(*values), reference(*values), strict=True):
             assert_allclose(found, expected, 1e-10, 1e-12)
+
+
+def gram(xs, w):
+    def step(total, x):
+        u = gorg.tanh(w * x)
+        return total + u.T @ u, None
+
+    return gorg.scan(step, gorg.zeros_like(w), xs)[0]
+
+
+def gradient_of_gram(xs, w):
+    def step(total, x):
+        return total + gorg.tanh(gorg.tanh(w * x) @ w).sum(), None
+
+    return gorg.gradients(gorg.scan(step, 0.0, xs)[0], w)
+
+
+def repeated_input(xs, w):
+    """Its view of `xs` is far larger than `xs`."""
+    wide = gorg.broadcast_to(xs[:, None, None], (xs.shape[0], *w.shape))
+    return gorg.scan(lambda h, x: (gorg.tanh(h + x @ w), None), w, wide)[0]
+
+
+def windows(xs, w):
+    width = w.shape[0]
+    signal = gorg.pad(xs, (0, width)) + 1
+
+    def step(h, k):
+        return gorg.tanh(h + gorg.dynamic_slice(signal, [k], [width]) @ w), None
+
+    return gorg.scan(step, w[0], gorg.arange(xs.shape[0]))[0]
+
+
+def many_products(xs, w):
+    """Each alone could move."""
+
+    def step(h, x):
+        return sum(gorg.tanh(h + x @ (w[:, :8] + k)) for k in range(30)) / 30, None
+
+    rows = xs[:, None] * w[0, :1]
+    return gorg.scan(step, w[0, :8], gorg.broadcast_to(rows, (xs.shape[0], w.shape[0])))[0]
+
+
+@pytest.mark.parametrize("loop", [gram, gradient_of_gram, repeated_input, windows, many_products])
+@pytest.mark.parametrize(("turns", "width"), [(10**6, 400), ("t", 400), (10**6, "k"), ("t", "k")])
+def test_memory_grows_no_faster_than_what_is_scanned(loop, turns, width):
+    xs, w = gorg.input("xs", f"f32[{turns}]"), gorg.input("w", f"f32[{width}, {width}]")
+    total = sizes.total(map(byte_count, temporaries(program_of([xs, w], [loop(xs, w)]))))
+    values = {sizes.Symbol("t"): 10**6, sizes.Symbol("k"): 400}
+    assert sizes.evaluate(total, values) < 20 * 4 * 10**6
+
+
+def test_a_users_loop_adds_in_its_own_order(compiled_backend):
+    """Each turn's product is exact, and too small to change the total. Their sum would."""
+
+    def f(start, us):
+        return gorg.scan(lambda total, u: (total + u.T @ u, None), start, us)[0]
+
+    start, us = np.full((32, 32), 2.0**26, np.float32), np.full((64, 8, 32), 0.5, np.float32)
+    assert_array_equal(gorg.jit(f, backend=compiled_backend)(start, us), start)
 
 
 def test_the_gradient_of_an_element_read_in_a_loop_costs_that_element(backend):
