@@ -478,8 +478,10 @@ def _samples(size: Size) -> list[int | None]:
         columns = [atom.samples for atom in monomial]
         for k, value in enumerate(found):
             factors: list[Any] = [column[k] for column in columns]
-            is_known = value is not None and None not in factors
-            found[k] = value + coefficient * math.prod(factors) if is_known else None
+            if value is None or None in factors:
+                found[k] = None
+            else:
+                found[k] = value + coefficient * math.prod(factors)
     return found
 
 
