@@ -22,14 +22,14 @@ from gorg.types.sizes import Size
 _CHEAP = 6
 _MOVABLE = 100
 _MOVABLE_BUFFERS = 15
-# What may be computed again from small arrays, in place of a large one; and what is a long axis.
-_GENERATED = 120
-_LONG = 64
 # How many named sizes, beyond those of its shape, a stage may bring into each of its uses. The
 # offset of a part of a long `concat` names the lengths of all before it, which would be quadratic.
 _MOST_NAMES = 16
 # How long an index may be, written out. Each `tile` in a chain of views would double it.
 _LONGEST_INDEX = 100
+# What may be computed again from small arrays, in place of a large one; and what is a long axis.
+_GENERATED = 120
+_LONG = 64
 _COSTS = {"div": 7, "sqrt": 7, "quot": 20, "rem": 20} | dict.fromkeys(expr.FUNCTIONS, 20)
 
 
