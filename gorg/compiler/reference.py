@@ -31,6 +31,7 @@ class Interpreter:
 
     def prepare(self, values: Mapping[Atom, int]) -> Call:
         frozen = self.frozen
+        kept = [*frozen.outputs, *frozen.updates.values()]
         for tensor in set(frozen.typing.types.values()):
             bytes_of(Buffer(ground_dtype(tensor), tensor.shape.sizes), values)
 
@@ -39,7 +40,7 @@ class Interpreter:
             try:
                 # Copies, because an update may be a view of a variable that another overwrites.
                 computed.update({x: x._storage.on_host().copy() for x in frozen.variables})
-                interpret(frozen.nodes, frozen.typing, values, computed, self.watch)
+                interpret(frozen.nodes, frozen.typing, values, computed, self.watch, kept=kept)
                 outputs = [np.array(computed[node], order="C") for node in frozen.outputs]
             except MemoryError as error:
                 raise AllocationError(f"cannot allocate enough for this call: {error}") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import ChainMap, Counter
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,15 +114,22 @@ def interpret(
     computed: MutableMapping[Node, np.ndarray],
     watch: Watch | None = None,
     is_repeat: bool = False,
+    kept: Iterable[Node] | None = None,
 ) -> None:
-    """Add each of `nodes`, which are in order, to `computed`."""
+    """Add each of `nodes`, which are in order, to `computed`.
+
+    If the caller will read only those that are `kept`, a loop stacks nothing that goes unread.
+    """
+    read: set[Node] = set()
 
     def call(
         origin: Origin, body: Body, arrays: Sequence[np.ndarray], position: int | None
     ) -> list[np.ndarray]:
         inner, plan = dict(zip(body.parameters, arrays, strict=True)), watch and watch.inside(body)
         try:
-            interpret(body.nodes, typing, known, inner, plan, is_repeat or body.is_repeat)
+            interpret(
+                body.nodes, typing, known, inner, plan, is_repeat or body.is_repeat, body.results
+            )
         except NumericsError as error:
             if position is not None:
                 checks.add_iteration(error, position, origin.root)
@@ -139,6 +146,10 @@ def interpret(
             expected = [TensorType(t.dtype, Shape(concrete_shape(t, known))) for t in types]
             op: Any = application.op
             do = op.do
+            if op._bodies and kept is not None:
+                if not read:
+                    read.update(kept, *(made.inputs for made in applications(nodes)))
+                expected = op.trimmed(expected, [x in read for x in application.outputs])
             if op._bodies:
                 do = functools.partial(op.run, functools.partial(call, node._origin), expected)
             do = (lambda *_: np.False_) if is_repeat and op._runs_once else do
@@ -168,7 +179,7 @@ class Evaluator:
             array = values.as_array(value, _name(node))
             self._fed[node] = np.array(array), values.is_literal(value)
 
-    def compute(self, roots: Sequence[Node]) -> list[np.ndarray]:
+    def compute(self, roots: Sequence[Node], *, is_last: bool = False) -> list[np.ndarray]:
         if not all(root in self.computed for root in roots):
             nodes = list(dict.fromkeys([*self._fed, *ancestors(roots, stop=self.computed)]))
             typing = self._specialize(nodes)
@@ -181,7 +192,7 @@ class Evaluator:
             if self.is_watched:
                 self._watch(nodes, roots, typing)
             else:
-                interpret(nodes, typing, {}, self.computed)
+                interpret(nodes, typing, {}, self.computed, kept=roots if is_last else None)
         return [self.computed[root] for root in roots]
 
     def _watch(self, nodes: Sequence[Node], roots: Sequence[Node], typing: Typing) -> None:
@@ -252,4 +263,4 @@ def evaluate(outputs: Any, feed: Mapping[Node, Any] | None = None) -> Any:
     {'total': np.float32(6.0)}
     """
     nodes, structure = flatten_nodes(outputs)
-    return structure.fill(map(owned, Evaluator(feed).compute(nodes)))
+    return structure.fill(map(owned, Evaluator(feed).compute(nodes, is_last=True)))

@@ -36,6 +36,10 @@ class Nested(Op):
         """`do`, given the types of its results and a way to compute a body."""
         raise NotImplementedError
 
+    def trimmed(self, results: list[TensorType], read: Sequence[bool]) -> list[TensorType]:
+        """The types that `run` is to give, if only some of its results are read."""
+        return results
+
     def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:
         raise NotImplementedError
 

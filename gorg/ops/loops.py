@@ -134,6 +134,15 @@ class Scan(Looping):
         full = Body(body.parameters, (*body.results, *more), body.effects, is_repeat=body.is_repeat)
         return Looping.on(attrs.evolve(self, body=full), *operands)[: len(body.results)]
 
+    def trimmed(self, results: list[TensorType], read: Sequence[bool]) -> list[TensorType]:
+        """A stack that is not read has no rows."""
+        return [
+            x
+            if k < self.carried or read[k]
+            else TensorType(x.dtype, Shape((0, *x.shape.sizes[1:])))
+            for k, x in enumerate(results)
+        ]
+
     def run(self, call: Run, results: Sequence[TensorType], *inputs: np.ndarray) -> Sequence[Any]:
         carries, scanned, captured = self.split(inputs[1:])
         stacks = [np.empty(concrete_shape(x, {}), ground_dtype(x)) for x in results[self.carried :]]
@@ -141,7 +150,7 @@ class Scan(Looping):
             found = call(self.body, [*carries, *(x[turn, ...] for x in scanned), *captured], turn)
             carries = found[: self.carried]
             for stack, value in zip(stacks, found[self.carried :], strict=True):
-                stack[turn] = value
+                stack[turn : turn + 1] = value
         return [*carries, *stacks]
 
     def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:

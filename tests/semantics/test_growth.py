@@ -1,5 +1,7 @@
 """Ops with many arms or operands: their derivatives compile in linear time, and are right."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -97,6 +99,23 @@ def test_arms_that_mostly_give_one_constant_in_a_loop(backend):
     f = gorg.jit(lambda x, numbers: gorg.scan(step, x, numbers)[1], backend=backend)
     found = f(np.array([1.0, 2.0]), np.array([5, 6, 0, 9, 5, -1]))
     assert_allclose(found, [[2, 4], [3, 5], [7, 7], [8, 8], [16, 16], [7, 7]])
+
+
+@pytest.mark.parametrize(
+    "run",
+    [gorg.evaluate, lambda x: gorg.compile([], x, backend="numpy")()],
+    ids=["evaluate", "jit"],
+)
+def test_an_interpreted_loop_keeps_no_history(run):
+    start = np.zeros(10_000)
+    total = gorg.scan(lambda total, _: (total + 1, None), start, length=500)[0]
+    tracemalloc.start()
+    try:
+        assert_allclose(run(total), 500)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 50 * start.nbytes
 
 
 def test_the_gradient_of_many_columns(compiled_backend):

@@ -7,7 +7,7 @@ differ only in their buffers are compiled once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import attrs
 
@@ -20,7 +20,7 @@ from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.schedules import Cumulative, Points, Rows, Scatter, Schedule
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
-from gorg.ir import loops, maths, printing
+from gorg.ir import expr, loops, maths, printing
 from gorg.ir.expr import Buffer, Turn
 from gorg.ir.loops import Choice, Kernel, Launch, Nest, Program, Reduction, Repeat, Store
 from gorg.ir.stages import ALL_IN_BOUNDS, Check, HostCall
@@ -65,7 +65,7 @@ def generate(
 ) -> Module:
     """`linkage` is that of `main`."""
     main = (writer or Main)(Layout.of(program), target)
-    main.launch_all(program.launches, _start(main.b, main.layout), ())
+    main.launch_all(program.launches, _start(main.b, main.layout, main.layout.symbols), ())
     main.b.do("ret i64 0")
     parts = [
         memory.ZEROS_DEFINITION,
@@ -192,10 +192,19 @@ def _word(frame: Value, place: Int, dtype: object = I64) -> Value:
     return memory.load(b, address, I64, 1)
 
 
-def _start(b: Builder, layout: Layout, turns: Sequence[Turn] = ()) -> Point:
+def _start(b: Builder, layout: Layout, names: Container[Atom], turns: Sequence[Turn] = ()) -> Point:
     places: dict[Atom, int] = {turn: layout.place_of(turn) for turn in turns}
-    pairs = (layout.symbols | places).items()
+    pairs = ({x: place for x, place in layout.symbols.items() if x in names} | places).items()
     return Point(b, {}, {symbol: _word(b.named("%frame"), place) for symbol, place in pairs})
+
+
+def _names(kernel: Kernel) -> set[Atom]:
+    """The named sizes that it needs, of a program's perhaps hundreds."""
+    found = [size for buffer in kernel.scratch for size in buffer.shape]
+    for nest in kernel.nests:
+        found += [axis.extent for axis in (*kernel.rows, *nest.axes, *nest.reduced)]
+        found += expr.indices([*nest.bodies, *nest.values, *nest.targets])
+    return {leaf for size in found for leaf in sizes.leaves(size)}
 
 
 def _threads(point: Point, work: Size) -> Int:
@@ -221,7 +230,7 @@ def _kernel(
 ) -> Size:
     """Writes a function that runs a range of tasks, and gives the private memory that it needs."""
     kernel = schedule.kernel
-    frame, point = b.named("%frame"), _start(b, layout, turns)
+    frame, point = b.named("%frame"), _start(b, layout, _names(kernel), turns)
     pointers: dict[Buffer, Value] = {}
     for position, buffer in enumerate(kernel.buffers):
         place = memory.load(b, b.offset(b.named("%table"), I32, position), I32, 1)
