@@ -13,6 +13,7 @@ from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
 from gorg.ir.prune import prune
 from gorg.ir.stages import Branch, Loop, Scatter, Stage, Step
 from gorg.types import sizes
+from gorg.types.budget import TooComplexError
 from gorg.types.sizes import Size
 
 # What may be computed again at each use, and what may be moved into its only use. The second
@@ -21,6 +22,11 @@ from gorg.types.sizes import Size
 _CHEAP = 6
 _MOVABLE = 100
 _MOVABLE_BUFFERS = 15
+# How many named sizes, beyond those of its shape, a stage may bring into each of its uses. The
+# offset of a part of a long `concat` names the lengths of all before it, which would be quadratic.
+_MOST_NAMES = 16
+# How long an index may be, written out. Each `tile` in a chain of views would double it.
+_LONGEST_INDEX = 100
 # What may be computed again from small arrays, in place of a large one; and what is a long axis.
 _GENERATED = 120
 _LONG = 64
@@ -152,6 +158,15 @@ def _is_axis(atom: object) -> bool:
     return isinstance(atom, Axis)
 
 
+def _has_short_indices(stage: Stage) -> bool:
+    indices = expr.indices([stage.body])
+    if any(x.length > _LONGEST_INDEX for index in indices for x in sizes.compounds(index)):
+        return False
+    found = {leaf for index in indices for leaf in sizes.leaves(index)}
+    found.difference_update(*map(sizes.leaves, stage.buffer.shape))
+    return sum(isinstance(leaf, sizes.Symbol) for leaf in found) <= _MOST_NAMES
+
+
 def _inline(
     steps: Sequence[Step],
     should_inline: Callable[[Stage], bool],
@@ -178,7 +193,10 @@ def _inline(
             return expr.load(inner.buffer, inner.index, both)
 
         moves = dict(zip(stages.axes_of(part.buffer.shape), part.index, strict=True))
-        return expr.rewrite([stage.body], guarded, moves)[0]
+        try:
+            return expr.rewrite([stage.body], guarded, moves)[0]
+        except TooComplexError:
+            return part
 
     result: list[Step] = []
     for step in steps:
@@ -191,7 +209,7 @@ def _inline(
             if everywhere is not None:
                 *moved, step = layouts.following_inputs(step)
                 result += moved
-            if step.reduction is None and should_inline(step):
+            if step.reduction is None and should_inline(step) and _has_short_indices(step):
                 chosen[step.buffer] = step
         elif isinstance(step, Scatter):
             body, target, start = expr.rewrite([step.body, step.target, step.start], substitute)
