@@ -10,11 +10,13 @@ from __future__ import annotations
 # The public module wraps each answer in an enum, which makes a survey twenty times as slow.
 import _signal  # type: ignore[import-not-found]
 import contextlib
+import contextvars
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
+_T = TypeVar("_T")
 _Handler: TypeAlias = Callable[[int, FrameType | None], Any]
 
 _NUMBERS = sorted(_signal.valid_signals())
@@ -31,6 +33,7 @@ class Gate:
         self._is_closed = False
         self._handlers: dict[int, _Handler] = {}
         self._pending: dict[int, FrameType | None] = {}
+        self._context: contextvars.Context | None = None
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -62,11 +65,23 @@ class Gate:
         yield
         self._is_closed = True
 
+    def isolate(self, work: Callable[[], _T]) -> _T:
+        """Open it for `work`, whose context variables are its own. A handler does not see them,
+        and its exception cannot leave them set."""
+        self._context = contextvars.copy_context()
+        try:
+            with self.opened():
+                return self._context.copy().run(work)
+        finally:
+            self._context = None
+
     def _receive(self, number: int, frame: FrameType | None) -> None:
         if self._is_closed:
             self._pending[number] = frame
-        else:
+        elif self._context is None:
             self._handlers[number](number, frame)
+        else:
+            self._context.copy().run(self._handlers[number], number, frame)
 
     def _deliver(self) -> None:
         if self._pending:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, TypeVar, cast
 
 import numpy as np
@@ -42,7 +42,7 @@ class Storage:
     """A variable's value. `host` never moves, so compiled code can keep its address.
 
     `remotes` holds the device copies that are up to date, by device. If `host` is not, `newest`
-    is one of them. Only `read` and `write` take a claim for themselves.
+    is one of them. Its methods are for the holder of a claim.
     """
 
     def __init__(self, value: np.ndarray) -> None:
@@ -60,6 +60,10 @@ class Storage:
                     self.newest = None
         return self.host
 
+    def changed_on_host(self) -> None:
+        self.newest = None
+        self.remotes.clear()
+
     def assignment(self, value: np.ndarray) -> list[Callable[[], object]]:
         """The steps that give it this value, for `Claim.finish`."""
         return [
@@ -67,15 +71,6 @@ class Storage:
             functools.partial(setattr, self, "newest", None),
             self.remotes.clear,
         ]
-
-    def read(self) -> np.ndarray:
-        claim = claims.Claim(frozenset({self}), frozenset())
-        copy: np.ndarray = claim.run(lambda claim: claim.finish(self.on_host().copy))
-        return copy
-
-    def write(self, value: np.ndarray) -> None:
-        only = frozenset({self})
-        claims.Claim(only, only).run(claims.Claim.finish, *self.assignment(value))
 
     def on_device(self, device: object, upload: Callable[[np.ndarray], _R]) -> _R:
         """The copy on `device`, which `upload` makes unless there is one that is up to date."""
@@ -89,3 +84,20 @@ class Storage:
         self.newest = remote
         self.remotes.clear()
         self.remotes[device] = remote
+
+
+def read(storages: Sequence[Storage]) -> list[np.ndarray]:
+    """Copies of their values at one moment."""
+
+    def work(claim: claims.Claim) -> list[np.ndarray]:
+        copies = map(np.ndarray.copy, [storage.on_host() for storage in storages])
+        return claim.finish(functools.partial(list, copies))
+
+    return claims.Claim(frozenset(storages), frozenset()).run(work)
+
+
+def write(values: Mapping[Storage, np.ndarray]) -> None:
+    """Assign arrays that fit, as one update."""
+    if steps := [step for storage, value in values.items() for step in storage.assignment(value)]:
+        storages = frozenset(values)
+        claims.Claim(storages, storages).run(claims.Claim.finish, *steps)

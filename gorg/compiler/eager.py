@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from gorg import tree
+from gorg.backends import storage
 from gorg.compiler import tracing
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import freeze, reachable
@@ -35,8 +36,10 @@ def compute(nest: Any, effects: Sequence[Node], evaluator: Evaluator, *, commit:
     nodes, structure = flatten_nodes(nest)
     updates = reachable([*effects, *nodes], {})[1] if commit else {}
     values = evaluator.compute([*effects, *nodes, *updates.values()])[len(effects) :]
-    for variable, value in zip(updates, values[len(nodes) :], strict=True):
-        variable.value = value
+    for variable in updates:
+        pitfalls.assign(variable)
+    storages = [variable._storage for variable in updates]
+    storage.write(dict(zip(storages, values[len(nodes) :], strict=True)))
     return structure.fill(map(owned, values[: len(nodes)]))
 
 

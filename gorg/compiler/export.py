@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from gorg.backends.claims import Claim
+from gorg.backends import storage
 from gorg.backends.llvm import standalone, target
 from gorg.backends.llvm.backend import TUNING
 from gorg.compiler.executable import Executable, compiling
@@ -53,9 +53,7 @@ def export_c(
         )
     signature = frozen.signature([*given.conditions, *lowered.conditions])
     conditions = [condition.comparison for condition in signature.conditions]
-    storages = [variable._storage for variable in lowered.variables]
-    with Claim(frozenset(storages), frozenset()):
-        values = [storage.on_host().copy() for storage in storages]
+    values = storage.read([variable._storage for variable in lowered.variables])
     with compiling:
         code = standalone.emit_object(name, program, conditions, values, chosen)
 

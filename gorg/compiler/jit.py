@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from gorg import pickling, tree
+from gorg.backends import signals
 from gorg.backends.contract import Shortcut
 from gorg.backends.selection import select_backend
 from gorg.compiler import generalizing, spellings, tracing
@@ -131,8 +132,14 @@ class Jitted(pickling.Remakeable):
                     if isinstance(kind, np.dtype):
                         values.require_supported(kind, name)
             find = self._by_signature if self._declared else self._by_history
-            with compiling, freezing.noting(self, assumed):
-                found = find(attrs.evolve(call, key=(call.key, assumed)), kinds, shapes)
+
+            def trace() -> Executable:
+                with compiling, freezing.noting(self, assumed):
+                    return find(attrs.evolve(call, key=(call.key, assumed)), kinds, shapes)
+
+            # Or a jitted function that a signal handler calls would take itself for part of this.
+            with signals.Gate() as gate:
+                found = gate.isolate(trace)
             if len(self._remembered) >= _MAX_REMEMBERED:
                 self._remembered.clear()
             self._remembered[key] = found

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
-from gorg.backends import claims
+from gorg.backends import claims, storage
 from gorg.backends.contract import Backend, Timing
 from gorg.backends.storage import Storage
 from gorg.ir import labels, loops, printing
@@ -96,8 +96,7 @@ class Timer:
             while len(found) < (most if time.perf_counter() < deadline else least):
                 call(claims.NONE, arrays)
                 found.append(self._tally.take())
-                for copy, start in self._restored:
-                    copy.write(start)
+                storage.write(dict(self._restored))
             return found
 
         runs(*_WARM_UP)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from gorg.backends import storage
 from gorg.errors import BoundsError, GorgError, NumericsError, Origin, TypeCheckError
-from gorg.graph import values
+from gorg.graph import pitfalls, values
 from gorg.graph.bodies import Body
 from gorg.graph.node import (
     Application,
@@ -189,11 +190,19 @@ class Evaluator:
                     dtype = ground_dtype(typing.types[node])
                     value = array.tolist() if is_literal else array
                     self.computed[node] = values.convert(value, dtype, _name(node))
+            self._read([x for x in nodes if isinstance(x, Variable) and x not in self.computed])
             if self.is_watched:
                 self._watch(nodes, roots, typing)
             else:
                 interpret(nodes, typing, {}, self.computed, kept=roots if is_last else None)
         return [self.computed[root] for root in roots]
+
+    def _read(self, variables: Sequence[Variable]) -> None:
+        """At one moment, though another thread may be updating them."""
+        for variable in variables:
+            pitfalls.touch(variable)
+        found = storage.read([variable._storage for variable in variables])
+        self.computed.update(zip(variables, found, strict=True))
 
     def _watch(self, nodes: Sequence[Node], roots: Sequence[Node], typing: Typing) -> None:
         # An input with no name is not the user's: it stands for a value that has been tested.

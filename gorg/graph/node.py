@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import attrs
 import numpy as np
 
-from gorg.backends.storage import Storage
+from gorg.backends import storage
 from gorg.errors import Origin, TypeCheckError
 from gorg.graph import freezing, pitfalls, source, symbolic, values
 from gorg.graph.operators import Operators, _ops
@@ -210,7 +210,7 @@ class Variable(Node):
 
     def __init__(self, value: np.ndarray, name: str | None, trainable: bool) -> None:
         super().__init__(type_of(value), Origin.here(), name=name)
-        self._storage, self._trainable, self._is_frozen = Storage(value), trainable, False
+        self._storage, self._trainable, self._is_frozen = storage.Storage(value), trainable, False
 
     __deepcopy__ = None  # type: ignore[assignment]  # Unlike other nodes, it is copied.
 
@@ -226,7 +226,7 @@ class Variable(Node):
     def value(self) -> np.ndarray:
         """A read-only copy of the current value. Assigning takes an array of the same type."""
         pitfalls.touch(self)
-        copy = self._storage.read()
+        (copy,) = storage.read([self._storage])
         copy.flags.writeable = False  # Or `w.value[0] = 1` would be lost in silence.
         return copy
 
@@ -237,7 +237,7 @@ class Variable(Node):
         array = values.convert(value, host.dtype, f"the value of {self}")
         if array.shape != host.shape:
             refuse(f"{self} cannot take a value of type {type_of(array)}")
-        self._storage.write(array)
+        storage.write({self._storage: array})
 
 
 class OpenShape:

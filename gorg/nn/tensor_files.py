@@ -113,8 +113,7 @@ def assigned(values: Mapping[Variable, np.ndarray | Entry]) -> Iterator[None]:
                 value.read_into(storage.host)
             else:
                 storage.host[...] = value
-            storage.newest = None
-            storage.remotes.clear()
+            storage.changed_on_host()
         yield
 
 

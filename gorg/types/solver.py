@@ -124,26 +124,13 @@ def _zeros(left: Size, right: Size) -> tuple[Size, Size]:
     return simple.left - simple.right, simple.right - simple.left
 
 
-class solving:
+@contextmanager
+def solving(owner: Obligations | None = None, *, keep: bool = True) -> Iterator[Solver]:
     """A solver whose work is finished when the block ends, and undone if it fails."""
-
-    __slots__ = ("_solver", "_transaction")
-
-    def __init__(self, owner: Obligations | None = None, *, keep: bool = True) -> None:
-        self._solver, self._transaction = Solver(owner or Obligations()), transaction(keep=keep)
-
-    def __enter__(self) -> Solver:
-        self._transaction.__enter__()
-        return self._solver
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        settled = False
-        try:
-            if not failure:
-                self._solver.settle()
-                settled = True
-        finally:
-            self._transaction.__exit__(not settled)
+    with transaction(keep=keep):
+        solver = Solver(owner or Obligations())
+        yield solver
+        solver.settle()
 
 
 class Solver:

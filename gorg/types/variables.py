@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gorg.errors import Origin
@@ -119,30 +120,28 @@ def assign(owner: object, field: str, value: object) -> None:
         setattr(owner, field, value)
 
 
-class transaction:
-    """Undo the block's assignments if it raises, or in any case if `keep` is false."""
+@contextlib.contextmanager
+def transaction(*, keep: bool = True) -> Iterator[None]:
+    """Undo the block's assignments if it raises, or in any case if `keep` is false.
 
-    __slots__ = ("_keep", "_lock", "_mark")
-
-    def __init__(self, *, keep: bool = True) -> None:
-        self._keep = keep
-
-    def __enter__(self) -> None:
-        self._lock = _trail.lock
-        self._lock.acquire()
-        self._mark = len(_trail.entries)
-        _trail.depth += 1
-
-    def __exit__(self, failure: object, *_: object) -> None:
+    Ctrl-C can skip the end of a `with`. A generator then still lets go of the lock, as it is freed.
+    """
+    with _trail.lock:
         entries = _trail.entries
+        mark, is_kept = len(entries), False
         try:
-            while (failure or not self._keep) and len(entries) > self._mark:
-                setattr(*entries.pop())
+            _trail.depth += 1
+            yield
+            is_kept = keep
+        except GeneratorExit:  # The later entries may be of other work by now.
+            is_kept = True
+            raise
         finally:
             _trail.depth -= 1
+            while not is_kept and len(entries) > mark:
+                setattr(*entries.pop())
             if not _trail.depth:
                 entries.clear()
-            self._lock.release()
 
 
 def shorten(variable: Unknown, value: object, last: Unknown) -> None:

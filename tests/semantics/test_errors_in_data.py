@@ -73,6 +73,11 @@ def test_transforms_raise_too(name, transform, backend):
         f(SINGULAR)
 
 
+def test_consecutive_numbers_make_a_singular_matrix(backend):
+    with pytest.raises(np.linalg.LinAlgError):
+        gorg.jit(np.linalg.inv, backend=backend)(np.arange(1.0, 10).reshape(3, 3))
+
+
 def test_a_gradient_alone_needs_the_check():
     a = gorg.input("a", "f64[2, 2]")
     with pytest.raises(np.linalg.LinAlgError):

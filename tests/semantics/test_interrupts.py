@@ -153,6 +153,43 @@ def test_an_interrupted_assignment_is_whole_on_a_device(opencl):
         state.step()
 
 
+def test_a_handler_is_no_part_of_a_trace_that_it_interrupts():
+    count, seen = gorg.variable(0), []
+    tick = gorg.jit(lambda: gorg.with_updates(count + 0, {count: count + 1}))
+
+    def interrupted(x):
+        signal.raise_signal(signal.SIGALRM)
+        return x
+
+    with handling(lambda: seen.extend([tick(), count.value])):
+        assert gorg.jit(interrupted)(2.0) == 2
+    assert seen == [0, 1]
+
+
+def test_other_threads_can_build_graphs_after_an_interrupt_at_any_moment():
+    x = gorg.input("x", "f64[n]")
+    for _ in at_every_moment(lambda: -x, stop):
+        assert elsewhere(lambda: -x).type == x.type
+
+
+def test_a_transform_outside_jit_makes_all_of_its_updates_or_none():
+    a, b = gorg.variable(0.0), gorg.variable(0.0)
+    step = gorg.value_and_grad(lambda x: gorg.with_updates(x, {a: a + 1, b: b + 1}))
+
+    def look():
+        assert a.value == b.value
+
+    assert list(at_every_moment(lambda: step(1.0), look))
+    assert a.value > 1
+
+
+def test_evaluate_reads_its_variables_at_one_moment():
+    state = Counters("llvm")
+    gap = state.a[0] - state.b[0]
+    with repeating(state.step):
+        assert not any(gorg.evaluate(gap) for _ in range(100))
+
+
 @attrs.frozen
 class Doubled(gorg.Op):
     def type(self):

@@ -173,6 +173,7 @@ class Tiles(Schedule):
         is_single = steps == 1
         # With nothing to sum there is still one step, of no depth, which stores zeros.
         for step in b.loop(0, b.maximum(steps, 1)):
+            point.heed_stop()
             first = step // b.maximum(cuts, 1) * together if outer else 0
             start = step % b.maximum(cuts, 1) * self.depth
             length = extent if cuts == 1 else b.minimum(self.depth, extent - start)

@@ -7,6 +7,8 @@ determinant and all of their derivatives, and no derivative depends on the choic
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +25,6 @@ from gorg.ops.linalg.rows import (
     Position,
     build_rows,
     column_numbers,
-    less,
     row_numbers,
     take,
 )
@@ -61,39 +62,62 @@ class Factorise(BuiltIn):
     def do(self, *inputs: np.ndarray) -> Any:
         (a,) = inputs
         lu, order = a.astype(np.float64), np.indices((*a.shape[:-1], 1), np.int64)[-2]
+        sums = np.zeros_like(lu)
         for j in range(a.shape[-1]):
+            lu[..., j:, j] -= sums[..., j:, j]
             pivot = j + np.abs(lu[..., j:, j, None]).argmax(-2, keepdims=True)
-            for x in (lu, order):
+            for x in (lu, sums, order):
                 best = np.take_along_axis(x, pivot, -2)
                 np.put_along_axis(x, pivot, x[..., j, None, :].copy(), -2)
                 x[..., j, None, :] = best
-            below = lu[..., j + 1 :, j, None]
-            np.divide(below, lu[..., j, j, None, None], out=below, where=below != 0)
-            lu[..., j + 1 :, j + 1 :] -= below * lu[..., j, None, j + 1 :]
+            lu[..., j, j + 1 :] -= sums[..., j, j + 1 :]
+            below, divisor = lu[..., j + 1 :, j, None], lu[..., j, j, None, None]
+            quotients = np.where(np.isinf(1 / divisor), below / divisor, below * (1 / divisor))
+            np.copyto(below, quotients, where=below != 0)
+            sums[..., j + 1 :, j + 1 :] += below * lu[..., j, None, j + 1 :]
         return lu.astype(a.dtype), order
 
     def expand(self, *inputs: Node) -> tuple[Node, Node]:
-        """Crout's method: a column of L and a row of U at each step. No row moves until the end."""
+        """Crout's method: a column of L and a row of U at each step. No row moves until the end.
+
+        It rounds as OpenBLAS does: products are summed before they are subtracted, and a column is
+        multiplied by its pivot's reciprocal. That decides which small matrices count as singular.
+        """
         (a,) = inputs
         *batch, size, _ = known_sizes(a)
         numbers = column_numbers(a)
 
         def step(j: Position, blocks: Sequence[Block], free: Node) -> tuple[list[Node], Node]:
-            column = take(a.mT, -2, j)
-            for lower, upper, _ in (block.matrices for block in blocks):
-                column = less(column, take(upper, -1, j), lower)
+            factors = [block.matrices[:2] for block in blocks]
+            column = _less_sum(take(a.mT, -2, j), [(take(u, -1, j), x) for x, u in factors])
             best = greatest(where(free, call("abs", column), -1))
-            is_best, row = numbers == best, take(a, -2, best)
-            for lower, upper, _ in (block.matrices for block in blocks):
-                weights = _chosen(lower, is_best) if isinstance(j, int) else take(lower, -1, best)
-                row = less(row, weights, upper)
+            is_best = numbers == best
+
+            def weights(lower: Node) -> Node:
+                return _chosen(lower, is_best) if isinstance(j, int) else take(lower, -1, best)
+
+            row = _less_sum(take(a, -2, best), [(weights(x), u) for x, u in factors])
             pivot, free = _chosen(column, is_best), free & ~is_best
-            column = where(free & (column != 0), column / pivot, 0)
+            column = where(free & (column != 0), _divided(column, pivot), 0)
             return [column, where(numbers > j, row, where(numbers == j, pivot, 0)), best], free
 
         models = [a, a, blank((*batch, size, 1), dtypes.I64)]
         (lower, upper, order), _ = build_rows(step, models, blank((*batch, 1, size), fill=1))
         return where(row_numbers(a) > numbers, take(lower.mT, -2, order), upper), order
+
+
+def _divided(column: Node, pivot: Node) -> Node:
+    """NumPy factorises f32 in f64, so there is no rounding to match, and equal rows must cancel."""
+    if column.dtype != dtypes.F64:
+        return column / pivot
+    inverse = call("reciprocal", pivot)
+    return where(call("isinf", inverse), column / pivot, column * inverse)
+
+
+def _less_sum(row: Node, products: Sequence[tuple[Node, Node]]) -> Node:
+    """`less`, for several blocks at once."""
+    terms = [(weights * rows).sum(-2, keepdims=True) for weights, rows in products]
+    return row - functools.reduce(operator.add, terms) if terms else row
 
 
 class Factored(BuiltIn):
