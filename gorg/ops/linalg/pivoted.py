@@ -80,8 +80,9 @@ class Factorise(BuiltIn):
     def expand(self, *inputs: Node) -> tuple[Node, Node]:
         """Crout's method: a column of L and a row of U at each step. No row moves until the end.
 
-        It rounds as OpenBLAS does: products are summed before they are subtracted, and a column is
-        multiplied by its pivot's reciprocal. That decides which small matrices count as singular.
+        Rounding decides which matrices count as singular. So f64 rounds as OpenBLAS does: products
+        are summed before they are subtracted, and a column is multiplied by its pivot's reciprocal.
+        NumPy widens f32, which cannot be matched. The plain order at least cancels equal rows.
         """
         (a,) = inputs
         *batch, size, _ = known_sizes(a)
@@ -107,7 +108,6 @@ class Factorise(BuiltIn):
 
 
 def _divided(column: Node, pivot: Node) -> Node:
-    """NumPy factorises f32 in f64, so there is no rounding to match, and equal rows must cancel."""
     if column.dtype != dtypes.F64:
         return column / pivot
     inverse = call("reciprocal", pivot)
@@ -117,7 +117,9 @@ def _divided(column: Node, pivot: Node) -> Node:
 def _less_sum(row: Node, products: Sequence[tuple[Node, Node]]) -> Node:
     """`less`, for several blocks at once."""
     terms = [(weights * rows).sum(-2, keepdims=True) for weights, rows in products]
-    return row - functools.reduce(operator.add, terms) if terms else row
+    if terms and row.dtype == dtypes.F64:
+        return row - functools.reduce(operator.add, terms)
+    return functools.reduce(operator.sub, terms, row)
 
 
 class Factored(BuiltIn):
