@@ -3,7 +3,9 @@
 import importlib.util
 
 if importlib.util.find_spec("onnx") is None:
-    raise ModuleNotFoundError("gorg.onnx needs onnx: pip install 'gorg[onnx]'", name="onnx")
+    raise ModuleNotFoundError(
+        'gorg.onnx needs onnx: run pip install ".[onnx]" in a clone of gorg', name="onnx"
+    )
 
 from gorg.onnx import backend
 from gorg.onnx.model import load

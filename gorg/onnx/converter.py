@@ -32,6 +32,8 @@ class Surroundings(Protocol):
 
     def subgraph(self, graph: onnx.GraphProto, operands: Sequence[Value]) -> list[Value]: ...
 
+    def require(self, size: Any, least: Any, problem: str) -> None: ...
+
 
 @attrs.frozen
 class Site:
@@ -40,6 +42,19 @@ class Site:
     version: int
     outputs: int
     scope: Surroundings
+
+    def require_equal(self, left: Any, right: Any, problem: str) -> None:
+        """As two bounds, since inference takes `n = 3` for a mistake where `n` is declared."""
+        self.scope.require(left, right, problem)
+        self.scope.require(right, left, problem)
+
+    def require_shape(self, name: str, x: Value, shape: Sequence[Any]) -> None:
+        """For an operand that ONNX does not broadcast, and gorg's ops would."""
+        problem = f"the shape of {name} is {x.shape}, and must be {tuple(shape)}"
+        if len(x.shape) != len(shape):
+            raise ValueError(problem)
+        for found, wanted in zip(x.shape, shape, strict=True):
+            self.require_equal(found, wanted, problem)
 
 
 @functools.cache

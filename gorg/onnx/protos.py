@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx import AttributeProto, TensorProto, external_data_helper, helper, numpy_helper
 
 import gorg
+from gorg.onnx import external
 
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64"
 DTYPES: dict[int, np.dtype[Any]] = {
@@ -43,7 +45,8 @@ def read_model(source: Any) -> onnx.ModelProto:
     elif isinstance(source, str | os.PathLike):
         with open(name := os.fspath(source), "rb") as file, reading(name):
             model = onnx.load_model_from_string(file.read())
-            onnx.load_external_data_for_model(model, os.path.dirname(os.path.abspath(name)))
+            for tensor in filter(external_data_helper.uses_external_data, _tensors(model)):
+                external.read_into(tensor, Path(name))
     else:
         given = type(source).__name__
         raise gorg.TypeCheckError(f"a model is a path, a ModelProto or its bytes, not a {given}")
@@ -52,6 +55,17 @@ def read_model(source: Any) -> onnx.ModelProto:
     if _has_bad_text(model):
         raise gorg.FormatError(f"{name} is damaged: a name in it is not UTF-8")
     return model
+
+
+def _tensors(message: Any) -> Iterator[TensorProto]:
+    """Wherever they are. onnx's own search misses some in functions."""
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            for part in value if field.is_repeated else [value]:
+                yield from _tensors(part)
 
 
 def _has_bad_text(message: Any) -> bool:

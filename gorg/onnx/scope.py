@@ -16,11 +16,15 @@ from onnx import AttributeProto, FunctionProto, NodeProto
 
 import gorg
 from gorg import Node
-from gorg.onnx import converter, functions, protos, values
+from gorg.graph.symbolic import as_size
+from gorg.graph.walk import Older
+from gorg.onnx import conditions, converter, functions, protos, values
+from gorg.onnx.conditions import Conditions
 from gorg.onnx.converters import converter_for
 from gorg.onnx.protos import UnsupportedError
 from gorg.onnx.sizes import on_sizes
 from gorg.onnx.values import Known, Sizes, Value
+from gorg.types.constraints import Comparison
 
 
 @attrs.frozen
@@ -39,6 +43,22 @@ class Scope:
     at_hand: AtHand
     attributes: Mapping[str, AttributeProto] = attrs.Factory(dict)
     """Those of the call, if this is the body of a function."""
+    needs: ChainMap[str, Conditions] = attrs.Factory(ChainMap)
+    """By name, the conditions of each value, with those of the values that it is made from."""
+    title: str = ""
+    """Of the ONNX node that is being converted."""
+    gathered: Conditions = attrs.Factory(dict)
+    """The conditions of that node so far."""
+
+    def require(self, size: Any, least: Any, problem: str) -> None:
+        """Raise `problem` if `size >= least` is false, or have each call check it."""
+        difference = size - least
+        if values.is_fixed(difference) and difference >= 0:
+            return
+        comparison = Comparison(as_size(size), ">=", as_size(least))
+        if not conditions.can_hold(comparison):
+            raise ValueError(problem)
+        self.gathered.setdefault(comparison, f"{self.title} ({problem})")
 
     def known(self, value: Value, name: str) -> Known:
         if not isinstance(value, Node):
@@ -53,18 +73,28 @@ class Scope:
     def subgraph(self, graph: onnx.GraphProto, operands: Sequence[Value]) -> list[Value]:
         names: dict[str, Value] = {x.name: protos.array_of(x) for x in graph.initializer}
         names |= zip((x.name for x in graph.input), operands, strict=True)
-        inner = attrs.evolve(self, names=self.names.new_child(names))
+        inner = attrs.evolve(self, names=self.names.new_child(names), needs=self.needs.new_child())
         return inner.run(graph.node, [x.name for x in graph.output])
 
     def run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value]:
         for node in nodes:
-            with _blamed(node):
+            title = f"{node.op_type} {node.name or next(iter(node.output), '')!r}"
+            gathered, older = self._needs_of(node.input), Older.than_now()
+            at_node = attrs.evolve(self, title=f"ONNX {title}", gathered=gathered)
+            with _blamed(title):
                 wanted = _trimmed(node.output)
-                results = self._apply(node, len(wanted))
+                results = at_node._apply(node, len(wanted))
                 if len(results) < len(wanted):
                     raise UnsupportedError(f"gorg gives only {len(results)} of its outputs")
             self.names.update(zip(wanted, results, strict=False))
+            for comparison in conditions.checked_by(results, older):
+                gathered.setdefault(comparison, at_node.title)
+            self.needs.update(dict.fromkeys(filter(None, wanted), gathered))
+        self.gathered.update(self._needs_of(outputs))
         return [self.names[name] for name in outputs]
+
+    def _needs_of(self, names: Sequence[str]) -> Conditions:
+        return {x: needer for name in names for x, needer in self.needs.get(name, {}).items()}
 
     def _apply(self, node: NodeProto, outputs: int) -> list[Value]:
         # In a function's body, an operand that the call left out is still named.
@@ -113,6 +143,7 @@ class Scope:
         inner = attrs.evolve(
             self,
             names=ChainMap(names | dict(zip(body.input, operands, strict=False))),
+            needs=ChainMap(),
             opsets=self.opsets | protos.opsets_of(body),
             attributes={each.name: each for each in body.attribute_proto} | dict(attributes),
         )
@@ -128,8 +159,8 @@ def _trimmed(items: Sequence[Any]) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _blamed(node: NodeProto) -> Iterator[None]:
-    place = f"ONNX's {node.op_type} {node.name or next(iter(node.output), '')!r}"
+def _blamed(title: str) -> Iterator[None]:
+    place = f"ONNX's {title}"
     try:
         yield
     except gorg.GorgError as error:
@@ -142,7 +173,11 @@ def _blamed(node: NodeProto) -> Iterator[None]:
 def trace(model: onnx.ModelProto, names: dict[str, Value], at_hand: AtHand) -> list[Node]:
     """The model's outputs, from its inputs and initializers by name."""
     scope = Scope(ChainMap(names), protos.opsets_of(model), functions.own_functions(model), at_hand)
+    wanted, older = [x.name for x in model.graph.output], Older.than_now()
     # The broadcasts are the exporter's, and nothing that a user could put right.
     with warnings.catch_warnings(action="ignore", category=gorg.BroadcastWarning):
-        outputs = scope.run(model.graph.node, [x.name for x in model.graph.output])
-    return list(map(values.as_node, outputs))
+        outputs = scope.run(model.graph.node, wanted)
+    return [
+        conditions.imposed(values.as_node(output), scope.needs.get(name, {}), older)
+        for name, output in zip(wanted, outputs, strict=True)
+    ]

@@ -227,4 +227,4 @@ def test_that_error_covers_casts_subgraphs_and_ops_that_expand_to_what_gorg_lack
 def test_onnx_is_an_extra():
     code = "import sys, gorg; assert 'onnx' not in sys.modules; sys.modules['onnx'] = None"
     run = subprocess.run([sys.executable, "-c", f"{code}; gorg.onnx"], capture_output=True)
-    assert b"pip install 'gorg[onnx]'" in run.stderr.splitlines()[-1]
+    assert b'pip install ".[onnx]" in a clone' in run.stderr.splitlines()[-1]

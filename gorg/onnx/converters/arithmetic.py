@@ -29,11 +29,42 @@ def mod(a: Node, b: Node, *, fmod: int = 0) -> Node:
 
 
 def power(x: Node, exponent: Value) -> Node:
-    if dtype(x).kind == "f" and isinstance(exponent, np.ndarray) and not exponent.ndim:
+    """The result has the dtype of `x`, which may be too narrow for the exponent."""
+    if dtype(x).kind != "f":
+        return _power_of_integer(x, as_node(exponent)).astype(x.dtype)
+    if not _fits(exponent, dtype(x)):
+        return _power_in_f64(x, as_node(exponent)).astype(x.dtype)
+    if isinstance(exponent, np.ndarray) and not exponent.ndim:
         return x * x if exponent == 2 else x ** float(exponent)
-    y = as_node(exponent)
-    working = gorg.float64 if dtype(x).kind != "f" and dtype(y).kind == "f" else x.dtype
-    return (x.astype(working) ** y.astype(working)).astype(x.dtype)
+    return x ** as_node(exponent).astype(x.dtype)
+
+
+def _fits(x: Value, real: np.dtype[Any]) -> bool:
+    """Whether that float dtype holds every element exactly."""
+    if not isinstance(x, np.ndarray):
+        return x.dtype == real or dtype(x).itemsize < real.itemsize
+    with np.errstate(over="ignore"):
+        return bool(x.astype(real).tolist() == x.tolist())  # Python compares without rounding.
+
+
+def _power_in_f64(x: Node, y: Node) -> Node:
+    result = x.astype(gorg.float64) ** y.astype(gorg.float64)
+    if _fits(y, gorg.float64):
+        return result
+    was_odd = (y % 2 == 1) & (abs(y.astype(gorg.float64)) >= 2**53)  # Every f64 from there is even.
+    return gorg.where(was_odd & gorg.signbit(x), -result, result)
+
+
+def _power_of_integer(x: Node, y: Node) -> Node:
+    x = x.astype(gorg.int64)
+    if y.dtype == gorg.uint64:  # In 64 bits, powers repeat after 2**62.
+        y = gorg.where(y < 2**62, y, y % 2**62 + 2**62)
+    exact = x ** y.astype(gorg.int64)
+    if dtype(y).kind != "f":
+        return exact
+    rounded = _power_in_f64(x, y)
+    is_exact = (y == gorg.floor(y)) & (abs(y) < 64) & (abs(rounded) < 2.0**63)
+    return gorg.where(is_exact, exact, rounded.astype(gorg.int64))
 
 
 def cast(x: Node, *, to: int, saturate: int = 1, round_mode: str = "up") -> Node:
@@ -52,7 +83,11 @@ def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up
 
 
 def clip(x: Node, low: Node | None = None, high: Node | None = None) -> Node:
-    return gorg.clip(x, low, high)
+    """A bound that is left out is the dtype's last finite number."""
+    if dtype(x).kind != "f":
+        return gorg.clip(x, low, high)
+    greatest = np.finfo(dtype(x)).max
+    return gorg.clip(x, -greatest if low is None else low, greatest if high is None else high)
 
 
 def is_inf(x: Node, *, detect_negative: int = 1, detect_positive: int = 1) -> Node:
@@ -68,11 +103,22 @@ def gemm(
     a: Node, b: Node, c: Node | None = None, *,
     alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Node:  # fmt: skip
+    if max(a.ndim, b.ndim) > 2:
+        raise ValueError(f"it multiplies matrices, not {a.type} and {b.type}")
     y = (a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b)
-    y = y if alpha == 1 else alpha * y
+    y = _scaled(y, alpha)
     if c is not None and beta != 0:
-        y = y + (c if beta == 1 else beta * c)
+        y = y + gorg.broadcast_to(_scaled(c, beta), y.shape)
     return y.astype(a.dtype)
+
+
+def _scaled(x: Node, factor: float) -> Node:
+    """A whole factor leaves integers as integers, which a float would round."""
+    if factor == 1:
+        return x
+    if dtype(x).kind != "f" and factor.is_integer():
+        return x * gorg.constant(np.array(int(factor)).astype(dtype(x)))
+    return factor * x
 
 
 def _of_many(function: Converter) -> Converter:

@@ -9,7 +9,7 @@ import numpy as np
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, choice
+from gorg.onnx.converter import Converter, Site, choice
 from gorg.onnx.converters.reductions import along
 from gorg.onnx.values import Known, Value, as_node, dtype
 
@@ -19,6 +19,18 @@ _COMBINING: dict[str, Converter] = {"mul": gorg.multiply, "max": gorg.maximum, "
 def on_axis(vector: Node, axis: int, rank: int) -> Node:
     """The vector, shaped to broadcast along that axis of a tensor."""
     return vector.reshape(*vector.shape, *[1] * (rank - axis % rank - 1))
+
+
+def per_channel(name: str, vector: Node, x: Node, site: Site) -> Node:
+    """An operand with an element for each channel of `x`. A vector has one channel."""
+    site.require_shape(name, vector, x.shape[1:2] or [1])
+    return on_axis(vector, 1, x.ndim)
+
+
+def checked_lengths(lengths: Node, batch: Any, steps: Any, site: Site) -> Node:
+    """The same, unless one is negative or over `steps`. Then the call raises `BoundsError`."""
+    site.require_shape("sequence_lens", lengths, [batch])
+    return gorg.arange(steps + 1)[gorg.where(lengths < 0, steps + 1, lengths.astype(gorg.int64))]
 
 
 def positions(shape: tuple[Any, ...], axis: int) -> Node:
@@ -31,13 +43,16 @@ def gather(x: Node, indices: Value, *, axis: int = 0) -> Node:
     return gorg.by_indices(x, as_node(indices), axis)
 
 
-def _elements(indices: Node, axis: int) -> tuple[Node, ...]:
+def _elements(x: Node, indices: Node, axis: int) -> tuple[Node, ...]:
+    if indices.ndim != x.ndim:
+        raise ValueError(f"the indices have {indices.ndim} axes, and the data has {x.ndim}")
     index = [positions(indices.shape, k) for k in range(indices.ndim)]
     index[axis] = indices
     return tuple(index)
 
 
-def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0) -> Node:
+def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0, site: Site) -> Node:
+    site.require_shape("indices", indices, x.shape[:batch_dims] + indices.shape[batch_dims:])
     batch = [positions(indices.shape[:-1], k) for k in range(batch_dims)]
     return x[(*batch, *gorg.unstack(indices, -1))]
 
@@ -65,12 +80,16 @@ def _scatter(x: Node, index: tuple[Node, ...], updates: Node, reduction: str) ->
 
 
 def scatter_elements(
-    x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none"
+    x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none", site: Site
 ) -> Any:
-    return _scatter(x, _elements(indices, axis), updates, reduction)
+    site.require_shape("updates", updates, indices.shape)
+    return _scatter(x, _elements(x, indices, axis), updates, reduction)
 
 
-def scatter_nd(x: Node, indices: Node, updates: Node, *, reduction: str = "none") -> Any:
+def scatter_nd(
+    x: Node, indices: Node, updates: Node, *, reduction: str = "none", site: Site
+) -> Any:
+    site.require_shape("updates", updates, indices.shape[:-1] + x.shape[indices.shape[-1] :])
     return _scatter(x, gorg.unstack(indices, -1), updates, reduction)
 
 
@@ -85,8 +104,9 @@ def tensor_scatter(
     return cache.at[(*outer, places)].set(update)
 
 
-def one_hot(indices: Node, depth: Known, values: Node, *, axis: int = -1) -> Node:
+def one_hot(indices: Node, depth: Known, values: Node, *, axis: int = -1, site: Site) -> Node:
     """An index that is out of range gives no hot value."""
+    site.require_shape("values", values, [2])
     (count,) = depth if isinstance(depth, list) else [depth]
     count = int(count) if isinstance(count, float) else count
     labels = gorg.expand_dims(indices.astype(gorg.int64), axis)
@@ -98,7 +118,10 @@ def compress(x: Node, condition: Known, *, axis: int | None = None) -> Node:
     return gorg.take(x.reshape(-1) if axis is None else x, np.flatnonzero(condition), axis or 0)
 
 
-def reverse_sequence(x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: int = 0) -> Node:
+def reverse_sequence(
+    x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: int = 0, site: Site
+) -> Node:
+    lengths = checked_lengths(lengths, x.shape[batch_axis], x.shape[time_axis], site)
     times, ends = positions(x.shape, time_axis), on_axis(lengths, batch_axis, x.ndim)
     places = gorg.where(times < ends, ends - 1 - times, times)
     return gorg.take_along_axis(x, gorg.broadcast_to(places, x.shape), time_axis)
@@ -107,7 +130,7 @@ def reverse_sequence(x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: 
 CONVERTERS: dict[str, Converter] = {
     "Compress": compress,
     "Gather": gather,
-    "GatherElements": lambda x, indices, *, axis=0: x[_elements(indices, axis)],
+    "GatherElements": lambda x, indices, *, axis=0: x[_elements(x, indices, axis)],
     "GatherND": gather_nd,
     "OneHot": one_hot,
     "ReverseSequence": reverse_sequence,

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 import gorg
 from gorg import Node
 from gorg.onnx.converter import Converter, Site
-from gorg.onnx.converters.indexing import on_axis, positions
+from gorg.onnx.converters.indexing import per_channel, positions
 from gorg.onnx.converters.logarithms import log_softmax
 from gorg.onnx.converters.reductions import along
 from gorg.onnx.converters.shapes import flatten
@@ -42,22 +46,55 @@ def _standardised(x: Node, axes: tuple[int, ...], epsilon: float) -> tuple[Node,
 
 def layer_norm(
     x: Node, scale: Node, bias: Node | None = None, *,
-    axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1,
+    axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1, site: Site,
 ) -> tuple[Node, ...]:  # fmt: skip
     """ONNX's body subtracts the square of the mean, which loses digits where the mean is large."""
-    y, *statistics = _standardised(x, tuple(range(axis % x.ndim, x.ndim)), epsilon)
+    first = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
+    y, *statistics = _standardised(x, tuple(range(first, x.ndim)), epsilon)
     y = y * scale if bias is None else y * scale + bias
+    site.require_shape("the scaled input", y, x.shape)
     return y, *(each.astype(dtype_of(stash_type)) for each in statistics)
 
 
-def instance_norm(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5) -> Node:
+def _scaled_by_channel(x: Node, scale: Node, bias: Node, site: Site) -> Node:
+    return x * per_channel("scale", scale, x, site) + per_channel("bias", bias, x, site)
+
+
+def instance_norm(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5, site: Site) -> Node:
     y = _standardised(x, tuple(range(2, x.ndim)), epsilon)[0]
-    return y * on_axis(scale, 1, x.ndim) + on_axis(bias, 1, x.ndim)
+    return _scaled_by_channel(y, scale, bias, site)
+
+
+def group_norm(
+    x: Node, scale: Node, bias: Node, *,
+    num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, site: Site,
+) -> Node:  # fmt: skip
+    """ONNX's body has the fault that its LayerNormalization has."""
+    batch, channels, *extents = x.shape
+    groups = x.reshape(batch, num_groups, channels // num_groups, math.prod(extents))
+    y = _standardised(groups, (2, 3), epsilon)[0]
+    if site.version < 21:  # Until then, a group's channels shared one scale and one bias.
+        return _scaled_by_channel(y, scale, bias, site).reshape(x.shape)
+    return _scaled_by_channel(y.reshape(x.shape), scale, bias, site)
+
+
+def mean_variance_norm(
+    x: Node, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9, site: Site
+) -> Node:
+    """Before opset 29 its formula has no epsilon. Equal values give 0, as in ONNX's body."""
+    over = tuple(axes) or None
+    centred = x - x.mean(over, keepdims=True)
+    # With so small an epsilon, the rounding of the mean would pass for a spread.
+    centred = centred - centred.mean(over, keepdims=True)
+    variance = (centred * centred).mean(over, keepdims=True)
+    if site.version >= 29:
+        return centred / (gorg.sqrt(variance) + epsilon)
+    return centred / gorg.sqrt(gorg.where(variance == 0, 1, variance))
 
 
 def batch_norm(
     x: Node, scale: Node, bias: Node, mean: Node, variance: Node, *,
-    epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0,
+    epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, site: Site,
 ) -> list[Node]:  # fmt: skip
     used, running = [mean, variance], []
     if training_mode:
@@ -67,8 +104,9 @@ def batch_norm(
             old * momentum + new.astype(old.dtype) * (1 - momentum)
             for old, new in zip((mean, variance), used, strict=True)
         ]
+    named = zip(["the mean", "the variance", "scale", "bias"], [*used, scale, bias], strict=True)
     mean, variance, scale, bias = (
-        on_axis(each.astype(x.dtype), 1, x.ndim) for each in (*used, scale, bias)
+        per_channel(name, each.astype(x.dtype), x, site) for name, each in named
     )
     return [(x - mean) * (scale * gorg.rsqrt(variance + epsilon)) + bias, *running]
 
@@ -103,6 +141,7 @@ def dropout(
 CONVERTERS: dict[str, Converter] = {
     "BatchNormalization": batch_norm,
     "Dropout": dropout,
+    "GroupNormalization": group_norm,
     "Hardmax": _over_classes(_hardmax),
     "InstanceNormalization": instance_norm,
     "LRN": local_response_norm,
@@ -110,6 +149,7 @@ CONVERTERS: dict[str, Converter] = {
     "LeakyRelu": lambda x, *, alpha=0.01: gorg.nn.leaky_relu(x, alpha),
     "LogSoftmax": _over_classes(log_softmax),
     "LpNormalization": lp_norm,
+    "MeanVarianceNormalization": mean_variance_norm,
     "PRelu": lambda x, slope: gorg.where(x < 0, slope * x, x),
     "Relu": gorg.nn.relu,
     "Softmax": _over_classes(gorg.nn.softmax),

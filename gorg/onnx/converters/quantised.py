@@ -6,35 +6,39 @@ from typing import Any
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter
+from gorg.onnx.converter import Converter, Site
 from gorg.onnx.converters.indexing import on_axis
 from gorg.onnx.converters.windows import Ints, conv
 from gorg.onnx.protos import dtype_of
 
 
-def _spread(x: Node, setting: Node, axis: int, block_size: int) -> Node:
+def _spread(x: Node, setting: Node, axis: int, block_size: int, site: Site) -> Node:
     """A scale or a zero point is for the whole tensor, for each index of an axis, or for blocks."""
     if block_size:
         return gorg.take(setting, gorg.arange(x.shape[axis]) // block_size, axis)
-    return setting.reshape(()) if setting.size == 1 else on_axis(setting, axis, x.ndim)
+    if setting.size == 1:
+        return setting.reshape(())
+    site.require_shape("a scale or a zero point", setting, [x.shape[axis]])
+    return on_axis(setting, axis, x.ndim)
 
 
 def quantise(
     x: Node, scale: Node, zero: Node | None = None, *,
-    axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1,
+    axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1, site: Site,
 ) -> Node:  # fmt: skip
-    y = gorg.round(x.astype(scale.dtype) / _spread(x, scale, axis, block_size))
+    y = gorg.round(x.astype(scale.dtype) / _spread(x, scale, axis, block_size, site))
+    # gorg's casts saturate.
     if zero is None:
         return y.astype(dtype_of(output_dtype) if output_dtype else gorg.uint8)
-    return (y + _spread(x, zero, axis, block_size)).astype(zero.dtype)  # gorg's casts saturate.
+    return (y + _spread(x, zero, axis, block_size, site)).astype(zero.dtype)
 
 
 def dequantise(
     x: Node, scale: Node, zero: Node | None = None, *,
-    axis: int = 1, block_size: int = 0, output_dtype: int = 0,
+    axis: int = 1, block_size: int = 0, output_dtype: int = 0, site: Site,
 ) -> Node:  # fmt: skip
-    y = _centred(x, None if zero is None else _spread(x, zero, axis, block_size))
-    y = y * _spread(x, scale, axis, block_size)
+    y = _centred(x, None if zero is None else _spread(x, zero, axis, block_size, site))
+    y = y * _spread(x, scale, axis, block_size, site)
     return y.astype(dtype_of(output_dtype)) if output_dtype else y
 
 
@@ -50,12 +54,15 @@ def matmul(a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = N
 def integer_conv(
     x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, *,
     auto_pad: str = "NOTSET", dilations: Ints = (), group: int = 1, kernel_shape: Ints = (),
-    pads: Ints = (), strides: Ints = (),
+    pads: Ints = (), strides: Ints = (), site: Site,
 ) -> Any:  # fmt: skip
     """gorg convolves only floats, and f64 holds every sum exactly."""
     x = _centred(x, x_zero).astype(gorg.float64)
-    w = _centred(w, None if w_zero is None else _spread(w, w_zero, 0, 0)).astype(gorg.float64)
-    y = conv(x, w, auto_pad=auto_pad, dilations=dilations, group=group, pads=pads, strides=strides)
+    w = _centred(w, None if w_zero is None else _spread(w, w_zero, 0, 0, site)).astype(gorg.float64)
+    y = conv(
+        x, w, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape,
+        pads=pads, strides=strides, site=site,
+    )  # fmt: skip
     return y.astype(gorg.int32)
 
 

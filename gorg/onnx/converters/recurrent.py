@@ -10,7 +10,8 @@ import attrs
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, choice
+from gorg.onnx.converter import Converter, Site, choice
+from gorg.onnx.converters.indexing import checked_lengths
 from gorg.onnx.protos import UnsupportedError
 
 _ACTIVATIONS = {"relu": gorg.nn.relu, "sigmoid": gorg.sigmoid, "tanh": gorg.tanh}
@@ -70,6 +71,8 @@ def _run(
         return kept, gorg.where(is_live, new[0], 0)
 
     last, ys = gorg.scan(turn, state, (xs, gorg.arange(xs.shape[0])), reverse=backwards)
+    if lengths is not None:  # In ONNX Runtime, an empty sequence does not keep its first state.
+        last = [gorg.where((lengths > 0)[:, None], each, 0) for each in last]
     return [ys, *last]
 
 
@@ -78,12 +81,14 @@ def _recurrent(step: Converter, defaults: list[str], states: int) -> Converter:
         x: Node, w: Node, r: Node, b: Node | None = None, lengths: Node | None = None,
         h: Node | None = None, c: Node | None = None, peepholes: Node | None = None, *,
         activations: Sequence[str] = (), direction: str = "forward", hidden_size: int = 0,
-        layout: int = 0, linear_before_reset: int = 0, input_forget: int = 0,
+        layout: int = 0, linear_before_reset: int = 0, input_forget: int = 0, site: Site,
     ) -> Any:  # fmt: skip
         if input_forget:
             raise UnsupportedError("gorg lacks input_forget=1")
         if layout:
             x, h, c = x.swapaxes(0, 1), *(s if s is None else s.swapaxes(0, 1) for s in (h, c))
+        if lengths is not None:
+            lengths = checked_lengths(lengths, x.shape[1], x.shape[0], site)
         zeros, results = gorg.zeros((x.shape[1], r.shape[-1]), x.dtype), []
         for k, backwards in enumerate(choice("direction", direction, _BACKWARDS)):
             names = activations[k * len(defaults) :][: len(defaults)] or defaults

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,18 @@ def _reduction(function: Converter, of_nothing: Converter | None = None) -> Conv
     return convert
 
 
+def _mean(x: Node, *, axis: tuple[int, ...], keepdims: bool) -> Any:
+    """That of integers is exact, and rounded towards zero."""
+    if dtype(x).kind == "f":
+        return gorg.mean(x, axis, keepdims=keepdims)
+    wide = gorg.uint64 if dtype(x).kind == "u" else gorg.int64
+    x, count = x.astype(wide), gorg.asarray(math.prod(x.shape[k] for k in axis), wide)
+    # Dividing first keeps the sums in range.
+    wholes, rest = (part.sum(axis, keepdims=keepdims) for part in (x // count, x % count))
+    floor = wholes + rest // count
+    return floor + ((floor < 0) & (rest % count != 0)).astype(wide)
+
+
 def _arg_reduction(function: Converter) -> Converter:
     def convert(x: Node, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Any:
         if select_last_index:
@@ -65,10 +78,16 @@ def top_k(x: Node, k: Known, *, axis: int = -1, largest: int = 1, sorted: int = 
     (count,) = k
     if largest:
         return tuple(gorg.top_k(x, count, axis))
-    # Unlike negation, inversion reverses the order of all integers.
-    reverse: Converter = gorg.negative if dtype(x).kind == "f" else gorg.bitwise_invert
-    values, indices = gorg.top_k(reverse(x), count, axis)
-    return reverse(values), indices
+    if dtype(x).kind != "f":
+        # Unlike negation, inversion reverses the order of all integers.
+        values, indices = gorg.top_k(~x, count, axis)
+        return ~values, indices
+    # NaN comes after infinity, and no float key is left for it there. So the two tie, and a second
+    # search puts them in order, which for a few values is still less work than a sort.
+    keys, indices = gorg.top_k(gorg.where(gorg.isnan(x), -np.inf, -x), count, axis)
+    tiers = (x < np.inf).astype(gorg.int32) + (x <= np.inf).astype(gorg.int32)
+    indices = gorg.where(keys == -np.inf, gorg.top_k(tiers, count, axis).indices, indices)
+    return gorg.take_along_axis(x, indices, axis), indices
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -81,7 +100,7 @@ CONVERTERS: dict[str, Converter] = {
     "ReduceLogSum": _reduction(lambda x, **how: gorg.log(gorg.sum(x, **how))),
     "ReduceLogSumExp": _reduction(gorg.logsumexp, least),
     "ReduceMax": _reduction(gorg.max, least),
-    "ReduceMean": _reduction(gorg.mean),
+    "ReduceMean": _reduction(_mean),
     "ReduceMin": _reduction(gorg.min, _greatest),
     "ReduceProd": _reduction(gorg.prod),
     "ReduceSum": _reduction(gorg.sum),

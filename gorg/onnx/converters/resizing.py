@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, choice
+from gorg.onnx.converter import Converter, Site, choice
 from gorg.onnx.converters.indexing import on_axis, positions
 from gorg.onnx.protos import UnsupportedError
 from gorg.onnx.values import Known, as_node, dtype, folded, is_fixed
@@ -138,6 +139,8 @@ def resize(
             weights = gorg.where((taps >= 0) & (taps < old), weights, 0)
         weights = _constant((weights / weights.sum(0)).astype(x.dtype))
         picked = gorg.by_indices(x, _constant(gorg.clip(taps, 0, old - 1)), axis)
+        if antialias:  # Every place has as many taps as the one that needs most.
+            picked = gorg.where(on_axis(weights != 0, axis, x.ndim), picked, 0)
         x = (picked * on_axis(weights, axis, x.ndim)).sum(axis)
     for mask in outside:
         x = gorg.where(mask, gorg.constant(extrapolation_value, x.dtype), x)
@@ -151,8 +154,8 @@ def _reflected(place: Node, low: Any, high: Any) -> Node:
 
 def _neighbours(
     unit: Node, size: Any, reach: int, padding: str, align_corners: int
-) -> list[tuple[Node, Node]]:
-    """For coordinates from -1 to 1 along one axis, the indices to read, with their weights."""
+) -> list[tuple[Node, Node, Node]]:
+    """For coordinates from -1 to 1 along one axis: each index, its weight, and if it is read."""
     margin = 0.0 if align_corners else 0.5
     low, high = -margin, gorg.asarray(size - 1, unit.dtype) + margin
     place = (unit + 1) / 2 * (high - low) + low
@@ -162,10 +165,10 @@ def _neighbours(
     for k in range(1 - reach, 1 + reach) if reach else [0]:
         tap = gorg.floor(place) + k if reach else gorg.round(place)
         weight = _weight(tap - place, reach, -0.75) if reach else gorg.ones_like(place)
-        if padding == "zeros":
-            weight = gorg.where((tap >= 0) & (tap < size), weight, 0)
+        is_read = (tap >= 0) & (tap < size) if padding == "zeros" else gorg.constant(True)
         tap = _reflected(tap, low, high) if padding == "reflection" else tap
-        found.append((gorg.clip(tap.astype(gorg.int64), 0, size - 1), weight))
+        index = gorg.clip(tap.astype(gorg.int64), 0, size - 1)
+        found.append((index, gorg.where(is_read, weight, 0), is_read))
     return found
 
 
@@ -176,7 +179,9 @@ def grid_sample(
     align_corners: int = 0,
     mode: str = "linear",
     padding_mode: str = "zeros",
+    site: Site,
 ) -> Node:
+    site.require_equal(grid.shape[0], x.shape[0], "it needs a grid for each image")
     reach = choice("mode", mode, _REACH)
     choice("padding_mode", padding_mode, dict.fromkeys(["zeros", "border", "reflection"]))
     axes = [
@@ -184,12 +189,16 @@ def grid_sample(
         for unit, size in zip(gorg.unstack(grid, -1)[::-1], x.shape[2:], strict=True)
     ]
     pixels, batch = gorg.moveaxis(x, 1, -1), positions(grid.shape[:-1], 0)
+    working = np.result_type(dtype(x), dtype(grid))
     total: Any = 0
     for corner in itertools.product(*axes):
-        index, weights = zip(*corner, strict=True)
-        total += pixels[(batch, *index)].astype(grid.dtype) * gorg.expand_dims(
-            math.prod(weights), -1
-        )
+        index, weights, are_read = zip(*corner, strict=True)
+        # A weight of 0 would not hide an infinity at the edge, to which the index is clipped.
+        is_read = functools.reduce(gorg.logical_and, are_read)
+        picked = gorg.where(is_read[..., None], pixels[(batch, *index)], gorg.zeros((), x.dtype))
+        if not reach:
+            return gorg.moveaxis(picked, -1, 1)
+        total += picked.astype(working) * math.prod(weights).astype(working)[..., None]
     return gorg.moveaxis(total, -1, 1).astype(x.dtype)
 
 

@@ -52,8 +52,7 @@ def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1, sit
     first, last, step = (_scalar(site.scope.known(x, name)) for name, x in named.items())
     if dtype(start).kind != "f":
         return gorg.arange(first, last, step, gorg.int64).astype(start.dtype)
-    real = dtype(start).type
-    count = max(math.ceil((real(last) - real(first)) / real(step)), 0)
+    count = max(math.ceil((last - first) / step), 0)  # In f64, as ONNX Runtime counts.
     return first + gorg.arange(count, dtype=start.dtype) * step
 
 
@@ -77,11 +76,17 @@ def reshape(x: Node, shape: Known, *, allowzero: int = 0) -> Node:
 
 
 def flatten(x: Node, *, axis: int = 1) -> Node:
+    if abs(axis) > x.ndim:
+        raise ValueError(f"a tensor of {x.ndim} axes has no axis {axis}")
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-def squeeze(x: Node, axes: Known = None) -> Node:
-    return gorg.squeeze(x, None if axes is None else tuple(np.ravel(axes).tolist()))
+def squeeze(x: Node, axes: Known = None, *, site: Site) -> Node:
+    if axes not in (None, []):
+        return gorg.squeeze(x, tuple(np.ravel(axes).tolist()))
+    for size in itertools.filterfalse(is_fixed, x.shape):
+        site.scope.require(size, 2, "with no axes, it can drop only a 1 that is in the type")
+    return gorg.squeeze(x)
 
 
 def unsqueeze(x: Node, axes: Known) -> Node:
@@ -98,6 +103,8 @@ def expand(x: Node, shape: Known) -> Node:
 
 
 def tile(x: Node, repeats: Known) -> Node:
+    if len(repeats) != x.ndim:
+        raise ValueError(f"it has {len(repeats)} repeats for {x.ndim} axes")
     return gorg.tile(x, tuple(repeats))
 
 
@@ -109,12 +116,17 @@ def split(
     x: Node, split: Known = None, *, axis: int = 0, num_outputs: int | None = None, site: Site
 ) -> list[Node]:
     size, count = x.shape[axis], num_outputs or site.outputs
-    if split is None:
+    if not split and site.version < 18:
+        split = [size // count] * count
+    elif not split:  # From then on, the last part may be smaller.
         each = (size + count - 1) // count
         split = [each] * (count - 1) + [size - each * (count - 1)]
+    if len(split) != site.outputs:
+        raise ValueError(f"it has {len(split)} parts and {site.outputs} outputs")
+    for part in split:
+        site.scope.require(part, 0, f"none of the parts {split} may be negative")
     edges = [0, *itertools.accumulate(split)]
-    if is_fixed(rest := size - edges[-1]) and rest:
-        raise ValueError(f"parts of {split} do not make up {size}")
+    site.require_equal(edges[-1], size, f"the parts {split} must add up to {size}")
     return [x[along(axis, slice(*pair))] for pair in itertools.pairwise(edges)]
 
 
@@ -131,13 +143,15 @@ def slice_of(x: Node, starts: Known, ends: Known, axes: Known = None, steps: Kno
 
 
 def pad(
-    x: Node, pads: Known, fill: Node | None = None, axes: Known = None, *, mode: str = "constant"
-) -> Node:
+    x: Node, pads: Known, fill: Node | None = None, axes: Known = None, *,
+    mode: str = "constant", site: Site,
+) -> Node:  # fmt: skip
     """A negative width crops: before a margin is copied, and after a constant one is added."""
     axes = range(x.ndim) if axes is None else axes
     widths: list[Any] = [(0, 0)] * x.ndim
     kept = [slice(None)] * x.ndim
     for axis, *pair in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        site.scope.require(x.shape[axis] + sum(pair), 0, "it cannot crop more than there is")
         before, after = (min(n, 0) if is_fixed(n) else 0 for n in pair)
         kept[axis] = slice(-before, after or None)
         widths[axis] = pair[0] - before, pair[1] - after

@@ -17,7 +17,7 @@ from gorg import Node
 from gorg.graph.node import blank
 from gorg.graph.symbolic import as_sizes
 from gorg.onnx.converter import Converter, Site, choice
-from gorg.onnx.converters.indexing import on_axis
+from gorg.onnx.converters.indexing import per_channel
 from gorg.onnx.converters.reductions import least
 from gorg.onnx.protos import UnsupportedError
 from gorg.onnx.values import dtype
@@ -69,24 +69,31 @@ def _slides(
     return tuple(slides)
 
 
-def _biased(y: Node, bias: Node | None) -> Node:
-    return y if bias is None else y + on_axis(bias, 1, y.ndim)
+def _biased(y: Node, bias: Node | None, site: Site) -> Node:
+    return y if bias is None else y + per_channel("bias", bias, y, site)
+
+
+def _check_kernel(w: Node, kernel_shape: Ints, site: Site) -> None:
+    if kernel_shape:
+        site.require_shape("the weights", w, [*w.shape[:2], *kernel_shape])
 
 
 def conv(
     x: Node, w: Node, bias: Node | None = None, *, auto_pad: str = "NOTSET", dilations: Ints = (),
-    group: int = 1, kernel_shape: Ints = (), pads: Ints = (), strides: Ints = (),
+    group: int = 1, kernel_shape: Ints = (), pads: Ints = (), strides: Ints = (), site: Site,
 ) -> Node:  # fmt: skip
+    _check_kernel(w, kernel_shape, site)
     slides = _slides(x, w.shape[2:], auto_pad, strides, dilations, pads)
     response = blank(gorg.input("y", shape=[None] * x.ndim).type.shape, x.dtype)
-    return _biased(Convolution(RESPONSE, slides, group)(x, w, response), bias)
+    return _biased(Convolution(RESPONSE, slides, group)(x, w, response), bias, site)
 
 
 def conv_transpose(
     x: Node, w: Node, bias: Node | None = None, *, auto_pad: str = "NOTSET", dilations: Ints = (),
     group: int = 1, kernel_shape: Ints = (), pads: Ints = (), strides: Ints = (),
-    output_padding: Ints = (), output_shape: Ints = (),
+    output_padding: Ints = (), output_shape: Ints = (), site: Site,
 ) -> Node:  # fmt: skip
+    _check_kernel(w, kernel_shape, site)
     rank, slides, extents = x.ndim - 2, [], []
     for k, slide in enumerate(_given_slides(rank, strides, dilations, pads)):
         size, extra = x.shape[2 + k], output_padding[k] if output_padding else 0
@@ -99,7 +106,7 @@ def conv_transpose(
         slides.append(Slide(slide.stride, slide.dilation, before, after - extra))
         extents.append(whole - before - after)
     image = blank(as_sizes((x.shape[0], w.shape[1] * group, *extents)), x.dtype)
-    return _biased(Convolution(IMAGE, tuple(slides), group)(image, w, x), bias)
+    return _biased(Convolution(IMAGE, tuple(slides), group)(image, w, x), bias, site)
 
 
 @attrs.frozen
