@@ -198,7 +198,8 @@ def grid_sample(
         picked = gorg.where(is_read[..., None], pixels[(batch, *index)], gorg.zeros((), x.dtype))
         if not reach:
             return gorg.moveaxis(picked, -1, 1)
-        total += picked.astype(working) * math.prod(weights).astype(working)[..., None]
+        weight = functools.reduce(gorg.multiply, weights)
+        total += picked.astype(working) * weight.astype(working)[..., None]
     return gorg.moveaxis(total, -1, 1).astype(x.dtype)
 
 
