@@ -56,6 +56,15 @@ def sums(backend):
     np.testing.assert_allclose(found, wanted, rtol=1e-12)
 
 
+def wrapping():
+    """The arrays are long enough for a library's vector code."""
+    for dtype in "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8":
+        limits = np.iinfo(dtype)
+        both = np.random.default_rng(0).integers(limits.min, limits.max, (2, 1000), dtype)
+        found = gorg.evaluate(all_reduce(both[RANK]))
+        np.testing.assert_array_equal(found, both[0] + both[1], strict=True)
+
+
 def order(backend):
     """The ranks' graphs differ, in ways that could drop, merge or swap a sum on one of them."""
     x = gorg.input("x", "f64[]")

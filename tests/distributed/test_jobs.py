@@ -10,13 +10,14 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 RANKS = Path(__file__).with_name("ranks.py")
+MPIEXEC = os.environ.get("GORG_TEST_MPIEXEC") or Path(sys.executable).with_name("mpiexec")
 
 
-def run(*words, ranks=None):
-    """With a time limit, which MPICH applies to all ranks."""
-    launcher = [Path(sys.executable).with_name("mpiexec"), "-n", str(ranks)] if ranks else []
+def run(*words, ranks=None, seconds=190):
+    """With a time limit, which the launcher applies to all ranks."""
+    launcher = [MPIEXEC, "-n", str(ranks)] if ranks else []
     path = os.pathsep.join([str(ROOT), str(ROOT / "examples")])
-    settings = {"PYTHONPATH": path, "GORG_NUM_THREADS": "1", "MPIEXEC_TIMEOUT": "200"}
+    settings = {"PYTHONPATH": path, "GORG_NUM_THREADS": "1", "MPIEXEC_TIMEOUT": str(seconds + 10)}
     return subprocess.run(
         [*launcher, sys.executable, *words],
         env=os.environ | settings,
@@ -24,7 +25,7 @@ def run(*words, ranks=None):
         capture_output=True,
         encoding="utf-8",
         check=False,
-        timeout=190,
+        timeout=seconds,
     )
 
 
@@ -44,13 +45,30 @@ def test_gorg_does_without_the_extra_and_says_what_to_install():
     """
     last = run("-c", script).stderr.splitlines()[-1]
     assert last.startswith("ImportError: gorg.distributed needs")
-    assert "pip install mpi4py" in last
+    assert 'pip install ".[distributed]" in a clone' in last
+
+
+def test_a_process_that_is_no_rank_keeps_its_hooks():
+    script = """if True:
+        import os, sys
+        before = sys.excepthook, sys.exit, dict(os.environ)
+        import gorg
+        assert before == (sys.excepthook, sys.exit, dict(os.environ))
+    """
+    result = run("-c", script)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.peer
 @pytest.mark.parametrize("case", ["sums", "order", "training"])
 def test_on_each_backend(case, backend):
     passes(case, backend)
+
+
+@pytest.mark.peer
+@pytest.mark.any_mpi
+def test_integer_sums_wrap():
+    passes("wrapping")
 
 
 @pytest.mark.peer
@@ -72,6 +90,7 @@ def test_the_mlp_from_the_command_line():
 
 
 @pytest.mark.peer
+@pytest.mark.any_mpi
 @pytest.mark.parametrize(
     ("how", "message"),
     [
@@ -85,6 +104,51 @@ def test_one_ranks_failure_ends_the_job(how, message):
     result = run(RANKS, "failure", how, ranks=2)
     assert result.returncode != 0
     assert re.search(message, result.stdout + result.stderr, re.DOTALL)
+
+
+IS_SECOND = 'import os, sys; is_second = (os.getenv("PMI_RANK") or os.getenv("PMIX_RANK")) == "1"'
+IMPORTS = {
+    "before": "from mpi4py import MPI; import gorg",
+    "after": "import gorg; from mpi4py import MPI",
+    "never": "import gorg; assert 'mpi4py' not in sys.modules",
+}
+MEETING = "gorg.evaluate(gorg.distributed.all_reduce(1))"
+
+
+def run_lines(*lines):
+    return run("-c", "\n".join([IS_SECOND, *lines]), ranks=2, seconds=60)
+
+
+@pytest.mark.peer
+@pytest.mark.any_mpi
+@pytest.mark.parametrize("imports", IMPORTS.values(), ids=IMPORTS)
+@pytest.mark.parametrize(
+    ("failure", "status", "message"),
+    [
+        ("1 / 0", 1, "rank 1 failed:.*ZeroDivisionError"),
+        ("sys.exit(3)", 3, ""),
+        ("sys.excepthook = lambda *_: print('own hook', file=sys.stderr); 1 / 0", 1, "own hook"),
+    ],
+)
+def test_a_failure_before_gorg_distributed_ends_the_job(imports, failure, status, message):
+    result = run_lines(imports, f"if is_second: {failure}", MEETING)
+    assert result.returncode == status
+    assert re.search(message, result.stderr, re.DOTALL)
+
+
+@pytest.mark.peer
+@pytest.mark.any_mpi
+@pytest.mark.parametrize("imports", [IMPORTS["before"], IMPORTS["never"]], ids=["before", "never"])
+def test_a_childs_failure_and_a_caught_exit_do_not_end_the_job(imports):
+    result = run_lines(
+        imports,
+        "assert os.system(f'{sys.executable} -c \"import gorg; 1 / 0\"')",
+        "try: sys.exit(3)",
+        "except SystemExit as caught: assert caught.code == 3",
+        "if is_second: sys.exit()",
+        "import time; time.sleep(2); print('the first is done')",
+    )
+    assert (result.returncode, result.stdout) == (0, "the first is done\n"), result.stderr
 
 
 @pytest.mark.peer
