@@ -6,10 +6,12 @@ import functools
 from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
+from gorg.text import printable
+
 
 @functools.lru_cache(maxsize=1024)
 def label(name: str, place: str) -> str:
-    return f"{quote(name)}@{quote(place)}"
+    return f"{quote(printable(name))}@{quote(printable(place))}"
 
 
 def names(labels: Iterable[str]) -> tuple[str, ...]:
