@@ -4,7 +4,28 @@
 
 PYTHON ?= python3
 
-.PHONY: demo test test-peers lint benchmark benchmark-properties
+# The newest for which the dependencies have wheels.
+NEWEST_PYTHON = 3.15
+
+# What test-lowest and test-newest run: about a minute's tests that lean on Python or a dependency.
+QUICK = \
+	README.md \
+	docs/start.md \
+	docs/types.md \
+	tests/backends/llvm/test_linker.py \
+	tests/backends/opencl/test_errors.py \
+	tests/compiler/saved/test_pickling.py \
+	tests/compiler/test_executable.py \
+	tests/examples/test_embed.py \
+	tests/graph/test_messages.py \
+	tests/interop/test_dispatch.py \
+	tests/nn/test_checkpoints.py \
+	tests/onnx/test_external.py \
+	tests/test_names.py \
+	tests/test_start_up.py
+
+.PHONY: demo test test-peers test-lowest test-newest test-open-mpi lint benchmark \
+	benchmark-properties micromamba
 
 demo: .venv/.has-examples
 	.venv/bin/python examples/mlp.py $(ARGS)
@@ -15,6 +36,17 @@ test: .venv/.has-test
 # In an environment of its own, so that the other tests cannot come to need PyTorch.
 test-peers: .venv-peers/.has-test-peers
 	.venv-peers/bin/python -m pytest -m peer $(ARGS)
+
+test-lowest test-newest: test-%: .venv-%/.has-test
+	.venv-$*/bin/python -m pytest --numprocesses=auto --dist=worksteal $(QUICK) $(ARGS)
+
+# test-peers has MPICH. These settings let any user start two ranks, which talk through memory.
+test-open-mpi: .venv-lowest/.has-test .venv-open-mpi/bin/mpiexec
+	GORG_TEST_MPIEXEC="$(CURDIR)/.venv-open-mpi/bin/mpiexec" \
+	MPI4PY_LIBMPI="$(CURDIR)/.venv-open-mpi/lib/libmpi.so" \
+	OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+	OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,sm PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
+	.venv-lowest/bin/python -m pytest -m any_mpi tests/distributed $(ARGS)
 
 lint: .venv/.has-lint
 	.venv/bin/ruff check .
@@ -28,8 +60,21 @@ benchmark: .venv-peers/.has-peers .venv-pytensor/.has-pytensor
 benchmark-properties: .venv-peers/.has-peers
 	.venv-peers/bin/python -m benchmarks.properties $(ARGS)
 
-.venv/bin/pip .venv-peers/bin/pip .venv-pytensor/bin/pip:
+.venv/bin/pip .venv-lowest/bin/pip .venv-peers/bin/pip .venv-pytensor/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
+
+micromamba:
+	@command -v micromamba >/dev/null || { \
+	    echo "micromamba is not on PATH. Install it: test-newest and test-open-mpi take" \
+	        "Python $(NEWEST_PYTHON) and Open MPI from conda-forge with it." >&2; exit 1; }
+
+.venv-newest/bin/python$(NEWEST_PYTHON): | micromamba
+	rm -rf .venv-newest
+	micromamba create --quiet --yes --prefix ./.venv-newest --channel conda-forge \
+	    python=$(NEWEST_PYTHON) pip
+
+.venv-open-mpi/bin/mpiexec: | micromamba
+	micromamba create --quiet --yes --prefix ./.venv-open-mpi --channel conda-forge openmpi=5
 
 # A .has-EXTRA file records that gorg is installed with that extra from setup.cfg.
 .venv/.has-%: setup.cfg | .venv/bin/pip
@@ -38,6 +83,16 @@ benchmark-properties: .venv-peers/.has-peers
 
 .venv-peers/.has-%: setup.cfg | .venv-peers/bin/pip
 	.venv-peers/bin/pip install --quiet --editable ".[$*]"
+	@touch $@
+
+.venv-lowest/.has-test: setup.cfg tools/lowest.py | .venv-lowest/bin/pip
+	$(PYTHON) tools/lowest.py > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/constraints.txt \
+	    --editable ".[test,distributed]"
+	@touch $@
+
+.venv-newest/.has-test: setup.cfg | .venv-newest/bin/python$(NEWEST_PYTHON)
+	.venv-newest/bin/python -m pip install --quiet --editable ".[test]"
 	@touch $@
 
 # Apart from gorg, since Numba needs another release of llvmlite.

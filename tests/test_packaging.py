@@ -40,4 +40,5 @@ def test_the_readme_runs_with_no_extras_and_no_opencl_driver(source, tmp_path):
     assert list(python.parents[1].glob("lib/*/site-packages/gorg/py.typed"))
     assert "there is no OpenCL device" in run(python, "-m", "gorg")
     for extra in ("onnx", "distributed"):
-        assert "pip install" in run(python, "-c", f"import gorg.{extra}", check=False)
+        hint = f'pip install ".[{extra}]" in a clone'
+        assert hint in run(python, "-c", f"import gorg.{extra}", check=False)
