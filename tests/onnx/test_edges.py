@@ -145,7 +145,6 @@ def test_the_lengths_of_sequences():
         ("Flatten", [normal(2, 2)], {"axis": 3}),
         ("Pad", [normal(3), [-2, -2]], {}),
         ("Gemm", [normal(1, 2), normal(2, 3), normal(4, 3)], {}),
-        ("Gemm", [normal(2, 2, 2), normal(2, 3)], {}),
         ("Conv", [normal(1, 1, 4), normal(2, 1, 2), normal(1)], {}),
         ("Conv", [normal(1, 1, 4), normal(2, 1, 2)], {"kernel_shape": [3]}),
         ("BatchNormalization", [normal(2, 3), *[normal(1)] * 4], {}),

@@ -103,8 +103,6 @@ def gemm(
     a: Node, b: Node, c: Node | None = None, *,
     alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Node:  # fmt: skip
-    if max(a.ndim, b.ndim) > 2:
-        raise ValueError(f"it multiplies matrices, not {a.type} and {b.type}")
     y = (a.mT if transA and a.ndim > 1 else a) @ (b.T if transB else b)
     y = _scaled(y, alpha)
     if c is not None and beta != 0:
