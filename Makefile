@@ -14,9 +14,11 @@ QUICK = \
 	docs/types.md \
 	tests/backends/llvm/test_linker.py \
 	tests/backends/opencl/test_errors.py \
+	tests/backends/opencl/test_traffic.py \
 	tests/compiler/saved/test_pickling.py \
 	tests/compiler/test_executable.py \
 	tests/examples/test_embed.py \
+	tests/examples/test_science.py::test_the_fitted_noise_is_where_the_gradient_vanishes \
 	tests/graph/test_messages.py \
 	tests/interop/test_dispatch.py \
 	tests/nn/test_checkpoints.py \
