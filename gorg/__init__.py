@@ -5,6 +5,7 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from gorg import cache as _cache  # noqa: F401  (first, as it notes when the import began)
+from gorg import mpi_job as _mpi_job
 from gorg import ops, random, tree, types
 from gorg.backends.selection import devices
 from gorg.compiler.executable import Executable, compile
@@ -180,6 +181,8 @@ newaxis = None
 
 __array_api_version__ = "2024.12"
 __array_namespace_info__ = _standard.Info
+
+_mpi_job.watch_if_launched()
 
 # These are imported when they are first used, which keeps `import gorg` quick.
 _LATE_NAMESPACES = ("distributed", "linalg", "nn", "onnx", "optim")

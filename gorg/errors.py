@@ -14,6 +14,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from gorg.text import printable
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 # Their Python code is no more the user's than gorg's is.
 LIBRARIES = ("numpy.", "pandas.", "scipy.")
@@ -28,6 +30,10 @@ Span: TypeAlias = tuple[int | None, int | None, int | None, int | None]
 
 class GorgError(Exception):
     """The base of every error that gorg raises."""
+
+    def __str__(self) -> str:
+        """A name or a path in it may have surrogates, on which `print` or a log would fail."""
+        return super().__str__().encode(errors="backslashreplace").decode()
 
 
 class TypeCheckError(GorgError, TypeError):
@@ -183,7 +189,7 @@ class Origin:
         return _positions(self.code, id(self.code))[self.offset // 2]
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.code.co_filename)}:{self.span[0]}"
+        return f"{printable(os.path.basename(self.code.co_filename))}:{self.span[0]}"
 
 
 _forward: contextvars.ContextVar[Origin | None] = contextvars.ContextVar("forward", default=None)

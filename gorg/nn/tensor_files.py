@@ -46,6 +46,8 @@ def write(path: StrPath, arrays: Mapping[str, np.ndarray], contents: Mapping[str
         raise BadValueError(f"cannot save {path}: it exists, and is not a file")
     if "__metadata__" in arrays:
         raise BadValueError("safetensors reserves the name '__metadata__'")
+    if unfit := [name for name in arrays if name.encode(errors="ignore").decode() != name]:
+        raise BadValueError(f"cannot save {path}: safetensors needs UTF-8 names, not {unfit[0]!r}")
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(contents)
     metadata = {

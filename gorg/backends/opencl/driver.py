@@ -177,8 +177,10 @@ class Driver:
         with warnings.catch_warnings():
             # Some drivers fill the log of a build that went well.
             warnings.simplefilter("ignore", self._cl.CompilerWarning)
+            # An older pyopencl makes pytools warn of two kernels that have one name.
+            warnings.filterwarnings("ignore", "Overwriting existing generated code")
             program = self._cl.Program(self._context, source).build(self._options)
-        return [self._cl.Kernel(program, name) for name in names]
+            return [self._cl.Kernel(program, name) for name in names]
 
     def largest_group(self, function: Function) -> int:
         """It is below the device's own limit if the function needs many registers."""
