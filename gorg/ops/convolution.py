@@ -23,6 +23,7 @@ from gorg.ops import absorbing
 from gorg.ops.base import Primitive, dims, shape_text
 from gorg.ops.windows import Slide, is_inside, or_zero, tap_keys
 from gorg.types import sizes
+from gorg.types.dtypes import I64
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
 from gorg.types.syntax import parse_scheme
@@ -147,6 +148,13 @@ class _Factors:
 
         return self.builder.map((*x.shape[: -self.rank], *extents), element)
 
+    def _has_non_finite(self, x: Tensor, y: Tensor) -> Tensor:
+        def of(z: Tensor) -> Expr:
+            zero_or_nan = self.builder.reduce("dot", (), z.shape, lambda _, i: z.at(i) * 0)
+            return zero_or_nan.at(()).is_nan()
+
+        return self.builder.map((), lambda _: (of(x) | of(y)).cast(I64))
+
     def _patches(self) -> Callable[[Index, Size, Sequence[Size], Sequence[Size]], Expr]:
         """The function that gives what a tap of a window sees."""
         pairs = list(zip(self.slides, self.x.shape[-self.rank :], strict=True))
@@ -223,28 +231,48 @@ class _Factors:
             3 * sizes.product(counts) - 4 * sizes.product(given)
         )
 
-        def weight(index: Index) -> Expr:
-            ahead, (o, *phases, group, c) = index[:rank], index[rank:]
+        def tap_at(ahead: Index, phases: Sequence[Size]) -> tuple[list[Size], Expr]:
             found, guard = list[Size](), expr.TRUE
             for k, slide in enumerate(slides):
                 back = reaches[k] - ahead[k] * steps[k]
                 _, tap, is_tap = slide.covering(phases[k] - slide.before, back, taps[k])
                 found, guard = [*found, tap], guard & is_tap
+            return found, guard
+
+        def weight(index: Index) -> Expr:
+            ahead, (o, *phases, group, c) = index[:rank], index[rank:]
+            found, guard = tap_at(ahead, phases)
             return or_zero(self.w, (group * outs + o, c, *found), guard)
 
         kernel = self.builder.map((*depths, outs, *strides, self.groups, ins), weight)
 
-        def product(index: Index, inner: Index) -> Expr:
+        def product(index: Index, inner: Index, *, skips_filling: bool = False) -> Expr:
             starts, (*phases, group, c) = index[lead : lead + rank], index[lead + rank :]
             windows = [p + k * step for p, k, step in zip(starts, inner, steps, strict=False)]
+            places = tuple(p - margin for p, margin in zip(windows, margins, strict=True))
             seen = padded.at((*index[:lead], group * outs + inner[-1], *windows))
+            factor = kernel.at((*inner, *phases, group, c))
+            if skips_filling:
+                is_real = is_inside(places, given, tap_at(inner, phases)[1])
+                return expr.select(is_real, seen * factor, 0)
             if is_sparse:
-                places = tuple(p - margin for p, margin in zip(windows, margins, strict=True))
                 seen = expr.sparse(is_inside(places, given), seen)
-            return self._term(seen, kernel.at((*inner, *phases, group, c)))
+            return self._term(seen, factor)
 
-        shape = (*self.batch, *counts, *strides, self.groups, ins)
-        total = self.builder.reduce("dot", shape, (*depths, outs), product)
+        shape, over = (*self.batch, *counts, *strides, self.groups, ins), (*depths, outs)
+
+        def dense() -> list[Tensor]:
+            return [self.builder.reduce("dot", shape, over, product)]
+
+        def guarded() -> list[Tensor]:
+            term = functools.partial(product, skips_filling=True)
+            return [self.builder.reduce("sum", shape, over, term)]
+
+        # The zeros that fill both factors out are no terms, and must not turn infinity into NaN.
+        if self.absorbs:
+            (total,) = dense()
+        else:
+            (total,) = self.builder.branch(self._has_non_finite(self.y, self.w), [dense, guarded])
 
         def element(index: Index) -> Expr:
             batch, channel, place = self._split(index)
