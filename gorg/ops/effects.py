@@ -12,7 +12,7 @@ import numpy as np
 from gorg import tree
 from gorg.errors import BadValueError
 from gorg.graph import scope
-from gorg.graph.node import Node, refuse
+from gorg.graph.node import Constant, Node, refuse
 from gorg.graph.op import Effect
 from gorg.graph.walk import flatten_nodes
 from gorg.ir.builder import Builder
@@ -67,7 +67,8 @@ class After(Primitive):
         return inputs[0]
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        return grad, None
+        # A blank is there for the condition on its size, which the gradient rests on as well.
+        return self(grad, inputs[1]) if isinstance(inputs[1], Constant) else grad, None
 
     def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
         return inputs[0]

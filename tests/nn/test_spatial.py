@@ -124,13 +124,13 @@ def test_values_and_gradients_are_those_of_pytorch(name, shapes, settings):
 
 @pytest.mark.parametrize("stride", [1, 2, 3])
 def test_a_transposed_convolution_keeps_nan_and_infinity_local(stride, backend):
-    f = gorg.jit(partial(nn.conv_transpose1d, stride=stride), backend=backend)
+    f = gorg.jit(partial(nn.conv_transpose2d, stride=stride), backend=backend)
     for x, w in [([1, np.inf, 2], [1, 0, 3, 4]), ([1, 0, 2], [1, np.inf, 3, 4])]:
         expected = np.zeros(2 * stride + 4)
         with np.errstate(invalid="ignore"):
             for place, value in enumerate(x):
                 expected[place * stride :][:4] += value * np.array(w)
-        assert_array_equal(f(np.float64([[x]]), np.float64([[w]]))[0, 0], expected)
+        assert_array_equal(f(np.float64([[[x]]]), np.float64([[[w]]]))[0, 0, 0], expected)
 
 
 def test_the_first_of_equal_values_takes_the_gradient(backend):

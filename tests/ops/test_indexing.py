@@ -183,6 +183,13 @@ def test_a_bound_of_unknown_sign_is_not_taken_on_trust(key, backend):
         function(np.arange(7), np.arange(2))
 
 
+def test_a_gradient_alone_checks_a_bound_of_unknown_sign():
+    x, y = gorg.input("x", "f64[n]"), gorg.input("y", "i64[k]")
+    slope = gorg.gradients(x[: y.shape[0] - 3 : 2].sum(), x)
+    with pytest.raises(gorg.TypeCheckError, match="needs k >= 3"):
+        gorg.compile([x, y], slope)(np.ones(7), np.arange(2))
+
+
 def test_a_step_may_be_of_any_size(backend):
     x = gorg.input("x", "f32[3]")
     grad = gorg.gradients(x[1 :: 10**30].sum(), x)
