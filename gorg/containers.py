@@ -227,12 +227,13 @@ def _tuple(kind: Any, values: Sequence[Any]) -> Any:
 
 
 def _holds_arrays(value: Any) -> bool:
-    """Nodes and NumPy's scalars count as arrays, and Python's numbers do not."""
+    """Nodes count as arrays. Numbers do not, or a derived constant would be trained."""
     pending, seen = [value], set[int]()
     while pending:
         part = pending.pop()
         if (found := items(part)) is None:
-            if any(hasattr(type(part), protocol) for protocol in _ARRAY_PROTOCOLS):
+            is_array = any(hasattr(type(part), protocol) for protocol in _ARRAY_PROTOCOLS)
+            if is_array and not isinstance(part, np.generic):
                 return True
         elif id(part) not in seen:
             seen.add(id(part))

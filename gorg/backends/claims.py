@@ -152,19 +152,31 @@ class Claim:
             sleep(min(max((now - since) / 16, _SHORTEST_SLEEP), _LONGEST_SLEEP))
         self._wish = None
         if level == _WRITING and len(_claims) > 1:
-            for other in _claims[:]:
-                if self._is_within(other) and self.written & other.touched:
+            for other in self._halted():
+                if not self.written.isdisjoint(other.touched):
                     other._is_disturbed = True
 
-    def _is_within(self, other: Claim) -> bool:
-        return other is not self and other._thread == self._thread and other._is_held
+    def _halted(self) -> list[Claim]:
+        """The held claims that cannot go on before this one ends, so that it must not wait for
+        them: those around it on its own thread, and those that wait for one of these."""
+        held = [x for x in _claims[:] if x._is_held and x is not self]
+        around = [x for x in held if x._thread == self._thread]
+        return [x for x in held if x in around or any(map(x._waits_to_write_for, around))]
+
+    def _waits_to_write_for(self, other: Claim) -> bool:
+        wish = self._wish
+        if wish is None or wish[1] != _WRITING or not self._shares_with(other):
+            return False
+        return self._excludes(_WRITING, other, other._level)
 
     def _must_wait(self, before: int, since: float, *, is_polite: bool) -> bool:
         """It gives no way to a claim that it is keeping out, itself or by a claim around it."""
-        every = _claims[:]
-        is_polite = is_polite and not any(map(self._is_within, every))
-        for other in every:
+        halted = self._halted()
+        is_polite = is_polite and not halted
+        for other in _claims[:]:
             if other._thread == self._thread or not self._shares_with(other):
+                continue
+            if other in halted and not other.is_writing:
                 continue
             if self._excludes(self._level, other, other._level):
                 return True

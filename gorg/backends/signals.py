@@ -11,6 +11,7 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]
 import contextlib
 import contextvars
+import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -20,6 +21,18 @@ _T = TypeVar("_T")
 _Handler: TypeAlias = Callable[[int, FrameType | None], Any]
 
 _NUMBERS = sorted(_signal.valid_signals())
+_sigaction = ctypes.PyDLL(None).sigaction
+_Action = ctypes.c_uint64 * 32  # More than any system's `struct sigaction`.
+
+
+def _set_handler(number: int, handler: _Handler) -> None:
+    """Only in Python. The system's own handler and flags stay, such as `faulthandler`'s."""
+    action = _Action()
+    _sigaction(number, None, action)
+    try:
+        _signal.signal(number, handler)
+    finally:
+        _sigaction(number, action, None)
 
 
 class Gate:
@@ -34,6 +47,7 @@ class Gate:
         self._handlers: dict[int, _Handler] = {}
         self._pending: dict[int, FrameType | None] = {}
         self._context: contextvars.Context | None = None
+        self._raised: BaseException | None = None
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -41,7 +55,7 @@ class Gate:
             self._handlers = {number: handler for number, handler in found if callable(handler)}
         try:
             for number in self._handlers:
-                _signal.signal(number, self._receive)
+                _set_handler(number, self._receive)
         except BaseException:
             self.__exit__()
             raise
@@ -52,7 +66,7 @@ class Gate:
         try:
             for number, handler in self._handlers.items():
                 if _signal.getsignal(number) == self._receive:  # Or else it was set meanwhile.
-                    _signal.signal(number, handler)
+                    _set_handler(number, handler)
         finally:
             self._is_closed = False
             self._deliver()
@@ -65,23 +79,17 @@ class Gate:
         yield
         self._is_closed = True
 
-    def isolate(self, work: Callable[[], _T]) -> _T:
-        """Open it for `work`, whose context variables are its own. A handler does not see them,
-        and its exception cannot leave them set."""
-        self._context = contextvars.copy_context()
-        try:
-            with self.opened():
-                return self._context.copy().run(work)
-        finally:
-            self._context = None
-
     def _receive(self, number: int, frame: FrameType | None) -> None:
         if self._is_closed:
             self._pending[number] = frame
         elif self._context is None:
             self._handlers[number](number, frame)
         else:
-            self._context.copy().run(self._handlers[number], number, frame)
+            try:
+                self._context.copy().run(self._handlers[number], number, frame)
+            except BaseException as error:
+                self._raised = error
+                raise
 
     def _deliver(self) -> None:
         if self._pending:
@@ -91,3 +99,18 @@ class Gate:
                 self._handlers[number](number, frame)
             finally:
                 self._deliver()
+
+
+def isolated(work: Callable[[], _T]) -> _T:
+    """Handlers run during `work`, and are no part of it. They do not see its context variables.
+    Their exception cannot leave those set, and is raised even if `work` catches it."""
+    with Gate() as gate:
+        gate._context = contextvars.copy_context()
+        try:
+            with gate.opened():
+                result = gate._context.copy().run(work)
+        finally:
+            raised, gate._context, gate._raised = gate._raised, None, None
+    if raised is not None:
+        raise raised
+    return result

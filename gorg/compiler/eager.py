@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from gorg import tree
-from gorg.backends import storage
+from gorg.backends import signals, storage
 from gorg.compiler import tracing
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import freeze, reachable
@@ -48,8 +48,12 @@ def traced_once(
 ) -> tuple[_T, list[Node]]:
     """What `build` gives, and its effects, for a call that will compute its `results`."""
     effects: list[Node] = []
-    with pitfalls.recording(next(serials)) as record, scope.tracing(effects=effects):
-        built = build()
+
+    def trace() -> tuple[_T, pitfalls.Record]:
+        with pitfalls.recording(next(serials)) as record, scope.tracing(effects=effects):
+            return build(), record
+
+    built, record = signals.isolated(trace)
     record.warn_of_refusals()
     if record.proposals:
         nodes = flatten_nodes(results(built))[0]

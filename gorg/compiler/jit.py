@@ -138,8 +138,7 @@ class Jitted(pickling.Remakeable):
                     return find(attrs.evolve(call, key=(call.key, assumed)), kinds, shapes)
 
             # Or a jitted function that a signal handler calls would take itself for part of this.
-            with signals.Gate() as gate:
-                found = gate.isolate(trace)
+            found = signals.isolated(trace)
             if len(self._remembered) >= _MAX_REMEMBERED:
                 self._remembered.clear()
             self._remembered[key] = found

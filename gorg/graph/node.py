@@ -12,7 +12,7 @@ import numpy as np
 
 from gorg.backends import storage
 from gorg.errors import Origin, TypeCheckError
-from gorg.graph import freezing, pitfalls, source, symbolic, values
+from gorg.graph import freezing, pitfalls, snapshots, source, symbolic, values
 from gorg.graph.operators import Operators, _ops
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import DType
@@ -227,8 +227,7 @@ class Variable(Node):
         """A read-only copy of the current value. Assigning takes an array of the same type."""
         pitfalls.touch(self)
         (copy,) = storage.read([self._storage])
-        copy.flags.writeable = False  # Or `w.value[0] = 1` would be lost in silence.
-        return copy
+        return snapshots.of(copy)
 
     @value.setter
     def value(self, value: Any) -> None:

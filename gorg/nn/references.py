@@ -11,6 +11,7 @@ import contextlib
 import dis
 import functools
 import gc
+import inspect
 import itertools
 import logging
 import sys
@@ -147,7 +148,12 @@ def _from_class(value: Any, name: str, uses: Uses) -> Iterator[Reference]:
             found = found.fget if isinstance(found, property) else found.func
         if callable(found) and hasattr(type(found), "__get__") and type(found) is not staticmethod:
             yield Reference("", value, _uses_of_self(found))
-            yield Reference(name, found)
+            method = inspect.unwrap(found)
+            if not isinstance(method, types.FunctionType):
+                yield Reference(name, found)
+                continue
+            # Not its globals: a teacher or a critic that `forward` calls is a model of its own.
+            yield from (attrs.evolve(x, name=f"{name}.{x.name}") for x in captured(method))
         else:
             yield Reference(name, getattr(found, "__func__", found), uses)
 

@@ -121,7 +121,7 @@ class _Products:
         else:
             product = self._product(application) or []
             self._remember(application.outputs[0], product)
-        zeros = [power.base == 0 for power in product if power.undoes_root]
+        zeros = [_is_zero(power.base) for power in product if power.undoes_root]
         if not zeros:
             return None
         smooth = functools.reduce(operator.mul, map(_Power.build, product))
@@ -208,17 +208,39 @@ class _Products:
     def _picked(self, application: Application) -> _Product | None:
         """The op on each base, if all that it picks from is zeros or has the same exponents."""
         pairs = zip(application.inputs, application.op.diff_wrt(), strict=True)
-        picked = dict.fromkeys(x for x, is_picked in pairs if is_picked and number_of(x) != 0)
+        sources = [x for x, is_picked in pairs if is_picked]
+        zeros = [x for x in sources if number_of(x) == 0]
+        picked = dict.fromkeys(x for x in sources if number_of(x) != 0)
         kinds = {tuple(power.exponent for power in self._of(x)) for x in picked}
         if len(kinds) != 1 or not self._found.keys() >= picked.keys():
             return None
 
+        # Zeros go into one base, whose power of them is 0. In the others they become ones.
+        exponents = kinds.pop()
+        vanishing = next((k for k, x in enumerate(exponents) if x > 0 and not x.is_integer()), None)
+        if zeros and vanishing is None:
+            return None
+
         def base(k: int) -> Node:
-            own = {x: stretch_like(self._of(x)[k].base, x) for x in picked}
+            own: dict[Node, Node] = {x: like(x, 1) for x in zeros if k != vanishing}
+            own |= {x: stretch_like(self._of(x)[k].base, x) for x in picked}
             result: Node = application.op(*(own.get(x, x) for x in application.inputs))
             return result
 
-        return [_Power(base(k), exponent) for k, exponent in enumerate(kinds.pop())]
+        return [_Power(base(k), exponent) for k, exponent in enumerate(exponents)]
+
+
+def _is_zero(base: Node) -> Node:
+    """Of a square, by what was squared: `abs(x)` is not 0 just because `x * x` underflows."""
+    result: Node
+    match row_name(base.op), base.inputs:
+        case "square", (x,):
+            result = x == 0
+        case "add", (x, y) if row_name(x.op) == row_name(y.op) == "square":
+            result = _is_zero(x) & _is_zero(y)
+        case _:
+            result = base == 0
+    return result
 
 
 def _series(square: Node) -> Node:

@@ -1,3 +1,4 @@
+import faulthandler
 import signal
 
 import pytest
@@ -45,3 +46,14 @@ def test_a_handler_that_is_set_meanwhile_stays(log):
     with Gate():
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     assert signal.getsignal(signal.SIGUSR2) is signal.SIG_IGN
+
+
+def test_a_handler_in_c_stays(log, tmp_path):
+    with open(tmp_path / "stacks", "w") as file:
+        faulthandler.register(signal.SIGUSR2, file, chain=True)
+        with Gate():
+            pass
+        signal.raise_signal(signal.SIGUSR2)
+        faulthandler.unregister(signal.SIGUSR2)
+    assert log == [signal.SIGUSR2]
+    assert "test_a_handler_in_c_stays" in (tmp_path / "stacks").read_text()

@@ -188,3 +188,15 @@ def test_a_mask_within_a_list_is_refused(use):
     for rows in [masked], (masked,), [[1.0, np.ma.masked]], masked[None]:
         with pytest.raises(gorg.TypeCheckError, match="has masked elements"):
             use(rows)
+
+
+def test_a_numpy_scalar_that_is_no_field_is_a_constant():
+    @dataclasses.dataclass
+    class Scaled:
+        w: np.ndarray
+
+        def __post_init__(self):
+            self.count, self.scale = np.prod(self.w.shape), 1 / np.sqrt(4)
+
+    slope = gorg.grad(lambda p: (p.w * p.scale).sum() / p.count)(Scaled(np.ones(2)))
+    assert [leaf.tolist() for leaf in gorg.tree.leaves(slope)] == [[0.25, 0.25]]

@@ -105,7 +105,9 @@ def test_a_copy_has_wrapped_layers_of_its_own(wrap):
     assert_array_equal(gorg.evaluate(twin(X)), before)
 
 
-def test_globals_and_class_attributes_that_the_code_names_are_held():
+def test_a_class_holds_its_attributes_and_closures_but_not_the_globals_that_it_names():
+    inner = nn.Linear(2, 2, bias=False)
+
     class Base(nn.Module):
         gain = nn.Parameter(1.0)
 
@@ -113,7 +115,7 @@ def test_globals_and_class_attributes_that_the_code_names_are_held():
             return self.helper(x) * type(self).gain
 
         def helper(self, x):
-            return SHARED(x)
+            return SHARED(inner(x))
 
     class Derived(Base):
         def forward(self, x):
@@ -121,7 +123,7 @@ def test_globals_and_class_attributes_that_the_code_names_are_held():
 
     assert list(nn.Sequential(lambda x: SHARED(x)).state_dict()) == ["0.SHARED.weight"]
     for model in Base(), Derived():
-        assert list(model.state_dict()) == ["gain", "helper.SHARED.weight"]
+        assert list(model.state_dict()) == ["gain", "helper.inner.weight"]
 
 
 def test_a_key_that_prints_as_its_address_gives_way_to_its_position():

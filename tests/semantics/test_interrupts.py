@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import itertools
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -153,7 +154,8 @@ def test_an_interrupted_assignment_is_whole_on_a_device(opencl):
         state.step()
 
 
-def test_a_handler_is_no_part_of_a_trace_that_it_interrupts():
+@pytest.mark.parametrize("tracer", [gorg.jit, gorg.grad])
+def test_a_handler_is_no_part_of_a_trace_that_it_interrupts(tracer):
     count, seen = gorg.variable(0), []
     tick = gorg.jit(lambda: gorg.with_updates(count + 0, {count: count + 1}))
 
@@ -162,8 +164,25 @@ def test_a_handler_is_no_part_of_a_trace_that_it_interrupts():
         return x
 
     with handling(lambda: seen.extend([tick(), count.value])):
-        assert gorg.jit(interrupted)(2.0) == 2
+        assert tracer(interrupted)(1.0) == 1
     assert seen == [0, 1]
+
+
+def test_a_handlers_exception_is_not_taken_for_a_need_of_exact_sizes():
+    def interrupted(x):
+        if not isinstance(x.shape[0], int) or x.shape != (2,):
+            signal.raise_signal(signal.SIGALRM)
+        return x
+
+    function, errors = gorg.jit(interrupted), [TimeoutError()]
+    function(np.ones(2))
+
+    def time_out():
+        if errors:
+            raise errors.pop()
+
+    with handling(time_out), pytest.raises(TimeoutError):
+        function(np.ones(3))
 
 
 def test_other_threads_can_build_graphs_after_an_interrupt_at_any_moment():
@@ -343,6 +362,25 @@ def repeating(*functions):
             thread.join()
 
 
+def test_a_handler_can_assign_while_a_step_waits_for_the_call_that_it_interrupted():
+    w, (length, r) = gorg.variable(1.0), numbers()
+    step = gorg.compile([], [], updates={w: w + 1})
+    reader = gorg.compile([length], gorg.sin(w * r[:, None] - r).sum())
+    other = threading.Thread(target=step, daemon=True)
+
+    def assign():
+        other.start()
+        while not any(claim._wish for claim in claims._claims):
+            time.sleep(0.001)
+        w.value = 5.0
+        raise Stop
+
+    with after(0.3, assign), pytest.raises(Stop):
+        reader(of_length(300_000))
+    other.join()
+    assert w.value == 6
+
+
 @forks
 @pytest.mark.parametrize("backend", ["numpy", "llvm"])
 def test_a_fork_beside_steps_gives_the_child_whole_variables(backend):
@@ -419,5 +457,12 @@ def test_the_value_of_a_variable_cannot_be_edited_in_vain():
     w = gorg.variable(np.zeros(2))
     with pytest.raises(ValueError, match="read-only"):
         w.value[:] = 1
-    w.value = w.value + 1
-    assert_array_equal(w.value, 1)
+    with pytest.raises(ValueError, match="read-only"):
+        w.value[0] += 1
+    w.value += 3
+    w.value /= 2
+    assert repr(w.value) == "array([1.5, 1.5])"
+    made = w.value + 1, w.value.copy(), pickle.loads(pickle.dumps(w.value))
+    assert all(type(x) is np.ndarray and x.flags.writeable for x in made)
+    assert type(w.value.sum()) is np.float64
+    assert_array_equal(gorg.jit(np.negative)(w.value), -1.5)

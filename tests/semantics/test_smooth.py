@@ -131,6 +131,16 @@ def test_the_range_away_from_zero_is_that_of_the_formula():
     assert_allclose(gorg.grad(lambda x: (abs(x) / tiny) ** 2)(tiny), 2e20, 1e-6)
 
 
+def test_a_root_that_is_masked_or_tiny_keeps_its_gradient():
+    def masked(root):
+        return lambda w: np.sum((np.where([True, False], root(A[0] - w[0]) / A[1], 0) / w[1]) ** 2)
+
+    w = np.array([2.0, 3])
+    assert_allclose(gorg.grad(masked(abs))(w), gorg.grad(masked(np.positive))(w))
+    tiny = np.float32([1e-25, 1e-25])
+    assert_allclose(gorg.grad(lambda x: (abs(x[0]) / x[1]) ** 2)(tiny), [2e25, -2e25], 1e-6)
+
+
 def test_a_derivative_by_the_root_goes_through_it():
     x = gorg.input("x", "f64[]")
     size = abs(x)
