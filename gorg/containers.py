@@ -143,10 +143,10 @@ def opened(nest: Any) -> tuple[Keys, list[Any], Statics] | None:
     if (found := items(nest)) is None:
         return None
     keys, children = found
-    if not has_attributes(type(nest)) or not (extras := _extras(nest, keys)):
+    if not has_attributes(type(nest)) or not (further := extras(nest, keys)):
         return keys, children, ()
     statics = []
-    for name, value in sorted(extras.items()):
+    for name, value in sorted(further.items()):
         if not _holds_arrays(value):
             statics.append((name, Static.of(value)))
             continue
@@ -156,7 +156,7 @@ def opened(nest: Any) -> tuple[Keys, list[Any], Statics] | None:
     return keys, children, tuple(statics)
 
 
-def _extras(nest: Any, keys: Keys) -> dict[str, Any]:
+def extras(nest: Any, keys: Keys) -> dict[str, Any]:
     """The attributes that are not fields."""
     kind: type = type(nest)
     if isinstance(nest, PlainDict):
@@ -266,12 +266,16 @@ def _cache_key(value: Any, depth: int = 0, above: tuple[int, ...] = ()) -> Hasha
         return kind, array.dtype, array.shape, array.tobytes()
     is_constant = isinstance(value, type | types.ModuleType | enum.Enum)
     is_node = hasattr(kind, "__array_ufunc__")
-    if is_constant or is_node or id(value) in above or depth > _MAX_OBJECT_DEPTH:
+    if id(value) in above:
+        return above.index(id(value))
+    if is_constant or is_node or depth > _MAX_OBJECT_DEPTH:
         return _Identity(id(value), value)
 
     def keys_of(parts: Iterable[Any], depth: int) -> tuple[Hashable, ...]:
         return tuple(_cache_key(part, depth, (*above, id(value))) for part in parts)
 
+    if isinstance(value, types.MethodType):  # It reads its object, which may have changed.
+        return value.__func__, keys_of([value.__self__], depth)
     if isinstance(value, types.FunctionType):  # Each run of a `lambda` makes another.
         cells = []
         for cell in value.__closure__ or ():

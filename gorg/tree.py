@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg import containers
+from gorg import containers, derived
 from gorg.containers import Opaque as Opaque
 from gorg.errors import Origin, TypeCheckError
 
@@ -180,6 +180,7 @@ def ravel(nest: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
     {'a': array([1., 1.]), 'b': np.float64(2.0)}
     """
     values, structure = flatten(nest)
+    derived.require_none(nest)
     if is_masked(values):
         raise TypeCheckError(f"ravel: a leaf {MASKED}   {Origin.here()}")
     # As SciPy would have it, a Python int is a starting value for a float, and not an integer.

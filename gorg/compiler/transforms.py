@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg import tree
+from gorg import derived, tree
 from gorg.compiler import eager, tracing
 from gorg.compiler.freeze import reachable
 from gorg.compiler.infer import Undecided
@@ -17,7 +17,7 @@ from gorg.errors import TypeCheckError
 from gorg.graph import scope
 from gorg.graph.evaluate import Evaluator
 from gorg.graph.forward import push_forward
-from gorg.graph.node import Node, as_node, like, refuse
+from gorg.graph.node import Node, as_node, holds_nodes, like, refuse
 from gorg.graph.reverse import (
     backpropagate,
     between,
@@ -29,6 +29,7 @@ from gorg.graph.reverse import (
 from gorg.graph.walk import flatten_nodes
 from gorg.ops.casting import astype, is_exact
 from gorg.ops.elementwise import call
+from gorg.ops.modes import require_mode_for_weights
 from gorg.pickling import remakeable
 from gorg.types.terms import Shape, TensorType
 
@@ -63,6 +64,8 @@ class Traced:
         aliased = list(args)
         for position in {number % len(args) for number in numbers}:
             aliased[position] = tree.map(_alias, args[position])
+            is_known = not holds_nodes(tree.leaves(args[position]))
+            derived.require_none(args[position] if is_known else aliased[position])
         with tracing.noting_slips(f, aliased, keywords):
             result = f(*aliased, **keywords)
         if has_aux and (not isinstance(result, tuple | list) or len(result) != 2):
@@ -86,7 +89,7 @@ class Traced:
         value = as_node(self.value)
         problem = f"{name} must return a scalar, not {{}}; sum it, or use jacobian"
         require_type(value, TensorType(value.dtype, Shape()), problem)
-        self.sources()
+        require_mode_for_weights(value, self.sources())
         # A gradient may not need the value that goes wrong. But watching must add no update.
         if scope.is_watched() and not reachable([value], {})[1]:
             scope.add_effect(_alias(value))

@@ -67,7 +67,8 @@ def refuse_two(variable: Variable, first: Node, second: object) -> NoReturn:
     raise TypeCheckError(
         f"{variable} has two updates, from {place(first)} and {place(second)}\n"
         "  a call updates a variable once: give each optimiser its own weights with wrt=, add up"
-        " the losses, or make two calls"
+        " the losses, or make two calls\n"
+        "  to clip or project a step, edit what minimize gives: updates[w] = f(updates[w])"
     )
 
 

@@ -43,8 +43,8 @@ def parts_of(model: Module) -> list[Part]:
     for path, held in search.nameless:
         if not search.is_named(held):
             refuse(
-                f"{path} is a set or an iterator, so the {type(held).__name__} in it has no lasting"
-                " name to be saved under; hold it in a list or a dict"
+                f"{path} is a set, an iterator or a cache, so the {type(held).__name__} in it"
+                " has no lasting name to be saved under; hold it in a list or a dict"
             )
     return search.parts
 
@@ -158,8 +158,8 @@ def _weights_in(node: Node) -> Iterator[tuple[str, Variable]]:
     nodes = ancestors([node])
     # What `forward` has left in an attribute may come from any model's weights.
     if not any(isinstance(x, Input) for x in nodes):
-        unnamed = (x for x in nodes if isinstance(x, Variable) and x.name is None)
-        yield from ((str(k), x) for k, x in enumerate(filter(_is_weight, unnamed)))
+        weights = (x for x in nodes if isinstance(x, Variable) and _is_weight(x))
+        yield from ((str(k), x) for k, x in enumerate(weights))
 
 
 def _is_weight(variable: Variable) -> bool:

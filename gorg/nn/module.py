@@ -22,6 +22,7 @@ from gorg.nn.loading import Skipped, prepare_load
 from gorg.nn.references import Reference
 from gorg.nn.store import is_saved, joined
 from gorg.nn.tensor_files import StrPath
+from gorg.ops.modes import as_weight
 
 
 def _held(name: str, value: Any) -> Iterator[tuple[str, Module | Variable]]:
@@ -346,9 +347,12 @@ def functional_call(model: Module, parameters: Any, /, *args: Any, **keywords: A
     if unknown := [str(name) for name in parameters if name not in variables]:
         refuse(f"the model has no {', '.join(unknown)}", BadValueError)
     nodes: dict[Variable, Node] = {}
+    has_no_mode = context.mode(keywords.get("train")) is None
     for name, value in parameters.items():
         variable, node = variables[name], as_node(value)
         require_type(node, variable.type, f"{name} is {{}}, and the model's is {variable.type}")
+        if has_no_mode and variable._trainable and not isinstance(node, Variable):
+            node = as_weight(node)
         nodes.setdefault(variable, node)  # Of tied weights, the first is used.
     older = Older.than_now()
     with context.within(stand_ins={**stand_ins(), **nodes}):

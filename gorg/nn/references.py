@@ -92,13 +92,19 @@ def _elements(value: Any) -> Iterator[Reference]:
             yield Reference(f"keys.{place}", key)
     elif isinstance(value, Set):
         yield from (Reference(None, part) for part in list(value))
-    elif isinstance(value, Iterator) and not isinstance(value, types.GeneratorType):
+    elif _hides_its_contents(value):
         yield from (Reference(None, part) for part in gc.get_referents(value))
     elif isinstance(value, list | tuple | deque | ValuesView):
         parts = enumerate(list(value))
         yield from (Reference(str(k), x) for k, x in parts if type(x) not in _PLAIN)
     elif isinstance(value, np.ndarray) and value.dtype == object:
         yield from (Reference(str(place), part) for place, part in enumerate(value.flat))
+
+
+def _hides_its_contents(value: Any) -> bool:
+    """An iterator, or what `lru_cache` gives."""
+    is_iterator = isinstance(value, Iterator) and not isinstance(value, types.GeneratorType)
+    return is_iterator or hasattr(type(value), "cache_info")
 
 
 def captured(function: types.FunctionType) -> Iterator[Reference]:

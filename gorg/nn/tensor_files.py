@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import math
 import os
 import secrets
 import shutil
@@ -29,6 +30,8 @@ VERSION = 1
 """Of the format that docs/training.md describes. Every earlier one must stay readable."""
 
 _DTYPES = {name.upper(): dtype for name, dtype in dtypes.BY_NAME.items()}
+# Elements to read at a time, where they do not go straight to their place.
+_PIECE = 2**18
 _NARROW: dict[str, np.dtype] = {"F16": np.dtype(np.float16), "BF16": np.dtype(np.uint16)}
 
 
@@ -36,7 +39,9 @@ def _checksum(arrays: Mapping[str, np.ndarray | Entry], contents: str) -> str:
     total = zlib.crc32(contents.encode())
     for name, entry in sorted(arrays.items()):
         label = f"{name} {dtypes.NAMES[entry.dtype]}{list(entry.shape)}"
-        total = zlib.crc32(_as_array(entry).reshape(-1).data, zlib.crc32(label.encode(), total))
+        total = zlib.crc32(label.encode(), total)
+        for piece in entry.pieces() if isinstance(entry, Entry) else [entry.reshape(-1)]:
+            total = zlib.crc32(piece.data, total)
     return f"{total:08x}"
 
 
@@ -142,7 +147,7 @@ class _File:
 
 @attrs.frozen(eq=False)
 class Entry:
-    """An array that is still in its file, so that a load needs room for only one at a time."""
+    """An array that is still in its file, so that a load needs no room for a copy."""
 
     file: _File
     offset: int
@@ -160,19 +165,24 @@ class Entry:
         return array
 
     def read_into(self, target: np.ndarray) -> None:
-        stored = _NARROW.get(self.format, self.dtype)
-        if stored == target.dtype:
+        if self._stored == target.dtype:
             return self.file.read_into(target, self.offset)
-        self.file.read_into(raw := np.empty(self.shape, stored), self.offset)
-        if self.format == "BF16":  # The upper half of an f32.
-            raw = raw.astype(np.uint32)
-            raw <<= 16
-            raw = raw.view(np.float32)
-        target[...] = raw
+        for number, piece in enumerate(self.pieces()):
+            target.reshape(-1)[number * _PIECE :][:_PIECE] = piece
 
+    def pieces(self) -> Iterator[np.ndarray]:
+        """Its elements in order, as short vectors."""
+        count = math.prod(self.shape)
+        for start in range(0, count, _PIECE):
+            raw = np.empty(min(count - start, _PIECE), self._stored)
+            self.file.read_into(raw, self.offset + start * raw.itemsize)
+            if self.format == "BF16":  # The upper half of an f32.
+                raw = (raw.astype(np.uint32) << 16).view(np.float32)
+            yield raw.astype(self.dtype, copy=False)
 
-def _as_array(entry: np.ndarray | Entry) -> np.ndarray:
-    return entry.read() if isinstance(entry, Entry) else entry
+    @property
+    def _stored(self) -> np.dtype:
+        return _NARROW.get(self.format, self.dtype)
 
 
 def read(path: StrPath) -> tuple[dict[str, np.ndarray], dict[str, Any] | None]:
@@ -232,7 +242,8 @@ def _contents(
     if not any(key.startswith("gorg.") for key in metadata):
         # There is no checksum, but a disk that fails must do so before any variable is changed.
         for entry in entries.values():
-            entry.read()
+            for _ in entry.pieces():
+                pass
         return None
     text = metadata.get("gorg.contents", "")
     is_current = metadata.get("gorg.version") == str(VERSION)

@@ -15,8 +15,21 @@ from gorg.graph.reverse import between, varying_nodes
 from gorg.graph.walk import ancestors, applications
 from gorg.ops.elementwise import Elementwise
 
-# Known by its identity, which `vmap` and the derivatives of loops keep when they apply it again.
+# Known by identity, which `vmap` and the derivatives of loops keep when they apply them again.
 _MARK = Elementwise("identity")
+_WEIGHT = Elementwise("identity")
+
+
+def as_weight(node: Node) -> Node:
+    """For a value that stands in for a weight, so that a gradient by it counts as training."""
+    marked: Node = _WEIGHT(node)
+    return marked
+
+
+def require_mode_for_weights(loss: Node, sources: Collection[Node]) -> None:
+    path = varying_nodes(between(sources, [loss]), sources)[1]
+    if any(made.op is _WEIGHT for made in path):
+        require_mode([loss])
 
 
 def without_mode(node: Node) -> Node:

@@ -17,6 +17,7 @@ keeps their range, and keeps NaN where `u` is negative.
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Container, Sequence
 from typing import TypeAlias
@@ -171,6 +172,8 @@ class _Products:
                 return self._times(self._of(x), self._raised(y, -1))
             case "negative", (x,):
                 return [*self._of(x), _Power(-blank((), x.dtype, 1), 1.0)]
+            case "minimum" | "at_most", (x, y):
+                return self._capped(x, y) or self._capped(y, x)
             case "identity" | "positive", (x,):
                 return self._of(x)
             case "where", (condition, x, y) if self._only_guards(condition, x, y):
@@ -181,6 +184,15 @@ class _Products:
 
     def _raised(self, x: Node, exponent: float) -> _Product:
         return [power.with_exponent(power.exponent * exponent) for power in self._of(x)]
+
+    def _capped(self, x: Node, limit: Node) -> _Product | None:
+        """`minimum(sqrt(u), c)` is `sqrt(minimum(u, c**2))`, as in Huber's loss."""
+        (power, *others), bound = self._of(x), number_of(limit)
+        if others or not power.is_root or power.exponent < 0 or bound is None or bound <= 0:
+            return None
+        if not -64 < math.log2(bound) / power.exponent < 64:  # Its power must suit any float.
+            return None
+        return [_Power(call("minimum", power.base, bound ** (1 / power.exponent)), power.exponent)]
 
     def _times(self, left: _Product, right: _Product) -> _Product:
         result = list(left)

@@ -10,8 +10,9 @@ from gorg.errors import Origin
 from gorg.graph import pitfalls, scope
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import require_type
-from gorg.graph.updates import Proposal
+from gorg.graph.updates import Proposal, proposal_of
 from gorg.ops.elementwise import Elementwise, call
+from gorg.ops.modes import require_mode
 
 
 def checked_updates(updates: Any) -> dict[Variable, Node]:
@@ -24,6 +25,10 @@ def checked_updates(updates: Any) -> dict[Variable, Node]:
             refuse(f"only a variable can be updated, and {variable!r} is not one")
         checked[variable] = as_node(value)
         require_type(checked[variable], variable.type, f"{{}} cannot be the update of {variable}")
+    # A module's parameter that is trained by hand. A plain variable may be a total of predictions.
+    weights = (x for x in checked if x._trainable and type(x) is not Variable)
+    if by_hand := [checked[x] for x in weights if proposal_of(checked[x]) is None]:
+        require_mode(by_hand)
     return checked
 
 

@@ -148,7 +148,11 @@ def test_missing_keys_are_as_in_python():
 
 
 def test_gradients_are_by_arrays_and_not_by_static_attributes():
-    nest = Derived(X)
+    class Constants(Derived):
+        def __post_init__(self):
+            self.factor, self.name = 3, "name"
+
+    nest = Constants(X)
     assert nest.total == 3
     grads = gorg.grad(lambda nest: nest.total * nest.factor)(nest)
     assert_equal([grads.x, grads.factor, grads.total], [[3, 3], 3, 6])
@@ -200,3 +204,39 @@ def test_a_numpy_scalar_that_is_no_field_is_a_constant():
 
     slope = gorg.grad(lambda p: (p.w * p.scale).sum() / p.count)(Scaled(np.ones(2)))
     assert [leaf.tolist() for leaf in gorg.tree.leaves(slope)] == [[0.25, 0.25]]
+
+
+@dataclasses.dataclass
+class Oscillator:
+    k: float
+    m: float
+
+    def __post_init__(self):
+        self.omega = (self.k / self.m) ** 0.5
+
+
+@dataclasses.dataclass
+class Choosing:
+    k: float
+
+    def __post_init__(self):
+        self.omega = self.linear
+
+    def linear(self):
+        return 3 * self.k
+
+
+@pytest.mark.parametrize("nest", [Oscillator(4.0, 1.0), [Choosing(2.0)]])
+@pytest.mark.parametrize(
+    "use", [gorg.tree.ravel, gorg.grad(lambda _: 0.0), gorg.jit(gorg.grad(lambda _: 0.0))]
+)
+def test_an_attribute_that_would_not_follow_its_fields_is_refused(use, nest):
+    with pytest.raises(gorg.TypeCheckError, match=r"\.omega is set by __post_init__"):
+        use(nest)
+
+
+def test_a_stored_method_sees_a_change_in_its_object():
+    function, nest = gorg.jit(lambda p: p.omega()), Choosing(2.0)
+    assert [function(nest) for _ in range(4)] == [6] * 4
+    nest.k = 5.0
+    assert function(nest) == 15

@@ -304,7 +304,7 @@ def test_files_go_to_and_from_pytorch(dtype, path, torch):
         ours.load(path)
 
 
-def test_a_load_needs_room_for_only_one_tensor(path):
+def test_a_load_needs_room_for_only_one_tensor(path, monkeypatch):
     def run():
         model = holder(**{f"w{k}": np.full(100_000, k, "f4") for k in range(16)})
         model.weight, optimizer = nn.Parameter(np.ones(100_000)), optim.Adam()
@@ -314,6 +314,7 @@ def test_a_load_needs_room_for_only_one_tensor(path):
     nn.save_checkpoint(path, *run())
     model, optimizer = run()
     model.w3.value = np.zeros(100_000, "f4")
+    monkeypatch.setattr(tensor_files, "_PIECE", 3000)
     for load in model.load, lambda path: nn.load_checkpoint(path, model, optimizer):
         tracemalloc.start()
         try:
@@ -321,7 +322,7 @@ def test_a_load_needs_room_for_only_one_tensor(path):
             peak = tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-        assert peak < 2 * model.weight.value.nbytes
+        assert peak < model.weight.value.nbytes / 2
     assert (model.w3.value == 3).all()
 
 

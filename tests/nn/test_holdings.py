@@ -182,7 +182,7 @@ def test_what_has_no_name_of_its_own_is_refused(kind, tmp_path):
     model = nn.Module()
     model.parts = [kind([nn.Linear(1, 1)])]
     for use in model.state_dict, model.freeze, lambda: model.save(tmp_path / "model"):
-        with pytest.raises(gorg.TypeCheckError, match=r"parts\.0 is a set .* list or a dict"):
+        with pytest.raises(gorg.TypeCheckError, match=r"parts\.0 is a set, .* list or a dict"):
             use()
     model.parts = {1: nn.Parameter(1.0), "1": nn.Parameter(2.0)}
     with pytest.raises(gorg.TypeCheckError, match=r"both called parts\.1"):
@@ -198,3 +198,17 @@ def test_a_checkpoint_without_a_wrapped_layer_loads_once_that_is_frozen(tmp_path
     teacher.freeze()
     assert nn.load_checkpoint(tmp_path / "run", model) == {"epoch": 1}
     assert_equal(model[0].state_dict(), old[0].state_dict())
+
+
+def test_a_layers_weight_is_held_through_an_expression():
+    model = nn.Module()
+    model.tied = nn.Embedding(5, 2).weight.T
+    assert [x.shape for x in model.state_dict().values()] == [(5, 2)]
+
+
+def test_a_layer_that_is_only_in_a_cache_is_refused():
+    layer = functools.lru_cache(lambda: nn.Linear(2, 2))
+    model = nn.Sequential(lambda x: layer()(x))
+    model(X)
+    with pytest.raises(gorg.TypeCheckError, match="cache"):
+        model.state_dict()

@@ -110,3 +110,18 @@ def test_statistics_move_in_a_traced_function_that_drops_the_result():
     norm = nn.BatchNorm1d(4, momentum=1)
     gorg.jit(lambda x: (norm(x, train=True), None)[1])(X)
     assert_allclose(norm.running_mean.value, X.mean(0))
+
+
+def test_training_without_an_optimiser_needs_a_mode_too():
+    model = nn.Sequential(nn.Dropout(), nn.Linear(4, 1))
+    weights, bias = model.state_dict(), model[1].bias
+
+    def loss(weights, x, **mode):
+        return nn.functional_call(model, weights, x, **mode).sum()
+
+    with pytest.raises(gorg.TypeCheckError, match="train=True"):
+        gorg.grad(loss)(weights, X)
+    with pytest.raises(gorg.TypeCheckError, match="train=True"):
+        gorg.compile([], [], updates={bias: bias - gorg.gradients((model(X) ** 2).sum(), bias)})
+    assert gorg.grad(loss)(weights, X, train=False)["1.bias"] == 3
+    assert_allclose(gorg.grad(loss, 1)(weights, X), np.tile(weights["1.weight"], (3, 1)))

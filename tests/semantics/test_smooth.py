@@ -36,6 +36,10 @@ SPELLINGS = {
         lambda x: np.exp(-square_of(x) / (2 + x[0]) ** 2),
     ),
     "abs**2": (lambda x: np.sum(abs(x) ** 2), square_of),
+    "capped": (
+        lambda x: np.sum(np.minimum(abs(x), 0.6) ** 2),
+        lambda x: np.sum(np.minimum(x * x, 0.36)),
+    ),
     "abs * abs": (lambda x: np.sum(abs(x) * abs(x)), square_of),
     "abs**4": (lambda x: np.sum(abs(x) ** 4), lambda x: square_of(x * x)),
     "abs @ abs": (lambda x: abs(x) @ abs(x), square_of),
