@@ -325,6 +325,6 @@ def test_no_function_borrows_the_check_of_another():
 
 def test_advice_for_backward_trains():
     w, optimizer = gorg.variable(1.0), gorg.optim.SGD(0.25)
-    code = re.match(r"return (.*?\)),? or ", tracing._INSTEAD["backward"])[1]
+    code = re.match(r"write (.*?\)),? or ", tracing._INSTEAD["backward"])[1]
     step = gorg.jit(lambda: eval(code, {"gorg": gorg, "optimizer": optimizer, "loss": w * w}))
     assert [step(), step()] == [1, 0.25]

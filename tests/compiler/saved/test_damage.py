@@ -182,7 +182,8 @@ def test_origins_stay_text_and_open_no_file(path, backend):
     for arguments in ([[1], 0], [[1, 2], 5], [[-1, -2], 0]):
         with pytest.raises(gorg.GorgError) as caught:
             loaded(*arguments)
-        assert f"{text}:1" in str(caught.value) and "secret" not in str(caught.value)
+        shown = text.replace("\n", "\\n")  # A file's name is kept to one line.
+        assert f"{shown}:1" in str(caught.value) and "secret" not in str(caught.value)
 
 
 def test_random_changes_never_crash_or_hang(tmp_path):
