@@ -5,6 +5,8 @@ from gorg.backends.llvm.frame import Field
 
 POLL_COST = 1 << 24
 """`main` polls after this much `effort.cost`, which takes a millisecond or so."""
+# Below this, counting would be a measurable part of a kernel's time.
+_TINY_COST = 1 << 16
 
 # A long kernel is supervised. Around any other, it polls once enough has been done: the first poll
 # of a call only starts the clock.
@@ -12,6 +14,14 @@ TEXT = f"""\
 define internal i64 @launch(
     ptr %frame, ptr %kernel, ptr %table, i64 %tasks, i64 %threads, i64 %cost) {{
 entry:
+  %is_alone = icmp eq i64 %threads, 1
+  %is_tiny = icmp ult i64 %cost, {_TINY_COST}
+  %is_direct = and i1 %is_alone, %is_tiny
+  br i1 %is_direct, label %direct, label %count
+direct:
+  call void %kernel(ptr %frame, ptr %table, i64 0, i64 %tasks, i64 0)
+  ret i64 0
+count:
   %spent.at = getelementptr i64, ptr %frame, i64 {Field.SPENT:d}
   %earlier = load i64, ptr %spent.at
   %spent = add i64 %earlier, %cost
