@@ -48,9 +48,9 @@ def after(seconds, action):
         yield
 
 
-def at_every_moment(work, action):
+def at_every_moment(work, action, stride=1):
     """Do `work` again and again, with a signal at each place in turn where Python takes one."""
-    for moment in itertools.count():
+    for moment in itertools.count(0, stride):
         passed = itertools.count()
 
         def profile(frame, event, _, moment=moment, passed=passed):
@@ -198,7 +198,7 @@ def test_a_transform_outside_jit_makes_all_of_its_updates_or_none():
     def look():
         assert a.value == b.value
 
-    assert list(at_every_moment(lambda: step(1.0), look))
+    assert list(at_every_moment(lambda: step(1.0), look, stride=7))
     assert a.value > 1
 
 

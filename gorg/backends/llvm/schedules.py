@@ -24,6 +24,8 @@ from gorg.types.sizes import Size
 
 # The part of a long axis that is one task of a map.
 _SPAN = 1024
+# How far ahead a scatter fetches rows.
+_ROWS_AHEAD = 4
 
 
 @attrs.frozen
@@ -198,8 +200,20 @@ class Scatter(Schedule):
         for outer in point.each(nest.axes[:-1] if last else nest.axes):
             with b.when(None if target.guard is None else outer.values([target.guard])[0]):
                 for at in outer.vectors(last, self.lanes(last, [value])) if last else [outer]:
+                    if last and len(nest.axes) > 1:
+                        self._prefetch(at, nest)
                     address, (new,) = at.address(target), at.values([value])
                     if not self.kernel.overwrites:
                         old = memory.load(b, address, value.dtype, at.lanes, at.mask, floor=None)
                         new = primitives.emit(b, "add", value.dtype, old, new)
                     memory.store(b, address, b.splat(new, at.lanes), at.mask)
+
+    def _prefetch(self, point: Point, nest: Nest) -> None:
+        """Rows that an index picks are too far apart for the CPU to foresee."""
+        *_, rows, along = nest.axes
+        row = point.b.minimum(point.bound[rows] + _ROWS_AHEAD, point.index(rows.extent) - 1)
+        ahead = point.at({rows: row})
+        for load in dict.fromkeys([*nest.targets, *nest.loads]):
+            picking = expr.axes_in(load.operands)
+            if rows in picking and along not in picking and expr.stride(load, along) == 1:
+                memory.prefetch(point.b, ahead.address(load))
