@@ -53,10 +53,12 @@ def at_every_moment(work, action, stride=1):
     for moment in itertools.count(0, stride):
         passed = itertools.count()
 
-        def profile(frame, event, _, moment=moment, passed=passed):
+        def profile(frame, event, callee, moment=moment, passed=passed):
             # Closing a generator counts as a call here, though no handler can run then.
             is_call = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
-            if (is_call or event == "c_return") and next(passed) == moment:
+            # Nor can one run between a lock's `__enter__` and the block that it guards.
+            has_returned = event == "c_return" and callee.__name__ != "__enter__"
+            if (is_call or has_returned) and next(passed) == moment:
                 signal.raise_signal(signal.SIGALRM)
 
         with handling(action), contextlib.suppress(Stop):
