@@ -36,7 +36,7 @@ def save_model(path: StrPath, model: Module) -> None:
 
 def load_model(path: StrPath, model: Module, strict: bool) -> Skipped:
     with tensor_files.opened(path) as (entries, _):
-        skipped, load = prepare_load(model, _without_own(entries), strict)
+        skipped, load = prepare_load(model, _without_own(entries), strict, _optional(model))
         load.commit()
     return skipped
 

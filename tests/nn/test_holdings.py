@@ -212,3 +212,13 @@ def test_a_layer_that_is_only_in_a_cache_is_refused():
     model(X)
     with pytest.raises(gorg.TypeCheckError, match="cache"):
         model.state_dict()
+
+
+def test_a_file_may_lack_a_wrapped_layer_only_if_that_is_frozen(tmp_path):
+    head, backbone = nn.Linear(2, 2), nn.Linear(2, 2)
+    nn.Sequential(nn.Identity(), head).save(path := tmp_path / "head")
+    model = nn.Sequential(lambda x: backbone(x), head)
+    with pytest.raises(gorg.TypeCheckError, match="backbone.weight is missing"):
+        model.load(path)
+    backbone.freeze()
+    assert model.load(path) == ([], [])
