@@ -17,13 +17,14 @@ from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
 
 LONG = 2**31
-"""The `cost` from which a kernel is long. On two Zen 3 cores that is 10 ms of plain arithmetic, or
-a quarter of a second of calls to the C library's `sin`."""
+"""The `cost` from which a kernel is long. Black-Scholes on 4,000,000 options is just under it, and
+takes 13 ms on two Zen 3 cores. Calls to the C library take far longer for the same cost."""
 
 # A tile keeps its operands in registers. Its time is that of this many times less `work`, for each
 # byte of an element.
 _TILING_GAIN = 64
-# Shadows are copied twice. With this much `cost` for each of their bytes, that adds under 5%.
+# Shadows are copied twice. This much `cost` for each of their bytes should keep that to a few
+# percent, by an estimate from the speed of memory.
 _COST_PER_SHADOW_BYTE = 1024
 
 

@@ -58,8 +58,7 @@ class Cumulate(Primitive):
         earlier = _delayed(levels, axis, 0)
         before = ldexp(_delayed(output, axis, 1), -earlier)
         total = _carried_back(ldexp(x, earlier - levels), ldexp(grad, levels), axis)
-        pulled = where((before == 0) & call("isinf", total), 0, scale(total, before))
-        return [ldexp(pulled, earlier - levels)]
+        return [ldexp(scale(total, before), earlier - levels)]
 
     def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
         return builder.cumulate(self.kind, inputs[0], self.axis)
