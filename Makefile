@@ -4,6 +4,9 @@
 
 PYTHON ?= python3
 
+# With a process of tests on each core, threads of NumPy's would only take turns with them.
+IN_PARALLEL = OPENBLAS_NUM_THREADS=1 $(1)/bin/python -m pytest --numprocesses=auto --dist=worksteal
+
 # The newest for which the dependencies have wheels.
 NEWEST_PYTHON = 3.15
 
@@ -16,33 +19,41 @@ QUICK = \
 	tests/backends/test_signals.py \
 	tests/backends/opencl/test_errors.py \
 	tests/backends/opencl/test_traffic.py \
-	tests/compiler/saved/test_pickling.py \
+	tests/io/saved/test_pickling.py \
 	tests/compiler/test_executable.py \
 	tests/examples/test_embed.py \
 	tests/examples/test_science.py::test_the_fitted_noise_is_where_the_gradient_vanishes \
-	tests/graph/test_messages.py \
-	tests/interop/test_dispatch.py \
-	tests/nn/test_checkpoints.py \
+	tests/diagnostics/test_messages.py \
+	tests/frontend/numpy/test_dispatch.py \
+	tests/nn/state/test_checkpoints.py \
 	tests/onnx/test_external.py \
 	tests/semantics/test_interrupts.py \
-	tests/test_names.py \
+	tests/semantics/test_names.py \
 	tests/test_start_up.py
 
-.PHONY: demo test test-peers test-lowest test-newest test-open-mpi lint benchmark \
-	benchmark-properties micromamba
+.PHONY: demo test test-sweeps test-peers test-lowest test-newest test-open-mpi lint benchmark \
+	benchmark-properties bytecode micromamba
 
 demo: .venv/.has-examples
 	.venv/bin/python examples/mlp.py $(ARGS)
 
-test: .venv/.has-test
-	.venv/bin/python -m pytest --numprocesses=auto --dist=worksteal $(ARGS)
+test: .venv/.has-test bytecode
+	$(call IN_PARALLEL,.venv) $(ARGS)
+
+# The rest of each long sweep, of which `test` runs a sample.
+test-sweeps: .venv/.has-test bytecode
+	$(call IN_PARALLEL,.venv) -m "sweep and not peer" $(ARGS)
+
+# Tests start dozens of processes. Under PYTHONDONTWRITEBYTECODE each would compile gorg again.
+bytecode: | .venv/bin/pip
+	@.venv/bin/python -m compileall -q gorg
 
 # In an environment of its own, so that the other tests cannot come to need PyTorch.
 test-peers: .venv-peers/.has-test-peers
 	.venv-peers/bin/python -m pytest -m peer $(ARGS)
 
 test-lowest test-newest: test-%: .venv-%/.has-test
-	.venv-$*/bin/python -m pytest --numprocesses=auto --dist=worksteal $(QUICK) $(ARGS)
+	$(call IN_PARALLEL,.venv-$*) -m "not peer" $(QUICK) $(ARGS)
 
 # test-peers has MPICH. These settings let any user start two ranks, which talk through memory.
 test-open-mpi: .venv-lowest/.has-test .venv-open-mpi/bin/mpiexec
@@ -80,26 +91,27 @@ micromamba:
 .venv-open-mpi/bin/mpiexec: | micromamba
 	micromamba create --quiet --yes --prefix ./.venv-open-mpi --channel conda-forge openmpi=5
 
-# A .has-EXTRA file records that gorg is installed with that extra from setup.cfg.
+# A .has-EXTRA file records that gorg is installed with that extra from setup.cfg. An install can
+# take minutes, so pip shows its progress. PIP_QUIET=1 in the environment silences it.
 .venv/.has-%: setup.cfg | .venv/bin/pip
-	.venv/bin/pip install --quiet --editable ".[$*]"
+	.venv/bin/pip install --editable ".[$*]"
 	@touch $@
 
 .venv-peers/.has-%: setup.cfg | .venv-peers/bin/pip
-	.venv-peers/bin/pip install --quiet --editable ".[$*]"
+	.venv-peers/bin/pip install --editable ".[$*]"
 	@touch $@
 
 .venv-lowest/.has-test: setup.cfg tools/lowest.py | .venv-lowest/bin/pip
 	$(PYTHON) tools/lowest.py > .venv-lowest/constraints.txt
-	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/constraints.txt \
+	.venv-lowest/bin/pip install --constraint .venv-lowest/constraints.txt \
 	    --editable ".[test,distributed]"
 	@touch $@
 
 .venv-newest/.has-test: setup.cfg | .venv-newest/bin/python$(NEWEST_PYTHON)
-	.venv-newest/bin/python -m pip install --quiet --editable ".[test]"
+	.venv-newest/bin/python -m pip install --editable ".[test]"
 	@touch $@
 
 # Apart from gorg, since Numba needs another release of llvmlite.
 .venv-pytensor/.has-pytensor: | .venv-pytensor/bin/pip
-	.venv-pytensor/bin/pip install --quiet "pytensor~=3.0.7" numba
+	.venv-pytensor/bin/pip install "pytensor~=3.0.7" numba
 	@touch $@

@@ -1,9 +1,14 @@
 """Set-up for every test, with the doctests, which are in gorg/, README.md and docs/."""
 
+import os
+
 import numpy as np
 import pytest
 
 import gorg
+
+# Every compile checks its program after each pass, in the processes that tests start too.
+os.environ["GORG_VERIFY_IR"] = "1"
 
 gorg.random.seed(0)  # For layers that are made while tests are collected.
 

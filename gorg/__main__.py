@@ -25,7 +25,8 @@ def _version(package: str) -> str:
 
 def _problem(device: Device) -> str | None:
     """A product and a reduction use more of a driver than the kernel that opens a device does."""
-    x, value = gorg.input("x", "f32[n, n]"), np.arange(100, dtype=np.float32).reshape(10, 10)
+    x = gorg.input("x", "f32[n, n]")
+    value = np.arange(100, dtype=np.float32).reshape(10, 10)
     try:
         result = gorg.compile([x], (x @ x).max(axis=1), device=device)(value)
     except gorg.GorgError as error:
@@ -40,7 +41,9 @@ def _verdict(problem: str | None) -> str:
 
 def _cpu_report() -> tuple[str, bool]:
     try:
-        cpu, threads, device = target.current(), pool.thread_count(), cpu_device()
+        cpu = target.current()
+        threads = pool.thread_count()
+        device = cpu_device()
     except gorg.GorgError as error:
         return f"CPU target: none\n{_verdict(str(error))}", False
     problem = _problem(device)

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, as_node, blank, last_sizes, refuse
+from gorg.graph.node import Node, as_node, last_sizes, refuse, splat
 from gorg.graph.reverse import require_type
-from gorg.ops import diagonals, reductions
-from gorg.ops.broadcasting import stretch_like
-from gorg.ops.casting import as_float, astype, promote
-from gorg.ops.elementwise import call, where
+from gorg.ops.base import require_rank
+from gorg.ops.elementwise.casting import as_float, astype, promote
+from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg import determinants, pivoted
 from gorg.ops.linalg.triangular import Cholesky, TriangularSolve
+from gorg.ops.reductions import reduce
+from gorg.ops.shapes import diagonals
+from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.types import dtypes
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape, TensorType
@@ -47,12 +49,13 @@ class SlogdetResult(NamedTuple):
 
 def _flag(value: Any, name: str) -> bool:
     if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
-        refuse(f"{name} is True or False, not {value!r}")
+        refuse(f"{name} is True or False, not {value!r}", given=value)
     return bool(value)
 
 
 def _square(x: Any) -> Node:
-    matrix, size = as_float(x), SizeVar().size
+    matrix = as_float(x)
+    size = SizeVar().size
     wanted = TensorType(matrix.dtype, Shape((size, size), RowVar()))
     require_type(matrix, wanted, "the last two axes must be a square matrix, and this is {}")
     return matrix
@@ -80,24 +83,27 @@ def _is_vector(x: Node) -> bool:
 
 
 def _with_last(x: Node, *sizes: Size) -> Node:
-    """A blank with the batch of `x`, and these sizes in place of its matrix."""
+    """A splat with the batch of `x`, and these sizes in place of its matrix."""
     shape = x.type.shape
-    return blank(Shape((*shape.sizes[:-2], *sizes), shape.row))
+    return splat(Shape((*shape.sizes[:-2], *sizes), shape.row))
 
 
 def _solved(op: Callable[..., Node], matrices: tuple[Node, ...], b: Node) -> Node:
     """`op` of the operands, stretched to one batch. A vector goes in and out as a column."""
     operands = (*matrices, b[:, None] if _is_vector(b) else b)
     batch = _with_last(operands[0], 1, 1) | _with_last(operands[-1], 1, 1)
-    x = op(*(stretch_like(x, _with_last(batch, *last_sizes(x, 2))) for x in operands))
-    return x[..., 0] if _is_vector(b) else x
+    stretched = [stretch_like(x, _with_last(batch, *last_sizes(x, 2))) for x in operands]
+    solution = op(*stretched)
+    return solution[..., 0] if _is_vector(b) else solution
 
 
 def cholesky(x: Any, /, *, upper: bool = False) -> Node:
     """`forall a: Float. a[..s, n, n] -> a[..s, n, n]`: the lower triangular L with `L @ L.T = x`.
 
     Only the lower triangle of `x` is read, and only it has a gradient. With `upper`, it reads the
-    upper one and gives `L.T`. The factor of a matrix that is not positive definite is NaN.
+    upper one and gives `L.T`. The factor of a matrix that is not positive definite is NaN. JAX's
+    and PyTorch's gradients are symmetric, and `cholesky((x + x.mT) / 2)` gives theirs. The
+    parameters from which a symmetric matrix is built have the same gradient either way.
 
     >>> gorg.evaluate(gorg.linalg.cholesky([[4.0, 2.0], [2.0, 10.0]]))
     array([[2., 0.],
@@ -111,7 +117,10 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Node:
 def solve(x1: Any, x2: Any, /) -> Node:
     """`forall a: Float. a[..s, n, n] -> a[..t, n, k] -> a[..u, n, k]`: x with `x1 @ x = x2`.
 
-    `x2` is a vector if it has exactly one axis. A singular matrix gives infinities or NaN.
+    `x2` is a vector if it has exactly one axis. A singular matrix gives infinities or NaN. For a
+    batch of vectors, write `solve(a, b[..., None])[..., 0]`. It uses partial pivoting. `solve`,
+    `inv`, `det` and `slogdet` of one node share one factorisation, as do their derivatives, and a
+    matrix that is broadcast over a batch is factorised once.
 
     >>> gorg.evaluate(gorg.linalg.solve([[0.0, 2.0], [4.0, 1.0]], [2.0, 9.0]))
     array([2., 1.])
@@ -133,7 +142,8 @@ def solve_triangular(
     """
     if not isinstance(trans, int | np.integer | str) or trans not in _TRANSPOSES:
         refuse(f"trans is 0 or 'N', 1 or 'T', or 2 or 'C', not {trans!r}", BadValueError)
-    (a, b), transposed = _system(a, b), _TRANSPOSES[trans]
+    a, b = _system(a, b)
+    transposed = _TRANSPOSES[trans]
     op = TriangularSolve(_flag(lower, "lower") != transposed, _flag(unit_diagonal, "unit_diagonal"))
     return _solved(op, (a.mT if transposed else a,), b)
 
@@ -149,7 +159,8 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Node:
     """
     if not isinstance(c_and_lower, tuple | list) or len(c_and_lower) != 2:
         refuse("the first argument is a pair (factor, lower), such as (cholesky(a), True)")
-    (factor, b), is_lower = _system(c_and_lower[0], b), _flag(c_and_lower[1], "lower")
+    factor, b = _system(c_and_lower[0], b)
+    is_lower = _flag(c_and_lower[1], "lower")
 
     def both(lower: Node, right: Node) -> Any:
         return TriangularSolve(lower=False)(lower.mT, TriangularSolve(lower=True)(lower, right))
@@ -170,6 +181,10 @@ def inv(x: Any, /) -> Node:
 def det(x: Any, /) -> Node:
     """`forall a: Float. a[..s, n, n] -> a[..s]`. Two derivatives hold at a singular matrix too.
 
+    There the gradient is the cofactors, and only the third derivative needs an inverse. The value
+    is right even where a partial product of the pivots is out of range. The second derivative
+    factorises again with complete pivoting, and so does the value in f32.
+
     >>> gorg.evaluate(gorg.linalg.det([[1.0, 2.0], [4.0, 5.0]]))
     np.float64(-3.0)
     """
@@ -189,30 +204,32 @@ def slogdet(x: Any, /) -> SlogdetResult:
 
 
 def vector_norm(
-    x: Any, /, *, axis: reductions.Axes = None, keepdims: bool = False, ord: float = 2
+    x: Any, /, *, axis: reduce.Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Node:
     """`forall a: Float. a[..s, n] -> a[..s]`, for any axes: `sum(abs(x)**ord) ** (1/ord)`.
 
     With `ord` of `inf` or `-inf` it is the greatest or least `abs(x)`, and with 0 the number of
-    elements that are not 0. Where the norm is 0, so is its gradient.
+    elements that are not 0. Where the norm is 0, so is its gradient. It does not rescale, so the
+    powers can overflow.
 
     >>> gorg.evaluate(gorg.linalg.vector_norm([3.0, -4.0]))
     np.float64(5.0)
     """
     if not isinstance(ord, numbers.Real) or math.isnan(ord):
         refuse(f"ord is a number, inf or -inf, not {ord!r}", BadValueError)
-    x, power = as_float(x), float(ord)
-    if power == math.inf:
-        return call("at_least", reductions._reduce("max", call("abs", x), axis, keepdims), 0)
+    x = as_float(x)
+    power = float(ord)
+    if power == math.inf:  # Unlike `max`, it takes an empty axis, whose norm is 0.
+        return call("at_least", reduce._reduce("max", call("abs", x), axis, keepdims), 0)
     if power == -math.inf:
-        return reductions.min(call("abs", x), axis, keepdims=keepdims)
+        return reduce.min(call("abs", x), axis, keepdims=keepdims)
     if power in (0, 1):
         terms = call("abs", x) if power else astype(x != 0, x.dtype)
-        return reductions.sum(terms, axis, keepdims=keepdims)
+        return reduce.sum(terms, axis, keepdims=keepdims)
     # A power's slope can be infinite at 0, and `where` keeps that out of the gradient.
     at_zero = 0 if power > 0 else math.inf
     terms = call("square", x) if power == 2 else where(x == 0, at_zero, call("abs", x) ** power)
-    total = reductions.sum(terms, axis, keepdims=keepdims)
+    total = reduce.sum(terms, axis, keepdims=keepdims)
     return where(total == 0, at_zero, call("sqrt", total) if power == 2 else total ** (1 / power))
 
 
@@ -223,12 +240,11 @@ def outer(x1: Any, x2: Any, /) -> Node:
     array([[3, 4],
            [6, 8]])
     """
-    left, right = as_node(x1), as_node(x2)
+    left = as_node(x1)
+    right = as_node(x2)
     for x in (left, right):
-        vector = TensorType(x.dtype, Shape((SizeVar().size,)))
-        require_type(x, vector, "each operand must be a vector, not {}")
-    result: Node = left[:, None] * right[None, :]
-    return result
+        require_rank(x, 1, "each operand must be a vector, not {}")
+    return left[:, None] * right[None, :]
 
 
 def diagonal(x: Any, /, *, offset: int = 0) -> Node:
@@ -248,4 +264,4 @@ def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Node:
     >>> gorg.evaluate(gorg.linalg.trace([[1, 2], [3, 4]]))
     np.int64(5)
     """
-    return reductions.sum(diagonal(x, offset=offset), -1, dtype=dtype)
+    return reduce.sum(diagonal(x, offset=offset), -1, dtype=dtype)

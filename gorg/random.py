@@ -15,18 +15,18 @@ import numpy as np
 from gorg.errors import BadValueError
 from gorg.graph import scope, symbolic, values
 from gorg.graph.leaves import as_element, variable
-from gorg.graph.node import Node, Ticket, Variable, as_node, blank, holds_nodes, refuse
+from gorg.graph.node import Node, UniqueId, Variable, as_node, holds_nodes, refuse, splat
 from gorg.graph.reverse import require_type
-from gorg.ops import reductions
-from gorg.ops.base import from_end
-from gorg.ops.broadcasting import BroadcastTo, as_shape, stretch_like
-from gorg.ops.casting import as_float, astype, promote
-from gorg.ops.creation import Count
-from gorg.ops.elementwise import call, where
-from gorg.ops.layout import permute_dims
-from gorg.ops.random import FlatIndex, Sample, floats
-from gorg.ops.requiring import guarded
-from gorg.ops.state import with_updates
+from gorg.ops.base import from_end, require_integers
+from gorg.ops.creation.arrays import Count
+from gorg.ops.creation.random import FlatIndex, Sample, floats
+from gorg.ops.effects.checking import guarded
+from gorg.ops.effects.state import with_updates
+from gorg.ops.elementwise.casting import as_float, astype, promote
+from gorg.ops.elementwise.table import call, where
+from gorg.ops.reductions import reduce
+from gorg.ops.shapes.broadcasting import BroadcastTo, as_shape, stretch_like
+from gorg.ops.shapes.layout import moveaxis
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
 from gorg.types.terms import Shape, TensorType
@@ -44,8 +44,7 @@ def random_key(state: Variable) -> Node:
     """It differs at each call. Pictures and profiles show its nodes under this function's name."""
     following = call("add", state, np.array([0, 1], np.uint64))
     present = with_updates(state, {state: following})
-    key: Node = _hash(present[0], present[1])
-    return key
+    return _hash(present[0], present[1])
 
 
 class Generator:
@@ -54,6 +53,16 @@ class Generator:
     A draw has `shape`, to which its parameters must broadcast, or else the shape that they
     broadcast to. A float draw has `dtype`, or else its parameters'; with only numbers for
     parameters, it takes its dtype from how it is used, as a number does.
+
+    A bad parameter raises `ValueError`: at once for a number or an array, and for a node at each
+    call that reaches the draw. A call that uses the generator anywhere, even in a branch that is
+    not taken, advances it once, unless it raises. `evaluate` and `Tape` never do. In a forked child
+    it carries on as in the parent if it was seeded, assigned a state or loaded.
+
+    The bits of a draw are a Threefry-2x32 hash, with 20 rounds, of the state, the draw's number in
+    the order that the call's draws were written, the turn of each enclosing loop, the lane of each
+    enclosing `vmap`, and the element's row-major position. So draws fuse with the code that uses
+    them. They are not for cryptography.
 
     >>> rng = gorg.random.Generator(0)
     >>> roll = gorg.compile([], rng.integers(1, 7, shape=4))
@@ -86,17 +95,19 @@ class Generator:
         return self._state
 
     def _bits(self, shape: Shape) -> Node:
-        key = self._key_of_call + astype(Ticket(self._state), dtypes.U64)
-        for position in scope.positions():
+        """64 bits for each element, from its number, the call, the draw and any loops' turns."""
+        key = self._key_of_call + astype(UniqueId(self._state), dtypes.U64)
+        for position in scope.innermost().positions:
             key = _hash(key, astype(position, dtypes.U64))
-        counters = FlatIndex()(blank(shape))
-        bits: Node = _hash(stretch_like(key, counters), counters)
-        return bits
+        counters = FlatIndex()(splat(shape))
+        return _hash(stretch_like(key, counters), counters)
 
     def uniform(
         self, low: Any = 0.0, high: Any = 1.0, shape: Any = None, dtype: Any = None
     ) -> Node:
         """`forall a: Float. a[..s]`: from `low` up to, but never, `high`. Differentiable by both.
+
+        Both bounds must be finite, with `low <= high`.
 
         >>> gorg.random.Generator(0).uniform(shape=("n", 3), dtype=gorg.float32).type
         f32[n, 3]
@@ -108,12 +119,16 @@ class Generator:
         overflows = call("isinf", high - low)
         start, end = (where(overflows, bound * 0.5, bound) for bound in (low, high))
         x = (start + (end - start) * u) * where(overflows, 2, 1)
+        # Rounding can reach `high`.
         return where(x == high, call("nextafter", high, low), x)
 
     def normal(
         self, loc: Any = 0.0, scale: Any = 1.0, shape: Any = None, dtype: Any = None
     ) -> Node:
         """`forall a: Float. a[..s]`: mean `loc` and deviation `scale`. Differentiable by both.
+
+        It reaches 8.29 deviations in either dtype, and so is never infinite. `scale` must be at
+        least 0, or NaN.
 
         >>> x = gorg.input("x", "f32[n]")
         >>> gorg.random.Generator(0).normal(x, 0.1).type
@@ -133,7 +148,9 @@ class Generator:
     ) -> Node:
         """`forall a: Float. a[..s]`: standard normal, given that it lies between the bounds.
 
-        It is differentiable by both. Either may be infinite, or far out in a tail.
+        It is differentiable by both. Either may be infinite, or far out in a tail. It needs
+        `lower <= upper`. Where both are beyond 9 (f32) or 36 (f64) on one side, it uses an
+        asymptotic form, whose distribution function is within 1e-4 of the true one.
 
         >>> x = gorg.random.Generator(0).truncated_normal(50, np.inf)
         >>> bool(50 < gorg.evaluate(x) < 51)
@@ -141,11 +158,12 @@ class Generator:
         """
         _, bounds = _checked_floats(dtype, operator.le, "lower cannot be above upper", lower, upper)
         bits = self._bits(_shape(shape, *bounds))
-        x: Node = Sample("truncated_normal")(bits, *(stretch_like(x, bits) for x in bounds))
-        return x
+        return Sample("truncated_normal")(bits, *(stretch_like(x, bits) for x in bounds))
 
     def bernoulli(self, p: Any = 0.5, shape: Any = None, dtype: Any = dtypes.BOOL) -> Node:
         """`bool[..s]`: true with probability `p`.
+
+        `p` must be from 0 to 1, and is rounded down to a multiple of 2**-53.
 
         >>> gorg.evaluate(gorg.random.Generator(0).bernoulli([0, 1]))
         array([False,  True])
@@ -171,26 +189,31 @@ class Generator:
     ) -> Node:
         """`i64[..s]`: from `low` to below `high`, or to `high` itself with `endpoint`.
 
-        With only one bound, the range starts at 0.
+        With only one bound, the range starts at 0. The range must not be empty, and must fit the
+        dtype. A value comes from 128 bits, so its probability is right to one part in 2**64.
 
         >>> x = gorg.input("x", "f32[n, 784]")
         >>> x[gorg.random.Generator(0).integers(x.shape[0], shape=32)].type
         f32[32, 784]
         """
-        low, high = (0, low) if high is None else (low, high)
-        result, excluded = _as_integral(dtype), 0 if endpoint else 1
+        if high is None:
+            low, high = 0, low
+        result = _as_integral(dtype)
+        excluded = 0 if endpoint else 1
         _require(operator.le if endpoint else operator.lt, "the range is empty", low, high)
-        first, last = _as_bound(low, "low", result), _as_bound(high, "high", result, excluded)
+        first = _as_bound(low, "low", result)
+        last = _as_bound(high, "high", result, excluded)
         start = astype(first, dtypes.U64)
         width = astype(last, dtypes.U64) - start
         sizes = _shape(shape, width)
         if holds_nodes([low, high]):
             is_fine = _fits(low, result) & _fits(high, result, excluded) & (first <= last)
             # As in NumPy, any range will do for no draws, such as a sample of an empty batch.
-            is_fine |= Count()(blank(sizes, dtypes.I64)) == 0
+            is_fine |= Count()(splat(sizes, dtypes.I64)) == 0
             problem = f"the range is empty, or goes beyond {dtypes.NAMES[result]}"
             width = guarded(width, is_fine, BadValueError, problem)
-        upper, lower = self._bits(sizes), self._bits(sizes)
+        upper = self._bits(sizes)
+        lower = self._bits(sizes)
         return astype(start + Sample("up_to")(upper, lower, stretch_like(width, upper)), result)
 
     def categorical(
@@ -198,24 +221,27 @@ class Generator:
     ) -> Node:
         """`a[..s, k] -> i64[..s]`: a position along `axis`, with the odds `softmax(logits)`.
 
+        It never gives a class whose logit is `-inf`. Each row's greatest logit must be finite, and
+        none may be NaN.
+
         >>> gorg.evaluate(gorg.random.Generator(0).categorical([-np.inf, 3, -np.inf], shape=4))
         array([1, 1, 1, 1])
         """
-        logits, result = as_float(logits), _as_integral(dtype)
-        if (axis := from_end(logits, axis)) != -1:
-            order = list(range(logits.ndim))
-            logits = permute_dims(logits, [*order[:axis], *order[axis + 1 :], order[axis]])
+        logits = as_float(logits)
+        result = _as_integral(dtype)
+        logits = moveaxis(logits, from_end(logits, axis), -1)
         # Large logits would round the noise away.
-        top = reductions.max(logits, axis=-1, keepdims=True)
+        top = reduce.max(logits, axis=-1, keepdims=True)
         problem = "the logits hold NaN or inf, or are all -inf"
         top = guarded(top, call("isfinite", top), BadValueError, problem)
-        batch, classes = _shape(shape, top[..., 0]), logits.type.shape.sizes[-1]
+        batch = _shape(shape, top[..., 0])
+        classes = logits.type.shape.sizes[-1]
         if isinstance(classes, int) and classes - 1 > dtypes.limits(result)[1]:
             refuse(f"{dtypes.NAMES[result]} cannot number {classes} classes")
         bits = self._bits(Shape((*batch.sizes, classes), batch.row))
         # Each class waits an exponential time, at its own rate, and the first to arrive wins.
         waits = -call("log1p", -floats("positive_uniform", bits, logits.dtype))
-        return astype(reductions.argmax(logits - top - call("log", waits), axis=-1), result)
+        return astype(reduce.argmax(logits - top - call("log", waits), axis=-1), result)
 
 
 def _fresh_seed() -> int:
@@ -224,7 +250,7 @@ def _fresh_seed() -> int:
 
 def _first_state(seed: Any, calls: int = 0) -> np.ndarray:
     if not symbolic.is_int(seed):
-        refuse(f"a seed is an int, not {seed!r}")
+        refuse(f"a seed is an int, not {seed!r}", given=seed)
     if not 0 <= seed < 2**64:
         refuse(f"a seed is from 0 to 2**64 - 1, not {seed}", BadValueError)
     return np.array([int(seed), calls], np.uint64)
@@ -265,7 +291,7 @@ def _checked_floats(
     _require(holds, problem, low, high)
     element, (first, last) = _as_floats(dtype, low, high)
     if holds_nodes([low, high]):
-        is_fine = reductions.all(holds(first, last))
+        is_fine = reduce.all(holds(first, last))
         first, last = (guarded(x, is_fine, BadValueError, problem) for x in (first, last))
     return element, [first, last]
 
@@ -274,7 +300,8 @@ def _as_floats(dtype: Any, *parameters: Any) -> tuple[Element, list[Node]]:
     """The float dtype of a draw, and its parameters in that dtype."""
     element: Element
     if dtype is None:
-        nodes, element = promote(parameters, dtypes.FLOAT), DTypeVar(dtypes.FLOAT)
+        nodes = promote(parameters, dtypes.FLOAT)
+        element = DTypeVar(dtypes.FLOAT)
     else:
         element = as_element(dtype)
         if not isinstance(element, DTypeVar) and element not in dtypes.FLOAT:
@@ -290,7 +317,8 @@ def _as_floats(dtype: Any, *parameters: Any) -> tuple[Element, list[Node]]:
 
 
 def _as_integral(dtype: Any) -> DType:
-    if (found := values.as_dtype(as_element(dtype))) not in dtypes.INTEGRAL:
+    found = values.as_dtype(as_element(dtype))
+    if found not in dtypes.INTEGRAL:
         refuse(f"dtype must be an integer dtype, not {dtypes.NAMES[found]}")
     return found
 
@@ -299,13 +327,12 @@ def _as_bound(bound: Any, name: str, dtype: DType, less: int = 0) -> Node:
     """`bound - less` in `dtype`, so that one past its greatest value can be a bound too."""
     if holds_nodes(bound):
         node = as_node(bound)
-        integer = TensorType(DTypeVar(dtypes.INTEGRAL), node.type.shape)
-        require_type(node, integer, f"{name} must be an integer, not {{}}")
+        require_integers(node, node.type.shape, f"{name} must be an integer, not {{}}")
         wide: Node = astype(node, dtypes.U64) - less
         return astype(wide, dtype)
     array = values.as_array(bound, name)
     if array.size and not values.literal_class(array) & dtypes.INTEGRAL:
-        refuse(f"{name} must be an integer, not {bound!r}")
+        refuse(f"{name} must be an integer, not {bound!r}", given=bound)
     exact = np.asarray(array.astype(object) - less, object)
     least, greatest = dtypes.limits(dtype)
     misfits = exact[np.asarray((exact < least) | (exact > greatest), bool)]
@@ -318,7 +345,7 @@ def _as_bound(bound: Any, name: str, dtype: DType, less: int = 0) -> Node:
 def _fits(bound: Any, dtype: DType, less: int = 0) -> Node:
     """Whether `dtype` holds `bound - less`. `_as_bound` has seen to that for all but nodes."""
     if not holds_nodes(bound):
-        return blank((), fill=1)
+        return splat((), fill=1)
     node = as_node(bound)
     wide = dtypes.U64 if node.dtype is dtypes.U64 else dtypes.I64
     least = max(np.iinfo(dtype).min + less, np.iinfo(wide).min)
@@ -333,7 +360,7 @@ def _shape(shape: Any, *parameters: Node) -> Shape:
     found = as_shape(shape)
     for parameter in parameters:
         if parameter.type.shape != Shape():
-            BroadcastTo()(parameter, blank(found))
+            BroadcastTo()(parameter, splat(found))  # Only for its type check.
     return found
 
 
@@ -377,7 +404,8 @@ def _reseed_after_fork() -> None:
         # changes a seed, so another one there is from `seed`, an assignment or a checkpoint.
         storage = generator.state._storage
         if storage.host[0] == fresh:
-            storage.host[0] = _unseeded[generator] = _fresh_seed()
+            _unseeded[generator] = _fresh_seed()
+            storage.host[0] = _unseeded[generator]
             storage.changed_on_host()
     if not _is_seed_chosen:
         _seed_weights(_fresh_seed(), is_chosen=False)

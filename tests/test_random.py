@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 
 import gorg
-from gorg.ops.random import Sample, floats
+from gorg.ops.creation.random import Sample, floats
 from gorg.random import Generator, default_generator
 from tests.ops.checks import run
 
@@ -204,6 +204,7 @@ def every_kind(rng, shape=(3, 37)):
 
 
 class TestState:
+    @pytest.mark.opencl_sample
     def test_backends_agree_at_every_call(self, compiled_backend):
         first, second = (
             gorg.compile([], every_kind(Generator(5)), backend=name)

@@ -12,6 +12,8 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import attrs
+
 import gorg
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
@@ -70,11 +72,18 @@ def grouped(title, names):
     return [f"| {', '.join(f'`{name}`' for name in names)} | {title} |"] if names else []
 
 
+def names_in(kind):
+    """What a built-in op adds to `Op`, besides its parameters, is the compiler's."""
+    if issubclass(kind, gorg.Op) and kind is not gorg.Op:
+        return sorted(attrs.fields_dict(kind))
+    return dir(kind)
+
+
 def members(kind, public):
     """Rows, less those of another public class that it derives from."""
     inherited = {name for base in kind.__mro__[1:] if base in public for name in dir(base)}
     rows, attributes, numpys = [], [], []
-    for name in dir(kind):
+    for name in names_in(kind):
         member, full = inspect.getattr_static(kind, name), f"{kind.__name__}.{name}"
         is_described = (callable(member) or isinstance(member, property)) and summary(member)
         if name.startswith("_") or name in inherited | UNLISTED:

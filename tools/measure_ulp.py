@@ -23,7 +23,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gorg
-from gorg.ops.elementwise import TABLE, call
+from gorg.ops.elementwise.table import TABLE, call
 
 Array: TypeAlias = NDArray[Any]
 

@@ -30,14 +30,18 @@ from gorg.errors import GorgError
 
 _T = TypeVar("_T")
 
+# A handler that changes a variable at every tick would restart a call for ever.
 _ATTEMPTS = 8
 # A claim gives way to those that waited before it, but not for ever: the thread of one may be in a
 # signal handler that waits for us.
-_COURTESY_SECONDS = 0.1
+_FAIRNESS_SECONDS = 0.1
 # A wait sleeps for a sixteenth of its length so far, within these bounds in seconds.
-_SHORTEST_SLEEP, _LONGEST_SLEEP = 20e-6, 2e-3
+_SHORTEST_SLEEP = 20e-6
+_LONGEST_SLEEP = 2e-3
 
-_HELD, _WRITING = 1, 2
+# The levels of a claim, above 0.
+_HELD = 1
+_WRITING = 2
 
 _claims: list[Claim] = []
 
@@ -45,7 +49,7 @@ count = ctypes.c_ssize_t.from_address(id(_claims) + object.__basicsize__)
 """The list's own length. While it is 0, code that holds the GIL throughout needs no claim."""
 
 
-class _Disturbed(Exception):
+class _Invalidated(Exception):
     """What a call has computed so far may come from values that are no longer there."""
 
 
@@ -55,20 +59,21 @@ class Claim:
 
     __slots__ = (
         "_gate",
-        "_is_disturbed",
         "_is_held",
+        "_is_invalidated",
+        "_request",
         "_thread",
-        "_wish",
         "is_writing",
         "touched",
         "written",
     )
 
     def __init__(self, touched: frozenset[object], written: frozenset[object]) -> None:
-        self.touched, self.written = touched, written
+        self.touched = touched
+        self.written = written
         self._thread = threading.get_ident()
-        self._is_held = self.is_writing = self._is_disturbed = False
-        self._wish: tuple[float, int] | None = None
+        self._is_held = self.is_writing = self._is_invalidated = False
+        self._request: tuple[float, int] | None = None
         """While it waits: since when, and for which level."""
 
     def run(self, work: Callable[..., _T], *args: Any, is_repeatable: bool = True) -> _T:
@@ -78,13 +83,13 @@ class Claim:
         for _ in range(_ATTEMPTS if is_repeatable else 1):
             try:
                 _claims.append(self)
-                self._rise(_HELD, time.sleep)
+                self._acquire(_HELD, time.sleep)
                 return work(self, *args)
-            except _Disturbed:
+            except _Invalidated:
                 pass
             finally:
                 # Handlers run only at calls and at the ends of loops, so none comes before this.
-                self._is_held = self.is_writing = self._is_disturbed = False
+                self._is_held = self.is_writing = self._is_invalidated = False
                 if self in _claims:
                     _claims.remove(self)
         reason = "each time that it started" if is_repeatable else "and its effects cannot repeat"
@@ -109,17 +114,17 @@ class Claim:
 
     def resume(self, *, writing: bool) -> None:
         if writing and self.written:
-            self._rise(_WRITING, time.sleep)
-        if self._is_disturbed:
-            raise _Disturbed
+            self._acquire(_WRITING, time.sleep)
+        if self._is_invalidated:
+            raise _Invalidated
 
     def __enter__(self) -> None:
         self._gate = Gate().__enter__()
         try:
             _claims.append(self)
-            self._rise(_HELD, self._sleep_with_gate_open)
+            self._acquire(_HELD, self._sleep_with_gate_open)
             if self.written:
-                self._rise(_WRITING, self._sleep_with_gate_open)
+                self._acquire(_WRITING, self._sleep_with_gate_open)
         except BaseException:
             _claims.remove(self)
             self._gate.__exit__()
@@ -137,26 +142,32 @@ class Claim:
     def _level(self) -> int:
         return _WRITING if self.is_writing else _HELD if self._is_held else 0
 
-    def _rise(self, level: int, sleep: Callable[[float], None]) -> None:
+    def _acquire(self, level: int, sleep: Callable[[float], None]) -> None:
         """Take the level first and then look, so that of two that race, one sees the other."""
-        before, since = self._level, None
+        before = self._level
+        since = None
         while True:
-            self._is_held, self.is_writing = True, level == _WRITING
+            self._is_held = True
+            self.is_writing = level == _WRITING
             if len(_claims) == 1:
                 break
             now = time.monotonic()
             since = since or now
-            if not self._must_wait(before, since, is_polite=now - since < _COURTESY_SECONDS):
+            if not self._must_wait(before, since, is_fair=now - since < _FAIRNESS_SECONDS):
                 break
-            self._is_held, self.is_writing, self._wish = before > 0, False, (since, level)
+            # Back off while it sleeps, or two that race would wait for each other.
+            self._is_held = before > 0
+            self.is_writing = False
+            self._request = since, level
             sleep(min(max((now - since) / 16, _SHORTEST_SLEEP), _LONGEST_SLEEP))
-        self._wish = None
+        self._request = None
         if level == _WRITING and len(_claims) > 1:
-            for other in self._halted():
+            # It did not wait for these, so those whose variables it changes must start again.
+            for other in self._blocked():
                 if not self.written.isdisjoint(other.touched):
-                    other._is_disturbed = True
+                    other._is_invalidated = True
 
-    def _halted(self) -> list[Claim]:
+    def _blocked(self) -> list[Claim]:
         """The held claims that cannot go on before this one ends, so that it must not wait for
         them: those around it on its own thread, and those that wait for one of these."""
         held = [x for x in _claims[:] if x._is_held and x is not self]
@@ -164,36 +175,38 @@ class Claim:
         return [x for x in held if x in around or any(map(x._waits_to_write_for, around))]
 
     def _waits_to_write_for(self, other: Claim) -> bool:
-        wish = self._wish
-        if wish is None or wish[1] != _WRITING or not self._shares_with(other):
+        request = self._request
+        if request is None or request[1] != _WRITING or not self._shares_with(other):
             return False
         return self._excludes(_WRITING, other, other._level)
 
-    def _must_wait(self, before: int, since: float, *, is_polite: bool) -> bool:
+    def _must_wait(self, before: int, since: float, *, is_fair: bool) -> bool:
         """It gives no way to a claim that it is keeping out, itself or by a claim around it."""
-        halted = self._halted()
-        is_polite = is_polite and not halted
+        blocked = self._blocked()
+        is_fair = is_fair and not blocked
         for other in _claims[:]:
             if other._thread == self._thread or not self._shares_with(other):
                 continue
-            if other in halted and not other.is_writing:
+            if other in blocked and not other.is_writing:
                 continue
             if self._excludes(self._level, other, other._level):
                 return True
-            wish = other._wish
-            if is_polite and wish and wish[0] < since:
-                is_in_its_way = self._excludes(before, other, wish[1])
-                if self._excludes(self._level, other, wish[1]) and not is_in_its_way:
+            request = other._request
+            if is_fair and request and request[0] < since:
+                is_in_its_way = self._excludes(before, other, request[1])
+                if self._excludes(self._level, other, request[1]) and not is_in_its_way:
                     return True
         return False
 
     def _shares_with(self, other: Claim) -> bool:
+        """Whether either updates a variable that the other touches."""
         return any(
             a.written and (b.touched is _EVERYTHING or not a.written.isdisjoint(b.touched))
             for a, b in ((self, other), (other, self))
         )
 
     def _excludes(self, own_level: int, other: Claim, level: int) -> bool:
+        """Whether two that share a variable cannot be at these levels together."""
         both_update = bool(self.written and other.written)
         return min(own_level, level) > 0 and (both_update or max(own_level, level) == _WRITING)
 
@@ -213,7 +226,7 @@ def require_always() -> None:
 def _before_fork() -> None:
     fork = Claim(_EVERYTHING, frozenset())
     _claims.append(fork)
-    fork._rise(_HELD, time.sleep)
+    fork._acquire(_HELD, time.sleep)
 
 
 def _after_fork_in_parent() -> None:

@@ -10,14 +10,17 @@ import attrs
 import numpy as np
 
 from gorg.backends.claims import Claim
-from gorg.backends.storage import Storage
-from gorg.errors import AllocationError
+from gorg.backends.storage import Storage, cannot_allocate
 from gorg.ir.expr import Buffer
-from gorg.ir.loops import Interface, Launch, Program, byte_count
-from gorg.ir.pipeline import Tuning, optimize
+from gorg.ir.kernels import Interface, Launch, Program, byte_count
+from gorg.ir.pipeline import optimize
+from gorg.ir.scope import Tuning
 from gorg.ir.stages import Step, Tensor
 from gorg.types import sizes
 from gorg.types.sizes import Atom
+
+SIZE_LIMIT = 2**62
+"""Sizes and counts of bytes are below this, which leaves kernels the room to round one up."""
 
 Call: TypeAlias = Callable[[Claim, Sequence[np.ndarray]], Sequence[np.ndarray]]
 """Work for `Claim.run`. It takes aligned row-major inputs of the right types, and gives new arrays.
@@ -104,8 +107,8 @@ def shape_of(tensor: Tensor, values: Mapping[Atom, int]) -> tuple[int, ...]:
 
 def bytes_of(buffer: Buffer, values: Mapping[Atom, int]) -> int:
     count = sizes.evaluate(byte_count(buffer), values)
-    if count >= 2**62:
-        raise AllocationError(f"cannot allocate {count:,} bytes for this call")
+    if count >= SIZE_LIMIT:
+        raise cannot_allocate(count)
     return count
 
 

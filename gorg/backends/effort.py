@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from gorg.backends.storage import Storage
-from gorg.ir import expr, inline, stages
+from gorg.ir import expr, stages
 from gorg.ir.expr import Expr
-from gorg.ir.loops import Kernel, Program
+from gorg.ir.kernels import Kernel, Program
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
 
@@ -29,7 +29,8 @@ _COST_PER_SHADOW_BYTE = 1024
 
 
 def instructions(roots: Sequence[Expr]) -> int:
-    return inline.cost(roots) + 2 * (len(expr.loads(roots)) + len(roots))
+    """A load or a store counts as two."""
+    return expr.cost(roots) + 2 * (len(expr.loads(roots)) + len(roots))
 
 
 def work(kernel: Kernel) -> Size:
@@ -43,7 +44,8 @@ def work(kernel: Kernel) -> Size:
 
 def cost(kernel: Kernel) -> Size:
     """In proportion to its time."""
-    if kernel.kind != "contraction" or (product := kernel.nests[0].contraction) is None:
+    product = kernel.nests[0].contraction if kernel.kind == "contraction" else None
+    if product is None:
         return work(kernel)
     return sizes.floor_divide(work(kernel), _TILING_GAIN // product.left.dtype.itemsize)
 

@@ -110,7 +110,9 @@ def isolated(work: Callable[[], _T]) -> _T:
             with gate.opened():
                 result = gate._context.copy().run(work)
         finally:
-            raised, gate._context, gate._raised = gate._raised, None, None
+            raised = gate._raised
+            gate._context = None
+            gate._raised = None
     if raised is not None:
         raise raised
     return result

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, TypeVar, cast
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,12 +15,16 @@ from gorg.errors import AllocationError
 ALIGNMENT = 64
 
 
+def cannot_allocate(count: int) -> AllocationError:
+    return AllocationError(f"cannot allocate {count:,} bytes for this call")
+
+
 def aligned_bytes(count: int) -> np.ndarray:
     """Uninitialised memory that starts on a cache line."""
     try:
         block = np.empty(count + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
-        raise AllocationError(f"cannot allocate {count:,} bytes for this call") from None
+        raise cannot_allocate(count) from None
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + count]
 
@@ -30,33 +34,33 @@ def aligned_like(array: np.ndarray) -> np.ndarray:
 
 
 class Remote(Protocol):
-    """A copy of a variable on a device."""
+    """A device, which keeps copies of variables in memory of its own."""
 
-    def read_into(self, host: np.ndarray) -> None: ...
+    def upload(self, array: np.ndarray) -> Any: ...
 
-
-_R = TypeVar("_R", bound=Remote)
+    def download(self, memory: Any, array: np.ndarray) -> None: ...
 
 
 class Storage:
     """A variable's value. `host` never moves, so compiled code can keep its address.
 
     `remotes` holds the device copies that are up to date, by device. If `host` is not, `newest`
-    is one of them. Its methods are for the holder of a claim.
+    reads one of them into an array. Its methods are for the holder of a claim.
     """
 
     def __init__(self, value: np.ndarray) -> None:
         self.host = aligned_like(value)
         self.host[...] = value
-        self.remotes: dict[object, Remote] = {}
-        self.newest: Remote | None = None
+        self.remotes: dict[Remote, Any] = {}
+        self.newest: Callable[[np.ndarray], None] | None = None
 
     def on_host(self) -> np.ndarray:
         """`host`, brought up to date."""
         if self.newest is not None:
             with signals.Gate():
-                if (newest := self.newest) is not None:
-                    newest.read_into(self.host)
+                newest = self.newest  # A handler may have read it as the gate closed.
+                if newest is not None:
+                    newest(self.host)
                     self.newest = None
         return self.host
 
@@ -72,18 +76,18 @@ class Storage:
             self.remotes.clear,
         ]
 
-    def on_device(self, device: object, upload: Callable[[np.ndarray], _R]) -> _R:
-        """The copy on `device`, which `upload` makes unless there is one that is up to date."""
+    def on_device(self, device: Remote) -> Any:
+        """The copy on `device`, which is made unless there is one that is up to date."""
         if device not in self.remotes:
             claims.require_always()
             # Readers may race to here. They all use the copy of whichever comes first.
-            self.remotes.setdefault(device, upload(self.on_host()))
-        return cast(_R, self.remotes[device])
+            self.remotes.setdefault(device, device.upload(self.on_host()))
+        return self.remotes[device]
 
-    def changed_on_device(self, device: object, remote: Remote) -> None:
-        self.newest = remote
+    def changed_on_device(self, device: Remote, memory: Any) -> None:
+        self.newest = functools.partial(device.download, memory)
         self.remotes.clear()
-        self.remotes[device] = remote
+        self.remotes[device] = memory
 
 
 def read(storages: Sequence[Storage]) -> list[np.ndarray]:
@@ -98,6 +102,7 @@ def read(storages: Sequence[Storage]) -> list[np.ndarray]:
 
 def write(values: Mapping[Storage, np.ndarray]) -> None:
     """Assign arrays that fit, as one update."""
-    if steps := [step for storage, value in values.items() for step in storage.assignment(value)]:
+    steps = [step for storage, value in values.items() for step in storage.assignment(value)]
+    if steps:
         storages = frozenset(values)
         claims.Claim(storages, storages).run(claims.Claim.finish, *steps)

@@ -16,19 +16,21 @@ from gorg import tree
 from gorg.backends.claims import Claim
 from gorg.backends.contract import Call, Draft, HasShortcuts, KernelSource, Runner, Shortcut
 from gorg.backends.selection import select_backend
-from gorg.compiler import picture, profiling
+from gorg.compiler import profiling
 from gorg.compiler.freeze import Closed, Frozen, freeze
 from gorg.compiler.lower import Lowering
 from gorg.compiler.reference import Interpreter
 from gorg.errors import BadValueError, TypeCheckError
-from gorg.graph import provenance, values
+from gorg.graph import hooks, values
+from gorg.graph.bodies import with_bodies
+from gorg.graph.leaves import name_of
 from gorg.graph.node import Node, Variable, refuse
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
-from gorg.graph.walk import applications, flatten_nodes, with_bodies
+from gorg.graph.walk import applications, flatten_nodes
 from gorg.graph.watching import Watch
 from gorg.ir import printing
-from gorg.ops.state import checked_updates
+from gorg.ops.effects.state import checked_updates
 from gorg.types.schemes import Scheme
 from gorg.types.terms import nest_type
 
@@ -75,13 +77,17 @@ class Executable:
     ) -> None:
         results = [*frozen.outputs, *frozen.updates.values()]
         plan = Watch(frozen.nodes, results, frozen.typing) if watch else None
-        self._frozen, self._structure, self._watch_plan = frozen, structure, plan
+        self._frozen = frozen
+        self._structure = structure
+        self._watch_plan = plan
         self._target = backend, device
-        self._signature, self._variables = frozen.signature(conditions), frozen.variables
+        self._signature = frozen.signature(conditions)
+        self._variables = frozen.variables
         self._draft: Draft | None = None
         self._runner: Runner
         with compiling, _collection_paused():
-            self._backend = chosen = select_backend(backend, device)
+            chosen = select_backend(backend, device)
+            self._backend = chosen
             if chosen is None:
                 self._runner = Interpreter(frozen, plan)
             else:
@@ -113,7 +119,7 @@ class Executable:
     @property
     def outputs(self) -> Any:
         """The nest of nodes that was compiled."""
-        return self._structure.fill(self._frozen.outputs)
+        return self._structure.fill(self._frozen.written_outputs)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -134,7 +140,7 @@ class Executable:
             program = self._draft.program
         interface = program.interface
         buffers = [*(tensor.buffer for tensor in interface.inputs), *interface.variables]
-        names = map(provenance.name_of, [*self.inputs, *self._variables])
+        names = map(name_of, [*self.inputs, *self._variables])
         given = {buffer: name for buffer, name in zip(buffers, names, strict=True) if name}
         parts = self.type, printing.show(program, given), printing.memory(program)
         return "\n".join(str(part) for part in parts if part)
@@ -142,7 +148,14 @@ class Executable:
     def profile(self, /, *args: Any, **keywords: Any) -> profiling.Profile:
         """Each kernel's time in a call with these arguments, as the median of several calls.
 
-        It compiles the program again, and runs that on copies of the variables.
+        It compiles the program again, and runs that on copies of the variables. Ordinary calls are
+        no slower and no variable changes, but a `debug_print` prints on every run. After a warm-up
+        it makes 5 to 101 calls. Each starts from the same variables, except that float ones of over
+        16 KiB keep their updates, and so stay in cache.
+
+        A kernel in a loop has the sum of its launches, and a loop of scalars is one row. Times
+        leave out the call's overhead, and on OpenCL the transfers and the waits between launches.
+        The "numpy" backend has no kernels, and refuses.
         """
         if self._draft is None or self._backend is None:
             refuse("the 'numpy' backend has no kernels to time; use 'llvm'", BadValueError)
@@ -160,7 +173,8 @@ class Executable:
             args = self._by_position(args, keywords)
         arrays = self._arrays(args)
         shapes = tuple([array.shape for array in arrays])
-        if (call := self._prepared.get(shapes)) is None:
+        call = self._prepared.get(shapes)
+        if call is None:
             call = self._runner.prepare(self._signature.bind(shapes))
             if len(self._prepared) >= _MAX_PREPARED:
                 self._prepared.clear()
@@ -184,9 +198,11 @@ class Executable:
 
     def _shortcut(self, classes: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]) -> Shortcut:
         """The way to call it on such arguments that runs no Python, if there is one."""
-        if (found := self._shortcuts.get((classes, shapes))) is not None:
+        found = self._shortcuts.get((classes, shapes))
+        if found is not None:
             return found
-        structure, native = self._structure, None
+        structure = self._structure
+        native = None
         pairs = zip(classes, self._dtypes, strict=True)
         if isinstance(self._runner, HasShortcuts) and all(
             kind in (np.ndarray, dtype.type) or (kind is float and dtype == np.float64)
@@ -225,35 +241,20 @@ class Executable:
         return Closed(self._frozen, self._structure, self._signature.conditions, watch)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As the flat list of nodes that a file holds, since pickle would recurse on a graph."""
-        from gorg.compiler.saved.writer import Writer
-
-        writer = Writer(self._closed(), keeps_objects=True)
-        return _unpickled, (writer.document, writer.table, *self._target)
+        recipe: tuple[Any, ...] = hooks.pickles.reduce(self)
+        return recipe
 
     def __repr__(self) -> str:
         return f"<executable: {self.type}>"
 
-    def _picture(self) -> picture.Picture:
-        frozen = self._frozen
-        outputs = dict(zip(self._structure.names("output"), frozen.outputs, strict=True))
-        return picture.picture(outputs, frozen.updates, frozen.typing.types)
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
-        from gorg.compiler import drawing  # It is slow to import.
-
-        return drawing.mime_bundle(self)
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        return hooks.drawing.mime_bundle(self)
 
 
 def from_closed(closed: Closed, backend: str | None, device: Any) -> Executable:
-    frozen, structure, conditions = closed.frozen, closed.structure, closed.conditions
-    return Executable(frozen, structure, backend, device, conditions, watch=closed.watch)
-
-
-def _unpickled(document: Any, table: Any, backend: str | None, device: Any) -> Executable:
-    from gorg.compiler.saved.reader import Reader
-
-    return from_closed(Reader(table, is_trusted=True).read(document), backend, device)
+    return Executable(
+        closed.frozen, closed.structure, backend, device, closed.conditions, watch=closed.watch
+    )
 
 
 def compile(

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import attrs
 
-from gorg.graph.node import Application, Input, Node, Parameter, Variable, refuse
+from gorg.compiler.simplify import simplify
+from gorg.graph.bodies import bodies_of
+from gorg.graph.node import Application, Input, Node, Parameter, Proposal, Variable, refuse
 from gorg.graph.op import Op
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, specialize, symbols_of
-from gorg.graph.updates import are_same, refuse_two, require_not_overwritten
 from gorg.graph.walk import ancestors, applications
+from gorg.ops.effects.updates import (
+    are_same,
+    refuse_two,
+    require_committed,
+    require_not_overwritten,
+)
 from gorg.tree import Structure
 from gorg.types.terms import TensorType
 
@@ -25,7 +32,9 @@ class Frozen:
     nodes: list[Node]
     """Each after its inputs."""
     typing: Typing
-    effects: tuple[Node, ...] = ()
+    effects: tuple[Node, ...]
+    written_outputs: tuple[Node, ...]
+    """The nodes that the user asked for. `outputs` has copies of those that a rewrite changed."""
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -57,7 +66,8 @@ def reachable(
 ) -> tuple[list[Node], dict[Variable, Node]]:
     """The nodes that a call computes, and its updates with those that the nodes carry."""
     nodes: dict[Node, None] = {}
-    merged, roots = dict(updates), [*outputs, *updates, *updates.values()]
+    merged = dict(updates)
+    roots = [*outputs, *updates, *updates.values()]
     steps: list[Application] = []
     while roots:
         found = [node for node in ancestors(roots, stop=nodes) if node not in nodes]
@@ -71,8 +81,10 @@ def reachable(
             else:
                 _merge(merged, carried)
         if steps and not roots:
-            _merge(merged, chained := _chained(steps))
-            roots, steps = list(chained.values()), []
+            chained = _chained(steps)
+            _merge(merged, chained)
+            roots = list(chained.values())
+            steps = []
     return list(nodes), merged
 
 
@@ -96,7 +108,7 @@ def _chained(steps: Sequence[Application]) -> dict[Variable, Node]:
 
 
 def _has_effect(op: Op) -> bool:
-    return op._is_effect or any(body.effects for body in op._bodies)
+    return op._is_effect or any(body.effects for body in bodies_of(op))
 
 
 def freeze(
@@ -104,27 +116,74 @@ def freeze(
     outputs: Sequence[Node],
     updates: Mapping[Variable, Node],
     effects: Sequence[Node] = (),
+    *,
+    proposals: Iterable[Proposal] = (),
+    is_simplified: bool = False,
 ) -> Frozen:
+    """Each of `proposals` must be committed. A graph that `is_simplified` is not rewritten again,
+    so that a saved one gives the results that it gave."""
+    _require_inputs(inputs)
+    roots = [*inputs, *effects, *outputs]
+    nodes, merged = reachable(roots, updates)
+    require_not_overwritten(merged)
+    _require_closed(nodes[len(inputs) :])
+
+    written = applications(nodes)
+    for some in (updates, *(made.updates for made in written if made.updates), merged):
+        roots += [*some, *some.values()]
+    copies = {} if is_simplified else simplify(roots, written)
+
+    def simple(some: Iterable[Node]) -> tuple[Node, ...]:
+        return tuple(copies.get(node, node) for node in some)
+
+    if copies:
+        nodes = ancestors(simple(roots))
+    nodes = _with_effects_in_order(inputs, simple(effects), nodes)
+    frozen = Frozen(
+        inputs=tuple(inputs),
+        outputs=simple(outputs),
+        updates=dict(zip(merged, simple(merged.values()), strict=True)),
+        nodes=nodes,
+        typing=specialize(nodes),
+        effects=simple(effects),
+        written_outputs=tuple(outputs),
+    )
+    _require_determined(frozen)
+    require_committed(proposals, merged)
+    return frozen
+
+
+def _require_inputs(inputs: Sequence[Node]) -> None:
     for node in inputs:
         if not isinstance(node, Input):
             refuse(f"inputs are the nodes that gorg.input gave, and {node!r} is not one")
     if len(set(inputs)) < len(inputs):
         refuse("an input is listed twice")
-    nodes, merged = reachable([*inputs, *effects, *outputs], updates)
-    require_not_overwritten(merged)
-    for node in nodes[len(inputs) :]:
+
+
+def _require_closed(others: Iterable[Node]) -> None:
+    """Of the nodes that are not among the inputs."""
+    for node in others:
         if isinstance(node, Input):
             refuse(f"{node}, from {node._origin}, is needed and is not among the inputs")
         if isinstance(node, Parameter):
             node.escaped()
-    if acting := [made.outputs[0] for made in applications(nodes) if _has_effect(made.op)]:
-        # In the order that they were written, whatever the order of the outputs that need them.
-        nodes = ancestors([*inputs, *sorted([*effects, *acting], key=lambda x: x._serial), *nodes])
-    frozen = Frozen(tuple(inputs), tuple(outputs), merged, nodes, specialize(nodes), tuple(effects))
+
+
+def _with_effects_in_order(
+    inputs: Sequence[Node], effects: Sequence[Node], nodes: list[Node]
+) -> list[Node]:
+    """The order that they were written in, whatever the order of the outputs that need them."""
+    acting = [made.outputs[0] for made in applications(nodes) if _has_effect(made.op)]
+    if not acting:
+        return nodes
+    in_order = sorted([*effects, *acting], key=lambda node: node._serial)
+    return ancestors([*inputs, *in_order, *nodes])
+
+
+def _require_determined(frozen: Frozen) -> None:
     signature = frozen.signature()
-    for node in frozen.typing.types:
+    for node, tensor in frozen.typing.types.items():
         for symbol in symbols_of(frozen.typing, node):
             if not signature.determines(symbol):
-                tensor = frozen.typing.types[node]
                 refuse(f"the inputs do not determine the size {symbol} in {tensor}, {node._origin}")
-    return frozen

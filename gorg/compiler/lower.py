@@ -1,4 +1,13 @@
-"""From a frozen graph to stages, sharing what is computed twice and folding constants."""
+"""From a frozen graph to stages, sharing what is computed twice and folding constants.
+
+    before                        after
+    y = exp(x) * (2 + 1)          a[i] = exp(x[i])
+    z = y + exp(x)                c[]  = 3
+                                  y[i] = a[i] * c[]
+                                  z[i] = y[i] + a[i]
+
+An op becomes what its `expand` gives, or else what its `lower` does, or else a call of its `do`.
+"""
 
 from __future__ import annotations
 
@@ -11,26 +20,27 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from gorg.compiler.freeze import Frozen
-from gorg.errors import DATA_ERRORS, BoundsError, NumericsError, Origin
+from gorg.compiler.simplify import simplify
+from gorg.errors import DATA_ERRORS, BoundsError, NumericsError
 from gorg.graph import evaluate
-from gorg.graph.bodies import Body
-from gorg.graph.nested import Nested
+from gorg.graph.bodies import Body, Nested
 from gorg.graph.node import Application, Constant, Input, Node, Variable, as_node, refuse, type_of
 from gorg.graph.op import Op, identity_of
 from gorg.graph.reverse import require_type
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import Typing, ground_dtype, specialize
-from gorg.graph.walk import ancestors
+from gorg.graph.walk import ancestors, applications_of
 from gorg.graph.watching import Test, Watch
 from gorg.ir import checks, expr, labels
 from gorg.ir.builder import Builder
 from gorg.ir.checks import Grade
 from gorg.ir.expr import Buffer
-from gorg.ir.loops import Interface
+from gorg.ir.kernels import Interface
 from gorg.ir.stages import HostCall, Tensor
-from gorg.ops.base import Primitive
-from gorg.ops.broadcasting import SumTo
-from gorg.ops.creation import Iota
+from gorg.ops.base import BuiltIn, Primitive
+from gorg.ops.creation.arrays import Iota
+from gorg.ops.shapes.broadcasting import SumTo
+from gorg.support.origins import Origin
 from gorg.types.sizes import Atom, Poly
 from gorg.types.terms import Shape, TensorType
 
@@ -46,7 +56,9 @@ class Lowering:
         self.variables: dict[Variable, Tensor] = {}
         self._constants: dict[Buffer, np.ndarray] = {}
         self._values: dict[Tensor, np.ndarray] = {}
+        """Of the tensors that are small and known, for folding."""
         self._shared: ChainMap[Hashable, list[Tensor]] = ChainMap()
+        """The results of each op on each list of operands, with a scope for each body."""
         self._is_repeat = False
         self._expanding: Origin | None = None
         """That of the outermost op whose expansion is being lowered."""
@@ -81,7 +93,8 @@ class Lowering:
                 tensors[node] = self.variables.setdefault(node, _new(node.type))
             elif isinstance(node, Constant):
                 tensors[node] = self._constant(typing.constant(node), typing.types[node])
-            elif (application := node._application) is not None:
+            elif node._application is not None:
+                application = node._application
                 inputs = [tensors[operand] for operand in application.inputs]
                 types = [typing.types[output] for output in application.outputs]
                 key = (identity_of(application.op), *inputs, *map(_key, types))
@@ -90,12 +103,14 @@ class Lowering:
                 tensors.update(zip(application.outputs, self._shared[key], strict=True))
             else:
                 refuse(f"an op's expand may use only its operands, and not {node}")
-            for test in watch.tests.get(node, ()) if watch else ():
-                self._test(test, node, tensors)
+            if watch:
+                for test in watch.tests.get(node, ()):
+                    self._test(test, node, tensors)
 
     def _test(self, test: Test, node: Node, tensors: dict[Node, Tensor]) -> None:
         """`Test.apply`, as steps."""
-        self.builder.label, infinite = "watch", int(Grade.INFINITE)
+        self.builder.label = "watch"
+        infinite = int(Grade.INFINITE)
         found = checks.grade(self.builder, tensors[node])
         fails = found > int(test.allowed)
         for excuse in test.excuses:
@@ -106,7 +121,7 @@ class Lowering:
 
     def _constant(self, literal: np.ndarray | Poly, tensor: TensorType) -> Tensor:
         """Constants are the same if their dtype, shape and bytes are."""
-        dtype, shape = ground_dtype(tensor), tensor.shape.sizes
+        dtype = ground_dtype(tensor)
         if isinstance(literal, Poly):
             key: Hashable = (literal, _key(tensor))
             value = expr.index_value(literal).cast(dtype)
@@ -118,7 +133,7 @@ class Lowering:
         if key not in self._shared:
             self.builder.label = "fill"
             if isinstance(literal, Poly) or literal.ndim == 0:
-                result = self.builder.map(shape, lambda _: value)
+                result = self.builder.map(tensor.shape.sizes, lambda _: value)
             else:
                 result = _new(tensor)
                 self._constants[result.buffer] = literal
@@ -130,11 +145,13 @@ class Lowering:
     def _body(
         self, typing: Typing, watch: Watch | None, body: Body, inputs: Sequence[Tensor]
     ) -> list[Tensor]:
-        outer = self._shared, self._is_repeat
-        self._shared, self._is_repeat = self._shared.new_child(), self._is_repeat or body.is_repeat
+        was_repeat = self._is_repeat
+        self._is_repeat = was_repeat or body.is_repeat
+        self._shared = self._shared.new_child()
         tensors = dict(zip(body.parameters, inputs, strict=True))
         self._graph(body.nodes, typing, tensors, watch and watch.inside(body))
-        self._shared, self._is_repeat = outer
+        self._shared = self._shared.parents
+        self._is_repeat = was_repeat
         return [tensors[node] for node in body.results]
 
     def _apply(
@@ -145,8 +162,10 @@ class Lowering:
         typing: Typing,
         watch: Watch | None,
     ) -> list[Tensor]:
-        op, origin = application.op, self._expanding or application.outputs[0]._origin
-        if (expanded := self._expand(application, inputs, types)) is not None:
+        op = application.op
+        origin = self._expanding or application.outputs[0]._origin
+        expanded = self._expand(application, inputs, types)
+        if expanded is not None:
             return expanded
         self.builder.label = labels.label(origin.title, str(origin.root))
         self.builder.place = origin
@@ -167,27 +186,33 @@ class Lowering:
                 return [self._constant(value, types[0])]
         # Gradients are what `SumTo` adds up, and that of a contraction is itself a contraction.
         self.builder.may_contract = isinstance(op, SumTo)
-        return [op.lower(self.builder, types[0], *inputs)]
+        return [op.lower(self.builder, types[0].shape.sizes, *inputs)]
 
     def _expand(
         self, application: Application, inputs: list[Tensor], types: list[TensorType]
     ) -> list[Tensor] | None:
-        op, origin = application.op, application.outputs[0]._origin
+        op = application.op
+        origin = application.outputs[0]._origin
         if type(op).expand is Op.expand:
             return None
         operands = [Input(TensorType(x.dtype, Shape(x.shape)), origin) for x in inputs]
-        if (expansion := op.expand(*operands)) is NotImplemented:
+        expansion = op.expand(*operands)
+        if expansion is NotImplemented:
             return None
         if expansion is None:
             refuse(f"{op}.expand returned None; return a node, or NotImplemented to use its do")
         roots = [as_node(root) for root in application.unpack(expansion, "expand")]
         for root, tensor in zip(roots, types, strict=True):
             require_type(root, tensor, f"{op}.expand gave {{}}, but its type says {tensor}")
+        if not isinstance(op, BuiltIn):  # Those are written in their stable forms.
+            copies = simplify(roots, applications_of(roots))
+            roots = [copies.get(root, root) for root in roots]
         nodes = ancestors(roots)
         typing = specialize(nodes)
         self.conditions += [Condition(c.comparison, origin) for c in typing.conditions]
         tensors: dict[Node, Tensor] = dict(zip(operands, inputs, strict=True))
-        outer, self._expanding = self._expanding, self._expanding or origin
+        outer = self._expanding
+        self._expanding = outer or origin
         try:
             self._graph(nodes, typing, tensors)
         except RecursionError:
@@ -209,9 +234,9 @@ class Lowering:
                 result[...] = value
 
         outputs = [_new(tensor) for tensor in types]
-        is_effect, label = application.op._is_effect, self.builder.label
+        is_effect = application.op._is_effect
         self.builder.steps.append(
-            HostCall(function, tuple(inputs), tuple(outputs), is_effect, label)
+            HostCall(function, tuple(inputs), tuple(outputs), is_effect, self.builder.label)
         )
         return outputs
 

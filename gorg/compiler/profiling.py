@@ -12,11 +12,12 @@ import numpy as np
 from gorg.backends import claims, storage
 from gorg.backends.contract import Backend, Timing
 from gorg.backends.storage import Storage
-from gorg.ir import labels, loops, printing
-from gorg.ir.loops import Choice, Kernel, Launch, Program, Repeat
+from gorg.ir import labels, printing, regions
+from gorg.ir.kernels import Kernel, Launch, Program, kernels_in
+from gorg.ir.regions import Branch, Loop
 from gorg.ir.stages import HostCall
-from gorg.types import sizes
-from gorg.types.sizes import Atom
+from gorg.types import dtypes, sizes
+from gorg.types.sizes import Atom, Size
 
 # Each phase takes about this many seconds, within the least and the most runs.
 _WARM_UP = 0.02, 1, 20
@@ -60,13 +61,11 @@ class Profile:
 
     def __repr__(self) -> str:
         rows = [("kernel", "time (µs)", "share", "launches", "extents", "lines", "ops")]
-        rows += [
-            (
-                *(x.name, f"{x.seconds * 1e6:,.1f}", f"{x.share:.1%}", f"{x.launches:,}"),
-                *("x".join(map(str, x.extents)), labels.short(x.lines), ", ".join(x.ops)),
-            )
-            for x in self.kernels
-        ]
+        for kernel in self.kernels:
+            figures = f"{kernel.seconds * 1e6:,.1f}", f"{kernel.share:.1%}", f"{kernel.launches:,}"
+            extents = "x".join(map(str, kernel.extents))
+            ops = ", ".join(kernel.ops)
+            rows.append((kernel.name, *figures, extents, labels.short(kernel.lines), ops))
         launches = sum(kernel.launches for kernel in self.kernels)
         rows.append(("total", f"{self.seconds * 1e6:,.1f}", "", f"{launches:,}", "", "", ""))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -83,7 +82,7 @@ class Timer:
             (copy, copy.host.copy())
             for copy, buffer in zip(copies, program.interface.variables, strict=True)
             if buffer in program.interface.updates
-            if copy.host.dtype.kind != "f" or copy.host.nbytes <= _MAX_RESTORED_BYTES
+            if copy.host.dtype not in dtypes.FLOAT or copy.host.nbytes <= _MAX_RESTORED_BYTES
         ]
         self._program = program
         self._runner, self._tally = backend.build_timed(program, copies)
@@ -92,7 +91,8 @@ class Timer:
         call = self._runner.prepare(values)
 
         def runs(seconds: float, least: int, most: int) -> list[Mapping[Launch, Timing]]:
-            found, deadline = list[Mapping[Launch, Timing]](), time.perf_counter() + seconds
+            found: list[Mapping[Launch, Timing]] = []
+            deadline = time.perf_counter() + seconds
             while len(found) < (most if time.perf_counter() < deadline else least):
                 call(claims.NONE, arrays)
                 found.append(self._tally.take())
@@ -110,35 +110,39 @@ def _summary(
     timed = {launch for run in runs for launch in run}
     rows = []
     for launch in _units(program.launches, timed):
-        kernels = [x for x in loops.flattened([launch]) if isinstance(x, Kernel)]
-        words = [word for kernel in kernels for word in kernel.labels]
-        name, extents = ", ".join(names[kernel] for kernel in kernels), list[sizes.Size]()
-        match launch:
-            case Kernel(nests=nests):
-                axes = max((nest.axes + nest.reduced for nest in nests), key=len)
-                extents = [axis.extent for axis in axes]
-            case HostCall():
-                name, words = "host call", launch.label.split()
-            case Repeat(turn):
-                name, extents = f"loop of {name}", [] if turn.count is None else [turn.count]
-            case Choice():
-                name = f"branch of {name}"
+        name, words, extents = _described(launch, names)
         timings = [run.get(launch, Timing(0, 0)) for run in runs]
         seconds = statistics.median(timing.seconds for timing in timings)
         count = statistics.median_low(timing.launches for timing in timings)
         # The length of a chunk depends on its number. This is that of the first.
         known = {leaf: values.get(leaf, 0) for x in extents for leaf in sizes.leaves(x)}
         shape = tuple(sizes.evaluate(extent, known) for extent in extents)
-        ops, lines = labels.names(words), labels.places(words)
-        rows.append(KernelTime(name, seconds, count, 0, ops, lines, shape))
+        ops = labels.names(words)
+        rows.append(KernelTime(name, seconds, count, 0, ops, labels.places(words), shape))
     total = sum(row.seconds for row in rows) or 1
     return Profile(tuple(attrs.evolve(row, share=row.seconds / total) for row in rows), len(runs))
+
+
+def _described(launch: Launch, names: Mapping[Kernel, str]) -> tuple[str, list[str], list[Size]]:
+    """The name of its row, its labels, and the extents of its loops."""
+    kernels = kernels_in([launch])
+    name = ", ".join(names[kernel] for kernel in kernels)
+    words = [word for kernel in kernels for word in kernel.labels]
+    match launch:
+        case Kernel():
+            axes = max((nest.axes + nest.reduced for nest in launch.nests), key=len)
+            return name, words, [axis.extent for axis in axes]
+        case HostCall():
+            return "host call", launch.label.split(), []
+        case Loop(turn):
+            return f"loop of {name}", words, [] if turn.count is None else [turn.count]
+    return f"branch of {name}", words, []
 
 
 def _units(launches: Sequence[Launch], timed: set[Launch]) -> Iterator[Launch]:
     """The launches that get a row, even those that never ran."""
     for launch in launches:
-        if isinstance(launch, Repeat | Choice) and launch not in timed:
-            yield from _units(loops.inside(launch), timed)
-        elif any(isinstance(x, Kernel | HostCall) for x in loops.flattened([launch])):
+        if isinstance(launch, Loop | Branch) and launch not in timed:
+            yield from _units(regions.inside(launch), timed)
+        elif any(isinstance(x, Kernel | HostCall) for x in regions.walk([launch])):
             yield launch

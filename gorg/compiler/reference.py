@@ -11,7 +11,7 @@ from gorg.backends.claims import Claim
 from gorg.backends.contract import Call, KernelSource, bytes_of
 from gorg.compiler.freeze import Frozen
 from gorg.errors import AllocationError
-from gorg.graph.evaluate import interpret
+from gorg.graph.evaluate import Interpretation
 from gorg.graph.node import Constant, Node
 from gorg.graph.specialize import ground_dtype
 from gorg.graph.watching import Watch
@@ -36,12 +36,14 @@ class Interpreter:
         for tensor in set(frozen.typing.types.values()):
             bytes_of(Buffer(ground_dtype(tensor), tensor.shape.sizes), values)
 
+        interpretation = Interpretation(frozen.typing, values, self.watch)
+
         def call(claim: Claim, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
             computed: dict[Node, np.ndarray] = dict(zip(frozen.inputs, arrays, strict=True))
             try:
                 # Copies, because an update may be a view of a variable that another overwrites.
                 computed.update({x: x._storage.on_host().copy() for x in frozen.variables})
-                interpret(frozen.nodes, frozen.typing, values, computed, self.watch, kept=kept)
+                interpretation.compute(frozen.nodes, computed, kept)
                 outputs = [np.array(computed[node], order="C") for node in frozen.outputs]
             except MemoryError as error:
                 raise AllocationError(f"cannot allocate enough for this call: {error}") from None

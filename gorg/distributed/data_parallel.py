@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from gorg.distributed.reduction import all_reduce
 from gorg.distributed.world import WORLD
-from gorg.graph import pitfalls
+from gorg.graph import scope
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.graph.reverse import may_be_float, require_type
 from gorg.graph.walk import ancestors
-from gorg.ops.casting import astype
-from gorg.ops.elementwise import where
-from gorg.ops.layout import reshape
-from gorg.ops.modes import require_mode
-from gorg.ops.slicing import concat
-from gorg.ops.state import checked_updates
-from gorg.optim.optimizer import ByVariable, Optimizer, gradients_by_variable, stepped
+from gorg.ops.effects.modes import require_mode
+from gorg.ops.effects.state import checked_updates
+from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.table import where
+from gorg.ops.indexing.slicing import concat
+from gorg.ops.shapes.layout import reshape
+from gorg.optim.optimizer import (
+    ByVariable,
+    Optimizer,
+    by_dtype,
+    gradients_by_variable,
+    in_order,
+    stepped,
+)
 from gorg.optim.updates import Updates
 from gorg.types.terms import Shape, TensorType
 
@@ -27,7 +34,9 @@ class DataParallel:
     """An optimiser whose gradients are averaged over all ranks, before any clipping.
 
     Building a step gives every rank the weights and the optimiser's state of rank 0. The rate, the
-    step count and checkpoints are those of `.optimizer`.
+    step count and checkpoints are those of `.optimizer`. Frozen weights that the step reads are
+    copied too. The weights then follow those of one process with the combined batch, to rounding.
+    Dropout differs between ranks unless they are given one seed.
 
     >>> w = gorg.variable(1.0)
     >>> optimizer = gorg.distributed.DataParallel(gorg.optim.SGD(0.25))
@@ -72,30 +81,25 @@ class DataParallel:
 
     def apply_gradients(self, grads_by_variable: Mapping[Any, Any], *, count: Any = 1) -> Updates:
         """The updates of one step along the mean of all ranks' gradients, weighted by `count`."""
-        grads, count = checked_updates(grads_by_variable), as_node(count)
+        grads = checked_updates(grads_by_variable)
+        count = as_node(count)
         require_type(count, TensorType(count.dtype, Shape()), "count must be a scalar, not {}")
         require_mode(grads.values())
-        grads = {weight: grads[weight] for weight in _in_order(grads)}
-        trained = [weight for weight in grads if weight.trainable and may_be_float(weight)]
-        for dtype in dict.fromkeys(weight.dtype for weight in trained):
-            alike = {weight: grads[weight] for weight in trained if weight.dtype == dtype}
+        grads = {weight: grads[weight] for weight in in_order(grads)}
+        trained = {x: grad for x, grad in grads.items() if x.trainable and may_be_float(x)}
+        for dtype, alike in by_dtype(trained).items():
             grads |= _averaged(alike, astype(count, dtype))
         updates = self.optimizer.apply_gradients(grads)
 
         # What was not made trainable may hold this rank's own data, or its random state.
         read = (x for x in ancestors(updates.values()) if isinstance(x, Variable) and x._trainable)
         # Each only once, since `jit` may trace a step again on some ranks alone.
-        for stored in _in_order({*updates, *read} - self._shared):
+        for stored in in_order({*updates, *read} - self._shared):
             what = f"the copying of a variable of type {stored.type} from rank 0"
-            with pitfalls.apart():
+            with scope.unrecorded():
                 stored.value = WORLD.from_first(stored.value, what)
             self._shared.add(stored)
         return updates
-
-
-def _in_order(variables: Iterable[Variable]) -> list[Variable]:
-    """As they were made, which unlike the order of a set is the same on all ranks."""
-    return sorted(variables, key=lambda stored: stored._serial)
 
 
 def _averaged(grads: ByVariable, count: Node) -> ByVariable:
@@ -104,7 +108,7 @@ def _averaged(grads: ByVariable, count: Node) -> ByVariable:
     parts = [where(count == 0, 0, grad * count) for grad in grads.values()]
     totals = all_reduce(concat([reshape(part, (-1,)) for part in (*parts, count)]))
     divisor = where(totals[-1] == 0, 1, totals[-1])
-    ends = itertools.accumulate((weight._storage.host.size for weight in grads), initial=0)
+    ends = itertools.accumulate((weight.size for weight in grads), initial=0)
     return {
         weight: reshape(totals[start:stop], weight.shape) / divisor
         for weight, (start, stop) in zip(grads, itertools.pairwise(ends), strict=True)

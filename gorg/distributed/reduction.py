@@ -10,10 +10,10 @@ import attrs
 import numpy as np
 
 from gorg.distributed.world import WORLD
-from gorg.errors import Origin
 from gorg.graph import scope
 from gorg.graph.node import Node, type_of
 from gorg.graph.op import Op
+from gorg.support.origins import Origin
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
 
@@ -46,6 +46,11 @@ class AllReduce(Op):
 
 def all_reduce(x: Any) -> Node:
     """`forall a: Num. a[..s] -> a[..s]`: the sum of every rank's `x`, on every rank.
+
+    Compiled code runs these sums in the order that they were written, and never merges two. In a
+    jitted function or a loop's body each one runs even if this rank does not use it, but with
+    `compile` every rank's outputs must need it. Reach them from one thread. A device's data goes
+    through the host, and integers wrap.
 
     Its gradient is that of the sum of all ranks' objectives. All ranks must get here from the same
     line, with the same dtype and shape. With no `mpiexec` there is one rank:

@@ -2,15 +2,15 @@
 
 Each exchange starts with all ranks saying what they are about to do, and a rank's last act is to
 say that it has ended. So ranks that are out of step raise, and what nobody catches ends the job,
-by `gorg/mpi_job.py`.
+by `gorg/support/mpi_job.py`.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from gorg import mpi_job
 from gorg.errors import DeviceError
+from gorg.support import mpi_job
 
 try:
     from mpi4py import MPI

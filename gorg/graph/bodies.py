@@ -10,14 +10,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
-from gorg.errors import Origin
 from gorg.graph import scope
-from gorg.graph.node import Application, Constant, Node, Parameter, Ticket, blank, refuse
+from gorg.graph.node import Application, Constant, Node, Parameter, UniqueId, refuse, splat
+from gorg.graph.op import Dual, Op
 from gorg.graph.walk import Older, ancestors, applications
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
+from gorg.support.origins import Origin
 from gorg.types import sizes
 from gorg.types.sizes import Poly
 from gorg.types.terms import NestType, Shape, TensorType
@@ -33,8 +37,10 @@ class Body:
         is_repeat: bool = False,
     ) -> None:
         """A body that `is_repeat` computes again what another has, so it has no effects."""
-        self.parameters, self.results = tuple(parameters), tuple(results)
-        self.effects, self.is_repeat = tuple(effects), is_repeat
+        self.parameters = tuple(parameters)
+        self.results = tuple(results)
+        self.effects = tuple(effects)
+        self.is_repeat = is_repeat
 
     def __repr__(self) -> str:
         parts = (NestType(tuple(x.type for x in part)) for part in (self.parameters, self.results))
@@ -49,6 +55,53 @@ class Body:
     @functools.cached_property
     def applications(self) -> list[Application]:
         return applications(self.nodes[len(self.parameters) :])
+
+
+Run: TypeAlias = Callable[[Body, Sequence[np.ndarray], int | None], list[np.ndarray]]
+"""Also takes the position, if the body is that of a loop."""
+Lower: TypeAlias = Callable[[Body, Sequence[Tensor]], list[Tensor]]
+
+
+class Nested(Op):
+    """An op that holds bodies. Its result is always a tuple, and its scheme quantifies nothing.
+
+    It defines `_varying`, `_pull_back` and `_push_forward`, which do only what is asked.
+    """
+
+    __slots__ = ()
+
+    @property
+    def bodies(self) -> tuple[Body, ...]:
+        raise NotImplementedError
+
+    def run(self, call: Run, results: Sequence[TensorType], *inputs: np.ndarray) -> Sequence[Any]:
+        """`do`, given the types of its results and a way to compute a body."""
+        raise NotImplementedError
+
+    def trimmed(self, results: list[TensorType], read: Sequence[bool]) -> list[TensorType]:
+        """The types that `run` is to give, if only some of its results are read."""
+        return results
+
+    def do_diff(self, inputs: Sequence[Dual], output: Any, *, watch: bool = False) -> None:
+        raise NotImplementedError
+
+    def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:
+        raise NotImplementedError
+
+
+def bodies_of(op: Op | None) -> tuple[Body, ...]:
+    return op.bodies if isinstance(op, Nested) else ()
+
+
+def with_bodies(nodes: Iterable[Node]) -> list[Node]:
+    """These nodes, and those in the bodies of their ops, at any depth."""
+    found = dict.fromkeys(nodes)
+    pending = applications(found)
+    for application in pending:
+        for body in bodies_of(application.op):
+            found.update(dict.fromkeys(body.nodes))
+            pending += body.applications
+    return list(found)
 
 
 def parameter(tensor: TensorType, name: str | None = None) -> Node:
@@ -73,7 +126,8 @@ class Trace:
         self, function: Callable[[], Any], position: Node | None = None
     ) -> tuple[Any, list[Node]]:
         """Its result, and its effects."""
-        with scope.tracing(position, effects := list[Node]()):
+        effects: list[Node] = []
+        with scope.tracing(position, effects):
             return function(), effects
 
     def inner(self, roots: Iterable[Node], what: str) -> list[Node]:
@@ -95,7 +149,7 @@ class Trace:
             for node in nodes
             if node not in known
             if node in self.outside
-            or isinstance(node, Ticket)
+            or isinstance(node, UniqueId)
             or not (node._application or isinstance(node, Constant))
         ]
         shown = set(NestType(tuple(x.type for x in (*own, *found))).standing_alone())
@@ -107,4 +161,4 @@ class Trace:
             if isinstance(size, Poly)
             for leaf in size.leaves
         )
-        return found + [blank((leaf.size,)) for leaf in dict.fromkeys(needed) if leaf not in shown]
+        return found + [splat((leaf.size,)) for leaf in dict.fromkeys(needed) if leaf not in shown]

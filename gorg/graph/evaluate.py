@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from gorg.backends import storage
-from gorg.errors import BoundsError, GorgError, NumericsError, Origin, TypeCheckError
-from gorg.graph import pitfalls, values
-from gorg.graph.bodies import Body
+from gorg.errors import BoundsError, GorgError, NumericsError, TypeCheckError
+from gorg.graph import hooks, scope, values
+from gorg.graph.bodies import Body, Nested, bodies_of
 from gorg.graph.node import (
     Application,
     Constant,
@@ -22,36 +23,19 @@ from gorg.graph.node import (
     Variable,
     concrete_dtype,
     refuse,
+    type_of,
 )
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, ground_dtype, specialize, symbols_of
-from gorg.graph.walk import ancestors, applications, flatten_nodes
+from gorg.graph.walk import ancestors, applications, applications_of, flatten_nodes
 from gorg.graph.watching import Watch
 from gorg.ir import checks
+from gorg.support.origins import Origin
 from gorg.types import dtypes, sizes
 from gorg.types.constraints import Comparison
 from gorg.types.sizes import Atom, Poly
 from gorg.types.terms import RESOLVE, Shape, TensorType, is_flexible
 from gorg.types.variables import DTypeVar
-
-
-class Dual:
-    """A value, and the gradient that has reached it so far. `grad` starts as zeros of its own."""
-
-    __slots__ = ("_grad", "value")
-
-    def __init__(self, value: Any, grad: Any = None) -> None:
-        self.value, self._grad = value, grad
-
-    @property
-    def grad(self) -> Any:
-        if self._grad is None:
-            self._grad = np.zeros(np.shape(self.value), np.asarray(self.value).dtype)
-        return self._grad
-
-    @grad.setter
-    def grad(self, grad: Any) -> None:
-        self._grad = np.asarray(grad)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -79,16 +63,18 @@ def run(
     do: Callable[..., Any] | None = None,
 ) -> list[np.ndarray]:
     """Call `do`, and hold its results to the types that the scheme promised."""
-    op, origin = application.op, application.outputs[0]._origin
+    op = application.op
+    origin = application.outputs[0]._origin
     try:
         with np.errstate(all="ignore"):
             result = (do or op.do)(*map(read_only, inputs))
     except BoundsError as error:
-        if not hasattr(error, "_origin"):  # One from inside a body already says where it is from.
-            error.args, vars(error)["_origin"] = (f"{origin.name} at {origin}: {error}",), origin
+        if error.origin is None:  # One from inside a body already says where it is from.
+            error.args = (f"{origin.name} at {origin}: {error}",)
+            error.origin = origin
         raise error.with_traceback(None) from None
     except Exception as error:
-        if not isinstance(error, GorgError) and not op._bodies:
+        if not isinstance(error, GorgError) and not bodies_of(op):
             error.add_note(f"raised by {op}.do, which was applied at {origin}")
         raise
     arrays = [_returned(part, application) for part in application.unpack(result, "do")]
@@ -108,60 +94,73 @@ def _returned(part: Any, application: Application) -> np.ndarray:
     return values.as_array(part, f"the result of {application.op}.do, at {origin},")
 
 
-def interpret(
-    nodes: Sequence[Node],
-    typing: Typing,
-    known: Mapping[Atom, int],
-    computed: MutableMapping[Node, np.ndarray],
-    watch: Watch | None = None,
-    is_repeat: bool = False,
-    kept: Iterable[Node] | None = None,
-) -> None:
-    """Add each of `nodes`, which are in order, to `computed`.
+@attrs.frozen
+class Interpretation:
+    """Runs graphs whose nodes have these types, and whose sizes have the `known` values."""
 
-    If the caller will read only those that are `kept`, a loop stacks nothing that goes unread.
-    """
-    read: set[Node] = set()
+    typing: Typing
+    known: Mapping[Atom, int]
+    watch: Watch | None = None
+    is_repeat: bool = False
+    """Whether a derivative is computing a body again, so that effects are left out."""
 
-    def call(
-        origin: Origin, body: Body, arrays: Sequence[np.ndarray], position: int | None
+    def compute(
+        self,
+        nodes: Sequence[Node],
+        computed: MutableMapping[Node, np.ndarray],
+        kept: Iterable[Node] | None = None,
+    ) -> None:
+        """Add each of `nodes`, which are in order, to `computed`.
+
+        If the caller will read only those that are `kept`, a loop stacks nothing that goes unread.
+        """
+        read = None
+        for node in self.watch.nodes if self.watch else nodes:
+            made = node._application
+            if node in computed:
+                pass
+            elif isinstance(node, Constant):
+                literal = self.typing.constant(node)
+                computed[node] = constant_value(literal, self.typing.types[node], self.known)
+            elif isinstance(node, Variable):
+                computed[node] = node.value
+            elif made is not None:
+                if read is None and kept is not None and bodies_of(made.op):
+                    read = set(kept).union(*(x.inputs for x in applications(nodes)))
+                results = self._apply(made, [computed[x] for x in made.inputs], read)
+                computed.update(zip(made.outputs, results, strict=True))
+            if self.watch:
+                for test in self.watch.tests.get(node, ()):
+                    test.apply(computed[node], computed)
+
+    def _apply(
+        self, application: Application, inputs: Sequence[np.ndarray], read: Container[Node] | None
     ) -> list[np.ndarray]:
-        inner, plan = dict(zip(body.parameters, arrays, strict=True)), watch and watch.inside(body)
+        op = application.op
+        types = [self.typing.types[output] for output in application.outputs]
+        expected = [TensorType(t.dtype, Shape(concrete_shape(t, self.known))) for t in types]
+        if self.is_repeat and op._runs_once:
+            return [np.array(False)]
+        if not isinstance(op, Nested):
+            return run(application, inputs, expected)
+        if read is not None:
+            expected = op.trimmed(expected, [x in read for x in application.outputs])
+        call = functools.partial(self._body, application.outputs[0]._origin)
+        return run(application, inputs, expected, functools.partial(op.run, call, expected))
+
+    def _body(
+        self, origin: Origin, body: Body, arrays: Sequence[np.ndarray], position: int | None
+    ) -> list[np.ndarray]:
+        watch = self.watch and self.watch.inside(body)
+        inner = Interpretation(self.typing, self.known, watch, self.is_repeat or body.is_repeat)
+        computed = dict(zip(body.parameters, arrays, strict=True))
         try:
-            interpret(
-                body.nodes, typing, known, inner, plan, is_repeat or body.is_repeat, body.results
-            )
+            inner.compute(body.nodes, computed, body.results)
         except NumericsError as error:
             if position is not None:
                 checks.add_iteration(error, position, origin.root)
             raise
-        return [inner[node] for node in body.results]
-
-    def compute(node: Node) -> None:
-        if isinstance(node, Constant):
-            computed[node] = constant_value(typing.constant(node), typing.types[node], known)
-        elif isinstance(node, Variable):
-            computed[node] = node.value
-        elif (application := node._application) is not None:
-            types = [typing.types[output] for output in application.outputs]
-            expected = [TensorType(t.dtype, Shape(concrete_shape(t, known))) for t in types]
-            op: Any = application.op
-            do = op.do
-            if op._bodies and kept is not None:
-                if not read:
-                    read.update(kept, *(made.inputs for made in applications(nodes)))
-                expected = op.trimmed(expected, [x in read for x in application.outputs])
-            if op._bodies:
-                do = functools.partial(op.run, functools.partial(call, node._origin), expected)
-            do = (lambda *_: np.False_) if is_repeat and op._runs_once else do
-            results = run(application, [computed[x] for x in application.inputs], expected, do)
-            computed.update(zip(application.outputs, results, strict=True))
-
-    for node in watch.nodes if watch else nodes:
-        if node not in computed:
-            compute(node)
-        for test in watch.tests.get(node, ()) if watch else ():
-            test.apply(computed[node], computed)
+        return [computed[node] for node in body.results]
 
 
 class Evaluator:
@@ -170,6 +169,7 @@ class Evaluator:
     def __init__(self, feed: Mapping[Node, Any] | None, *, watch: bool = False) -> None:
         self.is_watched = watch
         self.computed: dict[Node, np.ndarray] = {}
+        self.simplifier = hooks.rewrites.Simplifier()
         self._issued: Counter[object] = Counter()
         self._fed: dict[Node, tuple[np.ndarray, bool]] = {}
         if not isinstance(feed, Mapping | None):
@@ -181,26 +181,37 @@ class Evaluator:
             self._fed[node] = np.array(array), values.is_literal(value)
 
     def compute(self, roots: Sequence[Node], *, is_last: bool = False) -> list[np.ndarray]:
+        """After the request that `is_last`, no other value is read."""
         if not all(root in self.computed for root in roots):
-            nodes = list(dict.fromkeys([*self._fed, *ancestors(roots, stop=self.computed)]))
-            typing = self._specialize(nodes)
-            for node in nodes:
-                if node in self._fed and node not in self.computed:
-                    array, is_literal = self._fed[node]
-                    dtype = ground_dtype(typing.types[node])
-                    value = array.tolist() if is_literal else array
-                    self.computed[node] = values.convert(value, dtype, _name(node))
-            self._read([x for x in nodes if isinstance(x, Variable) and x not in self.computed])
-            if self.is_watched:
-                self._watch(nodes, roots, typing)
-            else:
-                interpret(nodes, typing, {}, self.computed, kept=roots if is_last else None)
+            self.simplifier.add(applications_of(roots, stop=self.simplifier.makers))
+            copies = self.simplifier.copies(roots, self.computed)
+            try:
+                self._compute([copies.get(x, x) for x in roots], is_last)
+            finally:
+                # Later requests have the written nodes, and must not repeat an effect.
+                for node, copy in copies.items():
+                    if copy in self.computed:
+                        self.computed[node] = self.computed.pop(copy)
         return [self.computed[root] for root in roots]
+
+    def _compute(self, roots: Sequence[Node], is_last: bool) -> None:
+        nodes = list(dict.fromkeys([*self._fed, *ancestors(roots, stop=self.computed)]))
+        typing = self._specialize(nodes)
+        for node, (array, is_literal) in self._fed.items():
+            if node not in self.computed:
+                dtype = ground_dtype(typing.types[node])
+                value = array.tolist() if is_literal else array
+                self.computed[node] = values.convert(value, dtype, _name(node))
+        self._read([x for x in nodes if isinstance(x, Variable) and x not in self.computed])
+        if self.is_watched:
+            self._watch(nodes, roots, typing)
+        else:
+            Interpretation(typing, {}).compute(nodes, self.computed, roots if is_last else None)
 
     def _read(self, variables: Sequence[Variable]) -> None:
         """At one moment, though another thread may be updating them."""
         for variable in variables:
-            pitfalls.touch(variable)
+            scope.check_read(variable)
         found = storage.read([variable._storage for variable in variables])
         self.computed.update(zip(variables, found, strict=True))
 
@@ -210,21 +221,29 @@ class Evaluator:
         given.update(node for node in self._fed if node.name is None)
         # Nothing of a request that fails is kept, so that it fails again.
         found = ChainMap({}, self.computed)
-        interpret(nodes, typing, {}, found, Watch(nodes, roots, typing, given))
+        Interpretation(typing, {}, Watch(nodes, roots, typing, given)).compute(nodes, found)
         self.computed.update(found.maps[0])
 
     def _specialize(self, nodes: Sequence[Node]) -> Typing:
         given = {}
         for node in nodes:
             if node in self.computed:
-                array = self.computed[node]
-                given[node] = TensorType(dtypes.as_dtype(array.dtype), Shape(array.shape))
+                given[node] = type_of(self.computed[node])
             elif node in self._fed:
                 given[node] = self._type_of_fed(node)
             elif isinstance(node, Input):
                 refuse(f"{node} has no value: add it to the feed")
             elif isinstance(node, Parameter):
                 node.escaped()
+        typing = specialize(nodes, given, self._sizes_in_feed(nodes), self._issued)
+        for node in typing.types:
+            for symbol in symbols_of(typing, node):
+                refuse(f"the feed does not determine the size {symbol}, which {node} has")
+        Signature((), (), typing.conditions).bind(())  # With no size left, each is true or false.
+        return typing
+
+    def _sizes_in_feed(self, nodes: Sequence[Node]) -> dict[Atom, int]:
+        """The value of each named size. Shapes are checked as the arguments of a call are."""
         declared = [n for n in self._fed if not any(map(is_flexible, n.type.shape.occurrences()))]
         conditions = [
             Condition(pending.constraint.apply(RESOLVE), pending.owner.origin)
@@ -232,23 +251,21 @@ class Evaluator:
             for pending in application.obligations.unsolved()
             if isinstance(pending.constraint, Comparison)
         ]
-        types, origins = [n.type for n in declared], [n._origin for n in declared]
+        types = [n.type for n in declared]
+        origins = [n._origin for n in declared]
         signature = Signature([_name(n) for n in declared], types, conditions, origins)
         known = signature.bind([self._fed[node][0].shape for node in declared])
         for node, (array, _) in self._fed.items():
             for size, actual in zip(node.type.shape.sizes[::-1], array.shape[::-1], strict=False):
-                if isinstance(atom := sizes.as_atom(size), sizes.Symbol):
+                atom = sizes.as_atom(size)
+                if isinstance(atom, sizes.Symbol):
                     known.setdefault(atom, actual)
-        typing = specialize(nodes, given, known, self._issued)
-        for node in typing.types:
-            for symbol in symbols_of(typing, node):
-                refuse(f"the feed does not determine the size {symbol}, which {node} has")
-        Signature((), (), typing.conditions).bind(())
-        return typing
+        return known
 
     def _type_of_fed(self, node: Node) -> TensorType:
         array, is_literal = self._fed[node]
-        if (dtype := concrete_dtype(node)) is not None:
+        dtype = concrete_dtype(node)
+        if dtype is not None:
             return TensorType(dtype, Shape(array.shape))
         if is_literal and array.dtype != bool:
             return TensorType(DTypeVar(values.literal_class(array)), Shape(array.shape))

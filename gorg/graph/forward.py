@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from gorg.errors import differentiating
 from gorg.graph.node import Application, Node, like
-from gorg.graph.reverse import backpropagate, between, may_be_float, pull_back, smooth_path
+from gorg.graph.reverse import backpropagate, may_be_float, pull_back, rewritten_path
+from gorg.graph.walk import Older, applications_of
+from gorg.support.origins import differentiating
 
 
 def push_forward(every: Iterable[Application], seeds: Mapping[Node, Node]) -> dict[Node, Node]:
     """The tangent of each node that has one, given those of the nodes in `seeds`."""
-    (varying, path), tangents = smooth_path(every, seeds), dict(seeds)
+    varying, path = rewritten_path(every, seeds)
+    tangents = dict(seeds)
     for application in path:
         pairs = zip(application.op.diff_wrt(), application.inputs, strict=True)
         given = [tangents.get(node) if flag else None for flag, node in pairs]
         if any(tangent is not None for tangent in given):
             with differentiating(application.outputs[0]._origin):
                 found = application.op._push_forward(application, given)
+                if found is NotImplemented:
+                    found = transposed(application, given)
             for node, tangent in zip(application.outputs, found, strict=True):
                 if tangent is not None and node in varying:
                     tangents[node] = tangent
@@ -31,5 +35,6 @@ def transposed(application: Application, tangents: Sequence[Node | None]) -> lis
     pairs = zip(pulled, tangents, strict=True)
     seeds = [(node, tangent) for node, tangent in pairs if node is not None and tangent is not None]
     sources = [grad for grad in grads if grad is not None]
-    found = backpropagate(between(sources, (node for node, _ in seeds)), seeds, sources)
+    every = applications_of((node for node, _ in seeds), stop=Older.than(sources))
+    found = backpropagate(every, seeds, sources)
     return [None if grad is None else found.get(grad) for grad in grads]

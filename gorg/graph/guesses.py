@@ -7,13 +7,13 @@ not enough of a sign: the function may catch it, and some uses, as formatting, d
 from __future__ import annotations
 
 import contextvars
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import attrs
 
-from gorg.errors import Origin
+from gorg.support import frames
+from gorg.support.origins import Origin
 from gorg.types import budget
 from gorg.types.constraints import Comparison
 from gorg.types.solver import recording
@@ -57,19 +57,16 @@ def is_guessing() -> bool:
 
 def is_asked_by_user() -> bool:
     """Whether it is guessing, and the caller's own caller is not a part of gorg."""
-    if not is_guessing():
-        return False
-    frame = sys._getframe(2)
-    if frame.f_globals.get("__name__") == "abc" and frame.f_back:
-        frame = frame.f_back
-    return not str(frame.f_globals.get("__name__")).startswith("gorg.")
+    return is_guessing() and frames.is_asked_from_outside()
 
 
 def note(doubt: str) -> None:
-    if (guess := _current.get()) is not None:
+    guess = _current.get()
+    if guess is not None:
         guess.doubts.append(f"{doubt}, at {Origin.here()}")
 
 
 def assume(comparison: Comparison) -> None:
-    if (guess := _current.get()) is not None:
+    guess = _current.get()
+    if guess is not None:
         guess.assumptions.append((comparison, Origin.here()))

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gorg.errors import Origin
 from gorg.graph import symbolic, values
 from gorg.graph.node import Input, Node, Variable, array_constant, refuse
+from gorg.support import source
+from gorg.support.origins import Origin
 from gorg.types import dtypes, parse, sizes
 from gorg.types.sizes import Size
 from gorg.types.terms import MAX_RANK, Shape, TensorType
@@ -17,7 +18,8 @@ from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar
 
 def as_element(dtype: Any) -> Element:
     """A dtype argument, which may be the `.dtype` of a node whose dtype is not yet known."""
-    if isinstance(dtype, str) and dtype in ("f32", "f64", "i16", "i32", "i64", "u16", "u32", "u64"):
+    # NumPy has meanings of its own for those three.
+    if isinstance(dtype, str) and dtype in dtypes.BY_NAME and dtype not in ("bool", "i8", "u8"):
         refuse(f"{dtype!r} belongs in a type string; write gorg.{dtypes.BY_NAME[dtype].name}")
     return dtype if isinstance(dtype, DTypeVar) else values.as_dtype(dtype)
 
@@ -83,3 +85,10 @@ def constant(value: Any, dtype: Any = None) -> Node:
     f32[2]
     """
     return array_constant(_copy(value, dtype))
+
+
+def name_of(node: Node) -> str | None:
+    """The name that a leaf was given, or else the one that it was assigned to."""
+    if node.name is None and node._origin.entry in ("variable", "constant", "asarray"):
+        return source.assigned_name(node._origin)
+    return node.name

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -11,21 +9,30 @@ import attrs
 import numpy as np
 
 from gorg.backends import storage
-from gorg.errors import Origin, TypeCheckError
-from gorg.graph import freezing, pitfalls, snapshots, source, symbolic, values
-from gorg.graph.operators import Operators, _ops
-from gorg.types import dtypes, sizes
+from gorg.errors import GorgError, TypeCheckError
+from gorg.graph import hooks, scope, symbolic, values
+from gorg.graph.operators import Operators
+from gorg.support.origins import Origin
+from gorg.types import dtypes, names, sizes
+from gorg.types.constraints import Obligations
 from gorg.types.dtypes import DType
 from gorg.types.sizes import Poly, Size
-from gorg.types.solver import Mismatch, Obligations, solving
+from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar, resolve_dtype
 
 if TYPE_CHECKING:
     from gorg.graph.op import Op
-    from gorg.graph.updates import Proposal
 
-serials = itertools.count()
+
+@attrs.frozen(eq=False)
+class Proposal:
+    """New values of variables that were built together, by an optimiser or by `with_updates`."""
+
+    values: dict[Variable, Node]
+    origin: Origin
+    counter: Variable | None = None
+    """The step count, if they are an optimiser's."""
 
 
 @attrs.define(eq=False, repr=False)
@@ -38,15 +45,12 @@ class Application:
     gives_tuple: bool = False
     outputs: tuple[Node, ...] = ()
     updates: Mapping[Variable, Node] | None = None
-    replaces: Replaced | None = None
     step: Callable[[Mapping[Variable, Node]], Mapping[Variable, Node]] | None = None
     """Builds `updates` again from other present values, so that they can follow earlier ones."""
-    height: int = 1
-    """How many applications there are on the longest way to it from a leaf."""
-    since_rewrite: float = math.inf
-    """How many there are on the shortest way from a rewrite that `ops/compensation.py` may undo."""
     proposal: Proposal | None = None
     """The step of an optimiser in which its result is the new value of a variable."""
+    follows_rewrite: bool | None = None
+    """Kept by `compensation.context`, so that no gradient walks what an earlier one has."""
 
     def pack(self, parts: Any) -> Any:
         """One thing per output, in the form that the op's methods take."""
@@ -58,15 +62,6 @@ class Application:
         if not isinstance(result, tuple | list) or len(result) != len(self.outputs):
             raise TypeCheckError(f"{self.op}.{method} must return a tuple of {len(self.outputs)}")
         return tuple(result)
-
-
-@attrs.frozen
-class Replaced:
-    """What was written where a stable formula was built instead."""
-
-    written: Application
-    skipped: frozenset[Node]
-    """The nodes that only what was written depends on."""
 
 
 class Node(Operators):
@@ -94,8 +89,11 @@ class Node(Operators):
         application: Application | None = None,
         name: str | None = None,
     ) -> None:
-        self._type, self._origin, self._application, self._name = type, origin, application, name
-        self._serial = next(serials)
+        self._type = type
+        self._origin = origin
+        self._application = application
+        self._name = name
+        self._serial = next(scope.serials)
         self._is_deliberate: bool | None = None  # See `stretching.is_deliberate`.
 
     @property
@@ -143,7 +141,7 @@ class Node(Operators):
         return f"<{kind}{'' if self.name is None else f' {self.name!r}'}: {self.type}>"
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
-        return _ops("gorg.compiler.drawing").mime_bundle(self)
+        return hooks.drawing.mime_bundle(self)
 
     def __copy__(self) -> Node:
         return self
@@ -174,7 +172,7 @@ class Parameter(Node):
 class Constant(Node):
     """A literal, broadcast to the node's type, whatever dtype and shape that turns out to have.
 
-    So this is also how ops are told sizes and dtypes: see `blank`.
+    So this is also how ops are told sizes and dtypes: see `splat`.
     """
 
     __slots__ = ("_literal",)
@@ -184,17 +182,17 @@ class Constant(Node):
         self._literal = literal
 
     def __reduce__(self) -> tuple[Any, ...]:
-        literal = None if isinstance(self, Ticket) else self._literal
+        literal = None if isinstance(self, UniqueId) else self._literal
         is_array = isinstance(literal, np.ndarray) and literal.dtype in dtypes.NAMES
         if is_array and self.type == type_of(np.asarray(literal)):
             return _unpickled_constant, (literal,)
         return super().__reduce__()
 
 
-class Ticket(Constant):
-    """An i64 that no other ticket of its `owner` has, among the nodes that are computed together.
+class UniqueId(Constant):
+    """An i64 that no other of the same `owner` has, among the nodes that are computed together.
 
-    Tickets are numbered in the order that they were made, but only when the graph is closed. So a
+    They are numbered in the order that they were made, but only when the graph is closed. So a
     function that is traced again gets the same numbers, and a random draw the same values.
     """
 
@@ -210,7 +208,9 @@ class Variable(Node):
 
     def __init__(self, value: np.ndarray, name: str | None, trainable: bool) -> None:
         super().__init__(type_of(value), Origin.here(), name=name)
-        self._storage, self._trainable, self._is_frozen = storage.Storage(value), trainable, False
+        self._storage = storage.Storage(value)
+        self._trainable = trainable
+        self._is_frozen = False
 
     __deepcopy__ = None  # type: ignore[assignment]  # Unlike other nodes, it is copied.
 
@@ -220,18 +220,22 @@ class Variable(Node):
 
     @property
     def trainable(self) -> bool:
-        return self._trainable and not freezing.is_frozen(self)
+        assumed = scope.innermost().frozen
+        if self._trainable and assumed is not None:
+            assumed.setdefault(self, self._is_frozen)
+        return self._trainable and not self._is_frozen
 
     @property
     def value(self) -> np.ndarray:
         """A read-only copy of the current value. Assigning takes an array of the same type."""
-        pitfalls.touch(self)
+        scope.check_read(self)
         (copy,) = storage.read([self._storage])
-        return snapshots.of(copy)
+        copy.flags.writeable = False
+        return copy.view(values.Snapshot)
 
     @value.setter
     def value(self, value: Any) -> None:
-        pitfalls.assign(self)
+        scope.check_assignment(self)
         host = self._storage.host
         array = values.convert(value, host.dtype, f"the value of {self}")
         if array.shape != host.shape:
@@ -262,14 +266,18 @@ class OpenShape:
         return tuple(self) == other
 
     def __repr__(self) -> str:
-        return "[" + str(self._node.type).partition("[")[2]
+        shape = self._node.type.shape
+        return shape.show(names.readable(shape.occurrences(), blanks=True))
 
 
-def refuse(problem: str, error: type[Exception] = TypeCheckError) -> NoReturn:
-    """Raise an error that names the function that the user called, its operands and the line."""
-    from gorg.graph.diagnostics import context  # It reads nodes, so it cannot be imported above.
+def refuse(
+    problem: str, error: type[GorgError] = TypeCheckError, *, given: object = None
+) -> NoReturn:
+    """Raise an error that names the function that the user called, its operands and the line.
 
-    raise error("\n".join([source.heading(problem), *context()])) from None
+    `given` is the value at fault, where a Python value was needed.
+    """
+    raise hooks.messages.with_operands(error(problem, given=given)) from None
 
 
 def known_sizes(node: Node) -> tuple[Size, ...]:
@@ -313,7 +321,7 @@ def _unpickled_variable(array: np.ndarray, name: str | None, trainable: bool) ->
     return Variable(array.view(dtypes.as_dtype(array.dtype)), name, trainable)
 
 
-def blank(shape: Shape | tuple[Size, ...], dtype: Element = dtypes.BOOL, fill: int = 0) -> Constant:
+def splat(shape: Shape | tuple[Size, ...], dtype: Element = dtypes.BOOL, fill: int = 0) -> Constant:
     """Zeros that take no memory, and stand for a type.
 
     An op that needs sizes, as `reshape` does, takes one as an operand. That keeps unification
@@ -324,7 +332,7 @@ def blank(shape: Shape | tuple[Size, ...], dtype: Element = dtypes.BOOL, fill: i
 
 
 def like(node: Node, fill: int = 0) -> Constant:
-    return blank(node._type.shape, node._type.dtype, fill)
+    return splat(node._type.shape, node._type.dtype, fill)
 
 
 def holds_nodes(value: object) -> bool:
@@ -343,7 +351,7 @@ def as_node(value: Any, what: str = "an operand") -> Node:
         literal = np.array(size) if isinstance(size, int) else size
         return Constant(TensorType(DTypeVar(dtypes.NUM), Shape()), Origin.here(), literal)
     if holds_nodes(value):
-        stacked: Node = _ops().stack(value)
+        stacked: Node = hooks.ops.stack(value)
         return stacked
     literal = values.as_array(value, what)
     if not (values.is_literal(value) or isinstance(value, np.generic)) or literal.dtype == bool:

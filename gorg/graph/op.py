@@ -3,35 +3,58 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
-from gorg.errors import NoDerivativeError, Origin, TypeCheckError, entry_frame
-from gorg.graph import diagnostics, stretching, symbolic, values
-from gorg.graph.bodies import Body
-from gorg.graph.evaluate import Dual, evaluate
-from gorg.graph.forward import transposed
-from gorg.graph.node import (
-    Application,
-    Constant,
-    Node,
-    array_constant,
-    as_node,
-    concrete_dtype,
-    like,
-    refuse,
-)
-from gorg.graph.reverse import pull_back
+from gorg.errors import NoDerivativeError, TypeCheckError
+from gorg.graph import hooks, symbolic, values
+from gorg.graph.node import Application, Constant, Node, as_node, concrete_dtype, like, refuse
+from gorg.support import frames
+from gorg.support.origins import Origin
 from gorg.types import sizes
-from gorg.types.constraints import Comparison
+from gorg.types.constraints import Comparison, Obligations
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Symbol
-from gorg.types.solver import Mismatch, Obligations, Solver, solving
+from gorg.types.solver import Mismatch, Solver, solving
 from gorg.types.terms import NestType, Shape, TensorType
 from gorg.types.variables import DTypeVar, SizeVar
+
+
+class Dual:
+    """A value, and the gradient that has reached it so far. `grad` starts as zeros of its own."""
+
+    __slots__ = ("_grad", "value")
+
+    def __init__(self, value: Any, grad: Any = None) -> None:
+        self.value = value
+        self._grad = grad
+
+    @property
+    def grad(self) -> Any:
+        if self._grad is None:
+            self._grad = np.zeros(np.shape(self.value), np.asarray(self.value).dtype)
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        self._grad = np.asarray(grad)
+
+
+@attrs.frozen
+class Wording:
+    """What messages need to know of an op, beyond its scheme."""
+
+    causes: Mapping[str, str] = attrs.Factory(dict)
+    """Each kind of `Mismatch` in the op's own terms, with `{left}` and `{right}` for its sides."""
+    compares_counts: bool = False
+    """Whether sizes that differ are the numbers of elements in its two operands."""
+    is_cast: bool = False
+    """Whether functions insert it on their own, so that the user knows only its operand."""
+    is_layer: bool = False
+    """Whether a last axis of 1 in its result is no sign that the user wants a column."""
 
 
 class Op:
@@ -51,6 +74,8 @@ class Op:
 
     __slots__ = ()
 
+    _wording: ClassVar[Wording] = Wording()
+
     def type(self) -> Scheme:
         """The op's scheme, which is its only shape rule."""
         raise NotImplementedError(f"{self} must define type()")
@@ -68,14 +93,7 @@ class Op:
 
     def do_diff(self, inputs: Sequence[Dual], output: Any) -> None:
         """Add the output's gradient, pulled back, to each input's. Derived from `sym_diff`."""
-        operands = tuple(array_constant(np.asarray(dual.value)) for dual in inputs)
-        duals = output if isinstance(output, tuple) else (output,)
-        results = tuple(array_constant(np.asarray(dual.value)) for dual in duals)
-        application = Application(self, operands, Obligations(), isinstance(output, tuple), results)
-        grads = [array_constant(np.asarray(dual.grad)) for dual in duals]
-        for dual, pulled in zip(inputs, evaluate(pull_back(application, grads)), strict=True):
-            if pulled is not None:
-                dual.grad = dual.grad + pulled
+        hooks.tape.derived_do_diff(self, inputs, output)
 
     def expand(self, *inputs: Any) -> Any:
         """The result in terms of other ops, which lets it fuse. Without it, `do` is called."""
@@ -96,8 +114,10 @@ class Op:
         return tuple(node.shape for node in result) if isinstance(result, tuple) else result.shape
 
     def __call__(self, *operands: Any) -> Any:
-        inputs, scheme, origin = tuple(map(as_node, operands)), self._scheme(), Origin.here()
-        if origin.entry == "__call__" and entry_frame().f_code is Op.__call__.__code__:
+        inputs = tuple(map(as_node, operands))
+        scheme = self._scheme()
+        origin = Origin.here()
+        if origin.entry == "__call__" and frames.Entry().code is Op.__call__.__code__:
             origin = attrs.evolve(origin, entry=str(self))
         elif not origin.op and not type(self).__module__.startswith("gorg."):
             origin = attrs.evolve(origin, op=str(self))  # As in `jit(Cube())`.
@@ -113,25 +133,21 @@ class Op:
                 solver.settle()
                 result = result.resolved()
                 if len(inputs) > 1 and isinstance(result, TensorType):
-                    stretching.check(scheme, inputs, result)
+                    hooks.stretching.check(scheme, inputs, result)
         except Mismatch as mismatch:
-            raise diagnostics.ill_typed(mismatch, self, inputs, origin, scheme) from None
+            raise hooks.messages.ill_typed(mismatch, self, inputs, origin, scheme) from None
         application = Application(self, inputs, obligations, isinstance(result, NestType))
-        for node in inputs:
-            if (made := node._application) is not None:
-                application.height = max(application.height, made.height + 1)
-                application.since_rewrite = min(application.since_rewrite, made.since_rewrite + 1)
         application.outputs = tuple([Node(x, origin, application) for x in result.tensors()])
         return application.pack(application.outputs)
 
     @property
-    def _bodies(self) -> tuple[Body, ...]:
-        """Only a `Nested` op has any."""
-        return ()
-
-    @property
     def _is_effect(self) -> bool:
         """Whether it runs even if its result is not needed."""
+        return False
+
+    @property
+    def _is_alias(self) -> bool:
+        """Whether it only gives its operand a node of its own."""
         return False
 
     @property
@@ -154,8 +170,11 @@ class Op:
     def _push_forward(
         self, application: Application, tangents: Sequence[Node | None]
     ) -> Sequence[Node | None]:
-        """The tangent of each result, from those of the inputs. None stands for zeros."""
-        return transposed(application, tangents)
+        """The tangent of each result, from those of the inputs. None stands for zeros.
+
+        Without it, forward mode transposes `sym_diff`.
+        """
+        return NotImplemented  # type: ignore[no-any-return]
 
     def _scheme(self) -> Scheme:
         scheme = self.type()
@@ -192,7 +211,8 @@ def _check_constant(node: Constant, solver: Solver) -> None:
         if not isinstance(size, int) and not isinstance(sizes.as_atom(size), SizeVar | Symbol):
             solver.require(Comparison(size, ">=", 0))
     literal = node._literal
-    if isinstance(literal, np.ndarray) and (dtype := concrete_dtype(node)) is not None:
+    dtype = concrete_dtype(node)
+    if isinstance(literal, np.ndarray) and dtype is not None:
         values.check_literal(literal, dtype)
 
 

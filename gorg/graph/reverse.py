@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gorg import tree
-from gorg.errors import Origin, differentiating
-from gorg.graph import diagnostics
+from gorg.graph import hooks
 from gorg.graph.node import Application, Node, as_node, like, refuse
-from gorg.graph.operators import _ops
-from gorg.graph.walk import Older, ancestors, maker
+from gorg.graph.walk import Older, applications_of
+from gorg.support.origins import Origin, differentiating
 from gorg.types import dtypes
-from gorg.types.solver import Mismatch, Obligations, solving
+from gorg.types.constraints import Obligations
+from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar
 
 
 def may_be_float(node: Node) -> bool:
     dtype = node.dtype
-    return bool(dtype.allowed & dtypes.FLOAT) if isinstance(dtype, DTypeVar) else dtype.kind == "f"
+    if isinstance(dtype, DTypeVar):
+        return bool(dtype.allowed & dtypes.FLOAT)
+    return dtype in dtypes.FLOAT
 
 
 def require_type(node: Node, wanted: TensorType, problem: str) -> None:
@@ -30,14 +32,15 @@ def require_type(node: Node, wanted: TensorType, problem: str) -> None:
             solver.unify(wanted, node._type)
     except Mismatch as mismatch:
         problem = problem.replace("{}", str(node.type), 1)
-        raise diagnostics.wrong_type(mismatch, problem, node) from None
+        raise hooks.messages.wrong_type(mismatch, problem, node) from None
 
 
 def pull_back(
     application: Application, grads: Sequence[Node | None], wanted: Sequence[bool] | None = None
 ) -> list[Node | None]:
     """The op's `sym_diff`, checked: one gradient or None for each input, of that input's type."""
-    op, inputs = application.op, application.inputs
+    op = application.op
+    inputs = application.inputs
     wanted = wanted or [may_be_float(node) for node in inputs]
     flows = [flag and is_wanted for flag, is_wanted in zip(op.diff_wrt(), wanted, strict=True)]
     if not any(flows):
@@ -47,9 +50,10 @@ def pull_back(
         refuse(f"{op}.sym_diff must return a list of {len(inputs)}: a node or None for each input")
     results: list[Node | None] = []
     for operand, flag, grad in zip(inputs, flows, pulled, strict=True):
-        results.append(as_node(grad) if flag and grad is not None else None)
-        if (result := results[-1]) is not None and not _same_type(result, operand):
+        result = as_node(grad) if flag and grad is not None else None
+        if result is not None and not _same_type(result, operand):
             require_type(result, operand._type, f"{op}.sym_diff gave {{}} for an input")
+        results.append(result)
     return results
 
 
@@ -62,7 +66,7 @@ def require_float(node: Node, role: str) -> None:
     require_type(node, wanted, f"{role} must be a float, not {{}}")
 
 
-def initial_gradient(y: Node, seed: Any) -> Node:
+def _initial_gradient(y: Node, seed: Any) -> Node:
     require_float(y, "what is differentiated")
     if seed is None:
         scalar = TensorType(y.dtype, Shape())
@@ -84,63 +88,56 @@ def gradients(y: Any, wrt: Any, *, seed: Any = None) -> Any:
     >>> gorg.evaluate([first, second], {x: [1.0, 2.0]})
     [array([ 3., 12.]), array([ 6., 12.])]
     """
-    y, (sources, structure) = as_node(y), tree.flatten(wrt)
+    y = as_node(y)
+    sources, structure = tree.flatten(wrt)
     for source in sources:
         if not isinstance(source, Node):
             refuse(f"wrt must hold nodes of the graph, not a {type(source).__name__}")
         require_float(source, "each of wrt")
-    grads = backpropagate(between(sources, [y]), [(y, initial_gradient(y, seed))], sources)
+    grads = backpropagate(between(sources, [y]), [(y, _initial_gradient(y, seed))], sources)
     return structure.fill(grads[node] if node in grads else like(node) for node in sources)
 
 
 def between(sources: Iterable[Node], results: Iterable[Node]) -> list[Application]:
-    """In order, at least the applications on the ways from `sources` to `results`.
-
-    A stable formula that goes round one of `sources` is taken as it was written.
-    """
-    older = Older.than(needed := set(sources))
-    nodes = (node for node in ancestors(results, older, through=needed) if node not in older)
-    return [made for made in dict.fromkeys(maker(node, needed) for node in nodes) if made]
+    """In order, the applications on the ways from `sources` to `results`, and some before them."""
+    later = applications_of(results, stop=Older.than(sources))
+    return [*hooks.compensation.context(later), *later]
 
 
 def varying_nodes(
     every: Iterable[Application], sources: Iterable[Node]
 ) -> tuple[set[Node], list[Application]]:
     """The nodes that have a derivative by `sources`, and the applications that pass it on."""
-    varying, path = set(sources), []
+    varying = set(sources)
+    path = []
     for application in every:
         op = application.op
         if varying.isdisjoint(application.inputs):
             continue
         pairs = zip(op.diff_wrt(), application.inputs, strict=True)
-        if any(flags := [flag and operand in varying for flag, operand in pairs]):
+        flags = [flag and operand in varying for flag, operand in pairs]
+        if any(flags):
             reached = itertools.compress(application.outputs, op._varying(flags))
             varying.update(filter(may_be_float, reached))
             path.append(application)
     return varying, path
 
 
-def smoothed(path: Sequence[Application], sources: Container[Node]) -> list[Application]:
-    """With a smooth form for each power that undoes a root. Only the ops know which those are."""
-    found: list[Application] = _ops("gorg.ops.smoothing").smoothed(path, sources)
-    return found
-
-
-def smooth_path(
+def rewritten_path(
     every: Iterable[Application], sources: Iterable[Node]
 ) -> tuple[set[Node], list[Application]]:
-    """As `varying_nodes`, with the path `smoothed`."""
-    needed = set(sources)
-    varying, path = varying_nodes(every, needed)
-    smooth = smoothed(path, needed)
-    return (varying, path) if len(smooth) == len(path) else varying_nodes(smooth, needed)
+    """As `varying_nodes`, for the forms that `compiler/simplify.py` gives to differentiate."""
+    kept = set(sources)
+    varying, path = varying_nodes(hooks.rewrites.stabilised(every, kept), kept)
+    smooth = hooks.rewrites.smoothed(path, kept)
+    return (varying, path) if len(smooth) == len(path) else varying_nodes(smooth, kept)
 
 
 def backpropagate(
     every: Iterable[Application], seeds: Iterable[tuple[Node, Node]], sources: Iterable[Node]
 ) -> dict[Node, Node]:
     """The gradients that reach `sources` and the nodes between, from each seeded node."""
-    varying, path = smooth_path(every, sources)
+    varying, path = rewritten_path(every, sources)
     grads: dict[Node, Node] = {}
 
     def add(pairs: Iterable[tuple[Node, Node | None]]) -> None:

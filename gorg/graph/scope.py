@@ -1,20 +1,53 @@
-"""What surrounds the code that is building nodes: a trace, loops, and a collector of effects."""
+"""What surrounds the code that is building nodes: a trace, its loops, and what it has collected.
+
+Users' functions hand nothing on to the operators that they call, so this is a context variable.
+"""
 
 from __future__ import annotations
 
 import contextvars
+import itertools
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from types import TracebackType
-from typing import TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, TypeVar
 
 import attrs
 
-from gorg.errors import GorgError, Origin
-from gorg.graph import pitfalls
-from gorg.graph.node import Node, serials
+from gorg.errors import GorgError
+from gorg.graph import hooks
+from gorg.support import frames
+from gorg.support.origins import Origin
+
+if TYPE_CHECKING:
+    from gorg.graph.node import Node, Proposal, Variable
 
 Error = TypeVar("Error", bound=GorgError)
+
+serials = itertools.count()
+"""Numbers the nodes in the order that they are made."""
+
+
+@attrs.define
+class Record:
+    """What one trace did that can be judged only once its graph is whole."""
+
+    is_reused: bool = False
+    """Whether its graph is called again and again, while its Python code is not."""
+    is_checked: bool = True
+    """Whether its proposals will be compared with what is committed."""
+    start: int = attrs.Factory(serials.__next__)
+    """Variables with a lower serial number are from before the trace."""
+    refusals: list[GorgError] = attrs.Factory(list)
+    proposals: list[Proposal] = attrs.Factory(list)
+    missing_mode: Origin | None = None
+    """Where a module's `training` was read outside any call of a module."""
+
+    def warn_of_refusals(self) -> None:
+        # Libraries probe their operands by catching errors, which is no cause for a warning.
+        caught = next(filter(frames.was_caught_by_user, self.refusals), None)
+        if caught is not None:
+            problem = "an `except` caught this, so the function went another way than on arrays"
+            frames.warn(f"{problem}:\n{caught}")
 
 
 @attrs.frozen
@@ -23,79 +56,116 @@ class Scope:
     """For each enclosing loop or `vmap`, an i64 scalar that tells its turns or lanes apart."""
     effects: list[Node] | None = None
     """Nodes that are to be computed although nothing may use them."""
-    start: int = 0
-    """Nodes with a lower serial number are from outside the innermost body."""
+    record: Record | None = None
+    frozen: dict[Variable, bool | None] | None = None
+    """Whether each variable that the trace asked about was frozen. None if it changed that."""
     is_watched: bool = False
-    refusals: list[tuple[Origin, GorgError]] = attrs.Factory(list)
-    """The last one that NumPy may have replaced with an error of its own."""
+    is_speculative: bool = False
+    """Whether a hint is being tried, whose failure needs no explanation."""
+    last_refusal: list[GorgError] = attrs.Factory(list)
+    """The one, if any, that NumPy may have replaced with an error of its own."""
 
 
 current: contextvars.ContextVar[Scope | None] = contextvars.ContextVar("scope", default=None)
 """None outside any trace."""
 
+_OUTSIDE = Scope()
+
+
+def innermost() -> Scope:
+    return current.get() or _OUTSIDE
+
 
 @contextmanager
 def tracing(
-    position: Node | None = None, effects: list[Node] | None = None, *, watch: bool = False
+    position: Node | None = None,
+    effects: list[Node] | None = None,
+    *,
+    record: Record | None = None,
+    frozen: dict[Variable, bool | None] | None = None,
+    watch: bool = False,
+    is_speculative: bool = False,
 ) -> Iterator[None]:
-    """Without a list of its own, the trace leaves its effects to the one around it."""
-    outer = current.get() or Scope()
-    positions = outer.positions if position is None else (*outer.positions, position)
-    own = (outer.effects, outer.start) if effects is None else (effects, next(serials))
-    token = current.set(inner := Scope(positions, *own, watch or outer.is_watched))
-    recording: AbstractContextManager[object] = nullcontext()
-    if effects is not None and not pitfalls.is_recording():  # A body in a hand-built graph.
-        recording = pitfalls.recording(inner.start, is_checked=False)
+    """Whatever a trace is not given, it shares with the one around it."""
+    outer = innermost()
+    record = record or outer.record
+    if record is None and effects is not None:  # A body in a graph that is built by hand.
+        record = Record(is_checked=False)
+    inner = Scope(
+        outer.positions if position is None else (*outer.positions, position),
+        outer.effects if effects is None else effects,
+        record,
+        outer.frozen if frozen is None else frozen,
+        watch or outer.is_watched,
+        is_speculative or outer.is_speculative,
+    )
+    token = current.set(inner)
     try:
-        with recording:
-            yield
+        yield
     except (TypeError, ValueError) as error:
-        for origin, refusal in inner.refusals:
-            if not isinstance(error, GorgError) and _passed(error.__traceback__, origin):
+        for refusal in inner.last_refusal:
+            at = refusal.origin
+            is_foreign = not isinstance(error, GorgError)
+            if at and is_foreign and frames.passed_through(error, at.code, at.offset):
                 raise refusal.with_traceback(error.__traceback__) from None
         raise
     finally:
         current.reset(token)
 
 
-@contextmanager
-def inspecting() -> Iterator[None]:
+def inspecting(*, is_speculative: bool = False) -> AbstractContextManager[None]:
     """A trace that is only looked at. Its effects and updates are no part of one around it."""
-    with pitfalls.recording(next(serials), is_checked=False), tracing(effects=[]):
+    return tracing(effects=[], record=Record(is_checked=False), is_speculative=is_speculative)
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """For what is meant to happen once, when a step is built, and not at each call."""
+    outer = current.get()
+    token = current.set(outer and attrs.evolve(outer, record=None))
+    try:
         yield
+    finally:
+        current.reset(token)
 
 
-def _passed(traceback: TracebackType | None, origin: Origin) -> bool:
-    while traceback is not None:
-        if traceback.tb_frame.f_code is origin.code and traceback.tb_lasti == origin.offset:
-            return True
-        traceback = traceback.tb_next
-    return False
+def add_effect(node: Node) -> None:
+    effects = innermost().effects
+    if effects is not None:
+        effects.append(node)
+
+
+def propose(proposal: Proposal) -> None:
+    record = innermost().record
+    if record:
+        record.proposals.append(proposal)
+
+
+def refused(error: Error) -> Error:
+    """Note an error that a node causes, where an array would cause none."""
+    record = innermost().record
+    if record:
+        record.refusals.append(error)
+    return error
 
 
 def remembered(refusal: Error) -> Error:
     """NumPy turns the refusal in `array[0] = node` into a ValueError. A trace turns it back."""
-    if scope := current.get():
-        scope.refusals[:] = [(Origin.here(), refusal)]
+    scope = current.get()
+    if scope:
+        scope.last_refusal[:] = [refusal]
     return refusal
 
 
-def positions() -> tuple[Node, ...]:
-    return (current.get() or Scope()).positions
+def check_read(variable: Variable) -> None:
+    """Its value is about to be read, and a graph that is reused would keep that value."""
+    record = innermost().record
+    if record and record.is_reused and not frames.is_interruption():
+        raise hooks.advice.stale_value(variable)
 
 
-def is_watched() -> bool:
-    return (current.get() or Scope()).is_watched
-
-
-def is_local(node: Node) -> bool:
-    return node._serial >= (current.get() or Scope()).start
-
-
-def collects_effects() -> bool:
-    return (current.get() or Scope()).effects is not None
-
-
-def add_effect(node: Node) -> None:
-    if (scope := current.get()) and scope.effects is not None:
-        scope.effects.append(node)
+def check_assignment(variable: Variable) -> None:
+    """It is about to be given a value. One that the trace made is only being initialised."""
+    record = innermost().record
+    if record and variable._serial < record.start and not frames.is_interruption():
+        raise hooks.advice.lost_assignment(variable)

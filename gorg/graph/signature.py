@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
-from gorg.errors import Origin, TypeCheckError
-from gorg.graph import source
+from gorg.graph import hooks
+from gorg.support.origins import Origin
 from gorg.types import sizes
 from gorg.types.constraints import Comparison
 from gorg.types.sizes import Atom, Size
 from gorg.types.terms import TensorType
 
 Shapes = Sequence[tuple[int, ...]]
-
-_MAX_HINTS = 2
 
 
 @attrs.frozen
@@ -40,7 +36,9 @@ class _Solution:
 
 
 @attrs.frozen
-class _Fault:
+class Misfit:
+    """Why arguments of some shapes are not allowed."""
+
     problem: str
     arguments: Sequence[int]
     """Those that take part in it."""
@@ -55,7 +53,9 @@ class Signature:
         origins: Sequence[Origin] = (),
     ) -> None:
         """`origins`, if given, say where each argument was declared."""
-        self.names, self.types, self.origins = tuple(names), tuple(types), tuple(origins)
+        self.names = tuple(names)
+        self.types = tuple(types)
+        self.origins = tuple(origins)
         self._solutions: dict[Atom, _Solution] = {}
         places = [
             (argument, axis, size)
@@ -64,42 +64,46 @@ class Signature:
         ]
         # Plain names first, so that `n` and `3*n + 1` disagreeing is blamed on the latter.
         places.sort(key=lambda place: sizes.as_atom(place[2]) is None)
-        while sum(self._solve(*place) for place in places):
-            pass
+        # An axis that has two names can be solved for one of them once the other is known.
+        count = None
+        while count != len(self._solutions):
+            count = len(self._solutions)
+            for place in places:
+                self._add_solution(*place)
         self.symbols = tuple(self._solutions)
         self.conditions = [c for c in conditions if self.determines(*c.comparison.occurrences())]
 
-    def _solve(self, argument: int, axis: int, size: Size) -> bool:
+    def _add_solution(self, argument: int, axis: int, size: Size) -> None:
         unknown = [atom for atom in sizes.leaves(size) if atom not in self._solutions]
-        if len(unknown) != 1 or not (split := sizes.split_linear(size, unknown[0])):
-            return False
-        self._solutions[unknown[0]] = _Solution(unknown[0], argument, axis, *split)
-        return True
+        split = sizes.split_linear(size, unknown[0]) if len(unknown) == 1 else None
+        if split:
+            self._solutions[unknown[0]] = _Solution(unknown[0], argument, axis, *split)
 
     def determines(self, *symbols: object) -> bool:
         return all(symbol in self._solutions for symbol in symbols)
 
     def bind(self, shapes: Shapes) -> dict[Atom, int]:
         """The value of each symbol, if arguments of these shapes are allowed."""
-        if isinstance(outcome := self._try(shapes), _Fault):
-            lines = [source.heading(outcome.problem), *self.details(shapes)]
-            raise TypeCheckError("\n".join(lines))
+        outcome = self._solve(shapes)
+        if isinstance(outcome, Misfit):
+            raise hooks.arguments.misfit_error(self, shapes, outcome)
         return outcome
 
-    def problem(self, shapes: Shapes) -> str | None:
-        """Why arguments of these shapes are not allowed, in one clause."""
-        return outcome.problem if isinstance(outcome := self._try(shapes), _Fault) else None
+    def misfit(self, shapes: Shapes) -> Misfit | None:
+        outcome = self._solve(shapes)
+        return outcome if isinstance(outcome, Misfit) else None
 
-    def _try(self, shapes: Shapes) -> dict[Atom, int] | _Fault:
+    def _solve(self, shapes: Shapes) -> dict[Atom, int] | Misfit:
         for argument, (tensor, shape) in enumerate(zip(self.types, shapes, strict=True)):
-            if len(shape) != (rank := len(tensor.shape.sizes)):
+            rank = len(tensor.shape.sizes)
+            if len(shape) != rank:
                 axes = f"{rank} {'axis' if rank == 1 else 'axes'}"
-                return _Fault(
-                    f"{self.names[argument]} must have {axes}, not {len(shape)}", [argument]
-                )
+                problem = f"{self.names[argument]} must have {axes}, not {len(shape)}"
+                return Misfit(problem, [argument])
         values: dict[Atom, int] = {}
         for found in self._solutions.values():
-            slope, rest = sizes.evaluate(found.slope, values), sizes.evaluate(found.rest, values)
+            slope = sizes.evaluate(found.slope, values)
+            rest = sizes.evaluate(found.rest, values)
             actual = shapes[found.argument][found.axis]
             values[found.symbol] = max((actual - rest) // slope, 0) if slope else 0
         for argument, (tensor, shape) in enumerate(zip(self.types, shapes, strict=True)):
@@ -108,16 +112,19 @@ class Signature:
                 if known and sizes.evaluate(size, values) != shape[axis]:
                     return self._wrong_size(argument, axis, shape[axis], values)
         for condition in self.conditions:
-            if not (comparison := condition.comparison).holds(values):
-                at = condition.origin
-                needer = f"the {at.name} at {at}" if at else "this function"
-                used = [
-                    self._solutions[x] for x in self.symbols if x in set(comparison.occurrences())
-                ]
-                problem = f"{needer} needs {comparison.show(str)}"
-                problem += f", but {self._sources(used, values)}" if used else ""
-                return _Fault(problem, [found.argument for found in used])
+            if not condition.comparison.holds(values):
+                return self._unmet(condition, values)
         return values
+
+    def _unmet(self, condition: Condition, values: Mapping[Atom, int]) -> Misfit:
+        at = condition.origin
+        needer = f"the {at.name} at {at}" if at else "this function"
+        mentioned = set(condition.comparison.occurrences())
+        used = [found for symbol, found in self._solutions.items() if symbol in mentioned]
+        problem = f"{needer} needs {condition.comparison.show(str)}"
+        if used:
+            problem += f", but {self._sources(used, values)}"
+        return Misfit(problem, [found.argument for found in used])
 
     def _sources(self, solutions: Sequence[_Solution], values: Mapping[Atom, int]) -> str:
         return " and ".join(
@@ -125,8 +132,9 @@ class Signature:
             for found in solutions
         )
 
-    def _wrong_size(self, argument: int, axis: int, actual: int, values: dict[Atom, int]) -> _Fault:
-        name, size = self.names[argument], self.types[argument].shape.sizes[axis]
+    def _wrong_size(self, argument: int, axis: int, actual: int, values: dict[Atom, int]) -> Misfit:
+        name = self.names[argument]
+        size = self.types[argument].shape.sizes[axis]
         solutions = [self._solutions[symbol] for symbol in sizes.leaves(size)]
         others = [found for found in solutions if (found.argument, found.axis) != (argument, axis)]
         given = self._sources(others, values)
@@ -135,52 +143,4 @@ class Signature:
         else:
             problem = f"axis {axis} of {name} must have size {size}, not {actual}"
             problem += f", where {given}" if given else ""
-        return _Fault(problem, [argument, *(found.argument for found in others)])
-
-    def details(self, shapes: Shapes) -> list[str]:
-        """The lines that follow a `problem`: the arguments that take part, and hints."""
-        fault, rows = self._try(shapes), []
-        assert isinstance(fault, _Fault)
-        for argument in sorted(set(fault.arguments)):
-            declared = f"; declared at {self.origins[argument]}" if self.origins else ""
-            given = f"given shape {shapes[argument]}{declared}"
-            rows.append((self.names[argument], str(self.types[argument]), given))
-        hints = (
-            f"  {text} would fit"
-            for argument in dict.fromkeys(fault.arguments)
-            for text, changed in self._changes(argument, shapes)
-            if not isinstance(self._try([changed.get(*pair) for pair in enumerate(shapes)]), _Fault)
-        )
-        found = list(itertools.islice(dict.fromkeys(hints), _MAX_HINTS))
-        return source.table(rows) + found
-
-    def _changes(
-        self, argument: int, shapes: Shapes
-    ) -> Iterator[tuple[str, dict[int, tuple[int, ...]]]]:
-        """The usual repairs of one argument, each with the shapes that it gives."""
-        name = self.names[argument]
-        shape = shapes[argument]
-        wanted = self.types[argument].shape.sizes
-        for other, theirs in enumerate(shapes):
-            if len(shape) != len(theirs) or self.types[other].shape != self.types[argument].shape:
-                first, second = (self.names[position] for position in sorted((argument, other)))
-                yield f"swapping {first} and {second}", {argument: theirs, other: shape}
-        if len(shape) == 2:
-            yield f"{name}.T", {argument: shape[::-1]}
-        if len(shape) >= 3:
-            yield (
-                f"np.moveaxis({name}, -1, -3)",
-                {argument: (*shape[:-3], shape[-1], *shape[-3:-1])},
-            )
-        if shape:
-            yield f"{name}[:, None]", {argument: (shape[0], 1, *shape[1:])}
-            yield f"{name}[None]", {argument: (1, *shape)}
-        for axis in (axis for axis, size in enumerate(shape) if size == 1):
-            yield f"{name}.squeeze({axis})", {argument: (*shape[:axis], *shape[axis + 1 :])}
-        rest = [size for size in wanted[1:] if isinstance(size, int)]
-        if (
-            shape
-            and 0 < len(rest) == len(wanted) - 1
-            and 0 < math.prod(rest) == math.prod(shape[1:])
-        ):
-            yield f"{name}.reshape{(-1, *rest)}", {argument: (shape[0], *rest)}
+        return Misfit(problem, [argument, *(found.argument for found in others)])

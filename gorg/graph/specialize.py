@@ -13,17 +13,18 @@ import attrs
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph import diagnostics, values
-from gorg.graph.node import Constant, Input, Node, Ticket, refuse
+from gorg.graph import hooks, values
+from gorg.graph.bodies import with_bodies
+from gorg.graph.node import Constant, Input, Node, UniqueId, refuse
 from gorg.graph.signature import Condition
-from gorg.graph.walk import applications, with_bodies
+from gorg.graph.walk import applications
 from gorg.types import defaulting, dtypes, names, sizes
-from gorg.types.constraints import Comparison
+from gorg.types.constraints import Comparison, Obligations
 from gorg.types.dtypes import DType
 from gorg.types.sizes import Atom, Poly, Size, Symbol
 from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import Renaming, TensorType
-from gorg.types.variables import DTypeVar, SizeVar
+from gorg.types.variables import DTypeVar, Leaf, SizeVar
 
 _MAX_NODES = 1_000_000  # More would take over ten minutes and ten gigabytes to compile.
 
@@ -58,7 +59,7 @@ def specialize(
     """Ground types for `nodes`, some of which have `given` types, and some names `known` values.
 
     What inference left open is defaulted, and each size that is still free gets a name. The
-    nodes in bodies get types too. `issued` counts the tickets that each owner already has.
+    nodes in bodies get types too. `issued` counts the unique ids that each owner already has.
     """
     nodes = with_bodies(nodes)
     if len(nodes) > _MAX_NODES:
@@ -77,12 +78,12 @@ def specialize(
         if isinstance(node, Constant) and isinstance(node._literal, Poly)
     }
     issued = Counter() if issued is None else issued
-    tickets = (x for x in nodes if isinstance(x, Ticket) and x not in (given or ()))
-    for ticket in sorted(tickets, key=lambda ticket: ticket._serial):
-        literals[ticket] = issued[ticket._owner]
-        issued[ticket._owner] += 1
+    unnumbered = (x for x in nodes if isinstance(x, UniqueId) and x not in (given or ()))
+    for unique in sorted(unnumbered, key=lambda node: node._serial):
+        literals[unique] = issued[unique._owner]
+        issued[unique._owner] += 1
     owners = [application.obligations for application in applications(nodes)]
-    variables: list[names.Leaf] = [*renaming.rows, *renaming.sizes]
+    variables: list[Leaf] = [*renaming.rows, *renaming.sizes]
     try:
         copies = defaulting.copy_constraints(defaulting.relevant(variables, owners), renaming)
         for node, wanted in (given or {}).items():
@@ -92,12 +93,25 @@ def specialize(
         defaulting.default_dtypes(types.values(), defaulting.FOR_LITERALS)
         defaulting.default_shapes(types.values(), copies)
     except Mismatch as mismatch:
-        refuse(diagnostics.describe(mismatch))
+        refuse(hooks.messages.describe(mismatch))
+    return _named(types, literals, copies)
 
-    types = {node: tensor.resolved() for node, tensor in types.items()}
-    leaves = [leaf for tensor in types.values() for leaf in tensor.occurrences()]
-    name, naming = names.readable(leaves, blanks=False), Renaming(only=frozenset())
+
+def size_names(types: Iterable[TensorType]) -> Renaming:
+    """Gives a name to each size that is still free in these types."""
+    leaves = [leaf for tensor in types for leaf in tensor.occurrences()]
+    name = names.readable(leaves, blanks=False)
+    naming = Renaming(only=frozenset())
     naming.sizes.update({v: Symbol(name(v)).size for v in leaves if isinstance(v, SizeVar)})
+    return naming
+
+
+def _named(
+    types: Mapping[Node, TensorType], literals: Mapping[Node, Size], copies: Sequence[Obligations]
+) -> Typing:
+    """With names for the free sizes, and what is unsolved as conditions."""
+    types = {node: tensor.resolved() for node, tensor in types.items()}
+    naming = size_names(types.values())
     if naming.sizes:
         types = {node: tensor.apply(naming) for node, tensor in types.items()}
     literals = {node: naming.size(size) for node, size in literals.items()}
@@ -120,14 +134,14 @@ def _impose(node: Node, actual: TensorType, wanted: TensorType) -> None:
         with solving() as solver:
             solver.unify(actual, wanted)
     except Mismatch as mismatch:
-        refuse(f"{node} cannot be {wanted}: {diagnostics.describe(mismatch)}")
+        refuse(f"{node} cannot be {wanted}: {hooks.messages.describe(mismatch)}")
 
 
 def _constant_bounds(tensor: TensorType, literal: Size | None) -> list[Comparison]:
     """No size of a constant is negative, and one that is a size fits its dtype."""
     found = [Comparison(size, ">=", 0) for size in tensor.shape.sizes]
     dtype = ground_dtype(tensor)
-    if literal is not None and dtype.kind in "iu" and dtype != dtypes.I64:
+    if literal is not None and dtype in dtypes.INTEGRAL and dtype != dtypes.I64:
         least, greatest = map(int, dtypes.limits(dtype))
         found += [Comparison(literal, ">=", least), Comparison(greatest, ">=", literal)]
     return [bound for bound in found if not sizes.is_nonnegative(bound.left - bound.right)]

@@ -11,14 +11,12 @@ from typing import Any, NoReturn, TypeGuard
 import numpy as np
 
 from gorg.errors import TypeCheckError
-from gorg.graph import guesses, operators, source
-from gorg.graph.operators import Dispatching, Operators, _ops
+from gorg.graph import guesses, hooks
+from gorg.graph.protocols import Dispatching
 from gorg.types import sizes, syntax
 from gorg.types.constraints import Comparison
 from gorg.types.sizes import Size
 from gorg.types.variables import resolve_size
-
-_ADVICE = "use it in arithmetic and shapes (x.shape[0] for len(x)), or declare it as a number"
 
 # NumPy's scalars and arrays come to a size through these, and not by its reflected operators.
 _UFUNCS: dict[str, Callable[..., Any]] = {
@@ -37,8 +35,14 @@ _OF_SIZES: dict[str, Callable[..., Size]] = {
     "negative": operator.neg,
     "square": lambda size: size * size,
 }
-_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-_OPERATORS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+_COMPARISONS: dict[str, Callable[..., Any]] = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+}
 
 
 def _needs_a_number(template: str) -> Callable[..., NoReturn]:
@@ -48,13 +52,28 @@ def _needs_a_number(template: str) -> Callable[..., NoReturn]:
     return method
 
 
+def _both(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """An operator and its reflection."""
+
+    def forward(self: SymbolicSize, other: Any) -> Any:
+        return self._arithmetic(function, self, other)
+
+    def reflected(self: SymbolicSize, other: Any) -> Any:
+        return self._arithmetic(function, other, self)
+
+    for method, prefix in ((forward, ""), (reflected, "r")):  # Messages name the user's call.
+        method.__code__ = method.__code__.replace(co_name=f"__{prefix}{function.__name__}__")
+    return forward, reflected
+
+
 class SymbolicSize(Dispatching):
     """A size that is not known until a call. Beside a float or a node, it becomes a node."""
 
     __slots__ = ("_size", "_to_node")
 
     def __init__(self, size: Size, to_node: Callable[[Any], Any]) -> None:
-        self._size, self._to_node = size, to_node
+        self._size = size
+        self._to_node = to_node
 
     def _arithmetic(self, function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
         if isinstance(left, tuple | list | str) or isinstance(right, tuple | list | str):
@@ -64,7 +83,8 @@ class SymbolicSize(Dispatching):
                 guesses.note(f"a size is combined with a {type(operand).__name__}")
         if not (is_size(left) and is_size(right)):
             return self._in_floats(function, left, right)
-        a, b = as_size(left), as_size(right)
+        a = as_size(left)
+        b = as_size(right)
         if function is operator.pow:
             if isinstance(b, int) and b >= 0:
                 return public(sizes.product([a] * b), self._to_node)
@@ -84,9 +104,8 @@ class SymbolicSize(Dispatching):
         return public(function(a, b), self._to_node)
 
     def _in_floats(self, function: Callable[..., Any], *operands: Any) -> Any:
-        reals = _ops("gorg.graph.reals")
-        if guesses.is_guessing() and all(map(reals.is_number, operands)):
-            return reals.compute(function, *operands)
+        if guesses.is_guessing() and all(map(hooks.reals.is_number, operands)):
+            return hooks.reals.compute(function, *operands)
         return function(*map(self._to_node, operands))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
@@ -100,47 +119,17 @@ class SymbolicSize(Dispatching):
                 plain = (
                     x.item() if isinstance(x, np.generic | np.ndarray) else x for x in operands
                 )
-                return _OPERATORS[_COMPARISONS.index(name)](*plain)
-        dispatched = _ops(operators._NUMPY).for_ufunc(ufunc, method, operands, options)
+                return _COMPARISONS[name](*plain)
+        dispatched = hooks.dispatch.for_ufunc(ufunc, method, operands, options)
         return dispatched.function(dispatched.arguments)
 
-    def __add__(self, other: Any) -> Any:
-        return self._arithmetic(operator.add, self, other)
-
-    def __sub__(self, other: Any) -> Any:
-        return self._arithmetic(operator.sub, self, other)
-
-    def __rsub__(self, other: Any) -> Any:
-        return self._arithmetic(operator.sub, other, self)
-
-    def __mul__(self, other: Any) -> Any:
-        return self._arithmetic(operator.mul, self, other)
-
-    def __floordiv__(self, other: Any) -> Any:
-        return self._arithmetic(operator.floordiv, self, other)
-
-    def __rfloordiv__(self, other: Any) -> Any:
-        return self._arithmetic(operator.floordiv, other, self)
-
-    def __mod__(self, other: Any) -> Any:
-        return self._arithmetic(operator.mod, self, other)
-
-    def __rmod__(self, other: Any) -> Any:
-        return self._arithmetic(operator.mod, other, self)
-
-    def __truediv__(self, other: Any) -> Any:
-        return self._arithmetic(operator.truediv, self, other)
-
-    def __rtruediv__(self, other: Any) -> Any:
-        return self._arithmetic(operator.truediv, other, self)
-
-    def __pow__(self, other: Any) -> Any:
-        return self._arithmetic(operator.pow, self, other)
-
-    def __rpow__(self, other: Any) -> Any:
-        return self._arithmetic(operator.pow, other, self)
-
-    __radd__, __rmul__ = __add__, __mul__
+    __add__, __radd__ = _both(operator.add)
+    __sub__, __rsub__ = _both(operator.sub)
+    __mul__, __rmul__ = _both(operator.mul)
+    __truediv__, __rtruediv__ = _both(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both(operator.floordiv)
+    __mod__, __rmod__ = _both(operator.mod)
+    __pow__, __rpow__ = _both(operator.pow)
 
     def __neg__(self) -> Any:
         return self * -1
@@ -169,14 +158,14 @@ class SymbolicSize(Dispatching):
     __and__ = __rand__ = _needs_a_number("{} & {}")
     __or__ = __ror__ = _needs_a_number("{} | {}")
     __xor__ = __rxor__ = _needs_a_number("{} ^ {}")
-    __lshift__, __rlshift__ = _needs_a_number("{} << {}"), _needs_a_number("{1} << {0}")
-    __rshift__, __rrshift__ = _needs_a_number("{} >> {}"), _needs_a_number("{1} >> {0}")
+    __lshift__ = _needs_a_number("{} << {}")
+    __rlshift__ = _needs_a_number("{1} << {0}")
+    __rshift__ = _needs_a_number("{} >> {}")
+    __rrshift__ = _needs_a_number("{1} >> {0}")
     __invert__ = _needs_a_number("~{}")
 
-    def _undecided(self, what: str, advice: str = _ADVICE) -> NoReturn:
-        size = "this size" if repr(self) == "_" else f"the size {self}"
-        problem = f"{what} cannot be decided: {size} is not known until the graph is called"
-        raise _ops(operators._ADVICE).for_size(problem, advice)
+    def _undecided(self, question: str) -> NoReturn:
+        raise hooks.advice.undecided(self, question)
 
     def _compare(self, symbol: str, other: Any, yes: Callable[[Size], bool | None]) -> Any:
         if isinstance(other, float | np.floating) and math.isinf(other):
@@ -186,7 +175,7 @@ class SymbolicSize(Dispatching):
         if not is_size(other):
             if isinstance(other, numbers.Number):
                 self._undecided(f"{self} {symbol} {other}")
-            if not isinstance(other, str | tuple | list | Operators | None):
+            if not isinstance(other, str | tuple | list | Dispatching | None):
                 guesses.note(f"a size is compared with a {type(other).__name__}")
             return NotImplemented
         answer = yes(as_size(self) - as_size(other))
@@ -221,8 +210,7 @@ class SymbolicSize(Dispatching):
     def __float__(self) -> float:
         size = as_size(self)
         if not isinstance(size, int):
-            advice = "the math module needs a number; np.sqrt, gorg.log and the like take a size"
-            self._undecided(f"float({self})", advice)
+            raise hooks.advice.undecided(self, f"float({self})", is_float=True)
         return float(size)
 
     def __repr__(self) -> str:
@@ -283,13 +271,13 @@ def as_size(value: object) -> Size:
     if is_int(value):
         return int(value)
     problem = f"a size is an int, a name or an entry of a node's shape, not {value!r}"
-    raise TypeCheckError(source.heading(problem))
+    raise hooks.layout.titled(TypeCheckError(problem, given=value))
 
 
 def as_sizes(shape: Any) -> tuple[Size, ...]:
     """A shape, or one size for a shape of one axis."""
-    many = isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) == 1
-    is_iterable = hasattr(shape, "__iter__") and not hasattr(shape, "ndim")
-    if not many and is_iterable and not isinstance(shape, str):
-        shape, many = tuple(shape), True
-    return tuple(map(as_size, shape if many else [shape]))
+    if hasattr(shape, "ndim"):
+        is_several = shape.ndim == 1
+    else:
+        is_several = hasattr(shape, "__iter__") and not isinstance(shape, str)
+    return tuple(map(as_size, shape if is_several else [shape]))

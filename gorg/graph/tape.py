@@ -7,14 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from gorg.errors import BadValueError, differentiating
-from gorg.graph.evaluate import Dual, Evaluator, owned, read_only
-from gorg.graph.nested import Nested
-from gorg.graph.node import Application, Constant, Node, as_node, refuse, type_of
-from gorg.graph.reverse import gradients, smoothed
-from gorg.graph.walk import ancestors, applications, flatten_nodes
+from gorg.errors import BadValueError
+from gorg.graph import hooks
+from gorg.graph.bodies import Nested
+from gorg.graph.evaluate import Evaluator, evaluate, owned, read_only
+from gorg.graph.node import Application, Constant, Node, array_constant, as_node, refuse, type_of
+from gorg.graph.op import Dual, Op
+from gorg.graph.reverse import gradients, may_be_float, pull_back, varying_nodes
+from gorg.graph.walk import ancestors, flatten_nodes
 from gorg.graph.watching import call_name, is_within
 from gorg.ir.checks import Grade
+from gorg.support.origins import differentiating
+from gorg.types import dtypes
+from gorg.types.constraints import Obligations
 
 
 class Tape:
@@ -44,34 +49,21 @@ class Tape:
         """Find the gradient of the scalar `y` for every node, in place of any found before."""
         y = as_node(y)
         (value,) = self._evaluator.compute([y])
-        if value.ndim or value.dtype.kind != "f":
+        if value.ndim or value.dtype not in dtypes.FLOAT:
             refuse(f"y must be a float scalar, not {type_of(value)}")
-        written = ancestors([y])
-        path = smoothed(applications(written), ())
-        nodes = list(dict.fromkeys([*written, *(x for made in path for x in made.inputs)]))
+        simplifier = self._evaluator.simplifier
+        needed = ancestors([y], makers=simplifier.makers)
+        every = dict.fromkeys(simplifier.makers[node] for node in needed if node.op is not None)
+        path = hooks.rewrites.smoothed(every, ())
+        nodes = list(dict.fromkeys([*needed, *(x for made in path for x in made.inputs)]))
         values = self._evaluator.compute(nodes)
         duals = {node: Dual(read_only(x)) for node, x in zip(nodes, values, strict=True)}
         duals[y].grad = np.ones((), value.dtype)
-        reached, watch = {y}, _GradientWatch(nodes, duals) if self._evaluator.is_watched else None
-        for application in reversed(path):
-            flowing = [
-                operand
-                for operand, flag in zip(application.inputs, application.op.diff_wrt(), strict=True)
-                if flag and duals[operand].value.dtype.kind == "f"
-            ]
-            if flowing and not reached.isdisjoint(application.outputs):
-                reached.update(flowing)
-                output = application.pack([duals[node] for node in application.outputs])
-                op, inputs = application.op, [duals[node] for node in application.inputs]
-                with np.errstate(all="ignore"), differentiating(application.outputs[0]._origin):
-                    if watch and isinstance(op, Nested):
-                        op.do_diff(inputs, output, watch=True)
-                    else:
-                        op.do_diff(inputs, output)
-                    if watch:
-                        watch.test(application, flowing)
-        replaced = (x.replaces for x in applications(nodes) if x.replaces)
-        self._duals, self._skipped = duals, {node: y for x in replaced for node in x.skipped}
+        watch = _GradientWatch(path, duals) if self._evaluator.is_watched else None
+        _pull_back(path, y, duals, watch)
+        self._duals = duals
+        skipped = (x for node in ancestors([y]) for x in simplifier.skipped.get(node, ()))
+        self._skipped = dict.fromkeys(filter(may_be_float, skipped), y)
 
     def grad(self, node: Any) -> Any:
         """The gradient from the last `backward`, for a node or a nest. Zeros where none reached."""
@@ -80,7 +72,7 @@ class Tape:
         duals = self._duals
 
         def of(leaf: Node) -> Any:
-            if leaf in self._skipped:  # A stable formula went round it, and so did `do_diff`.
+            if leaf in self._skipped:  # A rewrite skipped it, and so did `do_diff`.
                 return self.value(gradients(self._skipped[leaf], leaf))
             return owned(duals.get(leaf, Dual(self._evaluator.compute([leaf])[0])).grad)
 
@@ -93,18 +85,50 @@ class Tape:
         return f"<tape: {len(self._evaluator.computed)} values, {state}{watched}>"
 
 
+def _pull_back(
+    path: Sequence[Application], y: Node, duals: Mapping[Node, Dual], watch: _GradientWatch | None
+) -> None:
+    reached = {y}
+    for application in reversed(path):
+        op = application.op
+        pairs = zip(application.inputs, op.diff_wrt(), strict=True)
+        flowing = [x for x, flag in pairs if flag and duals[x].value.dtype in dtypes.FLOAT]
+        if not flowing or reached.isdisjoint(application.outputs):
+            continue
+        reached.update(flowing)
+        inputs = [duals[node] for node in application.inputs]
+        output = application.pack([duals[node] for node in application.outputs])
+        with np.errstate(all="ignore"), differentiating(application.outputs[0]._origin):
+            if watch and isinstance(op, Nested):
+                op.do_diff(inputs, output, watch=True)
+            else:
+                op.do_diff(inputs, output)
+            if watch:
+                watch.test(application, flowing)
+
+
+def derived_do_diff(op: Op, inputs: Sequence[Dual], output: Any) -> None:
+    """`do_diff` for an op that has only `sym_diff`: that is built on constants, and evaluated."""
+    gives_tuple = isinstance(output, tuple)
+    outputs = output if gives_tuple else (output,)
+    operands = tuple(array_constant(np.asarray(dual.value)) for dual in inputs)
+    results = tuple(array_constant(np.asarray(dual.value)) for dual in outputs)
+    grads = [array_constant(np.asarray(dual.grad)) for dual in outputs]
+    application = Application(op, operands, Obligations(), gives_tuple, results)
+    for dual, pulled in zip(inputs, evaluate(pull_back(application, grads)), strict=True):
+        if pulled is not None:
+            dual.grad = dual.grad + pulled
+
+
 class _GradientWatch:
     """The rules of `watching.py`, for gradients that are arrays and have no nodes."""
 
-    def __init__(self, nodes: Sequence[Node], duals: Mapping[Node, Dual]) -> None:
-        self._duals, self._excused = duals, set[Node]()
+    def __init__(self, path: Sequence[Application], duals: Mapping[Node, Dual]) -> None:
+        self._duals = duals
+        self._excused: set[Node] = set()
         # `do_diff` also finds the gradient of the 2 in `x**2`, which is NaN and is of no use.
-        self._varying: set[Node] = set()
-        for node in nodes:
-            flags = zip(node.inputs, node.op.diff_wrt(), strict=True) if node.op else ()
-            is_source = node.op is None and not isinstance(node, Constant)
-            if is_source or any(flag and operand in self._varying for operand, flag in flags):
-                self._varying.add(node)
+        leaves = (x for x in duals if x.op is None and not isinstance(x, Constant))
+        self._varying, _ = varying_nodes(path, leaves)
 
     def test(self, application: Application, flowing: Sequence[Node]) -> None:
         origin = application.outputs[0]._origin

@@ -1,20 +1,24 @@
-"""Turning what users pass (arrays, lists, numbers) into arrays of the dtype that a type asks."""
+"""Turning what users pass into arrays of the dtype that a type asks, and what variables give."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gorg import tree
-from gorg.errors import GorgError, Origin, TypeCheckError
-from gorg.graph import source
+from gorg.errors import GorgError, TypeCheckError
+from gorg.graph import hooks
+from gorg.support.origins import Origin
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
 
+_IN_PLACE = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
 
-def _error(problem: str, origin: Origin | None = None) -> TypeCheckError:
-    return TypeCheckError(source.heading(problem, origin))
+
+def _error(problem: str, *advice: str, origin: Origin | None = None) -> Any:
+    return hooks.layout.titled(TypeCheckError(problem, advice=advice, origin=origin))
 
 
 def as_dtype(spec: Any) -> DType:
@@ -22,23 +26,21 @@ def as_dtype(spec: Any) -> DType:
     try:
         return dtypes.as_dtype(spec)
     except TypeCheckError as error:
-        raise _error(str(error)) from None
+        raise _error(error.problem) from None
 
 
 def require_supported(dtype: DType, what: str) -> None:
     try:
         dtypes.as_dtype(dtype)
     except TypeCheckError as error:
-        raise TypeCheckError(
-            f"{source.heading(f'{what}: {error}')}\n  convert it to one of those, as with .astype"
-        ) from None
+        advice = "convert it to one of those, as with .astype"
+        raise _error(f"{what}: {error.problem}", advice) from None
 
 
 def is_literal(value: object) -> bool:
     """Lists and Python numbers have no dtype of their own."""
-    return isinstance(value, int | float | list | tuple | range) and not isinstance(
-        value, np.generic
-    )
+    is_numpys = isinstance(value, np.generic)  # An np.float64 is a float too.
+    return isinstance(value, int | float | list | tuple | range) and not is_numpys
 
 
 def is_array(value: object) -> bool:
@@ -108,7 +110,7 @@ def fit_literal(
     if literal.dtype == dtype:
         return literal
     least, greatest = dtypes.limits(dtype)
-    if dtype.kind == "f":
+    if dtype in dtypes.FLOAT:
         greatest = float(np.finfo(np.float64).max)
         least = -greatest
     if dtype not in literal_class(literal):
@@ -123,7 +125,8 @@ def fit_literal(
             misfits = np.isinf(fitted) & np.isfinite(literal.astype(np.float64))
         if not misfits.any():
             return fitted
-    raise _error(f"{what} {literal[misfits].flat[0]} does not fit {dtypes.NAMES[dtype]}", origin)
+    problem = f"{what} {literal[misfits].flat[0]} does not fit {dtypes.NAMES[dtype]}"
+    raise _error(problem, origin=origin)
 
 
 def check_literal(literal: np.ndarray, dtype: DType) -> None:
@@ -141,19 +144,49 @@ def convert(value: Any, dtype: DType, what: str) -> np.ndarray:
     if not dtypes.holds_exactly(dtype, array.dtype):
         found = dtypes.NAMES.get(array.dtype, str(array.dtype))
         problem = f"{what} must be {dtypes.NAMES[dtype]}, and not every {found} is one"
-        raise TypeCheckError(
-            f"{source.heading(problem)}\n  convert it with .astype(np.{dtype.name})"
-        )
+        raise _error(problem, f"convert it with .astype(np.{dtype.name})")
     return array.astype(dtype, copy=False)
 
 
 def cast(array: np.ndarray, dtype: DType) -> np.ndarray:
     """`astype`, except that floats saturate on the way to integers, and NaN gives 0."""
     with np.errstate(all="ignore"):
-        if array.dtype.kind != "f" or dtype.kind not in "iu":
+        if array.dtype.kind != "f" or dtype not in dtypes.INTEGRAL:
             return array.astype(dtype, copy=False)
         least, greatest = dtypes.limits(dtype)
         wide = array.astype(np.float64)
-        above, below = wide >= float(greatest), wide <= float(least)
+        above = wide >= float(greatest)
+        below = wide <= float(least)
         inside = np.where(above | below | np.isnan(wide), 0, wide).astype(dtype)
         return np.where(above, dtype.type(greatest), np.where(below, dtype.type(least), inside))
+
+
+class Snapshot(np.ndarray):
+    """What `variable.value` gives: a copy that nobody can edit in mistake for the variable.
+
+    It is read-only, so `w.value[0] = 1` raises. But `w.value -= step` assigns what the operator
+    gives, and that is a new array. In all else it passes for a plain one.
+    """
+
+    __slots__ = ()
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        plain = np.asarray(array)
+        return plain[()] if return_scalar else plain
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.array(self).__reduce_ex__(protocol)
+
+    def copy(self, order: Any = "C") -> Any:
+        return np.array(self, order=order)
+
+
+def _on_a_copy(method: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: method(self if self.flags.writeable else self.copy(), other)
+
+
+for _name in _IN_PLACE.split():
+    setattr(Snapshot, f"__i{_name}__", _on_a_copy(getattr(np.ndarray, f"__i{_name}__")))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from gorg import tree
-from gorg.graph.node import Application, Node, as_node, serials
+from gorg.graph.node import Application, Node, as_node
+from gorg.graph.scope import serials
 
 
 class Older:
@@ -27,26 +28,21 @@ class Older:
         return bool(node._serial < self._serial)
 
 
-def maker(node: Node, needed: Collection[Node]) -> Application | None:
-    """Its application, or the one that was written if that has one of `needed` on its way."""
-    made = node._application
-    if needed and made and made.replaces and any(x in needed for x in made.replaces.skipped):
-        return made.replaces.written
-    return made
-
-
 def ancestors(
-    roots: Iterable[Node], stop: Container[Node] = (), through: Collection[Node] = ()
+    roots: Iterable[Node],
+    stop: Container[Node] = (),
+    makers: Mapping[Node, Application] | None = None,
 ) -> list[Node]:
     """The nodes that `roots` need, each after its inputs, and not those behind `stop`.
 
-    An application's outputs are all listed, and together. For `through`, see `maker`.
+    An application's outputs are all listed, and together. A node in `makers` is taken to come from
+    the application there.
     """
     done: dict[Node, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, expanded = stack.pop()
-        application = maker(node, through) if through else node._application
+        application = makers.get(node, node._application) if makers else node._application
         if node in done:
             continue
         if application is None or node in stop:
@@ -63,15 +59,9 @@ def applications(nodes: Iterable[Node]) -> list[Application]:
     return list(dict.fromkeys(node._application for node in nodes if node._application))
 
 
-def with_bodies(nodes: Iterable[Node]) -> list[Node]:
-    """These nodes, and those in the bodies of their ops, at any depth."""
-    found = dict.fromkeys(nodes)
-    pending = applications(found)
-    for application in pending:
-        for body in application.op._bodies:
-            found.update(dict.fromkeys(body.nodes))
-            pending += body.applications
-    return list(found)
+def applications_of(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Application]:
+    """In order, those that give `roots` from the leaves and the nodes in `stop`."""
+    return applications(node for node in ancestors(roots, stop) if node not in stop)
 
 
 def flatten_nodes(nest: Any) -> tuple[list[Node], tree.Structure]:

@@ -15,12 +15,14 @@ from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 import attrs
 import numpy as np
 
-from gorg.errors import Origin
-from gorg.graph import provenance
-from gorg.graph.bodies import Body
+from gorg.graph.bodies import Body, bodies_of
+from gorg.graph.leaves import name_of
 from gorg.graph.node import Constant, Input, Node, Variable
 from gorg.graph.specialize import Typing, ground_dtype
-from gorg.ir.checks import Grade, escaped
+from gorg.ir.builder import escaped
+from gorg.ir.checks import Grade
+from gorg.support.origins import Origin
+from gorg.types import dtypes
 
 # Beyond this many, a value is tested although it is inside a call, which keeps the plan linear.
 _MAX_SOURCES = 64
@@ -38,7 +40,8 @@ class Test:
     """If there is one, the value fails only if this has the same grade."""
 
     def apply(self, value: np.ndarray, computed: Mapping[Node, np.ndarray]) -> None:
-        if (found := Grade.of(value)) <= self.allowed:
+        found = Grade.of(value)
+        if found <= self.allowed:
             return
         if found is Grade.INFINITE and any(Grade.of(computed[node]) for node in self.excuses):
             return
@@ -59,14 +62,15 @@ class Watch:
         self.nodes = sorted(nodes, key=lambda node: (node.op is not None, node._serial))
         """The leaves, and then the rest in the order that they were written."""
         self.tests: dict[Node, list[Test]] = {}
-        self._typing, self._bodies = typing, dict[Body, Watch]()
+        self._typing = typing
+        self._bodies: dict[Body, Watch] = {}
         made = [node for node in self.nodes if node not in given and node.op is not None]
         handed_on = _handed_on(made, results)
         # For each node, the values that may have brought NaN or infinity into its call.
         self._sources: dict[Node, Sequence[Node]] = {}
         self._suspects: set[Node] = set()
         for node in self.nodes:
-            if ground_dtype(typing.types[node]).kind != "f":
+            if ground_dtype(typing.types[node]) not in dtypes.FLOAT:
                 continue
             if node in given:
                 self._sources[node] = [node]
@@ -83,9 +87,11 @@ class Watch:
     def _leaf(self, node: Node, is_read: bool) -> None:
         if isinstance(node, Constant):
             literal = self._typing.constant(node)
-            if isinstance(literal, np.ndarray) and (found := Grade.of(literal)):
+            found = Grade.of(literal) if isinstance(literal, np.ndarray) else Grade.FINITE
+            if found:
                 self._sources[node] = [node]
-                self._suspects.update([node] if found is Grade.NAN else [])
+            if found is Grade.NAN:
+                self._suspects.add(node)
         elif is_read:
             self._sources[node] = [node]
             self._suspects.add(node)
@@ -104,20 +110,21 @@ class Watch:
             if x in self._suspects
         ]
         excuses = tuple(x for x in sources if x not in self._suspects)
-        if not node.op._bodies:  # What comes out of a body has been tested in there.
+        if not bodies_of(node.op):  # What comes out of a body has been tested in there.
             self.tests[node].append(Test(f"{call} gave {{value}}", excuses=excuses))
-        self._sources[node] = [node] if excuses or node.op._bodies else []
+        self._sources[node] = [node] if excuses or bodies_of(node.op) else []
 
 
 def _handed_on(made: Sequence[Node], results: Iterable[Node]) -> set[Node]:
     """The results, the leaves that are read, and the nodes that a call takes from another."""
-    found, read = set(results), set[Node]()
+    found = set(results)
+    read: set[Node] = set()
     for node in reversed(made):
         assert node._application is not None
         if node not in read and len(node._application.outputs) == 1:
             found.add(node)
         # A transform gives each argument a node of its own, which is not a call of the user's.
-        if str(node.op) == "identity" and node in found:
+        if node._application.op._is_alias and node in found:
             found.remove(node)
             found.update(node.inputs)
         if node is node._application.outputs[0]:
@@ -130,13 +137,15 @@ def _call(origin: Origin) -> tuple[Hashable, int]:
     """Which call it is, and the order of the derivative."""
     order = 0
     while origin.forward is not None:
-        origin, order = origin.forward, order + 1
+        origin = origin.forward
+        order += 1
     return (id(origin.code), origin.offset, origin.op), order
 
 
 def is_within(operand: Node, user: Origin) -> bool:
     """Whether it was made by the call that uses it, or by one that this is a derivative of."""
-    (call, order), (other, other_order) = _call(operand._origin), _call(user)
+    call, order = _call(operand._origin)
+    other, other_order = _call(user)
     return operand.op is not None and call == other and order <= other_order
 
 
@@ -147,5 +156,6 @@ def call_name(origin: Origin) -> str:
 def _leaf_name(node: Node) -> str:
     if isinstance(node, Input):
         return escaped(f"the argument {node.name!r}")
-    kind, name = "variable" if isinstance(node, Variable) else "constant", provenance.name_of(node)
+    kind = "variable" if isinstance(node, Variable) else "constant"
+    name = name_of(node)
     return escaped(f"the {kind}{f' {name!r}' if name else ''} from {node._origin}")

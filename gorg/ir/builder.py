@@ -8,33 +8,22 @@ import operator
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from gorg.errors import Origin
 from gorg.ir import expr, stages
 from gorg.ir.expr import Axis, Buffer, Const, Expr, Load, Turn
-from gorg.ir.stages import (
-    ALL_IN_BOUNDS,
-    Block,
-    Branch,
-    Carry,
-    Check,
-    Home,
-    Index,
-    Loop,
-    Scatter,
-    Stage,
-    Step,
-    Tensor,
-    identity,
-    is_pointwise,
-    loop_over,
-    widened,
-)
+from gorg.ir.regions import Block, Branch, Carry, Destination, Loop
+from gorg.ir.stages import ALL_IN_BOUNDS, Check, Index, Scatter, Stage, Step, Tensor, loop_over
+from gorg.support.origins import Origin
 from gorg.types import sizes
 from gorg.types.dtypes import I64
 from gorg.types.sizes import Size
 
 # Up to this many arms write a constant result themselves, which saves a pass over it afterwards.
 _MOST_FILLS = 3
+
+
+def escaped(text: str) -> str:
+    """As it must be written in the message of a check."""
+    return text.replace("{", "{{").replace("}", "}}")
 
 
 class Builder:
@@ -53,11 +42,13 @@ class Builder:
         self._computed: ChainMap[Hashable, Buffer] = ChainMap()
         self._checked: ChainMap[Buffer, None] = ChainMap()
         self._unclaimed: set[Buffer] = set()
+        """What steps of this block write, and `claim` has not given out."""
         self._private: set[Buffer] = set()
+        """What `claim` and `copy` have given out. These must stay in their block."""
 
     def _add(self, step: Step) -> None:
         self.steps.append(step)
-        self._unclaimed.update(stages.writes(step))
+        self._unclaimed.update(step.writes)
 
     def map(self, shape: Sequence[Size], element: Callable[[Index], Expr]) -> Tensor:
         return self._stage(shape, element(loop_over(tuple(shape))[1]))
@@ -73,14 +64,15 @@ class Builder:
         reduced, inner = loop_over(tuple(over), len(kept))
         body = element(index, inner)
         if 0 in over:
-            return self._stage(shape, identity(reduction, body.dtype))
+            return self._stage(shape, stages.identity(reduction, body.dtype))
         return self._stage(shape, body, reduction if reduced else None, reduced)
 
     def cumulate(self, reduction: str, tensor: Tensor, axis: int) -> Tensor:
         """Each element reduced with all that come before it along `axis`."""
         if 0 in tensor.shape or tensor.shape[axis] == 1:
             return tensor
-        result, index = Tensor.new(tensor.dtype, tensor.shape), loop_over(tensor.shape)[1]
+        result = Tensor.new(tensor.dtype, tensor.shape)
+        index = loop_over(tensor.shape)[1]
         running = sizes.as_atom(index[axis])
         assert isinstance(running, Axis)
         self._add(Stage(result.buffer, tensor.at(index), self.label, reduction, running=running))
@@ -113,13 +105,12 @@ class Builder:
         if 0 in shape:
             return result
         extents = result.buffer.shape
-        match body:
-            case Load(buffer=same) if same.shape == extents and is_pointwise(body) and not reduced:
-                return Tensor(same, result.shape)
+        same = None if reduced else stages.copied(body, extents)
+        if same is not None:
+            return Tensor(same, result.shape)
         buffer = self._computed.setdefault((extents, body, reduction, reduced), result.buffer)
         if buffer is result.buffer:
-            stage = Stage(buffer, body, self.label, reduction, reduced, self.may_contract)
-            self._add(stage)
+            self._add(Stage(buffer, body, self.label, reduction, reduced, self.may_contract))
         fill = body if isinstance(body, Const) and not reduced else None
         return Tensor(buffer, result.shape, fill)
 
@@ -138,7 +129,8 @@ class Builder:
         target = result.at(*destination(index))
         if not isinstance(target, Load) or 0 in updates.shape:
             return start
-        first, value = start.at(loop_over(start.shape)[1]), updates.at(index)
+        first = start.at(loop_over(start.shape)[1])
+        value = updates.at(index)
         self._add(
             Scatter(result.buffer, value, self.label, axes, target, first, overwrites, is_unique)
         )
@@ -150,18 +142,17 @@ class Builder:
         """Make the call raise `BoundsError` unless every one of `indices` is valid."""
 
         def culprit(_: Index, index: Index) -> Expr:
-            value = widened(indices.at(index))
+            value = stages.widened(indices.at(index))
             reportable = expr.apply("max", value, ALL_IN_BOUNDS + 1)
             return expr.select(is_valid(value), ALL_IN_BOUNDS, reportable)
 
         worst = self.reduce("max", (), indices.shape, culprit)
         place = f"{self.place.name} at {self.place}" if self.place else self.label
-        place = place.replace("{", "{{").replace("}", "}}")
-        self.stop_at(worst, Check(worst.buffer, f"{place}: {message}", size))
+        self.stop_at(worst, Check(worst.buffer, f"{escaped(place)}: {message}", size))
 
     def stop_at(self, culprit: Tensor, check: Check) -> None:
         """Add the check, unless it cannot fail or another has come first."""
-        if culprit.buffer not in self._checked and culprit.fill is not identity("max", I64):
+        if culprit.buffer not in self._checked and culprit.fill is not stages.identity("max", I64):
             self._checked[culprit.buffer] = None
             self.steps.append(check)
 
@@ -169,8 +160,10 @@ class Builder:
     def _block(self) -> Iterator[list[Step]]:
         """What is computed inside is not there to be used again after it."""
         outer = self.steps, self._computed, self._checked, self._unclaimed
-        self.steps, self._unclaimed = [], set()
-        self._computed, self._checked = self._computed.new_child(), self._checked.new_child()
+        self.steps = []
+        self._computed = self._computed.new_child()
+        self._checked = self._checked.new_child()
+        self._unclaimed = set()
         yield self.steps
         self.steps, self._computed, self._checked, self._unclaimed = outer
 
@@ -196,28 +189,24 @@ class Builder:
         self.loops.append((self.place, position))
         with self._block() as steps:
             results = body(position, carried)
-            carries = tuple(
-                Carry(
-                    start.buffer,
-                    now.buffer,
-                    (now if new.buffer is now.buffer else self.claim(new)).buffer,
-                )
-                for start, now, new in zip(starts, carried, results, strict=False)
-                if 0 not in now.shape
-            )
+            carries = []
+            for start, now, new in zip(starts, carried, results, strict=False):
+                if 0 not in now.shape:
+                    following = now if new.buffer is now.buffer else self.claim(new)
+                    carries.append(Carry(start.buffer, now.buffer, following.buffer))
             rows = [self.copy(tensor) for tensor in results[len(initial) :]]
         self.loops.pop()
         stacks = [Tensor.new(row.dtype, (count or 0, *row.shape)) for row in rows]
         if count == 0:
             return [*initial, *stacks]
         exports = {
-            row.buffer: Home(stack.buffer, () if count == 1 else (position,))
+            row.buffer: Destination(stack.buffer, () if count == 1 else (position,))
             for row, stack in zip(rows, stacks, strict=True)
             if 0 not in row.shape
         }
         kept = self._hoist(steps, turn, {carry.current for carry in carries})
         going = carried[0].buffer if while_first else None
-        self._add(Loop(turn, going, carries, Block(kept, exports), may_reorder))
+        self._add(Loop(turn, going, tuple(carries), Block(kept, exports), may_reorder))
         return [*carried, *stacks]
 
     def _hoist(self, steps: list[Step], turn: Turn, changing: set[Buffer]) -> tuple[Step, ...]:
@@ -227,37 +216,40 @@ class Builder:
             if (
                 isinstance(step, Stage)
                 and step.buffer not in self._private
-                and changing.isdisjoint(stages.reads(step))
+                and changing.isdisjoint(step.reads)
                 and not any(turn in sizes.leaves(index) for index in expr.indices([step.body]))
             ):
                 self._add(step)
             else:
                 kept.append(step)
-                changing.update(stages.writes(step))
+                changing.update(step.writes)
         return tuple(kept)
 
     def branch(self, selector: Tensor, arms: Sequence[Callable[[], list[Tensor]]]) -> list[Tensor]:
         """What the arm gives whose number is `selector`, or else the nearest."""
-        number = widened(selector.at(()))
+        number = stages.widened(selector.at(()))
         clamped = expr.apply("min", expr.apply("max", number, 0), len(arms) - 1)
         self.label = "select"
         chosen = self.map((), lambda _: clamped)
-        bodies, given = [], []
+        bodies = []
+        given = []
         for arm in arms:
             with self._block() as steps:
                 given.append(arm())
             bodies.append(steps)
-        exports: list[dict[Buffer, Home]] = [{} for _ in arms]
+        exports: list[dict[Buffer, Destination]] = [{} for _ in arms]
         results = []
         for column in zip(*given, strict=True):
-            result, default = Tensor.new(column[0].dtype, column[0].shape), _usual_fill(column)
+            result = Tensor.new(column[0].dtype, column[0].shape)
+            default = _usual_fill(column)
             writers = [k for k, x in enumerate(column) if default is None or x.fill is not default]
             for k in writers if 0 not in result.shape else ():
                 with self._block() as steps:
-                    exports[k][self.copy(column[k]).buffer] = Home(result.buffer)
+                    exports[k][self.copy(column[k]).buffer] = Destination(result.buffer)
                 bodies[k] += steps
             results.append((result, writers, default))
-        self._add(Branch(chosen.buffer, tuple(map(Block, map(tuple, bodies), exports))))
+        blocks = (Block(tuple(steps), sent) for steps, sent in zip(bodies, exports, strict=True))
+        self._add(Branch(chosen.buffer, tuple(blocks)))
         self.label = "select"
         return [self._or_default(chosen, *parts) for parts in results]
 

@@ -14,13 +14,14 @@ import numpy as np
 
 from gorg.errors import GorgError, NumericsError
 from gorg.ir import expr
-from gorg.ir.builder import Builder
+from gorg.ir.builder import Builder, escaped
 from gorg.ir.expr import Expr
 from gorg.ir.stages import ALL_IN_BOUNDS, Check, Index, Tensor
-from gorg.types import sizes
+from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom
 
-_GRADES, _POSITION_BITS = 4, 60
+_GRADES = 4
+_POSITION_BITS = 60
 
 
 class Grade(enum.IntEnum):
@@ -30,7 +31,7 @@ class Grade(enum.IntEnum):
 
     @staticmethod
     def of(array: np.ndarray) -> Grade:
-        if array.dtype.kind != "f" or np.isfinite(array).all():
+        if array.dtype not in dtypes.FLOAT or np.isfinite(array).all():
             return Grade.FINITE
         return Grade.NAN if np.isnan(array).any() else Grade.INFINITE
 
@@ -39,18 +40,13 @@ class Grade(enum.IntEnum):
         return NumericsError(message.format(value="NaN" if self is Grade.NAN else "an infinity"))
 
 
-def escaped(text: str) -> str:
-    """As it must be written in a message."""
-    return text.replace("{", "{{").replace("}", "}}")
-
-
 def add_iteration(error: NumericsError, position: int | str, loop: object) -> None:
     error.args = (f"{error}, in iteration {position} of the loop at {loop}",)
 
 
 def grade(builder: Builder, x: Tensor) -> Expr:
     """`Grade.of`, as an i64."""
-    if x.dtype.kind != "f":
+    if x.dtype not in dtypes.FLOAT:
         return expr.index_value(0)
     worst = builder.reduce("max", (), x.shape, lambda _, i: expr.apply("abs", x.at(i))).at(())
     finite, infinite, nan = (expr.index_value(int(each)) for each in Grade)
@@ -59,7 +55,8 @@ def grade(builder: Builder, x: Tensor) -> Expr:
 
 def fail_if(builder: Builder, condition: Expr, found: Expr, message: str) -> None:
     """Make the call raise the error of the grade `found`, if the scalar `condition` holds."""
-    code, base = expr.index_value(0), _base(len(builder.loops))
+    base = _base(len(builder.loops))
+    code = expr.index_value(0)
     for _, position in builder.loops:
         code = code * base + expr.apply("min", expr.index_value(position), base - 1)
     culprit = builder.map(
@@ -80,6 +77,7 @@ def require(builder: Builder, condition: Tensor, error: type[GorgError], message
 
 
 def _base(depth: int) -> int:
+    """How many positions each of so many loops can report. The last stands for all later ones."""
     return 1 << (_POSITION_BITS // max(depth, 1))
 
 
@@ -87,8 +85,9 @@ def failure(check: Check, culprit: int, values: Mapping[Atom, int]) -> GorgError
     if check.error is not NumericsError:
         size = sizes.evaluate(check.size, values)
         return check.error(check.message.format(index=culprit, size=size))
-    code, base = culprit // _GRADES, _base(len(check.loops))
-    error = Grade(culprit % _GRADES).error(check.message)
+    code, found = divmod(culprit, _GRADES)
+    error = Grade(found).error(check.message)
+    base = _base(len(check.loops))
     for loop in reversed(check.loops):
         code, position = divmod(code, base)
         add_iteration(error, f"{position} or later" if position == base - 1 else position, loop)

@@ -9,55 +9,16 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 import attrs
 import numpy as np
 
+from gorg.ir import primitives
 from gorg.types import sizes
-from gorg.types.dtypes import BOOL, I64, DType
+from gorg.types.dtypes import BOOL, FLOAT, I64, DType
 from gorg.types.sizes import Atom, Size
-
-# The operands of a primitive share one dtype, except for the conditions of `select` and `sparse`.
-PRIMITIVES = {
-    "add": "IEEE for floats; integers wrap. Likewise sub, mul and neg",
-    "sub": "",
-    "mul": "",
-    "neg": "",
-    "div": "floats only, as are the rows down to fma",
-    "scale": "a*b, but 0 if either is 0, even beside NaN or infinity. It is mul on integers",
-    "abs": "",
-    "sqrt": "",
-    "floor": "",
-    "ceil": "",
-    "trunc": "",
-    "round": "ties go to even",
-    "copysign": "",
-    "fma": "a*b + c, rounded once where the target can and twice where it cannot",
-    "quot": "integer division towards zero; the divisor must be neither 0 nor -1. Likewise rem",
-    "rem": "",
-    "min": "NaN if either operand is. Likewise max",
-    "max": "",
-    "lt": "false if either operand is NaN. Likewise le and eq",
-    "le": "",
-    "eq": "",
-    "and": "on integers or bools, as are or, xor and not",
-    "or": "",
-    "xor": "",
-    "not": "",
-    "shl": "the amount is taken modulo the width. Likewise shr, which is arithmetic if signed",
-    "shr": "",
-    "select": "",
-    "sparse": "the second operand, which is 0 unless the first holds. A product may then skip it",
-    "cast": "floats saturate on the way to integers, and NaN gives 0; to bool is `!= 0`",
-    "bitcast": "",
-}
-# Functions of floats that each backend provides in its own way.
-FUNCTIONS = (
-    "exp", "expm1", "tanh", "log", "log1p", "log2", "log10", "asinh", "acosh", "atanh", "sin",
-    "cos", "tan", "asin", "acos", "atan", "atan2", "hypot", "erf", "erfc", "lgamma", "pow", "fmod",
-)  # fmt: skip
 
 _serials = itertools.count()
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
@@ -66,12 +27,21 @@ _interned: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValue
 class _Interning(type):
     def __call__(cls, *fields: Any) -> Any:
         key = (cls, *fields)
-        if (found := _interned.get(key)) is None:
+        found = _interned.get(key)
+        if found is None:
             found = _interned[key] = super().__call__(*fields)
         return found
 
 
 Operand: TypeAlias = "Expr | int | float"
+
+
+def _operator(primitive: str) -> Callable[[Expr, Operand], Expr]:
+    return lambda left, right: apply(primitive, left, right)
+
+
+def _reflected(primitive: str) -> Callable[[Expr, Operand], Expr]:
+    return lambda right, left: apply(primitive, left, right)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -84,68 +54,33 @@ class Expr(metaclass=_Interning):
     def operands(self) -> tuple[Expr, ...]:
         return ()
 
-    def __add__(self, other: Operand) -> Expr:
-        return apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> Expr:
-        return apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Expr:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Expr:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Expr:
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Expr:
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Expr:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Expr:
-        return apply("div", other, self)
+    __add__ = _operator("add")
+    __radd__ = _reflected("add")
+    __sub__ = _operator("sub")
+    __rsub__ = _reflected("sub")
+    __mul__ = _operator("mul")
+    __rmul__ = _reflected("mul")
+    __truediv__ = _operator("div")
+    __rtruediv__ = _reflected("div")
+    __lt__ = _operator("lt")
+    __gt__ = _reflected("lt")
+    __le__ = _operator("le")
+    __ge__ = _reflected("le")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("shr")
+    equals = _operator("eq")
 
     def __neg__(self) -> Expr:
         return apply("neg", self)
 
-    def __lt__(self, other: Operand) -> Expr:
-        return apply("lt", self, other)
-
-    def __le__(self, other: Operand) -> Expr:
-        return apply("le", self, other)
-
-    def __gt__(self, other: Operand) -> Expr:
-        return apply("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Expr:
-        return apply("le", other, self)
-
-    def __and__(self, other: Operand) -> Expr:
-        return apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Expr:
-        return apply("or", self, other)
-
-    def __xor__(self, other: Operand) -> Expr:
-        return apply("xor", self, other)
-
     def __invert__(self) -> Expr:
         return apply("not", self)
 
-    def __lshift__(self, other: Operand) -> Expr:
-        return apply("shl", self, other)
-
-    def __rshift__(self, other: Operand) -> Expr:
-        return apply("shr", self, other)
-
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value while it is being built; use select")
-
-    def equals(self, other: Operand) -> Expr:
-        return apply("eq", self, other)
 
     def is_nan(self) -> Expr:
         return ~self.equals(self)
@@ -241,7 +176,8 @@ class Turn(Atom):
 
     def __init__(self, depth: int, count: Size | None) -> None:
         super().__init__(2, next(_serials))
-        self.depth, self.count = depth, count
+        self.depth = depth
+        self.count = count
 
     def bounds(self) -> tuple[Size, Size | None]:
         return 0, None if self.count is None else self.count - 1
@@ -260,7 +196,8 @@ class Axis(Atom):
 
     def __init__(self, position: int, extent: Size) -> None:
         super().__init__(3, position, sizes.sort_key(extent))
-        self.position, self.extent = position, extent
+        self.position = position
+        self.extent = extent
 
     def bounds(self) -> tuple[Size, Size]:
         return 0, self.extent - 1
@@ -288,13 +225,15 @@ def as_index(value: Expr) -> Size:
     offset: Size = 0
     while isinstance(value, Apply) and value.primitive == "add":
         left, right = value.arguments
-        if (known := _known_index(right)) is not None:
-            offset, value = offset + known, left
-        elif (known := _known_index(left)) is not None:
-            offset, value = offset + known, right
-        else:
+        if _known_index(right) is None:
+            left, right = right, left
+        known = _known_index(right)
+        if known is None:
             break
-    return offset + (Computed(value).size if (known := _known_index(value)) is None else known)
+        offset = offset + known
+        value = left
+    rest = _known_index(value)
+    return offset + (Computed(value).size if rest is None else rest)
 
 
 def _known_index(value: Expr) -> Size | None:
@@ -342,41 +281,59 @@ def load(buffer: Buffer, index: Iterable[Size], guard: Expr | None = None) -> Ex
     return Load(buffer.dtype, buffer, index, None if guard is TRUE else guard)
 
 
+def _of_one_dtype(operands: Collection[Operand]) -> tuple[Expr, ...]:
+    (dtype,) = {operand.dtype for operand in operands if isinstance(operand, Expr)}
+    return tuple(x if isinstance(x, Expr) else const(x, dtype) for x in operands)
+
+
 def apply(primitive: str, *operands: Operand) -> Expr:
     """A primitive or function of operands that have one dtype."""
-    assert primitive in PRIMITIVES or primitive in FUNCTIONS, primitive
-    (dtype,) = {operand.dtype for operand in operands if isinstance(operand, Expr)}
-    arguments = tuple(x if isinstance(x, Expr) else const(x, dtype) for x in operands)
-    if primitive == "and" and dtype == BOOL:
-        left, right = arguments
-        if left is TRUE or right is FALSE or left is right:
-            return right
-        if right is TRUE or left is FALSE:
-            return left
-    if primitive == "scale":
-        known = [x.value for x in arguments if isinstance(x, Const)]
-        if 0 in known:
-            return const(0, dtype)
-        if arguments[0] is const(1, dtype):
-            return arguments[1]
-        if dtype.kind != "f" or any(map(np.isfinite, known)):
-            primitive = "mul"
-    if primitive == "add":
-        for zero, other in (arguments, arguments[::-1]):
-            if _is_zero(zero) and _ignores_zero(other):
-                return other
-    if primitive in ("lt", "le", "eq"):
-        match arguments:
-            case Const() as a, Const() as b:
-                holds = {"lt": a.value < b.value, "le": a.value <= b.value}
-                return const(holds.get(primitive, a.value == b.value), BOOL)
-            case Const() as a, IndexValue(_, index) if primitive == "le":
-                if sizes.is_nonnegative(index - int(a.value)):
-                    return TRUE
-                if sizes.is_nonnegative(int(a.value) - 1 - index):
-                    return FALSE
-        return Apply(BOOL, primitive, arguments)
+    assert primitive in primitives.ALL, primitive
+    arguments = _of_one_dtype(operands)
+    dtype = arguments[0].dtype
+    match primitive:
+        case "and" if dtype == BOOL:
+            return _both(*arguments)
+        case "scale":
+            return _scale(*arguments)
+        case "add":
+            for zero, other in (arguments, arguments[::-1]):
+                if _is_zero(zero) and _ignores_zero(other):
+                    return other
+        case "lt" | "le" | "eq":
+            return _comparison(primitive, *arguments)
     return Apply(dtype, primitive, arguments)
+
+
+def _both(left: Expr, right: Expr) -> Expr:
+    if left is TRUE or right is FALSE or left is right:
+        return right
+    if right is TRUE or left is FALSE:
+        return left
+    return Apply(BOOL, "and", (left, right))
+
+
+def _scale(left: Expr, right: Expr) -> Expr:
+    known = [x.value for x in (left, right) if isinstance(x, Const)]
+    if 0 in known:
+        return const(0, left.dtype)
+    if left is const(1, left.dtype):
+        return right
+    # It differs from a plain product only where 0 may meet an infinity or NaN.
+    is_plain = left.dtype not in FLOAT or any(map(np.isfinite, known))
+    return Apply(left.dtype, "mul" if is_plain else "scale", (left, right))
+
+
+def _comparison(primitive: str, left: Expr, right: Expr) -> Expr:
+    match left, right:
+        case Const(value=a), Const(value=b):
+            return const({"lt": a < b, "le": a <= b, "eq": a == b}[primitive], BOOL)
+        case Const(value=bound), IndexValue(_, index) if primitive == "le":
+            if sizes.is_nonnegative(index - int(bound)):
+                return TRUE
+            if sizes.is_nonnegative(int(bound) - 1 - index):
+                return FALSE
+    return Apply(BOOL, primitive, (left, right))
 
 
 def _is_zero(x: Expr) -> bool:
@@ -385,18 +342,17 @@ def _is_zero(x: Expr) -> bool:
 
 def _ignores_zero(x: Expr, depth: int = 4) -> bool:
     """Adding 0 changes only -0.0, and a sum is that only if all its terms are."""
-    if x.dtype.kind != "f" or _is_zero(x):
+    if x.dtype not in FLOAT or _is_zero(x):
         return True
     is_sum = isinstance(x, Apply) and x.primitive == "add"
     return is_sum and depth > 0 and any(_ignores_zero(term, depth - 1) for term in x.operands)
 
 
 def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
-    (dtype,) = {side.dtype for side in (if_true, if_false) if isinstance(side, Expr)}
-    a, b = (x if isinstance(x, Expr) else const(x, dtype) for x in (if_true, if_false))
+    a, b = _of_one_dtype((if_true, if_false))
     if condition is TRUE or a is b:
         return a
-    return b if condition is FALSE else Apply(dtype, "select", (condition, a, b))
+    return b if condition is FALSE else Apply(a.dtype, "select", (condition, a, b))
 
 
 def sparse(condition: Expr, value: Expr) -> Expr:
@@ -414,7 +370,8 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
         for expr in pending[-1]:
             if expr in done:
                 continue
-            if operands := expr.operands:
+            operands = expr.operands
+            if operands:
                 parents.append(expr)
                 pending.append(iter(operands))
                 break
@@ -441,9 +398,16 @@ def axes_in(roots: Iterable[Expr]) -> set[Axis]:
     return {leaf for leaf in leaves if isinstance(leaf, Axis)}
 
 
+def cost(roots: Iterable[Expr], free: Collection[str] = ()) -> int:
+    """Roughly the number of instructions, not counting the primitives in `free`."""
+    used = (part.primitive for part in walk(roots) if isinstance(part, Apply))
+    return sum(primitives.ALL[name].cost for name in used if name not in free)
+
+
 def stride(load: Load, axis: Axis) -> Size | None:
     """How far the address moves for each step along `axis`, if that is always the same."""
-    split, computed = sizes.split_linear(load.address, axis), computed_in(load.index)
+    split = sizes.split_linear(load.address, axis)
+    computed = computed_in(load.index)
     # The result of a reduction names no axis, and yet differs from point to point.
     moves = axis in axes_in(computed) or any(isinstance(x, Reduced) for x in walk(computed))
     return None if split is None or moves else split[0]
@@ -455,7 +419,8 @@ def rewrite(
     axes: Mapping[Any, Size] | None = None,
 ) -> list[Expr]:
     """Rebuild from the leaves up: replace `axes` in every index, then give each node to `rule`."""
-    roots, replaced = list(roots), axes or {}
+    roots = list(roots)
+    replaced = axes or {}
     new: dict[Expr, Expr] = {}
 
     def leaf(atom: Atom) -> Size | None:

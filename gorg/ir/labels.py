@@ -6,12 +6,17 @@ import functools
 from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
-from gorg.text import printable
+from gorg.support.text import printable
 
 
 @functools.lru_cache(maxsize=1024)
 def label(name: str, place: str) -> str:
     return f"{quote(printable(name))}@{quote(printable(place))}"
+
+
+def words(joined: Iterable[str]) -> tuple[str, ...]:
+    """Each label once."""
+    return tuple(dict.fromkeys(word for text in joined for word in text.split()))
 
 
 def names(labels: Iterable[str]) -> tuple[str, ...]:

@@ -1,102 +1,113 @@
-"""From stages to a program: the passes, in order."""
+"""From stages to a program: every pass, in order.
+
+A pass is a function of the steps and their `Scope`. To add one, write a file in `passes/` and a
+line in `optimize`. Two environment variables act before the first pass and after each:
+`GORG_PRINT_IR=1` prints the program to standard error, and `GORG_VERIFY_IR=1` checks it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-import attrs
-
-from gorg.ir import (
+from gorg.ir import printing, regions
+from gorg.ir.kernels import Interface, Program, Slots
+from gorg.ir.passes import (
+    contractions,
+    destinations,
     fuse,
     inline,
     layouts,
-    loops,
     memory,
     recurrences,
     reshape_loops,
+    rollback,
+    rows,
     scatters,
     short_axes,
-    stages,
-    trials,
+    slots,
+    split_kernels,
     unroll,
+    views,
 )
-from gorg.ir.expr import Buffer
-from gorg.ir.loops import Choice, Interface, Kernel, Launch, Program, Repeat
-from gorg.ir.stages import Block, Branch, Home, Loop, Step
+from gorg.ir.scope import Scope, Tuning
+from gorg.ir.stages import Step
 
-
-@attrs.frozen
-class Tuning:
-    """The few things that the passes need to know of a target."""
-
-    fits_scratch: Callable[[Buffer], bool]
-    """Whether each worker can keep a private row of this type."""
-    few_outputs: int
-    """A reduction with no more outputs than this is split into chunks of about `chunk` elements."""
-    chunk: int
-    share_slots: bool = True
-    has_vectors: bool = False
+_S = TypeVar("_S")
+_T = TypeVar("_T", bound=Sequence[Any] | Program)
 
 
 def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Program:
-    outputs = [tensor.buffer for tensor in interface.outputs]
-    steps = inline.inline_views(steps, kept := [*outputs, *interface.updates.values()])
-    if moved := recurrences.batched(steps):
-        steps = inline.inline_views(moved, kept)
-    steps = layouts.with_plain_operands(steps)
-    launches = _launches(Block(tuple(steps), {}), interface.updates, tuning, outputs)
-    slots = memory.assign_slots(launches, interface, share=tuning.share_slots)
-    return Program(_without_unread_constants(interface, launches), launches, slots)
+    outputs = {tensor.buffer: regions.Destination(tensor.buffer) for tensor in interface.outputs}
+    run = _Runner(Scope(interface, tuning, outputs, interface.updates, is_outermost=True))
+    run.inspect("lowering", steps)
+
+    # Stages. These may move work into or out of a loop,
+    steps = run(views.inline_views, steps)
+    steps = run(recurrences.batch_products, steps)
+    steps = run(layouts.transpose_operands, steps)
+    # and from here on each block is on its own.
+    steps = regions.closed(steps)
+    steps = run(contractions.merge_contractions, steps)
+    steps = run(unroll.unroll, steps)
+    steps = run(short_axes.write_out_short_axes, steps)
+    steps = run(inline.inline_producers, steps)
+
+    # Kernels.
+    launches = run(fuse.fuse_stages, steps)
+    launches = run(rows.fuse_rows, launches)
+
+    # Buffers. From here on one may be written more than once.
+    launches = run(scatters.chain_scatters, launches)
+    launches = run(destinations.write_to_destinations, launches)
+    launches = run(memory.place_updates, launches)
+    launches = run(rollback.update_with_rollback, launches)
+
+    # The loops of each kernel. These come late, since fusion compares axes.
+    launches = run(reshape_loops.merge_axes, launches)
+    launches = run(reshape_loops.split_axes, launches)
+    launches = run(split_kernels.split_reduction, launches)
+    launches = run(split_kernels.split_epilogue, launches)
+
+    return run(slots.assign_slots, launches)
 
 
-def _launches(
-    block: Block,
-    updates: Mapping[Buffer, Buffer],
-    tuning: Tuning,
-    outputs: Sequence[Buffer] | None = None,
-) -> tuple[Launch, ...]:
-    """Only the whole program has `outputs`."""
-    kept = {*(outputs or ()), *block.exports, *updates.values()}
-    steps = inline.merge_contractions(block.steps, kept)
-    steps = short_axes.written_out(unroll.unroll(steps, kept))
-    steps = inline.inline_producers(steps, kept)
-    launches = fuse.fuse_stages(steps, kept, lambda step: _region(step, tuning))
-    launches = fuse.fuse_rows(launches, kept, tuning.fits_scratch)
-    launches = scatters.chain(launches, kept, updates)
-    carries = (carry for step in steps if isinstance(step, Loop) for carry in step.carries)
-    homes = {carry.initial: Home(carry.current) for carry in carries}
-    launches = [_entered(x, homes) for x in loops.moved(launches, {**homes, **block.exports})]
-    launches = memory.place_updates(launches, updates, outlive=outputs is not None)
-    if outputs is not None:
-        launches = trials.without_copies(launches, updates)
-    return tuple(part for launch in launches for part in _reshaped(launch, tuning))
+def is_printing() -> bool:
+    return _is_set("GORG_PRINT_IR")
 
 
-def _region(step: Loop | Branch, tuning: Tuning) -> Launch:
-    reads, writes = stages.reads(step), stages.writes(step)
-    if isinstance(step, Branch):
-        arms = tuple(_launches(arm, {}, tuning) for arm in step.arms)
-        return Choice(step.selector, arms, reads, writes)
-    updates = {x.current: x.following for x in step.carries if x.following is not x.current}
-    return Repeat(step.turn, step.going, _launches(step.body, updates, tuning), reads, writes)
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
 
 
-def _entered(launch: Launch, homes: Mapping[Buffer, Home]) -> Launch:
-    """A loop whose first carries are now computed where it keeps them."""
-    if not isinstance(launch, Repeat):
-        return launch
-    return attrs.evolve(launch, reads=[homes[x].buffer if x in homes else x for x in launch.reads])
+class _Runner:
+    """Runs passes on one program, and prints and verifies what they give if that is asked for."""
 
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._listing = printing.Listing(scope.interface)
+        self._printed: str | None = None
+        self._verifier = None
+        if _is_set("GORG_VERIFY_IR"):
+            from gorg.ir.verify import Verifier  # Otherwise it would add to the time of an import.
 
-def _without_unread_constants(interface: Interface, launches: Sequence[Launch]) -> Interface:
-    read = {buffer for launch in launches for buffer in loops.buffers_of(launch)[0]}
-    constants = {buffer: array for buffer, array in interface.constants.items() if buffer in read}
-    return attrs.evolve(interface, constants=constants)
+            self._verifier = Verifier(scope.interface, self._listing)
 
+    def __call__(self, run: Callable[[_S, Scope], _T], steps: _S) -> _T:
+        result = run(steps, self._scope)
+        if isinstance(result, Program):
+            self.inspect(run.__name__, result.launches, result.slots)
+        else:
+            self.inspect(run.__name__, result)
+        return result
 
-def _reshaped(launch: Launch, tuning: Tuning) -> Sequence[Launch]:
-    if not isinstance(launch, Kernel):
-        return [launch]
-    merged = reshape_loops.split_axes(reshape_loops.merge_axes(launch))
-    parts = reshape_loops.split_reduction(merged, tuning.few_outputs, tuning.chunk)
-    return reshape_loops.split_epilogue(merged) if tuning.has_vectors and not parts[1:] else parts
+    def inspect(self, name: str, steps: Sequence[Any], slots: Slots | None = None) -> None:
+        if is_printing():
+            text = self._listing.text(steps, slots or ())
+            shown = ": no change" if text == self._printed else f"\n{text}"
+            print(f"== after {name}{shown}", file=sys.stderr)
+            self._printed = text
+        if self._verifier is not None:
+            self._verifier.verify(name, steps, slots)

@@ -1,21 +1,28 @@
-"""A program as text, for `Executable.explain` and for reading what the passes did."""
+"""Stages and kernels as text, for `Executable.explain` and for reading what the passes did.
+
+A stage's loads have a position for each axis. A kernel's have the one address that they come to.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-from gorg.ir import expr, labels
+from gorg.ir import expr, labels, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
-from gorg.ir.loops import Choice, Kernel, Launch, Nest, Program, Repeat, byte_count
-from gorg.ir.stages import Check, HostCall
+from gorg.ir.kernels import AnyStep, Interface, Kernel, Nest, Program, Slots, Store, byte_count
+from gorg.ir.regions import Block, Branch, Loop
+from gorg.ir.stages import Check, HostCall, Scalars, Scatter, Stage
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom, Size
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
 # An expression of more characters than this gets a line of its own.
 _LONG = 70
+# A stage that is shorter than this is on one line with its axes.
+_WIDTH = 90
 _TYPICAL_SIZE = 1024
 
 
@@ -25,27 +32,15 @@ def kernel_name(kernel: Kernel, number: int) -> str:
 
 def show(program: Program, given: Mapping[Buffer, str] | None = None) -> str:
     """With the names that the user has `given` to some buffers."""
-    interface = program.interface
-    groups: dict[str, Sequence[Buffer]] = {
-        "in": [tensor.buffer for tensor in interface.inputs],
-        "out": [tensor.buffer for tensor in interface.outputs],
-        "var": interface.variables,
-        "const": list(interface.constants),
-        "tmp": [buffer for slot in program.slots for buffer in slot],
-        "row": [buffer for kernel in program.kernels for buffer in kernel.scratch],
-    }
-    names = {b: f"{kind}{n}" for kind, buffers in groups.items() for n, b in enumerate(buffers)}
-    taken = Counter(names.values())
+    listing = Listing(program.interface)
+    listing.number("tmp", (buffer for slot in program.slots for buffer in slot))
+    listing.number("row", (buffer for kernel in program.kernels for buffer in kernel.scratch))
+    taken = Counter(listing.names.values())
     for buffer, name in (given or {}).items():
         name = name if name.replace(".", "_").isidentifier() else repr(name)
         taken[name] += 1
-        names[buffer] = name if taken[name] == 1 else f"{name}#{taken[name]}"
-    numbers = {kernel: number for number, kernel in enumerate(program.kernels)}
-    lines = list(_launches(program.launches, numbers, names))
-    for number, slot in enumerate(program.slots):
-        held = (f"{names[b]}: {dtypes.NAMES[b.dtype]}{list(b.shape)}" for b in slot)
-        lines.append(f"slot {number}: {', '.join(held)}")
-    return "\n".join(lines)
+        listing.names[buffer] = name if taken[name] == 1 else f"{name}#{taken[name]}"
+    return listing.text(program.launches, program.slots)
 
 
 def memory(program: Program) -> str:
@@ -73,92 +68,181 @@ def memory(program: Program) -> str:
     return "\n".join([f"memory in all: {about}{whole} bytes", *lines])
 
 
+class Listing:
+    """Prints the steps of one program. A buffer keeps its name from one text to the next."""
+
+    def __init__(self, interface: Interface) -> None:
+        self.names: dict[Buffer, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._kernel_numbers = itertools.count()
+        self.number("in", (tensor.buffer for tensor in interface.inputs))
+        self.number("out", (tensor.buffer for tensor in interface.outputs))
+        self.number("var", interface.variables)
+        self.number("const", interface.constants)
+
+    def number(self, prefix: str, buffers: Iterable[Buffer]) -> None:
+        """Gives a name to each that has none."""
+        for buffer in buffers:
+            if buffer not in self.names:
+                self.names[buffer] = f"{prefix}{self._counts[prefix]}"
+                self._counts[prefix] += 1
+
+    def name(self, buffer: Buffer) -> str:
+        self.number("tmp", [buffer])
+        return self.names[buffer]
+
+    def text(self, steps: Sequence[AnyStep], slots: Slots = ()) -> str:
+        self._kernel_numbers = itertools.count()
+        lines = [line for step in steps for line in self._step(step)]
+        for number, slot in enumerate(slots):
+            held = (f"{self.name(b)}: {dtypes.NAMES[b.dtype]}{list(b.shape)}" for b in slot)
+            lines.append(f"slot {number}: {', '.join(held)}")
+        return "\n".join(lines)
+
+    def _step(self, step: AnyStep) -> Iterator[str]:
+        match step:
+            case Stage():
+                yield from self._stage(step)
+            case Scatter():
+                yield from self._stage(Stage(step.buffer, step.start, step.label))
+                nest = Nest((), (Store(step.target, step.body),))
+                yield from _over(step.axes, self._nest(nest, adds=not step.overwrites))
+            case Scalars():
+                yield _heading("scalars", step.label.split())
+                stores = tuple(map(Store, step.targets, step.values))
+                yield from _indented(self._nest(Nest((), stores)))
+            case Kernel():
+                self.number("row", step.scratch)
+                yield _heading(kernel_name(step, next(self._kernel_numbers)), step.labels)
+                adds = step.kind == "scatter" and not step.overwrites
+                for nest in step.nests:
+                    yield f"  for {_loops(nest.axes) or 'one point'}"
+                    yield from _indented(self._nest(nest, adds=adds, is_flat=True), 2)
+            case Check():
+                yield f"check {self.name(step.culprit)}, or raise {step.error.__name__}"
+            case HostCall():
+                yield _heading("host call", step.label.split())
+                outputs = ", ".join(map(self.name, step.writes))
+                yield f"  {outputs} = do({', '.join(map(self.name, step.reads))})"
+            case Loop():
+                yield from self._loop(step)
+            case Branch():
+                for number, arm in enumerate(step.blocks):
+                    yield f"if {self.name(step.selector)} == {number}:"
+                    yield from _indented(self._block(arm))
+
+    def _stage(self, stage: Stage) -> list[str]:
+        formulas = _Formulas(self, [stage.body])
+        value = formulas.text(stage.body)
+        if stage.running is not None:
+            value = f"running {stage.reduction} along {stage.running} of {value}"
+        elif stage.reduction:
+            value = f"{stage.reduction} over {_loops(stage.reduced)} of {value}"
+        line = f"{formulas.text(stages.own_load(stage.buffer))} = {value}"
+        first, *rest = _over(stage.own_axes, [*formulas.lines, line])
+        heading = _heading(dtypes.NAMES[stage.buffer.dtype], stage.label.split())
+        return [f"{first}  # {heading}", *rest]
+
+    def _nest(self, nest: Nest, *, adds: bool = False, is_flat: bool = False) -> list[str]:
+        formulas = _Formulas(self, nest.expressions, is_flat=is_flat)
+        lines = formulas.lines
+        for position, reduction in enumerate(nest.reductions):
+            body = formulas.text(reduction.body)
+            lines.append(f"r{position} = {reduction.kind} over {_loops(nest.reduced)} of {body}")
+        values = list(map(formulas.text, nest.values))
+        targets = list(map(formulas.text, nest.targets))
+        operator = " += " if adds else " = "
+        return [*lines, *map(operator.join, zip(targets, values, strict=True))]
+
+    def _loop(self, loop: Loop[Any]) -> Iterator[str]:
+        """A carry that is one buffer throughout needs no line."""
+        limit = "" if loop.turn.count is None else f" < {loop.turn.count}"
+        condition = "" if loop.going is None else f" while {self.name(loop.going)}"
+        yield f"loop {loop.turn}{limit}{condition}:"
+        for carry in loop.carries:
+            if carry.initial is not carry.current:
+                yield f"  carry {self.name(carry.current)} from {self.name(carry.initial)}"
+        yield from _indented(self._block(loop.body))
+        for current, following in loop.updates.items():
+            yield f"  next {self.name(current)} = {self.name(following)}"
+
+    def _block(self, block: Block[Any]) -> Iterator[str]:
+        for step in block.steps:
+            yield from self._step(step)
+        for own, destination in block.exports.items():
+            if own is not destination.buffer:
+                prefix = str(list(destination.prefix)) if destination.prefix else ""
+                yield f"export {self.name(destination.buffer)}{prefix} = {self.name(own)}"
+
+
+class _Formulas:
+    """The expressions of one step. A part that is long, or is used twice, gets a definition."""
+
+    def __init__(self, listing: Listing, roots: Sequence[Expr], *, is_flat: bool = False) -> None:
+        self._listing = listing
+        self._is_flat = is_flat
+        operands = (operand for part in expr.walk(roots) for operand in part.operands)
+        self._uses = Counter([*roots, *operands])
+        self._texts: dict[Expr, str] = {}
+        self._numbers = itertools.count()
+        self.lines: list[str] = []
+        """The definitions that the texts so far need."""
+
+    def text(self, root: Expr) -> str:
+        for part in expr.walk([root]) if root not in self._texts else ():
+            if part in self._texts:
+                continue
+            text = self._written_out(part)
+            if isinstance(part, Apply) and (self._uses[part] > 1 or len(text) > _LONG):
+                name = f"v{next(self._numbers)}"
+                self.lines.append(f"{name} = {text}")
+                text = name
+            self._texts[part] = text
+        return self._texts[root]
+
+    def _written_out(self, part: Expr) -> str:
+        """Its operands already have their texts."""
+        match part:
+            case Const():
+                return str(part.value)
+            case Reduced():
+                return f"r{part.position}"
+            case IndexValue():
+                return f"({self._index(part.index)})"
+            case Load():
+                index = ", ".join(map(self._index, [part.address] if self._is_flat else part.index))
+                guard = "" if part.guard is None else f" if {self._texts[part.guard]}"
+                return f"{self._listing.name(part.buffer)}[{index}{guard}]"
+        assert isinstance(part, Apply)
+        shown = [self._texts[argument] for argument in part.arguments]
+        if part.primitive in _INFIX:
+            return f"({f' {_INFIX[part.primitive]} '.join(shown)})"
+        name = dtypes.NAMES[part.dtype] if part.primitive == "cast" else part.primitive
+        return f"{name}({', '.join(shown)})"
+
+    def _index(self, index: Size) -> str:
+        def atom(leaf: Atom) -> str:
+            return self._texts[leaf.value] if isinstance(leaf, Computed) else str(leaf)
+
+        return sizes.show(index, atom)
+
+
 def _heading(name: str, words: Sequence[str]) -> str:
     places = labels.short(labels.places(words))
     return f"{name}: {', '.join(labels.names(words))}    {places}".rstrip()
-
-
-def _launches(
-    launches: Sequence[Launch], numbers: dict[Kernel, int], names: dict[Buffer, str]
-) -> Iterator[str]:
-    def block(head: str, inner: Sequence[Launch]) -> list[str]:
-        return [f"{head}:", *(f"  {line}" for line in _launches(inner, numbers, names))]
-
-    for launch in launches:
-        match launch:
-            case Kernel():
-                yield _heading(kernel_name(launch, numbers[launch]), launch.labels)
-                adds = launch.kind == "scatter" and not launch.overwrites
-                for nest in launch.nests:
-                    yield from _nest(nest, "+=" if adds else "=", names)
-            case Check():
-                yield f"check {names[launch.culprit]}, or raise {launch.error.__name__}"
-            case HostCall():
-                yield _heading("host call", launch.label.split())
-                outputs, inputs = (
-                    ", ".join(names[x.buffer] for x in part)
-                    for part in (launch.outputs, launch.inputs)
-                )
-                yield f"  {outputs} = do({inputs})"
-            case Repeat(turn, going, body):
-                limit = "" if turn.count is None else f" < {turn.count}"
-                yield from block(
-                    f"loop {turn}{limit}{f' while {names[going]}' if going else ''}", body
-                )
-            case Choice(selector, arms):
-                for number, arm in enumerate(arms):
-                    yield from block(f"if {names[selector]} == {number}", arm)
 
 
 def _loops(axes: Sequence[Axis]) -> str:
     return ", ".join(f"{axis} < {axis.extent}" for axis in axes)
 
 
-def _nest(nest: Nest, operator: str, names: dict[Buffer, str]) -> Iterator[str]:
-    roots = [*nest.bodies, *nest.values, *nest.targets]
-    parts = expr.walk(roots)
-    uses = Counter([*roots, *(operand for part in parts for operand in part.operands)])
-    text: dict[Expr, str] = {}
-    numbers = itertools.count()
-
-    def definitions(wanted: Sequence[Expr]) -> Iterator[str]:
-        for part in expr.walk(wanted):
-            if part not in text:
-                text[part] = _text(part, text, names)
-                if isinstance(part, Apply) and (uses[part] > 1 or len(text[part]) > _LONG):
-                    name = f"v{next(numbers)}"
-                    yield f"    {name} = {text[part]}"
-                    text[part] = name
-
-    yield f"  for {_loops(nest.axes) or 'one point'}"
-    for position, reduction in enumerate(nest.reductions):
-        yield from definitions([reduction.body])
-        body = text[reduction.body]
-        yield f"    r{position} = {reduction.kind} over {_loops(nest.reduced)} of {body}"
-    yield from definitions(roots)
-    for store in nest.stores:
-        yield f"    {text[store.target]} {operator} {text[store.value]}"
+def _over(axes: Sequence[Axis], lines: list[str]) -> list[str]:
+    if not axes:
+        return lines
+    head = f"for {_loops(axes)}:"
+    is_short = len(lines) == 1 and len(head) + len(lines[0]) < _WIDTH
+    return [f"{head} {lines[0]}"] if is_short else [head, *_indented(lines)]
 
 
-def _text(part: Expr, text: dict[Expr, str], names: dict[Buffer, str]) -> str:
-    """`text` holds that of its operands."""
-
-    def atom(leaf: Atom) -> str:
-        return text[leaf.value] if isinstance(leaf, Computed) else str(leaf)
-
-    match part:
-        case Const():
-            return str(part.value)
-        case Reduced():
-            return f"r{part.position}"
-        case IndexValue():
-            return f"({sizes.show(part.index, atom)})"
-        case Load():
-            guard = "" if part.guard is None else f" if {text[part.guard]}"
-            return f"{names[part.buffer]}[{sizes.show(part.address, atom)}{guard}]"
-    assert isinstance(part, Apply)
-    shown = [text[argument] for argument in part.arguments]
-    if part.primitive in _INFIX:
-        return f"({f' {_INFIX[part.primitive]} '.join(shown)})"
-    name = dtypes.NAMES[part.dtype] if part.primitive == "cast" else part.primitive
-    return f"{name}({', '.join(shown)})"
+def _indented(lines: Iterable[str], depth: int = 1) -> Iterator[str]:
+    return ("  " * depth + line for line in lines)

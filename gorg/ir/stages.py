@@ -11,7 +11,8 @@ import numpy as np
 
 from gorg.errors import BoundsError, GorgError
 from gorg.ir import expr
-from gorg.ir.expr import Axis, Buffer, Expr, Load, Turn
+from gorg.ir.expr import Axis, Buffer, Expr, Load
+from gorg.ir.regions import Branch, Loop
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import I64, DType
 from gorg.types.sizes import Size
@@ -26,8 +27,16 @@ def axes_of(shape: Sequence[Size], start: int = 0) -> tuple[Axis, ...]:
     return tuple(Axis(start + position, extent) for position, extent in enumerate(shape))
 
 
+def extents(axes: Iterable[Axis]) -> tuple[Size, ...]:
+    return tuple(axis.extent for axis in axes)
+
+
+def index_of(axes: Iterable[Axis]) -> Index:
+    return tuple(axis.size for axis in axes)
+
+
 def point_count(axes: Iterable[Axis]) -> Size:
-    return sizes.product(axis.extent for axis in axes)
+    return sizes.product(extents(axes))
 
 
 def own_index(buffer: Buffer) -> Index:
@@ -35,17 +44,44 @@ def own_index(buffer: Buffer) -> Index:
     return loop_over(buffer.shape)[1]
 
 
+@attrs.frozen(eq=False, slots=False)
+class _Definition:
+    """What a stage and a scatter have in common: each computes the whole of one buffer."""
+
+    buffer: Buffer
+    body: Expr
+    label: str
+
+    @property
+    def own_axes(self) -> tuple[Axis, ...]:
+        return axes_of(self.buffer.shape)
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return (self.body,)
+
+    @functools.cached_property
+    def loads(self) -> list[Load]:
+        return expr.loads(self.expressions)
+
+    @functools.cached_property
+    def reads(self) -> list[Buffer]:
+        """A buffer is here once for each of its loads."""
+        return [load.buffer for load in self.loads]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.buffer]
+
+
 @attrs.frozen(eq=False)
-class Stage:
+class Stage(_Definition):
     """`buffer[i...] = body`, or `body` reduced over the further axes `reduced`.
 
     A reduction is "sum", "prod", "max", "min" or "dot". The last is a sum of products that may
     fuse its multiply and add: a contraction, which backends recognise and tile.
     """
 
-    buffer: Buffer
-    body: Expr
-    label: str
     reduction: str | None = None
     reduced: tuple[Axis, ...] = ()
     may_contract: bool = False
@@ -53,18 +89,30 @@ class Stage:
     running: Axis | None = None
     """In place of `reduced`: one of its own axes, along which each element reduces those so far."""
 
-    @functools.cached_property
-    def loads(self) -> list[Load]:
-        return expr.loads([self.body])
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """All that `body` is computed over."""
+        return self.own_axes + self.reduced
+
+    def transposed(
+        self,
+        kept: Sequence[Axis],
+        reduced: Sequence[Axis],
+        fixed: Mapping[Axis, Size] | None = None,
+    ) -> Stage:
+        """Into a new buffer, with these as its axes. Those that are `fixed` take those values."""
+        order = [*kept, *reduced]
+        new = axes_of(extents(order))
+        moves = dict(zip(order, index_of(new), strict=True))
+        (body,) = expr.rewrite([self.body], axes={**moves, **(fixed or {})})
+        buffer = Buffer(body.dtype, extents(kept))
+        return attrs.evolve(self, buffer=buffer, body=body, reduced=new[len(kept) :])
 
 
 @attrs.frozen(eq=False)
-class Scatter:
+class Scatter(_Definition):
     """`buffer[i...] = start`; then `buffer[index] += body` at each point of `axes`, in order."""
 
-    buffer: Buffer
-    body: Expr
-    label: str
     axes: tuple[Axis, ...]
     target: Load
     """A load of the destination, which carries the index and its guard."""
@@ -74,9 +122,9 @@ class Scatter:
     is_unique: bool = False
     """Whether no two points have one destination."""
 
-    @functools.cached_property
-    def loads(self) -> list[Load]:
-        return expr.loads(expressions(self))
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.body, self.start, *self.target.operands
 
 
 @attrs.frozen(eq=False)
@@ -88,8 +136,12 @@ class Scalars:
     label: str
 
     @functools.cached_property
-    def loads(self) -> list[Load]:
-        return expr.loads(self.values)
+    def reads(self) -> list[Buffer]:
+        return [load.buffer for load in expr.loads(self.values)]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return list(dict.fromkeys(target.buffer for target in self.targets))
 
 
 @attrs.frozen(eq=False)
@@ -103,6 +155,14 @@ class Check:
     error: type[GorgError] = BoundsError
     loops: tuple[str, ...] = ()
     """The places of the loops whose positions the culprit holds, outermost first."""
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.culprit]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return []
 
 
 @attrs.frozen(eq=False)
@@ -142,120 +202,38 @@ class HostCall:
     """Whether it must be called even if its outputs are not needed."""
     label: str = ""
 
-
-@attrs.frozen
-class Home:
-    """Where a value ends up: in `buffer`, after the positions `prefix`."""
-
-    buffer: Buffer
-    prefix: Index = ()
-
-
-@attrs.frozen(eq=False)
-class Block:
-    """Steps whose buffers are their own, except those that `exports` sends to a home outside."""
-
-    steps: tuple[Step, ...]
-    exports: Mapping[Buffer, Home]
-
-    @functools.cached_property
+    @property
     def reads(self) -> list[Buffer]:
-        own = {buffer for step in self.steps for buffer in writes(step)}
-        found = dict.fromkeys(buffer for step in self.steps for buffer in reads(step))
-        return [buffer for buffer in found if buffer not in own]
+        return [tensor.buffer for tensor in self.inputs]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [tensor.buffer for tensor in self.outputs]
 
 
-@attrs.frozen
-class Carry:
-    """`current` is `initial` on the first turn, then what the last turn made `following`.
-
-    After the loop it is the result. Nothing else reads `initial`, so the two can be one buffer.
-    """
-
-    initial: Buffer
-    current: Buffer
-    following: Buffer
+Step: TypeAlias = Stage | Scatter | Scalars | Check | HostCall | Loop["Step"] | Branch["Step"]
 
 
-@attrs.frozen(eq=False)
-class Loop:
-    """Runs `body` up to `turn.count` times, while the carry `going`, if there is one, is true."""
-
-    turn: Turn
-    going: Buffer | None
-    carries: tuple[Carry, ...]
-    body: Block
-    may_reorder: bool = False
-    """Whether its sums may be added in any order, as a derivative's may and a user's may not."""
+def own_load(buffer: Buffer) -> Load:
+    """The element that the stage which computes `buffer` writes."""
+    return Load(buffer.dtype, buffer, own_index(buffer), None)
 
 
-@attrs.frozen(eq=False)
-class Branch:
-    """Runs the arm whose number is the i64 `selector`.
-
-    A home that this arm does not export to is left with any values.
-    """
-
-    selector: Buffer
-    arms: tuple[Block, ...]
-
-
-Step: TypeAlias = Stage | Scatter | Scalars | Check | HostCall | Loop | Branch
-
-
-def expressions(step: Step) -> tuple[Expr, ...]:
-    match step:
-        case Stage():
-            return (step.body,)
-        case Scatter():
-            return step.body, step.start, *step.target.operands
-    return ()
-
-
-def blocks(step: Step) -> tuple[Block, ...]:
-    return (step.body,) if isinstance(step, Loop) else step.arms if isinstance(step, Branch) else ()
-
-
-def with_blocks(step: Loop | Branch, new: Iterable[Block]) -> Loop | Branch:
-    if isinstance(step, Branch):
-        return attrs.evolve(step, arms=tuple(new))
-    return attrs.evolve(step, body=next(iter(new)))
-
-
-def reads(step: Step) -> list[Buffer]:
-    match step:
-        case Stage() | Scatter() | Scalars():
-            return [load.buffer for load in step.loads]
-        case Check():
-            return [step.culprit]
-        case HostCall():
-            return [tensor.buffer for tensor in step.inputs]
-        case Loop():
-            own = {carry.current for carry in step.carries}
-            outer = [buffer for buffer in step.body.reads if buffer not in own]
-            return [carry.initial for carry in step.carries] + outer
-        case Branch():
-            return [step.selector, *(buffer for arm in step.arms for buffer in arm.reads)]
-
-
-def writes(step: Step) -> list[Buffer]:
-    match step:
-        case Stage() | Scatter():
-            return [step.buffer]
-        case Scalars():
-            return list(dict.fromkeys(target.buffer for target in step.targets))
-        case Check():
-            return []
-        case HostCall():
-            return [tensor.buffer for tensor in step.outputs]
-    carried = [carry.current for carry in step.carries] if isinstance(step, Loop) else []
-    homes = (home.buffer for block in blocks(step) for home in block.exports.values())
-    return carried + list(dict.fromkeys(homes))
+def temporary(dtype: DType, axes: Sequence[Axis]) -> Load:
+    """The element of a new buffer, which has one for each point of `axes`."""
+    return Load(dtype, Buffer(dtype, extents(axes)), index_of(axes), None)
 
 
 def is_pointwise(load: Load) -> bool:
     """Whether a stage of the buffer's shape reads, at each point, that very point."""
     return load.guard is None and load.index == own_index(load.buffer)
+
+
+def copied(body: Expr, shape: tuple[Size, ...]) -> Buffer | None:
+    """What a map of this shape makes a plain copy of, if it does."""
+    if isinstance(body, Load) and body.buffer.shape == shape and is_pointwise(body):
+        return body.buffer
+    return None
 
 
 @functools.lru_cache(maxsize=256)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -47,25 +47,27 @@ class Table:
 
     def describe(self, root: object) -> list[Row]:
         """`root` as a field, then the rows of all within it that the table has not met."""
-        return self._rows(root, self._description)
+        first = len(self._objects)
+        field = self._field(root)
+        # The list of objects grows as it is read, so there is no recursion.
+        return [[field], *map(self._row, itertools.islice(self._objects, first, None))]
 
     def save(self, root: object, classes: Iterable[type]) -> list[Row]:
         """The same, if all those are of `classes`, so that `restore` can make them again."""
-        allowed = frozenset(classes)
-
-        def row(value: Any) -> Row:
-            if type(value) not in allowed:
-                raise NoRowError(type(value))
-            return self._description(value)
-
-        return self._rows(root, row)
+        first = len(self._objects)
+        rows = self.describe(root)
+        refused = set(map(type, self._objects[first:])).difference(classes)
+        if refused:
+            raise NoRowError(*refused)
+        return rows
 
     def restore(self, rows: Sequence[Row], classes: Iterable[type]) -> Any:
         """What `save` was given, by a table that had the same rows as this one has now.
 
         Where that referred to an object of its own table, this refers to the counterpart here.
         """
-        named, first = {_name(kind): kind for kind in classes}, len(self._objects)
+        named = {_name(kind): kind for kind in classes}
+        first = len(self._objects)
 
         @functools.cache
         def numbered(number: int) -> Any:
@@ -83,12 +85,7 @@ class Table:
         makers: dict[str, Any] = {"row": numbered, "bytes": bytes.fromhex, "dtype": np.dtype}
         return value(*rows[0])
 
-    def _rows(self, root: object, row: Callable[[Any], Row]) -> list[Row]:
-        first = len(self._objects)
-        # The list of objects grows as it is read, so there is no recursion.
-        return [[self._field(root)], *map(row, itertools.islice(self._objects, first, None))]
-
-    def _description(self, value: Any) -> Row:
+    def _row(self, value: Any) -> Row:
         kind: Any = type(value)
         if kind is np.ndarray and not value.dtype.hasobject:
             content = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
@@ -102,7 +99,8 @@ class Table:
         return [_name(kind), *map(self._field, fields.values())]
 
     def _field(self, value: Any) -> Any:
-        if (kind := type(value)) in _PLAIN:
+        kind = type(value)
+        if kind in _PLAIN:
             return value
         if kind is bytes:
             return ["bytes", value.hex()]
@@ -110,10 +108,12 @@ class Table:
             return ["dtype", value.str]
         if _COLLECTIONS.get(kind.__name__) is kind:
             return [kind.__name__, *map(self._field, value.items() if kind is dict else value)]
+        # Equal sizes are the same size. Any other object, such as a buffer, is only itself.
         key = value if kind in _SIZES else id(value)
-        if (number := self._numbers.setdefault(key, len(self._objects))) == len(self._objects):
+        if key not in self._numbers:
+            self._numbers[key] = len(self._objects)
             self._objects.append(value)
-        return ["row", number]
+        return ["row", self._numbers[key]]
 
 
 def _name(kind: type) -> str:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from gorg.graph import settings
+from gorg.diagnostics import settings
 from gorg.graph.node import Variable, refuse
 from gorg.random import host_generator
 
@@ -43,7 +43,8 @@ def _filled(tensor: _T, value: np.ndarray) -> _T:
 
 
 def _drawn(tensor: _T, source: Source, method: str, spread: float, offset: float) -> _T:
-    if (layout := _layout(tensor)).dtype not in (np.float32, np.float64):
+    layout = _layout(tensor)
+    if layout.dtype not in (np.float32, np.float64):
         refuse(f"random weights are float32 or float64, not {layout.dtype}")
     rng = host_generator() if source is None else np.random.default_rng(source)
     in_place = tensor is layout and layout.flags.carray
@@ -54,7 +55,8 @@ def _drawn(tensor: _T, source: Source, method: str, spread: float, offset: float
 
 
 def _fans(tensor: Any) -> tuple[int, int]:
-    if len(shape := _layout(tensor).shape) < 2:
+    shape = _layout(tensor).shape
+    if len(shape) < 2:
         refuse(f"fans need at least two axes, and the shape is {list(shape)}")
     taps = math.prod(shape[2:])
     return max(shape[1] * taps, 1), max(shape[0] * taps, 1)
@@ -102,7 +104,8 @@ def uniform_(tensor: _T, a: float = 0.0, b: float = 1.0, generator: Source = Non
 
 def normal_(tensor: _T, mean: float = 0.0, std: float = 1.0, generator: Source = None) -> _T:
     """Normal, with this mean and standard deviation."""
-    spread, offset = settings.number("std", std), settings.number("mean", mean, -math.inf)
+    spread = settings.number("std", std)
+    offset = settings.number("mean", mean, -math.inf)
     return _drawn(tensor, generator, "standard_normal", spread, offset)
 
 
@@ -120,7 +123,9 @@ def xavier_normal_(tensor: _T, gain: float = 1.0, generator: Source = None) -> _
 
 def _he_deviation(tensor: Any, slope: float, mode: str, nonlinearity: str) -> float:
     settings.one_of("mode", mode, "fan_in", "fan_out")
-    return calculate_gain(nonlinearity, slope) / math.sqrt(_fans(tensor)[mode == "fan_out"])
+    gain = calculate_gain(nonlinearity, slope)
+    fan_in, fan_out = _fans(tensor)
+    return gain / math.sqrt(fan_in if mode == "fan_in" else fan_out)
 
 
 def kaiming_uniform_(
@@ -148,7 +153,8 @@ def kaiming_normal_(
 
 def orthogonal_(tensor: _T, gain: float = 1.0, generator: Source = None) -> _T:
     """`gain` times a matrix whose rows, or else whose columns, are orthonormal."""
-    layout, columns = _layout(tensor), _fans(tensor)[0]
+    layout = _layout(tensor)
+    columns = _fans(tensor)[0]
     draws = normal_(np.empty((len(layout), columns), layout.dtype), generator=generator)
     is_wide = len(layout) < columns
     q, r = np.linalg.qr(draws.T if is_wide else draws)

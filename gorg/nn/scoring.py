@@ -14,14 +14,15 @@ import numpy as np
 from gorg import tree
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import Frozen, freeze
-from gorg.errors import BadValueError, BoundsError, Origin, TypeCheckError
-from gorg.graph import scope, settings, values
-from gorg.graph.bodies import Body
+from gorg.diagnostics import settings
+from gorg.errors import BadValueError, BoundsError, TypeCheckError
+from gorg.graph import scope, values
+from gorg.graph.bodies import Body, bodies_of, with_bodies
 from gorg.graph.node import Constant, Input, Node, Variable, refuse, type_of
 from gorg.graph.op import identity_of
-from gorg.graph.walk import with_bodies
 from gorg.nn.context import within
-from gorg.ops.reductions import argmax
+from gorg.ops.reductions.reduce import argmax
+from gorg.support.origins import Origin
 from gorg.types import defaulting, dtypes
 from gorg.types.sizes import Poly, Size, Symbol
 from gorg.types.terms import Shape, TensorType
@@ -31,7 +32,7 @@ _MAX_KEPT = 4
 _compiled: weakref.WeakKeyDictionary[Any, dict[Hashable, Executable]] = weakref.WeakKeyDictionary()
 
 
-def _structure(frozen: Frozen) -> Hashable:
+def _cache_key(frozen: Frozen) -> Hashable:
     """Equal for two graphs only if they compute the same from the same variables.
 
     It holds the variables' ids, so it means something only while one of the graphs is alive.
@@ -50,9 +51,10 @@ def _structure(frozen: Frozen) -> Hashable:
         if isinstance(node, Variable):
             return id(node)
         if isinstance(node, Constant):
-            return type(node).__name__, setting(node._literal)
+            kind: Any = type(node)
+            return kind, setting(node._literal)
         op: Any = node.op
-        if op is not None and op._bodies:
+        if bodies_of(op):
             op = type(op), setting(attrs.astuple(op, recurse=False))
         else:
             op = identity_of(op)
@@ -83,7 +85,8 @@ def _predictor(
         refuse(f"the model must give one node, with a row of scores for each sample, not {logits}")
     defaulting.default_dtypes([given.type], defaulting.FOR_LITERALS)
     frozen = attrs.evolve(freeze([given], [argmax(logits, -1)], {}), updates={})
-    key, kept = (_structure(frozen), backend, device), dict[Hashable, Executable]()
+    key = (_cache_key(frozen), backend, device)
+    kept: dict[Hashable, Executable] = {}
     with contextlib.suppress(TypeError):  # Not every callable can be a weak key.
         kept = _compiled.setdefault(model, kept)
     if key not in kept:
@@ -110,7 +113,9 @@ def accuracy(
     >>> gorg.nn.accuracy(gorg.nn.Identity(), np.eye(4), [0, 1, 2, 0], batch_size=3)
     0.75
     """
-    is_literal, x, y = values.is_literal(x), values.as_array(x, "x"), values.as_array(y, "y")
+    is_literal = values.is_literal(x)
+    x = values.as_array(x, "x")
+    y = values.as_array(y, "y")
     is_literal = is_literal and x.dtype.kind == "f"  # Such a list takes the model's dtype.
     size = settings.count("batch_size", batch_size)
     if x.ndim == 0 or y.ndim == 0 or len(x) != len(y):
@@ -126,10 +131,13 @@ def accuracy(
         general = for_size(Symbol("batch").size)
     right = 0
     for start in range(0, len(x), size):
-        batch, labels = x[start : start + size], y[start : start + size]
+        batch = x[start : start + size]
+        labels = y[start : start + size]
         predict, classes = general or for_size(len(batch))
-        if isinstance(classes, int) and (bad := labels[(labels < 0) | (labels >= classes)]).size:
-            refuse(f"label {bad[0]} is out of bounds for {classes} classes", BoundsError)
+        if isinstance(classes, int):
+            bad = labels[(labels < 0) | (labels >= classes)]
+            if bad.size:
+                refuse(f"label {bad[0]} is out of bounds for {classes} classes", BoundsError)
         predicted = predict(batch.tolist() if is_literal else batch)
         if predicted.shape != labels.shape:
             refuse(f"the model predicts {type_of(predicted)} for the labels {type_of(labels)}")

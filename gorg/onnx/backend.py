@@ -13,12 +13,13 @@ from typing import Any
 import attrs
 import numpy as np
 import onnx
+from onnx import helper
 from onnx.backend.base import BackendRep, namedtupledict
 
 import gorg
 from gorg.onnx import protos, survey
 from gorg.onnx.model import Model, load
-from gorg.onnx.scope import AtHand
+from gorg.onnx.scope import InputValues
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -40,7 +41,8 @@ class _Compiled:
 
 class Prepared(BackendRep):
     def __init__(self, model: Model, backend: str | None) -> None:
-        self._model, self._backend = model, backend
+        self._model = model
+        self._backend = backend
         self._compiled: list[_Compiled] = []
 
     @functools.cached_property
@@ -52,9 +54,8 @@ class Prepared(BackendRep):
         if isinstance(inputs, Mapping):
             given = self._model._ordered((), inputs)
         else:
-            given = self._model._ordered(
-                inputs if isinstance(inputs, list | tuple) else [inputs], {}
-            )
+            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+            given = self._model._ordered(listed, {})
         arrays = list(map(np.asarray, given))
         found = next((each for each in self._compiled if each.fits(arrays)), None)
         if found is None:
@@ -68,12 +69,12 @@ class Prepared(BackendRep):
             gorg.input(name, dtype=x.dtype, shape=x.shape)
             for name, x in zip(self._model.input_names, arrays, strict=True)
         ]
-        at_hand = AtHand(dict(zip(inputs, arrays, strict=True)))
-        outputs = self._model._trace(inputs, at_hand)
+        input_values = InputValues(dict(zip(inputs, arrays, strict=True)))
+        outputs = self._model._trace(inputs, input_values)
         return _Compiled(
             gorg.compile(inputs, outputs, backend=self._backend),
             [(x.dtype, x.shape) for x in arrays],
-            {k: arrays[k].tobytes() for k, node in enumerate(inputs) if node in at_hand.used},
+            {k: arrays[k].tobytes() for k, node in enumerate(inputs) if node in input_values.used},
         )
 
 
@@ -94,7 +95,10 @@ def is_compatible(model: Any, device: str = "CPU", **options: Any) -> bool:
 def prepare(
     model: Any, device: str = "CPU", *, backend: str | None = None, **options: Any
 ) -> Prepared:
-    """The model, ready to `.run(inputs)` many times. ONNX's test runner passes other options."""
+    """The model, ready to `.run(inputs)` many times. ONNX's test runner passes other options.
+
+    `backend` is as for `gorg.compile`. It keeps the last 32 programs that it has compiled.
+    """
     if not supports_device(device):
         raise gorg.DeviceError(f"the only device is 'CPU', not {device!r}; try backend='opencl'")
     return Prepared(load(model), backend)
@@ -120,7 +124,7 @@ def run_node(
     >>> gorg.onnx.backend.run_node(node, [np.arange(4), np.array([2, -1])])["y"].shape
     (2, 2)
     """
-    helper, names = onnx.helper, [name for name in node.input if name]
+    names = [name for name in node.input if name]
     if len(names) != len(inputs):
         raise gorg.TypeCheckError(f"the node has {len(names)} operands, but got {len(inputs)}")
     arrays = dict(zip(names, map(np.asarray, inputs), strict=True))

@@ -14,25 +14,16 @@ import attrs
 
 from gorg import Node
 from gorg.graph import guesses
-from gorg.graph.node import blank
-from gorg.graph.walk import Older, ancestors, applications, with_bodies
+from gorg.graph.bodies import with_bodies
+from gorg.graph.node import splat
+from gorg.graph.walk import Older, ancestors, applications
 from gorg.onnx.values import Value
-from gorg.ops.effects import After
+from gorg.ops.effects.printing import After
 from gorg.types.constraints import Comparison
-from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import RESOLVE
 
 Conditions: TypeAlias = dict[Comparison, str]
 """Each has the name of the ONNX node that needs it."""
-
-
-def can_hold(comparison: Comparison) -> bool:
-    try:
-        with solving(keep=False) as solver:
-            solver.require(comparison)
-    except Mismatch:
-        return False
-    return True
 
 
 def checked_by(values: Iterable[Value], older: Older) -> list[Comparison]:
@@ -46,14 +37,14 @@ def checked_by(values: Iterable[Value], older: Older) -> list[Comparison]:
 def imposed(output: Node, conditions: Conditions, older: Older) -> Node:
     """The same value, in a node that has all of the conditions."""
     present = set(checked_by([output], older)) if conditions else set()
-    for comparison, needer in conditions.items():
+    for comparison, title in conditions.items():
         if comparison.apply(RESOLVE) in present:
             continue
         guesses.assume(comparison)  # The caller may read the output's shape, and drop it too.
         # No size of a constant may be negative, and one of zeros takes no memory.
         slack = comparison.left - comparison.right
         shape = (slack, -slack) if comparison.operator == "=" else (slack,)
-        output = After()(output, blank(shape))
+        output = After()(output, splat(shape))
         assert output._application is not None
-        output._application.obligations.origin = attrs.evolve(output._origin, entry=needer)
+        output._application.obligations.origin = attrs.evolve(output._origin, entry=title)
     return output

@@ -22,7 +22,8 @@ def read_into(tensor: TensorProto, model: Path) -> None:
     location = os.fsdecode(info.location)
     try:
         with _resolved(Path(location), model).open("rb") as file:
-            start, size = info.offset or 0, os.fstat(file.fileno()).st_size
+            start = info.offset or 0
+            size = os.fstat(file.fileno()).st_size
             end = max(start, size) if info.length is None else start + info.length
             if end > size:
                 raise ValueError(f"{location!r} has {size} bytes, and {tensor.name!r} needs {end}")
@@ -50,7 +51,8 @@ def _resolved(location: Path, model: Path) -> Path:
         if (model.parent / folder).is_symlink():
             raise PermissionError(f"the folder {str(folder)!r} is a link, and only a file may be")
     path = model.parent / location
-    target, real_folder = Path(os.path.realpath(path)), model.resolve().parent
+    target = Path(os.path.realpath(path))
+    real_folder = model.resolve().parent
     if path.is_symlink() and not target.is_relative_to(real_folder):
         raise PermissionError(
             f"it is a link to {target}, outside {real_folder}, which holds the model's file;"

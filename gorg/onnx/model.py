@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import warnings
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +15,12 @@ import gorg
 from gorg import Node
 from gorg.graph.node import Variable, as_node
 from gorg.graph.reverse import require_type
-from gorg.nn.module import stand_ins
-from gorg.onnx import functions, protos, survey
-from gorg.onnx.scope import AtHand, trace
-from gorg.onnx.values import Value
+from gorg.graph.walk import Older
+from gorg.nn.context import substitutes
+from gorg.onnx import conditions, functions, protos, survey, values
+from gorg.onnx.converters import converter_for
+from gorg.onnx.scope import InputValues, Scope
+from gorg.types import dtypes
 
 _HIDDEN = ("_weights.", "_outputs.")
 _RESERVED = ("broadcast", "forall", "max", "min", "where")
@@ -31,14 +35,17 @@ class Model(gorg.nn.Module):
 
     def __init__(self, model: onnx.ModelProto) -> None:
         survey.check(model)
-        graph, own = model.graph, functions.own_functions(model)
+        graph = model.graph
+        own = functions.own_functions(model)
         fixed = survey.deciding_shapes(graph.node, own)
         statistics = survey.statistics(graph.node, own)
         self._weights: dict[str, Variable] = {}
         self._constants: dict[str, np.ndarray] = {}
         for tensor in graph.initializer:
-            name, array = tensor.name, protos.array_of(tensor)
-            if array.dtype.kind == "f" and array.ndim and array.size and name not in fixed:
+            name = tensor.name
+            array = protos.array_of(tensor)
+            # A scalar is a setting, such as an epsilon, far more often than a weight.
+            if array.dtype in dtypes.FLOAT and array.ndim and array.size and name not in fixed:
                 kind = gorg.nn.Buffer if name in statistics else gorg.nn.Parameter
                 self._weights[name] = kind(array)
                 self._adopt(name, self._weights[name])
@@ -54,7 +61,7 @@ class Model(gorg.nn.Module):
         )
 
     if not TYPE_CHECKING:
-        # `_trace` finds stand-ins itself. So a message calls the use of `outputs` by that name.
+        # `_trace` finds substitutes itself. So a message calls the use of `outputs` by that name.
         __getattribute__ = object.__getattribute__
 
     def _members(self) -> Iterator[tuple[str, Any]]:
@@ -82,11 +89,11 @@ class Model(gorg.nn.Module):
     def outputs(self) -> list[Node]:
         """The model's outputs, from `inputs`."""
         if self._outputs is None:
-            self._outputs = self._trace(self.inputs, AtHand())
+            self._outputs = self._trace(self.inputs, InputValues())
         return list(self._outputs)
 
     def forward(self, /, *args: Any, **keywords: Any) -> Any:
-        outputs = self._trace(self._ordered(args, keywords), AtHand())
+        outputs = self._trace(self._ordered(args, keywords), InputValues())
         return tuple(outputs) if outputs[1:] else outputs[0]
 
     def _ordered(self, args: Any, keywords: Mapping[str, Any]) -> list[Any]:
@@ -96,15 +103,25 @@ class Model(gorg.nn.Module):
             raise gorg.TypeCheckError(f"the model takes ({', '.join(names)}), but got {given}")
         return [*args, *(keywords[name] for name in names[len(args) :])]
 
-    def _trace(self, arguments: list[Any], at_hand: AtHand) -> list[Node]:
-        weights = {name: stand_ins().get(x, x) for name, x in self._weights.items()}
-        names: dict[str, Value] = {**self._constants, **weights}
+    def _trace(self, arguments: list[Any], input_values: InputValues) -> list[Node]:
+        weights = {name: substitutes().get(x, x) for name, x in self._weights.items()}
+        names = ChainMap[str, values.Value]({**self._constants, **weights})
         for declared, argument in zip(self._proto.graph.input, arguments, strict=True):
-            names[declared.name] = node = as_node(argument)
+            node = as_node(argument)
+            names[declared.name] = node
             wanted = _placeholder(declared, {}).type
             name = declared.name.replace("{", "{{").replace("}", "}}")
             require_type(node, wanted, f"{name} is {{}}, and the model takes {wanted}")
-        return trace(self._proto, names, at_hand)
+        own = functions.own_functions(self._proto)
+        scope = Scope(converter_for, names, protos.opsets_of(self._proto), own, input_values)
+        older = Older.than_now()
+        # The broadcasts are the exporter's, and nothing that a user could put right.
+        with warnings.catch_warnings(action="ignore", category=gorg.BroadcastWarning):
+            outputs = scope.run(self._proto.graph.node, self.output_names)
+        return [
+            conditions.imposed(values.as_node(output), scope.needs.get(name, {}), older)
+            for name, output in zip(self.output_names, outputs, strict=True)
+        ]
 
     def __getstate__(self) -> dict[str, Any]:
         """Nodes do not pickle, and are made again."""
@@ -145,6 +162,10 @@ def load(path_or_model: Any) -> Model:
 
     Call it on nodes, by position or by name, or compile its `.inputs` and `.outputs`. A damaged
     file raises `FormatError`, and so does a model with ops that gorg lacks, listing them all.
+
+    Several outputs come as a tuple. A model with external data needs its path. A size's name that
+    is no identifier is made into one, and a size with no name is left to inference. What depends on
+    a symbolic size, such as whether the parts of a Split add up to it, is checked by each call.
 
     >>> import onnx.parser
     >>> model = gorg.onnx.load(onnx.parser.parse_model('''

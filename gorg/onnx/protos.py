@@ -15,11 +15,9 @@ from onnx import AttributeProto, TensorProto, external_data_helper, helper, nump
 
 import gorg
 from gorg.onnx import external
+from gorg.types import dtypes
 
-_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64"
-DTYPES: dict[int, np.dtype[Any]] = {
-    helper.np_dtype_to_tensor_dtype(np.dtype(x)): np.dtype(x) for x in _NAMES.split()
-}
+DTYPES: dict[int, dtypes.DType] = {helper.np_dtype_to_tensor_dtype(x): x for x in dtypes.INFO}
 
 
 class UnsupportedError(gorg.FormatError):
@@ -37,48 +35,40 @@ def reading(what: str) -> Iterator[None]:
 
 def read_model(source: Any) -> onnx.ModelProto:
     """A path is read with the files of external data beside it."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"
     if isinstance(source, onnx.ModelProto):
-        model, name = source, "the model"
+        model = source
     elif isinstance(source, bytes):
-        with reading(name := "the model"):
+        with reading(name):
             model = onnx.load_model_from_string(source)
     elif isinstance(source, str | os.PathLike):
-        with open(name := os.fspath(source), "rb") as file, reading(name):
+        with open(name, "rb") as file, reading(name):
             model = onnx.load_model_from_string(file.read())
-            for tensor in filter(external_data_helper.uses_external_data, _tensors(model)):
-                external.read_into(tensor, Path(name))
+            for part in _parts(model):  # onnx's own search misses some tensors in functions.
+                if isinstance(part, TensorProto) and external_data_helper.uses_external_data(part):
+                    external.read_into(part, Path(name))
     else:
         given = type(source).__name__
         raise gorg.TypeCheckError(f"a model is a path, a ModelProto or its bytes, not a {given}")
     if not (model.ir_version and model.opset_import and model.graph.output):
         raise gorg.FormatError(f"{name} is not a whole ONNX model: it has no opset or no output")
-    if _has_bad_text(model):
+    if any(isinstance(part, bytes) for part in _parts(model)):  # Protobuf reads bad text so.
         raise gorg.FormatError(f"{name} is damaged: a name in it is not UTF-8")
     return model
 
 
-def _tensors(message: Any) -> Iterator[TensorProto]:
-    """Wherever they are. onnx's own search misses some in functions."""
+def _parts(message: Any) -> Iterator[TensorProto | str | bytes]:
+    """Every tensor and every text in it. A tensor's fields are too large to go through."""
     if isinstance(message, TensorProto):
-        yield message
+        yield from (message, message.name)
         return
     for field, value in message.ListFields():
-        if field.type == field.TYPE_MESSAGE:
-            for part in value if field.is_repeated else [value]:
-                yield from _tensors(part)
-
-
-def _has_bad_text(message: Any) -> bool:
-    """Protobuf reads such a string as bytes. A tensor's fields are too large to go through."""
-    if isinstance(message, TensorProto):
-        return isinstance(message.name, bytes)
-    for field, value in message.ListFields():
         parts = value if field.is_repeated else [value]
-        if field.type == field.TYPE_STRING and any(isinstance(part, bytes) for part in parts):
-            return True
-        if field.type == field.TYPE_MESSAGE and any(map(_has_bad_text, parts)):
-            return True
-    return False
+        if field.type == field.TYPE_STRING:
+            yield from parts
+        elif field.type == field.TYPE_MESSAGE:
+            for part in parts:
+                yield from _parts(part)
 
 
 def dtype_name(code: int) -> str:

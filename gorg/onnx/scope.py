@@ -1,13 +1,13 @@
-"""Going through an ONNX graph, and making gorg's nodes from it."""
+"""Going through an ONNX graph, and calling a converter for each of its nodes."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import warnings
+import inspect
+import itertools
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -18,17 +18,20 @@ import gorg
 from gorg import Node
 from gorg.graph.symbolic import as_size
 from gorg.graph.walk import Older
-from gorg.onnx import conditions, converter, functions, protos, values
+from gorg.onnx import conditions, functions, protos, values
 from gorg.onnx.conditions import Conditions
-from gorg.onnx.converters import converter_for
 from gorg.onnx.protos import UnsupportedError
 from gorg.onnx.sizes import on_sizes
 from gorg.onnx.values import Known, Sizes, Value
 from gorg.types.constraints import Comparison
+from gorg.types.solver import Mismatch, solving
+
+Converter: TypeAlias = Callable[..., Any]
+"""`gorg.onnx.converters` says how one is called."""
 
 
 @attrs.frozen
-class AtHand:
+class InputValues:
     """The values of inputs, where the caller has them, and which of those have decided a shape."""
 
     arrays: Mapping[Node, np.ndarray] = attrs.Factory(dict)
@@ -37,10 +40,13 @@ class AtHand:
 
 @attrs.frozen
 class Scope:
+    """A place in a graph or in a function's body: what its names mean, and the node in hand."""
+
+    converter_for: Callable[[NodeProto], Converter | None]
     names: ChainMap[str, Value]
     opsets: dict[str, int]
     functions: Mapping[tuple[str, str, str], FunctionProto]
-    at_hand: AtHand
+    input_values: InputValues
     attributes: Mapping[str, AttributeProto] = attrs.Factory(dict)
     """Those of the call, if this is the body of a function."""
     needs: ChainMap[str, Conditions] = attrs.Factory(ChainMap)
@@ -49,6 +55,10 @@ class Scope:
     """Of the ONNX node that is being converted."""
     gathered: Conditions = attrs.Factory(dict)
     """The conditions of that node so far."""
+    version: int = 0
+    """The opset of its domain."""
+    outputs: int = 0
+    """How many it has."""
 
     def require(self, size: Any, least: Any, problem: str) -> None:
         """Raise `problem` if `size >= least` is false, or have each call check it."""
@@ -56,18 +66,35 @@ class Scope:
         if values.is_fixed(difference) and difference >= 0:
             return
         comparison = Comparison(as_size(size), ">=", as_size(least))
-        if not conditions.can_hold(comparison):
-            raise ValueError(problem)
+        try:
+            with solving(keep=False) as solver:
+                solver.require(comparison)
+        except Mismatch:
+            raise ValueError(problem) from None
         self.gathered.setdefault(comparison, f"{self.title} ({problem})")
+
+    def require_equal(self, left: Any, right: Any, problem: str) -> None:
+        """As two bounds, since inference takes `n = 3` for a mistake where `n` is declared."""
+        self.require(left, right, problem)
+        self.require(right, left, problem)
+
+    def require_shape(self, name: str, x: Value, shape: Sequence[Any]) -> None:
+        """For an operand that ONNX does not broadcast, and gorg's ops would."""
+        problem = f"the shape of {name} is {x.shape}, and must be {tuple(shape)}"
+        if len(x.shape) != len(shape):
+            raise ValueError(problem)
+        for found, wanted in zip(x.shape, shape, strict=True):
+            self.require_equal(found, wanted, problem)
 
     def known(self, value: Value, name: str) -> Known:
         if not isinstance(value, Node):
             return values.entries_of(value).tolist()
-        if (array := values.computed(value, self.at_hand.arrays)) is None:
+        array = values.computed(value, self.input_values.arrays)
+        if array is None:
             raise UnsupportedError(
                 f"its operand {name!r} decides a shape, and is neither a constant nor a size"
             )
-        self.at_hand.used.update(values.sources(value))
+        self.input_values.used.update(values.sources(value))
         return array.tolist()
 
     def subgraph(self, graph: onnx.GraphProto, operands: Sequence[Value]) -> list[Value]:
@@ -79,13 +106,26 @@ class Scope:
     def run(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Value]:
         for node in nodes:
             title = f"{node.op_type} {node.name or next(iter(node.output), '')!r}"
-            gathered, older = self._needs_of(node.input), Older.than_now()
-            at_node = attrs.evolve(self, title=f"ONNX {title}", gathered=gathered)
-            with _blamed(title):
-                wanted = _trimmed(node.output)
-                results = at_node._apply(node, len(wanted))
+            wanted = _trimmed(node.output)
+            gathered = self._needs_of(node.input)
+            older = Older.than_now()
+            at_node = attrs.evolve(
+                self,
+                title=f"ONNX {title}",
+                gathered=gathered,
+                version=self.opsets.get(protos.domain_of(node), 1),
+                outputs=len(wanted),
+            )
+            try:
+                results = at_node._apply(node)
                 if len(results) < len(wanted):
                     raise UnsupportedError(f"gorg gives only {len(results)} of its outputs")
+            except gorg.GorgError as error:
+                error.add_line(f"in ONNX's {title}")
+                raise
+            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+                # Converters leave it to Python and NumPy to find what does not fit.
+                raise gorg.FormatError(f"ONNX's {title} is malformed: {error}") from error
             self.names.update(zip(wanted, results, strict=False))
             for comparison in conditions.checked_by(results, older):
                 gathered.setdefault(comparison, at_node.title)
@@ -94,31 +134,52 @@ class Scope:
         return [self.names[name] for name in outputs]
 
     def _needs_of(self, names: Sequence[str]) -> Conditions:
-        return {x: needer for name in names for x, needer in self.needs.get(name, {}).items()}
+        return {x: title for name in names for x, title in self.needs.get(name, {}).items()}
 
-    def _apply(self, node: NodeProto, outputs: int) -> list[Value]:
+    def _apply(self, node: NodeProto) -> list[Value]:
         # In a function's body, an operand that the call left out is still named.
         operands = _trimmed([self.names.get(name) if name else None for name in node.input])
         given = self._attributes(node)
-        if own := self.functions.get(functions.key_of(node)):
-            return self._expand(own, operands, given, outputs)
-        version = self.opsets.get(protos.domain_of(node), 1)
-        if (found := converter_for(node)) is None:
+        own = self.functions.get(functions.key_of(node))
+        if own is not None:
+            return self._expand(own, operands, given)
+        found = self.converter_for(node)
+        if found is None:
             schema = functions.schema_of(node, self.opsets)
             if schema is None or not functions.has_body(schema):
                 raise UnsupportedError("gorg lacks this op")
             use = NodeProto(input=node.input, output=node.output, attribute=given.values())
-            body = functions.standard_body(schema, version, use, operands)
-            return self._expand(body, operands, given, outputs)
+            body = functions.standard_body(schema, self.version, use, operands)
+            return self._expand(body, operands, given)
 
         attributes = {name: protos.value_of(each) for name, each in given.items()}
-        site = converter.Site(version, outputs, self)
-        convert = functools.partial(converter.call, found, site, attributes)
+        convert = functools.partial(self._call, found, attributes)
         if any(isinstance(operand, Node) for operand in operands):
             return convert(operands)
         if any(isinstance(operand, Sizes) for operand in operands):
             return on_sizes(node.op_type, operands, attributes, convert) or convert(operands)
         return list(map(values.folded, convert(operands)))
+
+    def _call(
+        self, converter: Converter, attributes: Mapping[str, Any], operands: Sequence[Any]
+    ) -> list[Value]:
+        parameters = _parameters(converter)
+        unknown = attributes.keys() - parameters.keys()
+        if unknown:
+            raise UnsupportedError(f"gorg lacks the attribute {', '.join(sorted(unknown))}")
+        arguments = []
+        for operand, parameter in zip(operands, operands_of(converter), strict=False):
+            if operand is None or str(parameter.annotation).startswith("Value"):
+                arguments.append(operand)
+            elif parameter.annotation == "Known":
+                arguments.append(self.known(operand, parameter.name))
+            else:
+                arguments.append(values.as_node(operand))
+        if len(arguments) < len(operands):
+            raise TypeError(f"it has more than {len(arguments)} operands")
+        extra = {"scope": self} if "scope" in parameters else {}
+        result = converter(*arguments, **attributes, **extra)
+        return list(result) if isinstance(result, tuple | list) else [result]
 
     def _attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
         found = {}
@@ -126,17 +187,14 @@ class Scope:
             if not attribute.ref_attr_name:
                 found[attribute.name] = attribute
             elif attribute.ref_attr_name in self.attributes:
-                found[attribute.name] = renamed = AttributeProto()
+                renamed = AttributeProto()
                 renamed.CopyFrom(self.attributes[attribute.ref_attr_name])
                 renamed.name = attribute.name
+                found[attribute.name] = renamed
         return found
 
     def _expand(
-        self,
-        body: FunctionProto,
-        operands: Sequence[Any],
-        attributes: Mapping[str, AttributeProto],
-        outputs: int,
+        self, body: FunctionProto, operands: Sequence[Any], attributes: Mapping[str, AttributeProto]
     ) -> list[Value]:
         # An output that the call leaves out may be one that this body does not compute.
         names: dict[str, Any] = dict.fromkeys(body.output)
@@ -147,7 +205,7 @@ class Scope:
             opsets=self.opsets | protos.opsets_of(body),
             attributes={each.name: each for each in body.attribute_proto} | dict(attributes),
         )
-        return inner.run(body.node, body.output[:outputs])
+        return inner.run(body.node, body.output[: self.outputs])
 
 
 def _trimmed(items: Sequence[Any]) -> list[Any]:
@@ -158,26 +216,21 @@ def _trimmed(items: Sequence[Any]) -> list[Any]:
     return found
 
 
-@contextlib.contextmanager
-def _blamed(title: str) -> Iterator[None]:
-    place = f"ONNX's {title}"
-    try:
-        yield
-    except gorg.GorgError as error:
-        error.args = (f"{error}\n  in {place}",)
-        raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise gorg.FormatError(f"{place} is malformed: {error}") from error
+@functools.cache
+def _parameters(converter: Converter) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(converter).parameters
 
 
-def trace(model: onnx.ModelProto, names: dict[str, Value], at_hand: AtHand) -> list[Node]:
-    """The model's outputs, from its inputs and initializers by name."""
-    scope = Scope(ChainMap(names), protos.opsets_of(model), functions.own_functions(model), at_hand)
-    wanted, older = [x.name for x in model.graph.output], Older.than_now()
-    # The broadcasts are the exporter's, and nothing that a user could put right.
-    with warnings.catch_warnings(action="ignore", category=gorg.BroadcastWarning):
-        outputs = scope.run(model.graph.node, wanted)
-    return [
-        conditions.imposed(values.as_node(output), scope.needs.get(name, {}), older)
-        for name, output in zip(wanted, outputs, strict=True)
-    ]
+def operands_of(converter: Converter) -> Iterator[inspect.Parameter]:
+    """The parameter that takes each operand. There is no end to them if it has `*operands`."""
+    for parameter in _parameters(converter).values():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            yield from itertools.repeat(parameter)
+        elif parameter.kind < parameter.VAR_POSITIONAL:
+            yield parameter
+
+
+def choice(name: str, value: Any, options: Mapping[Any, Any]) -> Any:
+    if value not in options:
+        raise UnsupportedError(f"gorg lacks {name}={value!r}")
+    return options[value]

@@ -71,8 +71,9 @@ def on_sizes(
     first = operands[0]
     if op in _MOVING:
         return _moved(operands, len(operands) if op == "Concat" else 1, convert)
-    if op == "Cast" and (dtype := dtype_of(attributes["to"])) in (gorg.int32, gorg.int64):
-        return [Sizes(first.entries, dtype)]
+    if op == "Cast":
+        dtype = dtype_of(attributes["to"])
+        return [Sizes(first.entries, dtype)] if dtype in (gorg.int32, gorg.int64) else None
     if op in _REDUCTIONS and len(first.shape) == 1:
         shape = convert(operands)[0].shape
         if math.prod(shape) == 1:

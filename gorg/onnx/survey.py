@@ -11,8 +11,8 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 import gorg
 from gorg.onnx import functions, protos
-from gorg.onnx.converter import must_know
 from gorg.onnx.converters import converter_for
+from gorg.onnx.scope import operands_of
 
 _Functions = Mapping[tuple[str, str, str], FunctionProto]
 
@@ -42,7 +42,8 @@ def _all_nodes(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
 def _check_names(nodes: Sequence[NodeProto], outputs: Sequence[str], given: set[str]) -> None:
     defined = {"", *given}
     for node in [*nodes, NodeProto(input=outputs)]:
-        if missing := [name for name in node.input if name not in defined]:
+        missing = [name for name in node.input if name not in defined]
+        if missing:
             raise gorg.FormatError(f"the model uses {missing[0]!r} before anything defines it")
         for graph in _subgraphs(node):
             _check_graph(graph, defined)
@@ -57,9 +58,11 @@ def _check_graph(graph: GraphProto, outer: set[str]) -> None:
 def _lacking_types(graph: GraphProto) -> Iterator[str]:
     codes = [tensor.data_type for tensor in graph.initializer]
     for value in [*graph.input, *graph.output]:
-        if (kind := value.type.WhichOneof("value")) not in ("tensor_type", None):
+        kind = value.type.WhichOneof("value")
+        if kind not in ("tensor_type", None):
             yield f"values of {kind.replace('_', ' ')}"
-        codes += [code] if (code := value.type.tensor_type.elem_type) else []
+        if value.type.tensor_type.elem_type:
+            codes.append(value.type.tensor_type.elem_type)
     yield from (protos.dtype_name(code) for code in codes if code not in protos.DTYPES)
     if graph.sparse_initializer:
         yield "sparse initializers"
@@ -75,7 +78,8 @@ def _lacking_types_of(node: NodeProto) -> Iterator[str]:
 
 
 def _lacking_op(node: NodeProto, opsets: dict[str, int]) -> str | None:
-    domain, schema = protos.domain_of(node), functions.schema_of(node, opsets)
+    domain = protos.domain_of(node)
+    schema = functions.schema_of(node, opsets)
     name = f"{domain}.{node.op_type}" if domain else node.op_type
     if schema is None or not (converter_for(node) or functions.has_body(schema)):
         return name
@@ -92,15 +96,19 @@ def _lacking_op(node: NodeProto, opsets: dict[str, int]) -> str | None:
 
 def check(model: onnx.ModelProto) -> None:
     """Raise one error that lists all that gorg lacks for this model."""
-    opsets, own = protos.opsets_of(model), functions.own_functions(model)
-    if opsets.get("", 0) > (last := onnx.defs.onnx_opset_version()):
+    opsets = protos.opsets_of(model)
+    own = functions.own_functions(model)
+    last = onnx.defs.onnx_opset_version()
+    if opsets.get("", 0) > last:
         raise gorg.FormatError(f"the model has opset {opsets['']}, and onnx knows up to {last}")
-    lacking, ops = dict.fromkeys(_lacking_types(model.graph)), Counter[str]()
+    lacking = dict.fromkeys(_lacking_types(model.graph))
+    ops = Counter[str]()
     parts = [(model.graph.node, opsets)]
     parts += [(f.node, opsets | protos.opsets_of(f)) for f in own.values()]
     for nodes, versions in parts:
         for node in _all_nodes(nodes):
-            if functions.key_of(node) not in own and (name := _lacking_op(node, versions)):
+            name = None if functions.key_of(node) in own else _lacking_op(node, versions)
+            if name:
                 ops[name] += 1
             lacking |= dict.fromkeys(_lacking_types_of(node))
     lines = [f"{name}, in {n} node{'s' * (n > 1)}" for name, n in sorted(ops.items())]
@@ -135,21 +143,24 @@ def deciding_shapes(
             local.update(*(inner.output for inner in graph.node))
             found |= deciding_shapes(graph.node, own) - local
         found.discard("")  # Every operand and output that is left out has this name.
-        if function := own.get(functions.key_of(node)):
+        function = own.get(functions.key_of(node))
+        if function is not None:
             results = zip(node.output, function.output, strict=False)
             inner = [name for x, name in results if x in found]
             found |= _passed(node, function, deciding_shapes(function.node, own, inner))
         elif found.intersection(node.output) and node.op_type not in ("Shape", "Size"):
             found.update(node.input[:1] if node.op_type == "CastLike" else node.input)
         elif converter := converter_for(node):
-            found.update(x for place, x in enumerate(node.input) if must_know(converter, place))
+            operands = zip(node.input, operands_of(converter), strict=False)
+            found.update(x for x, parameter in operands if parameter.annotation == "Known")
     return found
 
 
 def statistics(nodes: Sequence[NodeProto], own: _Functions) -> set[str]:
     found: set[str] = set()
     for node in _all_nodes(nodes):
-        if function := own.get(functions.key_of(node)):
+        function = own.get(functions.key_of(node))
+        if function is not None:
             found |= _passed(node, function, statistics(function.node, own))
         elif node.op_type in _STATISTICS:
             found.update(node.input[_STATISTICS[node.op_type]])

@@ -16,6 +16,7 @@ import numpy as np
 import gorg
 from gorg import Node
 from gorg.graph.node import Input, Variable
+from gorg.graph.walk import ancestors
 
 # A constant result with more elements stays a node, and is computed only if a shape needs it.
 _MOST_FOLDED = 4096
@@ -63,18 +64,23 @@ def dtype(value: Value) -> np.dtype[Any]:
     return value.dtype
 
 
+def only(known: Known) -> Any:
+    """The one number or size in it."""
+    return np.array(known, object).item()
+
+
 def is_fixed(size: Any) -> bool:
     return type(size) is int
 
 
+def is_exactly(size: Any, number: int) -> bool:
+    """Unlike `==`, it is False for a symbolic size, and assumes nothing of it."""
+    return is_fixed(size) and size == number
+
+
 def sources(node: Node) -> set[Node]:
     """The inputs and variables that the node is computed from."""
-    seen, waiting = {node}, [node]
-    while waiting:
-        fresh = set(waiting.pop().inputs) - seen
-        seen |= fresh
-        waiting += fresh
-    return {part for part in seen if isinstance(part, Input | Variable)}
+    return {part for part in ancestors([node]) if isinstance(part, Input | Variable)}
 
 
 def computed(node: Node, given: Mapping[Node, np.ndarray]) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""The built-in ops, a file per family. `by_indices.py` is the one to read first.
+"""The built-in ops, a folder for each family. `by_indices.py` is the one to read first.
 
 Ops are made through their functions in the `gorg` namespace, which fill in ranks and axes.
 """

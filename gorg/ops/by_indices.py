@@ -1,8 +1,13 @@
-"""Gathering along an axis, and the scatter-add that undoes it. Read this op first.
+"""Gathering by indices, and the scatter-add that undoes it. Read this op first.
 
 It shows the whole contract: `type` is the only shape rule, `do` is plain NumPy, `sym_diff` builds
-the gradient as nodes, `do_diff` accumulates it into arrays, and `lower` is what gets compiled.
+the gradient as nodes, `do_diff` accumulates it into arrays, `lower` is what gets compiled, `vmap`
+does many lanes at once, and the decorator says what a saved file calls it and may give it.
 The two ops are each other's gradient, so they can be differentiated any number of times.
+
+All indexing by arrays is a `ByIndices`. Its fields, and the arithmetic of addresses that it shares
+with the scatters, are in `Indexing`. Other built-in ops give only the text of their `type`, as
+`signature`, and most leave `diff_wrt` to follow from that.
 """
 
 from __future__ import annotations
@@ -13,87 +18,64 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.errors import BoundsError
-from gorg.graph.evaluate import Dual
-from gorg.graph.node import Node, as_node, known_sizes, like
+from gorg.graph.node import Application, Node, as_node, known_sizes, like
+from gorg.graph.op import Dual, Wording
 from gorg.ir.builder import Builder
-from gorg.ir.expr import Expr, const
-from gorg.ir.stages import Index, Tensor, as_position, is_within
-from gorg.ops.base import Primitive, along, dims, from_end, replaced, shape_text
+from gorg.ir.expr import const
+from gorg.ir.stages import Index, Tensor
+from gorg.ops import saved
+from gorg.ops.base import from_end
+from gorg.ops.indexing.positions import Indexing, lane_numbers
+from gorg.ops.lanes import Batcher, Lanes
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
-from gorg.types.terms import TensorType
-
-_OUT_OF_BOUNDS = "index {index} is out of bounds for an axis of size {size}"
 
 
+@saved.op("ByIndices", axis=saved.AXIS, rank=saved.optional(saved.RANK), is_checked=saved.FLAG)
 @attrs.frozen
-class _Indexed(Primitive):
-    axis: int
-    """Of the array that is indexed, counted from the end."""
-    rank: int
-    """Of the indices, whose axes take the place of `axis`."""
-    is_checked: bool = False
-    """Whether the op that made the indices has raised for any that is negative or too large."""
-
-    def _types(self) -> tuple[str, str, str]:
-        """Of the whole array, the indices, and the part that they pick."""
-        picked = shape_text("..s", dims(self.rank, "k"), dims(-self.axis - 1))
-        return f"a{along(self.axis, 'n')}", f"b{shape_text(dims(self.rank, 'k'))}", f"a{picked}"
-
-    def _key(self, whole: np.ndarray, indices: np.ndarray) -> tuple[Any, ...]:
-        """The NumPy index that picks the part."""
-        size = whole.shape[self.axis]
-        if (bad := indices[(indices < -size) | (indices >= size)]).size:
-            raise BoundsError(_OUT_OF_BOUNDS.format(index=bad.max(), size=size))
-        return (*[slice(None)] * (whole.ndim + self.axis), indices.astype(np.intp))
-
-    def _check(self, builder: Builder, whole: Tensor, indices: Tensor) -> None:
-        size = whole.shape[self.axis]
-        if not self.is_checked:
-            builder.check(indices, lambda index: is_within(index, size), _OUT_OF_BOUNDS, size)
-
-    def _source(self, whole: Tensor, indices: Tensor, index: Index) -> tuple[Index, Expr]:
-        """Where an element of the part is in the whole, and whether that is in bounds."""
-        start = len(whole.shape) + self.axis
-        value = indices.at(index[start : start + self.rank])
-        position, guard = as_position(value, whole.shape[self.axis], wraps=not self.is_checked)
-        return replaced(
-            (*index[:start], 0, *index[start + self.rank :]), self.axis, position
-        ), guard
-
-
-@attrs.frozen
-class ByIndices(_Indexed):
+class ByIndices(Indexing):
     """`x[..., indices, :, :]`, with the indices at `axis`."""
+
+    _wording = Wording({"dtype": "indices must be integers, not {right}"})
 
     def type(self) -> Scheme:
         whole, indices, part = self._types()
         return parse_scheme(f"forall b: Integral. {whole} -> {indices} -> {part}")
 
     def diff_wrt(self) -> Sequence[bool]:
-        return True, False
+        return [True, *[False] * self._count]
 
-    def do(self, *inputs: np.ndarray) -> Any:
-        x, indices = inputs
+    def do(self, x: np.ndarray, *indices: np.ndarray) -> Any:
         return x[self._key(x, indices)]
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        x, indices = inputs
-        return ByIndicesDiff(self.axis, self.rank, self.is_checked)(like(x), indices, grad), None
+        x, *indices = inputs
+        scatter = ByIndicesDiff(self.axis, self.rank, self.is_checked)
+        return [scatter(like(x), *indices, grad), *[None] * self._count]
 
     def do_diff(self, inputs: Sequence[Dual], output: Dual) -> None:
-        x, indices = inputs
-        np.add.at(x.grad, self._key(x.value, indices.value), output.grad)
+        x, *indices = inputs
+        key = self._key(x.value, [dual.value for dual in indices])
+        np.add.at(x.grad, key, output.grad)
 
-    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
-        x, indices = inputs
+    def lower(self, builder: Builder, shape: Index, x: Tensor, *indices: Tensor) -> Tensor:
         self._check(builder, x, indices)
-        return builder.map(result.shape.sizes, lambda i: x.at(*self._source(x, indices, i)))
+        return builder.map(shape, lambda at: x.at(*self._address(x, indices, at)))
+
+    def vmap(
+        self: Indexing, batch: Batcher, application: Application, inputs: list[Lanes]
+    ) -> list[Lanes]:
+        """Once every axis has its positions, the lanes' axis is one more, with lane numbers."""
+        if not self._takes_positions:
+            return batch.through(self._by_positions, application, inputs)
+        x, *rest = map(batch.whole, inputs)
+        op = attrs.evolve(self, axis=self.axis - 1)
+        return [Lanes(op(x, lane_numbers(rest[0]), *rest))]
 
 
+@saved.op("ByIndicesDiff", axis=saved.AXIS, rank=saved.optional(saved.RANK), is_checked=saved.FLAG)
 @attrs.frozen
-class ByIndicesDiff(_Indexed):
+class ByIndicesDiff(Indexing):
     """Zeros shaped like the first operand, to which `part` is added at `indices`."""
 
     def type(self) -> Scheme:
@@ -103,26 +85,31 @@ class ByIndicesDiff(_Indexed):
         )
 
     def diff_wrt(self) -> Sequence[bool]:
-        return False, False, True
+        return [False, *[False] * self._count, True]
 
     def do(self, *inputs: np.ndarray) -> Any:
-        template, indices, part = inputs
+        template, *indices, part = inputs
         whole = np.zeros(template.shape, part.dtype)
         np.add.at(whole, self._key(whole, indices), part)
         return whole
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        return None, None, ByIndices(self.axis, self.rank, self.is_checked)(grad, inputs[1])
+        _, *indices, _ = inputs
+        gather = ByIndices(self.axis, self.rank, self.is_checked)
+        return [None, *[None] * self._count, gather(grad, *indices)]
 
     def do_diff(self, inputs: Sequence[Dual], output: Dual) -> None:
-        _, indices, part = inputs
-        part.grad += output.grad[self._key(output.value, indices.value)]
+        _, *indices, part = inputs
+        key = self._key(output.value, [dual.value for dual in indices])
+        part.grad += output.grad[key]
 
-    def lower(self, builder: Builder, result: TensorType, *inputs: Tensor) -> Tensor:
-        whole, indices, part = inputs
+    def lower(self, builder: Builder, shape: Index, *inputs: Tensor) -> Tensor:
+        whole, *indices, part = inputs
         self._check(builder, whole, indices)
         zeros = builder.map(whole.shape, lambda _: const(0, part.dtype))
-        return builder.scatter(zeros, part, lambda i: self._source(whole, indices, i))
+        return builder.scatter(zeros, part, lambda at: self._address(whole, indices, at))
+
+    vmap = ByIndices.vmap
 
 
 def by_indices(x: Any, indices: Any, axis: int = 0) -> Node:
@@ -134,6 +121,6 @@ def by_indices(x: Any, indices: Any, axis: int = 0) -> Node:
     array([[5, 6],
            [1, 2]])
     """
-    x, indices = as_node(x), as_node(indices)
-    result: Node = ByIndices(from_end(x, axis), len(known_sizes(indices)))(x, indices)
-    return result
+    x = as_node(x)
+    indices = as_node(indices)
+    return ByIndices(from_end(x, axis), len(known_sizes(indices)))(x, indices)

@@ -11,22 +11,23 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gorg import tree
-from gorg.errors import BadValueError, Origin
-from gorg.graph import pitfalls, scope
+from gorg.diagnostics.settings import in_range, positive
+from gorg.errors import BadValueError
+from gorg.graph import scope
 from gorg.graph.leaves import variable
-from gorg.graph.node import Node, Variable, as_node, refuse
+from gorg.graph.node import Node, Proposal, Variable, as_node, refuse
 from gorg.graph.reverse import between, gradients, may_be_float, require_type, varying_nodes
-from gorg.graph.settings import in_range, positive
-from gorg.graph.updates import Proposal
 from gorg.graph.walk import ancestors
-from gorg.ops.casting import astype, is_float
-from gorg.ops.elementwise import clip
-from gorg.ops.functions import sign, sqrt
-from gorg.ops.modes import require_mode
-from gorg.ops.slicing import stack
-from gorg.ops.state import carrier, checked_updates
-from gorg.optim.rates import Rate, as_rate
+from gorg.ops.effects.modes import require_mode
+from gorg.ops.effects.state import carrier, checked_updates
+from gorg.ops.elementwise.casting import astype, is_float
+from gorg.ops.elementwise.functions import sign, sqrt
+from gorg.ops.elementwise.table import clip
+from gorg.ops.indexing.slicing import stack
+from gorg.optim.schedules import Rate, as_rate
 from gorg.optim.updates import Updates
+from gorg.support.origins import Origin
+from gorg.types import dtypes
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar
 
@@ -51,7 +52,9 @@ class Optimizer:
 
     Before the rule sees a gradient, its elements are limited to `clip_value` either way; then all
     gradients are scaled so that their joint norm is at most `clip_norm`; then
-    `weight_decay * weight` and `l1 * sign(weight)` are added.
+    `weight_decay * weight` and `l1 * sign(weight)` are added. With `clip_norm` all gradients must
+    be stored first, so the updates run as kernels of their own. Floats that a schedule leaves open
+    take the weights' dtype.
 
     >>> w = gorg.variable([3.0, 4.0])
     >>> updates = gorg.optim.SGD(1, clip_norm=1).minimize((w * w).sum())
@@ -65,7 +68,8 @@ class Optimizer:
     def __new__(cls, *args: Any, **keywords: Any) -> Self:
         if "lr" in keywords or "params" in keywords:
             refuse(_NOT_PYTORCH)
-        made, (_, *names) = super().__new__(cls), inspect.signature(cls.__init__).parameters
+        made = super().__new__(cls)
+        _, *names = inspect.signature(cls.__init__).parameters
         made._given = dict(zip(names, args, strict=False)) | keywords
         return made
 
@@ -100,12 +104,15 @@ class Optimizer:
         if isinstance(learning_rate, Iterable) and not isinstance(learning_rate, str):
             refuse(_NOT_PYTORCH)
         self._rate = as_rate(learning_rate)
-        self._weight_decay, self._l1 = in_range("weight_decay", weight_decay), in_range("l1", l1)
+        self._weight_decay = in_range("weight_decay", weight_decay)
+        self._l1 = in_range("l1", l1)
         self._clip_value = None if clip_value is None else positive("clip_value", clip_value)
         self._clip_norm = None if clip_norm is None else positive("clip_norm", clip_norm)
         self._step = variable(np.int64(0), "step", trainable=False)
         # One for each dtype in use, so that an f32 model needs no f64 on its device.
         self._rates: dict[Any, Variable] = {}
+        if not callable(self._rate):
+            self._rate_in(dtypes.F64)  # So that assigning in a trace has a variable to refuse it.
         self._state: dict[Variable, dict[str, Variable]] = {}
 
     @property
@@ -118,7 +125,6 @@ class Optimizer:
         if callable(self._rate):
             raise BadValueError("this optimiser's rate follows a schedule, and cannot be assigned")
         rate = in_range("the rate", rate)
-        pitfalls.assign(self._step)  # A trace is refused even before there is a rate to assign.
         for stored in self._rates.values():
             stored.value = rate
         self._rate = rate
@@ -151,19 +157,18 @@ class Optimizer:
         for weight in grads:
             if not may_be_float(weight):
                 refuse(f"only a float variable can be trained, and {weight} is not one")
-        if not (grads := {weight: grad for weight, grad in grads.items() if weight.trainable}):
+        grads = {weight: grad for weight, grad in grads.items() if weight.trainable}
+        if not grads:
             refuse("none of these variables is trainable")
 
         require_mode(grads.values())
-        grads, updates = self._clipped(grads), {self._step: self._step + 1}
-        for dtype in dict.fromkeys(weight.dtype for weight in grads):
-            alike = {weight: grad for weight, grad in grads.items() if weight.dtype == dtype}
+        grads = self._clipped(grads)
+        updates = {self._step: self._step + 1}
+        for dtype, alike in by_dtype(grads).items():
             updates |= self._updates(alike, self._rate_in(dtype))
-        return self._proposed(updates)
 
-    def _proposed(self, updates: ByVariable) -> Updates:
         proposal = Proposal(updates, Origin.here(), self._step)
-        pitfalls.propose(proposal)
+        scope.propose(proposal)
         for value in updates.values():
             # A rule of the user's may hand on a node that it did not make, such as the gradient.
             if value._application and value._serial >= updates[self._step]._serial:
@@ -211,13 +216,14 @@ class Optimizer:
         return {key: variable(value, prefix + key, trainable=False) for key, value in start.items()}
 
     def _clipped(self, grads: ByVariable) -> ByVariable:
-        if (limit := self._clip_value) is not None:
+        limit = self._clip_value
+        if limit is not None:
             grads = {weight: clip(grad, -limit, limit) for weight, grad in grads.items()}
         if self._clip_norm is not None:
             widest = np.result_type(*(weight._storage.host.dtype for weight in grads))
             squares = (astype((grad * grad).sum(), widest) for grad in grads.values())
             norm = sqrt(functools.reduce(operator.add, squares))
-            factor = clip(self._clip_norm / (norm + 1e-6), max=1)
+            factor = clip(self._clip_norm / (norm + 1e-6), max=1)  # With PyTorch's epsilon.
             grads = {weight: grad * factor.astype(grad.dtype) for weight, grad in grads.items()}
         return grads
 
@@ -240,13 +246,12 @@ class Optimizer:
         """The variables that the schedule reads, in the order that they were made."""
         if not callable(self._rate):
             return []
-        used = set(_variables_of(as_node(self._rate(self._step)))) - {self._step}
-        return sorted(used, key=lambda stored: stored._serial)
+        return in_order(set(_variables_of(as_node(self._rate(self._step)))) - {self._step})
 
 
 def stepped(loss: Node, minimize: Callable[[], Updates]) -> Node:
     """`loss`, once the trace in progress is bound to commit the updates."""
-    if not scope.collects_effects():
+    if scope.innermost().effects is None:
         refuse(
             "it works only inside a function that gorg.jit is tracing for a call on arrays. For a"
             " graph that is built by hand, pass updates=optimizer.minimize(loss) to gorg.compile"
@@ -261,7 +266,8 @@ def gradients_by_variable(loss: Node, wrt: Any) -> ByVariable:
     require_type(loss, scalar, "the loss must be a scalar, not {}; take its mean or sum")
     if wrt is None:
         used = [x for x in _variables_of(loss) if may_be_float(x)]
-        if not (wrt := [x for x in used if x.trainable]):
+        wrt = [x for x in used if x.trainable]
+        if not wrt:
             if any(x._is_frozen for x in used):
                 refuse("every weight that the loss uses is frozen; unfreeze() some")
             refuse("the loss uses no trainable variable; make weights with gorg.variable")
@@ -269,7 +275,8 @@ def gradients_by_variable(loss: Node, wrt: Any) -> ByVariable:
         refuse("wrt holds variables, and is no module; pass its .parameters()")
     elif isinstance(wrt, Iterator | ValuesView):
         wrt = list(wrt)
-    if not (variables := tree.leaves(wrt)):
+    variables = tree.leaves(wrt)
+    if not variables:
         refuse("wrt holds no variable; an iterator of them can be used only once")
     grads = checked_updates(dict(zip(variables, gradients(loss, variables), strict=True)))
     if loss not in varying_nodes(between(variables, [loss]), variables)[0]:
@@ -279,6 +286,18 @@ def gradients_by_variable(loss: Node, wrt: Any) -> ByVariable:
         )
     require_mode([loss])
     return grads
+
+
+def by_dtype(grads: ByVariable) -> dict[Any, ByVariable]:
+    groups: dict[Any, ByVariable] = {}
+    for weight, grad in grads.items():
+        groups.setdefault(weight.dtype, {})[weight] = grad
+    return groups
+
+
+def in_order(variables: Iterable[Variable]) -> list[Variable]:
+    """As they were made, which unlike the order of a set is the same in every process."""
+    return sorted(variables, key=lambda variable: variable._serial)
 
 
 def _variables_of(node: Node) -> list[Variable]:

@@ -7,13 +7,13 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from gorg.diagnostics.settings import in_range, one_of
 from gorg.errors import BadValueError
 from gorg.graph.node import Node
-from gorg.graph.settings import in_range, one_of
-from gorg.ops.elementwise import clip, where
-from gorg.ops.functions import expm1, sqrt
+from gorg.ops.elementwise.functions import expm1, sqrt
+from gorg.ops.elementwise.table import clip, where
 from gorg.optim.optimizer import Optimizer, State
-from gorg.optim.rates import Rate
+from gorg.optim.schedules import Rate
 
 
 class Common(TypedDict, total=False):
@@ -37,7 +37,8 @@ def _flushed(state: State, eps: float = math.inf) -> State:
 
     def flush(x: Node) -> Node:
         dtype: Any = x.dtype
-        smallest, precision = float(np.finfo(dtype).tiny), float(np.finfo(dtype).eps)
+        smallest = float(np.finfo(dtype).tiny)
+        precision = float(np.finfo(dtype).eps)
         # The margin is for the many small terms that an average would otherwise have gathered.
         is_negligible = 100 * math.sqrt(smallest) < eps * precision
         return where(abs(x) < smallest, 0, x) if is_negligible else x
@@ -64,7 +65,8 @@ class SGD(Optimizer):
         **common: Unpack[Common],
     ) -> None:
         super().__init__(learning_rate, weight_decay, **common)
-        self._momentum, self._nesterov = in_range("momentum", momentum), nesterov
+        self._momentum = in_range("momentum", momentum)
+        self._nesterov = nesterov
         if nesterov and not momentum:
             raise BadValueError("nesterov=True needs a momentum above 0")
 
@@ -82,7 +84,10 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Adam. `eps` is added after the second moment's bias is corrected.
 
-    With `eps_form="tensorflow"` it is added before, and so weighs more in the first steps.
+    With `eps_form="tensorflow"` it is added before, and so weighs more in the first steps. Bias
+    correction counts the steps of each weight, so a layer can be unfrozen late. As in the other
+    optimisers, a moment that decays to a subnormal number is stored as 0, since many CPUs are slow
+    on those, unless `eps` is small enough for that to matter (in f32, below about 1e-10).
 
     >>> w = gorg.variable(1.0)
     >>> step = gorg.compile([], w, updates=gorg.optim.Adam(0.25).minimize(w * w))
@@ -175,8 +180,10 @@ class RMSProp(Optimizer):
         **common: Unpack[Common],
     ) -> None:
         super().__init__(learning_rate, weight_decay, **common)
-        self._alpha, self._eps = in_range("alpha", alpha, below=1), in_range("eps", eps)
-        self._momentum, self._centered = in_range("momentum", momentum), centered
+        self._alpha = in_range("alpha", alpha, below=1)
+        self._eps = in_range("eps", eps)
+        self._momentum = in_range("momentum", momentum)
+        self._centered = centered
 
     def _start(self, zeros: np.ndarray) -> dict[str, np.ndarray]:
         wanted = {"square_avg": True, "grad_avg": self._centered, "momentum_buffer": self._momentum}
@@ -186,7 +193,8 @@ class RMSProp(Optimizer):
         spread = _average(state["square_avg"], grad * grad, self._alpha)
         new = {"square_avg": spread}
         if self._centered:
-            new["grad_avg"] = mean = _average(state["grad_avg"], grad, self._alpha)
+            mean = _average(state["grad_avg"], grad, self._alpha)
+            new["grad_avg"] = mean
             spread = clip(spread - mean * mean, 0)  # Rounding can take a variance below 0.
         direction = grad / (sqrt(spread) + self._eps)
         if self._momentum:
@@ -214,7 +222,8 @@ class Adagrad(Optimizer):
         **common: Unpack[Common],
     ) -> None:
         super().__init__(learning_rate, weight_decay, **common)
-        self._lr_decay, self._eps = in_range("lr_decay", lr_decay), in_range("eps", eps)
+        self._lr_decay = in_range("lr_decay", lr_decay)
+        self._eps = in_range("eps", eps)
         self._initial = in_range("initial_accumulator_value", initial_accumulator_value)
 
     def _start(self, zeros: np.ndarray) -> dict[str, np.ndarray]:
@@ -246,7 +255,8 @@ class Adadelta(Optimizer):
         **common: Unpack[Common],
     ) -> None:
         super().__init__(learning_rate, weight_decay, **common)
-        self._rho, self._eps = in_range("rho", rho, below=1), in_range("eps", eps)
+        self._rho = in_range("rho", rho, below=1)
+        self._eps = in_range("eps", eps)
 
     def _start(self, zeros: np.ndarray) -> dict[str, np.ndarray]:
         return {"square_avg": zeros, "acc_delta": zeros}

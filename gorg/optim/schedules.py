@@ -1,28 +1,28 @@
 """Rates that change with the step count, with the names and numbers of `torch.optim.lr_scheduler`.
 
 A schedule is a function from the number of steps taken, `i64[..s]`, to the rate, `a[..s]` for any
-float `a`. Where PyTorch takes the optimiser these take the rate, which may be another schedule.
+float `a`. Where PyTorch takes the optimiser these take the rate. But for `OneCycleLR` and
+`ReduceLROnPlateau`, that may be another schedule.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from gorg.diagnostics.settings import count, in_range, number, one_of, positive
 from gorg.errors import BadValueError
 from gorg.graph import values
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, as_node
-from gorg.graph.settings import count, in_range, number, one_of, positive
-from gorg.ops.casting import as_float
-from gorg.ops.elementwise import clip, where
-from gorg.ops.functions import exp, sin, square
-from gorg.optim.rates import Rate, Schedule, as_rate
-from gorg.pickling import remakeable
+from gorg.ops.elementwise.casting import as_float
+from gorg.ops.elementwise.functions import exp, sin, square
+from gorg.ops.elementwise.table import clip, where
+from gorg.support.pickling import remakeable
 
 __all__ = [
     "CosineAnnealingLR",
@@ -37,6 +37,17 @@ __all__ = [
     "StepLR",
 ]
 
+Schedule = Callable[[Node], Any]
+Rate = float | Schedule
+
+
+def as_rate(value: Rate) -> Rate:
+    if hasattr(value, "apply_gradients"):
+        raise BadValueError(
+            "the rate must be a number or a schedule; it is the optimiser that takes a schedule"
+        )
+    return value if callable(value) else in_range("the rate", value)
+
 
 def _at(rate: Rate, step: Node) -> Node:
     return as_float(rate(step) if callable(rate) else rate)
@@ -47,20 +58,17 @@ def _power(base: float, count: Node) -> Node:
     return exp(count * math.log(base)) if base else as_float(count == 0)
 
 
-def _cosine(start: Any, end: Any, left: Node) -> Node:
+def _cosine(start: Node | float, end: float, left: Node) -> Node:
     """Half a wave from `start` to `end`, of which the share `left` is still to come.
 
     Written as `(1 + cos) / 2`, it would lose the digits of the small rates near the end.
     """
-    result: Node = start * square(sin(left * (math.pi / 2))) + end * square(
-        sin((1 - left) * (math.pi / 2))
-    )
-    return result
+    quarter = math.pi / 2
+    return start * square(sin(left * quarter)) + end * square(sin((1 - left) * quarter))
 
 
-def _line(start: Any, end: Any, left: Node) -> Node:
-    result: Node = start * left + end * (1 - left)
-    return result
+def _line(start: float, end: float, left: Node) -> Node:
+    return start * left + end * (1 - left)
 
 
 def _milestones(given: Iterable[int]) -> list[int]:
@@ -76,7 +84,9 @@ def StepLR(rate: Rate, step_size: int, gamma: float = 0.1) -> Schedule:
     >>> gorg.evaluate(StepLR(1.0, step_size=2)(np.arange(5)))
     array([1.  , 1.  , 0.1 , 0.1 , 0.01])
     """
-    rate, step_size, gamma = as_rate(rate), count("step_size", step_size), in_range("gamma", gamma)
+    rate = as_rate(rate)
+    step_size = count("step_size", step_size)
+    gamma = in_range("gamma", gamma)
     return lambda step: _at(rate, step) * _power(gamma, as_node(step) // step_size)
 
 
@@ -87,7 +97,8 @@ def MultiStepLR(rate: Rate, milestones: Iterable[int], gamma: float = 0.1) -> Sc
     >>> gorg.evaluate(MultiStepLR(1.0, [1, 4])(np.arange(5)))
     array([1.  , 0.1 , 0.1 , 0.1 , 0.01])
     """
-    rate, gamma = as_rate(rate), in_range("gamma", gamma)
+    rate = as_rate(rate)
+    gamma = in_range("gamma", gamma)
     marks = np.array(_milestones(milestones), np.int64)
     return lambda step: _at(rate, step) * _power(gamma, (as_node(step)[..., None] >= marks).sum(-1))
 
@@ -111,8 +122,10 @@ def LinearLR(
     >>> gorg.evaluate(LinearLR(2.0, start_factor=0, total_iters=4)(np.arange(6)))
     array([0. , 0.5, 1. , 1.5, 2. , 2. ])
     """
-    rate, total = as_rate(rate), count("total_iters", total_iters)
-    start, end = number("start_factor", start_factor, 0, 1), number("end_factor", end_factor, 0, 1)
+    rate = as_rate(rate)
+    total = count("total_iters", total_iters)
+    start = number("start_factor", start_factor, 0, 1)
+    end = number("end_factor", end_factor, 0, 1)
 
     def schedule(step: Node) -> Node:
         done = clip(step, max=total)
@@ -128,10 +141,14 @@ def CosineAnnealingLR(rate: Rate, T_max: int, eta_min: float = 0.0) -> Schedule:
     >>> gorg.evaluate(CosineAnnealingLR(1.0, T_max=3)(np.arange(4)))
     array([1.  , 0.75, 0.25, 0.  ])
     """
-    rate, half, least = as_rate(rate), count("T_max", T_max), in_range("eta_min", eta_min)
-    return lambda step: _cosine(
-        _at(rate, step), least, abs(half - as_node(step) % (2 * half)) / half
-    )
+    rate = as_rate(rate)
+    half = count("T_max", T_max)
+    least = in_range("eta_min", eta_min)
+
+    def schedule(step: Node) -> Node:
+        return _cosine(_at(rate, step), least, abs(half - as_node(step) % (2 * half)) / half)
+
+    return schedule
 
 
 @remakeable
@@ -143,8 +160,10 @@ def CosineAnnealingWarmRestarts(
     >>> gorg.evaluate(CosineAnnealingWarmRestarts(1.0, T_0=3)(np.arange(5)))
     array([1.  , 0.75, 0.25, 1.  , 0.75])
     """
-    rate, least = as_rate(rate), in_range("eta_min", eta_min)
-    first, growth = count("T_0", T_0), count("T_mult", T_mult)
+    rate = as_rate(rate)
+    least = in_range("eta_min", eta_min)
+    first = count("T_0", T_0)
+    growth = count("T_mult", T_mult)
     if growth == 1:
         return lambda step: _cosine(_at(rate, step), least, (first - as_node(step) % first) / first)
 
@@ -155,7 +174,8 @@ def CosineAnnealingWarmRestarts(
 
     def schedule(step: Node) -> Node:
         is_past = as_node(step)[..., None] >= marks
-        start, end = where(is_past, marks, 0).max(-1), where(is_past, marks[-1], marks).min(-1)
+        start = where(is_past, marks, 0).max(-1)
+        end = where(is_past, marks[-1], marks).min(-1)
         return _cosine(_at(rate, step), least, (end - step) / (end - start))
 
     return schedule
@@ -178,14 +198,16 @@ def CyclicLR(
     >>> gorg.evaluate(CyclicLR(1.0, 3.0, step_size_up=2, mode="triangular2")(np.arange(8)))
     array([1. , 2. , 3. , 2. , 1. , 1.5, 2. , 1.5])
     """
-    base, top = in_range("base_lr", base_lr), in_range("max_lr", max_lr)
+    base = in_range("base_lr", base_lr)
+    top = in_range("max_lr", max_lr)
     up = count("step_size_up", step_size_up)
     down = up if step_size_down is None else count("step_size_down", step_size_down)
-    height = {
+    heights = {
         "triangular": StepLR(1, 1, gamma=1),
         "triangular2": StepLR(1, up + down, gamma=0.5),
         "exp_range": StepLR(1, 1, gamma),
-    }[one_of("mode", mode, "triangular", "triangular2", "exp_range")]
+    }
+    height = heights[one_of("mode", mode, *heights)]
 
     def schedule(step: Node) -> Any:
         phase = as_node(step) % (up + down)
@@ -212,7 +234,8 @@ def OneCycleLR(
     >>> gorg.evaluate(OneCycleLR(1.0, total_steps=10)(np.arange(10))).round(2)
     array([0.04, 0.52, 1.  , 0.95, 0.81, 0.61, 0.39, 0.19, 0.05, 0.  ])
     """
-    top, last = in_range("max_lr", max_lr), count("total_steps", total_steps) - 1
+    top = in_range("max_lr", max_lr)
+    last = count("total_steps", total_steps) - 1
     start = top / positive("div_factor", div_factor)
     end = start / positive("final_div_factor", final_div_factor)
     peak = number("pct_start", pct_start, 0, 1) * total_steps - 1
@@ -239,7 +262,8 @@ def SequentialLR(schedulers: Iterable[Rate], milestones: Iterable[int]) -> Sched
     """
     if not isinstance(schedulers, Iterable):
         raise BadValueError(f"schedulers is a list of schedules and numbers, not {schedulers!r}")
-    rates, marks = [as_rate(rate) for rate in schedulers], _milestones(milestones)
+    rates = [as_rate(rate) for rate in schedulers]
+    marks = _milestones(milestones)
     if len(marks) != len(rates) - 1:
         raise BadValueError(
             f"a milestone goes between each two schedules, but there are {len(marks)} for"
@@ -279,18 +303,19 @@ class ReduceLROnPlateau:
         min_lr: float = 0.0,
         eps: float = 1e-8,
     ) -> None:
-        self._rate, self._factor = in_range("the rate", rate), in_range("factor", factor, below=1)
+        self._rate = in_range("the rate", rate)
+        self._factor = in_range("factor", factor, below=1)
         self._sign = 1 if one_of("mode", mode, "min", "max") == "min" else -1
         self._patience = count("patience", patience, least=0)
         self._cooldown = count("cooldown", cooldown, least=0)
-        self._threshold, self._eps = in_range("threshold", threshold), in_range("eps", eps)
+        self._threshold = in_range("threshold", threshold)
+        self._eps = in_range("eps", eps)
         self._is_relative = one_of("threshold_mode", threshold_mode, "rel", "abs") == "rel"
         self._least = min(in_range("min_lr", min_lr), self._rate)
         # All of the state is in the variable that the rate is computed from, where a checkpoint
         # finds it. It holds integers, so that the device needs no f64.
-        self._state = variable(
-            self._packed(0, 0, 0, self._sign * math.inf), "plateau", trainable=False
-        )
+        start = self._packed(cuts=0, bad=0, cooling=0, best=self._sign * math.inf)
+        self._state = variable(start, "plateau", trainable=False)
 
     def __call__(self, step: Node) -> Node:
         return clip(self._rate * _power(self._factor, self._state[0]), self._least)
@@ -305,24 +330,26 @@ class ReduceLROnPlateau:
         if score.shape or score.dtype.kind not in "iuf":
             raise BadValueError(f"the score must be one number, not {metrics!r}")
         state = self._state.value
-        (cuts, bad, cooling), best = state[:3].tolist(), float(state.view(np.float64)[3])
+        cuts, bad, cooling = state[:3].tolist()
+        best = float(state.view(np.float64)[3])
 
-        if self._is_progress(float(score), best):
-            best, bad = float(score), 0
+        margin = self._sign * self._threshold
+        target = best * (1 - margin) if self._is_relative else best - margin
+        if self._sign * float(score) < self._sign * target:
+            best = float(score)
+            bad = 0
         else:
             bad += 1
         if cooling:
-            cooling, bad = cooling - 1, 0
+            cooling -= 1
+            bad = 0
         if bad > self._patience:
-            cuts += self._rate_after(cuts) - self._rate_after(cuts + 1) > self._eps
-            cooling, bad = self._cooldown, 0
+            if self._rate_after(cuts) - self._rate_after(cuts + 1) > self._eps:
+                cuts += 1
+            cooling = self._cooldown
+            bad = 0
         self._state.value = self._packed(cuts, bad, cooling, best)
         return self._rate_after(cuts)
-
-    def _is_progress(self, score: float, best: float) -> bool:
-        margin = self._sign * self._threshold
-        target = best * (1 - margin) if self._is_relative else best - margin
-        return self._sign * score < self._sign * target
 
     def _rate_after(self, cuts: int) -> float:
         return max(self._rate * self._factor**cuts, self._least)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from gorg.containers import PlainDict
 from gorg.graph.node import Node, Variable
-from gorg.graph.updates import keeps, proposal_of, refuse_two
+from gorg.ops.effects.updates import keeps, proposal_of, refuse_two
+from gorg.tree.containers import PlainDict
 
 
 class Updates(PlainDict):
@@ -40,9 +40,9 @@ class Updates(PlainDict):
         return Updates(other) | self if isinstance(other, dict) else NotImplemented
 
     def copy(self) -> Updates:
-        twin = Updates(self)
-        twin._built = dict(self._built)
-        return twin
+        clone = Updates(self)
+        clone._built = dict(self._built)
+        return clone
 
     __copy__ = copy
 
@@ -51,6 +51,8 @@ class Updates(PlainDict):
 
     def pop(self, variable: Variable, /, *default: Any) -> Any:
         """An update that is taken out by name is not one that was forgotten."""
-        if proposal := proposal_of(self._built.pop(variable, None)):
+        built = self._built.pop(variable, None)
+        proposal = proposal_of(built)
+        if proposal:
             proposal.values.pop(variable, None)
         return super().pop(variable, *default)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gorg.types import sizes
-from gorg.types.constraints import Broadcast
+from gorg.types.constraints import Broadcast, Pending
 from gorg.types.terms import RESOLVE, Renaming, Shape
 from gorg.types.variables import SizeVar, Unknown
 
@@ -18,6 +18,7 @@ def evident_result(operands: Sequence[Shape]) -> Shape | None:
     """What resolved shapes broadcast to, where that is so whatever their variables become."""
     result = SCALAR
     for operand in operands:
+        # `result` is kept the longer of the two.
         if result.row is None and (operand.row or len(operand.sizes) > len(result.sizes)):
             result, operand = operand, result
         if operand.row is not None or len(operand.sizes) > len(result.sizes):
@@ -54,8 +55,9 @@ def head_of(shape: Shape) -> Unknown | None:
 
 
 def definition_of(shape: Shape) -> Broadcast | None:
+    """The unsolved broadcast whose result is this very shape."""
     head = head_of(shape)
-    if head is None or head.definition is None or not head.definition.active:
+    if head is None or not isinstance(head.definition, Pending) or not head.definition.active:
         return None
     constraint = head.definition.constraint.apply(RESOLVE)
     return constraint if isinstance(constraint, Broadcast) and constraint.result == shape else None

@@ -13,7 +13,8 @@ from typing import NoReturn
 
 import attrs
 
-from gorg.errors import Origin, TypeCheckError
+from gorg.errors import TypeCheckError
+from gorg.support.origins import Origin
 
 PROOF_STEPS = 1000
 """A step is one term of a claim that is looked at."""
@@ -41,6 +42,7 @@ class Budget:
 
 
 _DEFAULT = Budget()
+# Sizes meet in Python's operators, in the user's own code, where no budget can be passed.
 _current: ContextVar[Budget] = ContextVar("budget", default=_DEFAULT)
 
 
@@ -56,14 +58,16 @@ def strict() -> Iterator[Budget]:
 
 
 def check_compound(length: int, nesting: int) -> None:
-    if length > (limit := _current.get().compound):
+    limit = _current.get().compound
+    if length > limit:
         _refuse(f"a size has a division, minimum or maximum of over {limit:,} parts")
     if nesting > _MAX_NESTING:
         _refuse(f"a size has over {_MAX_NESTING} nested divisions, minima and maxima")
 
 
 def check_product(length: int) -> None:
-    if length > (limit := _current.get().product):
+    limit = _current.get().product
+    if length > limit:
         _refuse(f"a product of sizes has over {limit:,} parts")
 
 
@@ -77,7 +81,8 @@ def abandon(claim: Hashable) -> None:
 
 
 def _refuse(problem: str) -> NoReturn:
-    if (budget := _current.get()) is not _DEFAULT:
+    budget = _current.get()
+    if budget is not _DEFAULT:
         budget.problem = budget.problem or problem
     advice = "declare the sizes that it comes from as numbers, or use jit without a signature"
     raise TooComplexError(f"{problem}, at {Origin.here()}\n  {advice}")

@@ -1,17 +1,18 @@
-"""What a scheme can ask of sizes beyond their being the same."""
+"""What a scheme can ask of sizes beyond their being the same, and what of that is unsolved."""
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 import attrs
 
+from gorg.support.origins import Origin
 from gorg.types import sizes
-from gorg.types.names import Leaf, Namer
 from gorg.types.sizes import Atom, Size
 from gorg.types.terms import Shape, Substitution
+from gorg.types.variables import Leaf, Namer, Unknown, Watcher
 
 
 @attrs.frozen
@@ -43,21 +44,22 @@ class Comparison:
     right: Size
 
     def apply(self, substitution: Substitution) -> Comparison:
-        left, right = substitution.size(self.left), substitution.size(self.right)
-        return Comparison(left, self.operator, right)
+        left = substitution.size(self.left)
+        return Comparison(left, self.operator, substitution.size(self.right))
 
     def occurrences(self) -> Iterator[Leaf]:
         yield from sizes.leaves(self.left) + sizes.leaves(self.right)
 
     def holds(self, values: Mapping[Atom, int]) -> bool:
-        left, right = sizes.evaluate(self.left, values), sizes.evaluate(self.right, values)
+        left = sizes.evaluate(self.left, values)
+        right = sizes.evaluate(self.right, values)
         return left == right if self.operator == "=" else left >= right
 
     def simplified(self) -> Comparison:
         """The same, with each term on the side where it is positive, and no common factor."""
         difference = self.left - self.right
-        common = math.gcd(*(c for monomial, c in sizes.terms(difference) if monomial)) or 1
-        quotient, rest = sizes.divide(difference, common)
+        quotient, rest = sizes.divide(difference, sizes.variable_gcd(difference) or 1)
+        # Sizes are whole, so `2*n >= 1` is `n >= 1`. An equation may not be rounded.
         terms = sizes.terms(quotient if rest == 0 or self.operator == ">=" else difference)
         left = sizes.from_terms((monomial, c) for monomial, c in terms if c > 0)
         right = sizes.from_terms((monomial, -c) for monomial, c in terms if c < 0)
@@ -65,7 +67,8 @@ class Comparison:
 
     def show(self, name: Namer) -> str:
         simple = self.simplified()
-        left, right = sizes.show(simple.left, name), sizes.show(simple.right, name)
+        left = sizes.show(simple.left, name)
+        right = sizes.show(simple.right, name)
         if self.operator == "=":
             left, right = sorted((left, right), key=lambda side: (side.isdigit(), side))
         elif left.isdigit():
@@ -74,3 +77,37 @@ class Comparison:
 
 
 Constraint: TypeAlias = Broadcast | Comparison
+
+
+@attrs.define(eq=False)
+class Obligations:
+    """The constraints that one call brought in, or that came of them later."""
+
+    origin: Origin | None = None
+    deferred: list[Pending] = attrs.Factory(list)
+    """It only grows: one that is solved, or whose transaction is undone, is no longer active."""
+    serial: int = attrs.field(factory=itertools.count().__next__, init=False)
+
+    def unsolved(self) -> list[Pending]:
+        return [pending for pending in self.deferred if pending.active]
+
+
+@attrs.define(eq=False)
+class Pending(Watcher):
+    """A constraint that is tried again when one of its variables is bound."""
+
+    constraint: Constraint
+    """A variable in it may since have been bound to another, so resolve it before use."""
+    owner: Obligations
+    active: bool = True
+
+
+def pending_on(variable: Unknown) -> list[Pending]:
+    """The unsolved constraints that mention it, oldest first."""
+    found = []
+    link = variable.watchers
+    while link is not None:
+        watcher, link, _ = link
+        if isinstance(watcher, Pending) and watcher.active:
+            found.append(watcher)
+    return found[::-1]

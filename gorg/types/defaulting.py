@@ -6,12 +6,15 @@ import contextlib
 from collections.abc import Iterable, Sequence
 
 from gorg.types import dtypes
-from gorg.types.constraints import Broadcast, Comparison
+from gorg.types.constraints import Broadcast, Comparison, Obligations, Pending, pending_on
 from gorg.types.dtypes import DType
-from gorg.types.names import Leaf
-from gorg.types.solver import Mismatch, Obligations, Pending, solving
+from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import RESOLVE, Renaming, Shape, TensorType
-from gorg.types.variables import DTypeVar, Unknown, assign, resolve_dtype
+from gorg.types.variables import DTypeVar, Leaf, Unknown, assign, resolve_dtype
+
+# What a dtype variable becomes: the first of these that its class has.
+FOR_INPUTS = (dtypes.F64, dtypes.I64)
+FOR_LITERALS = (dtypes.I64, dtypes.F64)
 
 
 def relevant(leaves: Iterable[Leaf], owners: Iterable[Obligations]) -> list[Pending]:
@@ -23,11 +26,11 @@ def relevant(leaves: Iterable[Leaf], owners: Iterable[Obligations]) -> list[Pend
     found = {pending: None for owner in owners for pending in owner.unsolved()}
     queue = [*leaves, *(leaf for pending in found for leaf in _mentioned(pending))]
     seen: set[Leaf] = set()
-    for leaf in queue:
+    for leaf in queue:  # It grows meanwhile.
         if not isinstance(leaf, Unknown) or leaf in seen:
             continue
         seen.add(leaf)
-        for pending in leaf.watching():
+        for pending in pending_on(leaf):
             constraint = pending.constraint
             is_bound = isinstance(constraint, Comparison) and constraint.operator == ">="
             if not is_bound and pending not in found:
@@ -61,30 +64,28 @@ def default_dtypes(types: Iterable[TensorType], preferred: Sequence[DType]) -> N
                 solver.unify_dtypes(variable, next(d for d in preferred if d in variable.allowed))
 
 
-FOR_INPUTS = (dtypes.F64, dtypes.I64)
-FOR_LITERALS = (dtypes.I64, dtypes.F64)
-
-
 def default_shapes(types: Iterable[TensorType], owners: Sequence[Obligations]) -> None:
     """Make the operands of each open broadcast equal, then take unknown rows to be empty."""
-    while unsolved := [
-        pending
-        for owner in owners
-        for pending in owner.unsolved()
-        if isinstance(pending.constraint, Broadcast)
-    ]:
-        for pending in unsolved:
-            if pending.active and isinstance(pending.constraint, Broadcast):
-                _default_broadcast(pending.constraint.apply(RESOLVE), pending)
+    while unsolved := _open_broadcasts(owners):
+        for pending, broadcast in unsolved:
+            if pending.active:  # An earlier one's choice may have solved it.
+                _default_broadcast(broadcast.apply(RESOLVE), pending)
     for tensor in types:
-        if row := RESOLVE.shape(tensor.shape).row:
+        row = RESOLVE.shape(tensor.shape).row
+        if row:
             with solving() as solver:
                 solver.unify_shapes(Shape((), row), Shape())
 
 
+def _open_broadcasts(owners: Sequence[Obligations]) -> list[tuple[Pending, Broadcast]]:
+    unsolved = (pending for owner in owners for pending in owner.unsolved())
+    return [(x, x.constraint) for x in unsolved if isinstance(x.constraint, Broadcast)]
+
+
 def _default_broadcast(broadcast: Broadcast, pending: Pending) -> None:
     """Take the first choice that fits: all operands equal, one of them whole, one stretched."""
-    result, operands = broadcast.result, broadcast.operands
+    result = broadcast.result
+    operands = broadcast.operands
     others = [operand for operand in operands if operand != result]
     choices = [[(result, operand) for operand in operands]]
     choices += [[(result, operand)] for operand in others]
@@ -102,6 +103,4 @@ def _default_broadcast(broadcast: Broadcast, pending: Pending) -> None:
                     # Nothing was bound: the sizes are equal by conditions that were deferred.
                     assign(pending, "active", False)
             return
-    mismatch = Mismatch("broadcast", *operands[:2])
-    mismatch.blame = pending.owner.origin
-    raise mismatch
+    raise Mismatch("broadcast", operands[0], operands[1], pending.owner.origin)

@@ -5,13 +5,9 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
 
-from gorg.types.sizes import Atom, Symbol
-from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown
-
-Leaf: TypeAlias = Unknown | Atom
-Namer: TypeAlias = Callable[[Leaf], str]
+from gorg.types.sizes import Symbol
+from gorg.types.variables import DTypeVar, Leaf, Namer, RowVar, SizeVar, Unknown
 
 _LETTERS = {DTypeVar: "abcdegh", RowVar: "stuvwr", SizeVar: "nmkpqhdlij"}
 
@@ -30,18 +26,19 @@ def readable(occurrences: Iterable[Leaf], *, blanks: bool) -> Namer:
     """
     counts = Counter(occurrences)
     names: dict[Leaf, str] = {leaf: leaf.name for leaf in counts if isinstance(leaf, Symbol)}
-    taken = {(SizeVar.__name__, name) for name in names.values()}
+    taken: set[tuple[type, str]] = {(SizeVar, name) for name in names.values()}
     numbered = (f"_{number}" for number in itertools.count(1))
     supplies = {kind: _supply(letters) for kind, letters in _LETTERS.items()}
     unknowns = [leaf for leaf in counts if isinstance(leaf, Unknown)]
+    # Rigid variables choose first, and then those that have a name.
     for variable in sorted(unknowns, key=lambda variable: (not variable.rigid, not variable.name)):
         if blanks and isinstance(variable, SizeVar) and not variable.rigid:
             names[variable] = "_" if counts[variable] == 1 else next(numbered)
             continue
         kind = type(variable)
         candidates = itertools.chain([variable.name] if variable.name else [], supplies[kind])
-        names[variable] = next(name for name in candidates if (kind.__name__, name) not in taken)
-        taken.add((kind.__name__, names[variable]))
+        names[variable] = next(name for name in candidates if (kind, name) not in taken)
+        taken.add((kind, names[variable]))
     return names.__getitem__
 
 

@@ -10,9 +10,8 @@ import attrs
 from gorg.tree import Opaque
 from gorg.types import dtypes, names, sizes
 from gorg.types.constraints import Broadcast, Constraint
-from gorg.types.names import Leaf, Namer
 from gorg.types.terms import RESOLVE, NestType, Renaming, Shape, Substitution, Type, is_flexible
-from gorg.types.variables import DTypeVar, SizeVar
+from gorg.types.variables import DTypeVar, Leaf, Namer, SizeVar
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -29,7 +28,7 @@ class Scheme(Opaque):
     conditions: tuple[Constraint, ...] = ()
     quantified: frozenset[Leaf] = frozenset()
     solved: dict[object, Shape] = attrs.field(factory=dict, init=False)
-    """The solver's memory of the result's shape, by the sizes of the arguments."""
+    """The solver's cache of the result's shape, by the sizes of the arguments."""
 
     @staticmethod
     def generalize(
@@ -48,7 +47,8 @@ class Scheme(Opaque):
         parameters: Iterable[Type], result: Type, conditions: Iterable[Constraint]
     ) -> Scheme:
         """Quantify the named sizes too, as a compiled function does."""
-        scheme, renaming = Scheme(tuple(parameters), result, tuple(conditions)), Renaming()
+        scheme = Scheme(tuple(parameters), result, tuple(conditions))
+        renaming = Renaming()
         named = (leaf for leaf in scheme.occurrences() if isinstance(leaf, sizes.Symbol))
         renaming.sizes.update({symbol: SizeVar(symbol.name).size for symbol in named})
         scheme = scheme.apply(renaming)

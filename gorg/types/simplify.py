@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Iterable, Sequence
 
 from gorg.types import sizes
-from gorg.types.constraints import Broadcast, Comparison, Constraint
-from gorg.types.names import Leaf
-from gorg.types.solver import Obligations, solving
+from gorg.types.constraints import Broadcast, Comparison, Constraint, Obligations
+from gorg.types.solver import solving
 from gorg.types.terms import RESOLVE, Shape, Type, is_flexible
+from gorg.types.variables import Leaf
 
 # A condition that is left in needlessly is harmless, so searches for what implies it are bounded.
 _MAX_COMPARED = 24
@@ -70,9 +68,10 @@ def _without_repeats(broadcasts: Sequence[Broadcast]) -> list[Broadcast]:
 
     def is_known(broadcast: Broadcast) -> bool:
         parts = [broadcast.result]
-        for part in itertools.islice(parts, _MAX_COMPARED):
+        for part in itertools.islice(parts, _MAX_COMPARED):  # It grows meanwhile.
             for cut in range(len(part.sizes) + 1):
-                front, back = Shape(part.sizes[:cut], part.row), part.sizes[cut:]
+                front = Shape(part.sizes[:cut], part.row)
+                back = part.sizes[cut:]
                 operands = made.get(front, ())[:_MAX_COMPARED]
                 parts += [Shape(operand.sizes + back, operand.row) for operand in operands]
         return set(parts).issuperset(broadcast.operands)
@@ -112,7 +111,8 @@ def _needed(broadcasts: Sequence[Broadcast], shown: set[Leaf]) -> list[Broadcast
 
 def _only_names_a_result(broadcast: Broadcast, own: Sequence[Leaf]) -> bool:
     """Whether the result, whose variables are `own`, would fit any compatible operands."""
-    result, operands = broadcast.result, broadcast.operands
+    result = broadcast.result
+    operands = broadcast.operands
     is_open = any(operand.row for operand in operands)
     if len(set(own)) < len(own) or (is_open and result.row not in own):
         return False
@@ -130,9 +130,9 @@ def strongest(comparisons: Iterable[Comparison]) -> list[Comparison]:
     groups: dict[frozenset[Leaf], list[Comparison]] = {}
     for comparison in dict.fromkeys(found.simplified() for found in comparisons):
         kept = groups.setdefault(frozenset(comparison.occurrences()), [])
-        if not any(_replaces(other, comparison) for other in kept[-_MAX_COMPARED:]):
-            weaker = [other for other in kept[-_MAX_COMPARED:] if _replaces(comparison, other)]
-            kept[-_MAX_COMPARED:] = [x for x in kept[-_MAX_COMPARED:] if x not in weaker]
+        recent = kept[-_MAX_COMPARED:]
+        if not any(_replaces(other, comparison) for other in recent):
+            kept[-_MAX_COMPARED:] = [x for x in recent if not _replaces(comparison, x)]
             kept.append(comparison)
     found = [comparison for kept in groups.values() for comparison in kept]
     if len(found) > _MAX_COMPARED:
@@ -144,41 +144,17 @@ def strongest(comparisons: Iterable[Comparison]) -> list[Comparison]:
 
 
 def _replaces(given: Comparison, wanted: Comparison) -> bool:
-    known, needed = given.left - given.right, wanted.left - wanted.right
+    known = given.left - given.right
+    needed = wanted.left - wanted.right
     is_near = min(sizes.length(needed - known), sizes.length(needed + known)) <= _MAX_DIFFERENCE
     return is_near and implies(given, wanted)
 
 
-def is_about_rounding(equation: Comparison) -> bool:
-    """Whether it would hold if divisions were exact, for the right choice in each min and max."""
-    leaves = list(dict.fromkeys(equation.occurrences()))
-    for order in itertools.islice(itertools.permutations(leaves), _MAX_COMPARED):
-        # With every name huge, a constant that is added before rounding is negligible.
-        huge = {leaf: Fraction((3 + 2 * k) ** 3 << 100) for k, leaf in enumerate(order)}
-        left, right = _unrounded(equation.left, huge), _unrounded(equation.right, huge)
-        if abs(left - right) * 2**50 < abs(left) + abs(right) + 2**100:
-            return True
-    return False
-
-
-def _unrounded(size: sizes.Size, values: Mapping[Leaf, Fraction]) -> Fraction:
-    def factor(atom: sizes.Atom) -> Fraction:
-        if not isinstance(atom, sizes.Compound):
-            return values[atom]
-        left, right = _unrounded(atom.left, values), _unrounded(atom.right, values)
-        if atom.operator == "//":
-            return left / right if right else right
-        return min(left, right) if atom.operator == "min" else max(left, right)
-
-    products = (c * math.prod(map(factor, monomial)) for monomial, c in sizes.terms(size))
-    return Fraction(sum(products))
-
-
 def implies(given: Comparison, wanted: Comparison) -> bool:
-    known, needed = given.left - given.right, wanted.left - wanted.right
+    known = given.left - given.right
+    needed = wanted.left - wanted.right
     if wanted.operator == "=":
         return given.operator == "=" and needed in (known, -known)
-    is_equation = given.operator == "="
-    return sizes.is_nonnegative(needed - known) or (
-        is_equation and sizes.is_nonnegative(needed + known)
-    )
+    if sizes.is_nonnegative(needed - known):
+        return True
+    return given.operator == "=" and sizes.is_nonnegative(needed + known)

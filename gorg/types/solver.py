@@ -7,17 +7,23 @@ it is a condition on named sizes, which a compiled function checks on entry.
 
 from __future__ import annotations
 
-import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from operator import attrgetter
+from typing import Literal, TypeAlias
 
-import attrs
-
-from gorg.errors import Origin
-from gorg.types import broadcasts, sizes
-from gorg.types.constraints import Broadcast, Comparison, Constraint
+from gorg.support.origins import Origin
+from gorg.types import broadcasts, rounding, sizes
+from gorg.types.constraints import (
+    Broadcast,
+    Comparison,
+    Constraint,
+    Obligations,
+    Pending,
+    pending_on,
+)
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
 from gorg.types.terms import (
@@ -46,49 +52,46 @@ from gorg.types.variables import (
 _MAX_WOKEN = 16
 # How many solved applications a scheme keeps: see `_remember`.
 _MAX_REMEMBERED = 256
+_age = attrgetter("serial")
+
+MismatchKind: TypeAlias = Literal["dtype", "size", "bound", "broadcast", "rank", "occurs", "nest"]
+Side: TypeAlias = Element | Size | Shape | Type
 
 
 class Mismatch(Exception):
-    """Two things cannot be equal. The graph turns this into a `TypeCheckError`.
+    """Two things cannot be equal. `gorg.diagnostics` words this as a `TypeCheckError`.
 
-    `kind` is "dtype", "size", "broadcast", "rank", "occurs", "nest" or "bound", and says what
-    `left` and `right` are. `blame` is the earlier call whose deferred constraint failed, if any.
+    kind        left and right
+    dtype       dtypes or dtype variables
+    size        sizes
+    bound       sizes, of which the left is less than the right and must not be
+    broadcast   sizes or shapes, of which neither stretches to the other
+    rank        shapes
+    occurs      shapes, of which one would have to contain itself
+    nest        types
     """
 
-    def __init__(self, kind: str, left: object, right: object) -> None:
-        self.kind, self.left, self.right = kind, _as_it_stands(left), _as_it_stands(right)
-        self.blame: Origin | None = None
+    def __init__(
+        self, kind: MismatchKind, left: Side, right: Side, blame: Origin | None = None
+    ) -> None:
+        self.kind = kind
+        self.left = _snapshot(left)
+        self.right = _snapshot(right)
+        self.blame = blame
+        """The earlier call whose deferred constraint failed, if any."""
 
 
-def _as_it_stands(part: object) -> object:
+def _snapshot(part: Side) -> Side:
     """A mismatch is read after its transaction is undone, which widens classes again."""
     if isinstance(part, DTypeVar) and not part.rigid:
         return DTypeVar(part.allowed, part.name)
     return part.resolved() if isinstance(part, Type) else part
 
 
-@attrs.define(eq=False)
-class Obligations:
-    """The constraints that one call brought in, or that came of them later."""
-
-    origin: Origin | None = None
-    deferred: list[Pending] = attrs.Factory(list)
-    """It only grows: one that is solved, or whose transaction is undone, is no longer active."""
-    serial: int = attrs.field(factory=itertools.count().__next__, init=False)
-
-    def unsolved(self) -> list[Pending]:
-        return [pending for pending in self.deferred if pending.active]
-
-
-@attrs.define(eq=False)
-class Pending:
-    constraint: Constraint
-    """A variable in it may since have been bound to another, so resolve it before use."""
-    owner: Obligations
-    active: bool = True
-
-
+# These two reach solvers that are made deep within ops, under code that cannot pass anything on:
+# a user's function that `jit` traces, and the ops that a saved graph applies again.
 _recorded: ContextVar[list[Pending] | None] = ContextVar("recorded", default=None)
+_assumed: ContextVar[frozenset[Size]] = ContextVar("assumed", default=frozenset())
 
 
 @contextmanager
@@ -100,9 +103,6 @@ def recording() -> Iterator[list[Pending]]:
         yield found
     finally:
         _recorded.reset(token)
-
-
-_assumed: ContextVar[frozenset[Size]] = ContextVar("assumed", default=frozenset())
 
 
 @contextmanager
@@ -119,7 +119,13 @@ def assuming(conditions: Iterable[Comparison]) -> Iterator[None]:
         _assumed.reset(token)
 
 
+def _is_assumed(left: Size, right: Size) -> bool:
+    assumed = _assumed.get()
+    return bool(assumed) and _zeros(left, right)[0] in assumed
+
+
 def _zeros(left: Size, right: Size) -> tuple[Size, Size]:
+    """The two sizes that are 0 if the equation holds, in lowest terms."""
     simple = Comparison(left, "=", right).simplified()
     return simple.left - simple.right, simple.right - simple.left
 
@@ -141,9 +147,11 @@ class Solver:
 
     def apply(self, scheme: Scheme, arguments: Sequence[Type]) -> Type:
         """The type of the result of a function of this scheme."""
-        renaming, result = Renaming(scheme.quantified), scheme.result
+        renaming = Renaming(scheme.quantified)
+        result = scheme.result
         key = _known_sizes(arguments)
-        if (shape := scheme.solved.get(key)) is not None:
+        shape = scheme.solved.get(key)
+        if shape is not None:  # Only the dtypes are left to solve.
             assert isinstance(result, TensorType)
             for parameter, argument in zip(scheme.parameters, arguments, strict=True):
                 assert isinstance(parameter, TensorType) and isinstance(argument, TensorType)
@@ -159,6 +167,7 @@ class Solver:
         for condition in scheme.conditions:
             if not (isinstance(condition, Broadcast) and broadcasts.match(condition, renaming)):
                 self.require(condition.apply(renaming))
+        # A size that the scheme computes, such as `n - 1`, must not be negative.
         for tensor in scheme.result.tensors():
             for size in tensor.shape.sizes:
                 if not isinstance(sizes.as_atom(size), SizeVar):
@@ -182,14 +191,16 @@ class Solver:
 
     def _match_shape(self, parameter: Shape, argument: Shape, renaming: Renaming) -> None:
         argument = RESOLVE.shape(argument)
-        row, extra = parameter.row, len(argument.sizes) - len(parameter.sizes)
+        row = parameter.row
+        extra = len(argument.sizes) - len(parameter.sizes)
         if row is not None and extra >= 0 and renaming.is_unmet(row):
             front = Shape(argument.sizes[:extra], argument.row) if parameter.sizes else argument
             renaming.rows[row] = front
         elif row is not None or argument.row is not None or extra:
             return self.unify_shapes(renaming.shape(parameter), argument)
         for wanted, size in zip(parameter.sizes[::-1], argument.sizes[::-1], strict=False):
-            if isinstance(atom := sizes.as_atom(wanted), SizeVar) and renaming.is_unmet(atom):
+            atom = sizes.as_atom(wanted)
+            if isinstance(atom, SizeVar) and renaming.is_unmet(atom):
                 renaming.sizes[atom] = size
             else:
                 self.unify_sizes(renaming.size(wanted), size)
@@ -199,7 +210,8 @@ class Solver:
         """Try again every constraint whose variables were bound."""
         owner = self.owner
         while self._woken:
-            if (pending := self._woken.popleft()).active:
+            pending = self._woken.popleft()
+            if pending.active:
                 assign(pending, "active", False)
                 self.owner = pending.owner
                 try:
@@ -221,7 +233,8 @@ class Solver:
                 raise Mismatch("nest", left, right)
 
     def unify_dtypes(self, left: Element, right: Element) -> None:
-        left, right = resolve_dtype(left), resolve_dtype(right)
+        left = resolve_dtype(left)
+        right = resolve_dtype(right)
         if left is right:
             return
         variables = [v for v in (left, right) if isinstance(v, DTypeVar) and not v.rigid]
@@ -239,7 +252,8 @@ class Solver:
         self._bind(variable, value)
 
     def unify_shapes(self, left: Shape, right: Shape) -> None:
-        left, right = RESOLVE.shape(left), RESOLVE.shape(right)
+        left = RESOLVE.shape(left)
+        right = RESOLVE.shape(right)
         if left.row is right.row and left.sizes == right.sizes:
             return
         shorter, longer = (left, right) if len(left.sizes) <= len(right.sizes) else (right, left)
@@ -257,7 +271,8 @@ class Solver:
             self.unify_sizes(*pair)
 
     def unify_sizes(self, left: Size, right: Size) -> None:
-        left, right = resolve_size(left), resolve_size(right)
+        left = resolve_size(left)
+        right = resolve_size(right)
         if left == right:
             return
         # The usual case, a variable against another or a number, needs none of the algebra below.
@@ -268,7 +283,12 @@ class Solver:
             other = right if youngest is sizes.as_atom(left) else left
             if not isinstance(other, int) or other >= 0:
                 return self._bind(youngest, other)
-        if sizes.is_zero(difference := left - right):
+        self._solve_equation(left, right)
+
+    def _solve_equation(self, left: Size, right: Size) -> None:
+        """Bind a variable, best one whose value cannot be negative. Failing that, defer it."""
+        difference = left - right
+        if sizes.is_zero(difference):
             return
         variables = [v for v in sizes.leaves(difference) if isinstance(v, SizeVar) and not v.rigid]
         solutions = []
@@ -281,15 +301,19 @@ class Solver:
                     return self._bind(variable, value)
                 if remainder == 0:
                     solutions.append((variable, value))
-        if sizes.is_nonzero(difference) or (not variables and _pins_a_name(left, right)):
+        if sizes.is_nonzero(difference):
+            raise Mismatch("size", left, right)
+        if not variables and not _is_assumed(left, right) and rounding.pins_a_name(left, right):
             raise Mismatch("size", left, right)
         if not solutions:
             return self._defer(Comparison(left, "=", right))
-        self._bind(*solutions[0])
-        return self.require(Comparison(solutions[0][1], ">=", 0))
+        variable, value = solutions[0]
+        self._bind(variable, value)
+        return self.require(Comparison(value, ">=", 0))
 
     def require(self, constraint: Constraint) -> None:
-        match constraint := constraint.apply(RESOLVE):
+        constraint = constraint.apply(RESOLVE)
+        match constraint:
             case Broadcast(result, operands):
                 self._broadcast(result, operands)
             case Comparison(left, "=", right):
@@ -304,24 +328,25 @@ class Solver:
         assign(variable, "reason", self._origin)
         if variable.watchers is None:
             return
-        heir = _only_variable(value)
-        if heir is not None and variable.watcher_count > max(heir.watcher_count, _MAX_WOKEN):
+        target = _only_variable(value)
+        if target is not None and variable.watcher_count > max(target.watcher_count, _MAX_WOKEN):
             # Only a constraint that mentions both can be solved by this, and it is in both lists.
             # Waking the shorter keeps a variable that is renamed again and again from being
             # quadratic.
-            self._woken.extend(heir.watching())
-            assign(heir, "watchers", variable.watchers)
-            if variable.definition is not None and variable.definition.active:
-                assign(heir, "definition", variable.definition)
+            self._woken.extend(pending_on(target))
+            assign(target, "watchers", variable.watchers)
+            if isinstance(variable.definition, Pending) and variable.definition.active:
+                assign(target, "definition", variable.definition)
         else:
-            self._woken.extend(variable.watching())
+            self._woken.extend(pending_on(variable))
 
     def _defer(self, constraint: Constraint) -> None:
         constraint = constraint.apply(RESOLVE)
         pending = Pending(constraint, self.owner, active=False)
-        assign(pending, "active", True)
+        assign(pending, "active", True)  # Through the trail, so that a rollback retires it.
         self.owner.deferred.append(pending)
-        if (recorded := _recorded.get()) is not None:
+        recorded = _recorded.get()
+        if recorded is not None:
             recorded.append(pending)
         for leaf in set(constraint.occurrences()):
             if isinstance(leaf, Unknown):
@@ -333,7 +358,8 @@ class Solver:
 
     def _broadcast(self, result: Shape, operands: Sequence[Shape]) -> None:
         """Solve from the right, for as long as every operand is known to have another axis."""
-        if (evident := broadcasts.evident_result(operands)) is not None:
+        evident = broadcasts.evident_result(operands)
+        if evident is not None:
             return self.unify_shapes(result, evident)
         operands = broadcasts.essential(
             [operand for operand in operands if operand != broadcasts.SCALAR]
@@ -345,7 +371,7 @@ class Solver:
                 self.unify_shapes(result, operand)
             return None
         depth = max(len(operand.sizes) for operand in operands)
-        if len(result.sizes) < depth:
+        if len(result.sizes) < depth:  # The result has at least as many axes as any operand.
             front = RowVar()
             front.behind = (result.row.behind if result.row else 0) + depth - len(result.sizes)
             if front.behind > MAX_RANK:
@@ -362,7 +388,8 @@ class Solver:
         if certain:
             rest = [Shape(shape.sizes[:-certain], shape.row) for shape in (result, *operands)]
             return self.require(Broadcast(rest[0], tuple(rest[1:])))
-        if (remaining := Broadcast(result, tuple(operands))).apply(RESOLVE) != remaining:
+        remaining = Broadcast(result, tuple(operands))
+        if remaining.apply(RESOLVE) != remaining:  # `_agree` has bound something in it.
             return self.require(remaining)
         return self._defer(remaining)
 
@@ -378,7 +405,8 @@ class Solver:
 
     def _broadcast_sizes(self, result: Size, column: Sequence[Size]) -> None:
         self._agree(result, column)
-        result, column = resolve_size(result), [resolve_size(size) for size in column]
+        result = resolve_size(result)
+        column = [resolve_size(size) for size in column]
         if result == 1:
             for size in column:
                 self.unify_sizes(size, 1)
@@ -395,6 +423,7 @@ class Solver:
 
 
 def _known_sizes(arguments: Sequence[Type]) -> tuple[tuple[Size, ...], ...] | None:
+    """The key in `Scheme.solved`, if all are tensors of known rank."""
     found = []
     for argument in arguments:
         if not isinstance(argument, TensorType) or argument.shape.row is not None:
@@ -414,32 +443,9 @@ def _remember(scheme: Scheme, key: tuple[tuple[Size, ...], ...], result: Type) -
         scheme.solved[key] = result.shape
 
 
-def _age(variable: Unknown) -> int:
-    return variable.serial
-
-
 def _only_variable(value: object) -> Unknown | None:
     """The variable that a row's or a size's value consists of, if that is all there is to it."""
     if isinstance(value, Shape):
         return None if value.sizes else value.row
     atom = sizes.as_atom(value) if isinstance(value, sizes.Poly) else None
     return atom if isinstance(atom, SizeVar) else None
-
-
-def _pins_a_name(left: Size, right: Size) -> bool:
-    """Whether an equation between rigid sizes would fix a name, as `n = 32` or `n//2 = m` does.
-
-    Those are errors. An equation that is only about rounding, as `2*(n//2) = n` is, or about
-    which operand of a `min` is less, is a condition instead.
-    """
-    if _assumed.get() and _zeros(left, right)[0] in _assumed.get():
-        return False
-    difference = left - right
-    found = sizes.compounds(difference)
-    if any(atom.operator != "//" or not isinstance(atom.right, int) for atom in found):
-        return False
-    # With every name huge, rounding is negligible beside a real difference in growth.
-    every = sorted({*sizes.leaves(left), *sizes.leaves(right)}, key=lambda atom: atom.key)
-    huge = {atom: (3 + 2 * number) ** 3 << 100 for number, atom in enumerate(every)}
-    a, b = sizes.evaluate(left, huge), sizes.evaluate(right, huge)
-    return not found or abs(a - b) << 50 > max(abs(a), abs(b), 1 << 100)

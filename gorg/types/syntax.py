@@ -16,7 +16,8 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
-from gorg.errors import Origin, TypeCheckError
+from gorg.errors import TypeCheckError
+from gorg.support.origins import Origin
 from gorg.types import dtypes, sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint
 from gorg.types.schemes import Scheme
@@ -60,10 +61,13 @@ def parse_size(text: str) -> Size:
 
 class _Parser:
     def __init__(self, text: str, quantify: bool) -> None:
-        self.text, self.quantify = text, quantify
+        self.text = text
+        self.quantify = quantify
+        """Whether the names of sizes are variables, as in a scheme, and not symbols."""
         self.tokens = [(match.group(), match.start()) for match in _TOKEN.finditer(text)]
         self.tokens.append(("", len(text)))
-        self.position = self.depth = 0
+        self.position = 0
+        self.depth = 0
         self.dtypes: dict[str, DTypeVar] = {}
         self.rows: dict[str, RowVar] = {}
         self.sizes: dict[str, SizeVar] = {}
@@ -85,7 +89,10 @@ class _Parser:
         return self.tokens[self.position - 1][0]
 
     def accept(self, token: str) -> bool:
-        return self.next == token and bool(self.take())
+        if self.next != token:
+            return False
+        self.position += 1
+        return True
 
     def expect(self, token: str) -> None:
         if not self.accept(token):
@@ -159,7 +166,7 @@ class _Parser:
             return dtypes.BY_NAME[self.take()]
         # A variable is one letter, so that f16 is an error. `str` goes on with a1 after the last.
         if not re.fullmatch(r"[A-Za-z]|a[0-9]+", self.next):
-            self.fail("a dtype (bool, i8 to i64, u8 to u64, f32, f64, or one letter)")
+            self.fail(f"a dtype ({dtypes.NAMES_IN_BRIEF}, or one letter)")
         name = self.take()
         return self.dtypes.setdefault(name, DTypeVar(name=name))
 
@@ -177,7 +184,8 @@ class _Parser:
         return Shape(tuple(found), row)
 
     def axis(self) -> Size:
-        start, size = self.position, self.size()
+        start = self.position
+        size = self.size()
         if sizes.is_nonnegative(-size - 1):
             self.position = start
             self.fail("a size that is not negative (write _ to have one inferred)")
@@ -192,11 +200,13 @@ class _Parser:
         left = self.size()
         if self.next not in ("=", "==", ">=", "<=", ">", "<"):
             self.fail("a comparison")
-        operator, right = self.take(), self.size()
+        operator = self.take()
+        right = self.size()
         if operator[0] == "=":
             return Comparison(left, "=", right)
         greater, lesser = (left, right) if operator[0] == ">" else (right, left)
-        return Comparison(greater, ">=", lesser + (len(operator) == 1))
+        is_strict = operator in ("<", ">")
+        return Comparison(greater, ">=", lesser + 1 if is_strict else lesser)
 
     def size(self) -> Size:
         parts = [self.term()]
@@ -207,7 +217,9 @@ class _Parser:
     def term(self) -> Size:
         result = -self.factor() if self.accept("-") else self.factor()
         while self.next in ("*", "//", "%"):
-            operator, start, right = self.take(), self.position, self.factor()
+            operator = self.take()
+            start = self.position
+            right = self.factor()
             if operator != "*" and right == 0:
                 self.position = start
                 self.fail("a divisor that is not 0")
@@ -222,12 +234,9 @@ class _Parser:
 
     def limit_nesting(self, size: Size) -> Size:
         """`a//b//c` nests without a bracket, and the algebra recurses on nested sizes."""
-        level = {size}
-        for _ in range(_MAX_NESTING):
-            level = {x for part in level for a in sizes.compounds(part) for x in (a.left, a.right)}
-            if not level:
-                return size
-        self.fail(f"at most {_MAX_NESTING} nested divisions, minima and maxima before this")
+        if any(atom.nesting >= _MAX_NESTING for atom in sizes.compounds(size)):
+            self.fail(f"at most {_MAX_NESTING} nested divisions, minima and maxima before this")
+        return size
 
     def factor(self) -> Size:
         if re.fullmatch("[0-9]{1,19}", self.next):

@@ -1,4 +1,4 @@
-"""Shapes and types, and the substitutions that act on them."""
+"""Types, and the substitutions that act on them."""
 
 from __future__ import annotations
 
@@ -10,38 +10,22 @@ import attrs
 
 from gorg.tree import Opaque, Structure
 from gorg.types import dtypes, names, sizes
-from gorg.types.names import Leaf, Namer
 from gorg.types.sizes import Atom, Size
 from gorg.types.variables import (
     DTypeVar,
     Element,
+    Leaf,
+    Namer,
     RowVar,
     SizeVar,
     Unknown,
     resolve_dtype,
+    resolve_row,
     resolve_size,
-    shorten,
 )
+from gorg.types.variables import Shape as Shape
 
 MAX_RANK = 64  # NumPy's own limit.
-
-
-@attrs.frozen
-class Shape:
-    """Sizes, after at most one row variable. That it leads keeps unification unitary."""
-
-    sizes: tuple[Size, ...] = ()
-    row: RowVar | None = None
-
-    def occurrences(self) -> Iterator[Leaf]:
-        if self.row:
-            yield self.row
-        for size in self.sizes:
-            yield from sizes.leaves(size)
-
-    def show(self, name: Namer) -> str:
-        row = [f"..{name(self.row)}"] if self.row else []
-        return f"[{', '.join(row + [sizes.show(size, name) for size in self.sizes])}]"
 
 
 class Substitution:
@@ -57,7 +41,7 @@ class Substitution:
         return Shape((), row)
 
     def shape(self, shape: Shape) -> Shape:
-        shape = _resolve_row(shape)
+        shape = resolve_row(shape)
         found = tuple([size if type(size) is int else self.size(size) for size in shape.sizes])
         if shape.row is None:
             return Shape(found)
@@ -65,26 +49,11 @@ class Substitution:
         return Shape(front.sizes + found, front.row) if found else front
 
 
-def _resolve_row(shape: Shape) -> Shape:
-    if shape.row is None or shape.row.value is None:
-        return shape
-    row: RowVar | None = shape.row
-    found = shape.sizes
-    chain: list[tuple[RowVar, int]] = []
-    while row is not None and (value := row.value) is not None:
-        chain.append((row, len(found)))
-        row, found = value.row, value.sizes + found
-    for link, after in chain[:-1]:
-        decided = link if link.value and link.value.sizes else chain[-1][0]
-        shorten(link, Shape(found[: len(found) - after], row), decided)
-    return Shape(found, row)
-
-
 class _Resolution(Substitution):
     """Most shapes have nothing to replace, and are returned as they are."""
 
     def shape(self, shape: Shape) -> Shape:
-        shape = _resolve_row(shape)
+        shape = resolve_row(shape)
         for size in shape.sizes:
             if not isinstance(size, int):
                 for leaf in size.leaves:
@@ -117,6 +86,7 @@ class Renaming(Substitution):
         return not met and self._renames(variable)
 
     def _name(self, variable: Unknown) -> str | None:
+        """A copy keeps its names. An instance does not, as a scheme's names are its own."""
         return variable.name if self.only is None else None
 
     def dtype(self, element: Element) -> Element:
@@ -134,7 +104,8 @@ class Renaming(Substitution):
 
     def size(self, size: Size) -> Size:
         size = resolve_size(size)
-        if (atom := sizes.as_atom(size)) in self.sizes:
+        atom = sizes.as_atom(size)
+        if atom in self.sizes:
             return self.sizes[atom]
         return sizes.substitute(size, self._leaf)
 
@@ -212,7 +183,8 @@ class TensorType(Type):
     shape: Shape
 
     def apply(self, substitution: Substitution) -> TensorType:
-        dtype, shape = substitution.dtype(self.dtype), substitution.shape(self.shape)
+        dtype = substitution.dtype(self.dtype)
+        shape = substitution.shape(self.shape)
         return self if dtype is self.dtype and shape is self.shape else TensorType(dtype, shape)
 
     def tensors(self) -> Iterator[TensorType]:

@@ -1,4 +1,4 @@
-"""Unification variables for dtypes, sizes and rows, and the trail that undoes their bindings."""
+"""Unification variables, the values that they take, and the trail that undoes their bindings."""
 
 from __future__ import annotations
 
@@ -6,23 +6,28 @@ import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
 
-from gorg.errors import Origin
+import attrs
+
+from gorg.support.origins import Origin
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import DType
 from gorg.types.sizes import Atom, Size
 
-if TYPE_CHECKING:
-    from gorg.types.solver import Pending
-    from gorg.types.terms import Shape
-
 _serials = itertools.count()
+
+
+class Watcher:
+    """What waits for variables to be bound: a `constraints.Pending`."""
+
+    __slots__ = ()
+
 
 # A linked list, so that adding a watcher is one assignment, which the trail can undo. The int is
 # its length.
-Watchers: TypeAlias = "tuple[Pending, Watchers, int] | None"
+Watchers: TypeAlias = "tuple[Watcher, Watchers, int] | None"
 
 
 class Unknown:
@@ -41,21 +46,12 @@ class Unknown:
         """The call that bound it, or last narrowed it."""
         self.watchers: Watchers = None
         """The constraints to try again when it is bound."""
-        self.definition: Pending | None = None
+        self.definition: Watcher | None = None
         """The unsolved broadcast whose result it is."""
 
     @property
     def watcher_count(self) -> int:
         return self.watchers[2] if self.watchers else 0
-
-    def watching(self) -> list[Pending]:
-        """The unsolved constraints that mention it, oldest first."""
-        found, link = [], self.watchers
-        while link is not None:
-            pending, link, _ = link
-            if pending.active:
-                found.append(pending)
-        return found[::-1]
 
 
 class DTypeVar(Unknown):
@@ -89,6 +85,27 @@ class SizeVar(Atom, Unknown):
 
 
 Element: TypeAlias = DType | DTypeVar
+Leaf: TypeAlias = Unknown | Atom
+"""A variable or a named size."""
+Namer: TypeAlias = Callable[[Leaf], str]
+
+
+@attrs.frozen
+class Shape:
+    """Sizes, after at most one row variable. That it leads keeps unification unitary."""
+
+    sizes: tuple[Size, ...] = ()
+    row: RowVar | None = None
+
+    def occurrences(self) -> Iterator[Leaf]:
+        if self.row:
+            yield self.row
+        for size in self.sizes:
+            yield from sizes.leaves(size)
+
+    def show(self, name: Namer) -> str:
+        row = [f"..{name(self.row)}"] if self.row else []
+        return f"[{', '.join(row + [sizes.show(size, name) for size in self.sizes])}]"
 
 
 def is_older(leaves: Iterable[object], serial: int) -> bool:
@@ -128,7 +145,8 @@ def transaction(*, keep: bool = True) -> Iterator[None]:
     """
     with _trail.lock:
         entries = _trail.entries
-        mark, is_kept = len(entries), False
+        mark = len(entries)
+        is_kept = False
         try:
             _trail.depth += 1
             yield
@@ -144,8 +162,8 @@ def transaction(*, keep: bool = True) -> Iterator[None]:
                 entries.clear()
 
 
-def shorten(variable: Unknown, value: object, last: Unknown) -> None:
-    """Skip a chain of bindings. Its `last` link is the latest, and so the one that decided."""
+def _compress(variable: Unknown, value: object, last: Unknown) -> None:
+    """Path compression. The chain's `last` link is the latest, and so the one that decided."""
     assign(variable, "value", value)
     assign(variable, "reason", last.reason)
 
@@ -158,8 +176,26 @@ def resolve_dtype(element: Element) -> Element:
         chain.append(element)
         element = element.value
     for variable in chain[:-1]:
-        shorten(variable, element, chain[-1])
+        _compress(variable, element, chain[-1])
     return element
+
+
+def resolve_row(shape: Shape) -> Shape:
+    """`shape` with no bound row. Its sizes are left as they are."""
+    if shape.row is None or shape.row.value is None:
+        return shape
+    row: RowVar | None = shape.row
+    found = shape.sizes
+    chain: list[tuple[RowVar, int]] = []  # Each bound row, and how many axes come after it.
+    while row is not None and (value := row.value) is not None:
+        chain.append((row, len(found)))
+        row = value.row
+        found = value.sizes + found
+    for link, after in chain[:-1]:
+        # A binding that brought axes of its own is still the reason for them.
+        decided = link if link.value and link.value.sizes else chain[-1][0]
+        _compress(link, Shape(found[: len(found) - after], row), decided)
+    return Shape(found, row)
 
 
 def _bound_in(size: Size | None) -> list[SizeVar]:
@@ -172,16 +208,20 @@ def _value(atom: Atom) -> Size | None:
 
 
 def resolve_size(size: Size) -> Size:
-    """`size` with no bound variable in it. Chains are shortened on the way, without recursion."""
-    if isinstance(size, int) or not (stack := _bound_in(size)):
+    """`size` with no bound variable in it. Chains are compressed on the way, without recursion."""
+    if isinstance(size, int):
+        return size
+    stack = _bound_in(size)
+    if not stack:
         return size
     while stack:
         variable = stack[-1]
         inner = _bound_in(variable.value)
-        if unfinished := [other for other in inner if _bound_in(other.value)]:
+        unfinished = [other for other in inner if _bound_in(other.value)]
+        if unfinished:
             stack.extend(unfinished)
             continue
         if inner and variable.value is not None:
-            shorten(variable, sizes.substitute(variable.value, _value), inner[-1])
+            _compress(variable, sizes.substitute(variable.value, _value), inner[-1])
         stack.pop()
     return sizes.substitute(size, _value)

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from benchmarks import agreement, profile, scale, workloads
+from benchmarks import agreement, factorisations, profile, scale, workloads
 from benchmarks.results import Results, Row, duration
 from benchmarks.step import Target
 
@@ -25,12 +25,14 @@ def test_every_workload_is_listed():
     assert sorted(file.stem for file in files) == sorted(workloads.NAMES)
 
 
+@pytest.mark.sample(name=["mlp", "lstm"])
 @pytest.mark.parametrize("name", workloads.TRAINING)
 def test_a_training_step_lowers_its_loss(name):
     step = workloads.make(name, "gorg", Target(batch_size=3))
     assert step.run(0) > step.executable()(*step.arguments) > 0
 
 
+@pytest.mark.sample(name=["matmul", "logistic"])
 @pytest.mark.parametrize("name", [x for x in workloads.NAMES if x not in workloads.TRAINING])
 def test_a_call_gives_what_its_executable_does(name):
     step = workloads.make(name, "gorg", Target())
@@ -87,3 +89,10 @@ def test_one_wrong_element_is_a_disagreement(name, wrong):
     assert agreement.differences(ours, theirs) == []
     theirs[name].flat[-1] = wrong
     assert [found.partition(":")[0] for found in agreement.differences(ours, theirs)] == [name]
+
+
+def test_each_factorisation_is_compared_with_numpys(capsys, monkeypatch):
+    monkeypatch.setattr(factorisations.time, "sleep", lambda _: None)
+    factorisations.main(["--rows", "2"])
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.partition(":")[0] for line in lines] == list(factorisations.FUNCTIONS)

@@ -7,6 +7,8 @@ import pytest
 
 import gorg
 
+pytestmark = pytest.mark.opencl_sample
+
 
 @pytest.fixture
 def x():

@@ -6,6 +6,7 @@ import pytest
 
 import gorg
 from gorg.ir.stages import Check
+from gorg.ops.reductions.softmax import IsLabel
 from tests.ir.programs import count, kinds, program_of
 from tests.random_graphs import Mirror
 
@@ -76,7 +77,7 @@ def test_a_gradient_does_not_compute_a_value_that_it_does_not_need(x):
 
 def test_an_operand_that_only_gives_a_shape_is_not_computed(x):
     labels = gorg.input("labels", "i64[n]")
-    program = program_of([x, labels], [gorg.ops.softmax.IsLabel(-1)(x @ x, labels)])
+    program = program_of([x, labels], [IsLabel(-1)(x @ x, labels)])
     assert "contraction" not in kinds(program)
 
 

@@ -5,6 +5,8 @@ import pytest
 
 import gorg
 
+pytestmark = pytest.mark.opencl_sample
+
 
 @pytest.fixture
 def count():

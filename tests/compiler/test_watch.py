@@ -36,7 +36,7 @@ def on_tape(function, *arrays):
     return tape.grad(inputs[0])
 
 
-@pytest.fixture(params=["numpy", "llvm", "opencl", "tape"])
+@pytest.fixture(params=["numpy", "llvm", pytest.param("opencl", marks=pytest.mark.sweep), "tape"])
 def watched_grad(request):
     if request.param == "tape":
         return lambda function: lambda *arrays: on_tape(function, *arrays)

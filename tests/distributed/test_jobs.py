@@ -161,7 +161,7 @@ def test_a_program_that_finalizes_mpi_itself():
 
 @pytest.mark.peer
 def test_the_manuals_example(tmp_path):
-    page = (ROOT / "docs/distributed.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/training.md").read_text("utf-8").partition("## Several machines")[2]
     python, console = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     (tmp_path / "mean.py").write_text(python)
     result = run(tmp_path / "mean.py", ranks=2)

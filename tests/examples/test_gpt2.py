@@ -132,7 +132,8 @@ def test_distilgpt2_gives_pytorchs_logits_and_text(torch):
     prompt = tokenizer.encode("A compiler for typed graphs, built in Zürich, can").ids
     tokens = [*prompt, *islice(gpt2.generate(step, prompt, temperature=0, seed=0), 20)]
     with torch.no_grad():
-        peer = transformers.GPT2LMHeadModel.from_pretrained(name)
+        # In f32, PyTorch's own logits are now and then 2e-3 from those in f64.
+        peer = transformers.GPT2LMHeadModel.from_pretrained(name).double()
         expected = peer(torch.tensor([tokens])).logits[0, len(prompt) - 1 :].numpy()
 
     assert tokens[len(prompt) :] == expected[:-1].argmax(-1).tolist()

@@ -62,6 +62,7 @@ def test_learns_the_digits():
     assert accuracy_in(result.stdout) >= 96
 
 
+@pytest.mark.sweep
 def test_learns_the_digits_as_well_on_opencl_as_on_the_cpu(opencl, capsys):
     def accuracy(backend):
         mlp.main(["--backend", backend])

@@ -6,9 +6,10 @@ from gorg.compiler.freeze import freeze
 from gorg.compiler.lower import Lowering
 from gorg.ir import expr, pipeline
 from gorg.ir.expr import Apply
+from gorg.ir.scope import Tuning
 
 # Splitting reductions is off, so that a reduction is one kernel unless a test asks otherwise.
-_TUNING = pipeline.Tuning(fits_scratch=lambda row: True, few_outputs=0, chunk=1024)
+_TUNING = Tuning(fits_scratch=lambda row: True, few_outputs=0, chunk=1024)
 
 
 def program_of(inputs, outputs, updates=None, **tuning):
@@ -31,3 +32,13 @@ def count(program, primitive):
     nests = (nest for kernel in program.kernels for nest in kernel.nests)
     parts = (part for nest in nests for part in expr.walk([*nest.bodies, *nest.values]))
     return sum(isinstance(part, Apply) and part.primitive == primitive for part in parts)
+
+
+def printed_passes(printed):
+    """From the name of each pass to the program after it, given what GORG_PRINT_IR wrote."""
+    texts = {}
+    for section in printed.split("== after ")[1:]:
+        heading, _, text = section.rstrip().partition("\n")
+        name, _, no_change = heading.partition(": ")
+        texts[name] = list(texts.values())[-1] if no_change else text
+    return texts

@@ -10,7 +10,9 @@ import mpmath
 import numpy as np
 import pytest
 
-from gorg.ir import expr, gamma, maths
+from gorg.ir import expr
+from gorg.ir.maths import gamma, table
+from gorg.ir.primitives import PRIMITIVES
 from gorg.types.dtypes import F32, F64
 
 
@@ -86,6 +88,8 @@ def samples(name, dtype):
     return operands, tool.reference(name, operands)
 
 
+@pytest.mark.sample(dtype=["f32"])
+@pytest.mark.sample(name=["exp", "log", "sin", "tanh"])
 @every_dtype
 @pytest.mark.parametrize("name", NAMES)
 def test_within_its_bound(name, dtype):
@@ -102,7 +106,7 @@ def test_within_its_bound(name, dtype):
 
 
 def test_every_own_function_is_measured():
-    assert set(maths.OWN) <= set(NAMES)
+    assert set(table.OWN) <= set(NAMES)
 
 
 @every_cpu
@@ -153,15 +157,15 @@ def test_huge_angles_near_a_multiple_of_half_pi(cpu):
 
 
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
-@pytest.mark.parametrize("name", maths.OWN)
+@pytest.mark.parametrize("name", table.OWN)
 def test_inlining_leaves_fast_primitives_and_operands_in_order(name, dtype):
     operands = [expr.load(expr.Buffer(dtype, ()), ()) for _ in range(tool.arity(name))]
-    inlined = maths.inline_functions([expr.apply(name, *operands)])
+    inlined = table.inline_functions([expr.apply(name, *operands)])
     nodes = expr.walk(inlined)
     used = {node.primitive for node in nodes if isinstance(node, expr.Apply)}
     floats = {node.dtype for node in nodes if node.dtype.kind == "f"}
     is_periodic = name in ("sin", "cos", "tan")
-    assert used - set(expr.PRIMITIVES) == ({name} if is_periodic and dtype == F64 else set())
+    assert used - set(PRIMITIVES) == ({name} if is_periodic and dtype == F64 else set())
     assert not used & {"min", "max", "round", "floor"}
     assert floats == ({dtype, F64} if is_periodic else {dtype})
     assert ("cast" in used) == (len(floats) > 1)

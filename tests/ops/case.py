@@ -8,8 +8,8 @@ import attrs
 import numpy as np
 
 import gorg
-from gorg.ops.elementwise import TABLE, call
-from gorg.types.dtypes import ANY, NAMES
+from gorg.ops.elementwise.table import TABLE, call
+from gorg.types.dtypes import ANY, FLOAT, NAMES
 
 
 def anything(rng, shape, dtype, sizes):
@@ -101,6 +101,8 @@ class Case:
     """For finite differences. None where the gradient is not meant to be the derivative."""
     signed_zeros: bool = True
     """False where NumPy leaves the sign of a zero open."""
+    is_rearranged: bool = False
+    """The reference is another formula than `do`, and meets an infinity with a zero elsewhere."""
 
     def __str__(self):
         return self.name
@@ -136,3 +138,14 @@ def same(name, operands, *args, of=None, **keywords):
         lambda *xs: theirs(*xs, *args, **keywords),
         **options,
     )
+
+
+def in_f64(function):
+    return lambda x, *rest: function(x.astype(np.float64), *rest).astype(x.dtype)
+
+
+summed = partial(same, rounding="order")
+smooth = partial(Case, dtypes=FLOAT, rounding="order")
+rearranged = partial(smooth, is_rearranged=True)
+ranked = partial(Case, needs_rank=True)
+looping = partial(smooth, needs_rank=True)

@@ -14,7 +14,7 @@ import gorg
 from gorg.graph.node import type_of
 from gorg.graph.reverse import require_type
 from gorg.graph.walk import ancestors
-from gorg.ops.elementwise import TABLE, Elementwise
+from gorg.ops.elementwise.table import TABLE, Elementwise
 from gorg.types.dtypes import ANY, BOOL, F32, F64, I32, NAMES, U8
 from tests.ops.case import anything, positive, tied
 from tests.ops.cases import CASES, ELEMENTWISE, FAMILIES
@@ -57,7 +57,7 @@ def test_every_op_has_a_case():
         return [found for child in kind.__subclasses__() for found in [child, *descendants(child)]]
 
     outputs = [case.function(*case.inputs(min(case.dtypes, key=NAMES.get))) for case in CASES]
-    slopes = [with_gradients(case, case.inputs(F64))[-1] for case in FAMILIES["spatial"]]
+    slopes = [with_gradients(case, case.inputs(F64))[-1] for case in FAMILIES["windows"]]
     used = {type(node.op).__name__ for node in ancestors(outputs + slopes)}
     built_in = {
         kind.__name__
@@ -65,7 +65,7 @@ def test_every_op_has_a_case():
         if kind.__module__.startswith("gorg.") and kind.do is not gorg.Op.do
     }
     # Doctests define ops in the modules that they document, and the others are only bases.
-    assert built_in - {"Cube", "Looping", "Nested"} - used == set()
+    assert built_in - {"Control", "Cube", "Looping", "Nested"} - used == set()
     assert {case.name for case in ELEMENTWISE} == set(TABLE)
     for case, output in zip(ELEMENTWISE, outputs, strict=False):
         assert output.op == Elementwise(case.name)
@@ -154,15 +154,19 @@ def with_special_values(case, dtype, seed):
     return values
 
 
-# Their references are other formulas than `do`, which meet an infinity with a zero elsewhere.
-REARRANGED = ("contractions", "linalg", "losses", "spatial")
+# One refuses such values, and the other's bounds must be in order.
+NEED_ORDINARY_VALUES = ("check_numerics", "truncated_normal")
 
 
+@pytest.mark.sample(family=["broadcasts", "sorting"])
+@pytest.mark.sample(family=["reductions", "products"], dtype=[F32])
 @pytest.mark.parametrize("dtype", [F32, I32], ids=NAMES.get)
-@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"elementwise", "random"}))
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"elementwise"}))
 def test_other_ops_at_special_values(family, dtype):
     """Compiled code is `do`, and `do` is NumPy."""
-    cases = [x for x in FAMILIES[family] if dtype in x.dtypes and x.name != "check_numerics"]
+    cases = [
+        x for x in FAMILIES[family] if dtype in x.dtypes and x.name not in NEED_ORDINARY_VALUES
+    ]
     inputs = [
         [gorg.input(f"{case} {k}", x.type_in(dtype)) for k, x in enumerate(case.operands)]
         for case in cases
@@ -175,7 +179,7 @@ def test_other_ops_at_special_values(family, dtype):
         for case, own, compiled, done in zip(cases, values, *results, strict=True):
             options = {"signed_zeros": case.signed_zeros, "name": f"{case}, seed {seed}"}
             assert_same(compiled, done, case.rounding, **options)
-            if family not in REARRANGED or case.rounding == "none" or dtype is I32:
+            if not case.is_rearranged or dtype is I32:
                 assert_same(done, reference(case, own), case.rounding, **options)
 
 
@@ -349,14 +353,14 @@ class Batch:
             yield from self.failures([np.roll(value, shift) for value in values], "special")
 
 
-def check(cases, dtype, backend, **options):
+def check(cases, dtype, backend, *, gradients=False):
     """Compare a backend with `do`, and name every case that differs."""
     cases = sorted((case for case in cases if dtype in case.dtypes), key=lambda case: case.least)
     failures = {}
     for _, group in itertools.groupby(cases, key=lambda case: case.least):
-        batch = Batch(list(group), dtype, backend, **options)
+        batch = Batch(list(group), dtype, backend, gradients=gradients)
         found = batch.failures_at_each_size()
-        if not options and set(cases) <= set(ELEMENTWISE):
+        if not gradients and set(cases) <= set(ELEMENTWISE):
             found = itertools.chain(found, batch.failures_at_special_values())
         for failure in found:
             failures.setdefault(failure.partition(",")[0], failure)
@@ -366,26 +370,37 @@ def check(cases, dtype, backend, **options):
 STRUCTURAL = [
     pytest.param(family, dtype, id=f"{family}-{NAMES[dtype]}")
     for family, cases in FAMILIES.items()
-    for dtype in (F64, I32, U8, BOOL)
+    for dtype in (I32, U8, BOOL)
     if cases is not ELEMENTWISE and any(dtype in case.dtypes for case in cases)
 ]
 
 
-@pytest.mark.parametrize("case", DIFFERENTIABLE, ids=str)
-def test_a_case_and_its_gradients_compile_alone(case):
-    check([case], F64, "llvm", gradients=True)
-
-
+@pytest.mark.opencl_sample(dtype=[F32])
 @every_dtype
 def test_compiled_elementwise_ops_match_do(dtype, compiled_backend):
     check(ELEMENTWISE, dtype, compiled_backend)
 
 
+@pytest.mark.opencl_sample(family=["control"])
 @every_family
 def test_compiled_values_and_gradients_match_do(family, compiled_backend):
     check(FAMILIES[family], F32, compiled_backend, gradients=True)
 
 
+@pytest.mark.sample(family=["elementwise", "products"])
+@every_family
+def test_compiled_values_and_gradients_match_do_in_f64(family):
+    check(FAMILIES[family], F64, "llvm", gradients=True)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"elementwise"}))
+def test_values_on_opencl_match_do_in_f64(family, opencl):
+    check(FAMILIES[family], F64, opencl)
+
+
+@pytest.mark.sample(dtype=[I32])
+@pytest.mark.sample(family=["sorting"])
 @pytest.mark.parametrize(("family", "dtype"), STRUCTURAL)
 def test_compiled_values_match_do_in_other_dtypes(family, dtype, compiled_backend):
     check(FAMILIES[family], dtype, compiled_backend)
@@ -397,14 +412,17 @@ class TestOtherCpus:
     def _target(self, cpu, monkeypatch):
         monkeypatch.setenv("GORG_CPU", cpu)
 
+    @pytest.mark.sample(cpu=executable_cpus()[:1], dtype=[F32, I32])
     @every_dtype
     def test_elementwise_ops_match_do(self, dtype):
         check(ELEMENTWISE, dtype, "llvm")
 
+    @pytest.mark.sample(cpu=executable_cpus()[:1], family=["products"])
     @every_family
     def test_values_and_gradients_match_do(self, family):
         check(FAMILIES[family], F32, "llvm", gradients=True)
 
+    @pytest.mark.sweep
     @pytest.mark.parametrize("dtype", [F64, I32], ids=NAMES.get)
     def test_values_match_do_in_other_dtypes(self, dtype):
         check([case for case in CASES if case not in ELEMENTWISE], dtype, "llvm")

@@ -188,6 +188,7 @@ def test_a_scipy_function_on_the_host_under_every_transform(backend):
     np.testing.assert_allclose(gorg.jit(f, backend=backend)(x), [value, value, x * slope, bend])
 
 
+@pytest.mark.opencl_sample
 @pytest.mark.parametrize("in_a_loop", [False, True])
 def test_an_exception_passes_on_and_changes_nothing(backend, in_a_loop):
     def positive(x):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gorg
+from gorg.ops.elementwise import functions
 from gorg.types.dtypes import ANY
 
 STANDARD = """
@@ -105,3 +106,14 @@ def test_a_dtype_that_is_not_known_is_never_guessed():
         with pytest.raises(gorg.TypeCheckError, match="not known yet"):
             question(x)
     assert x.dtype not in ANY
+
+
+def test_every_elementwise_function_is_public():
+    made = (functions.unary, functions.binary)
+    defined = {
+        name
+        for name, value in vars(functions).items()
+        if getattr(value, "__module__", None) == functions.__name__ and value not in made
+    }
+    assert {name for name in defined if not name.startswith("_")} - set(gorg.__all__) == set()
+    assert "sin" in defined

@@ -198,6 +198,22 @@ def test_assigning_the_rate_needs_no_recompile(backend):
     assert (single.value, double.value, optimizer.learning_rate) == (-1.25, -1.25, 0.25)
 
 
+@pytest.mark.parametrize("has_step", [False, True])
+def test_assigning_the_rate_in_a_trace_is_refused_by_its_name(has_step):
+    w, optimizer = gorg.variable(np.float32(1)), SGD(0.5)
+
+    def f(x):
+        if has_step:
+            optimizer.step(w * x)
+        optimizer.learning_rate = 0.25
+        return x
+
+    with pytest.raises(gorg.TypeCheckError, match=r"'learning_rate'.* is assigned inside a trace"):
+        gorg.jit(f, backend="numpy")(np.float32(1))
+    gorg.compile([], [], updates=optimizer.minimize(w), backend="numpy")()
+    assert (w.value, optimizer.learning_rate) == (0.5, 0.5)
+
+
 def test_a_schedule_sees_the_steps_taken_so_far(backend):
     optimizer = SGD(lambda step: 0.5**step)
     found = trajectory(optimizer, np.float32(0), [np.float32(1)] * 3, backend)
@@ -228,6 +244,7 @@ def test_building_a_step_again_keeps_the_state(backend):
     assert (w.value, optimizer.step_count) == (pytest.approx(0.439), 3)
 
 
+@pytest.mark.opencl_sample
 def test_a_step_that_raises_changes_nothing(backend):
     w, labels, optimizer = gorg.variable(np.zeros((2, 10))), gorg.input("y", "i64[2]"), Adam(0.5)
     loss = gorg.nn.cross_entropy(w, labels)

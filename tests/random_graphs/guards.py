@@ -14,7 +14,7 @@ import attrs
 import numpy as np
 
 from gorg.backends import contract
-from gorg.backends.llvm import backend, image, module
+from gorg.backends.llvm import backend, module
 from gorg.backends.llvm.frame import Field
 
 _GUARD = 16 * mmap.PAGESIZE
@@ -58,7 +58,7 @@ class _Guarded(backend.NativeProgram):
 
     def _between_guards(self, values, arrays, at_end):
         """The bytes of the results, and then of the variables."""
-        (plan, workers), interface = self._plan(values), self._image.interface
+        (plan, workers), interface = self._plan(values), self._module.interface
         if workers:
             workers.grow(self._threads)
 
@@ -70,14 +70,14 @@ class _Guarded(backend.NativeProgram):
 
         inputs = [holding(array) for array in arrays]
         outputs = [empty(tensor.buffer) for tensor in interface.outputs]
-        slots = [empty(*slot) for slot in self._image.slots]
+        slots = [empty(*slot) for slot in self._module.slots]
         variables = [holding(x.on_host(), x in self._written) for x in self._storages]
         constants = [holding(array) for array in interface.constants.values()]
         frame = plan.template.copy()
         scratch = fenced(int(frame[Field.THREADS] * frame[Field.SCRATCH_STRIDE]), at_end)
         frame[Field.SCRATCH] = scratch[1]
         every = [*inputs, *outputs, *slots, *variables, *constants]
-        frame[plan.layout.arrays :] = [address for _, address in every]
+        frame[self._module.layout.arrays :] = [address for _, address in every]
         if status := ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(plan.main)(
             frame.ctypes.data
         ):
@@ -87,7 +87,7 @@ class _Guarded(backend.NativeProgram):
 
 def _with_own_slots(draft, target):
     slots = tuple((buffer,) for slot in draft.program.slots for buffer in slot)
-    return image.compiled(attrs.evolve(draft.program, slots=slots), target, module.Main)
+    return module.generate(attrs.evolve(draft.program, slots=slots), target).compiled(target)
 
 
 @contextlib.contextmanager
@@ -95,6 +95,6 @@ def guarded(*, share_slots=False):
     """For what is compiled within. Shared slots try the memory plan, and hide small overruns."""
     with (
         mock.patch.object(backend, "NativeProgram", _Guarded),
-        mock.patch.object(image, "cached", image.cached if share_slots else _with_own_slots),
+        mock.patch.object(backend, "_cached", backend._cached if share_slots else _with_own_slots),
     ):
         yield

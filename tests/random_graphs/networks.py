@@ -139,7 +139,7 @@ def recurrent(g):
 
 
 def formula(g):
-    """One that `ops/stabilising.py` rewrites. Its twin has an op in the way."""
+    """One that `ops/rewrites/table.py` rewrites. Its twin has an op in the way."""
     x = gorg.tanh(g.pick(is_float))
     axis = g.random.randrange(x.ndim) if x.ndim else None
     require(0 not in sizes_of(x) and all(g.least(x, k) for k in range(x.ndim)))

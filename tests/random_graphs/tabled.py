@@ -38,8 +38,9 @@ def _applied(g, case):
     models = [x for x in g.pool if x.ndim == len(pattern)]
     named |= zip(pattern, g.random.choice(models[-3:]).shape, strict=True) if models else ()
     n, m = g.lengths(named["n"]), g.lengths(named["m"])
-    require(min(n) >= case.least and min(m) > 0 and (case not in cases.LINALG or max(n) <= 40))
-    require(case not in cases.CONTROL or max(n) <= 300)
+    require(min(n) >= case.least and min(m) > 0)
+    require(case not in cases.FAMILIES["linalg"] or max(n) <= 40)
+    require(case not in cases.FAMILIES["control"] or max(n) <= 300)
 
     def operand(wanted):
         own, pattern = _declared(wanted, dtype)

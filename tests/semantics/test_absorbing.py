@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import gorg
 from gorg import nn
-from gorg.ops.matmul import MatMul
+from gorg.ops.products.contraction import MatMul
 from tests.ops.checks import run
 
 

@@ -112,6 +112,7 @@ def test_a_literal_is_checked_when_its_dtype_is_found_later(backend):
         gorg.compile([x, y], (x + 300) * y, backend=backend)
 
 
+@pytest.mark.opencl_sample
 @either_way
 @pytest.mark.parametrize("axis", [0, 1])
 def test_nan_wins_a_reduction_and_the_first_tie_wins_an_arg_form(axis, constants, backend):

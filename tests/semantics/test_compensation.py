@@ -32,6 +32,11 @@ FORMULAS = {
     "Kahan's": named(exp, lambda u, x: (u - 1) * x / log(u)),
     "Kahan's, written twice": lambda x: (exp(x) - 1) / log(exp(x)),
     "Kahan's, negated": lambda x: (1 - exp(-x)) / log(exp(-x)),
+    "with ones_like": lambda x: log(1 + x) / ((np.ones_like(x) + x) - 1),
+    "joined by @": named(one_more, lambda u, x: log(u) @ (1 / (u - 1))),
+    "joined by einsum": named(one_more, lambda u, x: np.einsum("i,i", log(u), 1 / (u - 1))),
+    "a difference by @": lambda x: log(1 + x) / (np.stack([1 + x, x**0], 1) @ np.array([1.0, -1])),
+    "a difference by sum": lambda x: log(1 + x) / np.stack([1 + x, -(x**0)]).sum(0),
     "under vmap": lambda x: gorg.vmap(lambda y: log(1 + y) / ((1 + y) - 1))(x),
 }
 
@@ -64,6 +69,7 @@ HARMLESS = {
     "a factor, and then a sum": (lambda x: ((1 + x) * log(1 + x) + x) / x, 2),
     "Planck's": (lambda x: x * exp(x) / (exp(x) - 1), 1),
     "tanh": (lambda x: (exp(x) - 1) / (exp(x) + 1) / x, 0.5),
+    "a sum of the inner node": (lambda x: (1 + x)[None].sum() * log(1 + x) / x, 1),
     "another argument": (lambda x: log(1 + x) / x + ((1 + 2 * x) - 1), 1),
 }
 

@@ -63,6 +63,8 @@ TRANSFORMS = {
 }
 
 
+@pytest.mark.sample(backend=["numpy"])
+@pytest.mark.sample(name=["cholesky"])
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("name", ["inv", "cholesky"])
 @pytest.mark.parametrize("backend", ["numpy", "llvm"])

@@ -122,6 +122,7 @@ def test_kinks_and_limits_of_layers(backend):
         assert_same(result, wanted, "maths", signed_zeros=False, name=name)
 
 
+@pytest.mark.opencl_sample
 def test_no_elementwise_derivative_leaks_from_a_branch_not_taken(backend):
     special = np.array([nan, inf, -inf, 0, -1, 1e300])
     unary = ["abs", "cos", "exp", "expm1", "log", "log1p", "negative", "reciprocal", "rsqrt"]

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gorg
-from gorg.graph.walk import ancestors, with_bodies
+from gorg.graph.bodies import with_bodies
+from gorg.graph.walk import ancestors
 from gorg.ir import expr
 from gorg.types import sizes
 from tests.counting import calls_of
@@ -61,6 +62,7 @@ WIDE = {
 }
 
 
+@pytest.mark.sample(name=["switch", "concat"])
 @pytest.mark.parametrize("name", WIDE)
 def test_cost_grows_linearly(name):
     def measure(count):

@@ -19,6 +19,8 @@ import gorg
 from gorg.backends import claims
 from gorg.backends.opencl.target import Target
 
+pytestmark = pytest.mark.opencl_sample
+
 # Python 3.12 warns of any fork beside threads, which is the very thing under test.
 forks = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -291,6 +293,7 @@ def test_an_interrupt_stops_one_long_kernel_and_changes_nothing(name, threads, m
     interrupt_long_kernel(name, "llvm")
 
 
+@pytest.mark.sample(name=["update in place"])
 @pytest.mark.parametrize("name", list(LONG_KERNELS)[:2])
 def test_an_interrupt_stops_one_long_kernel_on_a_device(name, opencl):
     interrupt_long_kernel(name, opencl)
@@ -372,7 +375,7 @@ def test_a_handler_can_assign_while_a_step_waits_for_the_call_that_it_interrupte
 
     def assign():
         other.start()
-        while not any(claim._wish for claim in claims._claims):
+        while not any(claim._request for claim in claims._claims):
             time.sleep(0.001)
         w.value = 5.0
         raise Stop

@@ -86,6 +86,7 @@ def test_a_bool_is_true_whatever_its_byte(backend):
     assert (total, inverse.tolist()) == (3, [True, False, False, False])
 
 
+@pytest.mark.opencl_sample
 def test_inputs_are_never_written_and_results_are_the_callers(backend):
     x, state = gorg.input("x", "f32[3]"), gorg.variable(np.zeros(3, "f"))
     outputs = [x, x + state, state, gorg.constant(np.float32([1, 2, 4]))]
@@ -150,6 +151,7 @@ def test_a_bad_label_changes_no_variable(backend):
     assert optimizer.step_count == 2
 
 
+@pytest.mark.opencl_sample
 def test_a_bad_index_touches_no_memory(backend):
     x, indices = gorg.input("x", "f32[n, 3]"), gorg.input("indices", "i64[k]")
     total = gorg.square(x[indices]).sum()

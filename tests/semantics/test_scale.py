@@ -63,6 +63,7 @@ def with_gradient(build, length):
     return [x], [y, gorg.gradients(y, x, seed=y)]
 
 
+@pytest.mark.sample(build=[chain, diamonds, views])
 @pytest.mark.parametrize(
     ("build", "length"),
     [
@@ -105,6 +106,7 @@ def test_a_long_chain_of_unknown_type_is_inferred_from_its_end():
     assert str(gorg.compile([x], total, backend="numpy").type) == "f32[4, 3] -> f32[4, 2]"
 
 
+@pytest.mark.sweep
 def test_a_wide_stack_and_its_gradient(backend):
     executable = gorg.compile(*with_gradient(stack, DEEP), backend=backend)
     stacked, gradient = executable([1, 2])

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gorg
-from gorg.types import budget, sizes
+from gorg.types import budget, proofs
 from tests.counting import calls_of
 
 ROUNDS = {
@@ -34,9 +34,9 @@ def repeated(step, count):
 
 @pytest.fixture(autouse=True)
 def _no_remembered_proofs():
-    sizes._verdict.cache_clear()
+    proofs.verdict.cache_clear()
     yield
-    sizes._verdict.cache_clear()
+    proofs.verdict.cache_clear()
 
 
 @pytest.mark.parametrize("name", ROUNDS)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
@@ -13,54 +15,77 @@ import numpy as np
 
 from gorg.backends import claims, contract, effort
 from gorg.backends.claims import Claim
-from gorg.backends.llvm import bridge, image, linker, module, pool, supervisor, target, timing
-from gorg.backends.llvm.frame import Field, Request
-from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes, aligned_like
+from gorg.backends.llvm import bridge, launching, linker, module, pool, target, timing
+from gorg.backends.llvm.frame import Field, Layout, Request
+from gorg.backends.llvm.module import Module
+from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes, aligned_like, cannot_allocate
 from gorg.errors import AllocationError, GorgError
-from gorg.ir import checks
-from gorg.ir.loops import Program
-from gorg.ir.pipeline import Tuning
+from gorg.ir import checks, pipeline, tables
+from gorg.ir.expr import Buffer
+from gorg.ir.kernels import Interface, Program
+from gorg.ir.scope import Tuning
 from gorg.ir.stages import Check, HostCall, Tensor
+from gorg.support import cache
 from gorg.types import sizes
-from gorg.types.sizes import Atom
+from gorg.types.sizes import Atom, Compound, Poly
 
 TUNING = Tuning(fits_scratch=lambda row: True, few_outputs=64, chunk=16384, has_vectors=True)
+
+# What a cache entry may make anew. The rest of a module, such as constants and host calls, is found
+# among the draft's own objects.
+_STORED = (Module, Layout, Interface, Buffer, Check, Poly, Compound)
 
 
 @attrs.frozen
 class LlvmBackend:
     target: target.Target = attrs.Factory(target.current)
-
-    @property
-    def tuning(self) -> Tuning:
-        return TUNING
+    tuning = TUNING
 
     def build(self, draft: contract.Draft, storages: Sequence[Storage]) -> NativeProgram:
-        found = image.cached(draft, self.target)
-
-        def sources() -> Sequence[contract.KernelSource]:
-            return found.module.kernels or module.generate(draft.program, self.target).kernels
-
-        return NativeProgram(found, storages, sources)
+        found = _cached(draft, self.target)
+        return NativeProgram(found, storages, lambda: module.generate(draft.program, self.target))
 
     def build_timed(
         self, program: Program, storages: Sequence[Storage]
-    ) -> tuple[NativeProgram, timing.Tally]:
-        tally = timing.Tally(program)
-        timed = image.compiled(tally.program, self.target, tally.main)
-        return NativeProgram(timed, storages, lambda: timed.module.kernels), tally
+    ) -> tuple[NativeProgram, contract.Tally]:
+        main = timing.TimedMain(program, self.target)
+        timed = main.module().compiled(self.target)
+        return NativeProgram(timed, storages, lambda: timed), main
+
+
+def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
+    """The module, either compiled now or read from the disk cache.
+
+    The key is all that the passes and the code generator are given, but for the tuning, which must
+    follow from the CPU. That includes the user's lines and the values of constants. A change to
+    only those misses here, and then finds the machine code by its text, in `linker.emit_object`.
+    """
+    table = tables.Table()
+    name = None
+    with contextlib.suppress(tables.NoRowError):
+        given = table.describe((draft.steps, draft.interface))
+        name = cache.key("module", linker.VERSION, np.__version__, cpu, given)
+    # The passes print as they run, so a hit would print nothing.
+    entry = None if pipeline.is_printing() else cache.read(name)
+    if entry is not None:
+        rows, _, code = entry.partition(b"\n")
+        found: Module = table.restore(json.loads(rows), _STORED)
+        return attrs.evolve(found, code=code)
+    compiled = module.generate(draft.program, cpu).compiled(cpu)
+    bare = attrs.evolve(compiled, code=b"", text="", kernels=())
+    with contextlib.suppress(tables.NoRowError):
+        cache.write(name, json.dumps(table.save(bare, _STORED)).encode() + b"\n" + compiled.code)
+    return compiled
 
 
 class NativeProgram:
     def __init__(
-        self,
-        compiled: image.Image,
-        storages: Sequence[Storage],
-        sources: Callable[[], Sequence[contract.KernelSource]],
+        self, compiled: Module, storages: Sequence[Storage], regenerate: Callable[[], Module]
     ) -> None:
-        self._image, self._storages, self._sources = compiled, tuple(storages), sources
+        self._module = compiled
+        self._storages = tuple(storages)
+        self._regenerate = regenerate
         self._written = contract.written(compiled.interface, storages)
-        self._module = compiled.module
         self._library = linker.load(compiled.code, ["gorg_main"])
         self._threads = pool.thread_count()
         self._spare = np.empty(1, object)
@@ -68,13 +93,15 @@ class NativeProgram:
 
     @functools.cached_property
     def kernels(self) -> Sequence[contract.KernelSource]:
-        return self._sources()
+        return self._module.kernels or self._regenerate().kernels
 
     def prepare(self, values: Mapping[Atom, int]) -> contract.Call:
         plan, workers = self._plan(values)
-        native, threads, storages = plan.function(), self._threads, self._storages
+        native = plan.function()
+        threads = self._threads
+        storages = self._storages
         has_shadows = bool(plan.template[Field.HAS_SHADOWS])
-        outdate = [storage.remotes.clear for storage in self._written]
+        invalidate = [storage.remotes.clear for storage in self._written]
 
         def call(claim: Claim, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
             if workers and workers.threads < threads:
@@ -85,18 +112,19 @@ class NativeProgram:
             if has_shadows:
                 return self._call_on_shadows(plan, claim, arrays)
             step: Callable[[], Sequence[np.ndarray]] = functools.partial(native, *arrays, claim)
-            return claim.finish(step, *outdate)
+            return claim.finish(step, *invalidate)
 
         return call
 
     def _call_on_shadows(
         self, plan: bridge.Plan, claim: Claim, arrays: Sequence[np.ndarray]
     ) -> Sequence[np.ndarray]:
+        """Run on copies of the variables that it updates, and assign those at the end."""
         # A signal handler that makes the same call meanwhile finds none, and has its own.
         spare = vars(self).pop("_spare_shadows", None)
         shadows = spare or {storage: aligned_like(storage.host) for storage in self._written}
         template = plan.template.copy()
-        for place, storage in enumerate(self._storages, plan.layout.fixed):
+        for place, storage in enumerate(self._storages, self._module.layout.fixed):
             if storage in shadows:
                 shadows[storage][...] = storage.host
                 template[place] = shadows[storage].ctypes.data
@@ -111,8 +139,10 @@ class NativeProgram:
         self, values: Mapping[Atom, int], classes: Sequence[type], *, single: bool
     ) -> contract.Shortcut | None:
         plan, workers = self._plan(values)
+        # After a fork, workers must be started again, and only `call` does that.
         if not self._storages:
             return None if workers else plan.function(classes, single=single)
+        # A shortcut takes no claim, so with variables it must hold the GIL throughout.
         if plan.is_long or any(isinstance(x, HostCall) for x in self._module.fallible):
             return None
         return plan.function(classes, single=single, veto=claims.count)
@@ -125,70 +155,70 @@ class NativeProgram:
         has_shadows = effort.needs_shadows(self._module.exposed_costs, values, self._written)
         template[Field.HAS_SHADOWS] = has_shadows
         if workers:
-            template[Field.PARALLEL], template[Field.POOL] = workers.parallel, workers.address
+            template[Field.PARALLEL] = workers.parallel
+            template[Field.POOL] = workers.address
         if any(sizes.evaluate(cost, values) >= effort.LONG for cost in self._module.costs):
-            template[Field.SUPERVISE] = supervisor.address()
-
-        def callback(claim: Claim, frame: int, request: int) -> None:
-            """Signal handlers run as it begins."""
-            if request == Request.FORKED:
-                raise GorgError(
-                    "a signal handler forked during a long kernel, and the child cannot go on with"
-                    " that call; end the child with os._exit, or fork after the call"
-                )
-            if request != Request.POLL:
-                self._call_host(frame, request, values)
-            claim.resume(writing=not has_shadows)
-
-        template[Field.CALLBACK], template[Field.CLAIM] = id(callback), id(claims.NONE)
+            template[Field.SUPERVISE] = launching.supervisor()
+        callback = functools.partial(self._callback, values, has_shadows)
+        template[Field.CALLBACK] = id(callback)
+        template[Field.CLAIM] = id(claims.NONE)
         for field, address in bridge.services().items():
             template[field] = address
-        interface = self._image.interface
-        inputs, outputs = (
-            [bridge.Array(x.dtype, contract.shape_of(x, values)) for x in tensors]
-            for tensors in (interface.inputs, interface.outputs)
-        )
-
-        def fail(status: int, culprit: int) -> NoReturn:
-            if not status:
-                shapes = [output.shape for output in outputs]
-                raise AllocationError(f"cannot allocate results of shapes {shapes}")
-            check = self._module.fallible[status - 1]
-            assert isinstance(check, Check)
-            raise checks.failure(check, culprit, values)
-
         plan = bridge.Plan(
             main=self._library["gorg_main"],
-            layout=self._module.layout,
+            module=self._module,
+            values=values,
             template=template,
-            inputs=inputs,
-            outputs=outputs,
-            is_long=self._image.has_loops or sum(work) >= module.PARALLEL_WORK,
+            is_long=self._module.layout.has_loops or sum(work) >= module.PARALLEL_WORK,
             spare=self._spare,
             arena_bytes=arena_bytes,
             allocate=functools.partial(aligned_bytes, arena_bytes),
-            fail=fail,
+            fail=functools.partial(self._fail, values),
             owned=(self, callback),
         )
         return plan, workers
 
+    def _callback(
+        self, values: Mapping[Atom, int], has_shadows: bool, claim: Claim, frame: int, request: int
+    ) -> None:
+        """Signal handlers run as it begins."""
+        if request == Request.FORKED:
+            raise GorgError(
+                "a signal handler forked during a long kernel, and the child cannot go on with"
+                " that call; end the child with os._exit, or fork after the call"
+            )
+        if request != Request.POLL:
+            self._call_host(frame, request, values)
+        claim.resume(writing=not has_shadows)
+
+    def _fail(self, values: Mapping[Atom, int], status: int, culprit: int) -> NoReturn:
+        if not status:
+            shapes = [contract.shape_of(x, values) for x in self._module.interface.outputs]
+            raise AllocationError(f"cannot allocate results of shapes {shapes}")
+        check = self._module.fallible[status - 1]
+        assert isinstance(check, Check)
+        raise checks.failure(check, culprit, values)
+
     def _template(self, values: Mapping[Atom, int], threads: int) -> tuple[np.ndarray, int]:
         """The frame for these sizes, with slots as offsets into the arena, and the arena's size."""
-        layout, interface = self._module.layout, self._image.interface
+        layout = self._module.layout
         template = np.zeros(layout.length, np.uint64)
         scratch = (sizes.evaluate(size, values) for size in self._module.scratch_bytes)
         stride = _padded(max(scratch, default=0))
-        offset, offsets = threads * stride, []
-        for slot in self._image.slots:
+        offset = threads * stride
+        offsets = []
+        for slot in self._module.slots:
             offsets.append(offset)
             offset += _padded(contract.slot_bytes(slot, values))
-        if max(offset, *values.values(), 0) >= 2**62:
-            raise AllocationError(f"cannot allocate {offset:,} bytes for this call")
-        template[Field.THREADS], template[Field.SCRATCH_STRIDE] = threads, stride
+        if max(offset, *values.values(), 0) >= contract.SIZE_LIMIT:
+            raise cannot_allocate(offset)
+        template[Field.THREADS] = threads
+        template[Field.SCRATCH_STRIDE] = stride
         for symbol, place in layout.symbols.items():
             template[place] = values[symbol]
         template[layout.slots : layout.fixed] = offsets
-        fixed = [*(storage.host for storage in self._storages), *interface.constants.values()]
+        constants = self._module.interface.constants.values()
+        fixed = [*(storage.host for storage in self._storages), *constants]
         template[layout.fixed :] = [array.ctypes.data for array in fixed]
         return template, offset
 

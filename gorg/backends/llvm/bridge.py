@@ -13,24 +13,20 @@ import ctypes
 import enum
 import functools
 import importlib
-import itertools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import attrs
 import numpy as np
 
-from gorg.backends.llvm import linker, memory, recycling, target
-from gorg.backends.llvm.builder import Builder, Int, Value, type_text
-from gorg.backends.llvm.frame import POLL_MICROSECONDS, Field, Layout, Request
+from gorg.backends.contract import shape_of
+from gorg.backends.llvm import linker, memory, recycling
+from gorg.backends.llvm.builder import PTR, Builder, Int, Value, type_text
+from gorg.backends.llvm.frame import POLL_MICROSECONDS, Field, Request
+from gorg.backends.llvm.module import Module
 from gorg.types.dtypes import I32, I64, U8, DType
+from gorg.types.sizes import Atom
 
-_PYTHON = (
-    "PyErr_Clear PyEval_RestoreThread PyEval_SaveThread PyGILState_Ensure PyGILState_Release"
-    " PyLong_FromLongLong PyObject_CallNoArgs PyObject_CallObject PyObject_SetAttr PyTuple_New"
-    " PyTuple_SetItem Py_DecRef Py_IncRef"
-)
 # Their places in NumPy's table of functions.
 _NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 _OBJECTS = {
@@ -47,10 +43,17 @@ _NEVER = ctypes.c_ssize_t(0)
 class _Array(enum.IntEnum):
     """The words that follow an array's object header. A scalar has its value at `DATA`."""
 
-    DATA, RANK, SHAPE, DTYPE, FLAGS = 0, 1, 2, 5, 6
+    TYPE = -1
+    DATA = 0
+    RANK = 1
+    SHAPE = 2
+    DTYPE = 5
+    FLAGS = 6
 
 
 class _Plan(enum.IntEnum):
+    """The words of a plan. `Plan.function` says what each holds."""
+
     MAIN, TEMPLATE, LENGTH, ARRAYS, SLOTS, FIXED, INPUTS, IS_LONG, IS_SINGLE = range(9)
     SPARE, ARENA_BYTES, ALLOCATE, FAIL, VETO, TAKES_CLAIM = range(9, 15)
 
@@ -65,19 +68,12 @@ class _Entry(enum.IntEnum):
 
 
 @attrs.frozen
-class Array:
-    dtype: DType
-    shape: tuple[int, ...]
-
-
-@attrs.frozen
 class Plan:
     main: int
-    layout: Layout
+    module: Module
+    values: Mapping[Atom, int]
     template: np.ndarray
     """The frame, with slots as offsets into the arena."""
-    inputs: Sequence[Array]
-    outputs: Sequence[Array]
     is_long: bool
     """Whether to release the GIL."""
     spare: np.ndarray
@@ -102,29 +98,42 @@ class Plan:
         classes, or are arrays that it cannot read. Without, it trusts that they are fit arrays,
         and takes a `Claim` after them. It also declines if `veto` is set when it would start.
         """
-        layout, every = self.layout, [*self.inputs, *self.outputs]
-        shapes = np.array([size for array in every for size in array.shape], np.int64)
-        ends = itertools.accumulate(8 * len(array.shape) for array in every)
-        words = [self.main, self.template.ctypes.data, layout.length, layout.arrays, layout.slots]
-        words += [layout.fixed, len(self.inputs), self.is_long, single, self.spare.ctypes.data]
-        words += [self.arena_bytes, id(self.allocate), id(self.fail), ctypes.addressof(veto)]
-        words.append(classes is None)
-        unchecked: Sequence[object] = [None] * len(self.inputs)
-        kinds = [*(classes or unchecked), *map(_allocator, self.outputs)]
-        for kind, array, end in zip(kinds, every, ends, strict=True):
-            start = shapes.ctypes.data + end - 8 * len(array.shape)
-            words += [id(kind) if kind else 0, id(array.dtype), len(array.shape), start]
-        pointer, instance = ctypes.c_void_p, ctypes.py_object
+        layout = self.module.layout
+        interface = self.module.interface
+        header = {
+            _Plan.MAIN: self.main,
+            _Plan.TEMPLATE: self.template.ctypes.data,
+            _Plan.LENGTH: layout.length,
+            _Plan.ARRAYS: layout.arrays,
+            _Plan.SLOTS: layout.slots,
+            _Plan.FIXED: layout.fixed,
+            _Plan.INPUTS: len(interface.inputs),
+            _Plan.IS_LONG: self.is_long,
+            _Plan.IS_SINGLE: single,
+            _Plan.SPARE: self.spare.ctypes.data,
+            _Plan.ARENA_BYTES: self.arena_bytes,
+            _Plan.ALLOCATE: id(self.allocate),
+            _Plan.FAIL: id(self.fail),
+            _Plan.VETO: ctypes.addressof(veto),
+            _Plan.TAKES_CLAIM: classes is None,
+        }
+        words = [header[field] for field in _Plan]
+        inputs = [(shape_of(x, self.values), x.dtype) for x in interface.inputs]
+        outputs = [(shape_of(x, self.values), x.dtype) for x in interface.outputs]
+        shapes = np.array([size for shape, _ in inputs + outputs for size in shape], np.int64)
+        unchecked: Sequence[object] = [None] * len(inputs)
+        kinds = [*(classes or unchecked), *(recycling.allocator(*output) for output in outputs)]
+        shape_address = shapes.ctypes.data
+        for kind, (shape, dtype) in zip(kinds, inputs + outputs, strict=True):
+            words += [id(kind) if kind else 0, id(dtype), len(shape), shape_address]
+            shape_address += shapes.itemsize * len(shape)
+        pointer = ctypes.c_void_p
+        instance = ctypes.py_object
         new = linker.python("PyCFunction_NewEx", instance, pointer, instance, pointer)
+        # This is the built-in's `self`. It keeps alive all that the words point to.
         held = (np.array(words, np.uint64), shapes, self, kinds)
         made: Callable[..., Any] = new(ctypes.addressof(_library()[1]), held, None)
         return made
-
-
-def _allocator(array: Array) -> Callable[[], np.ndarray] | None:
-    count = math.prod(array.shape) * array.dtype.itemsize
-    is_large = count in recycling.SIZES
-    return functools.partial(recycling.empty, array.shape, array.dtype, count) if is_large else None
 
 
 def services() -> dict[Field, int]:
@@ -141,30 +150,24 @@ def _library() -> tuple[Any, Any]:
         "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p
     )
     imports = {name: open_capsule(capsule, None)[place] for name, place in _NUMPY.items()}
-    declarations: dict[str, None] = {}
-    parts = [write(Builder(declarations)) for write in (_call, _host, _poll)]
-    code = linker.emit_object("\n".join([*parts, *declarations]), target.host(), quickly=True)
-    imports |= linker.python_addresses(_PYTHON.split())
     imports |= {name: id(value) for name, value in _OBJECTS.items()}
-    library = linker.load(code, ["gorg_call", "gorg_host", "gorg_poll"], imports)
+    declarations: dict[str, None] = {}
+    parts = [
+        _CallWriter(declarations).text(),
+        _host(Builder(declarations)),
+        _poll(Builder(declarations)),
+    ]
+    text = "\n".join([*parts, *declarations])
+    library = linker.runtime(text, ["gorg_call", "gorg_host", "gorg_poll"], imports, quickly=True)
     name = ctypes.create_string_buffer(b"gorg_call")
     method = (ctypes.c_size_t * 4)(ctypes.addressof(name), library["gorg_call"], _METH_FASTCALL, 0)
-    linker.keep_for_good((library, name, method, _OBJECTS))
+    linker.keep_alive((name, method, _OBJECTS))
     return library, method
 
 
-def _c(b: Builder, name: str, result: DType | None, *arguments: Int) -> Value:
-    return b.ordered(b.call_text(name, type_text(result), *map(b.integer, arguments)), result)
-
-
-def _void(b: Builder, name: str, *arguments: Value) -> None:
-    b.do(b.call_text(name, "void", *arguments))
-
-
-def _get(words: Value, place: Int, dtype: DType | None = None) -> Value:
+def _get(words: Value, place: Int = 0, dtype: DType = PTR) -> Value:
     b = words.builder
-    at = b.offset(words, I64, int(place) if isinstance(place, int) else place)
-    return b.ordered(f"load {type_text(dtype)}, {at}", dtype)
+    return b.ordered(f"load {type_text(dtype)}, {b.offset(words, I64, place)}", dtype)
 
 
 def _put(words: Value, place: Int, value: Value) -> None:
@@ -175,193 +178,232 @@ def _fields(instance: Value) -> Value:
     return instance.builder.offset(instance, U8, object.__basicsize__)
 
 
+def _data(array: Value) -> Value:
+    return _get(_fields(array), _Array.DATA)
+
+
+def _first_item(items: Value) -> Value:
+    """Of a tuple."""
+    return _get(items.builder.offset(items, U8, tuple.__basicsize__))
+
+
 def _object(b: Builder, name: str) -> Value:
     b.declarations[f"@{name} = external global i8"] = None
     return b.named(f"@{name}")
 
 
-def _apply(function: Value, *arguments: Value | int) -> Value:
+def _apply(function: Value, *arguments: Int) -> Value:
     """Call a Python function on objects and integers. It gives null if that raised."""
     b = function.builder
-    packed = _c(b, "PyTuple_New", None, len(arguments))
+    packed = b.call("PyTuple_New", PTR, len(arguments))
     for position, argument in enumerate(map(b.integer, arguments)):
-        if argument.dtype is None:
-            _void(b, "Py_IncRef", argument)
+        if argument.dtype is PTR:
+            b.call_void("Py_IncRef", argument)
         else:
-            argument = _c(b, "PyLong_FromLongLong", None, argument)
-        _c(b, "PyTuple_SetItem", I32, packed, position, argument)
-    result = _c(b, "PyObject_CallObject", None, function, packed)
-    _void(b, "Py_DecRef", packed)
+            argument = b.call("PyLong_FromLongLong", PTR, argument)
+        b.call("PyTuple_SetItem", I32, packed, position, argument)
+    result = b.call("PyObject_CallObject", PTR, function, packed)
+    b.call_void("Py_DecRef", packed)
     return result
 
 
-def _call(b: Builder) -> str:
-    null, ndarray = b.named("null"), _object(b, "gorg_ndarray")
-    declined = _object(b, "gorg_declined")
-    plan = _get(_fields(_get(b.offset(b.named("%self"), U8, tuple.__basicsize__), 0)), _Array.DATA)
-    length, first, slots, fixed, count = (
-        _get(plan, field, I64)
-        for field in (_Plan.LENGTH, _Plan.ARRAYS, _Plan.SLOTS, _Plan.FIXED, _Plan.INPUTS)
-    )
-    frame, template = b.ordered(f"alloca i64, {length}", None), _get(plan, _Plan.TEMPLATE)
-    for place in b.loop(0, length):
-        _put(frame, place, _get(template, place, I64))
-    arrays = b.offset(frame, I64, first)
+class _CallWriter(Builder):
+    """Writes `gorg_call`. Each way out of it must drop the references that it holds by then."""
 
-    def entry(number: Int) -> Value:
-        return b.offset(plan, I64, len(_Plan) + number * len(_Entry))
+    def __init__(self, declarations: dict[str, None]) -> None:
+        """Writes as far as the tuple of results, before which it holds no reference."""
+        super().__init__(declarations)
+        self.ndarray = _object(self, "gorg_ndarray")
+        self.declined = _object(self, "gorg_declined")
+        self.plan = _data(_first_item(self.named("%self")))
+        length = self._number(_Plan.LENGTH)
+        first = self._number(_Plan.ARRAYS)
+        self.slots = self._number(_Plan.SLOTS)
+        self.fixed = self._number(_Plan.FIXED)
+        self.inputs = self._number(_Plan.INPUTS)
+        self.frame = self.ordered(f"alloca i64, {length}")
+        template = _get(self.plan, _Plan.TEMPLATE)
+        for place in self.loop(0, length):
+            _put(self.frame, place, _get(template, place, I64))
+        self.arrays = self.offset(self.frame, I64, first)
+        self._read_arguments()
+        self.outputs = self.slots - first - self.inputs
+        self.results = self.call("PyTuple_New", PTR, self.outputs)
 
-    def decline_if_differ(found: Value, wanted: Value) -> None:
-        with b.when(b.compare("ne", found, wanted), then_return=declined):
-            _void(b, "Py_IncRef", declined)
+    def text(self) -> str:
+        self.return_if(self.results.equals(self.null), self.null)
+        # A scalar is computed into a cell, and made into an object afterwards.
+        cells = self.ordered(f"alloca i64, {self.outputs}")
+        for number in self.loop(0, self.outputs):
+            self._allocate_result(number, cells)
+        self._run()
+        for number in self.loop(0, self.outputs):
+            entry = self._entry(self.inputs + number)
+            with self.when(_get(entry, _Entry.RANK, I64).equals(0)):
+                cell = self.offset(cells, I64, number)
+                dtype = _get(entry, _Entry.DTYPE)
+                self._keep(number, self.call("PyArray_Scalar", PTR, cell, dtype, self.null))
+        self.return_if(self._number(_Plan.IS_SINGLE).equals(0), self.results)
+        only = _first_item(self.results)
+        self.call_void("Py_IncRef", only)
+        self.call_void("Py_DecRef", self.results)
+        self.do(f"ret {only}")
+        return f"define ptr @gorg_call(ptr %self, ptr %arguments, i64 %count) {{\n{self.body()}\n}}"
 
-    takes_claim = _get(plan, _Plan.TAKES_CLAIM, I64)
-    decline_if_differ(b.named("%count", I64), b.integer(count + takes_claim))
-    with b.when(b.compare("ne", takes_claim, 0)):
-        _put(frame, int(Field.CLAIM), _get(b.named("%arguments"), count))
-    for number in b.loop(0, count):
-        argument, wanted = _get(b.named("%arguments"), number), entry(number)
-        kind, fields = _get(wanted, _Entry.CLASS), _fields(argument)
-        with b.when(b.compare("ne", kind, null)):
-            decline_if_differ(_get(fields, -1), kind)
-        with b.when(b.compare("eq", kind, ndarray)):
-            rank, flags = _get(wanted, _Entry.RANK, I64), b.constant(_ALIGNED_AND_CONTIGUOUS, I32)
-            decline_if_differ(_get(fields, _Array.DTYPE), _get(wanted, _Entry.DTYPE))
-            decline_if_differ(b.convert("zext", _get(fields, _Array.RANK, I32), I64), rank)
-            decline_if_differ(b.binary("and", _get(fields, _Array.FLAGS, I32), flags), flags)
-            ours, theirs = _get(wanted, _Entry.SHAPE), _get(fields, _Array.SHAPE)
-            for axis in b.loop(0, rank):
-                decline_if_differ(_get(theirs, axis, I64), _get(ours, axis, I64))
-        _put(arrays, number, fields)
-        with b.when(b.binary("or", b.compare("eq", kind, null), b.compare("eq", kind, ndarray))):
-            _put(arrays, number, _get(fields, _Array.DATA))
+    def _number(self, field: _Plan) -> Value:
+        return _get(self.plan, field, I64)
 
-    output_count = b.integer(slots - first - count)
-    results = _c(b, "PyTuple_New", None, output_count)
-    with b.when(b.compare("eq", results, null), then_return=null):
-        pass
+    def _entry(self, number: Int) -> Value:
+        return self.offset(self.plan, I64, len(_Plan) + number * len(_Entry))
 
-    def fail(status: Int, culprit: Int) -> None:
-        _apply(_get(plan, _Plan.FAIL), status, culprit)
+    def _expect(self, found: Value, wanted: Value) -> None:
+        with self.when(found.differs(wanted), then_return=self.declined):
+            self.call_void("Py_IncRef", self.declined)
 
-    def keep(number: Int, made: Value) -> None:
-        with b.when(b.compare("eq", made, null), then_return=null):
-            _void(b, "Py_DecRef", results)
-            _void(b, "PyErr_Clear")
-            fail(0, 0)
-        _c(b, "PyTuple_SetItem", I32, results, number, made)
+    def _read_arguments(self) -> None:
+        arguments = self.named("%arguments")
+        takes_claim = self._number(_Plan.TAKES_CLAIM)
+        self._expect(self.named("%count", I64), self.inputs + takes_claim)
+        with self.when(takes_claim.differs(0)):
+            _put(self.frame, Field.CLAIM, _get(arguments, self.inputs))
+        for number in self.loop(0, self.inputs):
+            argument = _get(arguments, number)
+            entry = self._entry(number)
+            kind = _get(entry, _Entry.CLASS)
+            fields = _fields(argument)
+            with self.when(kind.differs(self.null)):
+                self._expect(_get(fields, _Array.TYPE), kind)
+            with self.when(kind.equals(self.ndarray)):
+                self._check_array(fields, entry)
+            # A scalar holds its value, and an array points to its own.
+            _put(self.arrays, number, fields)
+            with self.when(kind.equals(self.null) | kind.equals(self.ndarray)):
+                _put(self.arrays, number, _data(argument))
 
-    # A scalar is computed into a cell, and made into an object afterwards.
-    cells = b.ordered(f"alloca i64, {output_count}", None)
-    for number in b.loop(0, output_count):
-        wanted = entry(count + number)
-        dtype, rank = _get(wanted, _Entry.DTYPE), _get(wanted, _Entry.RANK, I64)
-        _put(arrays, count + number, b.offset(cells, I64, number))
-        allocator = _get(wanted, _Entry.CLASS)
-        with b.when(b.compare("ne", allocator, null)):
-            made = _c(b, "PyObject_CallNoArgs", None, allocator)
-            # Its exception is the right one as it is, and may be a signal handler's.
-            with b.when(b.compare("eq", made, null), then_return=null):
-                _void(b, "Py_DecRef", results)
-            _c(b, "PyTuple_SetItem", I32, results, number, made)
-            _put(arrays, count + number, _get(_fields(made), _Array.DATA))
-        with b.when(b.binary("and", b.compare("ne", rank, 0), b.compare("eq", allocator, null))):
-            _void(b, "Py_IncRef", dtype)
-            described = ndarray, dtype, b.convert("trunc", rank, I32), _get(wanted, _Entry.SHAPE)
-            made = _c(
-                b, "PyArray_NewFromDescr", None, *described, null, null, b.constant(0, I32), null
-            )
-            keep(number, made)
-            _put(arrays, count + number, _get(_fields(made), _Array.DATA))
+    def _check_array(self, fields: Value, entry: Value) -> None:
+        rank = _get(entry, _Entry.RANK, I64)
+        flags = self.constant(_ALIGNED_AND_CONTIGUOUS, I32)
+        self._expect(_get(fields, _Array.DTYPE), _get(entry, _Entry.DTYPE))
+        self._expect(self.convert("zext", _get(fields, _Array.RANK, I32), I64), rank)
+        self._expect(_get(fields, _Array.FLAGS, I32) & flags, flags)
+        wanted = _get(entry, _Entry.SHAPE)
+        found = _get(fields, _Array.SHAPE)
+        for axis in self.loop(0, rank):
+            self._expect(_get(found, axis, I64), _get(wanted, axis, I64))
 
-    arena = _take_arena(plan, results)
-    with b.when(b.compare("ne", _get(_get(plan, _Plan.VETO), 0, I64), 0), then_return=declined):
-        _put_back(plan, arena)
-        _void(b, "Py_DecRef", results)
-        _void(b, "Py_IncRef", declined)
-    start = _get(_fields(arena), _Array.DATA)
-    _put(frame, int(Field.SCRATCH), start)
-    for place in b.loop(slots, fixed):
-        _put(frame, place, b.offset(start, U8, _get(frame, place, I64)))
+    def _allocate_result(self, number: Int, cells: Value) -> None:
+        null = self.null
+        place = self.inputs + number
+        entry = self._entry(place)
+        dtype = _get(entry, _Entry.DTYPE)
+        rank = _get(entry, _Entry.RANK, I64)
+        _put(self.arrays, place, self.offset(cells, I64, number))
+        allocator = _get(entry, _Entry.CLASS)
+        with self.when(allocator.differs(null)):
+            made = self.call("PyObject_CallNoArgs", PTR, allocator)
+            self._require(made)
+            self.call("PyTuple_SetItem", I32, self.results, number, made)
+            _put(self.arrays, place, _data(made))
+        with self.when(rank.differs(0) & allocator.equals(null)):
+            self.call_void("Py_IncRef", dtype)  # NumPy steals this reference.
+            shape = self.convert("trunc", rank, I32), _get(entry, _Entry.SHAPE)
+            defaults = null, null, self.constant(0, I32), null
+            made = self.call("PyArray_NewFromDescr", PTR, self.ndarray, dtype, *shape, *defaults)
+            self._keep(number, made)
+            _put(self.arrays, place, _data(made))
 
-    is_long = b.compare("ne", _get(plan, _Plan.IS_LONG, I64), 0)
-    thread = b.ordered("alloca ptr", None)
-    with b.when(is_long):
-        _put(thread, 0, _c(b, "PyEval_SaveThread", None))
-    status = b.ordered(f"call i64 {_get(plan, _Plan.MAIN).text}({frame})", I64)
-    with b.when(is_long):
-        _void(b, "PyEval_RestoreThread", _get(thread, 0))
-    _put_back(plan, arena)
+    def _require(self, made: Value) -> None:
+        """If there is none, its exception is the right one as it is, and may be a handler's."""
+        with self.when(made.equals(self.null), then_return=self.null):
+            self.call_void("Py_DecRef", self.results)
 
-    with b.when(b.compare("ne", status, 0), then_return=null):
-        _void(b, "Py_DecRef", results)
-        with b.when(b.compare("sgt", status, 0)):  # Otherwise Python has raised.
-            fail(status, _get(frame, Field.CULPRIT, I64))
-    for number in b.loop(0, output_count):
-        wanted = entry(count + number)
-        with b.when(b.compare("eq", _get(wanted, _Entry.RANK, I64), 0)):
-            cell, dtype = b.offset(cells, I64, number), _get(wanted, _Entry.DTYPE)
-            keep(number, _c(b, "PyArray_Scalar", None, cell, dtype, null))
-    with b.when(b.compare("eq", _get(plan, _Plan.IS_SINGLE, I64), 0), then_return=results):
-        pass
-    only = _get(b.offset(results, U8, tuple.__basicsize__), 0)
-    _void(b, "Py_IncRef", only)
-    _void(b, "Py_DecRef", results)
-    b.do(f"ret {only}")
-    return f"define ptr @gorg_call(ptr %self, ptr %arguments, i64 %count) {{\n{b.body()}\n}}"
+    def _keep(self, number: Int, made: Value) -> None:
+        """Put a new object among the results, or if there is none, raise gorg's own error."""
+        with self.when(made.equals(self.null), then_return=self.null):
+            self.call_void("Py_DecRef", self.results)
+            self.call_void("PyErr_Clear")
+            _apply(_get(self.plan, _Plan.FAIL), 0, 0)
+        self.call("PyTuple_SetItem", I32, self.results, number, made)
 
+    def _run(self) -> None:
+        frame = self.frame
+        arena = self._take_arena()
+        self._require(arena)
+        # This is looked at last, since allocating can run Python, and so other threads.
+        veto = _get(_get(self.plan, _Plan.VETO), 0, I64)
+        with self.when(veto.differs(0), then_return=self.declined):
+            self._put_back(arena)
+            self.call_void("Py_DecRef", self.results)
+            self.call_void("Py_IncRef", self.declined)
+        start = _data(arena)
+        _put(frame, Field.SCRATCH, start)
+        for place in self.loop(self.slots, self.fixed):
+            _put(frame, place, self.offset(start, U8, _get(frame, place, I64)))
 
-def _take_arena(plan: Value, results: Value) -> Value:
-    """The spare one, unless it is too small or another call has it. The GIL guards it."""
-    b, spare = plan.builder, _get(plan, _Plan.SPARE)
-    null, held = b.named("null"), _get(spare, 0)
-    with b.when(b.compare("ne", held, null)):
-        size = _get(_get(_fields(held), _Array.SHAPE), 0, I64)
-        with b.when(b.compare("slt", size, _get(plan, _Plan.ARENA_BYTES, I64))):
-            _put(spare, 0, null)
-            _void(b, "Py_DecRef", held)
-    taken = b.ordered("alloca ptr", None)
-    _put(taken, 0, _get(spare, 0))
-    _put(spare, 0, null)
-    with b.when(b.compare("eq", _get(taken, 0), null)):
-        _put(taken, 0, _c(b, "PyObject_CallNoArgs", None, _get(plan, _Plan.ALLOCATE)))
-    with b.when(b.compare("eq", arena := _get(taken, 0), null), then_return=null):
-        _void(b, "Py_DecRef", results)
-    return arena
+        is_long = self._number(_Plan.IS_LONG).differs(0)
+        thread = self.ordered("alloca ptr")
+        with self.when(is_long):
+            _put(thread, 0, self.call("PyEval_SaveThread", PTR))
+        status = self.ordered(f"call i64 {_get(self.plan, _Plan.MAIN).text}({frame})", I64)
+        with self.when(is_long):
+            self.call_void("PyEval_RestoreThread", _get(thread))
+        self._put_back(arena)
 
+        with self.when(status.differs(0), then_return=self.null):
+            self.call_void("Py_DecRef", self.results)
+            with self.when(self.compare("sgt", status, 0)):  # Otherwise Python has raised.
+                culprit = _get(frame, Field.CULPRIT, I64)
+                _apply(_get(self.plan, _Plan.FAIL), status, culprit)
 
-def _put_back(plan: Value, arena: Value) -> None:
-    other = _get(spare := _get(plan, _Plan.SPARE), 0)
-    _put(spare, 0, arena)
-    _void(plan.builder, "Py_DecRef", other)
+    def _take_arena(self) -> Value:
+        """The spare one, unless it is too small or another call has it. The GIL guards it."""
+        spare = _get(self.plan, _Plan.SPARE)
+        held = _get(spare)
+        with self.when(held.differs(self.null)):
+            size = _get(_get(_fields(held), _Array.SHAPE), 0, I64)
+            with self.when(self.compare("slt", size, self._number(_Plan.ARENA_BYTES))):
+                _put(spare, 0, self.null)
+                self.call_void("Py_DecRef", held)
+        taken = self.ordered("alloca ptr")
+        _put(taken, 0, _get(spare))
+        _put(spare, 0, self.null)
+        with self.when(_get(taken).equals(self.null)):
+            _put(taken, 0, self.call("PyObject_CallNoArgs", PTR, _get(self.plan, _Plan.ALLOCATE)))
+        return _get(taken)
+
+    def _put_back(self, arena: Value) -> None:
+        spare = _get(self.plan, _Plan.SPARE)
+        other = _get(spare)
+        _put(spare, 0, arena)
+        self.call_void("Py_DecRef", other)
 
 
 def _host(b: Builder) -> str:
     """An exception stays set, for `gorg_call` to return with. Through ctypes, one that a signal
     handler raised as the callback began would be printed and lost."""
     frame = b.named("%frame")
-    state, claim = _c(b, "PyGILState_Ensure", I32), _get(frame, Field.CLAIM)
+    state = b.call("PyGILState_Ensure", I32)
+    claim = _get(frame, Field.CLAIM)
     # Not left to the callback: a handler runs before its first line, and may wait for a reader.
-    _c(b, "PyObject_SetAttr", I32, claim, _object(b, "gorg_is_writing"), _object(b, "gorg_false"))
+    b.call("PyObject_SetAttr", I32, claim, _object(b, "gorg_is_writing"), _object(b, "gorg_false"))
     address = b.convert("ptrtoint", frame, I64)
     result = _apply(_get(frame, Field.CALLBACK), claim, address, b.named("%request", I64))
-    _void(b, "Py_DecRef", result)
-    _void(b, "PyGILState_Release", state)
-    b.do(f"ret {b.select(b.compare('eq', result, b.named('null')), -1, 0)}")
+    b.call_void("Py_DecRef", result)
+    b.call_void("PyGILState_Release", state)
+    b.do(f"ret {b.select(result.equals(b.null), -1, 0)}")
     return f"define i64 @gorg_host(ptr %frame, i64 %request) {{\n{b.body()}\n}}"
 
 
 def _poll(b: Builder) -> str:
-    frame, time = b.named("%frame"), b.ordered("alloca i64, i64 2", None)
-    _c(b, "timespec_get", I32, time, b.constant(1, I32))
-    now = b.integer(_get(time, 0, I64) * 1_000_000_000 + _get(time, 1, I64))
+    frame = b.named("%frame")
+    time = b.ordered("alloca i64, i64 2")
+    b.call("timespec_get", I32, time, b.constant(1, I32))
+    now = _get(time, 0, I64) * 1_000_000_000 + _get(time, 1, I64)
     last = _get(frame, Field.POLLED, I64)
     # Unsigned, so that a clock that was set back counts as a long time.
-    with b.when(b.compare("ult", now - last, 1000 * POLL_MICROSECONDS), then_return=0):
-        pass
-    memory.store(b, b.offset(frame, I64, int(Field.POLLED)), now)
-    with b.when(b.compare("eq", last, 0), then_return=0):
-        pass
+    b.return_if(b.compare("ult", now - last, 1000 * POLL_MICROSECONDS), 0)
+    memory.write(frame, Field.POLLED, now)
+    b.return_if(last.equals(0), 0)  # A call's first poll only starts the clock.
     status = b.ordered(f"call i64 @gorg_host({frame}, i64 {Request.POLL:d})", I64)
     b.do(f"ret {status}")
     return f"define i64 @gorg_poll(ptr %frame) {{\n{b.body()}\n}}"

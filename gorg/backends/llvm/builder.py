@@ -15,22 +15,29 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 from gorg.backends.llvm.target import Masking
-from gorg.types.dtypes import BOOL, I32, I64, DType
+from gorg.types import dtypes
+from gorg.types.dtypes import BOOL, F32, F64, FLOAT, I32, I64, DType
 
 ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+PTR: DType = np.dtype("V8")
+"""Stands for a pointer, where a dtype is wanted."""
+_TYPES = {PTR: "ptr", BOOL: "i1", F32: "float", F64: "double"}
+_TYPES |= {dtype: f"i{8 * dtype.itemsize}" for dtype in dtypes.INTEGRAL}
+_SUFFIXES = _TYPES | {PTR: "p0"} | {dtype: dtypes.NAMES[dtype] for dtype in FLOAT}
 _NAME = re.compile(r"%[\w.]+")
 _NUMBERED = re.compile(r"(?:(?<=%)|^)(v|loop|if)\d+", re.MULTILINE)
 
 
 @attrs.frozen(eq=False)
 class Value:
-    """A scalar, a vector of `lanes`, or with no dtype a pointer. Operators are for i64 indices."""
+    """A scalar, or a vector of `lanes`. The arithmetic operators are for i64 indices."""
 
     builder: Builder
     text: str
-    dtype: DType | None
+    dtype: DType
     lanes: int = 1
     depth: int = 0
     """Of the scope that defines it."""
@@ -44,70 +51,74 @@ class Value:
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
-    def __add__(self, other: Int) -> Int:
-        return self if _is(other, 0) else self.builder.binary("add", self, other)
+    def __add__(self, other: Int) -> Value:
+        return self if other == 0 else self.builder.binary("add", self, other)
 
-    def __sub__(self, other: Int) -> Int:
-        return self if _is(other, 0) else self.builder.binary("sub", self, other)
+    def __sub__(self, other: Int) -> Value:
+        return self if other == 0 else self.builder.binary("sub", self, other)
 
-    def __rsub__(self, other: int) -> Int:
+    def __rsub__(self, other: int) -> Value:
         return self.builder.binary("sub", other, self)
 
     def __mul__(self, other: Int) -> Int:
-        if _is(other, 0) or _is(other, 1):
+        if other in (0, 1):
             return self if other else 0
         return self.builder.binary("mul", self, other)
 
-    def __floordiv__(self, other: Int) -> Int:
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __floordiv__(self, other: Int) -> Value:
         """For a dividend that is not negative. It may be hoisted, so 0 must not trap."""
-        if _is(other, 1):
+        if other == 1:
             return self
         return self.builder.binary("udiv", self, self.builder.maximum(other, 1))
 
-    def __rfloordiv__(self, other: int) -> Int:
+    def __rfloordiv__(self, other: int) -> Value:
         return self.builder.integer(other) // self
 
     def __mod__(self, other: Int) -> Int:
-        return 0 if _is(other, 1) else self - self // other * other
+        return 0 if other == 1 else self - self // other * other
 
     def __rmod__(self, other: int) -> Int:
         return self.builder.integer(other) % self
 
-    def __radd__(self, other: int) -> Int:
-        return self + other
+    def __and__(self, other: Int) -> Value:
+        return self.builder.binary("and", self, other)
 
-    def __rmul__(self, other: int) -> Int:
-        return self * other
+    def __or__(self, other: Int) -> Value:
+        return self.builder.binary("or", self, other)
+
+    def equals(self, other: Int) -> Value:
+        return self.builder.compare("eq", self, other)
+
+    def differs(self, other: Int) -> Value:
+        return self.builder.compare("ne", self, other)
 
 
 Int: TypeAlias = Value | int
 
 
-def _is(value: Int, number: int) -> bool:
-    return isinstance(value, int) and value == number
-
-
-def type_text(dtype: DType | None, lanes: int = 1) -> str:
-    if dtype is None:
-        name = "ptr"
-    elif dtype.kind == "f":
-        name = "float" if dtype.itemsize == 4 else "double"
-    else:
-        name = "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
+def type_text(dtype: DType, lanes: int = 1) -> str:
+    name = _TYPES[dtype]
     return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
 def suffix(value: Value) -> str:
-    """How an intrinsic's name spells a type."""
-    name = {"float": "f32", "double": "f64", "ptr": "p0"}.get(scalar := type_text(value.dtype))
-    return ("" if value.lanes == 1 else f"v{value.lanes}") + (name or scalar)
+    """A type as it is in the name of an intrinsic, where floats have the names that gorg has."""
+    name = _SUFFIXES[value.dtype]
+    return name if value.lanes == 1 else f"v{value.lanes}{name}"
 
 
 @attrs.define
 class _Scope:
+    """The body of the function, of a loop or of a branch."""
+
     block: str
+    """The label of its last basic block."""
     lines: list[str] = attrs.Factory(list)
-    written: dict[str, Value] = attrs.Factory(dict)
+    available: dict[str, Value] = attrs.Factory(dict)
+    """Its pure instructions, by their text."""
 
 
 def _indented(lines: Sequence[str]) -> str:
@@ -118,35 +129,53 @@ class Builder:
     """Builds the body of one function."""
 
     def __init__(self, declarations: dict[str, None], masking: Masking = None) -> None:
-        self.declarations, self.masking = declarations, masking
+        self.declarations = declarations
+        self.masking = masking
         self._numbers = itertools.count()
         self._scopes = [_Scope("entry")]
         self._values: dict[str, Value] = {}
+        self.null = self.named("null")
         self.helpers: dict[str, None] = {}
-        """The functions that `apart` made, which are among the declarations too."""
+        """The functions that `outlined` made, which are among the declarations too."""
 
     @property
     def depth(self) -> int:
         return len(self._scopes) - 1
 
-    def body(self) -> str:
-        return _indented(self._scopes[0].lines)
+    @property
+    def lines(self) -> list[str]:
+        """Those of the current scope."""
+        return self._scopes[-1].lines
 
-    def _new(self, dtype: DType | None, lanes: int, depth: int) -> Value:
+    def body(self) -> str:
+        return _indented(self.lines)
+
+    def _enter(self, block: str) -> _Scope:
+        self._scopes.append(_Scope(block))
+        return self._scopes[-1]
+
+    def _start(self, block: str, *before: str) -> None:
+        """End the current basic block with these lines, and start another."""
+        scope = self._scopes[-1]
+        scope.lines += [*before, f"{block}:"]
+        scope.block = block
+
+    def _new(self, dtype: DType, lanes: int, depth: int) -> Value:
         value = Value(self, f"%v{next(self._numbers)}", dtype, lanes, depth)
         return self._values.setdefault(value.text, value)
 
     @contextmanager
-    def apart(self) -> Iterator[None]:
+    def outlined(self) -> Iterator[None]:
         """What the block does becomes a function of its own, which gives its results in memory.
 
         It then has all the registers. LLVM would otherwise keep constants of the code around a
         loop in them, and spill the loop's own values.
         """
-        self._scopes.append(inner := _Scope("entry"))
+        inner = self._enter("entry")
         yield
         self._scopes.pop()
-        used = dict.fromkeys(_NAME.findall(body := _indented([*inner.lines, "ret void"])))
+        body = _indented([*inner.lines, "ret void"])
+        used = dict.fromkeys(_NAME.findall(body))
         known = (self._values[name] for name in used if name in self._values)
         parameters = ", ".join(str(value) for value in known if value.depth <= self.depth)
         # With its own numbering, kernels that have the same one share it.
@@ -160,24 +189,16 @@ class Builder:
         self.declarations[definition] = self.helpers[definition] = None
         self.do(f"call fastcc void {name}({parameters})")
 
-    @contextmanager
-    def recording(self) -> Iterator[list[str]]:
-        """Afterwards, the list has the lines that the block added to the current scope."""
-        lines, found = self._scopes[-1].lines, list[str]()
-        start = len(lines)
-        yield found
-        found += lines[start:]
-
-    def named(self, text: str, dtype: DType | None = None) -> Value:
+    def named(self, text: str, dtype: DType = PTR) -> Value:
         """A parameter or a global."""
         return self._values.setdefault(text, Value(self, text, dtype))
 
     def constant(self, value: Any, dtype: DType, lanes: int = 1) -> Value:
-        if dtype.kind == "f":
+        if dtype in FLOAT:  # LLVM reads floats of every width as the bits of a double.
             text = "0x" + struct.pack(">d", value).hex()
-        elif dtype.kind == "b":
+        elif dtype == BOOL:
             text = "true" if value else "false"
-        else:
+        else:  # And integers as signed.
             half = 1 << (8 * dtype.itemsize - 1)
             text = str((int(value) + half) % (2 * half) - half)
         text = text if lanes == 1 else f"splat ({type_text(dtype)} {text})"
@@ -190,53 +211,59 @@ class Builder:
         text = ", ".join(f"{type_text(dtype)} {number}" for number in numbers)
         return Value(self, f"<{text}>", dtype, len(numbers))
 
-    def pure(
-        self, text: str, dtype: DType | None, lanes: int, *operands: Value, floor: int = 0
-    ) -> Value:
+    def pure(self, text: str, dtype: DType, lanes: int, *operands: Value, floor: int = 0) -> Value:
         """An instruction that may move outwards, as far as the scope at depth `floor`."""
-        depth = max(floor, 0, *(operand.depth for operand in operands))
+        depth = max([floor, *(operand.depth for operand in operands)])
         scope = self._scopes[depth]
-        if text not in scope.written:
-            scope.written[text] = self._new(dtype, lanes, depth)
-            scope.lines.append(f"{scope.written[text].text} = {text}")
-        found = scope.written[text]  # It may have been written for the other signedness.
+        if text not in scope.available:
+            scope.available[text] = self._new(dtype, lanes, depth)
+            scope.lines.append(f"{scope.available[text].text} = {text}")
+        found = scope.available[text]  # It may have been written for the other signedness.
         return found if found.dtype is dtype else attrs.evolve(found, dtype=dtype)
 
-    def ordered(self, text: str, dtype: DType | None, lanes: int = 1) -> Value:
+    def ordered(self, text: str, dtype: DType = PTR, lanes: int = 1) -> Value:
         """An instruction with a result, which stays where it is."""
         value = self._new(dtype, lanes, self.depth)
         self.do(f"{value.text} = {text}")
         return value
 
     def do(self, text: str) -> None:
-        self._scopes[-1].lines.append(text)
+        self.lines.append(text)
 
-    def pretend_to_use(self, value: Value) -> None:
+    def fake_use(self, value: Value) -> None:
         """One more use, in the scope that has the value. It makes no machine code."""
         self.declarations["declare void @llvm.fake.use(...)"] = None
         self._scopes[value.depth].lines.append(f"call void (...) @llvm.fake.use({value})")
 
-    def call_text(self, name: str, result: str, *arguments: Value) -> str:
-        types = ", ".join(argument.type for argument in arguments)
+    def call_text(self, name: str, result: str, *arguments: Int) -> str:
+        values = [self.integer(argument) for argument in arguments]
+        types = ", ".join(value.type for value in values)
         self.declarations[f"declare {result} @{name}({types})"] = None
-        return f"call {result} @{name}({', '.join(map(str, arguments))})"
+        return f"call {result} @{name}({', '.join(map(str, values))})"
+
+    def call(self, name: str, dtype: DType, *arguments: Int) -> Value:
+        return self.ordered(self.call_text(name, type_text(dtype), *arguments), dtype)
+
+    def call_void(self, name: str, *arguments: Value) -> None:
+        self.do(self.call_text(name, "void", *arguments))
 
     def intrinsic(self, name: str, *operands: Int) -> Value:
         """An intrinsic whose operands and result all have one type."""
-        first, *rest = self.alike(*operands)
+        first, *rest = self.broadcast(*operands)
         text = self.call_text(f"llvm.{name}.{suffix(first)}", first.type, first, *rest)
         return self.pure(text, first.dtype, first.lanes, first, *rest)
 
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
             return value
-        if value.known is not None and value.dtype is not None:
+        if value.known is not None:
             return self.constant(value.known, value.dtype, lanes)
         vector = type_text(value.dtype, lanes)
         one = self.pure(f"insertelement {vector} poison, {value}, i32 0", value.dtype, lanes, value)
         return self.shuffle(one, one, [0] * lanes)
 
-    def alike(self, *operands: Int) -> list[Value]:
+    def broadcast(self, *operands: Int) -> list[Value]:
+        """Each with as many lanes as the widest."""
         values = [self.integer(operand) for operand in operands]
         lanes = max(value.lanes for value in values)
         return [self.splat(value, lanes) for value in values]
@@ -248,36 +275,38 @@ class Builder:
         return self.pure(text, left.dtype, len(picks), left, right)
 
     def binary(self, instruction: str, left: Int, right: Int, dtype: DType | None = None) -> Value:
-        a, b = self.alike(left, right)
+        a, b = self.broadcast(left, right)
         result = a.dtype if dtype is None else dtype
         return self.pure(f"{instruction} {a}, {b.text}", result, a.lanes, a, b)
 
     def compare(self, predicate: str, left: Int, right: Int) -> Value:
         return self.binary(f"icmp {predicate}", left, right, BOOL)
 
-    def convert(self, instruction: str, value: Value, dtype: DType | None) -> Value:
+    def convert(self, instruction: str, value: Value, dtype: DType) -> Value:
         text = f"{instruction} {value} to {type_text(dtype, value.lanes)}"
         return self.pure(text, dtype, value.lanes, value)
 
     def select(self, condition: Value, if_true: Int, if_false: Int) -> Value:
-        c, a, b = self.alike(condition, if_true, if_false)
+        c, a, b = self.broadcast(condition, if_true, if_false)
         return self.pure(f"select {c}, {a}, {b}", a.dtype, a.lanes, c, a, b)
 
     def minimum(self, a: Int, b: Int) -> Int:
-        is_known = isinstance(a, int) and isinstance(b, int)
-        return min(a, b) if is_known else self.intrinsic("smin", a, b)  # type: ignore[type-var]
+        if isinstance(a, int) and isinstance(b, int):
+            return min(a, b)
+        return self.intrinsic("smin", a, b)
 
     def maximum(self, a: Int, b: Int) -> Int:
-        is_known = isinstance(a, int) and isinstance(b, int)
-        return max(a, b) if is_known else self.intrinsic("smax", a, b)  # type: ignore[type-var]
+        if isinstance(a, int) and isinstance(b, int):
+            return max(a, b)
+        return self.intrinsic("smax", a, b)
 
     def offset(self, pointer: Value, dtype: DType, count: Int) -> Value:
         """The address of an element. With a vector of counts, a vector of addresses."""
-        if _is(count, 0):
+        if count == 0:
             return pointer
         step = self.integer(count)
         text = f"getelementptr i{8 * dtype.itemsize}, {pointer}, {step}"
-        return self.pure(text, None, max(pointer.lanes, step.lanes), pointer, step)
+        return self.pure(text, PTR, max(pointer.lanes, step.lanes), pointer, step)
 
     def loop(
         self,
@@ -292,47 +321,46 @@ class Builder:
         The loop also ends once the byte at the address `flag` is 0.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step and not flag:
-            yield from range(start, stop, step)
+            yield from range(start, stop, step)  # At most one turn, which needs no loop.
             return
         carry = [] if carry is None else carry
-        name, outer = f"loop{next(self._numbers)}", self._scopes[-1]
-        self._scopes.append(inner := _Scope(f"{name}.body"))
+        name = f"loop{next(self._numbers)}"
+        inner = self._enter(f"{name}.body")
         initial = [self.integer(start), *carry]
         phis = [self._new(value.dtype, value.lanes, self.depth) for value in initial]
         carry[:] = phis[1:]
         yield phis[0]
         final = [self.binary("add nsw", phis[0], step), *carry]
         self._scopes.pop()
-        outer.lines += [f"br label %{name}", f"{name}:"]
-        outer.lines += [
-            f"{phi.text} = phi {phi.type} [{a.text}, %{outer.block}], [{b.text}, %{inner.block}]"
-            for phi, a, b in zip(phis, initial, final, strict=True)
-        ]
-        outer.lines.append(f"%{name}.more = icmp slt {phis[0]}, {self.integer(stop).text}")
+        before = self._scopes[-1].block
+        self._start(name, f"br label %{name}")
+        for phi, a, b in zip(phis, initial, final, strict=True):
+            sources = f"[{a.text}, %{before}], [{b.text}, %{inner.block}]"
+            self.do(f"{phi.text} = phi {phi.type} {sources}")
+        self.do(f"%{name}.more = icmp slt {phis[0]}, {self.integer(stop).text}")
         if flag:
-            outer.lines += [
-                f"%{name}.flag = load i8, {flag}",
-                f"%{name}.set = icmp ne i8 %{name}.flag, 0",
-                f"%{name}.both = and i1 %{name}.more, %{name}.set",
-            ]
-        outer.lines += [
-            f"br i1 %{name}.{'both' if flag else 'more'}, label %{name}.body, label %{name}.end",
-            f"{name}.body:",
-            *inner.lines,
-            f"br label %{name}",
-            f"{name}.end:",
-        ]
-        outer.block = f"{name}.end"
+            self.do(f"%{name}.flag = load i8, {flag}")
+            self.do(f"%{name}.set = icmp ne i8 %{name}.flag, 0")
+            self.do(f"%{name}.both = and i1 %{name}.more, %{name}.set")
+        test = f"%{name}.both" if flag else f"%{name}.more"
+        self._start(f"{name}.body", f"br i1 {test}, label %{name}.body, label %{name}.end")
+        self._start(f"{name}.end", *inner.lines, f"br label %{name}")
         carry[:] = [attrs.evolve(phi, depth=self.depth) for phi in phis[1:]]
         self._values.update({value.text: value for value in carry})
+
+    def return_if(self, condition: Value, result: Int) -> None:
+        with self.when(condition, then_return=result):
+            pass
 
     def return_if_set(self, flag: Value) -> None:
         """Leave a function that has no result, if another thread has set this word."""
         word = self.ordered(f"load atomic i64, {flag} monotonic, align 8", I64)
-        name, scope = f"if{next(self._numbers)}", self._scopes[-1]
-        branch = f"br {self.compare('ne', word, 0)}, label %{name}, label %{name}.end"
-        scope.lines += [branch, f"{name}:", "ret void", f"{name}.end:"]
-        scope.block = f"{name}.end"
+        name = f"if{next(self._numbers)}"
+        self._branch(name, word.differs(0), "ret void")
+
+    def _branch(self, name: str, condition: Value, *lines: str) -> None:
+        self._start(name, f"br {condition}, label %{name}, label %{name}.end")
+        self._start(f"{name}.end", *lines)
 
     @contextmanager
     def when(self, condition: Value | None, then_return: Int | None = None) -> Iterator[None]:
@@ -340,13 +368,11 @@ class Builder:
         if condition is None:
             yield
             return
-        name, outer = f"if{next(self._numbers)}", self._scopes[-1]
-        self._scopes.append(inner := _Scope(name))
+        name = f"if{next(self._numbers)}"
+        inner = self._enter(name)
         yield
         self._scopes.pop()
         leave = (
             f"br label %{name}.end" if then_return is None else f"ret {self.integer(then_return)}"
         )
-        outer.lines += [f"br {condition}, label %{name}, label %{name}.end", f"{name}:"]
-        outer.lines += [*inner.lines, leave, f"{name}.end:"]
-        outer.block = f"{name}.end"
+        self._branch(name, condition, *inner.lines, leave)

@@ -8,21 +8,24 @@ expressions, so transposes and other views cost nothing extra.
 from __future__ import annotations
 
 import functools
+import math
+import operator
 from collections.abc import Iterator, Sequence
 
 import attrs
 
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Builder, Int, Value
-from gorg.backends.llvm.point import Point
+from gorg.backends.llvm.point import Point, is_ragged
 from gorg.backends.llvm.schedules import Schedule
+from gorg.backends.llvm.target import Target
+from gorg.backends.storage import ALIGNMENT
 from gorg.ir import expr
-from gorg.ir.expr import Apply, Expr, Load
-from gorg.ir.loops import Contraction, Nest
+from gorg.ir.expr import Apply, Axis, Expr, Load
+from gorg.ir.kernels import Kernel
 from gorg.ir.stages import point_count
 from gorg.types import sizes
-from gorg.types.dtypes import U8, DType
-from gorg.types.sizes import Size
+from gorg.types.dtypes import U8
 
 # A packed panel stays in the second-level cache while this many tiles of rows use it. The reduced
 # axis is cut into blocks that are summed separately, which also bounds the rounding error.
@@ -33,188 +36,158 @@ _MAX_DEPTH = 1024
 _MAX_STRIDED_DEPTH = 256
 # Such an operand is fetched this far along its rows, for the tiles to come.
 _AHEAD_BYTES = 128
+# The most tiles of rows in a task, whose partial sums it keeps between blocks.
 _MAX_TILES = 96
+# With no more rows than this, a panel is read too few times to pay for packing it.
 _FEW_ROWS = 32
 
 
 @attrs.frozen
 class _Block:
-    """Part of the reduced range: some runs of its innermost axis, and the same part of each."""
+    """What a panel holds: from `column` on, some runs of the innermost reduced axis, and the same
+    part of each."""
 
+    panel: Value
+    column: Int
     first: Int
     last: Int
     start: Int
     length: Int
 
 
-@attrs.frozen(slots=False)
 class Tiles(Schedule):
     """A task is one panel of columns and one block of rows, of one matrix of the batch."""
 
-    @property
-    def nest(self) -> Nest:
-        return self.kernel.nests[0]
-
-    @functools.cached_property
-    def support(self) -> Expr:
-        """Whether the left operand may have more than zeros, in a run of the innermost axis."""
-        assert self.nest.contraction is not None
-        match self.nest.contraction.left:
-            case Apply(_, "sparse", (condition, _)):
-                if self.nest.reduced[-1] not in expr.axes_in([condition]):
-                    return condition
-        return expr.TRUE
-
-    @functools.cached_property
-    def product(self) -> Contraction:
-        """With the rows in an order in which those of a tile tend to have the same `support`."""
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        super().__init__(kernel, target)
         product = self.nest.contraction
         assert product is not None
+        self.work = point_count(self.nest.axes) * self.nest.terms * 4
+        self.left = product.left
+        self.right = product.right
+        self.batch = product.batch
+        self.columns = product.column
+        *self.outer, self.inner = self.nest.reduced
+        self.support = _support(self.left, self.inner)
+        # In this order the rows of a tile tend to have the same support.
         deciding = expr.axes_in([self.support])
-        rows = sorted(product.rows, key=lambda axis: axis not in deciding)
-        return attrs.evolve(product, rows=tuple(rows))
+        self.rows = sorted(product.rows, key=lambda axis: axis not in deciding)
 
-    @property
-    def dtype(self) -> DType:
-        return self.product.left.dtype
+        self.dtype = self.left.dtype
+        self.lane_count = target.vector_bytes // self.dtype.itemsize
+        self.height, self.vectors = self._tile_shape()
+        self.width = self.vectors * self.lane_count
+        self.is_packed = self._needs_packing()
+        strides = {load: expr.stride(load, self.inner) for load in expr.loads([self.left])}
+        self.strided = [
+            load for load, step in strides.items() if not isinstance(step, int) or step > self.width
+        ]
+        """The left operand's loads that go down columns."""
 
-    @property
-    def lane_count(self) -> int:
-        return self.target.vector_bytes // self.dtype.itemsize
+        line_bytes = self.width * self.dtype.itemsize
+        most = min(_PANEL_BYTES // line_bytes, _MAX_STRIDED_DEPTH if self.strided else _MAX_DEPTH)
+        self.depth = most // self.lane_count * self.lane_count
+        """The most of the reduced range in a block."""
+        # The panel, a vector's depth that packing may overrun, and the tiles' partial sums.
+        self.scratch_bytes = (self.depth + self.lane_count + _MAX_TILES * self.height) * line_bytes
 
-    @functools.cached_property
-    def tile(self) -> tuple[int, int]:
+    def _tile_shape(self) -> tuple[int, int]:
         """Rows, and vectors in each. The other registers hold the operands of one step."""
         vectors = self.target.registers // 8
-        needed = sizes.ceil_divide(self.product.column.extent, self.lane_count)
+        needed = sizes.ceil_divide(self.columns.extent, self.lane_count)
         if isinstance(needed, int) and needed:
-            vectors = -(-needed // -(-needed // vectors))  # The fewest that make as few panels.
+            panels = math.ceil(needed / vectors)
+            vectors = math.ceil(needed / panels)  # The fewest that make as few panels.
         rows = min(self.target.registers * 3 // 4 // vectors, 8)
-        height = point_count(self.product.rows)
+        height = point_count(self.rows)
         if isinstance(height, int) and height:
             # A lower tile loads more for each product, which is worth it only to save a tenth.
             lower = range(rows, rows // 2, -1)
             fitting = (x for x in lower if -height % x * 10 <= height)
-            rows = next(fitting, -(-height // -(-height // rows)))
+            tiles = math.ceil(height / rows)
+            rows = next(fitting, math.ceil(height / tiles))
         return rows, vectors
 
-    @functools.cached_property
-    def is_packed(self) -> bool:
+    def _needs_packing(self) -> bool:
         """Not if the right operand is as good as packed already, or is used too little to pay."""
-        right, column = self.product.right, self.product.column
-        if not isinstance(right, Load) or right.operands or expr.stride(right, column) != 1:
+        right = self.right
+        if not isinstance(right, Load) or right.operands or expr.stride(right, self.columns) != 1:
             return True
-        if sizes.divide(column.extent, self.width)[1] != 0:
+        if is_ragged(self.columns, self.width):
             return True
-        height = point_count(self.product.rows)
-        is_dense = expr.stride(right, self.nest.reduced[-1]) == self.width
-        return not is_dense and not sizes.is_nonnegative(_FEW_ROWS - height)
-
-    @property
-    def width(self) -> int:
-        return self.tile[1] * self.lane_count
-
-    @functools.cached_property
-    def strided(self) -> list[Load]:
-        """The left operand's loads that go down columns."""
-        strides = {
-            x: expr.stride(x, self.nest.reduced[-1]) for x in expr.loads([self.product.left])
-        }
-        return [x for x, step in strides.items() if not isinstance(step, int) or step > self.width]
-
-    @property
-    def depth(self) -> int:
-        fitting = _PANEL_BYTES // (self.width * self.dtype.itemsize)
-        most = min(fitting, _MAX_STRIDED_DEPTH if self.strided else _MAX_DEPTH)
-        return most // self.lane_count * self.lane_count
-
-    @property
-    def scratch_bytes(self) -> int:
-        lines = self.depth + self.lane_count + _MAX_TILES * self.tile[0]
-        return lines * self.width * self.dtype.itemsize
-
-    @property
-    def work(self) -> Size:
-        return point_count(self.nest.axes) * self.nest.terms * 4
+        is_dense = expr.stride(right, self.inner) == self.width
+        return not is_dense and not sizes.is_nonnegative(_FEW_ROWS - point_count(self.rows))
 
     def _grid(self, point: Point, threads: Int) -> tuple[Int, Int, Int]:
         """The number of panels in a matrix, of blocks of rows, and of tiles in a block."""
         b = point.b
-        panels = point.index(sizes.ceil_divide(self.product.column.extent, self.width))
-        tiles = (point.count(self.product.rows) + self.tile[0] - 1) // self.tile[0]
+        panels = point.index(sizes.ceil_divide(self.columns.extent, self.width))
+        tiles = (point.count(self.rows) + self.height - 1) // self.height
         # Rows are cut only as far as it takes to share the work evenly: each block packs again.
-        shared = b.maximum(point.count(self.product.batch) * panels, 1)
-        is_even = b.binary(
-            "or", b.compare("eq", shared % threads, 0), b.compare("sge", shared, threads * 4)
-        )
+        shared = b.maximum(point.count(self.batch) * panels, 1)
+        is_even = b.compare("eq", shared % threads, 0) | b.compare("sge", shared, threads * 4)
         cuts = b.select(is_even, 1, b.maximum((threads + shared - 1) // shared, 2))
         blocks = b.minimum(b.maximum(cuts, (tiles + _MAX_TILES - 1) // _MAX_TILES), tiles)
-        return panels, blocks, b.integer(tiles + blocks - 1) // blocks
+        return panels, blocks, (tiles + blocks - 1) // blocks
 
     def tasks(self, point: Point, threads: Int) -> Int:
         panels, blocks, _ = self._grid(point, threads)
-        return point.count(self.product.batch) * panels * blocks
+        return point.count(self.batch) * panels * blocks
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
-        b, product, height = point.b, self.product, self.tile[0]
+        b = point.b
         panels, blocks, tiles = self._grid(point, threads)
-        point = point.unravel(product.batch, task // blocks // panels)
+        point = point.unravel(self.batch, task // blocks // panels)
         column = task // blocks % panels * self.width
-        first_row = task % blocks * tiles * height
-        last_row = b.minimum(first_row + tiles * height, point.count(product.rows))
+        first_row = task % blocks * tiles * self.height
+        last_row = b.minimum(first_row + tiles * self.height, point.count(self.rows))
         sums = b.offset(scratch, self.dtype, (self.depth + self.lane_count) * self.width)
 
-        *outer, inner = self.nest.reduced
-        cuts = point.index(sizes.ceil_divide(inner.extent, self.depth))
-        extent, runs = point.index(inner.extent), point.count(outer)
+        cuts = point.index(sizes.ceil_divide(self.inner.extent, self.depth))
+        extent = point.index(self.inner.extent)
+        runs = point.count(self.outer)
         # A step is one cut of a long innermost axis, or as many whole runs of a short one as fit.
-        together = b.maximum(self.depth // b.maximum(extent, 1), 1) if outer else 1
+        together = b.maximum(self.depth // b.maximum(extent, 1), 1) if self.outer else 1
         steps = (runs + together - 1) // together * cuts
         is_single = steps == 1
         # With nothing to sum there is still one step, of no depth, which stores zeros.
         for step in b.loop(0, b.maximum(steps, 1)):
-            point.heed_stop()
-            first = step // b.maximum(cuts, 1) * together if outer else 0
+            point.check_stop()
+            first = step // b.maximum(cuts, 1) * together if self.outer else 0
             start = step % b.maximum(cuts, 1) * self.depth
             length = extent if cuts == 1 else b.minimum(self.depth, extent - start)
-            block = _Block(first, b.minimum(first + together, runs), start, length)
+            block = _Block(scratch, column, first, b.minimum(first + together, runs), start, length)
             if self.is_packed:
-                for at, panel in self._runs(point, scratch, block):
-                    self._pack(at, panel, column, start, length)
-            for row in b.loop(first_row, last_row, height):
+                for at, panel in self._runs(point, block):
+                    self._pack(at, block, panel)
+            for row in b.loop(first_row, last_row, self.height):
                 is_last = None if is_single else b.compare("sge", step + 1, steps)
                 with b.when(is_last):
                     self._prefetch(point, row, last_row, column)
-                tile, earlier = sums, None
+                tile = sums
+                earlier = None
                 if not is_single:
                     place = b.select(b.compare("sgt", steps, 1), (row - first_row) * self.width, 0)
                     tile = b.offset(sums, self.dtype, place)
                     earlier = b.select(b.compare("sgt", step, 0), tile, b.named(memory.ZEROS))
-                with b.apart():
-                    self._fill(point, scratch, row, column, block, tile, earlier)
+                with b.outlined():
+                    self._fill(point, block, row, tile, earlier)
                 with b.when(is_last):
                     self._finish(point, tile, row, last_row, column)
 
     def _fill(
-        self,
-        point: Point,
-        panel: Value,
-        row: Int,
-        column: Int,
-        block: _Block,
-        tile: Value,
-        earlier: Value | None,
+        self, point: Point, block: _Block, row: Int, tile: Value, earlier: Value | None
     ) -> None:
         """Store in `tile` the sums over one block, added to those over the `earlier` blocks."""
-        b, (height, vectors) = point.b, self.tile
+        b = point.b
 
         def store(first: Int, totals: Sequence[Value]) -> None:
             for k, total in enumerate(totals):
                 if earlier is not None:
                     total = b.binary("fadd", total, self._get(earlier, first + k))
-                self._put(tile, first + k, total)
+                memory.write(tile, first + k, total)
 
-        totals = self._multiply(point, panel, [row + i for i in range(height)], column, block)
+        totals = self._multiply(point, block, [row + i for i in range(self.height)])
         if not self.nest.reductions[0].absorbs:
             store(0, totals)
             return
@@ -222,130 +195,134 @@ class Tiles(Schedule):
         with b.when(is_right):
             store(0, totals)
         # This is rare, so it goes a row at a time, which takes little code.
-        for i in b.loop(0, b.select(is_right, 0, height)):
-            store(i * vectors, self._multiply(point, panel, [row + i], column, block, absorbs=True))
+        for i in b.loop(0, b.select(is_right, 0, self.height)):
+            store(i * self.vectors, self._multiply(point, block, [row + i], absorbs=True))
 
-    def _get(self, vectors: Value, number: Int) -> Value:
-        b, lanes = vectors.builder, self.lane_count
-        address = b.offset(vectors, self.dtype, number * lanes)
-        return memory.load(b, address, self.dtype, lanes, floor=None)
+    def _get(self, vectors: Value, number: Int = 0) -> Value:
+        return memory.read(vectors, number, self.dtype, self.lane_count)
 
-    def _put(self, vectors: Value, number: Int, value: Value) -> None:
-        b, lanes = vectors.builder, self.lane_count
-        memory.store(b, b.offset(vectors, self.dtype, number * lanes), b.splat(value, lanes))
-
-    def _columns(self, point: Point, column: Int) -> tuple[Int, Int] | None:
-        """The columns of a panel, or None if that is all of them."""
-        extent = self.product.column.extent
-        if sizes.is_nonnegative(self.width - extent):
-            return None
-        return column, point.b.minimum(column + self.width, point.index(extent))
-
-    def _pack(self, point: Point, panel: Value, column: Int, start: Int, length: Int) -> None:
-        b, right, columns = point.b, self.product.right, self.product.column
-        inner, lanes, vectors = self.nest.reduced[-1], self.lane_count, self.tile[1]
-        extent = point.index(columns.extent)
-        if isinstance(right, Load) and expr.stride(right, inner) == 1 != expr.stride(
-            right, columns
-        ):
-            stop = None if sizes.divide(inner.extent, lanes)[1] == 0 else start + length
-            for vector in b.loop(0, vectors):
-                for k in b.loop(0, length, lanes):
-                    along = point.vector_at(inner, start + k, lanes, stop)
-                    places = (
-                        b.minimum(column + vector * lanes + j, extent - 1) for j in range(lanes)
-                    )
-                    lines = [along.at({columns: place}).values([right])[0] for place in places]
-                    corner = b.offset(panel, self.dtype, (k * vectors + vector) * lanes)
-                    for j, line in enumerate(_transposed(b, lines)):
-                        self._put(corner, j * vectors, line)
+    def _pack(self, point: Point, block: _Block, panel: Value) -> None:
+        """Fill the panel with a line of `width` columns for each position of the innermost axis."""
+        b = point.b
+        right = self.right
+        extent = point.index(self.columns.extent)
+        is_along_inner = isinstance(right, Load) and (
+            expr.stride(right, self.inner) == 1 and expr.stride(right, self.columns) != 1
+        )
+        if is_along_inner:
+            self._pack_transposed(point, block, panel, extent)
             return
-        stop = None if sizes.divide(columns.extent, self.width)[1] == 0 else extent
-        for k in b.loop(0, length):
+        stop = extent if is_ragged(self.columns, self.width) else None
+        for k in b.loop(0, block.length):
             line = b.offset(panel, self.dtype, k * self.width)
-            for vector in range(vectors):
-                at = point.at({inner: start + k})
-                at = at.vector_at(columns, column + vector * lanes, lanes, stop)
-                self._put(line, vector, at.values([right])[0])
+            for vector in range(self.vectors):
+                at = point.at({self.inner: block.start + k})
+                memory.write(line, vector, self._right_vector(at, block, vector, stop))
+
+    def _right_vector(
+        self, point: Point, block: _Block, vector: int, stop: Int | None = None
+    ) -> Value:
+        lanes = self.lane_count
+        at = point.vector_at(self.columns, block.column + vector * lanes, lanes, stop)
+        return point.b.splat(at.value(self.right), lanes)
+
+    def _pack_transposed(self, point: Point, block: _Block, panel: Value, extent: Int) -> None:
+        """Load squares the way that memory runs, and transpose them in registers."""
+        b = point.b
+        lanes = self.lane_count
+        stop = block.start + block.length if is_ragged(self.inner, lanes) else None
+        for vector in b.loop(0, self.vectors):
+            for k in b.loop(0, block.length, lanes):
+                along = point.vector_at(self.inner, block.start + k, lanes, stop)
+                first = block.column + vector * lanes
+                # Columns past the end repeat the last one, and are never stored.
+                places = (b.minimum(first + j, extent - 1) for j in range(lanes))
+                lines = [along.at({self.columns: place}).value(self.right) for place in places]
+                corner = b.offset(panel, self.dtype, (k * self.vectors + vector) * lanes)
+                for j, line in enumerate(_transposed(b, lines)):
+                    memory.write(corner, j * self.vectors, line)
 
     def _runs(
-        self, point: Point, panel: Value, block: _Block, carry: list[Value] | None = None
+        self, point: Point, block: _Block, carry: list[Value] | None = None
     ) -> Iterator[tuple[Point, Value]]:
         """Each with its place in the packed panel."""
         for run in point.b.loop(block.first, block.last, carry=carry):
             offset = (run - block.first) * block.length * self.width
-            yield (
-                point.unravel(self.nest.reduced[:-1], run),
-                point.b.offset(panel, self.dtype, offset),
-            )
+            yield point.unravel(self.outer, run), point.b.offset(block.panel, self.dtype, offset)
 
     def _multiply(
-        self,
-        point: Point,
-        panel: Value,
-        rows: Sequence[Int],
-        column: Int,
-        block: _Block,
-        *,
-        absorbs: bool = False,
+        self, point: Point, block: _Block, rows: Sequence[Int], *, absorbs: bool = False
     ) -> list[Value]:
-        b, product, vectors, lanes = point.b, self.product, self.tile[1], self.lane_count
+        """The sums over one block, as the vectors of each row in turn."""
+        b = point.b
         # Rows past the end repeat the last one, and are never stored.
-        last = point.count(product.rows) - 1
+        last = point.count(self.rows) - 1
         rows = [b.minimum(row, last) for row in rows]
-        totals = [b.constant(0, self.dtype, lanes)] * (len(rows) * vectors)
-        for run, lines in self._runs(point, panel, block, totals):
+        totals = [b.constant(0, self.dtype, self.lane_count)] * (len(rows) * self.vectors)
+        for run, lines in self._runs(point, block, totals):
             length = block.length
-            if self.support is not expr.TRUE:
-                held = (run.unravel(product.rows, x).values([self.support])[0] for x in rows)
-                length = b.select(
-                    functools.reduce(lambda x, y: b.binary("or", x, y), held), length, 0
-                )
+            if self.support is not expr.TRUE:  # A run is skipped if every row is zero in it.
+                held = (run.unravel(self.rows, row).value(self.support) for row in rows)
+                length = b.select(functools.reduce(operator.or_, held), length, 0)
             for k in b.loop(0, length, carry=totals):
-                at = run.at({self.nest.reduced[-1]: block.start + k})
+                at = run.at({self.inner: block.start + k})
                 if self.is_packed:
                     line = b.offset(lines, self.dtype, k * self.width)
-                    rights = [self._get(line, vector) for vector in range(vectors)]
+                    rights = [self._get(line, vector) for vector in range(self.vectors)]
                 else:
-                    starts = (column + vector * lanes for vector in range(vectors))
-                    places = (at.vector_at(product.column, start, lanes) for start in starts)
-                    rights = [place.values([product.right])[0] for place in places]
-                for load in () if absorbs else self.strided:
-                    if not load.operands and expr.stride(load, product.rows[-1]) == 1:
-                        first = at.unravel(product.rows, rows[0]).address(load)
-                        memory.prefetch(b, b.offset(first, U8, _AHEAD_BYTES))
-                for i, number in enumerate(rows):
-                    (left,) = at.unravel(product.rows, number).values([product.left])
-                    for j, right in enumerate(rights, i * vectors):
-                        totals[j] = primitives.add_product(
-                            b, left, right, totals[j], absorbs=absorbs
-                        )
+                    rights = [self._right_vector(at, block, j) for j in range(self.vectors)]
+                if not absorbs:
+                    self._prefetch_left(at, rows[0])
+                for i, row in enumerate(rows):
+                    left = at.unravel(self.rows, row).value(self.left)
+                    for j, right in enumerate(rights, i * self.vectors):
+                        totals[j] = primitives.add_product(b, left, right, totals[j], absorbs)
         return totals
+
+    def _prefetch_left(self, point: Point, row: Int) -> None:
+        for load in self.strided:
+            if not load.operands and expr.stride(load, self.rows[-1]) == 1:
+                first = point.unravel(self.rows, row).address(load)
+                memory.prefetch(point.b.offset(first, U8, _AHEAD_BYTES))
 
     def _prefetch(self, point: Point, row: Int, last_row: Int, column: Int) -> None:
         """Ask for what the epilogue reads and writes, to arrive while the tile is multiplied."""
-        b, product = point.b, self.product
+        b = point.b
         touched = dict.fromkeys([*expr.loads(self.nest.values), *self.nest.targets])
         streams = [
             load
             for load in touched
-            if expr.stride(load, product.column) == 1 and not load.operands
-            if not expr.axes_in([load]).isdisjoint(product.rows)
+            if expr.stride(load, self.columns) == 1 and not load.operands
+            if not expr.axes_in([load]).isdisjoint(self.rows)
         ]
-        for i in b.loop(row, b.minimum(row + self.tile[0], last_row)):
-            at = point.unravel(product.rows, i).at({product.column: column})
+        for i in b.loop(row, b.minimum(row + self.height, last_row)):
+            at = point.unravel(self.rows, i).at({self.columns: column})
             for load in streams:
-                for offset in range(0, self.width, 64 // load.dtype.itemsize):
-                    memory.prefetch(b, b.offset(at.address(load), load.dtype, offset))
+                dtype = load.buffer.dtype
+                for offset in range(0, self.width, ALIGNMENT // dtype.itemsize):
+                    memory.prefetch(b.offset(at.address(load), dtype, offset))
 
     def _finish(self, point: Point, tile: Value, row: Int, last_row: Int, column: Int) -> None:
-        b, columns, lanes = point.b, self.product.column, self.lane_count
-        for i in b.loop(row, b.minimum(row + self.tile[0], last_row)):
+        """Apply the epilogue to a tile of whole sums, and store the results."""
+        b = point.b
+        columns = self.columns
+        for i in b.loop(row, b.minimum(row + self.height, last_row)):
             line = b.offset(tile, self.dtype, (i - row) * self.width - column)
-            at = point.unravel(self.product.rows, i)
-            for vector in at.vectors(columns, lanes, span=self._columns(point, column)):
-                total = self._get(b.offset(line, self.dtype, vector.bound[columns]), 0)
+            at = point.unravel(self.rows, i)
+            span = None
+            if not sizes.is_nonnegative(self.width - columns.extent):
+                span = column, b.minimum(column + self.width, point.index(columns.extent))
+            for vector in at.vectors(columns, self.lane_count, span=span):
+                total = self._get(b.offset(line, self.dtype, vector.bound[columns]))
                 vector.store(self.nest, [total])
+
+
+def _support(left: Expr, inner: Axis) -> Expr:
+    """Whether the left operand may have more than zeros, in a run of the innermost axis."""
+    match left:
+        case Apply(_, "sparse", (condition, _)) if inner not in expr.axes_in([condition]):
+            return condition
+    return expr.TRUE
 
 
 def _transposed(b: Builder, lines: list[Value]) -> list[Value]:

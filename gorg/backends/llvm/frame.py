@@ -10,9 +10,10 @@ import enum
 
 import attrs
 
-from gorg.ir import loops
+from gorg.ir import regions
 from gorg.ir.expr import Buffer, Turn
-from gorg.ir.loops import Program, Repeat
+from gorg.ir.kernels import Program
+from gorg.ir.regions import Loop
 from gorg.types.sizes import Atom
 
 POLL_MICROSECONDS = 50_000
@@ -73,8 +74,8 @@ class Layout:
         interface = program.interface
         symbols = {symbol: len(Field) + n for n, symbol in enumerate(interface.symbols)}
         turns = len(Field) + len(symbols)
-        repeats = (x for x in loops.flattened(program.launches) if isinstance(x, Repeat))
-        arrays = turns + max((repeat.turn.depth + 1 for repeat in repeats), default=0)
+        loops = (x for x in regions.walk(program.launches) if isinstance(x, Loop))
+        arrays = turns + max((loop.turn.depth + 1 for loop in loops), default=0)
         slots = arrays + len(interface.arrays)
         fixed = slots + len(program.slots)
         lasting = [*interface.variables, *interface.constants]
@@ -83,5 +84,9 @@ class Layout:
         places |= {buffer: place for place, buffer in enumerate(lasting, fixed)}
         return Layout(symbols, turns, arrays, slots, fixed, fixed + len(lasting), places)
 
-    def place_of(self, turn: Turn) -> int:
-        return self.turns + turn.depth
+    @property
+    def has_loops(self) -> bool:
+        return self.arrays > self.turns
+
+    def place_of(self, atom: Atom) -> int:
+        return self.turns + atom.depth if isinstance(atom, Turn) else self.symbols[atom]

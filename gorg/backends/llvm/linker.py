@@ -5,14 +5,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from gorg import cache
-from gorg.backends.llvm.target import Target
+from gorg.backends.llvm.target import Target, host
+from gorg.support import cache
 
 VERSION = llvmlite.__version__, llvm.llvm_version_info
 
@@ -47,9 +48,12 @@ def _session(number: int) -> Any:
 
 def emit_object(text: str, target: Target, *, quickly: bool = False) -> bytes:
     """The object file, which the disk cache keeps. So the text must hold no address."""
-    arguments = text, target, 0 if quickly else 2
-    if (code := cache.read(name := cache.key("object", VERSION, *arguments))) is None:
-        cache.write(name, code := generate(*arguments))
+    level = 0 if quickly else 2
+    key = cache.key("object", VERSION, text, target, level)
+    code = cache.read(key)
+    if code is None:
+        code = generate(text, target, level)
+        cache.write(key, code)
     return code
 
 
@@ -79,10 +83,18 @@ def python(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
-def python_addresses(names: Iterable[str]) -> dict[str, int]:
-    return {name: ctypes.cast(python(name, None), ctypes.c_void_p).value or 0 for name in names}
+def runtime(
+    text: str, exports: Sequence[str], imports: Mapping[str, int] | None = None, *, quickly: bool
+) -> Any:
+    """Load code that serves every program, for good. It may call CPython's functions."""
+    addresses = dict(imports or {})
+    for name in set(re.findall(r"@(Py\w+)", text)) - addresses.keys():
+        addresses[name] = ctypes.cast(python(name, None), ctypes.c_void_p).value or 0
+    library = load(emit_object(text, host(), quickly=quickly), exports, addresses)
+    keep_alive(library)
+    return library
 
 
-def keep_for_good(value: object) -> None:
+def keep_alive(value: object) -> None:
     """For code and memory that may be used even while the interpreter shuts down."""
     python("Py_IncRef", None, ctypes.py_object)(value)

@@ -1,13 +1,22 @@
-"""Loads and stores of scalars and vectors. A bool is a byte in memory, and true unless zero."""
+"""Loads and stores of scalars and vectors.
+
+Only here do values go between a dtype's storage and its arithmetic, and each way is a cast. A bool
+is stored as a byte, which is true unless zero.
+"""
 
 from __future__ import annotations
 
-from gorg.backends.llvm.builder import Builder, Value, suffix, type_text
-from gorg.types.dtypes import BOOL, I32, I64, U8, DType
+from gorg.backends.llvm import primitives
+from gorg.backends.llvm.builder import Builder, Int, Value, suffix, type_text
+from gorg.types.dtypes import BOOL, I32, I64, INFO, U8, DType
 
 ZEROS = "@zeros"
 """What a load reads in place of memory that it must not touch. It is as long as any tile."""
 ZEROS_DEFINITION = f"{ZEROS} = internal constant [2048 x i8] zeroinitializer, align 64"
+
+
+def _stored(dtype: DType) -> DType:
+    return U8 if dtype == BOOL else INFO[dtype].storage
 
 
 def load(
@@ -22,9 +31,11 @@ def load(
 
     The load may be hoisted to depth `floor`, and with None stays in order with the stores.
     """
-    stored = U8 if dtype == BOOL else dtype
+    stored = _stored(dtype)
     if mask is not None and mask.lanes == 1 and at.lanes == 1:
-        at, mask = b.select(mask, at, b.named(ZEROS)), None
+        # One flag for all the lanes chooses the address, which needs no branch.
+        at = b.select(mask, at, b.named(ZEROS))
+        mask = None
     if mask is None and at.lanes == 1:
         operands = [at]
         text = f"load {type_text(stored, lanes)}, {at}, align {stored.itemsize}"
@@ -33,7 +44,8 @@ def load(
         wanted = _lanes_on(b, mask, lanes)
         if at.lanes == 1 and b.masking == "avx" and stored.itemsize >= 4:
             # If it can tell that no lane of a register is wanted, LLVM 22 may load all of them.
-            wanted = b.binary("or", wanted, _secretly_false(b))
+            opaque_zero = b.pure(f"load volatile i64, ptr {ZEROS}", I64, 1)
+            wanted |= opaque_zero.differs(0)
         operands = [at, b.constant(stored.itemsize, I32), wanted, zeros]
         name = f"llvm.masked.{'load' if at.lanes == 1 else 'gather'}.{suffix(zeros)}.{suffix(at)}"
         text = b.call_text(name, zeros.type, *operands)
@@ -44,29 +56,42 @@ def load(
     if mask is not None and at.lanes == 1 and b.masking == "avx512":
         # LLVM 22 folds a masked load into its only user, if that has the same mask, and may then
         # take it out again with no mask, so that it reads past the end of the buffer.
-        b.pretend_to_use(value)
-    return b.compare("ne", value, b.constant(0, U8)) if dtype == BOOL else value
+        b.fake_use(value)
+    arithmetic = INFO[dtype].arithmetic
+    return value if stored == arithmetic else primitives.cast(b, value, arithmetic)
 
 
-def store(b: Builder, at: Value, value: Value, mask: Value | None = None) -> None:
-    if value.dtype == BOOL:
-        value = b.convert("zext", value, U8)
-    assert value.dtype is not None
+def store(
+    b: Builder, at: Value, value: Value, mask: Value | None = None, dtype: DType | None = None
+) -> None:
+    """`dtype` is that of the buffer, and by default the value's own."""
+    stored = _stored(value.dtype if dtype is None else dtype)
+    if value.dtype != stored:
+        value = primitives.cast(b, value, stored)
     if mask is None and at.lanes == 1:
-        b.do(f"store {value}, {at}, align {value.dtype.itemsize}")
+        b.do(f"store {value}, {at}, align {stored.itemsize}")
         return
     name = f"llvm.masked.{'store' if at.lanes == 1 else 'scatter'}.{suffix(value)}.{suffix(at)}"
-    alignment = b.constant(value.dtype.itemsize, I32)
-    b.do(b.call_text(name, "void", value, at, alignment, _lanes_on(b, mask, value.lanes)))
+    alignment = b.constant(stored.itemsize, I32)
+    b.call_void(name, value, at, alignment, _lanes_on(b, mask, value.lanes))
 
 
-def prefetch(b: Builder, at: Value) -> None:
+def read(array: Value, index: Int = 0, dtype: DType = I64, lanes: int = 1) -> Value:
+    """An item of an array of scalars or vectors, in order with the stores."""
+    b = array.builder
+    return load(b, b.offset(array, dtype, index * lanes), dtype, lanes, floor=None)
+
+
+def write(array: Value, index: Int, item: Int) -> None:
+    b = array.builder
+    value = b.integer(item)
+    store(b, b.offset(array, value.dtype, index * value.lanes), value)
+
+
+def prefetch(at: Value) -> None:
+    b = at.builder
     read, second_level, data = (b.constant(flag, I32) for flag in (0, 2, 1))
-    b.do(b.call_text("llvm.prefetch.p0", "void", at, read, second_level, data))
-
-
-def _secretly_false(b: Builder) -> Value:
-    return b.compare("ne", b.pure(f"load volatile i64, ptr {ZEROS}", I64, 1), 0)
+    b.call_void("llvm.prefetch.p0", at, read, second_level, data)
 
 
 def _lanes_on(b: Builder, mask: Value | None, lanes: int) -> Value:

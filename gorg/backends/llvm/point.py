@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,9 +10,10 @@ import attrs
 
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Builder, Int, Value
-from gorg.ir import expr, optimistic, short_axes
+from gorg.ir import expr
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
-from gorg.ir.loops import Nest
+from gorg.ir.kernels import Nest
+from gorg.ir.passes import optimistic, short_axes
 from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, I32, I64
@@ -45,7 +47,7 @@ class Point:
     stop: Value | None = None
     """In a kernel that may be long, the word that tells it to give up."""
 
-    def heed_stop(self, turns: Size | None = None, few: int = 0) -> None:
+    def check_stop(self, turns: Size | None = None, few: int = 0) -> None:
         """For the start of a loop's body."""
         if self.stop is not None and (turns is None or not sizes.is_nonnegative(few - turns)):
             self.b.return_if_set(self.stop)
@@ -55,7 +57,8 @@ class Point:
 
     def vector_at(self, axis: Axis, start: Int, lanes: int, stop: Int | None = None) -> Point:
         """`lanes` points from `start`, of which those from `stop` on do not exist."""
-        b, mask = self.b, None
+        b = self.b
+        mask = None
         if stop is not None and lanes > 1:
             left = b.convert("trunc", b.integer(b.minimum(stop - start, lanes)), I32)
             mask = b.compare("slt", b.vector(range(lanes), I32), left)
@@ -66,7 +69,8 @@ class Point:
         positions = {}
         for axis in reversed(axes[1:]):
             extent = self.b.maximum(self.index(axis.extent), 1)
-            positions[axis], number = number % extent, number // extent
+            positions[axis] = number % extent
+            number = number // extent
         return self.at({**positions, **dict.fromkeys(axes[:1], number)})
 
     def each(self, axes: Sequence[Axis], carry: list[Value] | None = None) -> Iterator[Point]:
@@ -75,7 +79,7 @@ class Point:
             yield self
             return
         for position in self.b.loop(0, self.index(axes[0].extent), carry=carry):
-            self.heed_stop(point_count(axes), _FEW_POINTS)
+            self.check_stop(point_count(axes), _FEW_POINTS)
             yield from self.at({axes[0]: position}).each(axes[1:], carry)
 
     def vectors(
@@ -87,14 +91,14 @@ class Point:
     ) -> Iterator[Point]:
         """A loop of whole vectors, then one that is masked. A `span` starts at a whole vector."""
         start, stop = span or (0, self.index(axis.extent))
-        is_ragged = sizes.divide(axis.extent, lanes)[1] != 0
-        whole = stop // lanes * lanes if is_ragged else stop
+        has_rest = is_ragged(axis, lanes)
+        whole = stop // lanes * lanes if has_rest else stop
         if not sizes.is_nonnegative(lanes - 1 - axis.extent):
             for position in self.b.loop(start, whole, lanes, carry):
                 if span is None:
-                    self.heed_stop(axis.extent, _FEW_ELEMENTS)
+                    self.check_stop(axis.extent, _FEW_ELEMENTS)
                 yield self.vector_at(axis, position, lanes)
-        if is_ragged:
+        if has_rest:
             for position in self.b.loop(whole, stop, lanes, carry):
                 yield self.vector_at(axis, position, lanes, stop)
 
@@ -102,10 +106,7 @@ class Point:
         return self.index(point_count(axes))
 
     def index(self, size: Size, values: Mapping[Expr, Value] | None = None) -> Int:
-        result: Int = 0
-        for term in self._terms(size, values or {}):
-            result = result + term
-        return result
+        return sum(self._terms(size, values or {}))
 
     def _terms(self, size: Size, values: Mapping[Expr, Value]) -> list[Int]:
         """Outermost first, so that as much of a sum or product as can be is hoisted."""
@@ -115,9 +116,8 @@ class Point:
         return sorted((self._product(*part, values) for part in parts), key=_depth)
 
     def _product(self, monomial: Monomial, term: Int, values: Mapping[Expr, Value]) -> Int:
-        for factor in sorted((self._atom(atom, values) for atom in monomial), key=_depth):
-            term = term * factor
-        return term
+        factors = sorted((self._atom(atom, values) for atom in monomial), key=_depth)
+        return math.prod(factors, start=term)
 
     def _factored(self, size: Size) -> list[tuple[Monomial, Int]]:
         """`i*n + i*m + n + k` as `i*(n + m) + (n + k)`, with sums that LLVM does not look into."""
@@ -146,17 +146,19 @@ class Point:
 
     def _compound(self, atom: Compound, values: Mapping[Expr, Value]) -> Int:
         b = self.b
-        left, right = self.index(atom.left, values), self.index(atom.right, values)
+        left = self.index(atom.left, values)
+        right = self.index(atom.right, values)
         if atom.operator != "//":
             return (b.minimum if atom.operator == "min" else b.maximum)(left, right)
         right = b.maximum(right, 1)
-        if isinstance(left, int) and isinstance(right, int):
-            return left // right
-        if sizes.is_nonnegative(atom.left):
+        if (isinstance(left, int) and isinstance(right, int)) or sizes.is_nonnegative(atom.left):
             return left // right
         # Flipping every bit of a negative dividend, and of its quotient, rounds down.
         flip = b.binary("ashr", left, 63)
         return b.binary("xor", b.binary("xor", left, flip) // right, flip)
+
+    def value(self, root: Expr) -> Value:
+        return self._compute([root])[root]
 
     def values(self, roots: Sequence[Expr], reduced: Sequence[Value] = ()) -> list[Value]:
         """Each is a vector only if it differs between the lanes."""
@@ -175,9 +177,8 @@ class Point:
                 case IndexValue():
                     values[part] = b.integer(self.index(part.index, values))
                 case Apply(dtype, primitive, arguments):
-                    values[part] = primitives.emit(
-                        b, primitive, dtype, *(values[x] for x in arguments)
-                    )
+                    operands = (values[argument] for argument in arguments)
+                    values[part] = primitives.emit(b, primitive, dtype, *operands)
                 case Load():
                     values[part] = self._load(part, values)
         return values
@@ -185,47 +186,54 @@ class Point:
     def _stride(self, load: Load) -> Size | None:
         return 0 if self.axis is None or self.lanes == 1 else expr.stride(load, self.axis)
 
-    def _address(self, load: Load, values: Mapping[Expr, Value], spread: bool) -> Value:
+    def _address(self, load: Load, values: Mapping[Expr, Value], spread: bool = False) -> Value:
         """Of the first lane's element, or with `spread` of every lane's."""
         point = self if spread else attrs.evolve(self, lanes=1)
         address = self.pointers[load.buffer]
         terms = point._terms(load.address, values)
+        # Scalar terms come first, so that the address is a vector as late as it can be.
         for term in sorted(terms, key=lambda term: getattr(term, "lanes", 1)):
-            address = self.b.offset(address, load.dtype, term)
+            address = self.b.offset(address, load.buffer.dtype, term)
         return self.b.splat(address, self.lanes) if spread else address
 
     def address(self, load: Load) -> Value:
-        return self._address(load, self._compute(load.operands), spread=False)
+        return self._address(load, self._compute(load.operands))
 
     def _load(self, load: Load, values: Mapping[Expr, Value]) -> Value:
-        b, stride, lanes = self.b, self._stride(load), self.lanes
+        """By the stride between lanes: one element, a run of memory, or else a gather."""
+        b = self.b
+        lanes = self.lanes
+        dtype = load.buffer.dtype
+        stride = self._stride(load)
         floor = self.floor if load.buffer in self.changing else 0
         guard = None if load.guard is None else values[load.guard]
         if stride == 0 and (guard is None or guard.lanes == 1):
-            return memory.load(b, self._address(load, values, False), load.dtype, 1, guard, floor)
-        mask = b.binary("and", guard, self.mask) if guard and self.mask else guard or self.mask
+            return memory.load(b, self._address(load, values), dtype, 1, guard, floor)
+        mask = guard & self.mask if guard and self.mask else guard or self.mask
         if stride == -1:
             reverse = range(lanes)[::-1]
             mask = b.shuffle(mask, mask, reverse) if mask and mask.lanes > 1 else mask
-            first = b.offset(self._address(load, values, False), load.dtype, 1 - lanes)
-            backward = memory.load(b, first, load.dtype, lanes, mask, floor)
+            first = b.offset(self._address(load, values), dtype, 1 - lanes)
+            backward = memory.load(b, first, dtype, lanes, mask, floor)
             return b.shuffle(backward, backward, reverse)
         if isinstance(stride, int) and 1 < stride <= short_axes.SHORT and guard is None:
-            first, wanted = self._address(load, values, False), self._every(stride)
-            run = memory.load(b, first, load.dtype, lanes * stride, wanted, floor)
+            first = self._address(load, values)
+            run = memory.load(b, first, dtype, lanes * stride, self._strided_mask(stride), floor)
             return b.shuffle(run, run, range(0, lanes * stride, stride))
         address = self._address(load, values, spread=stride != 1)
-        return memory.load(b, address, load.dtype, lanes, mask, floor)
+        return memory.load(b, address, dtype, lanes, mask, floor)
 
-    def _every(self, stride: int) -> Value:
+    def _strided_mask(self, stride: int) -> Value:
         """A mask over a run of memory, for the lanes that exist if they are `stride` apart."""
-        b, lanes = self.b, self.lanes
+        b = self.b
+        lanes = self.lanes
         on, off = (b.constant(flag, BOOL, lanes) for flag in (True, False))
         picks = [lanes if k % stride else k // stride for k in range(lanes * stride)]
         return b.shuffle(self.mask or on, off, picks)
 
     def store(self, nest: Nest, reduced: Sequence[Value] = ()) -> None:
-        b, plain = self.b, optimistic.values(nest.values)
+        b = self.b
+        plain = optimistic.values(nest.values)
         values = self.values(plain or nest.values, reduced)
         if plain is None:
             self._store(nest, values)
@@ -236,14 +244,20 @@ class Point:
         with b.when(primitives.emit(b, "not", BOOL, is_right)):
             # With pointers that are made here, the builder moves none of this out of the branch.
             read = dict.fromkeys(load.buffer for load in expr.loads(nest.values))
-            own = {x: b.ordered(f"getelementptr i8, {self.pointers[x]}, i64 0", None) for x in read}
+            own = {x: b.ordered(f"getelementptr i8, {self.pointers[x]}, i64 0") for x in read}
             self._store(nest, attrs.evolve(self, pointers=own).values(nest.values, reduced))
 
     def _store(self, nest: Nest, values: Sequence[Value]) -> None:
         for target, value in zip(nest.targets, values, strict=True):
             spread = self.lanes > 1 and self._stride(target) != 1
             address = self._address(target, {}, spread)
-            memory.store(self.b, address, self.b.splat(value, self.lanes), self.mask)
+            vector = self.b.splat(value, self.lanes)
+            memory.store(self.b, address, vector, self.mask, target.buffer.dtype)
+
+
+def is_ragged(axis: Axis, step: int) -> bool:
+    """Whether the last of these steps along the axis may be a partial one."""
+    return sizes.divide(axis.extent, step)[1] != 0
 
 
 def _is_named(atom: Atom) -> bool:

@@ -1,17 +1,20 @@
-"""Starting the worker threads. They run `pool.ll` for good, and never touch the interpreter."""
+"""Counting and starting the workers. They run `pool.ll` for good, and never touch Python."""
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import importlib.resources
 import os
 import threading
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
 from gorg.backends import signals
-from gorg.backends.llvm import cores, linker, target
+from gorg.backends.llvm import linker, target
 from gorg.backends.storage import aligned_bytes
 from gorg.errors import BadValueError
 
@@ -20,34 +23,67 @@ MAX_THREADS = 256
 # two steps of a training loop: waking one that sleeps takes as long as a small kernel.
 _SPINS = 8192
 # In 64-bit words, as `%Pool` and `%Worker` lay them out.
-_HEADER, _WORKER, _LOCK = 24, 16, 9
+_HEADER = 24
+_WORKER = 16
+_LOCK = 9
 
 
 def thread_count() -> int:
     """`GORG_NUM_THREADS`, or else the number of cores that this process may use."""
-    if not (setting := os.environ.get("GORG_NUM_THREADS")):
-        return min(cores.available(), MAX_THREADS)
+    setting = os.environ.get("GORG_NUM_THREADS")
+    if not setting:
+        return min(available_cores(), MAX_THREADS)
     if not setting.strip().isdecimal() or int(setting) < 1:
         raise BadValueError(f"GORG_NUM_THREADS must be a whole number from 1 up, not {setting!r}")
     return min(int(setting), MAX_THREADS)
 
 
+def available_cores(root: Path = Path("/")) -> int:
+    """The affinity of this process, within its container's quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    allowed = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return min([allowed, *_quotas(root)])
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """In cores, rounded up. A control group is bound by those of all its ancestors too."""
+    try:
+        lines = os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines()
+    except OSError:
+        return
+    for line in lines:
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers:  # Version 2.
+            mount = root / "sys/fs/cgroup"
+            names = ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount = root / "sys/fs/cgroup/cpu"
+            names = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # A container may be told its group's whole path, and yet have that group as its root.
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            with contextlib.suppress(OSError, ValueError):  # No quota is "max", or else -1.
+                text = " ".join((mount / folder / name).read_text() for name in names)
+                quota, period = map(int, text.split())
+                if quota > 0 and period > 0:
+                    yield -(-quota // period)
+
+
 class Pool:
     def __init__(self) -> None:
-        host = target.host()
-        pause = "@llvm.x86.sse2.pause()" if host.is_x86 else "@llvm.aarch64.isb(i32 15)"
+        pause = "@llvm.x86.sse2.pause()" if target.host().is_x86 else "@llvm.aarch64.isb(i32 15)"
         text = importlib.resources.files(__package__).joinpath("pool.ll").read_text()
         text = text.replace("PAUSE", pause).replace("SPINS", str(_SPINS))
         # CPython's threads and locks work without the GIL.
-        imports = linker.python_addresses(["PyThread_acquire_lock", "PyThread_release_lock"])
-        code = linker.emit_object(text, host)
-        self._library = linker.load(code, ["gorg_parallel", "gorg_worker"], imports)
+        self._library = linker.runtime(text, ["gorg_parallel", "gorg_worker"], quickly=False)
         self._words = aligned_bytes(8 * (_HEADER + _WORKER * MAX_THREADS)).view(np.uint64)
         self.parallel: int = self._library["gorg_parallel"]
         self.address: int = self._words.ctypes.data
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
-        linker.keep_for_good(self)
+        linker.keep_alive(self)
 
     def _forget_workers(self) -> None:
         self._words[:] = 0
@@ -57,13 +93,15 @@ class Pool:
     def grow(self, threads: int) -> None:
         """If a worker cannot be started, the others take its tasks."""
         pointer = ctypes.c_void_p
+        new_lock = linker.python("PyThread_allocate_lock", pointer)
+        acquire = linker.python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)
+        spawn = linker.python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
         with signals.Gate(), self._starting:
             for number in range(self.threads, threads):
-                lock = linker.python("PyThread_allocate_lock", pointer)()
-                linker.python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 1)
+                lock = new_lock()
+                acquire(lock, 1)  # The worker sleeps by asking for it.
                 start = _HEADER + _WORKER * number
                 self._words[start + _LOCK : start + _LOCK + 3] = lock, self.address, number
-                spawn = linker.python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
                 spawn(self._library["gorg_worker"], self.address + 8 * start)
                 self.threads = number + 1
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Sequence
 
 import attrs
 
 from gorg.backends.llvm.builder import Builder, Value, suffix, type_text
-from gorg.types.dtypes import BOOL, F32, F64, DType
+from gorg.types.dtypes import BOOL, FLOAT, INFO, SIGNED, DType
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "fmod": "frem"}
 # The others have their own names. LLVM turns sin, cos, tan and pow into a libm call per lane.
@@ -18,40 +19,42 @@ _FLOAT_INTRINSICS = {"abs": "fabs", "round": "roundeven", "fma": "fmuladd"}
 def emit(b: Builder, primitive: str, dtype: DType, *operands: Value) -> Value:
     """`dtype` is the result's."""
     x = operands[0]
-    assert x.dtype is not None
-    if primitive == "select":
-        return b.select(*operands)
-    if primitive == "sparse":
-        return operands[1]
-    if primitive == "cast":
-        return cast(b, x, dtype)
-    if primitive == "bitcast":
-        return b.convert("bitcast", x, dtype)
-    return (_on_floats if x.dtype.kind == "f" else _on_integers)(b, primitive, *operands)
+    match primitive:
+        case "select":
+            return b.select(*operands)
+        case "sparse":
+            return operands[1]
+        case "cast":
+            return cast(b, x, dtype)
+        case "bitcast":
+            return b.convert("bitcast", x, dtype)
+    if x.dtype in FLOAT:
+        return _on_floats(b, primitive, *operands)
+    return _on_integers(b, primitive, x, operands[-1])
 
 
 def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
+    y = others[0] if others else x
     if primitive in _FLOAT_INSTRUCTIONS:
-        return b.binary(_FLOAT_INSTRUCTIONS[primitive], x, others[0])
+        return b.binary(_FLOAT_INSTRUCTIONS[primitive], x, y)
     if primitive in ("lt", "le", "eq"):
-        return b.binary(f"fcmp o{primitive}", x, others[0], BOOL)
+        return b.binary(f"fcmp o{primitive}", x, y, BOOL)
     if primitive == "scale":
-        return _unless_zero(b, others[0], _unless_zero(b, x, b.binary("fmul", x, others[0])))
+        return _unless_zero(b, y, _unless_zero(b, x, b.binary("fmul", x, y)))
     if primitive == "neg":
         return b.pure(f"fneg {x}", x.dtype, x.lanes, x)
     if primitive in ("min", "max"):
         # The first select is one instruction on x86, and gives the second operand if either is NaN.
-        wins = b.binary("fcmp olt" if primitive == "min" else "fcmp ogt", x, others[0], BOOL)
-        return b.select(b.binary("fcmp uno", x, x, BOOL), x, b.select(wins, x, others[0]))
+        wins = b.binary("fcmp olt" if primitive == "min" else "fcmp ogt", x, y, BOOL)
+        return b.select(b.binary("fcmp uno", x, x, BOOL), x, b.select(wins, x, y))
     return b.intrinsic(_FLOAT_INTRINSICS.get(primitive, primitive), x, *others)
 
 
 def _unless_zero(b: Builder, tested: Value, x: Value) -> Value:
-    assert x.dtype is not None
     return b.select(cast(b, tested, BOOL), x, b.constant(0, x.dtype))
 
 
-def add_product(b: Builder, x: Value, y: Value, total: Value, *, absorbs: bool) -> Value:
+def add_product(b: Builder, x: Value, y: Value, total: Value, absorbs: bool) -> Value:
     """One more term of a dot product. If that `absorbs`, a term with a factor of 0 is left out."""
     if absorbs:
         x, y = _unless_zero(b, y, x), _unless_zero(b, x, y)
@@ -61,60 +64,61 @@ def add_product(b: Builder, x: Value, y: Value, total: Value, *, absorbs: bool) 
 def has_no_nan(b: Builder, values: Sequence[Value]) -> Value:
     """One bool for all the lanes of all the floats among `values`. A comparison looks at two."""
     pairs: list[tuple[Value, Value]] = []
-    for dtype in (F32, F64):
+    for dtype in filter(FLOAT.__contains__, INFO):  # In a fixed order, which a set has not.
         floats = [x for x in values if x.dtype == dtype]
         half = (len(floats) + 1) // 2
         pairs += zip(floats[:half], floats[-half:], strict=True)
     ordered = (b.binary("fcmp ord", x, y, BOOL) for x, y in pairs)
-    lanes = functools.reduce(functools.partial(b.binary, "and"), ordered)
+    lanes = functools.reduce(operator.and_, ordered)
     if lanes.lanes == 1:
         return lanes
     text = b.call_text(f"llvm.vector.reduce.and.{suffix(lanes)}", "i1", lanes)
     return b.pure(text, BOOL, 1, lanes)
 
 
-def _on_integers(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
-    assert x.dtype is not None
-    sign = "s" if x.dtype.kind == "i" else "u"
+def _on_integers(b: Builder, primitive: str, x: Value, y: Value) -> Value:
+    sign = "s" if x.dtype in SIGNED else "u"
     match primitive:
         case "neg":
             return b.binary("sub", b.constant(0, x.dtype), x)
         case "not":
             return b.binary("xor", x, b.constant(-1, x.dtype))
         case "lt" | "le" | "eq":
-            return b.compare("eq" if primitive == "eq" else sign + primitive, x, others[0])
+            return b.compare("eq" if primitive == "eq" else sign + primitive, x, y)
         case "min" | "max" if x.dtype == BOOL:
-            return b.binary("and" if primitive == "min" else "or", x, others[0])
+            return x & y if primitive == "min" else x | y
         case "min" | "max":
-            return b.intrinsic(sign + primitive, x, others[0])
+            return b.intrinsic(sign + primitive, x, y)
         case "quot" | "rem":
-            return b.binary(sign + ("div" if primitive == "quot" else "rem"), x, others[0])
+            return b.binary(sign + ("div" if primitive == "quot" else "rem"), x, y)
         case "shl" | "shr":
-            amount, last = others[0], 8 * x.dtype.itemsize - 1
-            if amount.known is None:
-                amount = b.binary("and", amount, b.constant(last, x.dtype))
+            # A shift by the width or more is poison, so the amount is taken modulo the width.
+            last = 8 * x.dtype.itemsize - 1
+            if y.known is None:
+                amount = y & b.constant(last, x.dtype)
             else:
-                amount = b.constant(int(amount.known) & last, x.dtype)
+                amount = b.constant(int(y.known) & last, x.dtype)
             shift = "shl" if primitive == "shl" else "ashr" if sign == "s" else "lshr"
             return b.binary(shift, x, amount)
-    return b.binary(primitive, x, others[0])
+    return b.binary(primitive, x, y)
 
 
 def cast(b: Builder, x: Value, dtype: DType) -> Value:
     source = x.dtype
-    assert source is not None
     if dtype == BOOL and source != BOOL:
-        instruction = "fcmp une" if source.kind == "f" else "icmp ne"
+        instruction = "fcmp une" if source in FLOAT else "icmp ne"
         return b.binary(instruction, x, b.constant(0, source), BOOL)
     if type_text(source) == type_text(dtype):
         return attrs.evolve(x, dtype=dtype, known=None)
     widens = source == BOOL or source.itemsize < dtype.itemsize
-    if source.kind == "f" and dtype.kind == "f":
+    if source in FLOAT and dtype in FLOAT:
         return b.convert("fpext" if widens else "fptrunc", x, dtype)
-    if source.kind == "f":
+    if source in FLOAT:
         like = attrs.evolve(x, dtype=dtype)
-        name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{suffix(like)}.{suffix(x)}"
+        name = f"llvm.fpto{'s' if dtype in SIGNED else 'u'}i.sat.{suffix(like)}.{suffix(x)}"
         return b.pure(b.call_text(name, like.type, x), dtype, x.lanes, x)
-    if dtype.kind == "f":
-        return b.convert("sitofp" if source.kind == "i" else "uitofp", x, dtype)
-    return b.convert("trunc" if not widens else "sext" if source.kind == "i" else "zext", x, dtype)
+    if dtype in FLOAT:
+        return b.convert("sitofp" if source in SIGNED else "uitofp", x, dtype)
+    if not widens:
+        return b.convert("trunc", x, dtype)
+    return b.convert("sext" if source in SIGNED else "zext", x, dtype)

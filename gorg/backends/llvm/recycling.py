@@ -6,33 +6,45 @@ kernel that fills it.
 
 from __future__ import annotations
 
+import functools
+import math
 import weakref
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
 from gorg.backends.storage import aligned_bytes
 from gorg.types.dtypes import DType
 
-SIZES = range(1 << 20, 1 << 26)
+_SIZES = range(1 << 20, 1 << 26)
 """In bytes. The upper end bounds what is kept."""
 
 _free: deque[np.ndarray] = deque(maxlen=4)
 
 
-def empty(shape: tuple[int, ...], dtype: DType, count: int) -> np.ndarray:
-    """`count` is its size in bytes."""
-    block = None
-    try:
-        for _ in range(len(_free)):
-            if (found := _free.popleft()).nbytes == count:
-                block = found
-                break
-            _free.append(found)
-    except IndexError:  # Another thread took the last.
-        pass
-    block = aligned_bytes(count) if block is None else block
+def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], np.ndarray] | None:
+    """For results of this type, unless they are better left to NumPy."""
+    count = math.prod(shape) * dtype.itemsize
+    return functools.partial(_empty, shape, dtype, count) if count in _SIZES else None
+
+
+def _empty(shape: tuple[int, ...], dtype: DType, count: int) -> np.ndarray:
+    block = _take(count)
     # NumPy makes the first array over a foreign buffer the base of all views of it.
     lease = np.frombuffer(block.data, dtype)
     weakref.finalize(lease, _free.append, block).atexit = False
     return lease.reshape(shape)
+
+
+def _take(count: int) -> np.ndarray:
+    """Each step is one call into C, so threads need no lock."""
+    try:
+        for _ in range(len(_free)):
+            block = _free.popleft()
+            if block.nbytes == count:
+                return block
+            _free.append(block)
+    except IndexError:  # Another thread took the last.
+        pass
+    return aligned_bytes(count)

@@ -15,12 +15,13 @@ from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
-from gorg.ir import expr, optimistic, stages
+from gorg.ir import expr, stages
 from gorg.ir.expr import Apply, Axis, Expr
-from gorg.ir.loops import Kernel, Nest, Reduction
+from gorg.ir.kernels import Kernel, Nest, Reduction, Store
+from gorg.ir.maths.table import inline_functions
+from gorg.ir.passes import optimistic
 from gorg.types import sizes
-from gorg.types.dtypes import F64, DType
-from gorg.types.sizes import Size
+from gorg.types.dtypes import FLOAT, INFO, DType
 
 # The part of a long axis that is one task of a map.
 _SPAN = 1024
@@ -28,19 +29,17 @@ _SPAN = 1024
 _ROWS_AHEAD = 4
 
 
-@attrs.frozen
 class Schedule:
-    kernel: Kernel
-    target: Target
+    scratch_bytes = 0
+    """Private memory for each thread, besides the kernel's own scratch buffers."""
 
-    @property
-    def scratch_bytes(self) -> int:
-        """Private memory for each thread, besides the kernel's own scratch buffers."""
-        return 0
-
-    @property
-    def work(self) -> Size:
-        return effort.work(self.kernel)
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        self.cost = effort.cost(kernel)
+        self.work = self.cost
+        """What decides whether threads pay."""
+        self.kernel = kernel.with_nests(map(_with_own_maths, kernel.nests))
+        self.nest = self.kernel.nests[0]
+        self.target = target
 
     def tasks(self, point: Point, threads: Int) -> Int:
         raise NotImplementedError
@@ -51,6 +50,7 @@ class Schedule:
     def lanes(self, axis: Axis, roots: Sequence[Expr], registers: int = 1) -> int:
         """As many as fill `registers`, and no more than the axis needs."""
         found = [load.dtype for load in expr.loads(roots) if expr.stride(load, axis) != 0]
+        # Narrower elements take the lanes of an i32, as masks and indices do.
         widest = max(4, *(dtype.itemsize for dtype in found + [root.dtype for root in roots]))
         lanes = registers * self.target.vector_bytes // widest
         while lanes > 2 and sizes.is_nonnegative(lanes // 2 - axis.extent):
@@ -58,11 +58,19 @@ class Schedule:
         return lanes
 
 
+def _with_own_maths(nest: Nest) -> Nest:
+    new = iter(inline_functions([*nest.bodies, *nest.values]))
+    reductions = tuple(Reduction(reduction.kind, next(new)) for reduction in nest.reductions)
+    stores = tuple(Store(target, next(new)) for target in nest.targets)
+    return attrs.evolve(nest, reductions=reductions, stores=stores)
+
+
 class Points(Schedule):
     """Maps and reductions. A task is one point of the outer axes, and a span of the last."""
 
     def _split(self) -> tuple[Sequence[Axis], Axis | None, int]:
-        (nest,) = self.kernel.nests
+        """The outer axes, the axis that has the lanes if any, and the length of a span of it."""
+        nest = self.nest
         if not nest.axes or nest.reduces_along_rows:
             return nest.axes, None, 1
         return nest.axes[:-1], nest.axes[-1], self._across(nest) if nest.reduced else _SPAN
@@ -77,11 +85,13 @@ class Points(Schedule):
         return point.count(outer) * point.index(spans)
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
-        (nest,), (outer, last, span) = self.kernel.nests, self._split()
+        nest = self.nest
+        outer, last, span = self._split()
         if last is None:
             self.finish(point.unravel(outer, task), nest)
             return
-        spans, extent = point.index(sizes.ceil_divide(last.extent, span)), point.index(last.extent)
+        spans = point.index(sizes.ceil_divide(last.extent, span))
+        extent = point.index(last.extent)
         start = task % spans * span if outer else task * span
         bounds = None if spans == 1 else (start, point.b.minimum(start + span, extent))
         row = point.unravel(outer, task // spans)
@@ -89,9 +99,10 @@ class Points(Schedule):
             self.finish(vector, nest)
 
     def finish(self, point: Point, nest: Nest) -> None:
-        b, plain = point.b, optimistic.reductions(nest)
+        b = point.b
+        plain = optimistic.reductions(nest)
         results = self._reduce(point, plain or nest) if nest.reduced else []
-        if plain is not None:
+        if plain is not None:  # A loop of one turn or none, since a branch has no results.
             repeats = b.select(primitives.has_no_nan(b, results), 0, 1)
             for _ in b.loop(0, repeats, carry=results):
                 results[:] = self._reduce(point, nest)
@@ -99,7 +110,8 @@ class Points(Schedule):
 
     def _reduce(self, point: Point, nest: Nest) -> list[Value]:
         """The lanes are outputs if `point` has several, or else share the last reduced axis."""
-        b, (*outer, last) = point.b, nest.reduced
+        b = point.b
+        *outer, last = nest.reduced
         along = point.axis is None
         lanes = self.lanes(last, nest.bodies, 2) if along else point.lanes
         starts = [stages.identity(r.kind, _accumulator(r)) for r in nest.reductions]
@@ -113,28 +125,37 @@ class Points(Schedule):
                     totals[number] = total
         results = []
         for reduction, total in zip(nest.reductions, totals, strict=True):
-            while along and total.lanes > 1:
-                half = total.lanes // 2
-                low, high = (b.shuffle(total, total, range(k, k + half)) for k in (0, half))
-                total = primitives.emit(
-                    b, stages.combiner(reduction.kind), _accumulator(reduction), low, high
-                )
+            if along:
+                total = _fold_lanes(reduction, total)
             results.append(primitives.cast(b, total, reduction.body.dtype))
         return results
 
 
 def _accumulator(reduction: Reduction) -> DType:
-    """Sums of floats are taken in f64, so that they do not drift."""
     dtype = reduction.body.dtype
-    return F64 if reduction.kind == "sum" and dtype.kind == "f" else dtype
+    return INFO[dtype].accumulator if reduction.kind == "sum" else dtype
+
+
+def _fold_lanes(reduction: Reduction, total: Value) -> Value:
+    """Combine the two halves of a vector, until one lane is left."""
+    b = total.builder
+    combiner = stages.combiner(reduction.kind)
+    while total.lanes > 1:
+        half = total.lanes // 2
+        low = b.shuffle(total, total, range(half))
+        high = b.shuffle(total, total, range(half, 2 * half))
+        total = primitives.emit(b, combiner, _accumulator(reduction), low, high)
+    return total
 
 
 def _accumulate(point: Point, reduction: Reduction, total: Value) -> Value:
-    b, body, dtype = point.b, reduction.body, _accumulator(reduction)
+    b = point.b
+    body = reduction.body
+    dtype = _accumulator(reduction)
     match body:
-        case Apply(_, "mul", factors) if reduction.kind == "dot" and dtype.kind == "f":
+        case Apply(_, "mul", factors) if reduction.kind == "dot" and dtype in FLOAT:
             return primitives.emit(b, "fma", dtype, *point.values(factors), total)
-    value = primitives.cast(b, point.values([body])[0], dtype)
+    value = primitives.cast(b, point.value(body), dtype)
     return primitives.emit(b, stages.combiner(reduction.kind), dtype, total, value)
 
 
@@ -145,11 +166,13 @@ class Rows(Points):
         return point.count(self.kernel.rows)
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
-        row = attrs.evolve(point.unravel(self.kernel.rows, task), floor=point.b.depth)
-        maps = (nest for nest in self.kernel.nests if len(nest.axes) > len(self.kernel.rows))
+        rows = self.kernel.rows
+        row = attrs.evolve(point.unravel(rows, task), floor=point.b.depth)
+        maps = (nest for nest in self.kernel.nests if len(nest.axes) > len(rows))
         busiest = max(maps, key=lambda nest: effort.instructions(nest.values), default=None)
         for nest in self.kernel.nests:
-            if not (inner := nest.axes[len(self.kernel.rows) :]):
+            inner = nest.axes[len(rows) :]
+            if not inner:
                 self.finish(row, nest)
                 continue
             for line in row.each(inner[:-1]):
@@ -160,7 +183,8 @@ class Rows(Points):
 
     def _prefetch(self, point: Point, along: Axis) -> None:
         """While arithmetic keeps the core busy, fetch the next row and the place for this one's."""
-        kernel, last = self.kernel, self.kernel.rows[-1]
+        kernel = self.kernel
+        last = kernel.rows[-1]
         following = point.at({last: point.bound[last] + 1})
         loads = (
             load for nest in kernel.nests for load in nest.loads if load.buffer not in kernel.writes
@@ -170,15 +194,16 @@ class Rows(Points):
             for load in dict.fromkeys(streams):
                 is_row = expr.axes_in([load]) == {*kernel.rows, along} and not load.operands
                 if is_row and expr.stride(load, along) == 1:
-                    memory.prefetch(point.b, at.address(load))
+                    memory.prefetch(at.address(load))
 
 
 class Cumulative(Points):
     """A task is one line along the running axis, or a vector of neighbouring lines."""
 
     def finish(self, point: Point, nest: Nest) -> None:
-        b, (reduction,) = point.b, nest.reductions
-        (start,) = point.values([stages.identity(reduction.kind, _accumulator(reduction))])
+        b = point.b
+        (reduction,) = nest.reductions
+        start = point.value(stages.identity(reduction.kind, _accumulator(reduction)))
         totals = [b.splat(start, point.lanes)]
         for at in point.each(nest.reduced, totals):
             totals[0] = _accumulate(at, reduction, totals[0])
@@ -192,21 +217,29 @@ class Scatter(Schedule):
         return 1
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
-        (nest,), b = self.kernel.nests, point.b
-        (target,), (value,) = nest.targets, nest.values
+        nest = self.nest
+        (target,) = nest.targets
         last = nest.axes[-1] if nest.axes else None
+        # Lanes may update only neighbours, which cannot collide, and only under one guard.
         if last and (expr.stride(target, last) != 1 or last in expr.axes_in(target.operands)):
             last = None
         for outer in point.each(nest.axes[:-1] if last else nest.axes):
-            with b.when(None if target.guard is None else outer.values([target.guard])[0]):
-                for at in outer.vectors(last, self.lanes(last, [value])) if last else [outer]:
+            with point.b.when(None if target.guard is None else outer.value(target.guard)):
+                for at in outer.vectors(last, self.lanes(last, nest.values)) if last else [outer]:
                     if last and len(nest.axes) > 1:
                         self._prefetch(at, nest)
-                    address, (new,) = at.address(target), at.values([value])
-                    if not self.kernel.overwrites:
-                        old = memory.load(b, address, value.dtype, at.lanes, at.mask, floor=None)
-                        new = primitives.emit(b, "add", value.dtype, old, new)
-                    memory.store(b, address, b.splat(new, at.lanes), at.mask)
+                    self._update(at, nest)
+
+    def _update(self, point: Point, nest: Nest) -> None:
+        b = point.b
+        (target,) = nest.targets
+        dtype = target.buffer.dtype
+        address = point.address(target)
+        (new,) = point.values(nest.values)
+        if not self.kernel.overwrites:
+            old = memory.load(b, address, dtype, point.lanes, point.mask, floor=None)
+            new = primitives.emit(b, "add", target.dtype, old, new)
+        memory.store(b, address, b.splat(new, point.lanes), point.mask, dtype)
 
     def _prefetch(self, point: Point, nest: Nest) -> None:
         """Rows that an index picks are too far apart for the CPU to foresee."""
@@ -216,4 +249,4 @@ class Scatter(Schedule):
         for load in dict.fromkeys([*nest.targets, *nest.loads]):
             picking = expr.axes_in(load.operands)
             if rows in picking and along not in picking and expr.stride(load, along) == 1:
-                memory.prefetch(point.b, ahead.address(load))
+                memory.prefetch(ahead.address(load))

@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import enum
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gorg.backends.contract import SIZE_LIMIT
 from gorg.backends.llvm import linker, memory, module
-from gorg.backends.llvm.builder import Builder, Int, Value
+from gorg.backends.llvm.builder import PTR, Builder, Int, Value
 from gorg.backends.llvm.frame import Field
+from gorg.backends.llvm.module import Module
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
 from gorg.errors import BadValueError, LinAlgError, NumericsError, ZeroDivisorError
-from gorg.ir.loops import Program, byte_count
+from gorg.ir.kernels import Program, byte_count
 from gorg.ir.stages import Check
 from gorg.types.constraints import Comparison
 from gorg.types.dtypes import BOOL, I32, I64, U8, DType
@@ -43,8 +46,6 @@ _STATUSES: dict[type, Status] = {
     BadValueError: Status.BAD_VALUE,
     ZeroDivisorError: Status.BAD_VALUE,
 }
-# As in Python. It leaves kernels the room to round a size up.
-_SIZE_LIMIT = 2**62
 _NEVER_STOP = "define internal i64 @never_stop(ptr %frame) nounwind {\n  ret i64 0\n}"
 
 
@@ -59,7 +60,7 @@ def emit_object(
     generated = module.generate(program, target, linkage="internal")
     fixed = [*variables, *program.interface.constants.values()]
     declarations: dict[str, None] = {}
-    query, run = (_Entry(program, generated, conditions, declarations) for _ in range(2))
+    query, run = (_Entry(generated, conditions, declarations) for _ in range(2))
     parts = [
         generated.text,
         _NEVER_STOP,
@@ -93,8 +94,9 @@ class _CheckedBuilder(Builder):
 
     def binary(self, instruction: str, left: Int, right: Int, dtype: DType | None = None) -> Value:
         if instruction in ("add", "sub", "mul"):
-            name, pair = f"llvm.s{instruction}.with.overflow.i64", "{i64, i1}"
-            both = self.pure(self.call_text(name, pair, *self.alike(left, right)), None, 1)
+            name = f"llvm.s{instruction}.with.overflow.i64"
+            pair = "{i64, i1}"
+            both = self.pure(self.call_text(name, pair, left, right), PTR, 1)
             self.faults.append(self.pure(f"extractvalue {pair} {both.text}, 1", BOOL, 1))
         return super().binary(instruction, left, right, dtype)
 
@@ -103,20 +105,17 @@ class _Entry:
     """Writes one entry point. Each starts by checking the sizes and dividing up the workspace."""
 
     def __init__(
-        self,
-        program: Program,
-        generated: module.Module,
-        conditions: Sequence[Comparison],
-        declarations: dict[str, None],
+        self, generated: Module, conditions: Sequence[Comparison], declarations: dict[str, None]
     ) -> None:
         self.b = b = _CheckedBuilder(declarations)
-        self.module, interface = generated, program.interface
+        self.module = generated
+        interface = generated.interface
         self.sizes = {x: b.named(f"%size{k}", I64) for k, x in enumerate(interface.symbols)}
-        point, tensors = Point(b, {}, self.sizes), (*interface.inputs, *interface.outputs)
+        point = Point(b, {}, self.sizes)
 
         self.array_bytes = [point.index(byte_count(buffer)) for buffer in interface.arrays]
         scratch = [point.index(size) for size in sorted(generated.scratch_bytes, key=str)]
-        slots = [[point.index(byte_count(buffer)) for buffer in slot] for slot in program.slots]
+        slots = [[point.index(byte_count(buffer)) for buffer in slot] for slot in generated.slots]
         self.starts: list[Int] = []
         """Of the frame, the scratch memory, and each slot."""
         self.total: Int = 0
@@ -126,9 +125,10 @@ class _Entry:
             most = functools.reduce(b.maximum, [0, *uses])
             self.total += (most // ALIGNMENT + 1) * ALIGNMENT
 
+        tensors = (*interface.inputs, *interface.outputs)
         axes = [point.index(size) for tensor in tensors for size in tensor.shape]
         for count in (*self.sizes.values(), *axes, *self.array_bytes, self.total):
-            b.faults.append(b.compare("uge", count, _SIZE_LIMIT))
+            b.faults.append(b.compare("uge", count, SIZE_LIMIT))
         # A fused kernel may count more points than any buffer holds.
         for work in sorted(generated.work, key=str):
             b.integer(point.index(work))
@@ -138,23 +138,27 @@ class _Entry:
         self._stop_if(Status.BAD_SIZES, *dict.fromkeys(b.faults))
 
     def workspace_size(self, name: str) -> str:
-        b, result = self.b, self.b.named("%bytes")
-        self._stop_if(Status.BAD_POINTER, self._is_null(result))
-        memory.store(b, result, b.integer(self.total))
+        b = self.b
+        result = b.named("%bytes")
+        self._stop_if(Status.BAD_POINTER, result.equals(b.null))
+        memory.write(result, 0, self.total)
         return self._define(name, result)
 
     def run(self, name: str) -> str:
-        b, layout = self.b, self.module.layout
-        frame, given = b.named("%workspace"), b.named("%bytes", I64)
+        b = self.b
+        layout = self.module.layout
+        frame = b.named("%workspace")
+        given = b.named("%bytes", I64)
         arrays = [b.named(f"%array{number}") for number in range(len(self.array_bytes))]
-        low_bits = b.binary("and", b.convert("ptrtoint", frame, I64), ALIGNMENT - 1)
-        is_small, is_askew = b.compare("ult", given, self.total), b.compare("ne", low_bits, 0)
-        self._stop_if(Status.BAD_WORKSPACE, self._is_null(frame), is_small, is_askew)
+        low_bits = b.convert("ptrtoint", frame, I64) & (ALIGNMENT - 1)
+        is_small = b.compare("ult", given, self.total)
+        is_misaligned = low_bits.differs(0)
+        self._stop_if(Status.BAD_WORKSPACE, frame.equals(b.null), is_small, is_misaligned)
 
         # A kernel may read ahead of a loop that takes no turn, so an empty array needs an address.
         pairs = zip(arrays, self.array_bytes, strict=True)
         addresses = [b.select(b.compare("eq", count, 0), frame, x) for x, count in pairs]
-        self._stop_if(Status.BAD_POINTER, *map(self._is_null, addresses))
+        self._stop_if(Status.BAD_POINTER, *(address.equals(b.null) for address in addresses))
 
         _, scratch, *slots = (b.offset(frame, U8, start) for start in self.starts)
         data = [b.named(f"@data{number}") for number in range(layout.length - layout.fixed)]
@@ -163,23 +167,19 @@ class _Entry:
         words |= {layout.symbols[symbol]: size for symbol, size in self.sizes.items()}
         words |= dict(enumerate([*addresses, *slots, *data], layout.arrays))
         for place, word in words.items():
-            b.do(f"store {b.integer(word)}, {b.offset(frame, I64, int(place))}")
+            b.do(f"store {b.integer(word)}, {b.offset(frame, I64, place)}")
 
         failed = b.ordered(f"call i64 @gorg_main({frame})", I64)
         for number, check in enumerate(self.module.fallible, 1):
             if isinstance(check, Check) and check.error in _STATUSES:
-                self._stop_if(_STATUSES[check.error], b.compare("eq", failed, number))
-        self._stop_if(Status.OUT_OF_BOUNDS, b.compare("ne", failed, 0))
+                self._stop_if(_STATUSES[check.error], failed.equals(number))
+        self._stop_if(Status.OUT_OF_BOUNDS, failed.differs(0))
         return self._define(name, *arrays, frame, given)
-
-    def _is_null(self, pointer: Value) -> Value:
-        return self.b.compare("eq", pointer, self.b.named("null"))
 
     def _stop_if(self, status: Status, *faults: Value) -> None:
         b = self.b
-        any_fault = functools.reduce(lambda x, y: b.binary("or", x, y), faults, b.constant(0, BOOL))
-        with b.when(any_fault, then_return=b.constant(status, I32)):
-            pass
+        any_fault = functools.reduce(operator.or_, faults, b.constant(0, BOOL))
+        b.return_if(any_fault, b.constant(status, I32))
 
     def _define(self, name: str, *more: Value) -> str:
         self.b.do(f"ret i32 {Status.OK:d}")

@@ -11,7 +11,8 @@ import llvmlite.binding as llvm
 
 from gorg.errors import DeviceError
 
-_X86, _ARM = "x86_64", "aarch64"
+_X86 = "x86_64"
+_ARM = "aarch64"
 
 Masking: TypeAlias = Literal["avx", "avx512"] | None
 """Which masked loads a CPU has. With none, LLVM loads one lane at a time."""
@@ -50,7 +51,8 @@ class Target:
 
 @functools.cache
 def host() -> Target:
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    triple = llvm.get_process_triple()
+    features = llvm.get_host_cpu_features()
     wide = features.get("avx512bw") and features.get("avx512vl")
     vector_bytes = 64 if wide else 32 if features.get("avx") else 16
     registers = 32 if wide or not triple.startswith(_X86) else 16
@@ -71,7 +73,8 @@ def named(cpu: str) -> Target:
 
 def current() -> Target:
     """The target that `GORG_CPU` names, or else this machine."""
-    if not (cpu := os.environ.get("GORG_CPU")) or cpu == host().cpu:
+    cpu = os.environ.get("GORG_CPU")
+    if not cpu or cpu == host().cpu:
         return host()
     target = named(cpu)
     if target.triple != host().triple or target.vector_bytes > host().vector_bytes:

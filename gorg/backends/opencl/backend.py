@@ -16,10 +16,9 @@ from gorg.backends.opencl.module import Module
 from gorg.backends.opencl.running import Run
 from gorg.backends.opencl.serial import STATUS
 from gorg.backends.opencl.target import Target
-from gorg.backends.opencl.turnstile import Turnstile
 from gorg.backends.storage import Storage
-from gorg.ir.loops import Program
-from gorg.ir.pipeline import Tuning
+from gorg.ir.kernels import Program
+from gorg.ir.scope import Tuning
 from gorg.types.sizes import Atom
 
 
@@ -43,23 +42,6 @@ class OpenclBackend:
             return DeviceProgram(program, storages, self.driver.timed(), tally.run), tally
 
 
-@attrs.frozen
-class _DeviceCopy:
-    """Of a variable."""
-
-    driver: Driver
-    memory: Memory
-
-    @staticmethod
-    def of(driver: Driver, host: np.ndarray) -> _DeviceCopy:
-        return _DeviceCopy(driver, driver.upload(host))
-
-    def read_into(self, host: np.ndarray) -> None:
-        if host.nbytes:
-            with self.driver.in_use():
-                self.driver.wait([self.driver.read(self.memory, host)])
-
-
 @attrs.frozen(eq=False)
 class _Plan:
     values: Mapping[Atom, int]
@@ -76,6 +58,7 @@ class _Workspace:
     memories: list[Memory]
     status: Memory
     fitted: _Plan | None = None
+    """The plan that its buffers were last sized for."""
 
 
 class DeviceProgram:
@@ -88,7 +71,9 @@ class DeviceProgram:
         driver: Driver,
         run: Callable[..., Run] = Run,
     ) -> None:
-        self._driver, self._storages, self._run = driver, tuple(storages), run
+        self._driver = driver
+        self._storages = tuple(storages)
+        self._run = run
         self._interface = interface = program.interface
         self._written = contract.written(interface, storages)
         self._exposed = effort.exposed(program)
@@ -108,8 +93,8 @@ class DeviceProgram:
 
     def prepare(self, values: Mapping[Atom, int]) -> contract.Call:
         counts = [contract.slot_bytes(slot, values) for slot in self._pooled]
-        costs, budget = map(effort.cost, self._exposed), self._driver.target.budget
-        has_shadows = effort.needs_shadows(costs, values, self._written, budget)
+        costs = map(effort.cost, self._exposed)
+        has_shadows = effort.needs_shadows(costs, values, self._written, self._driver.target.budget)
         shadow_counts = [storage.host.nbytes for storage in self._written if has_shadows]
         self._driver.require_room(counts + self._fixed_counts + shadow_counts)
         exposed = () if has_shadows else self._exposed
@@ -117,37 +102,33 @@ class DeviceProgram:
         return functools.partial(self._call, _Plan(values, counts, steps, has_shadows))
 
     def _call(self, plan: _Plan, claim: Claim, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        driver, interface = self._driver, self._interface
+        driver = self._driver
+        interface = self._interface
         outputs = running.empty(interface.outputs, plan.values)
         with signals.Gate() as gate, driver.in_use():
-            workspace, copies = self._workspace(plan), self._copies(plan)
-            variables = [copies[storage].memory for storage in self._storages]
+            workspace = self._workspace(plan)
+            copies = {storage: storage.on_device(driver) for storage in self._storages}
+            if plan.has_shadows:
+                copies |= {storage: driver.duplicate(copies[storage]) for storage in self._written}
+            variables = [copies[storage] for storage in self._storages]
             memories = [*workspace.memories, workspace.status, *self._constants, *variables]
 
             def on_writing() -> None:
                 for storage in self._written:
                     storage.changed_on_device(driver, copies[storage])
 
-            turnstile = Turnstile(claim, gate, on_writing)
             checks = self._module.checks
-            run = self._run(driver, memories, self._places, plan.values, checks, turnstile)
+            run = self._run(
+                driver, memories, self._places, plan.values, checks, claim, gate, on_writing
+            )
             run.send(interface.inputs, arrays)
             run.perform(plan.steps)
             run.fetch([tensor.buffer for tensor in interface.outputs], outputs)
             if plan.has_shadows:
-                turnstile.expose(True)
+                run.expose(True)
             # After a failure it is dropped instead, so a pooled workspace has a clear status.
             self._pool.append(workspace)
             return claim.finish(outputs.copy)
-
-    def _copies(self, plan: _Plan) -> dict[Storage, _DeviceCopy]:
-        """What the call works on, for each variable."""
-        driver = self._driver
-        upload = functools.partial(_DeviceCopy.of, driver)
-        copies = {storage: storage.on_device(driver, upload) for storage in self._storages}
-        for storage in self._written if plan.has_shadows else ():
-            copies[storage] = _DeviceCopy(driver, driver.duplicate(copies[storage].memory))
-        return copies
 
     def _workspace(self, plan: _Plan) -> _Workspace:
         driver = self._driver
@@ -157,7 +138,8 @@ class DeviceProgram:
             status = driver.upload(np.zeros(2, STATUS.dtype))
             workspace = _Workspace([None] * len(plan.counts), status)
         if workspace.fitted is not plan:
-            memories, exact = workspace.memories, driver.target.checks_memory
+            memories = workspace.memories
+            exact = driver.target.checks_memory
             for place, count in enumerate(plan.counts):
                 held = -1 if memories[place] is None else memories[place].size
                 if held < count or (exact and held != count):

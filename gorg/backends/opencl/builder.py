@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -15,15 +15,20 @@ from gorg.types.dtypes import BOOL, I32, I64, DType
 from gorg.types.sizes import Atom
 
 _TYPES = {
-    dtypes.BY_NAME[name]: c_name
-    for name, c_name in zip(
-        ("bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64"),
-        "bool char short int long uchar ushort uint ulong float double".split(),  # noqa: SIM905
-        strict=True,
-    )
+    BOOL: "bool",
+    dtypes.I8: "char",
+    dtypes.I16: "short",
+    dtypes.I32: "int",
+    dtypes.I64: "long",
+    dtypes.U8: "uchar",
+    dtypes.U16: "ushort",
+    dtypes.U32: "uint",
+    dtypes.U64: "ulong",
+    dtypes.F32: "float",
+    dtypes.F64: "double",
 }
 # How tightly C's operators bind.
-_LEVELS = {"&&": 1, "<": 2, "<=": 2, "==": 2, "+": 3, "-": 3, "*": 4, "/": 4, "%": 4}
+_LEVELS = {"&&": 1, "<": 2, "<=": 2, "==": 2, "!=": 2, "+": 3, "-": 3, "*": 4, "/": 4, "%": 4}
 _ATOMIC = 5
 
 
@@ -33,7 +38,7 @@ def c_type(dtype: DType, lanes: int = 1) -> str:
 
 def memory_type(dtype: DType) -> str:
     """OpenCL leaves the size of a bool open."""
-    return "uchar" if dtype == BOOL else c_type(dtype)
+    return "uchar" if dtype == BOOL else c_type(dtypes.INFO[dtype].storage)
 
 
 @attrs.frozen(eq=False)
@@ -51,9 +56,6 @@ class Code:
             return self - -other
         return _infix(self, "+", other)
 
-    def __radd__(self, other: int) -> Code:
-        return self + other
-
     def __sub__(self, other: Int) -> Code:
         return self if other == 0 else _infix(self, "-", other)
 
@@ -63,8 +65,8 @@ class Code:
     def __mul__(self, other: Int) -> Code:
         return self if other == 1 else _infix(self, "*", other)
 
-    def __rmul__(self, other: int) -> Code:
-        return self * other
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __floordiv__(self, other: Int) -> Code:
         return self if other == 1 else _infix(self, "/", other)
@@ -90,6 +92,10 @@ class Code:
     def __getitem__(self, index: Int) -> Code:
         return Code(f"{self}[{index}]")
 
+    def bracketed(self) -> Code:
+        """Fit to be any operand."""
+        return self if self.level == _ATOMIC else Code(f"({self})")
+
 
 Int: TypeAlias = int | Code
 
@@ -107,13 +113,31 @@ def call(function: str, *arguments: Int) -> Code:
     return Code(f"{function}({', '.join(map(str, arguments))})")
 
 
+@attrs.frozen
+class Element:
+    """A place in a buffer. Only here do values go between a dtype's storage and its arithmetic."""
+
+    pointer: Code
+    index: Int
+    dtype: DType
+
+    def load(self) -> Code:
+        stored = self.pointer[self.index]
+        return _infix(stored, "!=", 0) if self.dtype == BOOL else stored
+
+    def store(self, b: Builder, value: Code | str) -> None:
+        """C's assignment converts it."""
+        b.assign(self.pointer[self.index], value)
+
+
 class Builder:
     """Names come from counters, so kernels that differ only in their buffers have equal text."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.buffers: dict[Buffer, Code] = {}
-        self.symbols: dict[Atom, Code] = {}
+        self.buffers: dict[Buffer, Code] = defaultdict(lambda: self.name("p"))
+        self.symbols: dict[Atom, Code] = defaultdict(lambda: self.name("n"))
+        """A buffer or a named size becomes a parameter when it is first looked up."""
         self._names: Counter[str] = Counter()
         self._depth = 1
 
@@ -121,41 +145,37 @@ class Builder:
         self._names[stem] += 1
         return Code(f"{stem}{self._names[stem] - 1}")
 
-    def buffer(self, buffer: Buffer) -> Code:
-        if buffer not in self.buffers:
-            self.buffers[buffer] = self.name("p")
-        return self.buffers[buffer]
-
-    def symbol(self, symbol: Atom) -> Code:
-        if symbol not in self.symbols:
-            self.symbols[symbol] = self.name("n")
-        return self.symbols[symbol]
-
     def line(self, text: str) -> None:
         self.lines.append("    " * self._depth + text)
 
     def let(self, stem: str, value: Int | str, dtype: DType = I64) -> Code:
-        self.line(f"const {c_type(dtype)} {(name := self.name(stem))} = {value};")
+        name = self.name(stem)
+        self.line(f"const {c_type(dtype)} {name} = {value};")
         return name
 
-    def variable(self, stem: str, value: Int, dtype: DType, lanes: int = 1) -> Code:
-        self.line(f"{c_type(dtype, lanes)} {(name := self.name(stem))} = {value};")
+    def variable(self, stem: str, value: Int | str, dtype: DType, lanes: int = 1) -> Code:
+        name = self.name(stem)
+        self.line(f"{c_type(dtype, lanes)} {name} = {value};")
         return name
+
+    def named(self, stem: str, value: Int, dtype: DType = I64) -> Int:
+        """Like `let`, but a number stays a number."""
+        return value if isinstance(value, int) else self.let(stem, value, dtype)
 
     def assign(self, place: Code, value: Int | str) -> None:
         self.line(f"{place} = {value};")
 
     def private_array(self, stem: str, dtype: DType, length: int) -> Code:
-        self.line(f"{memory_type(dtype)} {(name := self.name(stem))}[{length}];")
+        name = self.name(stem)
+        self.line(f"{memory_type(dtype)} {name}[{length}];")
         return name
 
     def local_array(self, stem: str, dtype: DType, length: int, lanes: int = 1) -> Code:
         """Shared by the work-group, and aligned for vectors of `lanes` elements."""
         aligned = f" __attribute__((aligned({lanes * dtype.itemsize})))" if lanes > 1 else ""
+        name = self.name(stem)
         # The language allows these only in a kernel's outermost scope.
-        self.lines.insert(
-            0, f"    local {memory_type(dtype)} {(name := self.name(stem))}[{length}]{aligned};"
-        )
+        self.lines.insert(0, f"    local {memory_type(dtype)} {name}[{length}]{aligned};")
         return name
 
     def work_item(self) -> tuple[Code, Code]:
@@ -175,7 +195,7 @@ class Builder:
         self._depth -= 1
         self.line("}")
 
-    def when(self, condition: Code) -> contextlib.AbstractContextManager[None]:
+    def when(self, condition: Code | str) -> contextlib.AbstractContextManager[None]:
         return self.block(f"if ({condition})")
 
     def loop(

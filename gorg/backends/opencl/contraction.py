@@ -6,6 +6,7 @@ each tile and not once for each product.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -17,7 +18,7 @@ from gorg.backends.opencl.target import Target
 from gorg.backends.opencl.teams import Accumulator
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Expr
-from gorg.ir.loops import Kernel, Nest
+from gorg.ir.kernels import Contraction, Kernel, Nest
 from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import I32, DType
@@ -72,6 +73,7 @@ def choose_tiling(target: Target, dtype: DType, extents: Sequence[Size]) -> Tili
         tiling = Tiling(down=8, across=4, rows=8, lanes=64 // dtype.itemsize, depth=64)
     else:
         tiling = Tiling(down=16, across=16, rows=32 // dtype.itemsize, lanes=4, depth=16)
+    # A tile need be no larger than the matrix.
     while tiling.height >= 2 * m:
         tiling = tiling.halved("down", "rows") if target.is_cpu else tiling.halved("rows", "down")
     while tiling.width >= 2 * n:
@@ -80,12 +82,13 @@ def choose_tiling(target: Target, dtype: DType, extents: Sequence[Size]) -> Tili
         tiling = tiling.halved("depth")
 
     def groups() -> int:
-        return batch * -(-m // tiling.height) * -(-n // tiling.width)
+        return batch * math.ceil(m / tiling.height) * math.ceil(n / tiling.width)
 
     def local_bytes() -> int:
         pitches = tiling.pitch(tiling.height) + tiling.pitch(tiling.width)
         return pitches * tiling.depth * dtype.itemsize
 
+    # A GPU wants a group for each compute unit. Then come the device's limits.
     while not target.is_cpu and tiling.rows > 2 and groups() < target.compute_units:
         tiling = tiling.halved("rows")
     while tiling.group_size > target.group_size:
@@ -98,85 +101,148 @@ def choose_tiling(target: Target, dtype: DType, extents: Sequence[Size]) -> Tili
 def emit_contraction(b: Builder, kernel: Kernel, target: Target) -> Grid:
     (nest,) = kernel.nests
     parts = nest.contraction
-    if parts is None or sizes.is_nonnegative(
-        _FEW_RESULTS - point_count((*parts.rows, parts.column))
-    ):
+    if parts is None:
         return rows.emit_rows(b, kernel, target)
-    dtype, columns = parts.left.dtype, (parts.column,)
-    extents = [point_count(axes) for axes in (parts.batch, parts.rows, columns, nest.reduced)]
-    t = choose_tiling(target, dtype, extents)
-    tiles_down = sizes.ceil_divide(extents[1], t.height)
-    tiles_across = sizes.ceil_divide(extents[2], t.width)
+    if sizes.is_nonnegative(_FEW_RESULTS - point_count((*parts.rows, parts.column))):
+        return rows.emit_rows(b, kernel, target)
+    product = _Product(b, nest, parts, target)
+    product.store(product.multiply())
+    return product.grid
 
-    start = Point(b)
-    group, item = b.work_item()
-    down, across = start.divisor(tiles_down), start.divisor(tiles_across)
-    matrix = start.unravel(parts.batch, group // across // down)
-    m, n, k = (matrix.named(stem, size) for stem, size in zip("mnk", extents[1:], strict=True))
-    top = b.let("top", group // across % down * t.height)
-    side = b.let("side", group % across * t.width)
-    own_top = b.let("own_top", item // t.across * t.rows, I32)
-    own_side = b.let("own_side", item % t.across * t.lanes, I32)
 
-    def tile_of(operand: Expr, axes: Sequence[Axis], first: Code, size: int) -> _Tile:
-        array = b.local_array("tile", dtype, t.depth * t.pitch(size), t.lanes)
+class _Product:
+    """A work-group computes one tile of results, and each work-item a block of that."""
+
+    def __init__(self, b: Builder, nest: Nest, parts: Contraction, target: Target) -> None:
+        self.b = b
+        self.nest = nest
+        self.target = target
+        self.dtype = parts.left.dtype
+        columns = (parts.column,)
+        extents = [point_count(axes) for axes in (parts.batch, parts.rows, columns, nest.reduced)]
+        batch, m, n, k = extents
+        self.tiling = t = choose_tiling(target, self.dtype, extents)
+        tiles_down = sizes.ceil_divide(m, t.height)
+        tiles_across = sizes.ceil_divide(n, t.width)
+        self.grid = Grid(batch * tiles_down * tiles_across, t.group_size)
+
+        start = Point(b)
+        group, self.item = b.work_item()
+        down = start.divisor(tiles_down)
+        across = start.divisor(tiles_across)
+        self.matrix = start.unravel(parts.batch, group // across // down)
+        self.m = b.named("m", self.matrix.index(m))
+        self.n = b.named("n", self.matrix.index(n))
+        self.k = b.named("k", self.matrix.index(k))
+        top = b.let("top", group // across % down * t.height)
+        side = b.let("side", group % across * t.width)
+        # The corner of this work-item's block, within the tile.
+        self.own_top = b.let("own_top", self.item // t.across * t.rows, I32)
+        self.own_side = b.let("own_side", self.item % t.across * t.lanes, I32)
+        self.left = self._tile(parts.left, parts.rows, top, t.height)
+        self.right = self._tile(parts.right, columns, side, t.width)
+
+    def _tile(self, operand: Expr, axes: Sequence[Axis], first: Code, size: int) -> _Tile:
+        t = self.tiling
+        array = self.b.local_array("tile", self.dtype, t.depth * t.pitch(size), t.lanes)
         return _Tile(array, size, operand, axes, first)
 
-    left = tile_of(parts.left, parts.rows, top, t.height)
-    right = tile_of(parts.right, columns, side, t.width)
+    def _registers(self, stem: str) -> list[Code]:
+        t = self.tiling
+        return [self.b.variable(stem, 0, self.dtype, t.lanes) for _ in range(t.rows)]
 
-    def register_block(stem: str) -> list[Code]:
-        return [b.variable(stem, 0, dtype, t.lanes) for _ in range(t.rows)]
+    def multiply(self) -> list[Code]:
+        """A vector of sums for each row of the block."""
+        b = self.b
+        if sizes.is_nonnegative(_BLOCK - point_count(self.nest.reduced)):
+            return self._accumulate(0, self.k)
+        totals = self._registers("total")
+        for block in b.loop("block", 0, self.k, _BLOCK):
+            sums = self._accumulate(block, b.let("stop", call("least", block + _BLOCK, self.k)))
+            for total, part in zip(totals, sums, strict=True):
+                b.assign(total, total + part)
+        return totals
 
-    def accumulate(first: Int, stop: Int) -> list[Code]:
-        sums, vector = register_block("sum"), c_type(dtype, t.lanes)
+    def _accumulate(self, first: Int, stop: Int) -> list[Code]:
+        b = self.b
+        t = self.tiling
+        sums = self._registers("sum")
+        vector = c_type(self.dtype, t.lanes)
         for depth in b.loop("depth", first, stop, t.depth):
-            for tile in (left, right):
-                _fill(tile, matrix, nest.reduced, depth, item, t, coalesce=not target.is_cpu)
+            self._fill(self.left, depth)
+            self._fill(self.right, depth)
             b.barrier()
             for step in b.loop("step", 0, t.depth, dtype=I32):
-                address = right.array + (step * t.pitch(t.width) + own_side)
-                y = b.variable("y", Code(f"*(local {vector} *)({address})"), dtype, t.lanes)
+                address = self.right.array + (step * t.pitch(t.width) + self.own_side)
+                y = b.variable("y", f"*(local {vector} *)({address})", self.dtype, t.lanes)
                 for row, total in enumerate(sums):
-                    x = Code(f"({vector}){left.array[step * t.pitch(t.height) + own_top + row]}")
-                    b.assign(total, call("fma", x, y, total) if target.has_fma else x * y + total)
+                    element = self.left.array[step * t.pitch(t.height) + self.own_top + row]
+                    x = Code(f"({vector}){element}")
+                    added = call("fma", x, y, total) if self.target.has_fma else x * y + total
+                    b.assign(total, added)
             b.barrier()
         return sums
 
-    if sizes.is_nonnegative(_BLOCK - extents[3]):
-        totals = accumulate(0, k)
-    else:
-        totals = register_block("total")
-        for block in b.loop("block", 0, k, _BLOCK):
-            sums = accumulate(block, b.let("stop", call("least", block + _BLOCK, k)))
-            for total, part in zip(totals, sums, strict=True):
-                b.assign(total, total + part)
+    def _fill(self, tile: _Tile, depth: Code) -> None:
+        """It is zero beyond the operand's edges. Both tiles are, so no inf is multiplied by 0."""
+        b = self.b
+        t = self.tiling
+        item = self.item
+        matrix = self.matrix
+        reduced = self.nest.reduced
+        loads = expr.loads([tile.operand])
 
-    # Through an array, so that the code of the stores is there once and not for each result.
-    results = b.private_array("results", dtype, t.rows * t.lanes)
-    for row, total in enumerate(totals):
-        if t.lanes == 1:
-            b.assign(results[row], total)
-        else:
-            b.line(f"{call(f'vstore{t.lanes}', total, row, results)};")
+        def contiguous(axis: Axis) -> int:
+            return sum(expr.stride(load, axis) in (1, -1) for load in loads)
 
-    def each_result() -> Iterator[tuple[Point, Code]]:
+        runs_deep = contiguous(reduced[-1]) > contiguous(tile.axes[-1])
+        slow_size, fast_size = (tile.size, t.depth) if runs_deep else (t.depth, tile.size)
+        if self.target.is_cpu:  # Each work-item reads a run.
+            together = max(t.group_size // slow_size, 1)
+        else:  # Neighbouring work-items read neighbouring elements.
+            together = min(fast_size, t.group_size)
+        for slow in b.loop("slow", item // together, slow_size, t.group_size // together, I32):
+            for fast in b.loop("fast", item % together, fast_size, together, I32):
+                offset, step = (slow, fast) if runs_deep else (fast, slow)
+                value = b.variable("value", 0, tile.operand.dtype)
+                position = tile.first + offset
+                inner = depth + step
+                with b.when((position < matrix.count(tile.axes)) & (inner < matrix.count(reduced))):
+                    point = matrix.unravel(tile.axes, position).unravel(reduced, inner)
+                    b.assign(value, point.value(tile.operand))
+                b.assign(tile.array[step * t.pitch(tile.size) + offset], value)
+
+    def store(self, totals: Sequence[Code]) -> None:
+        b = self.b
+        t = self.tiling
+        # Through an array, so that the code of the stores is there once and not for each result.
+        results = b.private_array("results", self.dtype, t.rows * t.lanes)
+        for row, total in enumerate(totals):
+            if t.lanes == 1:
+                b.assign(results[row], total)
+            else:
+                b.line(f"{call(f'vstore{t.lanes}', total, row, results)};")
+        if self.nest.reductions[0].absorbs:  # A NaN may be from `0 * inf`, which is to be 0.
+            is_nan = call("isnan", sum(totals[1:], totals[0]))
+            with b.when(is_nan if t.lanes == 1 else call("any", is_nan)):
+                for point, result in self._each_result(results):
+                    with b.when(call("isnan", result)):
+                        b.assign(result, _term_by_term(point, self.nest))
+        for point, result in self._each_result(results):
+            point.store(self.nest, [b.let("result", result, self.dtype)])
+
+    def _each_result(self, results: Code) -> Iterator[tuple[Point, Code]]:
+        """Loops over those of the block that are within the matrix."""
+        b = self.b
+        t = self.tiling
         for i in b.loop("row", 0, t.rows, dtype=I32):
-            with b.when(top + own_top + i < m):
-                line = matrix.unravel(parts.rows, top + own_top + i)
+            row = self.left.first + self.own_top + i
+            with b.when(row < self.m):
+                line = self.matrix.unravel(self.left.axes, row)
                 for j in b.loop("lane", 0, t.lanes, dtype=I32):
-                    with b.when(side + own_side + j < n):
-                        yield line.unravel(columns, side + own_side + j), results[i * t.lanes + j]
-
-    if nest.reductions[0].absorbs:
-        is_nan = call("isnan", sum(totals[1:], totals[0]))
-        with b.when(is_nan if t.lanes == 1 else call("any", is_nan)):
-            for point, result in each_result():
-                with b.when(call("isnan", result)):
-                    b.assign(result, _term_by_term(point, nest))
-    for point, result in each_result():
-        point.store(nest, [b.let("result", result, dtype)])
-    return Grid(extents[0] * tiles_down * tiles_across, t.group_size)
+                    column = self.right.first + self.own_side + j
+                    with b.when(column < self.n):
+                        yield line.unravel(self.right.axes, column), results[i * t.lanes + j]
 
 
 def _term_by_term(point: Point, nest: Nest) -> Code:
@@ -196,36 +262,3 @@ class _Tile:
     operand: Expr
     axes: Sequence[Axis]
     first: Code
-
-
-def _fill(
-    tile: _Tile,
-    matrix: Point,
-    reduced: Sequence[Axis],
-    depth: Code,
-    item: Code,
-    t: Tiling,
-    *,
-    coalesce: bool,
-) -> None:
-    """Beyond the operand's edges it is zero. Both tiles are, so no inf is multiplied by that."""
-    b, loads = matrix.b, expr.loads([tile.operand])
-
-    def contiguous(axis: Axis) -> int:
-        return sum(expr.stride(load, axis) in (1, -1) for load in loads)
-
-    runs_deep = contiguous(reduced[-1]) > contiguous(tile.axes[-1])
-    slow_size, fast_size = (tile.size, t.depth) if runs_deep else (t.depth, tile.size)
-    # On a GPU neighbouring work-items read neighbouring elements. On a CPU each reads a run.
-    together = min(fast_size, t.group_size) if coalesce else max(t.group_size // slow_size, 1)
-    for slow in b.loop("slow", item // together, slow_size, t.group_size // together, I32):
-        for fast in b.loop("fast", item % together, fast_size, together, I32):
-            offset, step = (slow, fast) if runs_deep else (fast, slow)
-            value = b.variable("value", 0, tile.operand.dtype)
-            position, inner = tile.first + offset, depth + step
-            extent = matrix.index(point_count(tile.axes))
-            length = matrix.index(point_count(reduced))
-            with b.when((position < extent) & (inner < length)):
-                point = matrix.unravel(tile.axes, position).unravel(reduced, inner)
-                b.assign(value, *point.values([tile.operand]))
-            b.assign(tile.array[step * t.pitch(tile.size) + offset], value)

@@ -17,33 +17,28 @@ from gorg.backends.opencl.point import Grid, Point
 from gorg.backends.opencl.target import Target, power_of_two_below
 from gorg.backends.opencl.teams import COALESCED, FAN_IN, WORK_PER_LANE, Accumulator, Team
 from gorg.ir import expr
-from gorg.ir.loops import Kernel, Nest, Reduction
+from gorg.ir.kernels import Kernel, Nest, Reduction
 from gorg.ir.stages import point_count
 from gorg.types import sizes
-from gorg.types.dtypes import I32
+from gorg.types.dtypes import FLOAT, I32
 
 
 def emit_cumulative(b: Builder, kernel: Kernel, target: Target) -> Grid:
     (nest,) = kernel.nests
-    (running,), (reduction,) = nest.reduced, nest.reductions
+    (running,) = nest.reduced
+    (reduction,) = nest.reductions
     room = target.local_bytes // (2 * reduction.body.dtype.itemsize)
     size = power_of_two_below(min(target.group_size, room))
     # A lane's own few factors may overflow where the running product does not, so floats are
     # multiplied in turn. A team is then as small as it can be, and only its first lane works.
-    is_in_turn = reduction.kind == "prod" and reduction.body.dtype.kind == "f"
-    team = teams.form(
-        b,
-        nest.axes,
-        1 if is_in_turn else running.extent,
-        size,
-        size,
-        is_along_rows=expr.stride(nest.targets[0], running) == 1,
-        columns=sizes.maximum(
-            COALESCED, sizes.floor_divide(point_count(nest.axes), target.compute_units)
-        ),
-    )
+    is_serial = reduction.kind == "prod" and reduction.body.dtype in FLOAT
+    length = 1 if is_serial else running.extent
+    is_along_rows = expr.stride(nest.targets[0], running) == 1
+    for_each_unit = sizes.floor_divide(point_count(nest.axes), target.compute_units)
+    columns = sizes.maximum(COALESCED, for_each_unit)
+    team = teams.form(b, nest.axes, length, size, size, is_along_rows, columns)
     carried = Accumulator(b, reduction, running.extent)
-    if is_in_turn:
+    if is_serial:
         team = attrs.evolve(team, is_live=team.is_live & team.lane.equals(0), lanes=1)
     if team.lanes == 1:
         for point in team.share([running]):
@@ -55,7 +50,9 @@ def emit_cumulative(b: Builder, kernel: Kernel, target: Target) -> Grid:
 
 
 def _in_tiles(team: Team, nest: Nest, carried: Accumulator) -> None:
-    b, (reduction,), length = team.row.b, nest.reductions, team.row.index(point_count(nest.reduced))
+    b = team.row.b
+    (reduction,) = nest.reductions
+    length = team.row.count(nest.reduced)
 
     def own(first: Code) -> Iterator[tuple[Code, Point]]:
         for k in b.loop("k", 0, WORK_PER_LANE, dtype=I32):
@@ -83,7 +80,9 @@ def _exchange(team: Team, reduction: Reduction, mine: Code) -> tuple[Code, Code]
 
     Each array is written again only after a barrier that follows its reading, so two are enough.
     """
-    b, dtype, size = team.row.b, reduction.body.dtype, team.grid.group_size
+    b = team.row.b
+    dtype = reduction.body.dtype
+    size = team.grid.group_size
     of_lanes, of_blocks = (b.local_array(stem, dtype, size) for stem in ("of_lanes", "of_blocks"))
     before, block, whole = (Accumulator(b, reduction, FAN_IN) for _ in range(3))
     start = b.let("start", team.lane - team.lane % FAN_IN, I32)

@@ -7,7 +7,7 @@ import copy
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -86,7 +86,7 @@ def best_driver() -> Driver:
     if not drivers:
         raise DeviceError(f"there is no OpenCL device; {_INSTALL}")
     problems = []
-    for driver in sorted(drivers, key=lambda driver: driver.merit, reverse=True):
+    for driver in sorted(drivers, key=lambda driver: driver.preference, reverse=True):
         try:
             return driver.opened()
         except DeviceError as error:
@@ -98,7 +98,8 @@ class Driver:
     """A device with its one queue, which runs commands in the order that they were given."""
 
     def __init__(self, cl: Any, device: Any) -> None:
-        self._cl, self._device = cl, device
+        self._cl = cl
+        self._device = device
         self.name: str = device.name.strip()
         self.platform: str = device.platform.name.strip()
         is_gpu = bool(device.type & cl.device_type.GPU)
@@ -108,10 +109,11 @@ class Driver:
         self.allocation_bytes: int = device.max_mem_alloc_size
         # A GPU with memory of its own outruns an integrated one, which may count more units.
         speed = device.max_compute_units * device.max_clock_frequency
-        self.merit = (is_gpu, not device.host_unified_memory, speed)
-        floats, largest = device.single_fp_config, device.max_work_item_sizes[0]
+        self.preference = (is_gpu, not device.host_unified_memory, speed)
+        floats = device.single_fp_config
+        largest = min(device.max_work_group_size, device.max_work_item_sizes[0])
         self.target = Target(
-            group_size=power_of_two_below(min(device.max_work_group_size, largest, 256)),
+            group_size=power_of_two_below(min(largest, 256)),
             local_bytes=device.local_mem_size,
             argument_bytes=device.max_parameter_size,
             compute_units=device.max_compute_units,
@@ -144,11 +146,13 @@ class Driver:
         return self
 
     def _probe(self) -> str:
+        """What went wrong, or else an empty string."""
         try:
             self._context = self._cl.Context([self._device])
             self._queue = self._cl.CommandQueue(self._context)
-            (function,) = self._build(_PROBE, ["probe"])
-            memory = self.upload(value := np.array(41, np.int32))
+            function = self.build(_PROBE, ["probe"])["probe"]
+            value = np.array(41, np.int32)
+            memory = self.upload(value)
             self.launch(function, [memory], range(1), 1)
             self.read(memory, value).wait()
         except self._cl.Error as error:
@@ -162,7 +166,7 @@ class Driver:
         try:
             yield
         except self._cl.Error as error:
-            if isinstance(error, self._cl.MemoryError) or "OUT_OF_" in str(error):
+            if self._is_out_of_memory(error):
                 message = f"{self.name} ran out of memory ({error}); {_SMALLER}"
                 raise DeviceMemoryError(message) from error
             raise DeviceError(
@@ -170,18 +174,28 @@ class Driver:
                 f" or use backend='llvm'. It said: {error}"
             ) from error
 
-    def build(self, source: str, names: Iterable[str]) -> dict[str, Function]:
-        names = list(names)
-        return dict(zip(names, self._build(source, names), strict=True)) if names else {}
+    def _is_out_of_memory(self, error: Any) -> bool:
+        codes = self._cl.status_code
+        try:
+            code = error.code
+        except AttributeError:  # pyopencl raises some errors with a message alone.
+            return isinstance(error, self._cl.MemoryError)
+        return code in (
+            codes.MEM_OBJECT_ALLOCATION_FAILURE,
+            codes.OUT_OF_RESOURCES,
+            codes.OUT_OF_HOST_MEMORY,
+        )
 
-    def _build(self, source: str, names: Iterable[str]) -> list[Function]:
+    def build(self, source: str, names: Collection[str]) -> dict[str, Function]:
+        if not names:
+            return {}
         with warnings.catch_warnings():
             # Some drivers fill the log of a build that went well.
             warnings.simplefilter("ignore", self._cl.CompilerWarning)
             # An older pyopencl makes pytools warn of two kernels that have one name.
             warnings.filterwarnings("ignore", "Overwriting existing generated code")
             program = self._cl.Program(self._context, source).build(self._options)
-            return [self._cl.Kernel(program, name) for name in names]
+            return {name: self._cl.Kernel(program, name) for name in names}
 
     def largest_group(self, function: Function) -> int:
         """It is below the device's own limit if the function needs many registers."""
@@ -215,6 +229,12 @@ class Driver:
             self.write(memory, array).wait()
         return memory
 
+    def download(self, memory: Memory, array: np.ndarray) -> None:
+        """Unlike the others, it may be called outside `in_use`."""
+        if array.nbytes:
+            with self.in_use():
+                self.wait([self.read(memory, array)])
+
     def duplicate(self, memory: Memory) -> Memory:
         other = self.allocate(memory.size)
         self._cl.enqueue_copy(self._queue, other, memory)
@@ -229,7 +249,8 @@ class Driver:
     def launch(
         self, function: Function, arguments: Iterable[Any], groups: range, size: int
     ) -> None:
-        enqueue, most = self._cl.enqueue_nd_range_kernel, MAX_ITEMS // size
+        enqueue = self._cl.enqueue_nd_range_kernel
+        most = MAX_ITEMS // size
         with self._launching:
             for position, argument in enumerate(arguments):
                 function.set_arg(position, argument)
@@ -241,12 +262,15 @@ class Driver:
 
     def timed(self) -> Driver:
         """The same device with a queue of its own, whose launches have events that tell times."""
-        other, timing = copy.copy(self), self._cl.command_queue_properties.PROFILING_ENABLE
-        other._queue, other._events = self._cl.CommandQueue(self._context, properties=timing), []
+        timing = self._cl.command_queue_properties.PROFILING_ENABLE
+        other = copy.copy(self)
+        other._queue = self._cl.CommandQueue(self._context, properties=timing)
+        other._events = []
         return other
 
     def take_events(self) -> list[Any]:
-        found, self._events = self._events or [], []
+        found = self._events or []
+        self._events = []
         return found
 
     def progress(self) -> Callable[[], bool]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
 import attrs
@@ -14,9 +14,10 @@ from gorg.backends.opencl.point import Grid
 from gorg.backends.opencl.serial import STATUS
 from gorg.backends.opencl.target import Target
 from gorg.errors import DeviceError
-from gorg.ir import loops, printing
-from gorg.ir.expr import Buffer, Turn
-from gorg.ir.loops import Choice, Kernel, Launch, Program, Repeat
+from gorg.ir import printing, regions
+from gorg.ir.expr import Buffer
+from gorg.ir.kernels import Kernel, Launch, Program, kernels_in
+from gorg.ir.regions import Block, Branch, Loop
 from gorg.ir.stages import Check, HostCall
 from gorg.types.sizes import Size
 
@@ -50,23 +51,8 @@ class Dispatch:
     """What it runs."""
 
 
-@attrs.frozen
-class HostLoop:
-    """A `Repeat` that the host drives. Each pass over `steps` takes up to `stride` turns."""
-
-    turn: Turn
-    going: Buffer | None
-    steps: tuple[Step, ...]
-    stride: int = 1
-
-
-@attrs.frozen
-class HostChoice:
-    selector: Buffer
-    arms: tuple[tuple[Step, ...], ...]
-
-
-Step: TypeAlias = Dispatch | HostCall | HostLoop | HostChoice
+Step: TypeAlias = Dispatch | HostCall | Loop["Step"] | Branch["Step"]
+"""The host drives these loops and branches."""
 
 
 @attrs.frozen
@@ -83,9 +69,10 @@ class Module:
 
 def generate(program: Program, target: Target) -> Module:
     writer = _Writer(program, target)
-    steps = writer.steps(program.launches)
+    steps = tuple(map(writer.step, program.launches))
     functions = [kernel.source for kernel in writer.distinct.values()]
-    functions += [_CHECK] * ("check" in writer.group_sizes)
+    if "check" in writer.group_sizes:
+        functions.append(_CHECK)
     text = "\n".join([_prelude(functions, target), *functions])
     slots = (*program.slots, *((buffer,) for buffer in writer.spilled))
     return Module(text, steps, writer.group_sizes, tuple(writer.kernels), writer.checks, slots)
@@ -93,67 +80,75 @@ def generate(program: Program, target: Target) -> Module:
 
 class _Writer:
     def __init__(self, program: Program, target: Target) -> None:
-        self.variables, self.target = program.interface.updates.keys(), target
-        self.checks = tuple(x for x in loops.flattened(program.launches) if isinstance(x, Check))
+        self.variables = program.interface.updates.keys()
+        self.target = target
+        self.checks = tuple(x for x in regions.walk(program.launches) if isinstance(x, Check))
         self.numbers = {check: number for number, check in enumerate(self.checks, 1)}
         self.kernels: list[KernelSource] = []
         self.spilled: list[Buffer] = []
         self.distinct: dict[tuple[int, str], KernelSource] = {}
         self.group_sizes: dict[str, int] = {}
 
-    def steps(self, launches: Sequence[Launch]) -> tuple[Step, ...]:
-        return tuple(map(self._step, launches))
-
-    def _step(self, launch: Launch) -> Step:
+    def step(self, launch: Launch) -> Step:
         match launch:
             case Kernel():
                 return self._kernel(launch)
             case Check():
                 self.group_sizes["check"] = 1
-                buffers, number = (STATUS, launch.culprit), self.numbers[launch]
-                return Dispatch("check", buffers, (number,), _ALONE, launch)
-            case Repeat(turn, going, body):
-                if (dispatch := self._serial(launch)) is None:
-                    return HostLoop(turn, going, self.steps(body))
-                return HostLoop(turn, going, (dispatch,), serial.stride(launch))
-            case Choice(selector, arms):
-                return self._serial(launch) or HostChoice(selector, tuple(map(self.steps, arms)))
-        return launch
+                buffers = (STATUS, launch.culprit)
+                return Dispatch("check", buffers, (self.numbers[launch],), _ALONE, launch)
+            case HostCall():
+                return launch
+        dispatch = self._serial(launch)
+        if dispatch is None:
+            return launch.map_blocks(lambda block: block.with_steps(map(self.step, block.steps)))
+        if isinstance(launch, Branch):
+            return dispatch
+        body: Block[Step] = Block((dispatch,))
+        return Loop(launch.turn, launch.going, (), body, stride=serial.stride(launch))
 
     def _kernel(self, launch: Kernel) -> Dispatch:
         kernel, spilled = rows.spill_scratch(launch, self.target)
         self.spilled += spilled
-        name, writes, b = printing.kernel_name(kernel, len(self.kernels)), kernel.writes, Builder()
+        name = printing.kernel_name(kernel, len(self.kernels))
+        writes = kernel.writes
+        b = Builder()
+        # Launches are queued before a check's result is known, so each update looks for itself.
         if self.checks and not self.variables.isdisjoint(writes):
-            b.line(f"if ({b.buffer(STATUS)[0]}) return;")
+            b.line(f"if ({b.buffers[STATUS][0]}) return;")
         grid = _SCHEDULES[kernel.kind](b, kernel, self.target)
-        _check_arguments(b, name, self.target)
+        if _argument_bytes(b) > self.target.argument_bytes:
+            raise DeviceError(
+                f"kernel {name} needs {_argument_bytes(b)} bytes of arguments, and the device"
+                f" allows {self.target.argument_bytes}; use fewer named sizes, or backend='llvm'"
+            )
         # A compiler may move accesses through a restricted pointer across a barrier.
         text = _function(b, writes, shared=writes if kernel.kind == "row" else ())
         dispatch, source = self._define(name, b, text, grid, launch)
         self.kernels.append(source)
         return dispatch
 
-    def _serial(self, region: Repeat | Choice) -> Dispatch | None:
+    def _serial(self, region: serial.Region) -> Dispatch | None:
         """A whole loop or branch as one function, which is the source of each kernel in it."""
         if not serial.is_small(region):
             return None
-        serial.emit(b := Builder(), region, self.numbers)
+        b = Builder()
+        serial.emit(b, region, self.numbers)
         if _argument_bytes(b) > self.target.argument_bytes:
             return None
         text = _function(b, [STATUS, *region.writes], shared=())
         dispatch, whole = self._define(f"serial_{len(self.distinct)}", b, text, _ALONE, region)
-        for kernel in (x for x in loops.flattened([region]) if isinstance(x, Kernel)):
-            self.kernels.append(
-                KernelSource(printing.kernel_name(kernel, len(self.kernels)), whole.source)
-            )
+        for kernel in kernels_in([region]):
+            name = printing.kernel_name(kernel, len(self.kernels))
+            self.kernels.append(KernelSource(name, whole.source))
         return dispatch
 
     def _define(
         self, name: str, b: Builder, text: str, grid: Grid, launch: Launch
     ) -> tuple[Dispatch, KernelSource]:
-        # Oclgrind charges a kernel for the local memory of all whose names start with its own.
-        name += "_" * self.target.checks_memory
+        if self.target.checks_memory:
+            # Oclgrind charges a kernel for the local memory of all whose names start with its own.
+            name += "_"
         head = f"kernel __attribute__((reqd_work_group_size({grid.group_size}, 1, 1)))"
         source = KernelSource(name, f"{head}\nvoid {name}{text}")
         first = self.distinct.setdefault((grid.group_size, text), source)
@@ -175,14 +170,6 @@ def _function(b: Builder, written: Collection[Buffer], shared: Collection[Buffer
 
 def _argument_bytes(b: Builder) -> int:
     return 8 * (len(b.buffers) + len(b.symbols))
-
-
-def _check_arguments(b: Builder, name: str, target: Target) -> None:
-    if (needed := _argument_bytes(b)) > target.argument_bytes:
-        raise DeviceError(
-            f"kernel {name} needs {needed} bytes of arguments, and the device allows"
-            f" {target.argument_bytes}; use fewer named sizes, or backend='llvm'"
-        )
 
 
 def _prelude(functions: Collection[str], target: Target) -> str:

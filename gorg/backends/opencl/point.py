@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import attrs
 
 from gorg.backends.opencl import primitives
-from gorg.backends.opencl.builder import Builder, Code, Int, call
+from gorg.backends.opencl.builder import Builder, Code, Element, Int, call
 from gorg.ir import expr
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
-from gorg.ir.loops import Nest
+from gorg.ir.kernels import Nest
+from gorg.ir.stages import point_count
 from gorg.types import sizes
-from gorg.types.dtypes import BOOL
 from gorg.types.sizes import Atom, Compound, Size
 
 # OpenCL's own min and max are overloaded, and ambiguous between a long and a literal.
@@ -33,12 +33,12 @@ class Point:
 
     def unravel(self, axes: Sequence[Axis], number: Code) -> Point:
         """The point that has this number, when those of `axes` are counted in row-major order."""
-        bound = dict(self.bound)
-        for position, axis in reversed(list(enumerate(axes))):
-            extent = self.divisor(axis.extent) if position else 1
-            bound[axis] = self.b.let("i", number % extent if position else number)
+        point = self
+        for axis in reversed(axes[1:]):
+            extent = self.divisor(axis.extent)
+            point = point.at(axis, self.b.let("i", number % extent))
             number //= extent
-        return attrs.evolve(self, bound=bound)
+        return point.at(axes[0], self.b.let("i", number)) if axes else point
 
     def each(self, axes: Sequence[Axis]) -> Iterator[Point]:
         """Nested loops, in one work-item."""
@@ -46,10 +46,13 @@ class Point:
             yield self
             return
         for position in self.b.loop("i", 0, self.index(axes[0].extent)):
-            yield from attrs.evolve(self, bound={**self.bound, axes[0]: position}).each(axes[1:])
+            yield from self.at(axes[0], position).each(axes[1:])
 
-    def named(self, stem: str, size: Size) -> Int:
-        return size if isinstance(size, int) else self.b.let(stem, self.index(size))
+    def at(self, atom: Atom, position: Code) -> Point:
+        return attrs.evolve(self, bound={**self.bound, atom: position})
+
+    def count(self, axes: Sequence[Axis]) -> Int:
+        return self.index(point_count(axes))
 
     def index(self, size: Size, values: Mapping[Expr, Code] | None = None) -> Int:
         result: Int = 0
@@ -71,7 +74,7 @@ class Point:
         if atom in self.bound:
             return self.bound[atom]
         if not isinstance(atom, Compound):
-            return self.b.symbol(atom)
+            return self.b.symbols[atom]
         left = self.index(atom.left, values)
         if atom.operator != "//":
             function = "least" if atom.operator == "min" else "greatest"
@@ -97,23 +100,26 @@ class Point:
                     text = primitives.text(primitive, dtype, arguments[0].dtype, *operands)
                     values[part] = self.b.let("v", text, dtype)
                 case Load(dtype, _, _, guard):
-                    text = f"{self.element(part, values)}{' != 0' if dtype == BOOL else ''}"
+                    text = str(self.element(part, values).load())
                     text = text if guard is None else f"{values[guard]} ? {text} : 0"
                     values[part] = self.b.let("v", text, dtype)
         return values
+
+    def value(self, root: Expr) -> Code:
+        return self.compute([root])[root]
 
     def values(self, roots: Sequence[Expr], reduced: Sequence[Code] = ()) -> list[Code]:
         values = self.compute(roots, reduced)
         return [values[root] for root in roots]
 
-    def element(self, load: Load, values: Mapping[Expr, Code] | None = None) -> Code:
+    def element(self, load: Load, values: Mapping[Expr, Code] | None = None) -> Element:
         buffer = load.buffer
-        pointer = self.scratch[buffer] if buffer in self.scratch else self.b.buffer(buffer)
-        return pointer[self.index(load.address, values)]
+        pointer = self.scratch[buffer] if buffer in self.scratch else self.b.buffers[buffer]
+        return Element(pointer, self.index(load.address, values), buffer.dtype)
 
     def store(self, nest: Nest, reduced: Sequence[Code] = ()) -> None:
         for target, value in zip(nest.targets, self.values(nest.values, reduced), strict=True):
-            self.b.assign(self.element(target), value)
+            self.element(target).store(self.b, value)
 
 
 @attrs.frozen
@@ -122,13 +128,6 @@ class Grid:
 
     groups: Size
     group_size: int
-
-    @staticmethod
-    def covering(items: Size, most: int) -> Grid:
-        """For work-items that need nothing of each other."""
-        size = clamp(items, 1, most) if isinstance(items, int) else most
-        assert isinstance(size, int)
-        return Grid(sizes.ceil_divide(items, size), size)
 
 
 def clamp(size: Size, least: Size, greatest: Size) -> Size:

@@ -6,89 +6,95 @@ from typing import Any
 
 import numpy as np
 
-from gorg.backends.opencl.builder import Code, c_type
+from gorg.backends.opencl.builder import Code, c_type, call
 from gorg.types import dtypes
 from gorg.types.dtypes import BOOL, F32, F64, DType
 
-_COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
-_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
-_CANNOT_OVERFLOW = {"and": "&", "or": "|", "xor": "^", "quot": "/", "rem": "%"}
+_ON_ANY = {
+    "select": "{0} ? {1} : {2}",
+    "sparse": "{1}",
+    "bitcast": "as_{own}({0})",
+    "lt": "{0} < {1}",
+    "le": "{0} <= {1}",
+    "eq": "{0} == {1}",
+}
 # The other functions of floats are built-ins of the same name.
-_BUILT_INS = {"abs": "fabs", "round": "rint"}
+_ON_FLOATS = _ON_ANY | {
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "div": "{0} / {1}",
+    "neg": "-{0}",
+    "scale": "({0} == 0) | ({1} == 0) ? 0 : {0} * {1}",
+    "abs": "fabs({0})",
+    "round": "rint({0})",
+    # The built-ins drop a NaN, or leave the result undefined.
+    "min": "{0} < {1} || {0} != {0} ? {0} : {1}",
+    "max": "{0} > {1} || {0} != {0} ? {0} : {1}",
+}
+_ON_INTEGERS = _ON_ANY | {
+    # Signed overflow is undefined, and C would promote a narrow unsigned type to a signed one.
+    "add": "({own})(({unsigned}){0} + ({unsigned}){1})",
+    "sub": "({own})(({unsigned}){0} - ({unsigned}){1})",
+    "mul": "({own})(({unsigned}){0} * ({unsigned}){1})",
+    "neg": "({own})-({unsigned}){0}",
+    "shl": "({own})(({unsigned}){0} << ({1} & {last_bit}))",
+    "shr": "{0} >> ({1} & {last_bit})",
+    "quot": "{0} / {1}",
+    "rem": "{0} % {1}",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "not": "~{0}",
+    "min": "{0} < {1} ? {0} : {1}",
+    "max": "{0} > {1} ? {0} : {1}",
+}
 _TANH_ROUNDS_TO_ONE = {F32: 9.02, F64: 19.07}
 
 
 def constant(value: Any, dtype: DType) -> Code:
     if dtype == BOOL:
         return Code("true" if value else "false")
-    if dtype.kind == "f":
+    if dtype in dtypes.FLOAT:  # By its bits, which is exact for infinity and NaN too.
         number = np.array(value, dtype)
-        bits = f"{int(number.view(f'u{dtype.itemsize}')):#x}{'U' if dtype == F32 else 'UL'}"
-        return Code(f"as_{c_type(dtype)}({bits} /* {number[()]!s} */)")
-    if int(value) == -(2**63):
+        bits = int(number.view(f"u{dtype.itemsize}"))
+        suffix = "UL" if dtype.itemsize == 8 else "U"
+        return Code(f"as_{c_type(dtype)}({bits:#x}{suffix} /* {number[()]!s} */)")
+    if int(value) == -(2**63):  # C has no negative literals, and 2**63 is no long.
         return Code("LONG_MIN")
     return Code(f"({c_type(dtype)}){int(value)}{'UL' if int(value) >= 2**63 else ''}")
 
 
 def text(primitive: str, dtype: DType, source: DType, *operands: Code) -> str:
     """`dtype` is the result's, and `source` is the first operand's."""
-    x, y = operands[0], operands[-1]
-    match primitive:
-        case "select":
-            return f"{x} ? {operands[1]} : {y}"
-        case "sparse":
-            return str(y)
-        case "cast":
-            return _cast(x, source, dtype)
-        case "bitcast":
-            return f"as_{c_type(dtype)}({x})"
-        case "lt" | "le" | "eq":
-            return f"{x} {_COMPARISONS[primitive]} {y}"
-        case "min" | "max":
-            # The built-ins drop a NaN, or leave the result undefined.
-            is_nan = f" || {x} != {x}" if dtype.kind == "f" else ""
-            return f"{x} {'<' if primitive == 'min' else '>'} {y}{is_nan} ? {x} : {y}"
-    if dtype.kind != "f":
-        return _on_integers(primitive, dtype, x, y)
-    if primitive in _ARITHMETIC:
-        return f"{x} {_ARITHMETIC[primitive]} {y}"
-    if primitive == "scale":
-        return f"({x} == 0) | ({y} == 0) ? 0 : {x} * {y}"
-    if primitive == "neg":
-        return f"-{x}"
+    x = operands[0]
+    if primitive == "cast":
+        return _cast(x, source, dtype)
+    if primitive == "not" and dtype == BOOL:
+        return f"!{x}"
     if primitive == "tanh":
         # PoCL's stops one ulp short of 1, even at infinity, so its derivative would never vanish.
-        limit, one = constant(_TANH_ROUNDS_TO_ONE[dtype], dtype), constant(1, dtype)
-        return f"fabs({x}) > {limit} ? copysign({one}, {x}) : tanh({x})"
-    return f"{_BUILT_INS.get(primitive, primitive)}({', '.join(map(str, operands))})"
-
-
-def _on_integers(primitive: str, dtype: DType, x: Code, y: Code) -> str:
-    # Signed overflow is undefined, and C would promote a narrow unsigned type to a signed one.
-    own, unsigned = c_type(dtype), "ulong" if dtype.itemsize == 8 else "uint"
-    amount = f"({y} & {8 * dtype.itemsize - 1})"
-    match primitive:
-        case "not":
-            return f"!{x}" if dtype == BOOL else f"~{x}"
-        case "neg":
-            return f"({own})-({unsigned}){x}"
-        case "shl":
-            return f"({own})(({unsigned}){x} << {amount})"
-        case "shr":
-            return f"{x} >> {amount}"
-        case "add" | "sub" | "mul":
-            return f"({own})(({unsigned}){x} {_ARITHMETIC[primitive]} ({unsigned}){y})"
-    return f"{x} {_CANNOT_OVERFLOW[primitive]} {y}"
+        limit = constant(_TANH_ROUNDS_TO_ONE[dtype], dtype)
+        return f"fabs({x}) > {limit} ? copysign({constant(1, dtype)}, {x}) : tanh({x})"
+    table = _ON_FLOATS if dtype in dtypes.FLOAT else _ON_INTEGERS
+    if primitive not in table:
+        return str(call(primitive, *operands))
+    unsigned = "ulong" if dtype.itemsize == 8 else "uint"
+    last_bit = 8 * dtype.itemsize - 1
+    return table[primitive].format(
+        *operands, own=c_type(dtype), unsigned=unsigned, last_bit=last_bit
+    )
 
 
 def _cast(x: Code, source: DType, dtype: DType) -> str:
     if dtype == BOOL:
         return f"{x} != 0"
-    if source.kind != "f" or dtype.kind == "f":
+    if source not in dtypes.FLOAT or dtype in dtypes.FLOAT:
         return f"({c_type(dtype)}){x}"
     # Both limits are exact as floats, which the greatest integer itself may not be.
     least, greatest = dtypes.limits(dtype)
-    low, high = constant(float(least), source), constant(float(greatest + 1), source)
+    low = constant(float(least), source)
+    high = constant(float(greatest + 1), source)
     return (
         f"{x} >= {high} ? {constant(greatest, dtype)} : {x} > {low} ? ({c_type(dtype)}){x}"
         f" : {x} != {x} ? {constant(0, dtype)} : {constant(least, dtype)}"

@@ -12,10 +12,11 @@ from gorg.backends.opencl.builder import Builder, Code, call, memory_type
 from gorg.backends.opencl.point import Grid
 from gorg.backends.opencl.target import Target, power_of_two_below
 from gorg.backends.opencl.teams import FAN_IN, Accumulator, Team
-from gorg.ir import optimistic
 from gorg.ir.expr import Axis, Buffer
-from gorg.ir.loops import Kernel, Nest, byte_count, redirect
-from gorg.ir.stages import Home, point_count
+from gorg.ir.kernels import Kernel, Nest, byte_count, redirect
+from gorg.ir.passes import optimistic
+from gorg.ir.regions import Destination
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import I32, DType
 from gorg.types.sizes import Size
@@ -30,7 +31,7 @@ def emit_rows(b: Builder, kernel: Kernel, target: Target) -> Grid:
     most_teams = min(size, target.scratch_bytes // max(_scratch_bytes(kernel.scratch), 1))
 
     length = _longest_row(kernel, rows)
-    team = teams.form(b, rows, length, size, most_teams, is_along_rows=is_along_rows)
+    team = teams.form(b, rows, length, size, most_teams, is_along_rows)
     scratch = {buffer: _scratch_row(buffer, team) for buffer in kernel.scratch}
     team = attrs.evolve(team, row=attrs.evolve(team.row, scratch=scratch))
     size = team.grid.group_size
@@ -75,7 +76,7 @@ def _reduce(team: Team, nest: Nest, partials: Mapping[tuple[DType, int], Code]) 
     plain = optimistic.reductions(nest)
     totals = _own_share(team, plain or nest)
     if plain is not None:
-        with b.when(Code(" || ".join(f"{x.value} != {x.value}" for x in totals))):
+        with b.when(" || ".join(f"{x.value} != {x.value}" for x in totals)):
             for total, exact in zip(totals, _own_share(team, nest), strict=True):
                 b.assign(total.value, exact.value)
     if team.lanes == 1:
@@ -105,8 +106,10 @@ def _scratch_bytes(buffers: Sequence[Buffer]) -> int:
 
 
 def _scratch_row(buffer: Buffer, team: Team) -> Code:
-    b, length = team.row.b, sizes.evaluate(buffer.length, {})
-    array, pointer = b.local_array("rows", buffer.dtype, team.most * length), b.name("own")
+    b = team.row.b
+    length = sizes.evaluate(buffer.length, {})
+    array = b.local_array("rows", buffer.dtype, team.most * length)
+    pointer = b.name("own")
     b.line(f"local {memory_type(buffer.dtype)} *{pointer} = {array + team.member * length};")
     return pointer
 
@@ -114,12 +117,13 @@ def _scratch_row(buffer: Buffer, team: Team) -> Code:
 def spill_scratch(kernel: Kernel, target: Target) -> tuple[Kernel, list[Buffer]]:
     """Rows that each fit in local memory may not all fit. The longest go to new global buffers."""
     kept = sorted(kernel.scratch, key=lambda buffer: _scratch_bytes([buffer]))
-    extents, row = [x.extent for x in kernel.rows], tuple(x.size for x in kernel.rows)
-    homes: dict[Buffer, Home] = {}
+    extents = [x.extent for x in kernel.rows]
+    row = tuple(x.size for x in kernel.rows)
+    moves: dict[Buffer, Destination] = {}
     while _scratch_bytes(kept) > target.scratch_bytes:
         buffer = kept.pop()
-        homes[buffer] = Home(Buffer(buffer.dtype, (*extents, *buffer.shape)), row)
-    if not homes:
+        moves[buffer] = Destination(Buffer(buffer.dtype, (*extents, *buffer.shape)), row)
+    if not moves:
         return kernel, []
-    spilled = [home.buffer for home in homes.values()]
-    return attrs.evolve(kernel.rewritten(redirect(homes)), scratch=tuple(kept)), spilled
+    spilled = [place.buffer for place in moves.values()]
+    return attrs.evolve(kernel.rewritten(redirect(moves)), scratch=tuple(kept)), spilled

@@ -1,26 +1,32 @@
-"""The host's part of a call: queueing kernels, driving loops and branches, and calling Python."""
+"""The host's part of a call: queueing kernels, driving loops and branches, and calling Python.
+
+The host queues an update one kernel at a time. So signal handlers, readers and forks wait for the
+whole of the call, except for its pauses, where the variables are whole.
+"""
 
 from __future__ import annotations
 
 import itertools
 import struct
 import time
-from collections.abc import Callable, Container, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
 from gorg.backends import contract, effort
+from gorg.backends.claims import Claim
 from gorg.backends.opencl import module
 from gorg.backends.opencl.driver import Driver, Function, Memory, Transfer
-from gorg.backends.opencl.module import Dispatch, HostChoice, HostLoop
+from gorg.backends.opencl.module import Dispatch
 from gorg.backends.opencl.serial import STATUS
-from gorg.backends.opencl.turnstile import Turnstile
+from gorg.backends.signals import Gate
 from gorg.errors import AllocationError
-from gorg.ir import checks
+from gorg.ir import checks, regions
 from gorg.ir.expr import Buffer, Turn
-from gorg.ir.loops import Kernel, Launch
+from gorg.ir.kernels import Kernel, Launch
+from gorg.ir.regions import Branch, Loop
 from gorg.ir.stages import Check, HostCall, Tensor
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
@@ -43,20 +49,7 @@ class Queued:
     """Whether variables may be half-written while it runs."""
 
 
-@attrs.frozen
-class _Loop:
-    source: HostLoop
-    count: int | None
-    steps: list[Step]
-
-
-@attrs.frozen
-class _Choice:
-    selector: Buffer
-    arms: list[list[Step]]
-
-
-Step: TypeAlias = Queued | HostCall | _Loop | _Choice
+Step: TypeAlias = Queued | HostCall | Loop["Step"] | Branch["Step"]
 """A step of a module, for known sizes."""
 
 
@@ -71,32 +64,20 @@ def bind(
         atom = sizes.as_atom(size)
         return atom if isinstance(atom, Turn) else struct.pack("q", sizes.evaluate(size, values))
 
-    def bound(step: module.Step) -> Step:
-        match step:
-            case Dispatch(name, buffers, symbols, grid, launch):
-                where = tuple(places[buffer] for buffer in buffers)
-                numbers, groups = tuple(map(number, symbols)), sizes.evaluate(grid.groups, values)
-                cost = (
-                    sizes.evaluate(effort.cost(launch), values) if isinstance(launch, Kernel) else 0
-                )
-                return Queued(
-                    functions[name],
-                    where,
-                    numbers,
-                    groups,
-                    grid.group_size,
-                    launch,
-                    cost,
-                    launch in exposed,
-                )
-            case HostLoop(turn, _, body):
-                count = None if turn.count is None else sizes.evaluate(turn.count, values)
-                return _Loop(step, count, list(map(bound, body)))
-            case HostChoice(selector, arms):
-                return _Choice(selector, [list(map(bound, arm)) for arm in arms])
-        return step
+    def bound(step: Dispatch) -> Queued:
+        cost = effort.cost(step.launch) if isinstance(step.launch, Kernel) else 0
+        return Queued(
+            function=functions[step.function],
+            places=tuple(places[buffer] for buffer in step.buffers),
+            numbers=tuple(map(number, step.sizes)),
+            groups=sizes.evaluate(step.grid.groups, values),
+            group_size=step.grid.group_size,
+            launch=step.launch,
+            cost=sizes.evaluate(cost, values),
+            is_exposed=step.launch in exposed,
+        )
 
-    return list(map(bound, steps))
+    return regions.map_steps(steps, lambda x: [bound(x) if isinstance(x, Dispatch) else x])
 
 
 @attrs.define
@@ -108,7 +89,11 @@ class Run:
     _places: Mapping[Buffer, int]
     _values: Mapping[Atom, int]
     _checks: Sequence[Check]
-    _turnstile: Turnstile
+    _claim: Claim
+    _gate: Gate
+    _on_writing: Callable[[], None]
+    """Says that the variables' newest values are on the device."""
+    _is_exposed: bool = False
     _turns: dict[Turn, bytes] = attrs.Factory(dict)
     _sending: list[Transfer] = attrs.Factory(list)
     _queued: int = 0
@@ -121,26 +106,47 @@ class Run:
             is_exposed = isinstance(step, Queued) and step.is_exposed
             if is_exposed:
                 self._catch_up()
-            self._turnstile.expose(is_exposed)
+            self.expose(is_exposed)
             match step:
                 case Queued():
                     self._launch(step)
-                case _Loop():
-                    self._repeat(step)
-                case _Choice():
-                    self.perform(step.arms[self._scalar(step.selector)])
+                case Loop():
+                    self._loop(step)
+                case Branch():
+                    self.perform(step.blocks[self._scalar(step.selector)].steps)
                 case HostCall():
-                    inputs, outputs = (empty(x, self._values) for x in (step.inputs, step.outputs))
-                    self.fetch([tensor.buffer for tensor in step.inputs], inputs)
-                    self._turnstile.make_way(step.function, inputs, outputs)
+                    inputs = empty(step.inputs, self._values)
+                    outputs = empty(step.outputs, self._values)
+                    self.fetch(step.reads, inputs)
+                    self._pause(step.function, inputs, outputs)
                     self.send(step.outputs, outputs)
+
+    def expose(self, is_exposed: bool) -> None:
+        """Say whether what is queued next may leave variables half-written."""
+        if is_exposed and not self._is_exposed:
+            with self._gate.opened():
+                self._claim.resume(writing=True)
+            self._claim.resume(writing=False)  # A handler may have run as the gate closed.
+            self._on_writing()
+        self._is_exposed = is_exposed
+
+    def _pause(self, work: Callable[..., object] | None = None, *args: Any) -> None:
+        """Unless variables are exposed. Handlers can also run during `work`."""
+        if self._is_exposed:
+            return
+        self._claim.pause()
+        with self._gate.opened():
+            if work:
+                work(*args)
+        self._claim.resume(writing=False)
 
     def _launch(self, step: Queued) -> None:
         """Nothing can stop a launch, so a long kernel takes several, of some work-groups each."""
         arguments = [self._memories[place] for place in step.places]
         arguments += [x if isinstance(x, bytes) else self._turns[x] for x in step.numbers]
-        target = self._driver.target
-        units, budget = target.compute_units, target.budget
+        units = self._driver.target.compute_units
+        budget = self._driver.target.budget
+        # As many groups as the budget pays for, in a multiple that keeps every unit busy.
         at_once = max(step.groups * budget // max(step.cost, 1) // units, 1) * units
         for first in range(0, step.groups, at_once):
             groups = range(first, min(first + at_once, step.groups))
@@ -150,18 +156,22 @@ class Run:
                 # The host stays one piece ahead, so that the device is never idle.
                 has_ended = self._driver.progress()
                 self._catch_up()
-                self._has_ended, self._cost = has_ended, 0
+                self._has_ended = has_ended
+                self._cost = 0
         self._queued += 1
 
     def _catch_up(self) -> None:
         """Wait for the last long piece of work. The driver's own wait lets no signal in."""
         while self._has_ended and not self._has_ended():
-            self._turnstile.make_way(time.sleep, _GLANCE_SECONDS)
+            self._pause(time.sleep, _GLANCE_SECONDS)
         self._has_ended = None
 
-    def _repeat(self, loop: _Loop) -> None:
-        going, stride = loop.source.going, loop.source.stride
-        firsts = itertools.count(0, stride) if loop.count is None else range(0, loop.count, stride)
+    def _loop(self, loop: Loop[Step]) -> None:
+        going = loop.going
+        stride = loop.stride
+        firsts: Iterable[int] = itertools.count(0, stride)
+        if loop.turn.count is not None:
+            firsts = range(0, sizes.evaluate(loop.turn.count, self._values), stride)
         for first in firsts:
             # A launch that takes many turns looks at `going` itself, but may take a while.
             if going is not None and (first or stride == 1):
@@ -169,11 +179,12 @@ class Run:
                     return
             elif self._queued >= MAX_QUEUED or (first and stride > 1):
                 self.fetch([], [])
-            self._turns[loop.source.turn] = struct.pack("q", first)
-            self.perform(loop.steps)
+            self._turns[loop.turn] = struct.pack("q", first)
+            self.perform(loop.body.steps)
 
     def _scalar(self, buffer: Buffer) -> int:
-        self.fetch([buffer], [value := np.empty((), buffer.dtype)])
+        value = np.empty((), buffer.dtype)
+        self.fetch([buffer], [value])
         return int(value)
 
     def send(self, tensors: Sequence[Tensor], arrays: Sequence[np.ndarray]) -> None:
@@ -186,16 +197,19 @@ class Run:
     def fetch(self, buffers: Sequence[Buffer], arrays: Sequence[np.ndarray]) -> None:
         """Wait once, for the buffers and the status together, and raise if a check failed."""
         self._catch_up()
-        driver, status = self._driver, np.zeros(2, STATUS.dtype)
+        driver = self._driver
+        status = np.zeros(2, STATUS.dtype)
         wanted = [(x, array) for x, array in zip(buffers, arrays, strict=True) if array.size]
         if self._checks:
             wanted.append((STATUS, status))
         driver.wait([driver.read(self._memories[self._places[x]], array) for x, array in wanted])
-        self._sending, self._queued, self._cost = [], 0, 0
+        self._sending = []
+        self._queued = 0
+        self._cost = 0
         number, culprit = status.tolist()
         if number:
             raise checks.failure(self._checks[number - 1], culprit, self._values)
-        self._turnstile.make_way()
+        self._pause()
 
 
 def empty(tensors: Sequence[Tensor], values: Mapping[Atom, int]) -> list[np.ndarray]:

@@ -7,18 +7,20 @@ It does not take them all, since nothing can interrupt a kernel, and a GPU may k
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-
-import attrs
+from typing import TypeAlias
 
 from gorg.backends.opencl import maps
-from gorg.backends.opencl.builder import Builder, Code, Int, call
+from gorg.backends.opencl.builder import Builder, Int, call
 from gorg.backends.opencl.point import Point
-from gorg.ir import expr, inline, loops
+from gorg.ir import expr, regions
 from gorg.ir.expr import Buffer
-from gorg.ir.loops import Choice, Kernel, Launch, Repeat
+from gorg.ir.kernels import Kernel, Launch, byte_count
+from gorg.ir.regions import Branch, Loop
 from gorg.ir.stages import Check
 from gorg.types import sizes
 from gorg.types.dtypes import I64
+
+Region: TypeAlias = Loop[Launch] | Branch[Launch]
 
 STATUS = Buffer(I64, (2,))
 """Zeros, or else the number of the first check that failed, counted from 1, and its culprit."""
@@ -43,36 +45,37 @@ def _work(launches: Sequence[Launch]) -> int:
     for launch in launches:
         match launch:
             case Kernel("map" | "scatter", (nest,)) if not nest.axes:
-                total += inline.cost(nest.values) + 4 * (len(nest.loads) + len(nest.stores))
+                total += expr.cost(nest.values) + 4 * (len(nest.loads) + len(nest.stores))
             case Check():
                 total += 1
-            case Choice():
-                total += max(map(_work, launch.arms))
-            case Repeat(turn) if isinstance(turn.count, int):
-                total += turn.count * _work(launch.body)
+            case Branch():
+                total += max(_work(arm.steps) for arm in launch.blocks)
+            case Loop(turn) if isinstance(turn.count, int):
+                total += turn.count * _work(launch.body.steps)
             case _:
                 return MAX_WORK + 1
     return total
 
 
-def stride(repeat: Repeat) -> int:
+def stride(loop: Loop[Launch]) -> int:
     """The turns that one launch takes."""
-    return MAX_WORK // _work(repeat.body)
+    return MAX_WORK // _work(loop.body.steps)
 
 
-def _temporaries(region: Repeat | Choice) -> list[Buffer]:
-    inner = loops.flattened(loops.inside(region))
-    written = dict.fromkeys(buffer for launch in inner for buffer in loops.buffers_of(launch)[1])
-    return [buffer for buffer in written if buffer not in region.writes]
+def _temporaries(region: Region) -> list[Buffer]:
+    inner = regions.walk(regions.inside(region))
+    written = dict.fromkeys(buffer for launch in inner for buffer in launch.writes)
+    shared = region.writes
+    return [buffer for buffer in written if buffer not in shared]
 
 
-def is_small(region: Repeat | Choice) -> bool:
-    private = sizes.total(map(loops.byte_count, _temporaries(region)))
-    work = _work(region.body if isinstance(region, Repeat) else [region])
+def is_small(region: Region) -> bool:
+    private = sizes.total(map(byte_count, _temporaries(region)))
+    work = _work(region.body.steps if isinstance(region, Loop) else [region])
     return work <= MAX_WORK and isinstance(private, int) and private <= _MAX_PRIVATE_BYTES
 
 
-def emit(b: Builder, region: Repeat | Choice, numbers: Mapping[Check, int]) -> None:
+def emit(b: Builder, region: Region, numbers: Mapping[Check, int]) -> None:
     """For a loop, the argument that stands for its turn is the first one to take.
 
     Temporaries are private, so the buffers that are left are all live together, and never overlap.
@@ -82,16 +85,13 @@ def emit(b: Builder, region: Repeat | Choice, numbers: Mapping[Check, int]) -> N
         for buffer in _temporaries(region)
     }
     point = Point(b, scratch=private)
-    if isinstance(region, Choice):
+    if isinstance(region, Branch):
         return _launches(point, [region], numbers)
-    first, count = b.symbol(region.turn), region.turn.count
+    first = b.symbols[region.turn]
     last = first + stride(region)
-    last = b.let("last", last if count is None else call("least", last, point.index(count)))
-    _turns(point, region, first, last, numbers)
-
-
-def _scalar(point: Point, buffer: Buffer) -> Code:
-    return point.values([expr.load(buffer, ())])[0]
+    if region.turn.count is not None:
+        last = call("least", last, point.index(region.turn.count))
+    _turns(point, region, first, b.let("last", last), numbers)
 
 
 def _launches(point: Point, launches: Sequence[Launch], numbers: Mapping[Check, int]) -> None:
@@ -101,23 +101,22 @@ def _launches(point: Point, launches: Sequence[Launch], numbers: Mapping[Check, 
             case Kernel():
                 maps.store(point, launch)
             case Check(culprit):
-                found = _scalar(point, culprit)
-                b.line(f"{call('record', b.buffer(STATUS), found, numbers[launch])};")
-            case Choice(selector, arms):
-                chosen = _scalar(point, selector)
+                found = point.value(expr.load(culprit, ()))
+                b.line(f"{call('record', b.buffers[STATUS], found, numbers[launch])};")
+            case Branch(selector, arms):
+                chosen = point.value(expr.load(selector, ()))
                 for number, arm in enumerate(arms):
                     with b.when(chosen.equals(number)):
-                        _launches(point, arm, numbers)
-            case Repeat(turn) if turn.count is not None:
+                        _launches(point, arm.steps, numbers)
+            case Loop(turn) if turn.count is not None:
                 _turns(point, launch, 0, point.index(turn.count), numbers)
 
 
 def _turns(
-    point: Point, repeat: Repeat, first: Int, last: Int, numbers: Mapping[Check, int]
+    point: Point, loop: Loop[Launch], first: Int, last: Int, numbers: Mapping[Check, int]
 ) -> None:
     b = point.b
     for turn in b.loop("turn", first, last):
-        if repeat.going is not None:
-            b.line(f"if (!{_scalar(point, repeat.going)}) break;")
-        inner = attrs.evolve(point, bound={**point.bound, repeat.turn: turn})
-        _launches(inner, repeat.body, numbers)
+        if loop.going is not None:
+            b.line(f"if (!{point.value(expr.load(loop.going, ()))}) break;")
+        _launches(point.at(loop.turn, turn), loop.body.steps, numbers)

@@ -6,8 +6,8 @@ import attrs
 
 from gorg.backends import effort
 from gorg.ir.expr import Buffer
-from gorg.ir.loops import byte_count
-from gorg.ir.pipeline import Tuning
+from gorg.ir.kernels import byte_count
+from gorg.ir.scope import Tuning
 
 
 @attrs.frozen

@@ -15,10 +15,10 @@ from gorg.backends.opencl.builder import Builder, Code, Int
 from gorg.backends.opencl.point import Grid, Point, clamp
 from gorg.ir import stages
 from gorg.ir.expr import Axis
-from gorg.ir.loops import Reduction
+from gorg.ir.kernels import Reduction
 from gorg.ir.stages import point_count
 from gorg.types import sizes
-from gorg.types.dtypes import BOOL, I32
+from gorg.types.dtypes import BOOL, FLOAT, I32
 from gorg.types.sizes import Size
 
 # A lane is worth having if it gets this many elements.
@@ -45,15 +45,16 @@ class Team:
     spacing: Int
     """How many work-items apart its lanes are."""
     member: Code
+    """The team's number within its work-group."""
     most: int
-    """Its number within its work-group, and the most teams that a work-group has."""
+    """The most teams that a work-group has."""
     grid: Grid
 
     def share(self, axes: Sequence[Axis]) -> Iterator[Point]:
         """A loop over this lane's part of `axes`."""
         b = self.row.b
         with b.when(self.is_live):
-            for number in b.loop("step", self.lane, self.row.index(point_count(axes)), self.lanes):
+            for number in b.loop("step", self.lane, self.row.count(axes), self.lanes):
                 yield self.row.unravel(axes, number)
 
 
@@ -63,7 +64,6 @@ def form(
     length: Size,
     size: int,
     most: int,
-    *,
     is_along_rows: bool,
     columns: Size = COALESCED,
 ) -> Team:
@@ -86,13 +86,12 @@ def form(
 
     start = Point(b)
     group, item = b.work_item()
-    teams: Int = (
-        team_count if isinstance(team_count, int) else b.let("teams", start.index(team_count), I32)
-    )
-    lanes: Int = size // teams if isinstance(teams, int) else b.let("lanes", size // teams, I32)
+    teams = b.named("teams", start.index(team_count), I32)
+    lanes = b.named("lanes", size // teams, I32)
     # Neighbouring work-items go the way that memory does.
     places = (item // lanes, item % lanes) if is_along_rows else (item % teams, item // teams)
-    member, lane = b.let("team", places[0], I32), b.let("lane", places[1], I32)
+    member = b.let("team", places[0], I32)
+    lane = b.let("lane", places[1], I32)
     number = b.let("row", group * teams + member)
     is_live = b.let("live", (item < teams * lanes) & (number < start.index(row_count)), BOOL)
     row = start.unravel(rows, number)
@@ -101,14 +100,17 @@ def form(
 
 
 class Accumulator:
+    """A work-item's running total, of about that many `terms`."""
+
     def __init__(self, b: Builder, reduction: Reduction, terms: Size) -> None:
-        self._b, self._combiner = b, stages.combiner(reduction.kind)
+        self._b = b
+        self._combiner = stages.combiner(reduction.kind)
         self.dtype = dtype = reduction.body.dtype
-        (identity,) = Point(b).values([stages.identity(reduction.kind, dtype)])
+        identity = Point(b).value(stages.identity(reduction.kind, dtype))
         self.value = b.variable("total", identity, dtype)
         is_short = sizes.is_nonnegative(_SHORT_SUM - terms)
-        can_drift = dtype.kind == "f" and self._combiner == "add" and not is_short
-        self._excess = b.variable("excess", 0, dtype) if can_drift else None
+        can_drift = dtype in FLOAT and self._combiner == "add" and not is_short
+        self._compensation = b.variable("excess", 0, dtype) if can_drift else None
 
     def combine(self, other: Code) -> None:
         text = primitives.text(self._combiner, self.dtype, self.dtype, self.value, other)
@@ -116,11 +118,13 @@ class Accumulator:
 
     def take(self, value: Code) -> None:
         """Kahan's summation, where it is needed: each term makes up for the last one's rounding."""
-        b, dtype = self._b, self.dtype
-        if self._excess is None:
+        b = self._b
+        dtype = self.dtype
+        if self._compensation is None:
             return self.combine(value)
-        term, before = b.let("term", value - self._excess, dtype), b.let("old", self.value, dtype)
+        term = b.let("term", value - self._compensation, dtype)
+        before = b.let("old", self.value, dtype)
         self.combine(term)
         excess = b.let("error", self.value - before - term, dtype)
         # An infinite sum has no error to make up for, and inf - inf would turn it into NaN.
-        b.assign(self._excess, f"{excess} - {excess} == 0 ? {excess} : 0")
+        b.assign(self._compensation, f"{excess} - {excess} == 0 ? {excess} : 0")

@@ -13,7 +13,7 @@ import numpy as np
 from gorg.backends.contract import Timing
 from gorg.backends.opencl import running
 from gorg.backends.opencl.running import Run
-from gorg.ir.loops import Launch
+from gorg.ir.kernels import Launch
 from gorg.ir.stages import HostCall
 
 
@@ -52,5 +52,6 @@ class Tally:
         self.totals[launch] = Timing(before.seconds + seconds, before.launches + 1)
 
     def take(self) -> dict[Launch, Timing]:
-        found, self.totals = self.totals, {}
+        found = self.totals
+        self.totals = {}
         return found

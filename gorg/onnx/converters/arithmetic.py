@@ -9,15 +9,15 @@ import numpy as np
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, choice
-from gorg.onnx.converters.logarithms import log
 from gorg.onnx.protos import dtype_of
+from gorg.onnx.scope import Converter, choice
 from gorg.onnx.values import Sizes, Value, as_node, dtype
+from gorg.types import dtypes
 
 
 def divide(a: Node, b: Node) -> Any:
     """Integers are rounded towards zero."""
-    if dtype(a).kind == "f":
+    if dtype(a) in dtypes.FLOAT:
         return a / b
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0))).astype(a.dtype)
 
@@ -25,12 +25,12 @@ def divide(a: Node, b: Node) -> Any:
 def mod(a: Node, b: Node, *, fmod: int = 0) -> Node:
     if not fmod:
         return a % b
-    return gorg.copysign(abs(a) % abs(b), a) if dtype(a).kind == "f" else a - divide(a, b) * b
+    return gorg.copysign(abs(a) % abs(b), a) if dtype(a) in dtypes.FLOAT else a - divide(a, b) * b
 
 
 def power(x: Node, exponent: Value) -> Node:
     """The result has the dtype of `x`, which may be too narrow for the exponent."""
-    if dtype(x).kind != "f":
+    if dtype(x) not in dtypes.FLOAT:
         return _power_of_integer(x, as_node(exponent)).astype(x.dtype)
     if not _fits(exponent, dtype(x)):
         return _power_in_f64(x, as_node(exponent)).astype(x.dtype)
@@ -42,7 +42,7 @@ def power(x: Node, exponent: Value) -> Node:
 def _fits(x: Value, real: np.dtype[Any]) -> bool:
     """Whether that float dtype holds every element exactly."""
     if not isinstance(x, np.ndarray):
-        return x.dtype == real or dtype(x).itemsize < real.itemsize
+        return dtypes.holds_exactly(real, dtype(x))
     with np.errstate(over="ignore"):
         return bool(x.astype(real).tolist() == x.tolist())  # Python compares without rounding.
 
@@ -60,7 +60,7 @@ def _power_of_integer(x: Node, y: Node) -> Node:
     if y.dtype == gorg.uint64:  # In 64 bits, powers repeat after 2**62.
         y = gorg.where(y < 2**62, y, y % 2**62 + 2**62)
     exact = x ** y.astype(gorg.int64)
-    if dtype(y).kind != "f":
+    if dtype(y) not in dtypes.FLOAT:
         return exact
     rounded = _power_in_f64(x, y)
     is_exact = (y == gorg.floor(y)) & (abs(y) < 64) & (abs(rounded) < 2.0**63)
@@ -84,7 +84,7 @@ def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up
 
 def clip(x: Node, low: Node | None = None, high: Node | None = None) -> Node:
     """A bound that is left out is the dtype's last finite number."""
-    if dtype(x).kind != "f":
+    if dtype(x) not in dtypes.FLOAT:
         return gorg.clip(x, low, high)
     greatest = np.finfo(dtype(x)).max
     return gorg.clip(x, -greatest if low is None else low, greatest if high is None else high)
@@ -114,7 +114,7 @@ def _scaled(x: Node, factor: float) -> Node:
     """A whole factor leaves integers as integers, which a float would round."""
     if factor == 1:
         return x
-    if dtype(x).kind != "f" and factor.is_integer():
+    if dtype(x) not in dtypes.FLOAT and factor.is_integer():
         return x * gorg.constant(np.array(int(factor)).astype(dtype(x)))
     return factor * x
 
@@ -143,7 +143,6 @@ CONVERTERS: dict[str, Converter] = {
     "Einsum": lambda *operands, equation: gorg.einsum(equation.replace(" ", ""), *operands),
     "Gemm": gemm,
     "IsInf": is_inf,
-    "Log": log,
     "Max": _of_many(gorg.maximum),
     "Mean": lambda *operands: functools.reduce(gorg.add, operands) / len(operands),
     "Min": _of_many(gorg.minimum),

@@ -9,37 +9,18 @@ import numpy as np
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, Site, choice
-from gorg.onnx.converters.reductions import along
-from gorg.onnx.values import Known, Value, as_node, dtype
+from gorg.frontend.numpy.layout import along
+from gorg.onnx.converters.axes import checked_lengths, on_axis, positions
+from gorg.onnx.scope import Converter, Scope, choice
+from gorg.onnx.values import Known, Value, as_node, dtype, only
+from gorg.types import dtypes
 
 _COMBINING: dict[str, Converter] = {"mul": gorg.multiply, "max": gorg.maximum, "min": gorg.minimum}
 
 
-def on_axis(vector: Node, axis: int, rank: int) -> Node:
-    """The vector, shaped to broadcast along that axis of a tensor."""
-    return vector.reshape(*vector.shape, *[1] * (rank - axis % rank - 1))
-
-
-def per_channel(name: str, vector: Node, x: Node, site: Site) -> Node:
-    """An operand with an element for each channel of `x`. A vector has one channel."""
-    site.require_shape(name, vector, x.shape[1:2] or [1])
-    return on_axis(vector, 1, x.ndim)
-
-
-def checked_lengths(lengths: Node, batch: Any, steps: Any, site: Site) -> Node:
-    """The same, unless one is negative or over `steps`. Then the call raises `BoundsError`."""
-    site.require_shape("sequence_lens", lengths, [batch])
-    return gorg.arange(steps + 1)[gorg.where(lengths < 0, steps + 1, lengths.astype(gorg.int64))]
-
-
-def positions(shape: tuple[Any, ...], axis: int) -> Node:
-    return on_axis(gorg.arange(shape[axis]), axis, len(shape))
-
-
 def gather(x: Node, indices: Value, *, axis: int = 0) -> Node:
     if isinstance(indices, np.ndarray) and not indices.ndim:
-        return x[along(axis, int(indices))]
+        return along(x, axis, int(indices))
     return gorg.by_indices(x, as_node(indices), axis)
 
 
@@ -51,8 +32,8 @@ def _elements(x: Node, indices: Node, axis: int) -> tuple[Node, ...]:
     return tuple(index)
 
 
-def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0, site: Site) -> Node:
-    site.require_shape("indices", indices, x.shape[:batch_dims] + indices.shape[batch_dims:])
+def gather_nd(x: Node, indices: Node, *, batch_dims: int = 0, scope: Scope) -> Node:
+    scope.require_shape("indices", indices, x.shape[:batch_dims] + indices.shape[batch_dims:])
     batch = [positions(indices.shape[:-1], k) for k in range(batch_dims)]
     return x[(*batch, *gorg.unstack(indices, -1))]
 
@@ -62,9 +43,9 @@ def _scatter(x: Node, index: tuple[Node, ...], updates: Node, reduction: str) ->
         return x.at[index].add(updates) if reduction == "add" else x.at[index].set(updates)
     if reduction == "mean":
         counts = gorg.ones(x.shape, gorg.int64).at[index].add(1)
-        if dtype(x).kind == "f":
+        if dtype(x) in dtypes.FLOAT:
             return x.at[index].add(updates) / counts
-        wide = gorg.uint64 if dtype(x).kind == "u" else gorg.int64
+        wide = gorg.uint64 if dtype(x) in dtypes.UNSIGNED else gorg.int64
         total = x.astype(wide).at[index].add(updates.astype(wide))
         return (total // counts.astype(wide)).astype(x.dtype)
     combine = choice("reduction", reduction, _COMBINING)
@@ -80,16 +61,16 @@ def _scatter(x: Node, index: tuple[Node, ...], updates: Node, reduction: str) ->
 
 
 def scatter_elements(
-    x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none", site: Site
+    x: Node, indices: Node, updates: Node, *, axis: int = 0, reduction: str = "none", scope: Scope
 ) -> Any:
-    site.require_shape("updates", updates, indices.shape)
+    scope.require_shape("updates", updates, indices.shape)
     return _scatter(x, _elements(x, indices, axis), updates, reduction)
 
 
 def scatter_nd(
-    x: Node, indices: Node, updates: Node, *, reduction: str = "none", site: Site
+    x: Node, indices: Node, updates: Node, *, reduction: str = "none", scope: Scope
 ) -> Any:
-    site.require_shape("updates", updates, indices.shape[:-1] + x.shape[indices.shape[-1] :])
+    scope.require_shape("updates", updates, indices.shape[:-1] + x.shape[indices.shape[-1] :])
     return _scatter(x, gorg.unstack(indices, -1), updates, reduction)
 
 
@@ -104,10 +85,10 @@ def tensor_scatter(
     return cache.at[(*outer, places)].set(update)
 
 
-def one_hot(indices: Node, depth: Known, values: Node, *, axis: int = -1, site: Site) -> Node:
+def one_hot(indices: Node, depth: Known, values: Node, *, axis: int = -1, scope: Scope) -> Node:
     """An index that is out of range gives no hot value."""
-    site.require_shape("values", values, [2])
-    (count,) = depth if isinstance(depth, list) else [depth]
+    scope.require_shape("values", values, [2])
+    count = only(depth)
     count = int(count) if isinstance(count, float) else count
     labels = gorg.expand_dims(indices.astype(gorg.int64), axis)
     classes = on_axis(gorg.arange(count), axis, labels.ndim)
@@ -119,10 +100,11 @@ def compress(x: Node, condition: Known, *, axis: int | None = None) -> Node:
 
 
 def reverse_sequence(
-    x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: int = 0, site: Site
+    x: Node, lengths: Node, *, batch_axis: int = 1, time_axis: int = 0, scope: Scope
 ) -> Node:
-    lengths = checked_lengths(lengths, x.shape[batch_axis], x.shape[time_axis], site)
-    times, ends = positions(x.shape, time_axis), on_axis(lengths, batch_axis, x.ndim)
+    lengths = checked_lengths(lengths, x.shape[batch_axis], x.shape[time_axis], scope)
+    times = positions(x.shape, time_axis)
+    ends = on_axis(lengths, batch_axis, x.ndim)
     places = gorg.where(times < ends, ends - 1 - times, times)
     return gorg.take_along_axis(x, gorg.broadcast_to(places, x.shape), time_axis)
 

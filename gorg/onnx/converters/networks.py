@@ -10,18 +10,18 @@ import numpy as np
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, Site
-from gorg.onnx.converters.indexing import per_channel, positions
-from gorg.onnx.converters.logarithms import log_softmax
-from gorg.onnx.converters.reductions import along
+from gorg.frontend.numpy.layout import along
+from gorg.onnx.converters.axes import per_channel, positions
+from gorg.onnx.converters.reductions import log_softmax
 from gorg.onnx.converters.shapes import flatten
 from gorg.onnx.protos import UnsupportedError, dtype_of
+from gorg.onnx.scope import Converter, Scope
 from gorg.onnx.values import Known
 
 
 def _over_classes(function: Converter) -> Converter:
-    def convert(x: Node, *, axis: int | None = None, site: Site) -> Any:
-        if site.version >= 13:
+    def convert(x: Node, *, axis: int | None = None, scope: Scope) -> Any:
+        if scope.version >= 13:
             return function(x, -1 if axis is None else axis)
         # Before that, all the axes from `axis` on were taken as one.
         axis = 1 if axis is None else axis
@@ -46,40 +46,40 @@ def _standardised(x: Node, axes: tuple[int, ...], epsilon: float) -> tuple[Node,
 
 def layer_norm(
     x: Node, scale: Node, bias: Node | None = None, *,
-    axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1, site: Site,
+    axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1, scope: Scope,
 ) -> tuple[Node, ...]:  # fmt: skip
     """ONNX's body subtracts the square of the mean, which loses digits where the mean is large."""
     first = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
     y, *statistics = _standardised(x, tuple(range(first, x.ndim)), epsilon)
     y = y * scale if bias is None else y * scale + bias
-    site.require_shape("the scaled input", y, x.shape)
+    scope.require_shape("the scaled input", y, x.shape)
     return y, *(each.astype(dtype_of(stash_type)) for each in statistics)
 
 
-def _scaled_by_channel(x: Node, scale: Node, bias: Node, site: Site) -> Node:
-    return x * per_channel("scale", scale, x, site) + per_channel("bias", bias, x, site)
+def _scaled_by_channel(x: Node, scale: Node, bias: Node, scope: Scope) -> Node:
+    return x * per_channel("scale", scale, x, scope) + per_channel("bias", bias, x, scope)
 
 
-def instance_norm(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5, site: Site) -> Node:
+def instance_norm(x: Node, scale: Node, bias: Node, *, epsilon: float = 1e-5, scope: Scope) -> Node:
     y = _standardised(x, tuple(range(2, x.ndim)), epsilon)[0]
-    return _scaled_by_channel(y, scale, bias, site)
+    return _scaled_by_channel(y, scale, bias, scope)
 
 
 def group_norm(
     x: Node, scale: Node, bias: Node, *,
-    num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, site: Site,
+    num_groups: int, epsilon: float = 1e-5, stash_type: int = 1, scope: Scope,
 ) -> Node:  # fmt: skip
     """ONNX's body has the fault that its LayerNormalization has."""
     batch, channels, *extents = x.shape
     groups = x.reshape(batch, num_groups, channels // num_groups, math.prod(extents))
     y = _standardised(groups, (2, 3), epsilon)[0]
-    if site.version < 21:  # Until then, a group's channels shared one scale and one bias.
-        return _scaled_by_channel(y, scale, bias, site).reshape(x.shape)
-    return _scaled_by_channel(y.reshape(x.shape), scale, bias, site)
+    if scope.version < 21:  # Until then, a group's channels shared one scale and one bias.
+        return _scaled_by_channel(y, scale, bias, scope).reshape(x.shape)
+    return _scaled_by_channel(y.reshape(x.shape), scale, bias, scope)
 
 
 def mean_variance_norm(
-    x: Node, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9, site: Site
+    x: Node, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9, scope: Scope
 ) -> Node:
     """Before opset 29 its formula has no epsilon. Equal values give 0, as in ONNX's body."""
     over = tuple(axes) or None
@@ -87,16 +87,17 @@ def mean_variance_norm(
     # With so small an epsilon, the rounding of the mean would pass for a spread.
     centred = centred - centred.mean(over, keepdims=True)
     variance = (centred * centred).mean(over, keepdims=True)
-    if site.version >= 29:
+    if scope.version >= 29:
         return centred / (gorg.sqrt(variance) + epsilon)
     return centred / gorg.sqrt(gorg.where(variance == 0, 1, variance))
 
 
 def batch_norm(
     x: Node, scale: Node, bias: Node, mean: Node, variance: Node, *,
-    epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, site: Site,
+    epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, scope: Scope,
 ) -> list[Node]:  # fmt: skip
-    used, running = [mean, variance], []
+    used = [mean, variance]
+    running = []
     if training_mode:
         axes = (0, *range(2, x.ndim))
         used = [x.mean(axes), x.var(axes)]
@@ -106,7 +107,7 @@ def batch_norm(
         ]
     named = zip(["the mean", "the variance", "scale", "bias"], [*used, scale, bias], strict=True)
     mean, variance, scale, bias = (
-        per_channel(name, each.astype(x.dtype), x, site) for name, each in named
+        per_channel(name, each.astype(x.dtype), x, scope) for name, each in named
     )
     return [(x - mean) * (scale * gorg.rsqrt(variance + epsilon)) + bias, *running]
 
@@ -120,16 +121,16 @@ def local_response_norm(
     x: Node, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Node:
     squares = gorg.pad(x * x, [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)])
-    total = sum(squares[along(1, slice(k, k + x.shape[1]))] for k in range(size))
+    total = sum(along(squares, 1, slice(k, k + x.shape[1])) for k in range(size))
     return x / (bias + alpha / size * total) ** beta
 
 
 def dropout(
-    x: Node, ratio: Any = None, training_mode: Known = False, *, seed: Any = None, site: Site
+    x: Node, ratio: Any = None, training_mode: Known = False, *, seed: Any = None, scope: Scope
 ) -> tuple[Node, Node]:
     rate = 0.0
     if training_mode:
-        rate = 0.5 if ratio is None else site.scope.known(ratio, "ratio")
+        rate = 0.5 if ratio is None else scope.known(ratio, "ratio")
     if not rate:
         return x, gorg.ones(x.shape, gorg.bool)
     if seed is not None:

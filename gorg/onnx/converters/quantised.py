@@ -6,39 +6,39 @@ from typing import Any
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, Site
-from gorg.onnx.converters.indexing import on_axis
+from gorg.onnx.converters.axes import on_axis
 from gorg.onnx.converters.windows import Ints, conv
 from gorg.onnx.protos import dtype_of
+from gorg.onnx.scope import Converter, Scope
 
 
-def _spread(x: Node, setting: Node, axis: int, block_size: int, site: Site) -> Node:
+def _spread(x: Node, setting: Node, axis: int, block_size: int, scope: Scope) -> Node:
     """A scale or a zero point is for the whole tensor, for each index of an axis, or for blocks."""
     if block_size:
         return gorg.take(setting, gorg.arange(x.shape[axis]) // block_size, axis)
     if setting.size == 1:
         return setting.reshape(())
-    site.require_shape("a scale or a zero point", setting, [x.shape[axis]])
+    scope.require_shape("a scale or a zero point", setting, [x.shape[axis]])
     return on_axis(setting, axis, x.ndim)
 
 
 def quantise(
     x: Node, scale: Node, zero: Node | None = None, *,
-    axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1, site: Site,
+    axis: int = 1, block_size: int = 0, output_dtype: int = 0, saturate: int = 1, scope: Scope,
 ) -> Node:  # fmt: skip
-    y = gorg.round(x.astype(scale.dtype) / _spread(x, scale, axis, block_size, site))
+    y = gorg.round(x.astype(scale.dtype) / _spread(x, scale, axis, block_size, scope))
     # gorg's casts saturate.
     if zero is None:
         return y.astype(dtype_of(output_dtype) if output_dtype else gorg.uint8)
-    return (y + _spread(x, zero, axis, block_size, site)).astype(zero.dtype)
+    return (y + _spread(x, zero, axis, block_size, scope)).astype(zero.dtype)
 
 
 def dequantise(
     x: Node, scale: Node, zero: Node | None = None, *,
-    axis: int = 1, block_size: int = 0, output_dtype: int = 0, site: Site,
+    axis: int = 1, block_size: int = 0, output_dtype: int = 0, scope: Scope,
 ) -> Node:  # fmt: skip
-    y = _centred(x, None if zero is None else _spread(x, zero, axis, block_size, site))
-    y = y * _spread(x, scale, axis, block_size, site)
+    y = _centred(x, None if zero is None else _spread(x, zero, axis, block_size, scope))
+    y = y * _spread(x, scale, axis, block_size, scope)
     return y.astype(dtype_of(output_dtype)) if output_dtype else y
 
 
@@ -54,14 +54,15 @@ def matmul(a: Node, b: Node, a_zero: Node | None = None, b_zero: Node | None = N
 def integer_conv(
     x: Node, w: Node, x_zero: Node | None = None, w_zero: Node | None = None, *,
     auto_pad: str = "NOTSET", dilations: Ints = (), group: int = 1, kernel_shape: Ints = (),
-    pads: Ints = (), strides: Ints = (), site: Site,
+    pads: Ints = (), strides: Ints = (), scope: Scope,
 ) -> Any:  # fmt: skip
     """gorg convolves only floats, and f64 holds every sum exactly."""
     x = _centred(x, x_zero).astype(gorg.float64)
-    w = _centred(w, None if w_zero is None else _spread(w, w_zero, 0, 0, site)).astype(gorg.float64)
+    by_filter = None if w_zero is None else _spread(w, w_zero, 0, 0, scope)
+    w = _centred(w, by_filter).astype(gorg.float64)
     y = conv(
         x, w, auto_pad=auto_pad, dilations=dilations, group=group, kernel_shape=kernel_shape,
-        pads=pads, strides=strides, site=site,
+        pads=pads, strides=strides, scope=scope,
     )  # fmt: skip
     return y.astype(gorg.int32)
 

@@ -10,9 +10,9 @@ import attrs
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, Site, choice
-from gorg.onnx.converters.indexing import checked_lengths
+from gorg.onnx.converters.axes import checked_lengths
 from gorg.onnx.protos import UnsupportedError
+from gorg.onnx.scope import Converter, Scope, choice
 
 _ACTIVATIONS = {"relu": gorg.nn.relu, "sigmoid": gorg.sigmoid, "tanh": gorg.tanh}
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -44,7 +44,8 @@ class _Cell:
         i, o, f, fresh = _split(x + self._linear(h), 4)
         if self.peepholes is not None:
             into, out_of, forget = _split(self.peepholes, 3)
-            i, f = i + into * c, f + forget * c
+            i = i + into * c
+            f = f + forget * c
         c = gate(f) * c + gate(i) * candidate(fresh)
         return [gate(o if self.peepholes is None else o + out_of * c) * output(c), c]
 
@@ -81,15 +82,17 @@ def _recurrent(step: Converter, defaults: list[str], states: int) -> Converter:
         x: Node, w: Node, r: Node, b: Node | None = None, lengths: Node | None = None,
         h: Node | None = None, c: Node | None = None, peepholes: Node | None = None, *,
         activations: Sequence[str] = (), direction: str = "forward", hidden_size: int = 0,
-        layout: int = 0, linear_before_reset: int = 0, input_forget: int = 0, site: Site,
+        layout: int = 0, linear_before_reset: int = 0, input_forget: int = 0, scope: Scope,
     ) -> Any:  # fmt: skip
         if input_forget:
             raise UnsupportedError("gorg lacks input_forget=1")
         if layout:
-            x, h, c = x.swapaxes(0, 1), *(s if s is None else s.swapaxes(0, 1) for s in (h, c))
+            x = x.swapaxes(0, 1)
+            h, c = (s if s is None else s.swapaxes(0, 1) for s in (h, c))
         if lengths is not None:
-            lengths = checked_lengths(lengths, x.shape[1], x.shape[0], site)
-        zeros, results = gorg.zeros((x.shape[1], r.shape[-1]), x.dtype), []
+            lengths = checked_lengths(lengths, x.shape[1], x.shape[0], scope)
+        zeros = gorg.zeros((x.shape[1], r.shape[-1]), x.dtype)
+        results = []
         for k, backwards in enumerate(choice("direction", direction, _BACKWARDS)):
             names = activations[k * len(defaults) :][: len(defaults)] or defaults
             given, own = _split(gorg.zeros(2 * r.shape[1], x.dtype) if b is None else b[k], 2)

@@ -12,10 +12,11 @@ import numpy as np
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, Site, choice
-from gorg.onnx.converters.indexing import on_axis, positions
+from gorg.onnx.converters.axes import on_axis, positions
 from gorg.onnx.protos import UnsupportedError
-from gorg.onnx.values import Known, as_node, dtype, folded, is_fixed
+from gorg.onnx.scope import Converter, Scope, choice
+from gorg.onnx.values import Known, as_node, dtype, folded, is_exactly, is_fixed
+from gorg.types import dtypes
 
 _ROUNDINGS: dict[str, Converter] = {
     "round_prefer_floor": lambda place: gorg.ceil(place - 0.5),
@@ -32,7 +33,8 @@ def _weight(distance: Node, reach: int, a: float) -> Node:
     d = abs(distance)
     if reach == 1:
         return gorg.maximum(1 - d, 0)
-    near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+    near = ((a + 2) * d - (a + 3)) * d * d + 1
+    far = a * (((d - 5) * d + 8) * d - 4)
     return gorg.where(d <= 1, near, gorg.where(d < 2, far, 0))
 
 
@@ -52,8 +54,10 @@ def _places(
         return place.astype(quotient).astype(gorg.float64)
 
     k = gorg.arange(new, dtype=gorg.float64)
-    size, count = gorg.asarray(old, gorg.float64), gorg.asarray(new, gorg.float64)
-    centred, width = unscaled(k + 0.5) - 0.5, size * scale
+    size = gorg.asarray(old, gorg.float64)
+    count = gorg.asarray(new, gorg.float64)
+    centred = unscaled(k + 0.5) - 0.5
+    width = size * scale
     start, end = region
     cropped = start * (size - 1) + k * (end - start) * (size - 1) / (count - 1)
     modes = {
@@ -74,26 +78,20 @@ def _targets(present: list[Any], scales: Known, sizes: Known, policy: str) -> li
     if not sizes:
         pairs = zip(present, scales, strict=True)
         return [(_scaled(old, scale), scale) for old, scale in pairs]
-    scales = [
-        1.0 if _same(new, old) else new / old for old, new in zip(present, sizes, strict=True)
-    ]
+    pairs = zip(present, sizes, strict=True)
+    scales = [1.0 if is_exactly(new - old, 0) else new / old for old, new in pairs]
     if policy == "stretch":
         return list(zip(sizes, scales, strict=True))
-    scale = choice("keep_aspect_ratio_policy", policy, {"not_larger": min, "not_smaller": max})(
-        scales
-    )
+    pick = choice("keep_aspect_ratio_policy", policy, {"not_larger": min, "not_smaller": max})
+    scale = pick(scales)
     return [(int(scale * old + 0.5), scale) for old in present]
-
-
-def _same(a: Any, b: Any) -> bool:
-    return is_fixed(difference := a - b) and not difference
 
 
 def _scaled(size: Any, scale: float) -> Any:
     if is_fixed(size):
         return math.floor(np.float32(size) * np.float32(scale))
     above, below = scale.as_integer_ratio()
-    if below > 1024:
+    if below > 1024:  # A decimal such as 0.6, which f32 has rounded.
         raise UnsupportedError(f"the size {size} times {scale} is rounded as only a call can tell")
     return size * above // below
 
@@ -110,17 +108,20 @@ def resize(
     extrapolation_value: float = 0.0, keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest", nearest_mode: str = "round_prefer_floor",
 ) -> Node:  # fmt: skip
-    axes, reach = axes or range(x.ndim), choice("mode", mode, _REACH)
+    axes = axes or range(x.ndim)
+    reach = choice("mode", mode, _REACH)
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     targets = _targets([x.shape[k] for k in axes], scales, sizes, keep_aspect_ratio_policy)
-    if reach and dtype(x).kind != "f":
+    if reach and dtype(x) not in dtypes.FLOAT:
         raise UnsupportedError(f"gorg interpolates floats, not {x.dtype}")
     # Scales are f32, in which 0.6 is a little too great: only in f32 is 3 / 0.6 still 5.
     quotient: Any = gorg.float64 if reach or sizes else gorg.float32
-    quotient = None if sizes and keep_aspect_ratio_policy == "stretch" else quotient
+    if sizes and keep_aspect_ratio_policy == "stretch":
+        quotient = None
     outside = []
     for k, (axis, (new, scale)) in enumerate(zip(axes, targets, strict=True)):
-        axis, old = axis % x.ndim, x.shape[axis]
+        axis %= x.ndim
+        old = x.shape[axis]
         region = roi[k :: len(axes)] if crops and roi else [0, 1]
         if isinstance(scale, float) and scale == 1 and region == [0, 1]:
             continue
@@ -131,7 +132,7 @@ def resize(
             nearest = choice("nearest_mode", nearest_mode, _ROUNDINGS)(places).astype(gorg.int64)
             x = gorg.take(x, _constant(gorg.clip(nearest, 0, old - 1)), axis)
             continue
-        squeeze = min(scale, 1) if antialias else 1
+        squeeze = min(scale, 1) if antialias else 1  # A wider filter, where the axis shrinks.
         side = math.ceil(reach / squeeze)
         taps = gorg.floor(places).astype(gorg.int64) + gorg.arange(1 - side, 1 + side)[:, None]
         weights = _weight((taps - places) * squeeze, reach, cubic_coeff_a)
@@ -157,7 +158,8 @@ def _neighbours(
 ) -> list[tuple[Node, Node, Node]]:
     """For coordinates from -1 to 1 along one axis: each index, its weight, and if it is read."""
     margin = 0.0 if align_corners else 0.5
-    low, high = -margin, gorg.asarray(size - 1, unit.dtype) + margin
+    low = -margin
+    high = gorg.asarray(size - 1, unit.dtype) + margin
     place = (unit + 1) / 2 * (high - low) + low
     if padding == "border" and reach < 2:
         place = gorg.clip(place, 0, size - 1)
@@ -179,16 +181,17 @@ def grid_sample(
     align_corners: int = 0,
     mode: str = "linear",
     padding_mode: str = "zeros",
-    site: Site,
+    scope: Scope,
 ) -> Node:
-    site.require_equal(grid.shape[0], x.shape[0], "it needs a grid for each image")
+    scope.require_equal(grid.shape[0], x.shape[0], "it needs a grid for each image")
     reach = choice("mode", mode, _REACH)
     choice("padding_mode", padding_mode, dict.fromkeys(["zeros", "border", "reflection"]))
     axes = [
         _neighbours(unit, size, reach, padding_mode, align_corners)
         for unit, size in zip(gorg.unstack(grid, -1)[::-1], x.shape[2:], strict=True)
     ]
-    pixels, batch = gorg.moveaxis(x, 1, -1), positions(grid.shape[:-1], 0)
+    pixels = gorg.moveaxis(x, 1, -1)
+    batch = positions(grid.shape[:-1], 0)
     working = np.result_type(dtype(x), dtype(grid))
     total: Any = 0
     for corner in itertools.product(*axes):

@@ -10,17 +10,14 @@ import numpy as np
 
 import gorg
 from gorg import Node
-from gorg.onnx.converter import Converter, Site, choice
-from gorg.onnx.converters.reductions import along
+from gorg.frontend.numpy.layout import along
 from gorg.onnx.protos import dtype_of
-from gorg.onnx.values import Known, Value, as_node, dtype, is_fixed, table
+from gorg.onnx.scope import Converter, Scope, choice
+from gorg.onnx.values import Known, Value, as_node, dtype, is_exactly, is_fixed, only, table
+from gorg.types import dtypes
 
 # Exporters write "to the end" as one of the extremes of i32 or i64.
 _FAR = 2**31 - 1
-
-
-def _is(size: Any, number: int) -> bool:
-    return is_fixed(size) and size == number
 
 
 def constant(
@@ -47,17 +44,13 @@ def eye_like(x: Node, *, k: int = 0, dtype: int | None = None) -> Node:
     return gorg.eye(rows, columns, k, x.dtype if dtype is None else dtype_of(dtype))
 
 
-def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1, site: Site) -> Any:
+def arange(start: Value, limit: Value, delta: Value, *, stash_type: int = 1, scope: Scope) -> Any:
     named = {"start": start, "limit": limit, "delta": delta}
-    first, last, step = (_scalar(site.scope.known(x, name)) for name, x in named.items())
-    if dtype(start).kind != "f":
+    first, last, step = (only(scope.known(x, name)) for name, x in named.items())
+    if dtype(start) not in dtypes.FLOAT:
         return gorg.arange(first, last, step, gorg.int64).astype(start.dtype)
     count = max(math.ceil((last - first) / step), 0)  # In f64, as ONNX Runtime counts.
     return first + gorg.arange(count, dtype=start.dtype) * step
-
-
-def _scalar(x: Known) -> Any:
-    return _scalar(*x) if isinstance(x, list) else x
 
 
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
@@ -70,9 +63,8 @@ def size_of(x: Value) -> Value:
 
 
 def reshape(x: Node, shape: Known, *, allowzero: int = 0) -> Node:
-    return x.reshape(
-        [x.shape[k] if _is(n, 0) and not allowzero else n for k, n in enumerate(shape)]
-    )
+    sizes = [x.shape[k] if is_exactly(n, 0) and not allowzero else n for k, n in enumerate(shape)]
+    return x.reshape(sizes)
 
 
 def flatten(x: Node, *, axis: int = 1) -> Node:
@@ -81,25 +73,22 @@ def flatten(x: Node, *, axis: int = 1) -> Node:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-def squeeze(x: Node, axes: Known = None, *, site: Site) -> Node:
+def squeeze(x: Node, axes: Known = None, *, scope: Scope) -> Node:
     if axes not in (None, []):
         return gorg.squeeze(x, tuple(np.ravel(axes).tolist()))
     for size in itertools.filterfalse(is_fixed, x.shape):
-        site.scope.require(size, 2, "with no axes, it can drop only a 1 that is in the type")
+        scope.require(size, 2, "with no axes, it can drop only a 1 that is in the type")
     return gorg.squeeze(x)
 
 
 def unsqueeze(x: Node, axes: Known) -> Node:
-    axes = np.ravel(axes).tolist()
-    for axis in sorted(np.lib.array_utils.normalize_axis_tuple(axes, x.ndim + len(axes))):
-        x = gorg.expand_dims(x, axis)
-    return x
+    return gorg.expand_dims(x, np.ravel(axes).tolist())
 
 
 def expand(x: Node, shape: Known) -> Node:
     """The shape is stretched to the tensor, too."""
     pairs = itertools.zip_longest(x.shape[::-1], shape[::-1], fillvalue=1)
-    return gorg.broadcast_to(x, [old if _is(new, 1) else new for old, new in pairs][::-1])
+    return gorg.broadcast_to(x, [old if is_exactly(new, 1) else new for old, new in pairs][::-1])
 
 
 def tile(x: Node, repeats: Known) -> Node:
@@ -108,50 +97,49 @@ def tile(x: Node, repeats: Known) -> Node:
     return gorg.tile(x, tuple(repeats))
 
 
-def concat(*parts: Value, axis: int) -> Node:
-    return gorg.concat(list(map(as_node, parts)), axis)
-
-
 def split(
-    x: Node, split: Known = None, *, axis: int = 0, num_outputs: int | None = None, site: Site
+    x: Node, split: Known = None, *, axis: int = 0, num_outputs: int | None = None, scope: Scope
 ) -> list[Node]:
-    size, count = x.shape[axis], num_outputs or site.outputs
-    if not split and site.version < 18:
+    size = x.shape[axis]
+    count = num_outputs or scope.outputs
+    if not split and scope.version < 18:
         split = [size // count] * count
     elif not split:  # From then on, the last part may be smaller.
         each = (size + count - 1) // count
         split = [each] * (count - 1) + [size - each * (count - 1)]
-    if len(split) != site.outputs:
-        raise ValueError(f"it has {len(split)} parts and {site.outputs} outputs")
+    if len(split) != scope.outputs:
+        raise ValueError(f"it has {len(split)} parts and {scope.outputs} outputs")
     for part in split:
-        site.scope.require(part, 0, f"none of the parts {split} may be negative")
+        scope.require(part, 0, f"none of the parts {split} may be negative")
     edges = [0, *itertools.accumulate(split)]
-    site.require_equal(edges[-1], size, f"the parts {split} must add up to {size}")
-    return [x[along(axis, slice(*pair))] for pair in itertools.pairwise(edges)]
+    scope.require_equal(edges[-1], size, f"the parts {split} must add up to {size}")
+    return [along(x, axis, slice(*pair)) for pair in itertools.pairwise(edges)]
 
 
 def slice_of(x: Node, starts: Known, ends: Known, axes: Known = None, steps: Known = None) -> Node:
-    axes, steps = axes or range(len(starts)), steps or [1] * len(starts)
+    axes = axes or range(len(starts))
+    steps = steps or [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        size, forwards = x.shape[axis], 1 if step > 0 else -1
+        size = x.shape[axis]
+        forwards = 1 if step > 0 else -1
         if is_fixed(size) and is_fixed(start):
             start = max(start, -size)  # Going backwards from before the first, ONNX takes it.
         start = None if is_fixed(start) and start * forwards <= -_FAR else start
         end = None if is_fixed(end) and end * forwards >= _FAR else end
-        x = x[along(axis, slice(start, end, step))]
+        x = along(x, axis, slice(start, end, step))
     return x
 
 
 def pad(
     x: Node, pads: Known, fill: Node | None = None, axes: Known = None, *,
-    mode: str = "constant", site: Site,
+    mode: str = "constant", scope: Scope,
 ) -> Node:  # fmt: skip
     """A negative width crops: before a margin is copied, and after a constant one is added."""
     axes = range(x.ndim) if axes is None else axes
     widths: list[Any] = [(0, 0)] * x.ndim
     kept = [slice(None)] * x.ndim
     for axis, *pair in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        site.scope.require(x.shape[axis] + sum(pair), 0, "it cannot crop more than there is")
+        scope.require(x.shape[axis] + sum(pair), 0, "it cannot crop more than there is")
         before, after = (min(n, 0) if is_fixed(n) else 0 for n in pair)
         kept[axis] = slice(-before, after or None)
         widths[axis] = pair[0] - before, pair[1] - after
@@ -168,7 +156,8 @@ def triangle(x: Node, k: Value | None = None, *, upper: int = 1) -> Node:
 
 
 def depth_to_space(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
-    (n, channels, h, w), b = x.shape, blocksize
+    n, channels, h, w = x.shape
+    b = blocksize
     c = channels // (b * b)
     layouts = {"DCR": ((b, b, c), (0, 3, 4, 1, 5, 2)), "CRD": ((c, b, b), (0, 1, 4, 2, 5, 3))}
     parts, order = choice("mode", mode, layouts)
@@ -176,14 +165,15 @@ def depth_to_space(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
 
 
 def space_to_depth(x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
-    (n, c, h, w), b = x.shape, blocksize
+    n, c, h, w = x.shape
+    b = blocksize
     order = choice("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
     blocks = x.reshape(n, c, h // b, b, w // b, b).transpose(order)
     return blocks.reshape(n, c * b * b, h // b, w // b)
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Concat": concat,
+    "Concat": lambda *parts, axis: gorg.concat(list(parts), axis),
     "Constant": constant,
     "ConstantOfShape": constant_of_shape,
     "DepthToSpace": depth_to_space,

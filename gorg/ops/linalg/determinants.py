@@ -12,33 +12,42 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, blank, known_sizes, like
-from gorg.ops.casting import astype
-from gorg.ops.cumulative import exponents, ldexp, log2_of
-from gorg.ops.diagonals import diagonal
-from gorg.ops.elementwise import call, scale, where
-from gorg.ops.layout import expand_dims
-from gorg.ops.linalg.pivoted import Factored, Factorise, greatest, identity, inverse, unpermuted
+from gorg.graph.node import Node, known_sizes, like, splat
+from gorg.ops import saved
+from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.table import call, scale, where
+from gorg.ops.linalg.pivoted import (
+    Factored,
+    Factorise,
+    factored_to,
+    greatest,
+    identity,
+    inverse,
+    unpermuted,
+)
 from gorg.ops.linalg.rows import (
     Block,
     Position,
     build_rows,
     column_numbers,
-    less,
+    eliminate,
+    is_diagonal,
     row_numbers,
     take,
     triangle,
 )
 from gorg.ops.linalg.triangular import TriangularSolve, substituted
-from gorg.ops.reductions import peak, prod, product_of_others
+from gorg.ops.reductions.cumulative import exponents, ldexp, log2_of
+from gorg.ops.reductions.reduce import peak, prod, product_of_others
+from gorg.ops.shapes.diagonals import diagonal
+from gorg.ops.shapes.layout import expand_dims
 from gorg.types import dtypes
-from gorg.types.schemes import Scheme
 
 # Half of the exponents that f32 has below 1, which leaves the other half for the spread in a row.
 _MAX_ROW_GAP = 63
 
 
-def _levelled(a: Node, lu: Node, order: Node) -> tuple[Node, Node, Node]:
+def _equilibrated(a: Node, lu: Node, order: Node) -> tuple[Node, Node, Node]:
     """The factors of `a` with its tiny rows scaled up, and the power of two for each row.
 
     A multiplier is the quotient of two rows, and can underflow although `det` is in range. NumPy
@@ -64,17 +73,17 @@ def _sign_in_numpy(order: np.ndarray) -> Any:
 
 
 def _exponents_in_numpy(pivots: np.ndarray) -> Any:
+    """A power of two to take out of each, such that their running product stays near 1."""
     levels = np.nan_to_num(np.log2(np.abs(pivots)), posinf=0, neginf=0).cumsum(-1)
     return np.diff(np.rint(levels), prepend=0).astype(np.intc)
 
 
+@saved.op("Determinant")
 @attrs.frozen
 class Determinant(Factored):
-    def type(self) -> Scheme:
-        return self._scheme_with("a[..s]")
+    signature = factored_to("a[..s]")
 
-    def do(self, *inputs: np.ndarray) -> Any:
-        a, lu, order = inputs
+    def do(self, a: np.ndarray, lu: np.ndarray, order: np.ndarray) -> Any:
         pivots = np.linalg.diagonal(lu).astype(np.float64)
         powers = _exponents_in_numpy(pivots)
         product = _sign_in_numpy(order) * np.ldexp(pivots, -powers).prod(-1)
@@ -83,24 +92,22 @@ class Determinant(Factored):
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         return scale(expand_dims(grad, (-2, -1)), Cofactors()(*inputs)), None, None
 
-    def expand(self, *inputs: Node) -> Any:
-        a = inputs[0]
-        lu, order, lifts = _levelled(*inputs)
+    def expand(self, a: Node, lu: Node, order: Node) -> Any:
+        lu, order, lifts = _equilibrated(a, lu, order)
         pivots = diagonal(lu)
         powers = exponents(pivots, -1)
         product = _sign_of(order, a) * prod(ldexp(pivots, -powers), -1)
         return ldexp(product, powers.sum(-1) - lifts.sum((-2, -1))) + 0  # That turns -0 into 0.
 
 
+@saved.op("LogDeterminant")
 @attrs.frozen
 class LogDeterminant(Factored):
     """The determinant's sign, and the logarithm of its absolute value."""
 
-    def type(self) -> Scheme:
-        return self._scheme_with("(a[..s], a[..s])")
+    signature = factored_to("(a[..s], a[..s])")
 
-    def do(self, *inputs: np.ndarray) -> Any:
-        a, lu, order = inputs
+    def do(self, a: np.ndarray, lu: np.ndarray, order: np.ndarray) -> Any:
         pivots = np.linalg.diagonal(lu).astype(np.float64)
         sign = _sign_in_numpy(order) * np.sign(pivots).prod(-1) + 0
         return sign.astype(a.dtype), np.log(np.abs(pivots)).sum(-1).astype(a.dtype)
@@ -108,30 +115,31 @@ class LogDeterminant(Factored):
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
         return scale(expand_dims(grad[1], (-2, -1)), inverse(*inputs).mT), None, None
 
-    def expand(self, *inputs: Node) -> tuple[Node, Node]:
-        a, lu, order = inputs
+    def expand(self, a: Node, lu: Node, order: Node) -> tuple[Node, Node]:
         pivots = diagonal(lu)
         sign = _sign_of(order, a) * prod(call("sign", pivots), -1) + 0
         return sign, call("log", call("abs", pivots)).sum(-1)
 
 
+@saved.op("Cofactors")
 @attrs.frozen
 class Cofactors(Factored):
     """`det(a) * inv(a).T`, with no division by a pivot, so that a singular matrix has it too."""
 
-    def type(self) -> Scheme:
-        return self._scheme_with("a[..s, n, n]")
+    signature = factored_to("a[..s, n, n]")
 
-    def do(self, *inputs: np.ndarray) -> Any:
-        a = inputs[0]
-        lu, order = Factorise().do(a.astype(np.float64))  # For the reason that `_levelled` gives.
+    def do(self, a: np.ndarray, lu: np.ndarray, order: np.ndarray) -> Any:
+        # In f64, for the reason that `_equilibrated` gives.
+        lu, order = Factorise().do(a.astype(np.float64))
         powers = _exponents_in_numpy(np.linalg.diagonal(lu))[..., None]
         upper = np.ldexp(np.triu(lu), -powers)
-        adjugate, minor = np.zeros(a.shape), np.ones(a.shape[:-2])
+        adjugate = np.zeros(a.shape)
+        minor = np.ones(a.shape[:-2])
         for j in range(a.shape[-1]):  # Of U's leading block, which grows by a row and a column.
             adjugate[..., :j, j, None] = -adjugate[..., :j, :j] @ upper[..., :j, j, None]
             adjugate[..., :j, :j] *= upper[..., j, j, None, None]
-            adjugate[..., j, j], minor = minor, minor * upper[..., j, j]
+            adjugate[..., j, j] = minor
+            minor = minor * upper[..., j, j]
         x = substituted(lu.mT, np.ldexp(adjugate.mT, -powers), lower=False, unit=True)
         x = np.ldexp(x, powers.sum(-2, np.intc, keepdims=True))
         x *= _sign_in_numpy(order)[..., None, None]
@@ -140,10 +148,9 @@ class Cofactors(Factored):
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         return CofactorSlope()(*inputs, grad), None, None
 
-    def expand(self, *inputs: Node) -> Any:
+    def expand(self, a: Node, lu: Node, order: Node) -> Any:
         """Substitution in `U.T`, with each row kept multiplied by all the pivots up to its own."""
-        a = inputs[0]
-        lu, order, lifts = _levelled(*inputs)
+        lu, order, lifts = _equilibrated(a, lu, order)
         numbers = row_numbers(a)
         powers = exponents(diagonal(lu), -1)[..., None]
         upper = ldexp(triangle(lu, lower=False), -powers)
@@ -151,10 +158,12 @@ class Cofactors(Factored):
         def step(j: Position, blocks: Sequence[Block], state: Any) -> tuple[list[Node], Any]:
             # The product of the pivots before this row, and of those since each earlier row.
             before, since = state
-            own, row = take(upper, -1, j), where(numbers.mT == j, before, 0)
-            weights, pivot = scale(since, own), take(own, -2, j)
+            column = take(upper, -1, j)
+            pivot = take(column, -2, j)
+            weights = scale(since, column)
+            row = where(numbers.mT == j, before, 0)
             for block in blocks:
-                row = less(row, weights[..., block.span, :], *block.matrices)
+                row = eliminate(row, weights[..., block.span, :], *block.matrices)
             return [row], (before * pivot, where(numbers == j, 1, scale(since, pivot)))
 
         sign = expand_dims(_sign_of(order, a), (-2, -1))
@@ -163,6 +172,7 @@ class Cofactors(Factored):
         return ldexp(unpermuted(solved, order), (powers - lifts).sum(-2, keepdims=True) + lifts)
 
 
+@saved.op("CofactorSlope")
 @attrs.frozen
 class CofactorSlope(Factored):
     """The derivative of `Cofactors` in a direction. The Hessian of `det` is symmetric, so this is
@@ -173,11 +183,9 @@ class CofactorSlope(Factored):
     well conditioned even if `a` is not.
     """
 
-    def type(self) -> Scheme:
-        return self._scheme_with("a[..s, n, n] -> a[..s, n, n]")
+    signature = factored_to("a[..s, n, n] -> a[..s, n, n]")
 
-    def do(self, *inputs: np.ndarray) -> Any:
-        a, _, _, direction = inputs
+    def do(self, a: np.ndarray, lu: np.ndarray, order: np.ndarray, direction: np.ndarray) -> Any:
         is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
         u, values, right = np.linalg.svd(np.where(is_finite, a, 0).astype(np.float64))
         own = np.eye(a.shape[-1], dtype=bool)
@@ -192,16 +200,16 @@ class CofactorSlope(Factored):
         """From `det(A) (tr(P) tr(Q) - tr(PQ))`, where P and Q are `A^-1` times each direction."""
         *factors, direction = inputs
         inverted = inverse(*factors)
-        p, q = inverted @ direction, inverted @ grad
+        p = inverted @ direction
+        q = inverted @ grad
         trace_p, trace_q, trace_pq = map(_trace, (p, q, p @ q))
         weight = (trace_p * trace_q - trace_pq) * identity(p) - trace_q * p - trace_p * q
         to_a = Cofactors()(*factors) @ (weight + p @ q + q @ p).mT
         return to_a, None, None, self(*factors, grad)
 
-    def expand(self, *inputs: Node) -> Any:
-        a, _, _, direction = inputs
+    def expand(self, a: Node, lu: Node, order: Node, direction: Node) -> Any:
         left, pivots, right, sign = _diagonalised(a)
-        is_own = row_numbers(a) == column_numbers(a)
+        is_own = is_diagonal(a)
         minors = where(is_own, 0, product_of_others(where(is_own, 1, pivots.mT), (-1,)))
         turned = left @ direction @ right.mT
         own = scale(diagonal(turned)[..., None, :], minors).sum(-1, keepdims=True)
@@ -209,8 +217,7 @@ class CofactorSlope(Factored):
 
 
 def _trace(x: Node) -> Node:
-    result: Node = where(row_numbers(x) == column_numbers(x), x, 0).sum((-2, -1), keepdims=True)
-    return result
+    return where(is_diagonal(x), x, 0).sum((-2, -1), keepdims=True)
 
 
 def _diagonalised(a: Node) -> tuple[Node, Node, Node, Node]:
@@ -227,6 +234,7 @@ def _diagonalised(a: Node) -> tuple[Node, Node, Node, Node]:
         merit = where(free_rows & free_columns.mT, call("abs", rest), -1)
         row = greatest(peak(merit, -1).mT)
         column = greatest(take(merit, -2, row))
+        # Bringing the pivot to the front takes a swap for each free row and column before it.
         passed = (free_rows & (numbers < row)) ^ (free_columns & (numbers < column))
         sign = where(passed.sum(-2, keepdims=True) & 1, -sign, sign)
         free_rows = free_rows & (numbers != row)
@@ -236,12 +244,15 @@ def _diagonalised(a: Node) -> tuple[Node, Node, Node, Node]:
         pivot = take(pivot_row, -1, column)
         down = where(free_rows, call("unscale", take(rest, -1, column), pivot), 0)
         across = where(free_columns, call("unscale", pivot_row.mT, pivot), 0)
-        left_row, right_row = take(left, -2, row), take(right, -2, column)
-        matrices = rest - down * pivot_row, left - down * left_row, right - across * right_row
-        return [left_row, pivot, right_row], (*matrices, free_rows, free_columns, sign)
+        left_row = take(left, -2, row)
+        right_row = take(right, -2, column)
+        rest = rest - down * pivot_row
+        left = left - down * left_row
+        right = right - across * right_row
+        return [left_row, pivot, right_row], (rest, left, right, free_rows, free_columns, sign)
 
-    free = blank((*batch, size, 1), fill=1)
-    start = a, identity(a), identity(a), free, free, blank((*batch, 1, 1), a.dtype, 1)
-    models = [a, blank((*batch, size, 1), a.dtype), a]
+    free = splat((*batch, size, 1), fill=1)
+    start = a, identity(a), identity(a), free, free, splat((*batch, 1, 1), a.dtype, 1)
+    models = [a, splat((*batch, size, 1), a.dtype), a]
     (left, pivots, right), state = build_rows(step, models, start)
     return left, pivots, right, state[-1]

@@ -9,37 +9,37 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, blank, known_sizes
+from gorg.graph.node import Node, known_sizes, splat
+from gorg.ops import saved
 from gorg.ops.base import BuiltIn
-from gorg.ops.broadcasting import stretch_like
-from gorg.ops.casting import astype
-from gorg.ops.elementwise import call, where
+from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg.rows import (
     Block,
     Position,
     build_rows,
     column_numbers,
+    is_diagonal,
     row_numbers,
     take,
 )
 from gorg.ops.linalg.triangular import TriangularSolve, substituted, unless_discarded
-from gorg.ops.matmul import MatMul
-from gorg.ops.reductions import peak
+from gorg.ops.products.contraction import MatMul
+from gorg.ops.reductions.reduce import peak
+from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.types import dtypes
-from gorg.types.schemes import Scheme
-from gorg.types.syntax import parse_scheme
+from gorg.types.sizes import Size
 
 
 def _chosen(x: Node, is_chosen: Node) -> Node:
     """The one element of a row that is marked. Unlike an index, this leaves `x` in registers."""
-    result: Node = where(is_chosen, x, 0).sum(-1, keepdims=True)
-    return result
+    return where(is_chosen, x, 0).sum(-1, keepdims=True)
 
 
 def greatest(merit: Node) -> Node:
@@ -48,20 +48,21 @@ def greatest(merit: Node) -> Node:
     return -peak(where(wins, -column_numbers(merit), 1 - merit.shape[-1]), -1)
 
 
+@saved.op("Factorise")
 @attrs.frozen
 class Factorise(BuiltIn):
     """`(lu, order)`, where `a[order] = L @ U`. U is the upper triangle of `lu`, and L is the rest,
     with ones on its diagonal. A singular matrix has such factors too, with a zero pivot."""
 
-    def type(self) -> Scheme:
-        return parse_scheme("forall a: Float. a[..s, n, n] -> (a[..s, n, n], i64[..s, n, 1])")
+    signature = "forall a: Float. a[..s, n, n] -> (a[..s, n, n], i64[..s, n, 1])"
+    gives_positions = True
 
     def diff_wrt(self) -> Sequence[bool]:
         return [False]
 
-    def do(self, *inputs: np.ndarray) -> Any:
-        (a,) = inputs
-        lu, order = a.astype(np.float64), np.indices((*a.shape[:-1], 1), np.int64)[-2]
+    def do(self, a: np.ndarray) -> Any:
+        lu = a.astype(np.float64)
+        order = np.indices((*a.shape[:-1], 1), np.int64)[-2]
         sums = np.zeros_like(lu)
         for j in range(a.shape[-1]):
             lu[..., j:, j] -= sums[..., j:, j]
@@ -71,55 +72,64 @@ class Factorise(BuiltIn):
                 np.put_along_axis(x, pivot, x[..., j, None, :].copy(), -2)
                 x[..., j, None, :] = best
             lu[..., j, j + 1 :] -= sums[..., j, j + 1 :]
-            below, divisor = lu[..., j + 1 :, j, None], lu[..., j, j, None, None]
+            below = lu[..., j + 1 :, j, None]
+            divisor = lu[..., j, j, None, None]
             quotients = np.where(np.isinf(1 / divisor), below / divisor, below * (1 / divisor))
             np.copyto(below, quotients, where=below != 0)
             sums[..., j + 1 :, j + 1 :] += below * lu[..., j, None, j + 1 :]
         return lu.astype(a.dtype), order
 
-    def expand(self, *inputs: Node) -> tuple[Node, Node]:
+    def expand(self, a: Node) -> tuple[Node, Node]:
         """Crout's method: a column of L and a row of U at each step. No row moves until the end.
 
         Rounding decides which matrices count as singular. So f64 rounds as OpenBLAS does: products
         are summed before they are subtracted, and a column is multiplied by its pivot's reciprocal.
         NumPy widens f32, which cannot be matched. The plain order at least cancels equal rows.
         """
-        (a,) = inputs
         *batch, size, _ = known_sizes(a)
         numbers = column_numbers(a)
 
         def step(j: Position, blocks: Sequence[Block], free: Node) -> tuple[list[Node], Node]:
             factors = [block.matrices[:2] for block in blocks]
-            column = _less_sum(take(a.mT, -2, j), [(take(u, -1, j), x) for x, u in factors])
+            products = [(take(upper, -1, j), lower) for lower, upper in factors]
+            column = _eliminate_all(take(a.mT, -2, j), products)
             best = greatest(where(free, call("abs", column), -1))
             is_best = numbers == best
 
             def weights(lower: Node) -> Node:
                 return _chosen(lower, is_best) if isinstance(j, int) else take(lower, -1, best)
 
-            row = _less_sum(take(a, -2, best), [(weights(x), u) for x, u in factors])
-            pivot, free = _chosen(column, is_best), free & ~is_best
+            products = [(weights(lower), upper) for lower, upper in factors]
+            row = _eliminate_all(take(a, -2, best), products)
+            pivot = _chosen(column, is_best)
+            free = free & ~is_best
             column = where(free & (column != 0), _divided(column, pivot), 0)
-            return [column, where(numbers > j, row, where(numbers == j, pivot, 0)), best], free
+            row = where(numbers > j, row, where(numbers == j, pivot, 0))
+            return [column, row, best], free
 
-        models = [a, a, blank((*batch, size, 1), dtypes.I64)]
-        (lower, upper, order), _ = build_rows(step, models, blank((*batch, 1, size), fill=1))
+        models = [a, a, splat((*batch, size, 1), dtypes.I64)]
+        (lower, upper, order), _ = build_rows(step, models, splat((*batch, 1, size), fill=1))
         return where(row_numbers(a) > numbers, take(lower.mT, -2, order), upper), order
 
 
 def _divided(column: Node, pivot: Node) -> Node:
     if column.dtype != dtypes.F64:
         return column / pivot
-    inverse = call("reciprocal", pivot)
+    inverse = call("reciprocal", pivot)  # That of a subnormal pivot overflows.
     return where(call("isinf", inverse), column / pivot, column * inverse)
 
 
-def _less_sum(row: Node, products: Sequence[tuple[Node, Node]]) -> Node:
-    """`less`, for several blocks at once."""
+def _eliminate_all(row: Node, products: Sequence[tuple[Node, Node]]) -> Node:
+    """`eliminate`, for several blocks at once, rounded as `Factorise.expand` says."""
     terms = [(weights * rows).sum(-2, keepdims=True) for weights, rows in products]
     if terms and row.dtype == dtypes.F64:
         return row - functools.reduce(operator.add, terms)
     return functools.reduce(operator.sub, terms, row)
+
+
+def factored_to(rest: str) -> str:
+    """The signature of a `Factored` op, from what follows its first three operands."""
+    return f"forall a: Float. a[..s, n, n] -> a[..s, n, n] -> i64[..s, n, 1] -> {rest}"
 
 
 class Factored(BuiltIn):
@@ -127,12 +137,11 @@ class Factored(BuiltIn):
 
     __slots__ = ()
 
-    def _scheme_with(self, rest: str) -> Scheme:
-        factored = "a[..s, n, n] -> a[..s, n, n] -> i64[..s, n, 1]"
-        return parse_scheme(f"forall a: Float. {factored} -> {rest}")
-
     def diff_wrt(self) -> Sequence[bool]:
         return [True, False, False, *[True] * (self.arity - 3)]
+
+    def trusted_positions(self, inputs: Sequence[Node]) -> Mapping[int, Size]:
+        return {2: inputs[0].type.shape.sizes[-1]}
 
 
 def unpermuted(x: Node, order: Node) -> Node:
@@ -140,15 +149,14 @@ def unpermuted(x: Node, order: Node) -> Node:
     return take(x, -2, _chosen(column_numbers(order.mT), order.mT == row_numbers(order)))
 
 
+@saved.op("Solve", transposed=saved.FLAG)
 @attrs.frozen
 class Solve(Factored):
     transposed: bool = False
 
-    def type(self) -> Scheme:
-        return self._scheme_with("a[..s, n, k] -> a[..s, n, k]")
+    signature = factored_to("a[..s, n, k] -> a[..s, n, k]")
 
-    def do(self, *inputs: np.ndarray) -> Any:
-        _, lu, order, b = inputs
+    def do(self, a: np.ndarray, lu: np.ndarray, order: np.ndarray, b: np.ndarray) -> Any:
         if self.transposed:
             x = substituted(lu.mT, b, lower=True, unit=False)
             x = substituted(lu.mT, x, lower=False, unit=True)
@@ -163,8 +171,7 @@ class Solve(Factored):
         to_a, to_b = (unless_discarded(pulled, output, grad) for pulled in (to_a, to_b))
         return to_a, None, None, to_b
 
-    def expand(self, *inputs: Node) -> Any:
-        _, lu, order, b = inputs
+    def expand(self, a: Node, lu: Node, order: Node, b: Node) -> Any:
         if self.transposed:
             x = TriangularSolve(lower=True)(lu.mT, b)
             return unpermuted(TriangularSolve(lower=False, unit=True)(lu.mT, x), order)
@@ -173,7 +180,7 @@ class Solve(Factored):
 
 
 def identity(a: Node) -> Node:
-    return stretch_like(astype(row_numbers(a) == column_numbers(a), a.dtype), a)
+    return stretch_like(astype(is_diagonal(a), a.dtype), a)
 
 
 def inverse(a: Node, lu: Node, order: Node) -> Node:

@@ -11,14 +11,15 @@ from typing import Any
 
 import attrs
 
-from gorg.graph.node import Node, blank, known_sizes, last_sizes, like
+from gorg.graph.node import Node, known_sizes, last_sizes, like, splat
 from gorg.ops.base import replaced
-from gorg.ops.broadcasting import stretch_like
-from gorg.ops.control import scan
-from gorg.ops.creation import iota
-from gorg.ops.elementwise import where
-from gorg.ops.gathering import Gather, Put, grid
-from gorg.ops.slicing import concat, take_range
+from gorg.ops.control.functions import scan
+from gorg.ops.creation.arrays import iota
+from gorg.ops.elementwise.table import where
+from gorg.ops.indexing.gathering import Put, gather
+from gorg.ops.indexing.positions import grid
+from gorg.ops.indexing.slicing import concat, take_range
+from gorg.ops.shapes.broadcasting import stretch_like
 
 # Up to here the steps are written out, so that they can become straight code in registers.
 _MAX_UNROLLED = 6
@@ -50,18 +51,24 @@ def build_rows(step: Step, models: Sequence[Node], state: Any = None) -> tuple[l
         for j in range(count):
             rows, state = step(j, blocks, state)
             blocks.append(Block(slice(j, j + 1), rows))
-        return [concat(x, -2) for x in zip(*(b.matrices for b in blocks), strict=True)], state
+        by_matrix = zip(*(block.matrices for block in blocks), strict=True)
+        return [concat(rows, -2) for rows in by_matrix], state
 
     def turn(carry: tuple[list[Node], Any], j: Node) -> tuple[Any, None]:
-        rows, state = step(j, [Block(slice(None), carry[0])], carry[1])
-        pairs = zip(carry[0], rows, strict=True)
-        return ([Put(x.ndim, True, True)(x, y, *_places(y, -2, j)) for x, y in pairs], state), None
+        matrices, state = carry
+        rows, state = step(j, [Block(slice(None), matrices)], state)
+        written = [
+            Put(x.ndim, overwrites=True, is_unique=True)(x, row, *_places(row, -2, j))
+            for x, row in zip(matrices, rows, strict=True)
+        ]
+        return (written, state), None
 
     (matrices, state), _ = scan(turn, ([*map(like, models)], state), iota(count))
     return matrices, state
 
 
 def _places(part: Node, axis: int, positions: Node) -> tuple[Node, ...]:
+    """Each element's own position along every axis, but for `positions` along `axis`."""
     return replaced(tuple(grid(known_sizes(part))), axis, stretch_like(positions, part))
 
 
@@ -70,15 +77,13 @@ def take(x: Node, axis: int, positions: Position) -> Node:
     if isinstance(positions, int):
         return take_range(x, axis, positions, 1)
     count = known_sizes(positions)[axis] if positions.ndim else 1
-    model = blank(replaced(known_sizes(x), axis, count))
-    result: Node = Gather(x.ndim)(x, *_places(model, axis, positions))
-    return result
+    model = splat(replaced(known_sizes(x), axis, count))
+    return gather(x, *_places(model, axis, positions))
 
 
-def less(row: Node, weights: Node, rows: Node) -> Node:
+def eliminate(row: Node, weights: Node, rows: Node) -> Node:
     """`row`, less each of `rows` times its element of the column `weights`."""
-    result: Node = row - (weights * rows).sum(-2, keepdims=True)
-    return result
+    return row - (weights * rows).sum(-2, keepdims=True)
 
 
 def column_numbers(x: Node) -> Node:
@@ -87,6 +92,11 @@ def column_numbers(x: Node) -> Node:
 
 def row_numbers(x: Node) -> Node:
     return iota(last_sizes(x, 2)[0])[:, None]
+
+
+def is_diagonal(x: Node) -> Node:
+    mask: Node = row_numbers(x) == column_numbers(x)
+    return mask
 
 
 def triangle(x: Node, *, lower: bool, strict: bool = False) -> Node:

@@ -8,23 +8,22 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, blank, known_sizes
+from gorg.graph.node import Node, known_sizes, splat
+from gorg.ops import saved
 from gorg.ops.base import BuiltIn
-from gorg.ops.elementwise import call, where
-from gorg.ops.layout import flip
+from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg.rows import (
     Block,
     Position,
     build_rows,
     column_numbers,
-    less,
-    row_numbers,
+    eliminate,
+    is_diagonal,
     take,
     triangle,
 )
-from gorg.ops.matmul import MatMul
-from gorg.types.schemes import Scheme
-from gorg.types.syntax import parse_scheme
+from gorg.ops.products.contraction import MatMul
+from gorg.ops.shapes.layout import flip
 
 
 def unless_discarded(pulled: Node, output: Node, grad: Node) -> Node:
@@ -36,7 +35,8 @@ def unless_discarded(pulled: Node, output: Node, grad: Node) -> Node:
 
 def substituted(a: np.ndarray, b: np.ndarray, *, lower: bool, unit: bool) -> np.ndarray:
     """The solution in NumPy, whose own solver raises for a singular matrix."""
-    x, size = b.astype(np.float64), a.shape[-1]
+    x = b.astype(np.float64)
+    size = a.shape[-1]
     for j in range(size) if lower else reversed(range(size)):
         known = slice(j) if lower else slice(j + 1, size)
         x[..., j, None, :] -= a[..., j, None, known] @ x[..., known, :]
@@ -44,6 +44,7 @@ def substituted(a: np.ndarray, b: np.ndarray, *, lower: bool, unit: bool) -> np.
     return x.astype(b.dtype)
 
 
+@saved.op("TriangularSolve", lower=saved.FLAG, unit=saved.FLAG)
 @attrs.frozen
 class TriangularSolve(BuiltIn):
     """Reads only one triangle of the matrix. With `unit`, it takes the diagonal for ones."""
@@ -51,37 +52,38 @@ class TriangularSolve(BuiltIn):
     lower: bool
     unit: bool = False
 
-    def type(self) -> Scheme:
-        return parse_scheme("forall a: Float. a[..s, n, n] -> a[..s, n, k] -> a[..s, n, k]")
+    signature = "forall a: Float. a[..s, n, n] -> a[..s, n, k] -> a[..s, n, k]"
 
-    def do(self, *inputs: np.ndarray) -> Any:
-        return substituted(*inputs, lower=self.lower, unit=self.unit)
+    def do(self, a: np.ndarray, b: np.ndarray) -> Any:
+        return substituted(a, b, lower=self.lower, unit=self.unit)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         to_b = TriangularSolve(not self.lower, self.unit)(inputs[0].mT, grad)
         to_a = triangle(-MatMul(absorbs=True)(to_b, output.mT), lower=self.lower, strict=self.unit)
         return [unless_discarded(pulled, output, grad) for pulled in (to_a, to_b)]
 
-    def expand(self, *inputs: Node) -> Node:
-        a, b = inputs
+    def expand(self, a: Node, b: Node) -> Node:
         if not self.lower:
             return flip(TriangularSolve(True, self.unit)(flip(a, (-2, -1)), flip(b, -2)), -2)
 
         def step(j: Position, blocks: Sequence[Block], _: None) -> tuple[list[Node], None]:
-            row, own = take(b, -2, j), take(a, -2, j)
+            row = take(b, -2, j)
+            own = take(a, -2, j)
             weights = where(column_numbers(a) < j, own, 0).mT
             for block in blocks:
-                row = less(row, weights[..., block.span, :], *block.matrices)
+                row = eliminate(row, weights[..., block.span, :], *block.matrices)
             return [row if self.unit else row / take(own, -1, j)], None
 
-        return build_rows(step, [b])[0][0]
+        (x,), _ = build_rows(step, [b])
+        return x
 
 
 def _lower_half(x: Node) -> Node:
     """The lower triangle with its diagonal halved. Of a symmetric `x`, that is half of it."""
-    return where(row_numbers(x) == column_numbers(x), x * 0.5, triangle(x, lower=True))
+    return where(is_diagonal(x), x * 0.5, triangle(x, lower=True))
 
 
+@saved.op("Cholesky", marks_pivot=saved.FLAG)
 @attrs.frozen
 class Cholesky(BuiltIn):
     """The lower factor, from the lower triangle. It is NaN unless that is positive definite."""
@@ -90,11 +92,9 @@ class Cholesky(BuiltIn):
     """Whether, in place of that, the diagonal is 0 at a pivot that is not positive. NaN then
     spreads only to what is computed from it, as in LAPACK."""
 
-    def type(self) -> Scheme:
-        return parse_scheme("forall a: Float. a[..s, n, n] -> a[..s, n, n]")
+    signature = "forall a: Float. a[..s, n, n] -> a[..s, n, n]"
 
-    def do(self, *inputs: np.ndarray) -> Any:
-        (a,) = inputs
+    def do(self, a: np.ndarray) -> Any:
         factor = a.astype(np.float64)
         for j in range(a.shape[-1]):
             column = factor[..., j:, j, None]
@@ -112,19 +112,19 @@ class Cholesky(BuiltIn):
         outer = divided(output.mT, divided(output.mT, inner).mT)
         return [unless_discarded(_lower_half(outer + outer.mT), output, grad)]
 
-    def expand(self, *inputs: Node) -> Node:
+    def expand(self, a: Node) -> Node:
         """The rows are those of the upper factor."""
-        (a,) = inputs
 
         def step(j: Position, blocks: Sequence[Block], valid: Node) -> tuple[list[Node], Node]:
             row = take(a.mT, -2, j)
             for block in blocks:
-                row = less(row, take(block.matrices[0], -1, j), *block.matrices)
-            pivot, columns = take(row, -1, j), column_numbers(a)
+                row = eliminate(row, take(block.matrices[0], -1, j), *block.matrices)
+            pivot = take(row, -1, j)
+            columns = column_numbers(a)
             root = call("sqrt", where(pivot <= 0, 0, pivot) if self.marks_pivot else pivot)
             row = where(columns > j, row / root, where(columns == j, root, 0))
             return [row], valid & (pivot > 0)
 
-        (upper,), valid = build_rows(step, [a], blank((*known_sizes(a)[:-2], 1, 1), fill=1))
+        (upper,), valid = build_rows(step, [a], splat((*known_sizes(a)[:-2], 1, 1), fill=1))
         factor = upper.mT if self.marks_pivot else where(valid, upper.mT, np.nan)
         return triangle(factor, lower=True)

@@ -51,8 +51,8 @@ def test_no_pyopencl():
 
 
 def fail_builds(driver, monkeypatch):
-    build = driver._build
-    monkeypatch.setattr(driver, "_build", lambda _, names: build("#error unknown CPU\n", names))
+    build = driver.build
+    monkeypatch.setattr(driver, "build", lambda _, names: build("#error unknown CPU\n", names))
 
 
 def test_a_driver_that_cannot_build(driver, monkeypatch):
@@ -101,7 +101,15 @@ def test_too_little_memory(driver, limit, message):
     assert increment()(np.ones(3000, "f")).sum() == 6000
 
 
-def test_memory_that_the_driver_refuses(driver, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "status"),
+    [
+        ("MemoryError", "MEM_OBJECT_ALLOCATION_FAILURE"),
+        ("RuntimeError", "OUT_OF_RESOURCES"),
+        ("RuntimeError", "OUT_OF_HOST_MEMORY"),
+    ],
+)
+def test_memory_that_the_driver_refuses(driver, monkeypatch, kind, status):
     """It may have less than it said, because other executables and programs hold some."""
     x, count = gorg.input("x", "f32[n]"), gorg.variable(0)
     step = gorg.compile([x], x + 1, updates={count: count + 1}, backend="opencl")
@@ -109,8 +117,9 @@ def test_memory_that_the_driver_refuses(driver, monkeypatch):
 
     def scarce(size):
         if size > 10_000:
-            code = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
-            raise cl.MemoryError(cl._cl._ErrorRecord(msg="", code=code, routine="clCreateBuffer"))
+            code = getattr(cl.status_code, status)
+            record = cl._cl._ErrorRecord(msg="", code=code, routine="clCreateBuffer")
+            raise getattr(cl, kind)(record)
         return allocate(size)
 
     monkeypatch.setattr(driver, "allocate", scarce)
@@ -122,6 +131,13 @@ def test_memory_that_the_driver_refuses(driver, monkeypatch):
     assert isinstance(raised.value, MemoryError)
     assert (step([1]), count.value) == (2, 2)
     assert_the_cpu_works()
+
+
+def test_only_the_code_of_an_error_says_that_memory_ran_out(driver):
+    with pytest.raises(gorg.DeviceError, match="failed; update it"), driver.opened().in_use():
+        driver.build("#error OUT_OF_RANGE\n", ["probe"])
+    with pytest.raises(gorg.DeviceError, match="failed; update it"), driver.in_use():
+        raise driver._cl.RuntimeError("OUT_OF_RANGE, with no code")
 
 
 def test_too_many_arguments(driver):

@@ -38,6 +38,7 @@ def logs(limits, names):
     return dict(part.split("\n", 1) for part in parts)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", simulated.GRAPHS)
 @pytest.mark.parametrize("limits", LIMITS)
 def test_a_graph_is_right_and_has_no_race_or_overrun(limits, name):

@@ -1,7 +1,7 @@
 """What a call asks of the driver: builds, allocations, copies and waits."""
 
 import gc
-import weakref
+import sys
 from collections import Counter
 
 import attrs
@@ -130,11 +130,12 @@ def test_a_variable_outlives_its_executable_and_then_frees_its_memory(driver):
     w = gorg.variable(np.zeros(3, "f"))
     gorg.compile([], [], updates={w: w + 1}, backend="opencl")()
     gc.collect()
-    copy = weakref.ref(w._storage.remotes[driver])
+    copy, unshared = w._storage.remotes[driver], object()
+    assert sys.getrefcount(copy) > sys.getrefcount(unshared)
     assert_array_equal(w.value, 1)
     del w
     gc.collect()
-    assert copy() is None
+    assert sys.getrefcount(copy) == sys.getrefcount(unshared)
 
 
 def test_a_range_too_long_for_one_launch_is_run_in_pieces(driver, monkeypatch):

@@ -1,0 +1,374 @@
+"""What to write in place of NumPy or SciPy code that cannot take a node.
+
+The tests run all code that is offered here beside the original. Where it stands for only some uses
+of a function, the advice says which.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import functools
+import inspect
+import math
+from typing import Any
+
+import numpy as np
+
+from gorg.diagnostics import layout
+from gorg.errors import TypeCheckError
+from gorg.graph import hooks, scope
+from gorg.support import frames, source
+from gorg.support.origins import Origin
+
+_MAX_QUOTED = 40
+
+_OWN_OP = "a gorg.Op can call it on the host, with the derivative that you give"
+_MASK = "its shape would depend on the data; keep every element, with np.where(mask, x, 0)"
+_NEW = "a node cannot be changed; build a new one"
+_CHOOSE = f"{_NEW}: for values with the shape of x, or one value, x = np.where(mask, values, x)"
+_LEAST_SQUARES = f"least squares is not built; {_OWN_OP}"
+_ASSIGNMENT = (
+    "collect the parts in a list for np.stack,\n"
+    "  or write array = gorg.asarray(array).at[index].set(values), or .add(values) for +="
+)
+_LINE = "to join vectors and numbers, write np.hstack([a, b]); for np.c_, np.column_stack([a, b])"
+_NO_VALUE = "a node has no value while the graph is being built"
+_COPYING_FORMS = {
+    "__setitem__": "x = x.at[index].set(values)",
+    "fill": "x = np.full_like(x, value)",
+    "sort": "x = np.sort(x)",
+}
+_STEPS = "write the steps with gorg.scan, which has a gradient"
+
+# By the name of a function of NumPy's, or else by the name in SciPy's subpackage.
+_INSTEAD = {
+    **dict.fromkeys(["argwhere", "compress", "extract", "flatnonzero", "nonzero"], _MASK),
+    **dict.fromkeys(["copyto", "putmask"], _CHOOSE),
+    **dict.fromkeys(["linalg.lstsq", "linalg.pinv", "polyfit"], _LEAST_SQUARES),
+    **dict.fromkeys(["AxisConcatenator", "CClass", "RClass"], _LINE),
+    "add.at": "write x = gorg.asarray(x).at[index].add(values)",
+    "apply_along_axis": "for axis 1 of a matrix, write gorg.vmap(f)(x)",
+    "argpartition": "write np.argsort(x)",
+    "bincount": "where count is above every index,"
+    " write gorg.zeros(count).at[indices].add(weights)",
+    "digitize": "for bins that increase,"
+    " write np.searchsorted(bins, x, 'left' if right else 'right')",
+    "fill_diagonal": "for one value, write x = np.where(gorg.eye(*x.shape, dtype=bool), value, x)",
+    "full": "write gorg.full(shape, value)",
+    "full_like": "write gorg.full_like(x, value)",
+    "histogram": "for the counts between given edges, write gorg.zeros(len(edges) - 1, int)"
+    ".at[np.searchsorted(edges[1:-1], x, side='right')].add((x >= edges[0]) & (x <= edges[-1]))",
+    "ma.MaskedArray": "use .filled(value), and np.where for what is masked",
+    "pandas.core": "convert it first, with .to_numpy()",
+    "partition": "write np.sort(x)",
+    "piecewise": "for values that are not functions,"
+    " write np.select(conditions[::-1], values[::-1])",
+    "place": f"{_NEW}: for vectors,"
+    " x = np.where(mask, values[(np.cumsum(mask) - 1) % values.size], x)",
+    "polynomial.Polynomial": "write np.polyval(p.coef[::-1], np.polyval(p.mapparms()[::-1], x))",
+    "polynomial.polyval": "write np.polyval(c[::-1], x)",
+    "put": f"{_NEW}: x = gorg.asarray(x).ravel().at[index].set(values).reshape(x.shape)",
+    "put_along_axis": f"{_NEW}: for axis 1 of a matrix,"
+    " x = gorg.asarray(x).at[np.arange(len(x))[:, None], indices].set(values)",
+    "take": "write gorg.take(array, indices, axis)",
+    "unique": "its shape would depend on the data; call it before, and pass in the result",
+    "vectorize": "write gorg.vmap(f)(x.ravel()).reshape(x.shape)",
+    "scipy.integrate.cumulative_trapezoid": "along the last axis,"
+    " write np.cumsum(np.diff(x) * (y[..., 1:] + y[..., :-1]) / 2, -1)",
+    "scipy.integrate.odeint": _STEPS,
+    "scipy.integrate.solve_ivp": _STEPS,
+    "scipy.integrate.trapezoid": "write np.trapezoid(y, x)",
+    "scipy.interpolate.interp1d": "for straight lines, where xp increases,"
+    " write np.interp(x, xp, fp, np.nan, np.nan)",
+    "scipy.linalg.cho_factor": "write (np.linalg.cholesky(a, upper=not lower), lower)",
+    "scipy.linalg.cho_solve": "write gorg.linalg.cho_solve((factor, lower), b)",
+    "scipy.linalg.cholesky": "write np.linalg.cholesky(a, upper=not lower)",
+    "scipy.linalg.det": "write np.linalg.det(a)",
+    "scipy.linalg.inv": "write np.linalg.inv(a)",
+    "scipy.linalg.lstsq": _LEAST_SQUARES,
+    "scipy.linalg.norm": "write np.linalg.norm(a)",
+    "scipy.linalg.solve": "write np.linalg.solve(a, b)",
+    "scipy.linalg.solve_triangular": "write gorg.linalg.solve_triangular(a, b, trans, lower)",
+    "scipy.signal.convolve": "for vectors, of which b is no longer, write np.convolve(a, b, mode)",
+    "scipy.sparse": "make the matrix dense, with .toarray()",
+    "scipy.spatial.cdist": "for Euclid's distance, write np.linalg.norm(a[:, None] - b, axis=-1)",
+    "scipy.spatial.pdist": "for Euclid's distance,"
+    " write np.linalg.norm(x[:, None] - x, axis=-1)[np.triu_indices(len(x), 1)]",
+    "scipy.special.factorial": "write np.where(n < 0, 0, scipy.special.gamma(n + 1.0))",
+    "scipy.special.log_softmax": "for one axis, write gorg.nn.log_softmax(x, axis)",
+    "scipy.special.logsumexp": "write gorg.logsumexp(x, axis)",
+    "scipy.special.polygamma": "for order 1, write gorg.grad(lambda x: gorg.digamma(x).sum())(x)",
+    "scipy.special.softmax": "for one axis, write gorg.nn.softmax(x, axis)",
+}
+
+_FORMULAS = {
+    "bernoulli.logpmf": "xlogy(k, p) + xlog1py(1 - k, -p)",
+    "beta.logpdf": "xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)",
+    "binom.logpmf": "xlogy(k, p) + xlog1py(n - k, -p) - betaln(k + 1, n - k + 1) - np.log1p(n)",
+    "cauchy.logpdf": "-np.log1p(((x - loc) / scale)**2) - np.log(np.pi * scale)",
+    "expon.logpdf": "-x / scale - np.log(scale)",
+    "gamma.logpdf": "xlogy(a - 1, x) - x / scale - gammaln(a) - a * np.log(scale)",
+    "laplace.logpdf": "-abs(x - loc) / scale - np.log(2 * scale)",
+    "lognorm.logpdf": "-(np.log(x / scale) / s)**2 / 2 - np.log(x * s * np.sqrt(2 * np.pi))",
+    "multivariate_normal.logpdf": "-(np.vecdot(x - mean, np.linalg.solve(cov, (x - mean).T).T)"
+    " + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2",
+    "nbinom.logpmf": "n * np.log(p) + xlog1py(k, -p) - betaln(n, k + 1) - np.log(n + k)",
+    "norm.cdf": "ndtr((x - loc) / scale)",
+    "norm.logcdf": "log_ndtr((x - loc) / scale)",
+    "norm.logpdf": "-((x - loc) / scale)**2 / 2 - np.log(scale * np.sqrt(2 * np.pi))",
+    "norm.logsf": "log_ndtr((loc - x) / scale)",
+    "norm.ppf": "loc + scale * ndtri(q)",
+    "norm.sf": "ndtr((loc - x) / scale)",
+    "poisson.logpmf": "xlogy(k, mu) - mu - gammaln(k + 1)",
+    "t.logpdf": "-(df + 1) / 2 * np.log1p(((x - loc) / scale)**2 / df)"
+    " - betaln(0.5, df / 2) - np.log(scale * np.sqrt(df))",
+}
+_NOT_A_COUNT = "(k < 0) | (k % 1 > 0)"
+# Where a density is 0, and its formula gives some other number or NaN.
+_OUTSIDE = {
+    "bernoulli.logpmf": "(k != 0) & (k != 1)",
+    "beta.logpdf": "(x < 0) | (x > 1)",
+    "binom.logpmf": f"{_NOT_A_COUNT} | (k > n)",
+    "lognorm.logpdf": "x <= 0",
+    **dict.fromkeys(["expon.logpdf", "gamma.logpdf"], "x < 0"),
+    **dict.fromkeys(["nbinom.logpmf", "poisson.logpmf"], _NOT_A_COUNT),
+}
+DISTRIBUTIONS = _FORMULAS | {
+    name: f"np.where({outside}, -np.inf, {_FORMULAS[name]})" for name, outside in _OUTSIDE.items()
+}
+"""In terms of NumPy and the ufuncs of `scipy.special`. One that names no `loc` is for `loc=0`."""
+
+_OPTIONS = {
+    "dtype": "convert the operands with .astype",
+    "initial": "combine it with the result",
+    "order": "the order is always C's; transpose for Fortran's",
+    "out": "a node is stored nowhere; use the result",
+    "where": "write np.where(mask, x, other),"
+    " on a result or on the operand of sum, prod, max or min",
+}
+
+# By the function or method that the user's line calls.
+_CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
+_FROM_SIZES = (np.arange, np.empty, np.eye, np.full, np.linspace, np.ones, np.zeros)
+_METHODS = {
+    "dot": "write np.dot(array, node)",
+    "fill": "write x = gorg.full_like(x, value)",
+    "item": "leave the .item() out",
+    "normal": "write loc + scale * noise, and pass the noise in or draw it with gorg.random",
+    "tolist": "write list(node), for a list of nodes",
+}
+_BUILT_IN = {
+    "all": "write np.all",
+    "any": "write np.any",
+    "float": "leave the float() out",
+    "max": "write np.maximum(a, b), or np.max(x)",
+    "min": "write np.minimum(a, b), or np.min(x)",
+    "round": "write np.round",
+    "sorted": "write np.sort",
+}
+# NumPy's `remainder` and `isclose` are not those of the math module.
+# fmt: off
+_MATH = {
+    **{name: f"np.{name}" for name in [
+        "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "copysign",
+        "cos", "cosh", "degrees", "exp", "exp2", "expm1", "fabs", "floor", "fmod", "hypot",
+        "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "nextafter", "radians",
+        "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
+    ]},
+    **{name: f"gorg.{name}" for name in ["erf", "erfc", "lgamma"]},
+    "gamma": "scipy.special.gamma",
+    "pow": "np.float_power",
+}
+# fmt: on
+
+
+def _library_call() -> str | None:
+    """The public name of the library's function, written in Python, that was given a node."""
+    call = frames.library_call()
+    if call is None:
+        return None
+    module = call.module
+    name = call.function
+    if call.instance is not None:
+        # A frozen distribution holds the one whose name it goes by.
+        instance = getattr(call.instance, "dist", getattr(call.instance, "_dist", call.instance))
+        kind = type(instance).__name__.removesuffix("_gen")
+        name = kind if name.startswith("_") else f"{kind}.{name}"
+    elif module.startswith("scipy._lib."):  # A decorator's wrapper, which holds the function.
+        wrapped = next(filter(inspect.isfunction, call.closure), None)
+        if wrapped is not None:
+            module = wrapped.__module__
+            name = wrapped.__name__
+    package, subpackage, *_ = module.split(".")
+    is_top = package == "numpy" and subpackage in ("_core", "lib")
+    return name if is_top else f"{package}.{subpackage}.{name}".removeprefix("numpy.")
+
+
+def _offered(formula: str) -> str:
+    has_centre = "loc" in formula or "mean" in formula
+    return f"write {formula}" if has_centre else f"with no loc, write {formula}"
+
+
+def _instead(name: str) -> str:
+    if name.startswith("scipy.stats."):
+        distribution, _, method = name.removeprefix("scipy.stats.").rpartition(".")
+        formula = DISTRIBUTIONS.get(f"{distribution}.{method}")
+        if formula:
+            return _offered(formula)
+        formula = DISTRIBUTIONS.get(f"{distribution}.log{method}")
+        if formula:
+            return _offered(f"np.exp({formula})")
+        formula = DISTRIBUTIONS.get(f"{method}.logpdf")
+        if formula:  # It is being given its parameters.
+            return f"for its logpdf, {_offered(formula)}"
+        return "write its formula with np.log and ufuncs such as scipy.special.gammaln"
+    return _INSTEAD.get(name) or _INSTEAD.get(".".join(name.split(".")[:2]), _OWN_OP)
+
+
+def _cannot_take(name: str) -> TypeCheckError:
+    return _refusal(f"{name} cannot take a node", _instead(name))
+
+
+def _refusal(problem: str, advice: str) -> TypeCheckError:
+    return scope.refused(layout.located(TypeCheckError(problem, advice=[advice])))
+
+
+def unsupported(name: str) -> TypeCheckError:
+    """The error for a function that NumPy has dispatched, and that no table has."""
+    return _cannot_take(_library_call() or name)
+
+
+def not_honoured(option: str, value: Any) -> TypeCheckError:
+    name = _library_call()
+    if name:
+        return _cannot_take(name)
+    advice = _OPTIONS.get(option, "leave it out")
+    match source.expression(Origin.here()):
+        case ast.AugAssign(ast.Subscript()) if option == "out":
+            advice = _ASSIGNMENT
+        case ast.AugAssign(target, operator, operand) if option == "out":
+            whole = source.text(ast.BinOp(target, operator, operand), _MAX_QUOTED)
+            advice = (
+                f"write {ast.unparse(target)} = {whole}" if whole else "for a += b, write a = a + b"
+            )
+    if option == "out":
+        problem = "a node cannot be stored in an array"
+    else:
+        shown = repr(value) if isinstance(value, str | int | float) else ""
+        problem = f"{option}={shown} is not supported"
+    return layout.titled(TypeCheckError(problem, advice=[advice]))
+
+
+def no_truth(node: object) -> TypeCheckError:
+    problem = f"{_NO_VALUE}, so it cannot decide an `if`, `and` or `or`"
+    advice = "write gorg.where(condition, a, b), gorg.cond, gorg.while_loop, `&` or `|`"
+    return _valueless(node, problem, advice)
+
+
+def no_value(node: object) -> TypeCheckError:
+    advice = (
+        "for its value use gorg.evaluate, gorg.debug_print or a variable's .value,"
+        " and to put nodes together use np.stack or gorg.asarray"
+    )
+    return _valueless(node, _NO_VALUE, advice)
+
+
+def _valueless(node: object, problem: str, otherwise: str) -> TypeCheckError:
+    """The error for an attempt to get a node's value, which no protocol lets gorg intercept."""
+    name = _library_call()
+    advice = _for_expression(source.expression(Origin.here()))
+    if not advice and name in hooks.dispatch.FUNCTIONS:  # It would work if NumPy dispatched it.
+        advice = f"np.{name} did not see the node: pass its list or array through gorg.asarray"
+    if name and (name.startswith("scipy.") or _instead(name) != _OWN_OP or not advice):
+        error = _cannot_take(name)
+    else:
+        error = _refusal(problem, advice or otherwise)
+    error.given = node
+    return scope.remembered(error)
+
+
+def no_change(method: str) -> TypeCheckError:
+    return _refusal("a node cannot be changed", f"build a new one: {_COPYING_FORMS[method]}")
+
+
+def stale_value(variable: object) -> TypeCheckError:
+    return _refusal(
+        f"the value of {variable} is read while jit traces, so later calls would keep it",
+        "compute with the variable itself, or read it outside and pass it as an argument",
+    )
+
+
+def lost_assignment(variable: object) -> TypeCheckError:
+    return _refusal(
+        f"{variable} is assigned inside a traced function, and no graph would hold that",
+        "return gorg.with_updates(result, {variable: value}), or assign it outside",
+    )
+
+
+def _for_expression(written: ast.AST | None) -> str | None:
+    match written:
+        case ast.Subscript(_, _, ast.Store()) | ast.AugAssign(ast.Subscript()):
+            return _ASSIGNMENT
+        case ast.Subscript(array, key):
+            array_text = source.text(array, _MAX_QUOTED)
+            key_text = source.text(key, _MAX_QUOTED)
+            if not array_text or not key_text:
+                return "make the array a node: write gorg.asarray(array)[index]"
+            if isinstance(key, ast.Tuple):
+                key_text = key_text[1:-1]  # Without its brackets.
+            return f"make the array a node: write gorg.asarray({array_text})[{key_text}]"
+        case ast.Call():
+            return _for_call(written)
+    return None
+
+
+def _for_call(call: ast.Call) -> str | None:
+    value_of = functools.partial(source.value_of, names=frames.Entry().callers_names)
+    function = value_of(call.func)
+    name = getattr(function, "__name__", "")
+    first = call.args[0] if call.args else None
+    operand = source.text(first, _MAX_QUOTED) or "x"
+    is_list = isinstance(first, ast.List | ast.Tuple | ast.ListComp)
+    is_list = is_list or (first is not None and isinstance(value_of(first), list | tuple))
+    operand = "[...]" if is_list and operand == "x" else operand
+    if any(function is other for other in _CONVERTERS):
+        if is_list:
+            return f"write gorg.asarray({operand}), or np.stack, which takes arrays and nodes"
+        return f"write gorg.asarray({operand}); or, if that is a node already, leave the call out"
+    if getattr(function, "__module__", None) == math.__name__:
+        return f"the math module takes only numbers: {_for_math(name, len(call.args))}"
+    if function is int or (isinstance(function, type) and issubclass(function, np.generic)):
+        return f"write .astype({'int' if function is int else f'np.{name}'})"
+    if name in _BUILT_IN and function is getattr(builtins, name):
+        return _BUILT_IN[name]
+    if function is range or any(function is other for other in _FROM_SIZES):
+        return "a length cannot be a node: use an int or a size, or loop with gorg.while_loop"
+    if is_list and (isinstance(function, np.ufunc) or hasattr(np, name)):
+        return f"NumPy does not look inside a list: pass gorg.asarray({operand})"
+    return _METHODS.get(call.func.attr) if isinstance(call.func, ast.Attribute) else None
+
+
+def _for_math(name: str, count: int) -> str:
+    """A third operand of a ufunc of two would be its `out`, and so would a base for `np.log`."""
+    if name == "log" and count == 2:
+        return "write np.log(x) / np.log(base)"
+    if name == "hypot" and count != 2:
+        return "write np.linalg.norm(np.stack(coordinates))"
+    return f"write {_MATH[name]}" if name in _MATH else _OWN_OP
+
+
+def undecided(size: object, question: str, *, is_float: bool = False) -> TypeCheckError:
+    """The error for a symbolic size, where a number is needed."""
+    subject = "this size" if repr(size) == "_" else f"the size {size}"
+    problem = f"{question} cannot be decided: {subject} is not known until the graph is called"
+    advice = "use it in arithmetic and shapes (x.shape[0] for len(x)), or declare it as a number"
+    if is_float:
+        advice = "the math module needs a number; np.sqrt, gorg.log and the like take a size"
+    call = source.expression(Origin.here())
+    if isinstance(call, ast.Call):
+        function = source.value_of(call.func, frames.Entry().callers_names)
+        if any(function is other for other in _FROM_SIZES):
+            name = function.__name__
+            advice = f"np.{name} needs a number, and gorg.{name} takes a size"
+    return scope.remembered(layout.located(TypeCheckError(problem, advice=[advice])))

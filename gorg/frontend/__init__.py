@@ -1,0 +1,1 @@
+"""From a user's Python function to a graph: `jit`, `infer`, signatures and the transforms."""

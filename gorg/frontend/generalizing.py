@@ -1,0 +1,117 @@
+"""Choosing which sizes of a jitted function's arguments to make symbolic, from its calls so far."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+import attrs
+
+from gorg import tree
+from gorg.compiler.executable import Executable
+from gorg.compiler.freeze import Frozen
+from gorg.errors import TypeCheckError
+from gorg.graph.guesses import Guess
+from gorg.graph.signature import Condition
+from gorg.types import sizes
+from gorg.types.constraints import Comparison
+from gorg.types.simplify import implies, strongest
+from gorg.types.sizes import Size, Symbol
+from gorg.types.terms import Renaming
+
+Shapes = tuple[tuple[int, ...], ...]
+Pattern = tuple[tuple[Size, ...], ...]
+
+_LARGE_SIZE = 2**31
+_MAX_INT = 2**63 - 1
+
+
+def special_sizes(shapes: Shapes) -> Shapes:
+    """The ranks, and where the sizes 0 and 1 are. Those stay concrete: a 1 broadcasts."""
+    return tuple(tuple(min(size, 2) for size in shape) for shape in shapes)
+
+
+@attrs.frozen
+class History:
+    """The calls that needed a compile, of those that have the same `special_sizes`."""
+
+    first: tuple[int, ...]
+    classes: tuple[int, ...]
+    """Two axes are in one class while they have been equal in every call."""
+    changed: tuple[bool, ...]
+
+    @staticmethod
+    def of(shapes: Shapes) -> History:
+        flat = tuple(itertools.chain(*shapes))
+        return History(flat, flat, (False,) * len(flat))
+
+    def after(self, shapes: Shapes) -> History:
+        flat = list(itertools.chain(*shapes))
+        numbers: dict[tuple[int, int], int] = {}
+        pairs = zip(self.classes, flat, strict=True)
+        classes = tuple(numbers.setdefault(pair, len(numbers)) for pair in pairs)
+        triples = zip(self.changed, self.first, flat, strict=True)
+        return History(self.first, classes, tuple(a or b != c for a, b, c in triples))
+
+    def pattern(self, ranks: Iterable[int]) -> Pattern:
+        """The least general shapes that cover every call."""
+        names: dict[int, Size] = {}
+        axes = (
+            names.setdefault(number, Symbol(_name(len(names))).size) if changed else size
+            for number, changed, size in zip(self.classes, self.changed, self.first, strict=True)
+        )
+        return tuple(tuple(itertools.islice(axes, rank)) for rank in ranks)
+
+
+@attrs.define
+class Family:
+    """What has been compiled for arguments that differ only in their sizes."""
+
+    history: History
+    general: dict[Pattern, Executable | None] = attrs.Factory(dict)
+    """None where the function could not be traced with these sizes symbolic."""
+    exact: dict[Shapes, Executable] = attrs.Factory(dict)
+    obstacle: str = ""
+    """Why symbolic sizes did not do, the last time that they did not."""
+
+    def accepts(self, executable: Executable, shapes: Shapes) -> bool:
+        misfit = executable._signature.misfit(shapes)
+        if misfit:
+            self.obstacle = misfit.problem
+        return misfit is None
+
+    def confirm(self, frozen: Frozen, structure: tree.Structure, more: list[Condition]) -> None:
+        """Refuse a symbolic trace that gives other types than an exact one did, at its sizes.
+
+        This is a net for what `guesses` cannot see, such as `type(n) is int`.
+        """
+        signature = frozen.signature(more)
+        for shapes, exact in self.exact.items():
+            if signature.misfit(shapes) is None:
+                known = Renaming(frozenset())
+                known.sizes.update(signature.bind(shapes))
+                ours = [tensor.apply(known) for tensor in frozen.output_types]
+                theirs = exact._frozen.output_types
+                if (ours, structure) != (theirs, exact._structure):
+                    raise TypeCheckError(f"with symbolic sizes it gives {ours}, and not {theirs}")
+
+
+def conditions(guess: Guess, frozen: Frozen) -> list[Condition]:
+    """What a symbolic trace needs of a call, beyond what the nodes that were kept ask for."""
+    origins = {comparison.simplified(): origin for comparison, origin in guess.assumptions}
+    for node, size in frozen.typing.literals.items():
+        # Python's ints do not overflow.
+        large = dict.fromkeys(sizes.leaves(size), _LARGE_SIZE)
+        value = sizes.evaluate(size, large)
+        if abs(value) > _MAX_INT:
+            origins[Comparison(_MAX_INT, ">=", size if value > 0 else -size)] = node._origin
+    checked = {condition.comparison.simplified() for condition in frozen.typing.conditions}
+    return [
+        Condition(comparison, origins.get(comparison))
+        for comparison in strongest([*checked, *origins])
+        if comparison not in checked and not implies(Comparison(0, ">=", 0), comparison)
+    ]
+
+
+def _name(number: int, letters: Sequence[str] = "nmkpq") -> str:
+    return letters[number] if number < len(letters) else f"n{number}"

@@ -1,0 +1,12 @@
+"""NumPy's functions and ufuncs on nodes. `dispatch.py` looks a call up in one of two tables.
+
+A new function is a row of `FUNCTIONS` in `functions.py`, or of `UFUNCS` in `ufuncs.py`, and an
+expression in `tests/frontend/numpy/test_functions.py`. A row that is longer than a lambda goes in
+the file for its family: `creation`, `layout`, `elementwise`, `reductions`, `calculus`, `matrices`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Row: TypeAlias = Callable[..., Any]
+"""It gets what NumPy requires by position, and those options that it lists by name."""

@@ -1,0 +1,114 @@
+"""NumPy's elementwise functions and ufuncs that gorg has no function for."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gorg.errors import BadValueError
+from gorg.frontend.numpy import Row
+from gorg.frontend.numpy.layout import length
+from gorg.graph.node import Node, as_node, refuse
+from gorg.ops import namespace as xp
+from gorg.ops.elementwise.casting import is_exact, promote
+from gorg.types import dtypes
+
+_LOG_2 = math.log(2)
+
+
+def where(condition: Any, x: Any = None, y: Any = None) -> Node:
+    if x is None or y is None:
+        refuse("the shape of the positions would depend on the data; write np.where(mask, x, y)")
+    return xp.where(condition, x, y)
+
+
+def clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any = None) -> Node:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        refuse("give a_min and a_max, or min and max", BadValueError)
+    return xp.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+def filled(a: Any, value: float) -> Node:
+    """With `value` in place of each NaN."""
+    x = as_node(a)
+    return x if is_exact(x) else xp.where(xp.isnan(x), value, x)
+
+
+def nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Node:
+    x = as_node(x)
+    if is_exact(x):
+        return as_node(x)
+    greatest = xp.nextafter(xp.full((), math.inf, x.dtype), 0)
+    above = greatest if posinf is None else posinf
+    below = -greatest if neginf is None else neginf
+    return xp.where(x == math.inf, above, xp.where(x == -math.inf, below, filled(x, nan)))
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Node:
+    x, y = promote([a, b], dtypes.FLOAT)
+    close: Node = (abs(x - y) <= atol + rtol * abs(y)) & xp.isfinite(y) | (x == y)
+    return close | xp.isnan(x) & xp.isnan(y) if equal_nan else close
+
+
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Node:
+    if len(condlist) != len(choicelist):
+        refuse(f"{len(condlist)} conditions have {len(choicelist)} choices", BadValueError)
+    result = as_node(default)
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        result = xp.where(condition, choice, result)
+    return result
+
+
+def around(a: Any, decimals: int = 0) -> Node:
+    if not isinstance(decimals, int | np.integer):
+        refuse(f"decimals is an int, not {decimals!r}", given=decimals)
+    x = as_node(a)
+    unit = 10.0 ** abs(decimals)
+    if not decimals or (is_exact(x) and decimals > 0):
+        return xp.round(x)
+    result = xp.round(x * unit) / unit if decimals > 0 else xp.round(x / unit) * unit
+    return result.astype(x.dtype)
+
+
+def polyval(p: Any, x: Any) -> Node:
+    x, coefficients = promote([x, p], dtypes.NUM)
+    return functools.reduce(lambda total, c: total * x + c, [*coefficients], xp.zeros_like(x))
+
+
+def polyder(p: Any, m: int = 1) -> Node:
+    if m < 0:
+        refuse(f"the order cannot be negative, as {m} is", BadValueError)
+    result = as_node(p)
+    if result.ndim != 1:
+        refuse("the coefficients are a vector")
+    for _ in range(m):
+        result = result[:-1] * xp.arange(1, length(result, 0))[::-1]
+    return result
+
+
+def cbrt(x: Node) -> Node:
+    root = xp.copysign(abs(x) ** (1 / 3), x)
+    # 1/3 is rounded, which one step of Newton's method makes up for.
+    return xp.where((x == 0) | xp.isinf(x), root, root - (root - x / (root * root)) / 3)
+
+
+def fmod(x1: Any, x2: Any) -> Node:
+    x, y = promote([x1, x2], dtypes.NUM)
+    if not is_exact(x) and not is_exact(y):
+        return xp.where(xp.signbit(x), -(-x % abs(y)), x % abs(y))
+    rest = x % y
+    return xp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+
+
+def skipping_nan(choose: Row, x1: Any, x2: Any) -> Node:
+    x, y = promote([x1, x2], dtypes.ANY)
+    return xp.where(xp.isnan(x), y, xp.where(xp.isnan(y), x, choose(x, y)))
+
+
+def logaddexp2(x: Node, y: Node) -> Node:
+    gap = xp.where(xp.isinf(x) & (x == y), 0, xp.where(x > y, y - x, x - y))
+    return xp.where(x > y, x, y) + xp.log1p(2**gap) / _LOG_2

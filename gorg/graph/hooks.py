@@ -1,0 +1,45 @@
+"""Every call that a lower layer makes to a higher one. Each module is imported on first use.
+
+Ops are built on nodes, and yet `x + y` must reach an op. Such calls go through this table and
+nowhere else, so no import leads to a higher layer. A test checks that each name is there.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+
+class Hook:
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # Tools probe objects for such names.
+            raise AttributeError(name)
+        found = getattr(importlib.import_module(self._module), name)
+        setattr(self, name, found)
+        return found
+
+
+# What the operators and methods of nodes and sizes stand for.
+ops = Hook("gorg.ops.namespace")
+subscripts = Hook("gorg.ops.indexing.subscripts")
+dispatch = Hook("gorg.frontend.numpy.dispatch")
+reals = Hook("gorg.ops.reals")
+
+# What the drivers need of ops, and ops of the drivers.
+rewrites = Hook("gorg.compiler.simplify")
+compensation = Hook("gorg.ops.rewrites.compensation")
+tape = Hook("gorg.graph.tape")
+
+# The wording of errors and warnings.
+advice = Hook("gorg.diagnostics.advice")
+arguments = Hook("gorg.diagnostics.arguments")
+layout = Hook("gorg.diagnostics.layout")
+messages = Hook("gorg.diagnostics.messages")
+stretching = Hook("gorg.diagnostics.stretching")
+
+# What notebooks and pickle ask of nodes and executables.
+drawing = Hook("gorg.io.drawing")
+pickles = Hook("gorg.io.pickles")

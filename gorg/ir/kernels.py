@@ -1,0 +1,284 @@
+"""Kernels as nests of loops: the form that every backend schedules and prints."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from gorg.ir import expr, regions, stages
+from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
+from gorg.ir.regions import Branch, Destination, Loop
+from gorg.ir.stages import Check, HostCall, Step, Tensor
+from gorg.types import dtypes, sizes
+from gorg.types.sizes import Atom, Size
+
+
+@attrs.frozen
+class Reduction:
+    kind: str
+    body: Expr
+
+    @property
+    def factors(self) -> tuple[Expr, ...]:
+        """The two of each term, if it is a dot product of floats."""
+        match self.body:
+            case Apply(dtype, "mul" | "scale", pair) if (
+                self.kind == "dot" and dtype in dtypes.FLOAT
+            ):
+                return pair
+        return ()
+
+    @property
+    def absorbs(self) -> bool:
+        """Whether it is a dot product that leaves out each term with a factor of 0.
+
+        Such a term is otherwise 0 or NaN. So a schedule may take the plain sum, and needs to test
+        the factors only if that is NaN.
+        """
+        return bool(self.factors) and isinstance(self.body, Apply) and self.body.primitive != "mul"
+
+
+@attrs.frozen
+class Store:
+    target: Load
+    """Where the value goes, written as the load that would read it back."""
+    value: Expr
+
+
+@attrs.frozen(eq=False)
+class Nest:
+    """At each point of `axes`: take the `reductions` over `reduced`, then do the `stores`.
+
+    Stores see the reductions as `Reduced`. All their values are computed before any is stored,
+    since a variable may be updated in place. The extent of a reduced axis may depend on the first
+    of `axes`.
+    """
+
+    axes: tuple[Axis, ...]
+    stores: tuple[Store, ...]
+    reduced: tuple[Axis, ...] = ()
+    reductions: tuple[Reduction, ...] = ()
+
+    @property
+    def bodies(self) -> list[Expr]:
+        return [reduction.body for reduction in self.reductions]
+
+    @property
+    def values(self) -> list[Expr]:
+        return [store.value for store in self.stores]
+
+    @property
+    def targets(self) -> list[Load]:
+        return [store.target for store in self.stores]
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [*self.bodies, *self.values, *self.targets]
+
+    @property
+    def terms(self) -> Size:
+        """The most that a reduction takes at any point. No chunk is longer than the first."""
+        first: dict[Atom, Size] = dict.fromkeys(self.axes, 0)
+        return sizes.substitute(stages.point_count(self.reduced), first.get)
+
+    @functools.cached_property
+    def loads(self) -> list[Load]:
+        addressing = [operand for target in self.targets for operand in target.operands]
+        return expr.loads([*self.bodies, *self.values, *addressing])
+
+    def rewritten(
+        self, rule: Callable[[Expr], Expr] = lambda e: e, axes: Mapping[Any, Size] | None = None
+    ) -> Nest:
+        """See `expr.rewrite`. A store whose target turns out not to exist is dropped."""
+        new = iter(expr.rewrite(self.expressions, rule, axes))
+        reductions = tuple(Reduction(reduction.kind, next(new)) for reduction in self.reductions)
+        values = [next(new) for _ in self.stores]
+        pairs = zip(values, new, strict=True)
+        stores = tuple(Store(target, value) for value, target in pairs if isinstance(target, Load))
+        return attrs.evolve(self, stores=stores, reductions=reductions)
+
+    @functools.cached_property
+    def reduces_along_rows(self) -> bool:
+        """Whether memory runs along the last reduced axis, and not along the last of `axes`."""
+        if not self.reduced or not self.axes:
+            return bool(self.reduced)
+        # Chunks differ in length, so they cannot lie side by side in a vector.
+        if self.axes[-1] in sizes.leaves(self.reduced[0].extent):
+            return True
+        moving = [
+            x for x in expr.loads(self.bodies) if not expr.axes_in([x]).isdisjoint(self.reduced)
+        ]
+
+        def scattered(axis: Axis) -> int:
+            return sum(expr.stride(load, axis) not in (0, 1) for load in moving)
+
+        return scattered(self.reduced[-1]) <= scattered(self.axes[-1])
+
+    @functools.cached_property
+    def contraction(self) -> Contraction | None:
+        match self.reductions:
+            case [Reduction(factors=(a, b))] if self.axes:
+                column = self.axes[-1]
+                left, right = (b, a) if column in expr.axes_in([a]) else (a, b)
+                in_left = expr.axes_in([left])
+                in_right = expr.axes_in([right])
+                rows = tuple(axis for axis in self.axes if axis in in_left - in_right)
+                if rows and column in in_right - in_left:
+                    batch = tuple(axis for axis in self.axes[:-1] if axis not in rows)
+                    return Contraction(left, right, batch, rows, column)
+        return None
+
+
+@attrs.frozen
+class Contraction:
+    """A nest seen as `left[batch, rows, reduced] * right[batch, reduced, column]`."""
+
+    left: Expr
+    right: Expr
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    column: Axis
+
+
+@attrs.frozen(eq=False)
+class Kernel:
+    """One launch. `kind` is one of:
+
+    - "map", "reduce" or "contraction": one nest, whose points are independent.
+    - "row": several nests whose first axes are `rows`. Each row runs them in order, and reads only
+      its own row of what earlier ones stored. `scratch` buffers hold one row, for each worker.
+    - "cumulative": one nest with one reduced axis, whose stores happen at each step along that.
+    - "scatter": one nest with one store, which adds to its target, or `overwrites` it, if the
+      target's guard holds. Unless it `is_unique`, points may share a target, and go in order.
+    """
+
+    kind: str
+    nests: tuple[Nest, ...]
+    labels: tuple[str, ...]
+    """The ops that were fused into it."""
+    rows: tuple[Axis, ...] = ()
+    scratch: tuple[Buffer, ...] = ()
+    overwrites: bool = False
+    is_unique: bool = False
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it is straight code, with no loop."""
+        return self.kind == "map" and not self.nests[0].axes
+
+    @functools.cached_property
+    def reads(self) -> list[Buffer]:
+        found = dict.fromkeys(load.buffer for nest in self.nests for load in nest.loads)
+        return [buffer for buffer in found if buffer not in self.scratch]
+
+    @functools.cached_property
+    def writes(self) -> list[Buffer]:
+        found = dict.fromkeys(target.buffer for nest in self.nests for target in nest.targets)
+        return [buffer for buffer in found if buffer not in self.scratch]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(self.writes + self.reads))
+
+    def with_nests(self, nests: Iterable[Nest]) -> Kernel:
+        """Itself if they are the same, so that what is known of it need not be found again."""
+        new = tuple(nests)
+        return self if new == self.nests else attrs.evolve(self, nests=new)
+
+    def rewritten(self, rule: Callable[[Expr], Expr]) -> Kernel:
+        return self.with_nests(nest.rewritten(rule) for nest in self.nests)
+
+
+Launch: TypeAlias = Kernel | Check | HostCall | Loop["Launch"] | Branch["Launch"]
+AnyStep: TypeAlias = Step | Launch
+Slots: TypeAlias = Sequence[Sequence[Buffer]]
+
+
+@attrs.frozen
+class Interface:
+    """The buffers of a program that are not its own temporaries."""
+
+    symbols: tuple[Atom, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    variables: tuple[Buffer, ...]
+    constants: Mapping[Buffer, Any]
+    """Each holds an array in row-major order."""
+    updates: Mapping[Buffer, Buffer]
+    """For each variable that changes, the buffer that a stage computes its new value in."""
+
+    @property
+    def arrays(self) -> list[Buffer]:
+        """Those that each call has its own of: the inputs, and then the outputs."""
+        return [tensor.buffer for tensor in (*self.inputs, *self.outputs)]
+
+    @functools.cached_property
+    def buffers(self) -> frozenset[Buffer]:
+        return frozenset([*self.arrays, *self.variables, *self.constants])
+
+
+@attrs.frozen(eq=False)
+class Program:
+    """Launches to run in order. Wherever one can fail, every variable has its old value."""
+
+    interface: Interface
+    launches: tuple[Launch, ...]
+    slots: tuple[tuple[Buffer, ...], ...]
+    """The temporaries. Those of one slot are never live together, and share memory."""
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return kernels_in(self.launches)
+
+
+def kernels_in(launches: Iterable[Launch]) -> list[Kernel]:
+    """At any depth, in order."""
+    return [launch for launch in regions.walk(launches) if isinstance(launch, Kernel)]
+
+
+def can_fail(launch: Launch) -> bool:
+    """A check or a host call can. A loop or a branch may hold one, and Ctrl-C can stop a loop."""
+    return not isinstance(launch, Kernel)
+
+
+def copied(launch: Launch) -> Buffer | None:
+    """What the launch makes a copy of, if that is all it does."""
+    match launch:
+        case Kernel("map", [Nest(stores=[store])]):
+            return stages.copied(store.value, store.target.buffer.shape)
+    return None
+
+
+def byte_count(buffer: Buffer) -> Size:
+    return buffer.length * buffer.dtype.itemsize
+
+
+def redirect(destinations: Mapping[Buffer, Destination]) -> Callable[[Expr], Expr]:
+    """The rewriting rule that moves buffers. A destination of lower rank drops the leading axes."""
+
+    def rule(part: Expr) -> Expr:
+        if not isinstance(part, Load) or part.buffer not in destinations:
+            return part
+        destination = destinations[part.buffer]
+        index = (*destination.prefix, *part.index)
+        dropped = len(index) - len(destination.buffer.shape)
+        return expr.load(destination.buffer, index[dropped:], part.guard)
+
+    return rule
+
+
+def pinned(launches: Iterable[Launch]) -> set[Buffer]:
+    """Those that cannot be `moved`, since only a kernel can be told where a buffer has gone."""
+    return set(regions.reads(x for x in launches if not isinstance(x, Kernel)))
+
+
+def moved(launches: Iterable[Launch], destinations: Mapping[Buffer, Destination]) -> list[Launch]:
+    """With these buffers at their destinations. Only kernels may use them."""
+    rule = redirect(destinations)
+    return [
+        x.rewritten(rule) if isinstance(x, Kernel) and destinations.keys() & x.buffers else x
+        for x in launches
+    ]

@@ -1,0 +1,116 @@
+"""Scalar functions that every backend builds from its primitives, none of which can trap.
+
+They are NumPy's rules for division, shifts and powers, and stable forms of sigmoid and its kin.
+"""
+
+from __future__ import annotations
+
+from gorg.ir.expr import Const, Expr, apply, const, select
+from gorg.ir.maths.floats import layout
+from gorg.types.dtypes import BOOL, FLOAT, SIGNED
+
+# Each multiplication rounds, so only this many stay well within the bound of a real `pow`.
+_MAX_MULTIPLIED_POWER = 4
+
+
+def absolute(x: Expr) -> Expr:
+    return apply("abs", x) if x.dtype in FLOAT else select(x < 0, -x, x)
+
+
+def sign(x: Expr) -> Expr:
+    result = (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
+    return select(x.is_nan(), x, result) if x.dtype in FLOAT else result
+
+
+def sign_bit(x: Expr) -> Expr:
+    return (apply("copysign", 1, x) if x.dtype in FLOAT else x) < 0
+
+
+def next_after(x: Expr, y: Expr) -> Expr:
+    """The bits of a float count its steps from zero. From zero itself, the step is on y's side."""
+    is_outward = x.equals(0) | ((x < y) ^ (x < 0))
+    bits = select(x.equals(0), apply("copysign", 0, y), x).bitcast(layout(x).unsigned)
+    stepped = select(is_outward, bits + 1, bits - 1).bitcast(x.dtype)
+    return select(x.is_nan(), x, select((x < y) | (x > y), stepped, y))
+
+
+def rounded(primitive: str, x: Expr) -> Expr:
+    return apply(primitive, x) if x.dtype in FLOAT else x
+
+
+def divmod_(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """The quotient rounded down, and the remainder with the divisor's sign."""
+    return _float_divmod(x, y) if x.dtype in FLOAT else _integer_divmod(x, y)
+
+
+def _integer_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    is_zero = y.equals(0)
+    is_minus_one = y.equals(-1) if x.dtype in SIGNED else const(False, BOOL)
+    # The divisor is replaced first: a division that is only selected away would still trap.
+    safe = select(is_zero | is_minus_one, const(1, y.dtype), y)
+    quotient = apply("quot", x, safe)
+    rest = apply("rem", x, safe)
+    overshot = ~rest.equals(0) & ((rest < 0) ^ (y < 0))
+    quotient = select(is_minus_one, -x, quotient - overshot.cast(x.dtype))
+    return select(is_zero, 0, quotient), select(overshot, rest + y, rest)
+
+
+def _float_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    rest = apply("fmod", x, y)
+    overshot = ~rest.equals(0) & ((rest < 0) ^ (y < 0))
+    near = (x - rest) / y - overshot.cast(x.dtype)
+    whole = apply("floor", near)
+    whole = select(near - whole > 0.5, whole + 1, whole)
+    quotient = select(near.equals(0), apply("copysign", 0, x / y), whole)
+    remainder = select(rest.equals(0), apply("copysign", 0, y), select(overshot, rest + y, rest))
+    return select(y.equals(0), x / y, quotient), remainder
+
+
+def _is_valid_shift(amount: Expr) -> Expr:
+    return (amount >= 0) & (amount < 8 * amount.dtype.itemsize)
+
+
+def shift_left(x: Expr, amount: Expr) -> Expr:
+    return select(_is_valid_shift(amount), x << amount, 0)
+
+
+def shift_right(x: Expr, amount: Expr) -> Expr:
+    return select(_is_valid_shift(amount), x >> amount, -(x < 0).cast(x.dtype))
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    if isinstance(y, Const) and y.value in range(_MAX_MULTIPLIED_POWER + 1):
+        square = x * x
+        return [const(1, x.dtype), x, square, square * x, square * square][int(y.value)]
+    if x.dtype in FLOAT:
+        return apply("pow", x, y)
+    result: Expr = const(1, x.dtype)
+    square = x
+    for bit in range(8 * x.dtype.itemsize):
+        result = select(((y >> bit) & 1).equals(0), result, result * square)
+        square = square * square
+    # A negative power is a fraction, truncated to 0, unless the base is 1 or -1.
+    return select((y < 0) & ~absolute(x).equals(1), 0, result)
+
+
+def sigmoid(x: Expr) -> Expr:
+    small = apply("exp", -apply("abs", x))
+    return select(x >= 0, 1, small) / (1 + small)
+
+
+def softplus(x: Expr) -> Expr:
+    return select(x > 0, x, 0) + apply("log1p", apply("exp", -apply("abs", x)))
+
+
+def logaddexp(x: Expr, y: Expr) -> Expr:
+    high = select(x > y, x, y)
+    low = select(x > y, y, x)
+    gap = low - high
+    ratio = apply("exp", gap)
+    # Beside a `high` near 0 the result is about this ratio, so the rounding of the gap shows.
+    ratio = select(ratio > 0, apply("fma", ratio, (low - gap) - high, ratio), ratio)
+    return high + apply("log1p", select(x.equals(y), 1, ratio))  # Equal infinities have no gap.
+
+
+def xlogy(x: Expr, y: Expr) -> Expr:
+    return select(x.equals(0) & ~y.is_nan(), 0, x * apply("log", y))

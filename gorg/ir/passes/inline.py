@@ -1,0 +1,187 @@
+"""Computing a stage where it is used, in place of storing it.
+
+    for i0 < n: tmp0[i0] = (in0[i0] * in1[i0])
+    out0[] = sum over i0 < n of tmp0[i0]
+
+becomes
+
+    out0[] = sum over i0 < n of (in0[i0] * in1[i0])
+
+That is done if every element is used once, or is cheap, or is made from far smaller arrays.
+`Substitution` does the work, for `views.py` too.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import attrs
+
+from gorg.ir import expr, stages
+from gorg.ir.expr import Axis, Buffer, Expr, Load
+from gorg.ir.passes import short_axes
+from gorg.ir.passes.prune import prune
+from gorg.ir.scope import Scope, each_block
+from gorg.ir.stages import Scatter, Stage, Step
+from gorg.types import sizes
+from gorg.types.budget import TooComplexError
+
+CHEAP = 6
+"""The cost of what may be computed again at each use."""
+
+# What may be moved into its only use. This keeps bodies small, so that a long chain costs linear
+# time and a kernel has few arguments; fusion rejoins the pieces.
+_MOVABLE = 100
+_MOVABLE_BUFFERS = 15
+# What may be computed again from small arrays, in place of a large one; and what is a long axis.
+_GENERATED = 120
+_LONG = 64
+# The elements that fit the second-level cache.
+_CACHED = 2**16
+# How many named sizes, beyond those of its shape, a stage may bring into each of its uses. The
+# offset of a part of a long `concat` names the lengths of all before it, which would be quadratic.
+_MOST_NAMES = 16
+# How long an index may be, written out. Each `tile` in a chain of views would double it.
+_LONGEST_INDEX = 100
+
+_Use: TypeAlias = tuple[Stage | Scatter, Load]
+
+
+@each_block
+def inline_producers(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
+    uses: dict[Buffer, list[_Use]] = defaultdict(list)
+    stored = set(scope.kept)
+    for step in steps:
+        if isinstance(step, Stage | Scatter):
+            for load in step.loads:
+                uses[load.buffer].append((step, load))
+        else:
+            stored.update(step.reads)
+
+    producers = Substitution()
+    result: list[Step] = []
+    for step in steps:
+        if isinstance(step, Scatter):
+            step = producers.into_scatter(step)
+        elif isinstance(step, Stage):
+            step = producers.into_stage(step)
+            if step.buffer not in stored and _is_worthwhile(step, uses[step.buffer]):
+                producers.choose(step)
+        result.append(step)
+    return prune(result, scope.kept)
+
+
+def _is_worthwhile(stage: Stage, uses: Sequence[_Use]) -> bool:
+    if stage.reduction or not all(_can_absorb(load, stage) for _, load in uses):
+        return False
+    size = len(expr.walk([stage.body]))
+    if len(uses) == 1 and not _rereads(*uses[0]):
+        return size <= _MOVABLE and len(set(stage.reads)) <= _MOVABLE_BUFFERS
+    # A contraction rereads its operands so often that nothing is cheap enough.
+    if any(isinstance(step, Stage) and step.reduction == "dot" for step, _ in uses):
+        return False
+    if _is_generated(stage):
+        # As with all pairs of some points: memory would cost more than the arithmetic does.
+        is_once = all(_uses_of_each(*use) <= short_axes.SHORT for use in uses)
+        if is_once and size <= _GENERATED and expr.cost([stage.body]) <= _GENERATED:
+            return True
+    # With two loads as large as itself, each use would read more memory than it saves.
+    rank = len(stage.buffer.shape)
+    large = sum(len(load.index) >= rank > 0 for load in stage.loads)
+    return large <= 1 and size <= 3 * CHEAP and expr.cost([stage.body]) <= CHEAP
+
+
+def _is_generated(stage: Stage) -> bool:
+    """Whether it has two long axes, may not fit the cache, and reads only far smaller arrays."""
+    if any(_uses_of_each(stage, load) < _LONG for load in stage.loads):
+        return False
+    long = [size for size in stage.buffer.shape if not isinstance(size, int) or size >= _LONG]
+    return len(long) > 1 and not sizes.is_nonnegative(_CACHED - stage.buffer.length)
+
+
+def _uses_of_each(step: Stage | Scatter, load: Load) -> float:
+    """How many times the step reads an element. A symbolic count may be anything."""
+    count = stages.point_count(set(step.axes) - expr.axes_in([load]))
+    return count if isinstance(count, int) else math.inf
+
+
+def _rereads(step: Stage | Scatter, load: Load) -> bool:
+    """Whether the step may compute an element more than once, or one that it then discards."""
+    return load.guard is not None or not expr.axes_in([load]).issuperset(step.axes)
+
+
+class Substitution:
+    """The stages that have been chosen so far, to be computed wherever they are loaded."""
+
+    def __init__(self) -> None:
+        self._chosen: dict[Buffer, Stage] = {}
+        self._absorbed: list[str] = []
+        """The labels of what has gone into the present step."""
+
+    def choose(self, stage: Stage) -> None:
+        """Unless its indices would grow too long. The stage itself is left for `prune`."""
+        if _has_short_indices(stage):
+            self._chosen[stage.buffer] = stage
+
+    def into_stage(self, stage: Stage) -> Stage:
+        if self._chosen.keys().isdisjoint(stage.reads):
+            return stage
+        self._absorbed.clear()
+        (body,) = expr.rewrite([stage.body], self._replaced)
+        label = " ".join(dict.fromkeys([*self._absorbed, *stage.label.split()]))
+        return attrs.evolve(stage, body=body, label=label)
+
+    def into_scatter(self, scatter: Scatter) -> Scatter | Stage:
+        parts = scatter.body, scatter.target, scatter.start
+        body, target, start = expr.rewrite(parts, self._replaced)
+        if not isinstance(target, Load):  # Its guard turned out never to hold.
+            return Stage(scatter.buffer, start, scatter.label)
+        return attrs.evolve(scatter, body=body, target=target, start=start)
+
+    def _replaced(self, part: Expr) -> Expr:
+        if not isinstance(part, Load) or part.buffer not in self._chosen:
+            return part
+        stage = self._chosen[part.buffer]
+        if not _can_absorb(part, stage):
+            return part
+        if stage.body.operands:  # A view does no work for a profile to report.
+            self._absorbed += stage.label.split()
+        if stages.is_pointwise(part):
+            return stage.body
+        guard = part.guard
+
+        def guarded(inner: Expr) -> Expr:
+            if guard is None or not isinstance(inner, Load):
+                return inner
+            both = guard if inner.guard is None else guard & inner.guard
+            return expr.load(inner.buffer, inner.index, both)
+
+        moves = dict(zip(stage.own_axes, part.index, strict=True))
+        try:
+            return expr.rewrite([stage.body], guarded, moves)[0]
+        except TooComplexError:
+            return part
+
+
+def _can_absorb(load: Load, stage: Stage) -> bool:
+    """The divisions in a reshape's index cancel in an address, and would not in a general body."""
+    divisions = {atom for position in load.index for atom in sizes.compounds(position)}
+    if divisions.issubset(sizes.compounds(load.address)):
+        return True
+    own = stages.own_load(stage.buffer).address
+    return all(
+        index == own or not any(isinstance(leaf, Axis) for leaf in sizes.leaves(index))
+        for index in expr.indices([stage.body])
+    )
+
+
+def _has_short_indices(stage: Stage) -> bool:
+    indices = expr.indices([stage.body])
+    if any(x.length > _LONGEST_INDEX for index in indices for x in sizes.compounds(index)):
+        return False
+    found = {leaf for index in indices for leaf in sizes.leaves(index)}
+    found.difference_update(*map(sizes.leaves, stage.buffer.shape))
+    return sum(isinstance(leaf, sizes.Symbol) for leaf in found) <= _MOST_NAMES

@@ -1,0 +1,15 @@
+"""Every built-in op, by the name that it is saved under.
+
+An op enters the table when its module is imported. These are the modules with ops that
+`import gorg` leaves out. A test fails if one is missing.
+"""
+
+import gorg.ops.elementwise.activations
+import gorg.ops.linalg.determinants
+import gorg.ops.linalg.triangular
+import gorg.ops.reductions.norms
+import gorg.ops.windows.convolution
+import gorg.ops.windows.pooling  # noqa: F401
+from gorg.ops.saved import OPS, RECORDS
+
+__all__ = ["OPS", "RECORDS"]

@@ -1,0 +1,1 @@
+"""Loops and branches: the ops that hold bodies."""

@@ -1,0 +1,1 @@
+"""Ops that print, check or update, beside passing a value on."""

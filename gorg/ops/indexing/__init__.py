@@ -1,0 +1,1 @@
+"""Reading and writing parts of an array: slices, gathers and scatters."""

@@ -1,0 +1,1 @@
+"""Sums of products: `matmul`, `tensordot` and `einsum`."""

@@ -1,0 +1,1 @@
+"""Ops that combine the elements along axes: sums, running sums, softmax and norms."""

@@ -1,0 +1,289 @@
+"""Reductions over some axes or all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from gorg.errors import TypeCheckError
+from gorg.graph import symbolic
+from gorg.graph.node import Application, Node, as_node, last_sizes, like, splat
+from gorg.graph.op import Wording
+from gorg.ir.algorithms import products
+from gorg.ir.builder import Builder
+from gorg.ir.expr import Expr
+from gorg.ir.stages import Index, Tensor
+from gorg.ops import saved
+from gorg.ops.base import Primitive, all_from_end, are_ascending, dims, from_end, shape_text
+from gorg.ops.creation.arrays import Count, positions_along
+from gorg.ops.elementwise.casting import accumulable, as_bool, as_float, astype
+from gorg.ops.elementwise.table import call, scale, where
+from gorg.ops.lanes import Batcher, Lanes
+from gorg.ops.reductions.cumulative import exponents, ldexp, product_before
+from gorg.ops.shapes.broadcasting import stretch_like, wide_sum
+from gorg.ops.shapes.layout import expand_dims, flip, reshape, squeeze
+from gorg.types import dtypes, sizes
+
+Axes = int | Sequence[int] | None
+
+
+@saved.op(
+    "Reduce",
+    kind=saved.one_of("sum", "prod", "max", "min"),
+    axes=saved.optional(saved.AXES),
+    nonempty=saved.FLAG,
+)
+@attrs.frozen
+class Reduce(Primitive):
+    kind: str
+    axes: tuple[int, ...] | None
+    """Counted from the end, and in order. None is all of them, however many there are."""
+    nonempty: bool = False
+    """Whether an empty axis is an error, and does not give the reduction's identity."""
+
+    _wording = Wording({"bound": "an empty axis has no greatest or least element"})
+
+    def __str__(self) -> str:
+        return self.kind
+
+    @property
+    def signature(self) -> str:
+        forall = "forall a: Num. " if self.kind in ("sum", "prod") else ""
+        if self.axes is None:
+            return f"{forall}a[..s] -> a[]"
+        names = dims(-self.axes[0])
+        kept = [name for axis, name in enumerate(names, self.axes[0]) if axis not in self.axes]
+        bounds = ", ".join(f"{names[axis]} >= 1" for axis in self.axes)
+        return f"{forall}a{shape_text('..s', names)} -> a{shape_text('..s', kept)}" + (
+            f" where {bounds}" if self.nonempty else ""
+        )
+
+    def do(self, x: np.ndarray) -> Any:
+        if self.kind == "sum":
+            return wide_sum(x, self.axes)
+        if self.kind == "prod":
+            return np.prod(x, self.axes, x.dtype)
+        if self.nonempty and self.axes is None and x.size == 0:
+            raise TypeCheckError(f"{self.kind} needs at least one element")
+        least, greatest = dtypes.limits(x.dtype)
+        if self.kind == "max":
+            return np.max(x, self.axes, initial=least)
+        return np.min(x, self.axes, initial=greatest)
+
+    def expand(self, x: Node) -> Any:
+        """Once all axes are named, each can be required not to be empty."""
+        return self._by_named_axes(x) if self.axes is None and self.nonempty else NotImplemented
+
+    def _by_named_axes(self, x: Node) -> Node:
+        """The reduction of all axes, for an operand whose rank is known."""
+        return _reduce(self.kind, x, range(x.ndim), keepdims=False, nonempty=self.nonempty)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        (x,) = inputs
+        if self.axes is not None:
+            grad = expand_dims(grad, self.axes)
+            output = expand_dims(output, self.axes)
+        if self.kind == "sum":
+            return [stretch_like(grad, x)]
+        if self.kind == "prod":
+            return [scale(grad, product_of_others(x, self.axes))]
+        wins = (x == output) | call("isnan", x)
+        ties = sum(astype(wins, x.dtype), self.axes, keepdims=self.axes is not None)
+        return [where(wins, grad / ties, 0)]
+
+    def lower(self, builder: Builder, shape: Index, x: Tensor) -> Tensor:
+        every = range(-len(x.shape), 0)
+        axes = every if self.axes is None else self.axes
+
+        def element(index: Index, inner: Index) -> Expr:
+            kept = iter(index)
+            reduced = iter(inner)
+            return x.at([next(reduced if axis in axes else kept) for axis in every])
+
+        over = tuple(x.shape[axis] for axis in axes)
+        if self.kind == "prod" and x.dtype in dtypes.FLOAT:
+            return products.product(builder, shape, over, element)
+        return builder.reduce(self.kind, shape, over, element)
+
+    def vmap(self, batch: Batcher, application: Application, inputs: list[Lanes]) -> list[Lanes]:
+        """Only a reduction of all axes gets here. Once they are named, the lanes' is kept."""
+        return batch.through(self._by_named_axes, application, inputs)
+
+    def is_valid(self, operands: int) -> bool:
+        return are_ascending(self.axes or ())
+
+
+def product_of_others(x: Node, axes: Sequence[int] | None) -> Node:
+    """For each element, the product of the rest. It divides by nothing, so zeros are safe.
+
+    Powers of two are added up apart, so a result that is in range never meets a part that is not.
+    """
+    axes = range(-x.ndim, 0) if axes is None else axes
+    result: Node = like(x, 1)
+    exponent: Node = splat((), dtypes.I64)
+    for axis in axes:
+        own = exponents(x, axis)
+        exponent = exponent + sum(own, axes, keepdims=True) - own
+        x = ldexp(x, -own)
+        after = flip(product_before(flip(x, axis), axis), axis)
+        result = result * product_before(x, axis) * after
+        x = prod(x, axis, keepdims=True)
+    return ldexp(result, exponent)
+
+
+def _reduce(kind: str, x: Node, axis: Axes, keepdims: bool, nonempty: bool = False) -> Node:
+    if axis is None and (keepdims or x.type.shape.row is None):
+        axis = range(x.ndim)
+    axes = None if axis is None else tuple(sorted(all_from_end(x, axis)))
+    result = x if axes == () else Reduce(kind, axes, nonempty)(x)
+    return expand_dims(result, axes) if keepdims and axes else result
+
+
+def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
+    """`forall a: Num. a[..s, n] -> a[..s]`, for any axes. Long sums do not drift.
+
+    >>> gorg.evaluate(gorg.sum([[1, 2], [3, 4]], axis=0))
+    array([4, 6])
+    """
+    return _reduce("sum", accumulable(x, dtype), axis, keepdims)
+
+
+def prod(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
+    """`forall a: Num. a[..s, n] -> a[..s]`: the product, for any axes.
+
+    The gradient divides by nothing, so it is exact beside zeros. It takes linear time.
+    """
+    return _reduce("prod", accumulable(x, dtype), axis, keepdims)
+
+
+def max(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`a[..s, n] -> a[..s] where n >= 1`, for any axes. NaN wins, and ties share the gradient."""
+    return _reduce("max", as_node(x), axis, keepdims, nonempty=True)
+
+
+def min(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`a[..s, n] -> a[..s] where n >= 1`: the least value, as `max` gives the greatest."""
+    return _reduce("min", as_node(x), axis, keepdims, nonempty=True)
+
+
+def any(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`bool[..s, n] -> bool[..s]`, for any axes: whether some element is true."""
+    return _reduce("max", as_bool(x), axis, keepdims)
+
+
+def all(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`bool[..s, n] -> bool[..s]`, for any axes: whether every element is true."""
+    return _reduce("min", as_bool(x), axis, keepdims)
+
+
+def count_nonzero(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`a[..s, n] -> i64[..s]`, for any axes: how many elements are not 0. NaN is one of those.
+
+    >>> gorg.evaluate(gorg.count_nonzero([0.0, -0.0, 2.0, np.nan]))
+    np.int64(2)
+    """
+    return sum(astype(x, dtypes.BOOL), axis, keepdims=keepdims)
+
+
+def peak(x: Node, axis: Axes) -> Node:
+    """The maximum as a shift that keeps `exp` in range: no gradient, and no need of an element."""
+    return _reduce("max", call("stop_gradient", x), axis, keepdims=axis is not None)
+
+
+def _count(x: Node, axis: Axes) -> Any:
+    if axis is None:
+        return x.size if x.type.shape.row is None else Count()(like(x))
+    lengths = (last_sizes(x, -position)[0] for position in all_from_end(x, axis))
+    return symbolic.public(sizes.product(lengths), as_node)
+
+
+def mean(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`forall a: Float. a[..s, n] -> a[..s]`, for any axes.
+
+    >>> gorg.evaluate(gorg.mean([True, False, True, True]))
+    np.float64(0.75)
+    """
+    x = as_float(x)
+    result: Node = sum(x, axis, keepdims=keepdims) / _count(x, axis)
+    return result
+
+
+def var(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
+    """`forall a: Float. a[..s, n] -> a[..s]`: the variance, for any axes.
+
+    The divisor is the number of elements less `correction`.
+
+    >>> gorg.evaluate(gorg.var([1, 5], correction=1))
+    np.float64(8.0)
+    """
+    x = as_float(x)
+    offsets = x - call("stop_gradient", mean(x, axis, keepdims=axis is not None))
+    return variance_of(offsets, as_node(_count(x, axis)), axis, correction, keepdims)
+
+
+def variance_of(offsets: Node, count: Node, axis: Axes, correction: Any, keepdims: bool) -> Node:
+    """The variance of `count` values, from their offsets from a centre that is near their mean.
+
+    A large mean is rounded by an amount that may rival the spread. The offsets' own sum shows by
+    how much, and that part is taken off. So the centre needs no gradient either.
+    """
+    squares = sum(call("square", offsets), axis, keepdims=keepdims)
+    drift = sum(offsets, axis, keepdims=keepdims)
+    total = squares - where(call("isinf", squares), 0, drift * (drift / count))
+    return where(total < 0, 0, total) / call("maximum", count - correction, 0)
+
+
+def deviation(variance: Node) -> Node:
+    """The root, with a gradient of 0 where that is 0."""
+    return where(variance == 0, 0, call("sqrt", variance))
+
+
+def std(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
+    """`forall a: Float. a[..s, n] -> a[..s]`: the root of `var`. Where it is 0, so is its gradient.
+
+    >>> gorg.evaluate(gorg.std([1, 5]))
+    np.float64(2.0)
+    """
+    return deviation(var(x, axis, correction=correction, keepdims=keepdims))
+
+
+def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
+    """`forall a: Float. a[..s, n] -> a[..s]`, for any axes: `log(sum(exp(x)))`, without overflow.
+
+    >>> gorg.evaluate(gorg.logsumexp([1000.0, -np.inf]))
+    np.float64(1000.0)
+    """
+    x = as_float(x)
+    shift = peak(x, axis)
+    shift = where(call("isfinite", shift), shift, 0)
+    total = sum(call("exp", x - shift), axis, keepdims=keepdims or axis is not None)
+    result = call("log", +total) + shift  # The plus keeps it from being rewritten as a logsumexp.
+    return result if keepdims or axis is None else squeeze(result, axis)
+
+
+def _position_of(kind: str, x: Any, axis: int | None, keepdims: bool) -> Node:
+    x = as_node(x)
+    if axis is None:
+        position = _position_of(kind, reshape(x, -1), -1, False)
+        return reshape(position, [1] * x.ndim) if keepdims else position
+    axis = from_end(x, axis)
+    wins = (x == _reduce(kind, x, axis, True, nonempty=True)) | call("isnan", x)
+    candidates = where(wins, positions_along(x, axis), np.iinfo(np.int64).max)
+    return _reduce("min", candidates, axis, keepdims)
+
+
+def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:
+    """`a[..s, n] -> i64[..s] where n >= 1`: where the first NaN or the first greatest value is.
+
+    >>> gorg.evaluate(gorg.argmax([[1, 9, 9], [7, 2, 3]], axis=-1))
+    array([1, 0])
+    """
+    return _position_of("max", x, axis, keepdims)
+
+
+def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:
+    """`a[..s, n] -> i64[..s] where n >= 1`: where the first NaN or the first least value is."""
+    return _position_of("min", x, axis, keepdims)

@@ -1,0 +1,1 @@
+"""Formulas that are replaced by forms with more accurate values or derivatives."""

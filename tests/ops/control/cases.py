@@ -1,0 +1,44 @@
+"""Cases for loops and branches."""
+
+from functools import partial
+
+import numpy as np
+
+import gorg
+from tests.ops.case import Operand, looping, tied
+from tests.ops.control import python_loops as python
+
+
+def _recurrence(scan, library, xs, start, rate):
+    def step(state, x):
+        return library.tanh(state * rate + x), state * x
+
+    last, ys = scan(step, start, xs)
+    return last + library.sum(ys, 0)
+
+
+def _repeated(while_loop, library, x, count):
+    def step(state):
+        return state[0] - 1, library.tanh(state[1]) * x
+
+    return while_loop(lambda state: state[0] >= 0, step, (count, x))[1]
+
+
+# fmt: off
+CASES = [
+    looping("scan", "a[n, m]; a[m]; a[]", partial(_recurrence, gorg.scan, gorg),
+            partial(_recurrence, python.scan, np)),
+    looping("scan-reverse", "a[n, 2]; a[2]; a[]",
+            partial(_recurrence, partial(gorg.scan, reverse=True), gorg),
+            partial(_recurrence, partial(python.scan, reverse=True), np)),
+    looping("while_loop", ["a[n]", Operand("i32[]", tied)],
+            partial(_repeated, partial(gorg.while_loop, max_steps=4), gorg),
+            partial(_repeated, python.while_loop, np)),
+    looping("cond", ["a[n]", "a[]", "bool[]"],
+            lambda x, y, flag: gorg.cond(flag, lambda: x * y, lambda: x * x),
+            lambda x, y, flag: x * (y if flag else x)),
+    looping("switch", ["a[n]", "a[]", Operand("i8[]", tied)],
+            lambda x, y, k: gorg.switch(k, [lambda: x * y, lambda: x * x, lambda: -x]),
+            lambda x, y, k: [x * y, x * x, -x][k]),
+]
+# fmt: on

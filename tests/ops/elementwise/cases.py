@@ -1,0 +1,171 @@
+"""Cases for each row of the elementwise table, and for broadcasting, casts and activations."""
+
+from functools import partial
+
+import numpy as np
+import scipy.special
+
+import gorg
+from gorg.types.dtypes import FLOAT, NUM
+from tests.ops.case import Case, anything, in_f64, positive, rearranged, row, same, tied
+
+
+def _power(x, y):
+    if x.dtype.kind == "f":
+        return np.array([np.power([a, a], [b, b])[0] for a, b in zip(x, y, strict=True)], x.dtype)
+    pairs = zip(x.tolist(), y.tolist(), strict=True)
+    wrapped = [pow(a, abs(b), 2**64) if b >= 0 or abs(a) == 1 else 0 for a, b in pairs]
+    return np.array(wrapped, np.uint64).astype(x.dtype)
+
+
+def _whole(function):
+    return lambda x: function(x) if x.dtype.kind == "f" else x
+
+
+def _saturated(x, dtype):
+    limits = np.iinfo(dtype)
+    whole = [int(a) for a in np.nan_to_num(x).tolist()]
+    return np.array([min(max(a, limits.min), limits.max) for a in whole], dtype)
+
+
+maths = partial(row, rounding="maths")
+choice = partial(row, signed_zeros=False)
+
+
+def between(low, high):
+    return lambda rng, shape, dtype, sizes: rng.uniform(low, high, shape)
+
+
+def _lgamma(x):
+    """C's, which SciPy's is not at -inf and at subnormals."""
+    value = scipy.special.gammaln(np.where(x == -np.inf, -x, x))
+    return np.where(np.abs(x) < 1e-300, -np.log(np.abs(x)), value)
+
+
+def _polygamma(order, x):
+    """SciPy's for positive x. It would step from a negative one up to 0, so those are reflected."""
+    turn = np.where(np.isinf(x), 0, x - np.rint(x)) * np.pi
+    periodic = (np.pi / np.sin(turn)) ** 2 * (1 if order == 1 else -2 * np.pi / np.tan(turn))
+    periodic = np.where((turn == 0) & (x < 0), np.inf if order == 1 else np.nan, periodic)
+    value = scipy.special.polygamma(order, np.where(np.signbit(x), 1 - x, x))
+    return np.where(np.signbit(x), periodic + (-1) ** order * value, value)
+
+
+def scaled(x, y):
+    return np.multiply(x, y, out=np.zeros_like(x), where=(x != 0) & (y != 0))
+
+
+ROWS = [
+    row("add", np.add),
+    row("subtract", np.subtract),
+    row("multiply", np.multiply),
+    row("scale", scaled),
+    row("scale_either", scaled),
+    row("divide", np.divide, anything, positive, rounding="division"),
+    row(
+        "unscale",
+        lambda g, x: np.divide(g, x, out=np.zeros_like(g), where=(g != 0) & ~np.isinf(x)),
+        anything,
+        positive,
+        rounding="division",
+    ),
+    row("floor_divide", np.floor_divide, anything, positive, rounding="division"),
+    row("remainder", np.remainder, anything, positive),
+    maths("pow", _power, positive, anything),
+    choice("maximum", np.maximum),
+    choice("minimum", np.minimum),
+    choice("at_least", lambda x, least: np.clip(x, least, None)),
+    choice("at_most", lambda x, most: np.clip(x, None, most)),
+    row("where", np.where),
+    row("positive", np.positive),
+    row("negative", np.negative),
+    row("abs", np.abs),
+    row("sign", np.sign),
+    row("copysign", np.copysign),
+    row("nextafter", np.nextafter),
+    row("square", np.square),
+    choice("relu", lambda x: np.maximum(x, 0)),
+    row("floor", _whole(np.floor)),
+    row("ceil", _whole(np.ceil)),
+    row("trunc", _whole(np.trunc)),
+    row("round", np.round),
+    row("identity", np.copy),
+    row("stop_gradient", np.copy, step=None),
+    row("reciprocal", np.reciprocal, positive, rounding="division"),
+    row("sqrt", np.sqrt, positive, rounding="division"),
+    maths("rsqrt", in_f64(lambda x: np.reciprocal(np.sqrt(x))), positive),
+    maths("exp", np.exp),
+    maths("expm1", np.expm1),
+    maths("log", np.log, positive),
+    maths("log1p", np.log1p, positive),
+    maths("log2", np.log2, positive),
+    maths("log10", np.log10, positive),
+    row("logaddexp", np.logaddexp, rounding="order"),
+    maths("xlogy", in_f64(lambda x, y: scipy.special.xlogy(x, y)), anything, positive),
+    maths("softplus", in_f64(lambda x: -scipy.special.log_expit(-x))),
+    maths("sigmoid", in_f64(lambda x: np.where(x < -40, np.exp(x), 1 / (1 + np.exp(-x))))),
+    maths("sin", np.sin),
+    maths("cos", np.cos),
+    maths("tan", np.tan, positive),
+    maths("asin", np.arcsin, between(-0.9, 0.9)),
+    maths("acos", np.arccos, between(-0.9, 0.9)),
+    maths("atan", np.arctan),
+    maths("atan2", np.arctan2),
+    maths("hypot", np.hypot),
+    maths("sinh", np.sinh),
+    maths("cosh", np.cosh),
+    maths("tanh", np.tanh),
+    maths("asinh", np.arcsinh),
+    maths("acosh", np.arccosh, between(1.1, 5)),
+    maths("atanh", np.arctanh, between(-0.9, 0.9)),
+    maths("erf", in_f64(scipy.special.erf)),
+    maths("erfc", in_f64(scipy.special.erfc)),
+    maths("erfinv", in_f64(scipy.special.erfinv), between(-0.9, 0.9)),
+    row("lgamma", in_f64(_lgamma), between(0.5, 12), rounding="order"),
+    row("digamma", in_f64(scipy.special.digamma), between(0.5, 12), rounding="order"),
+    row("polygamma1", in_f64(partial(_polygamma, 1)), between(0.5, 12), rounding="order"),
+    row("polygamma2", in_f64(partial(_polygamma, 2)), between(0.5, 12), rounding="order"),
+    row("equal", np.equal, tied, tied),
+    row("not_equal", np.not_equal, tied, tied),
+    row("less", np.less),
+    row("less_equal", np.less_equal),
+    row("greater", np.greater),
+    row("greater_equal", np.greater_equal),
+    row("signbit", np.signbit),
+    row("isnan", np.isnan),
+    row("isinf", np.isinf),
+    row("isfinite", np.isfinite),
+    row("logical_and", np.logical_and),
+    row("logical_or", np.logical_or),
+    row("logical_xor", np.logical_xor),
+    row("logical_not", np.logical_not),
+    row("bitwise_and", np.bitwise_and),
+    row("bitwise_or", np.bitwise_or),
+    row("bitwise_xor", np.bitwise_xor),
+    row("bitwise_invert", np.invert),
+    row("bitwise_left_shift", np.left_shift),
+    row("bitwise_right_shift", np.right_shift),
+]
+
+# fmt: off
+CASES = [
+    Case("add-row", "a[m, n]; a[n]", lambda x, y: x + y, dtypes=NUM),
+    Case("multiply-outer", "a[n, 1]; a[1, m]", lambda x, y: x * y, dtypes=NUM),
+    Case("subtract-scalar", "a[]; a[n, 3]", lambda x, y: x - y, dtypes=NUM),
+    Case("multiply-mask", "bool[n]; a[m, n]", lambda mask, x: mask * x, dtypes=NUM),
+    Case("pow-literal", "a[n]", lambda x: x**3, dtypes=NUM, rounding="maths"),
+    Case("where-stretched", "bool[n, 1]; a[m]; a[]", gorg.where, np.where),
+    same("clip", "a[n]", 0, 1, dtypes=NUM),
+    Case("astype-f32", "a[n]", lambda x: x.astype(gorg.float32).astype(gorg.float64), step=0.5),
+    Case("astype-bool", "a[n]", lambda x: x.astype(gorg.bool)),
+    Case("astype-i8", "a[n]", lambda x: gorg.astype(200 * x, gorg.int8),
+         lambda x: _saturated(200 * x, np.int8), FLOAT),
+    same("real", "a[n]"),
+    same("imag", "a[n]"),
+    same("conj", "a[n]", dtypes=NUM),
+    rearranged("gelu", "a[n]", gorg.nn.gelu, in_f64(lambda x: x * scipy.special.ndtr(x))),
+    rearranged("gelu-tanh", "a[n]", partial(gorg.nn.gelu, approximate="tanh"),
+               in_f64(lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))))),
+    rearranged("silu", "a[n]", gorg.nn.silu, in_f64(lambda x: x * scipy.special.expit(x))),
+]
+# fmt: on

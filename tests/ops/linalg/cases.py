@@ -1,0 +1,49 @@
+"""Cases for `gorg.linalg` and the ops behind it."""
+
+from functools import partial
+
+import numpy as np
+
+import gorg
+from gorg.ops.linalg.determinants import Cofactors, CofactorSlope
+from gorg.ops.linalg.pivoted import Factorise
+from gorg.ops.linalg.triangular import Cholesky
+from gorg.types.dtypes import NUM
+from tests.ops.case import Case, Operand, dominant, rearranged, shuffled
+
+
+def _cofactors(x):
+    return np.linalg.det(x)[..., None, None] * np.linalg.inv(x).mT
+
+
+def _cofactor_slope(x, direction):
+    turned = direction.mT @ np.linalg.inv(x).mT
+    own = np.linalg.trace(turned)[..., None, None] * np.eye(x.shape[-1], dtype=x.dtype)
+    return _cofactors(x) @ (own - turned)
+
+
+SQUARES, DEFINITE = Operand("a[2, n, n]", shuffled), Operand("a[n, n]", dominant)
+
+# fmt: off
+CASES = [
+    rearranged("cholesky", [DEFINITE], gorg.linalg.cholesky, np.linalg.cholesky),
+    rearranged("solve_triangular", [DEFINITE, "a[n, m]"], gorg.linalg.solve_triangular,
+               lambda a, b: np.linalg.solve(np.triu(a), b)),
+    rearranged("solve", [SQUARES, "a[n, m]"], gorg.linalg.solve, np.linalg.solve),
+    rearranged("cho_solve", [DEFINITE, "a[n, m]"], lambda a, b: gorg.linalg.cho_solve((a, True), b),
+               lambda a, b: np.linalg.solve(np.tril(a) @ np.tril(a).T, b)),
+    rearranged("inv", [SQUARES], gorg.linalg.inv, np.linalg.inv),
+    rearranged("det", [SQUARES], gorg.linalg.det, np.linalg.det),
+    rearranged("cofactors", [SQUARES], lambda x: Cofactors()(x, *Factorise()(x)), _cofactors),
+    rearranged("cofactor_slope", [SQUARES], lambda x: CofactorSlope()(x, *Factorise()(x), x * x),
+               lambda x: _cofactor_slope(x, x * x)),
+    rearranged("cholesky-marking", [DEFINITE], Cholesky(marks_pivot=True), np.linalg.cholesky),
+    rearranged("slogdet", [SQUARES], lambda x: gorg.stack(gorg.linalg.slogdet(x), -1),
+               lambda x: np.stack(np.linalg.slogdet(x), -1)),
+    rearranged("vector_norm", "a[m, n]", partial(gorg.linalg.vector_norm, axis=-1),
+               partial(np.linalg.vector_norm, axis=-1)),
+    Case("outer", "a[m]; a[n]", gorg.linalg.outer, np.outer, NUM),
+    rearranged("trace", "a[2, n, m]", partial(gorg.linalg.trace, offset=1),
+               partial(np.linalg.trace, offset=1), needs_rank=True),
+]
+# fmt: on

@@ -1,0 +1,30 @@
+"""Cases for sorting and searching."""
+
+from functools import partial
+
+import numpy as np
+
+import gorg
+from gorg.graph.node import like
+from gorg.ops.sorting.ordering import Unpick
+from tests.ops.case import Case, Operand, ascending, in_f64, same, smooth, tied
+
+
+def _three_greatest(x):
+    ranks = np.argsort(np.argsort(x[:, ::-1], stable=True))[:, ::-1]
+    return np.where(ranks >= x.shape[1] - 3, x, np.zeros_like(x))
+
+
+# fmt: off
+CASES = [
+    same("sort", "a[m, n]", stable=True),
+    Case("argsort", [Operand("a[7, m]", tied)], partial(gorg.argsort, axis=-2, descending=True),
+         lambda x: np.argsort(-x.astype(float), -2, stable=True)),
+    Case("top_k", "a[n, 5]", lambda x: gorg.top_k(x, 3).values, lambda x: np.sort(x)[:, :1:-1]),
+    Case("Unpick", "a[n, 5]", lambda x: Unpick()(like(x), *gorg.top_k(x, 3)[::-1]),
+         _three_greatest),
+    same("searchsorted", [Operand("a[n]", ascending), "a[2, m]"], side="right"),
+    smooth("interp", ["a[n, 2]", Operand("a[m]", ascending), "a[m]"], gorg.interp,
+           in_f64(np.interp)),
+]
+# fmt: on
