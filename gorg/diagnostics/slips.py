@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 from collections.abc import Mapping, Sequence
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,7 @@ def annotate(error: Exception, arguments: Mapping[str, Any]) -> None:
         return
     code, offset, names = place
     steps = source.instructions(Origin(code, offset))
-    constants = [
-        code.co_consts[x.arg] for x in steps if x.opcode in dis.hasconst and x.arg is not None
-    ]
-    note = _misuse(error, constants)
+    note = _misuse(error, _keywords(code, steps))
     if note:
         error.add_note(note)
     operands = _operands(error, steps, names)
@@ -58,17 +56,28 @@ def annotate(error: Exception, arguments: Mapping[str, Any]) -> None:
             )
 
 
-def _misuse(error: Exception, constants: Sequence[object]) -> str | None:
+def _keywords(code: CodeType, steps: Sequence[dis.Instruction]) -> list[object]:
+    """A call has its keywords in a tuple, or beside a `*` or `**`, one by one."""
+    is_unpacking = any(x.opname == "CALL_FUNCTION_EX" for x in steps)
+    loads = (x.arg for x in steps if x.opcode in dis.hasconst and x.arg is not None)
+    words: list[object] = []
+    for constant in map(code.co_consts.__getitem__, loads):
+        if isinstance(constant, tuple):
+            words += constant
+        elif is_unpacking:
+            words.append(constant)
+    return words
+
+
+def _misuse(error: Exception, keywords: Sequence[object]) -> str | None:
     match error:
         case AttributeError(obj=Node(), name=str(name)) if name in _INSTEAD:
             return f"a node has no .{name}: {_INSTEAD[name]}"
         case KeyError(args=[Node()]):
             return "a node has no value, so it equals no key; make the argument static"
         case TypeError():
-            # A call has its keywords in a tuple, or beside a `**`, one by one.
-            words = [word for x in constants for word in (x if isinstance(x, tuple) else [x])]
             for theirs, ours in _KEYWORDS.items():
-                if theirs in words:
+                if theirs in keywords:
                     return f"for PyTorch's {theirs}=, gorg and NumPy have {ours}="
     return None
 

@@ -64,6 +64,13 @@ def test_another_error_gets_no_note_about_lists(f):
     assert not hasattr(raised.value, "__notes__")
 
 
+def test_a_key_that_is_named_dim_gets_no_note_about_keywords():
+    config = {"dim": 4}
+    with pytest.raises(TypeError) as raised:
+        gorg.jit(lambda x: [x for _ in range(config["dim"] / 2)])(X)
+    assert not hasattr(raised.value, "__notes__")
+
+
 @attrs.frozen
 class Endless(gorg.Op):
     def type(self):
