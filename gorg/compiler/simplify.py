@@ -28,10 +28,11 @@ import attrs
 from gorg.graph.bodies import Body, bodies_of
 from gorg.graph.node import Application, Node
 from gorg.graph.op import Op
-from gorg.graph.walk import Older, ancestors, applications_of
+from gorg.graph.walk import Either, Older, ancestors, applications_of
 from gorg.ops.control.base import Control
 from gorg.ops.rewrites import table
 from gorg.ops.rewrites.compensation import Compensation
+from gorg.ops.rewrites.curvature import Curvature
 from gorg.ops.rewrites.patterns import Matcher
 from gorg.ops.rewrites.smoothing import Smoothing
 
@@ -40,9 +41,15 @@ Makers: TypeAlias = dict[Node, Application]
 
 
 def _rewrite(
-    written: Iterable[Application], replacement: Callable[[Application], Node | None], into: Makers
+    written: Iterable[Application],
+    replacement: Callable[[Application], Node | None],
+    into: Makers,
+    leaves: Container[Node] = (),
 ) -> None:
-    """Add each application to a graph, or if it has a replacement, the applications of that."""
+    """Add each application to a graph, or if it has a replacement, the applications of that.
+
+    Those that give its `leaves` are left out.
+    """
     older = Older.than_now()
     # What a replacement is built from is examined in its turn. Its last application is final.
     pending = [(application, False) for application in reversed(list(written))]
@@ -55,7 +62,7 @@ def _rewrite(
             for output in application.outputs:
                 into[output] = application
             continue
-        *earlier, last = applications_of([node], stop=older)
+        *earlier, last = applications_of([node], stop=Either(older, leaves))
         pending.append((attrs.evolve(last, outputs=application.outputs), True))
         pending += [(made, False) for made in reversed(earlier)]
 
@@ -134,10 +141,14 @@ def stabilised(written: Iterable[Application], sources: Container[Node]) -> list
 
 
 def smoothed(path: Iterable[Application], sources: Container[Node]) -> list[Application]:
-    """The same for the path of the derivative, after that: see `ops/rewrites/smoothing.py`."""
-    makers: Makers = {}
-    _rewrite(path, Smoothing(sources).replacement, makers)
-    return list(dict.fromkeys(makers.values()))
+    """The same for the path of the derivative, after that: see `smoothing` and `curvature`."""
+    smoothing = Smoothing(sources)
+    smooth: Makers = {}
+    _rewrite(path, smoothing.replacement, smooth)
+    curvature = Curvature(sources, smoothing.twins)
+    curved: Makers = {}
+    _rewrite(smooth.values(), curvature.replacement, curved, curvature.constants)
+    return list(dict.fromkeys(curved.values()))
 
 
 def simplify(

@@ -28,6 +28,17 @@ class Older:
         return bool(node._serial < self._serial)
 
 
+class Either:
+    """The nodes that are in one container or the other."""
+
+    def __init__(self, first: Container[Node], second: Container[Node]) -> None:
+        self._first = first
+        self._second = second
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._first or node in self._second
+
+
 def ancestors(
     roots: Iterable[Node],
     stop: Container[Node] = (),

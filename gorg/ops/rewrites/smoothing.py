@@ -44,7 +44,7 @@ _MAX_FACTORS = 8
 # These are functions of their operand's square: `_series` of that, times this sign.
 _EVEN = {"cos": -1, "cosh": 1}
 # These only pick elements, so they can be applied to each base before its power is taken.
-_PICKING = (BroadcastTo, ByIndices, Cast, Concat, Flip, Rearrange, Repeat, Reshape, Roll, Slice)
+PICKING = (BroadcastTo, ByIndices, Cast, Concat, Flip, Rearrange, Repeat, Reshape, Roll, Slice)
 
 
 @attrs.frozen(eq=False)
@@ -77,7 +77,7 @@ class Smoothing:
         self._same_value = Sameness()
         self._found: dict[Node, _Product] = {}
         """Only for nodes that have a root among their factors."""
-        self._copies: set[Node] = set()
+        self.twins: set[Node] = set()
         """The nodes that stand for what was written, in a replacement."""
 
     def replacement(self, application: Application) -> Node | None:
@@ -86,7 +86,7 @@ class Smoothing:
         if not is_root and self._found.keys().isdisjoint(application.inputs):
             return None
         output = application.outputs[0]
-        if output in self._copies or not may_be_float(output):
+        if output in self.twins or not may_be_float(output):
             return None
         with differentiating(output._origin):
             return self._replacement(application)
@@ -94,10 +94,8 @@ class Smoothing:
     def _replacement(self, application: Application) -> Node | None:
         name = row_name(application.op)
         inputs = application.inputs
-        if _is_inner_product(application) and self._found.keys() >= {*inputs}:
-            terms = call("multiply", *inputs)
-            total: Node = application.op(terms, like(terms, 1))
-            return total
+        if is_inner_product(application) and self._found.keys() >= {*inputs}:
+            return as_sum(application)
         if name in _EVEN:
             product = self._raised(inputs[0], 2)
         else:
@@ -109,7 +107,9 @@ class Smoothing:
         smooth = functools.reduce(operator.mul, map(_Power.build, product))
         if name in _EVEN:
             smooth = _series(_EVEN[name] * smooth)
-        return where(functools.reduce(operator.or_, zeros), smooth, self._copy(application))
+        twin = twin_of(application)
+        self.twins.add(twin)
+        return where(functools.reduce(operator.or_, zeros), smooth, twin)
 
     def _remember(self, node: Node, product: _Product) -> None:
         # A base whose root was undone may be a root in its turn.
@@ -120,13 +120,6 @@ class Smoothing:
             return
         if any(power.is_root for power in powers):
             self._found[node] = powers
-
-    def _copy(self, application: Application) -> Node:
-        (output,) = application.outputs
-        twin = attrs.evolve(application)
-        twin.outputs = (Node(output._type, output._origin, twin),)
-        self._copies.update(twin.outputs)
-        return twin.outputs[0]
 
     def _of(self, node: Node) -> _Product:
         return self._found.get(node) or [_Power(node, 1.0)]
@@ -157,11 +150,10 @@ class Smoothing:
                 return self._capped(x, y) or self._capped(y, x)
             case "identity" | "positive", (x,):
                 return self._of(x)
-            case "where", (condition, x, y) if self._only_guards(condition, x, y):
-                return self._of(y)
             case "where", _:
-                return self._picked(application)
-        return self._picked(application) if isinstance(application.op, _PICKING) else None
+                root = guarded_root(application, self._same_value)
+                return self._picked(application) if root is None else self._of(root)
+        return self._picked(application) if isinstance(application.op, PICKING) else None
 
     def _raised(self, x: Node, exponent: float) -> _Product:
         return [power.with_exponent(power.exponent * exponent) for power in self._of(x)]
@@ -188,16 +180,6 @@ class Smoothing:
                 result.append(power)
         return result
 
-    def _only_guards(self, condition: Node, x: Node, y: Node) -> bool:
-        """Whether it is `where(u == 0, 0, sqrt(u))`, which norms use to have a gradient of 0."""
-        if row_name(condition.op) != "equal" or y not in self._found:
-            return False
-        tested, zero = condition.inputs
-        power, *others = self._found[y]
-        if others or power.exponent <= 0 or not number_of(zero) == number_of(x) == 0:
-            return False
-        return self._same_value.is_same(tested, power.base)
-
     def _picked(self, application: Application) -> _Product | None:
         """The op on each base, if all that it picks from is zeros or has the same exponents."""
         pairs = zip(application.inputs, application.op.diff_wrt(), strict=True)
@@ -223,6 +205,29 @@ class Smoothing:
         return [_Power(base(k), exponent) for k, exponent in enumerate(exponents)]
 
 
+def twin_of(application: Application) -> Node:
+    """A node that stands for what was written, within its replacement."""
+    (output,) = application.outputs
+    twin = attrs.evolve(application)
+    twin.outputs = (Node(output._type, output._origin, twin),)
+    return twin.outputs[0]
+
+
+def guarded_root(application: Application, sameness: Sameness) -> Node | None:
+    """The root in `where(u == 0, 0, sqrt(u))`, which norms use to have a gradient of 0."""
+    if row_name(application.op) != "where":
+        return None
+    condition, at_zero, root = application.inputs
+    name = row_name(root.op)
+    is_root = name == "sqrt" or (name == "pow" and (number_of(root.inputs[1]) or 0) > 0)
+    if not is_root or row_name(condition.op) != "equal":
+        return None
+    tested, zero = condition.inputs
+    if not number_of(zero) == number_of(at_zero) == 0:
+        return None
+    return root if sameness.is_same(tested, root.inputs[0]) else None
+
+
 def _is_zero(base: Node) -> Node:
     """Of a square, by what was squared: `abs(x)` is not 0 just because `x * x` underflows."""
     match row_name(base.op), base.inputs:
@@ -241,7 +246,14 @@ def _series(square: Node) -> Node:
     return result
 
 
-def _is_inner_product(application: Application) -> bool:
+def is_inner_product(application: Application) -> bool:
     """Whether each term is of two elements that have the same index."""
     op = application.op
     return isinstance(op, Contract) and op.left == op.right
+
+
+def as_sum(inner_product: Application) -> Node:
+    """With its terms as a node of their own."""
+    terms = call("multiply", *inner_product.inputs)
+    total: Node = inner_product.op(terms, like(terms, 1))
+    return total

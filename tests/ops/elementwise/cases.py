@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 
 import gorg
+from gorg.ops.rewrites.roots import Vanishing
 from gorg.types.dtypes import FLOAT, NUM
 from tests.ops.case import Case, anything, in_f64, positive, rearranged, row, same, tied
 
@@ -160,6 +161,7 @@ CASES = [
     Case("astype-bool", "a[n]", lambda x: x.astype(gorg.bool)),
     Case("astype-i8", "a[n]", lambda x: gorg.astype(200 * x, gorg.int8),
          lambda x: _saturated(200 * x, np.int8), FLOAT),
+    Case("vanishing", "a[n]", Vanishing(is_squared=True), np.zeros_like, FLOAT, step=None),
     same("real", "a[n]"),
     same("imag", "a[n]"),
     same("conj", "a[n]", dtypes=NUM),

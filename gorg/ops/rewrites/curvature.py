@@ -1,0 +1,309 @@
+"""Derivatives where other functions smooth a root, as in `(1 + r) * exp(-r)` with `r = sqrt(u)`.
+
+Where `u` is 0, a function of the root is `f(0) + slope * r + k * u` and so on. The chain rule gives
+the root its fixed gradient, and so loses the term `k * u`. For a smooth function the slope is 0,
+and that term is the one that matters. So both coefficients are carried along from op to op, by each
+op's own rule, and the term is put back where the slope cancels. For
+
+    z = a * b
+
+what is differentiated is
+
+    z = a * b + where(slope == 0, k, 0) * u
+
+This derivative takes the factor of `u` for a constant, and the next one does not, so the result is
+right to the third order. `smoothing.py` has the forms that are right to a higher one. Where the
+slope does not cancel, the kink is real, and keeps its fixed derivatives.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Container, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from gorg.graph.forward import push_forward
+from gorg.graph.node import Application, Node, like
+from gorg.graph.reverse import may_be_float
+from gorg.graph.walk import Either, Older, ancestors, applications_of
+from gorg.ops.elementwise.table import call, where
+from gorg.ops.rewrites.patterns import row_name
+from gorg.ops.rewrites.roots import HALVES, ROOTED, Root, Roots
+from gorg.ops.rewrites.sameness import Sameness, number_of
+from gorg.ops.rewrites.smoothing import PICKING, as_sum, guarded_root, is_inner_product, twin_of
+from gorg.ops.shapes.broadcasting import stretch_like
+from gorg.support.origins import Origin, differentiating
+
+# How far a root is followed, in ops, and how many at once. This keeps the pass linear.
+_REACH = 32
+_MAX_ROOTS = 4
+# Slopes cancel if their sum is within this many roundings of 0.
+_ROUNDINGS = 64
+
+# Straight in their operands, or in pieces. Of these, the first few keep a 0.
+_PROPORTIONAL = frozenset({"negative", "positive", "identity"})
+_STRAIGHT = _PROPORTIONAL | {
+    "add", "subtract", "where", "abs", "maximum", "minimum", "at_least", "at_most", "relu",
+}  # fmt: skip
+_PRODUCTS = ("multiply", "scale")
+_QUOTIENTS = ("divide", "unscale")
+_STEEP_AT_ZERO = ("sqrt", "reciprocal", "rsqrt", "log", "log2", "log10")
+# These can be flat in one operand. In any other op, it takes two slopes to cancel.
+_STATIONARY = ("square", "pow", "cos", "sin", "cosh", "sinc", "hypot")
+
+
+@attrs.frozen(eq=False)
+class _Series:
+    """The coefficients of a node. Both are 0 wherever the root is not."""
+
+    slope: Node
+    lost: Node | None
+    """The part of `k` that has not been put back yet."""
+    restored: Node | None = None
+    """The part that is put back at this node."""
+
+
+@attrs.frozen(eq=False)
+class _Dependence:
+    """Of one node on one root."""
+
+    root: Root
+    """With its elements arranged as the node's are."""
+    takers: frozenset[str | None]
+    """The names of the ops that took the root."""
+    series: Callable[[], _Series] | None
+    """It is built only if a term needs it. None after an infinite slope, as that of `1 / r`."""
+    is_multiple: bool = False
+    """Whether the node is 0 where the root is."""
+    is_curved: bool = False
+    may_cancel: bool = False
+    """Whether a term is put back at this node, if its slope is 0."""
+    distance: int = 0
+
+
+_Operands: TypeAlias = Sequence[_Dependence | None]
+"""How each input of an application depends on the same root, if it does."""
+
+
+class Curvature:
+    """It is given each application on the path of a derivative by `sources`, in order."""
+
+    def __init__(self, sources: Container[Node], repaired: Container[Node]) -> None:
+        """In a node that is `repaired`, `smoothing.py` has dealt with the multiples of roots."""
+        self.constants: set[Node] = set()
+        """Each factor of `u`. The applications that give them must stay off the path."""
+        self._repaired = repaired
+        self._roots = Roots(sources)
+        self._same_value = Sameness()
+        self._found: dict[Node, list[_Dependence]] = {}
+        self._built: set[Node] = set()
+        """The nodes of replacements, which are not examined again."""
+
+    def replacement(self, application: Application) -> Node | None:
+        """Takes note of what it gives, and builds that with the lost terms, if there are any."""
+        takes_root = row_name(application.op) in ROOTED
+        if not takes_root and self._found.keys().isdisjoint(application.inputs):
+            return None
+        output = application.outputs[0]
+        if output in self._built or not may_be_float(output):
+            return None
+        with differentiating(output._origin):
+            return self._replacement(application)
+
+    def _replacement(self, application: Application) -> Node | None:
+        output = application.outputs[0]
+        guarded = guarded_root(application, self._same_value)
+        if guarded in self._found:
+            self._found[output] = self._found[guarded]
+            return None
+        if is_inner_product(application) and self._found.keys() >= {*application.inputs}:
+            return as_sum(application)
+
+        groups = self._by_root(application)
+        if output in self._repaired:
+            groups = [x for x in groups if not all(y.is_multiple for y in x if y)]
+        followed = (_followed(application, operands) for operands in groups)
+        found = [x for x in (self._own(application), *followed) if x and x.distance < _REACH]
+        if not found:
+            return None
+        found.sort(key=lambda x: (_is_one_sided(x.takers), x.distance))
+        self._found[output] = found[:_MAX_ROOTS]
+
+        older = Older.than_now()
+        terms = []
+        for dependence in self._found[output]:
+            if dependence.may_cancel and dependence.series:
+                factor = dependence.series().restored
+                if factor is not None:
+                    self.constants.add(factor)
+                    terms.append(dependence.root.square_times(factor))
+        if not terms:
+            return None
+        result = sum(terms, twin_of(application))
+        made = ancestors([result], stop=Either(older, self.constants))
+        self._built.update(node for node in made if node not in older)
+        return result
+
+    def _own(self, application: Application) -> _Dependence | None:
+        """On the root that it takes itself."""
+        taken = self._roots.taken_by(application)
+        if taken is None:
+            return None
+        root, multiple = taken
+        output = application.outputs[0]
+        name = row_name(application.op)
+
+        def series() -> _Series:
+            return _Series(where(root.is_zero(), like(output, 1) * multiple, 0), None)
+
+        is_multiple = name not in HALVES or 0 in map(number_of, application.inputs)
+        return _Dependence(root, frozenset([name]), _on_demand(series, output), is_multiple)
+
+    def _by_root(self, application: Application) -> list[_Operands]:
+        """A root that is written twice is one."""
+        if row_name(application.op) is None and not isinstance(application.op, PICKING):
+            return []
+        groups: dict[Root, list[_Dependence | None]] = {}
+        for k, flag in enumerate(application.op.diff_wrt()):
+            for dependence in self._found.get(application.inputs[k], ()) if flag else ():
+                equal = (x for x in groups if self._roots.is_same(x, dependence.root))
+                root = next(equal, dependence.root)
+                groups.setdefault(root, [None] * len(application.inputs))[k] = dependence
+        return list(groups.values())
+
+
+def _is_one_sided(takers: frozenset[str | None]) -> bool:
+    """The kink of `maximum` counts only once it meets another, as in the stable form of softplus.
+
+    Otherwise every network that has `maximum(x, 0)` would pay for these terms.
+    """
+    return len(takers) == 1 and takers <= HALVES.keys()
+
+
+def _followed(application: Application, operands: _Operands) -> _Dependence | None:
+    """How its result depends on that root. None if it is known to have nothing to carry."""
+    name = row_name(application.op)
+    picks = isinstance(application.op, PICKING)
+    present = [x for x in operands if x is not None]
+    root = present[0].root
+    takers = frozenset().union(*(x.takers for x in present))
+    distance = 1 + max(x.distance for x in present)
+
+    multiples = [x is not None and x.is_multiple for x in operands]
+    exponent = number_of(application.inputs[1]) if name == "pow" and multiples[0] else None
+    if exponent is not None and exponent > 1 and exponent != 2:
+        return None
+    if (
+        any(x.series is None for x in present)
+        or (name in _STEEP_AT_ZERO and multiples[0])
+        or (name in _QUOTIENTS and multiples[1])
+        or (exponent is not None and exponent < 1)
+    ):
+        return None if picks else _Dependence(root, takers, None, distance=distance)
+
+    if picks:
+        root = _picked_root(application, operands, root)
+        is_multiple = sum(multiples) == sum(application.op.diff_wrt())
+    elif name in ("minimum", "at_most"):
+        is_multiple = any(multiples) and any((number_of(x) or 0) > 0 for x in application.inputs)
+    else:
+        is_multiple = any(multiples) and name in (*_PROPORTIONAL, *_PRODUCTS, *_QUOTIENTS)
+    bends = not picks and _bends(name, operands)
+    is_curved = bends or any(x.is_curved for x in present)
+    combines = len(present) > 1 and not picks and name != "where"
+    may_cancel = is_curved and (combines or name in _STATIONARY) and not _is_one_sided(takers)
+
+    def series() -> _Series:
+        given = [x.series() if x and x.series else None for x in operands]
+        return _next_series(application, given, bends=bends, may_cancel=may_cancel)
+
+    built = _on_demand(series, application.outputs[0])
+    return _Dependence(root, takers, built, is_multiple, is_curved, may_cancel, distance)
+
+
+def _bends(name: str | None, operands: _Operands) -> bool:
+    """Whether the op has a second derivative along those operands."""
+    if name in _PRODUCTS:
+        return all(operands)
+    if name in _QUOTIENTS:
+        return operands[1] is not None
+    return name not in _STRAIGHT
+
+
+def _on_demand(build: Callable[[], _Series], output: Node) -> Callable[[], _Series]:
+    """Built once. `watch` takes all of it for the inside of the gradient of `output`."""
+
+    @functools.cache
+    def series() -> _Series:
+        with differentiating(output._origin):
+            return build()
+
+    return series
+
+
+def _next_series(
+    application: Application, given: Sequence[_Series | None], *, bends: bool, may_cancel: bool
+) -> _Series:
+    """That of its result, from those of its operands."""
+    slopes = [x.slope if x else None for x in given]
+    losses = [x.lost if x else None for x in given]
+    older = Older.than_now()
+    slope = _carried(application, slopes)
+    terms = [_carried(application, losses)] if any(x is not None for x in losses) else []
+    if bends:
+        nodes = (*application.inputs, *application.outputs)
+        seeds = {x: y for x, y in zip(nodes, (*slopes, slope), strict=True) if y is not None}
+        second = push_forward(applications_of([slope], stop=older), seeds).get(slope)
+        if second is not None:
+            terms.append(second / 2)
+    if not terms:
+        return _Series(slope, None)
+
+    lost = functools.reduce(operator.add, terms)
+    if bends:
+        # Where there is no series, as for `r**p` at `p = 1.5`, the root is followed no further.
+        is_finite = call("isfinite", slope + lost)
+        slope = where(is_finite, slope, 0)
+        lost = where(is_finite, lost, 0)
+        origin = Origin.here()
+        for node in ancestors([lost], stop=older):
+            if node not in older:
+                node._origin = origin
+    if not may_cancel:
+        return _Series(slope, lost)
+    cancels = _cancels(application, slopes, slope)
+    return _Series(slope, where(cancels, 0, lost), where(cancels, lost, 0))
+
+
+def _cancels(application: Application, slopes: Sequence[Node | None], total: Node) -> Node:
+    """Whether the `total` that they give is lost in rounding, beside the first one's share."""
+    first, *others = (k for k, slope in enumerate(slopes) if slope is not None)
+    if not others:
+        return call("equal", total, 0)
+    share = _carried(application, [x if k == first else None for k, x in enumerate(slopes)])
+    return call("equal", share + total / _ROUNDINGS, share)
+
+
+def _carried(application: Application, changes: Sequence[Node | None]) -> Node:
+    """How the result changes, to the first order. None stands for zeros."""
+    if not isinstance(application.op, PICKING):
+        (change,) = application.op._push_forward(application, changes)
+        assert change is not None
+        return change
+    inputs = list(application.inputs)
+    for k, flag in enumerate(application.op.diff_wrt()):
+        change = changes[k]
+        if flag:
+            inputs[k] = like(inputs[k]) if change is None else stretch_like(change, inputs[k])
+    picked: Node = application.op(*inputs)
+    return picked
+
+
+def _picked_root(application: Application, operands: _Operands, root: Root) -> Root:
+    def part(k: int) -> Node:
+        return _carried(application, [root.parts[k] if x else None for x in operands])
+
+    return Root(tuple(map(part, range(len(root.parts)))), root.are_squared)
