@@ -99,6 +99,11 @@ SPELLINGS = {
         lambda x: (np.sin(norm(x)) * np.sqrt(2 + x[0])) ** 2,
         lambda x: 2 * (x @ x),
     ),
+    "a peak of a wave": (lambda x: np.sin(norm(x) + np.pi / 2), lambda x: -(x @ x) / 2),
+    "softplus twice": (
+        lambda x: np.sum(softplus(softplus(x) - LOG_2)),
+        lambda x: np.sum(np.log1p((1 + np.exp(x)) / 2)),
+    ),
     "under vmap": (lambda x: np.sum(gorg.vmap(lambda y: decay(abs(y)))(x)), lambda x: -(x @ x) / 2),
     "in a loop": (
         lambda x: gorg.scan(lambda total, y: (total + decay(abs(y)), None), 0.0, x)[0],
@@ -139,12 +144,40 @@ def test_the_covariance_of_slopes_and_its_gradient_by_the_length(backend):
     assert_allclose(f(np.array([0.3, 0.9]), 0.7), [5 / 3 / 0.7**2, -10 / 3 / 0.7**3])
 
 
-def test_a_mixed_third_derivative_is_the_same_in_any_order():
-    def f(x):
-        return decay(abs(x[0]) * x[1])  # 1 - (x[0] * x[1])**2 / 2, near 0
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-12)])
+def test_dividing_by_a_guarded_root_adds_no_noise(dtype, tolerance, backend):
+    def f(x, y, eps):
+        size = abs(x) + eps
+        return ((x + y) / size * size) ** 2
 
-    third = gorg.jit(gorg.jacobian(gorg.hessian(f)), backend="numpy")(np.array([0.0, 3]))
-    assert_allclose(third, [[[0, -6], [-6, 0]], [[-6, 0], [0, 0]]], atol=1e-12)
+    hessians = gorg.jit(gorg.vmap(gorg.hessian(f), (None, 0, None)), backend=backend)
+    found = hessians(dtype(0), np.linspace(0.1, 6, 60, dtype=dtype), dtype(1e-8))
+    assert_allclose(found, 2, tolerance)
+
+
+def test_watch_passes_a_mask_of_infinities():
+    mask = np.array([-np.inf, 0])
+
+    def f(x, y):
+        high, low = np.maximum(x + mask, y + mask), np.minimum(x + mask, y + mask)
+        return np.sum(np.exp(high) * np.exp(low))
+
+    for derivative in (gorg.grad(f), gorg.hessian(f)):
+        found = gorg.jit(derivative, backend="numpy", watch=True)(np.ones(2), np.zeros(2))
+        assert_allclose(np.sum(found), np.e)
+
+    x = gorg.input("x", "f64[2]")
+    tape = gorg.Tape({x: np.ones(2)}, watch=True)
+    tape.backward(f(x, np.zeros(2)))
+    assert_allclose(tape.grad(x), [0, np.e])
+
+
+def test_a_small_angle_is_not_taken_for_a_peak():
+    def f(x):
+        angle = abs(x) + 1e-6
+        return (1 - np.cos(angle)) / angle**2
+
+    assert abs(gorg.jit(gorg.hessian(f), backend="numpy")(np.float32(0))) < 0.1
 
 
 def test_a_tape_and_a_gradient_agree_at_the_edge_of_a_root():
@@ -212,3 +245,13 @@ def test_a_long_chain_of_roots_has_a_gradient_of_linear_size():
         return len(ancestors([gorg.gradients(y, x)]))
 
     assert size(40) <= 2.2 * size(20)
+
+
+def test_real_kinks_keep_a_hessian_small():
+    def size(magnitude):
+        x = y = gorg.input("x", "f64[]")
+        for _ in range(10):
+            y = y / (1 + magnitude(y))
+        return len(ancestors([gorg.gradients(gorg.gradients(y, x), x)]))
+
+    assert size(abs) <= size(np.cos)

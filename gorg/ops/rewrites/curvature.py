@@ -11,9 +11,12 @@ what is differentiated is
 
     z = a * b + where(slope == 0, k, 0) * u
 
-This derivative takes the factor of `u` for a constant, and the next one does not, so the result is
-right to the third order. `smoothing.py` has the forms that are right to a higher one. Where the
-slope does not cancel, the kink is real, and keeps its fixed derivatives.
+This derivative takes the factor of `u` for a constant, and the next one does not. Where the slope
+does not cancel, the kink is real, and keeps its fixed derivatives.
+
+The result is right to the second order. The third would need the same done to the ops of a
+derivative, which made some Hessians take 100 times as long to build. `smoothing.py` has the forms
+that are right to a higher order.
 """
 
 from __future__ import annotations
@@ -28,8 +31,8 @@ import attrs
 from gorg.graph.forward import push_forward
 from gorg.graph.node import Application, Node, like
 from gorg.graph.reverse import may_be_float
-from gorg.graph.walk import Either, Older, ancestors, applications_of
-from gorg.ops.elementwise.table import call, where
+from gorg.graph.walk import Older, ancestors, applications_of
+from gorg.ops.elementwise.table import call, scale, where
 from gorg.ops.rewrites.patterns import row_name
 from gorg.ops.rewrites.roots import HALVES, ROOTED, Root, Roots
 from gorg.ops.rewrites.sameness import Sameness, number_of
@@ -38,15 +41,15 @@ from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.support.origins import Origin, differentiating
 
 # How far a root is followed, in ops, and how many at once. This keeps the pass linear.
-_REACH = 32
-_MAX_ROOTS = 4
-# Slopes cancel if their sum is within this many roundings of 0.
-_ROUNDINGS = 64
+_REACH = 24
+_MAX_ROOTS = 3
+# Terms cancel if their sum is within this many roundings of 0.
+_ROUNDINGS = 256
 
-# Straight in their operands, or in pieces. Of these, the first few keep a 0.
 _PROPORTIONAL = frozenset({"negative", "positive", "identity"})
+# Straight in their operands, or in pieces.
 _STRAIGHT = _PROPORTIONAL | {
-    "add", "subtract", "where", "abs", "maximum", "minimum", "at_least", "at_most", "relu",
+    "add", "subtract", "where", "maximum", "minimum", "at_least", "at_most", "relu",
 }  # fmt: skip
 _PRODUCTS = ("multiply", "scale")
 _QUOTIENTS = ("divide", "unscale")
@@ -57,8 +60,9 @@ _STATIONARY = ("square", "pow", "cos", "sin", "cosh", "sinc", "hypot")
 
 @attrs.frozen(eq=False)
 class _Series:
-    """The coefficients of a node. Both are 0 wherever the root is not."""
+    """A node as a series in a root. All of these are 0 wherever the root is not."""
 
+    square: Node
     slope: Node
     lost: Node | None
     """The part of `k` that has not been put back yet."""
@@ -79,9 +83,11 @@ class _Dependence:
     is_multiple: bool = False
     """Whether the node is 0 where the root is."""
     is_curved: bool = False
+    """Whether `k` may be other than 0."""
     may_cancel: bool = False
     """Whether a term is put back at this node, if its slope is 0."""
     distance: int = 0
+    """In ops from the root, by the longest way."""
 
 
 _Operands: TypeAlias = Sequence[_Dependence | None]
@@ -99,8 +105,7 @@ class Curvature:
         self._roots = Roots(sources)
         self._same_value = Sameness()
         self._found: dict[Node, list[_Dependence]] = {}
-        self._built: set[Node] = set()
-        """The nodes of replacements, which are not examined again."""
+        self._twins: set[Node] = set()
 
     def replacement(self, application: Application) -> Node | None:
         """Takes note of what it gives, and builds that with the lost terms, if there are any."""
@@ -108,44 +113,42 @@ class Curvature:
         if not takes_root and self._found.keys().isdisjoint(application.inputs):
             return None
         output = application.outputs[0]
-        if output in self._built or not may_be_float(output):
+        if output._origin.forward is not None or output in self._twins or not may_be_float(output):
             return None
-        with differentiating(output._origin):
-            return self._replacement(application)
-
-    def _replacement(self, application: Application) -> Node | None:
-        output = application.outputs[0]
         guarded = guarded_root(application, self._same_value)
         if guarded in self._found:
             self._found[output] = self._found[guarded]
             return None
         if is_inner_product(application) and self._found.keys() >= {*application.inputs}:
-            return as_sum(application)
+            total = as_sum(application)
+            total.inputs[0]._origin = output._origin
+            return total
+        with differentiating(output._origin):
+            self._follow(application)
+            return self._with_lost_terms(application)
 
+    def _follow(self, application: Application) -> None:
+        output = application.outputs[0]
         groups = self._by_root(application)
         if output in self._repaired:
             groups = [x for x in groups if not all(y.is_multiple for y in x if y)]
         followed = (_followed(application, operands) for operands in groups)
         found = [x for x in (self._own(application), *followed) if x and x.distance < _REACH]
-        if not found:
-            return None
-        found.sort(key=lambda x: (_is_one_sided(x.takers), x.distance))
-        self._found[output] = found[:_MAX_ROOTS]
+        if found:
+            self._found[output] = sorted(found, key=lambda x: x.distance)[:_MAX_ROOTS]
 
-        older = Older.than_now()
+    def _with_lost_terms(self, application: Application) -> Node | None:
         terms = []
-        for dependence in self._found[output]:
-            if dependence.may_cancel and dependence.series:
-                factor = dependence.series().restored
-                if factor is not None:
-                    self.constants.add(factor)
-                    terms.append(dependence.root.square_times(factor))
+        for dependence in self._found.get(application.outputs[0], ()):
+            series = dependence.series() if dependence.may_cancel and dependence.series else None
+            if series and series.restored is not None:
+                self.constants.add(series.restored)
+                terms.append(scale(series.restored, series.square))
         if not terms:
             return None
-        result = sum(terms, twin_of(application))
-        made = ancestors([result], stop=Either(older, self.constants))
-        self._built.update(node for node in made if node not in older)
-        return result
+        twin = twin_of(application)
+        self._twins.add(twin)
+        return sum(terms, twin)
 
     def _own(self, application: Application) -> _Dependence | None:
         """On the root that it takes itself."""
@@ -157,7 +160,9 @@ class Curvature:
         name = row_name(application.op)
 
         def series() -> _Series:
-            return _Series(where(root.is_zero(), like(output, 1) * multiple, 0), None)
+            is_zero = root.is_zero()
+            slope = where(is_zero, like(output, 1) * multiple, 0)
+            return _Series(root.square(is_zero), slope, None)
 
         is_multiple = name not in HALVES or 0 in map(number_of, application.inputs)
         return _Dependence(root, frozenset([name]), _on_demand(series, output), is_multiple)
@@ -195,6 +200,8 @@ def _followed(application: Application, operands: _Operands) -> _Dependence | No
     multiples = [x is not None and x.is_multiple for x in operands]
     exponent = number_of(application.inputs[1]) if name == "pow" and multiples[0] else None
     if exponent is not None and exponent > 1 and exponent != 2:
+        return None
+    if name == "abs":  # Or each turn of `x = x / (1 + abs(x))` would have terms for earlier ones.
         return None
     if (
         any(x.series is None for x in present)
@@ -251,40 +258,60 @@ def _next_series(
     slopes = [x.slope if x else None for x in given]
     losses = [x.lost if x else None for x in given]
     older = Older.than_now()
-    slope = _carried(application, slopes)
-    terms = [_carried(application, losses)] if any(x is not None for x in losses) else []
+    if isinstance(application.op, PICKING):
+        square = _carried(application, [x.square if x else None for x in given])
+    else:
+        square = next(x.square for x in given if x)
+    shares = _shares(application, slopes)
+    slope = functools.reduce(operator.add, shares)
+    terms = _shares(application, losses)
     if bends:
         nodes = (*application.inputs, *application.outputs)
         seeds = {x: y for x, y in zip(nodes, (*slopes, slope), strict=True) if y is not None}
-        second = push_forward(applications_of([slope], stop=older), seeds).get(slope)
-        if second is not None:
-            terms.append(second / 2)
+        seconds = push_forward(applications_of(shares, stop=older), seeds)
+        terms += [seconds[share] / 2 for share in shares if share in seconds]
     if not terms:
-        return _Series(slope, None)
+        return _Series(square, slope, None)
 
     lost = functools.reduce(operator.add, terms)
+    if len(terms) > 1:
+        # Those of `tanh(r + eps) / (r + eps)` are as large as `eps**-2`, and leave only noise.
+        lost = where(_is_noise(lost, terms), 0, lost)
     if bends:
         # Where there is no series, as for `r**p` at `p = 1.5`, the root is followed no further.
         is_finite = call("isfinite", slope + lost)
         slope = where(is_finite, slope, 0)
         lost = where(is_finite, lost, 0)
+        # To `watch`, a second derivative that a first one reads has left its call.
         origin = Origin.here()
         for node in ancestors([lost], stop=older):
             if node not in older:
                 node._origin = origin
     if not may_cancel:
-        return _Series(slope, lost)
-    cancels = _cancels(application, slopes, slope)
-    return _Series(slope, where(cancels, 0, lost), where(cancels, lost, 0))
+        return _Series(square, slope, lost)
+
+    if row_name(application.op) in ("sin", "cos"):
+        # A multiple of pi is rounded, so the slope is not exactly 0 at a peak.
+        shares = [scale(slopes[0], application.inputs[0])]
+    cancels = _is_noise(slope, shares)
+    return _Series(square, slope, where(cancels, 0, lost), where(cancels, lost, 0))
 
 
-def _cancels(application: Application, slopes: Sequence[Node | None], total: Node) -> Node:
-    """Whether the `total` that they give is lost in rounding, beside the first one's share."""
-    first, *others = (k for k, slope in enumerate(slopes) if slope is not None)
-    if not others:
-        return call("equal", total, 0)
-    share = _carried(application, [x if k == first else None for k, x in enumerate(slopes)])
-    return call("equal", share + total / _ROUNDINGS, share)
+def _is_noise(total: Node, terms: Sequence[Node]) -> Node:
+    """Whether it is 0, as far as the rounding of terms of that size can tell."""
+    size = functools.reduce(operator.add, (call("abs", term) for term in terms))
+    return call("equal", size + total / _ROUNDINGS, size)
+
+
+def _shares(application: Application, changes: Sequence[Node | None]) -> list[Node]:
+    """What each of them adds to the change of the result."""
+    given = [k for k, change in enumerate(changes) if change is not None]
+    if given and isinstance(application.op, PICKING):
+        return [_carried(application, changes)]
+    return [
+        _carried(application, [x if k == alone else None for k, x in enumerate(changes)])
+        for alone in given
+    ]
 
 
 def _carried(application: Application, changes: Sequence[Node | None]) -> Node:

@@ -16,7 +16,7 @@ from gorg.ir.expr import const
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive
-from gorg.ops.elementwise.table import call, scale
+from gorg.ops.elementwise.table import call, scale, where
 from gorg.ops.rewrites.patterns import row_name
 from gorg.ops.rewrites.sameness import Sameness, number_of
 
@@ -68,15 +68,24 @@ class Root:
 
     parts: tuple[Node, ...]
     are_squared: bool
+    tie: tuple[Node, Node] | None = None
+    """The operands of `maximum`. Its part is their difference, which is NaN where both are masked
+    with an infinity, and so is never computed."""
 
     def is_zero(self) -> Node:
         """By its parts, since `abs(x)` is not 0 just because `x * x` underflows."""
+        if self.tie:
+            return call("equal", *self.tie) & call("isfinite", self.tie[0])
         return functools.reduce(operator.and_, (call("equal", x, 0) for x in self.parts))
 
-    def square_times(self, factor: Node) -> Node:
-        """`factor * u`, for a factor that is 0 wherever `u` is not."""
-        terms = map(Vanishing(is_squared=True), self.parts) if self.are_squared else self.parts
-        return scale(factor, functools.reduce(operator.add, terms))
+    def square(self, is_zero: Node) -> Node:
+        """`u` where it is 0, and a constant 0 elsewhere, so that it is always finite."""
+        terms = [where(is_zero, x, 0) for x in self.tie or self.parts]
+        if self.tie:
+            terms = [terms[0] - terms[1]]
+        if self.are_squared:
+            terms = list(map(Vanishing(is_squared=True), terms))
+        return functools.reduce(operator.add, terms)
 
 
 class Roots:
@@ -100,7 +109,9 @@ class Roots:
             case "maximum" | "minimum" as name, (x, y):
                 if number_of(x) == 0:
                     x, y = y, x
-                return self._size_of(x if number_of(y) == 0 else x - y, HALVES[name])
+                if number_of(y) == 0:
+                    return self._size_of(x, HALVES[name])
+                return Root((x - y,), are_squared=True, tie=(x, y)), HALVES[name]
         return None
 
     def is_same(self, first: Root, second: Root) -> bool:
