@@ -104,6 +104,41 @@ SPELLINGS = {
         lambda x: np.sum(softplus(softplus(x) - LOG_2)),
         lambda x: np.sum(np.log1p((1 + np.exp(x)) / 2)),
     ),
+    "sigmoid": (
+        lambda x: np.sum(
+            np.where(x >= 0, 1 / (1 + np.exp(-abs(x))), np.exp(-abs(x)) / (1 + np.exp(-abs(x))))
+            ** 2
+        ),
+        lambda x: np.sum((1 + np.exp(-x)) ** -2),
+    ),
+    "sigmoid, divided last": (
+        lambda x: np.prod(np.where(np.less(0, x), 1, np.exp(-abs(x))) / (1 + np.exp(-abs(x)))),
+        lambda x: np.prod(1 / (1 + np.exp(-x))),
+    ),
+    "softplus with a test": (
+        lambda x: np.sum(np.where(x > 0, x + np.log1p(np.exp(-abs(x))), np.log1p(np.exp(-abs(x))))),
+        lambda x: np.sum(np.log1p(np.exp(x))),
+    ),
+    "a test of two operands": (
+        lambda x: np.where(x[0] < x[1], np.exp(-abs(x[1] - x[0])), np.exp(abs(x[0] - x[1]))),
+        lambda x: np.exp(x[0] - x[1]),
+    ),
+    "a guarded branch": (
+        lambda x: np.sum(np.where(x > 0, x + x**2 / 2, np.expm1(np.minimum(x, 0)))),
+        lambda x: np.sum(np.expm1(x)),
+    ),
+    "tanh": (
+        lambda x: np.prod(1 + np.sign(x) * -np.expm1(-2 * abs(x)) / (1 + np.exp(-2 * abs(x)))),
+        lambda x: np.prod(1 + np.tanh(x)),
+    ),
+    "an odd function of two": (
+        lambda x: np.sinh(abs(x[0]) * (2 + x[1])) * np.sign(x[0]),
+        lambda x: x[0] * (2 + x[1]),
+    ),
+    "copysign": (
+        lambda x: np.exp(np.copysign(-np.sin(abs(x[0])) * (2 + x[1]), x[0])),
+        lambda x: np.exp(x[0] * (2 + x[1])),
+    ),
     "under vmap": (lambda x: np.sum(gorg.vmap(lambda y: decay(abs(y)))(x)), lambda x: -(x @ x) / 2),
     "in a loop": (
         lambda x: gorg.scan(lambda total, y: (total + decay(abs(y)), None), 0.0, x)[0],
@@ -255,3 +290,15 @@ def test_real_kinks_keep_a_hessian_small():
         return len(ancestors([gorg.gradients(gorg.gradients(y, x), x)]))
 
     assert size(abs) <= size(np.cos)
+
+
+def test_the_slope_of_a_side_is_the_same_on_a_tape_and_compiled(backend):
+    x = gorg.input("x", "f64[3]")
+    small = np.exp(-abs(x))
+    y = np.sum(np.where(x >= 0, 1, small) / (1 + small) + np.sign(x) * np.log1p(abs(x)))
+    point = np.array([0, -0.0, -1])
+    expected = 1 / (2 + 2 * np.cosh(point)) + 1 / (1 + abs(point))
+    tape = gorg.Tape({x: point})
+    tape.backward(y)
+    assert_allclose(tape.grad(x), expected)
+    assert_allclose(gorg.compile([x], gorg.gradients(y, x), backend=backend)(point), expected)

@@ -12,7 +12,7 @@ what is differentiated is
     z = a * b + where(slope == 0, k, 0) * u
 
 This derivative takes the factor of `u` for a constant, and the next one does not. Where the slope
-does not cancel, the kink is real, and keeps its fixed derivatives.
+does not cancel, the kink is real and keeps its fixed derivatives, unless `sides.py` applies.
 
 The result is right to the second order. The third would need the same done to the ops of a
 derivative, which made some Hessians take 100 times as long to build. `smoothing.py` has the forms
@@ -36,6 +36,7 @@ from gorg.ops.elementwise.table import call, scale, where
 from gorg.ops.rewrites.patterns import row_name
 from gorg.ops.rewrites.roots import HALVES, ROOTED, Root, Roots
 from gorg.ops.rewrites.sameness import Sameness, number_of
+from gorg.ops.rewrites.sides import Side, odd_extension, odd_slope, side_chosen_by
 from gorg.ops.rewrites.smoothing import PICKING, as_sum, guarded_root, is_inner_product, twin_of
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.support.origins import Origin, differentiating
@@ -88,6 +89,8 @@ class _Dependence:
     """Whether a term is put back at this node, if its slope is 0."""
     distance: int = 0
     """In ops from the root, by the longest way."""
+    side: Side | None = None
+    """If a test has chosen one, the node has its derivatives on that side, and no series."""
 
 
 _Operands: TypeAlias = Sequence[_Dependence | None]
@@ -124,31 +127,58 @@ class Curvature:
             total.inputs[0]._origin = output._origin
             return total
         with differentiating(output._origin):
-            self._follow(application)
-            return self._with_lost_terms(application)
+            return self._replacement(application)
 
-    def _follow(self, application: Application) -> None:
+    def _replacement(self, application: Application) -> Node | None:
         output = application.outputs[0]
-        groups = self._by_root(application)
-        if output in self._repaired:
-            groups = [x for x in groups if not all(y.is_multiple for y in x if y)]
-        followed = (_followed(application, operands) for operands in groups)
-        found = [x for x in (self._own(application), *followed) if x and x.distance < _REACH]
-        if found:
-            self._found[output] = sorted(found, key=lambda x: x.distance)[:_MAX_ROOTS]
-
-    def _with_lost_terms(self, application: Application) -> Node | None:
+        inputs = list(application.inputs)
+        found = [self._own(application)]
         terms = []
-        for dependence in self._found.get(application.outputs[0], ()):
+        for operands in self._by_root(application):
+            present = [x for x in operands if x]
+            if side := self._side(application, present):
+                inputs = [_on_side(x, y, side) for x, y in zip(inputs, operands, strict=True)]
+                distance = 1 + max(x.distance for x in present)
+                found.append(
+                    _Dependence(side.root, frozenset(), None, distance=distance, side=side)
+                )
+            elif (term := self._odd_term(application, operands)) is not None:
+                terms.append(term)
+            elif output not in self._repaired or not all(x.is_multiple for x in present):
+                found.append(_followed(application, operands))
+
+        near = sorted((x for x in found if x and x.distance < _REACH), key=lambda x: x.distance)
+        if near:
+            self._found[output] = near[:_MAX_ROOTS]
+        for dependence in near[:_MAX_ROOTS]:
             series = dependence.series() if dependence.may_cancel and dependence.series else None
             if series and series.restored is not None:
                 self.constants.add(series.restored)
                 terms.append(scale(series.restored, series.square))
-        if not terms:
+
+        if any(map(operator.is_not, inputs, application.inputs)):
+            written: Node = application.op(*inputs)
+        elif terms:
+            written = twin_of(application)
+            self._twins.add(written)
+        else:
             return None
-        twin = twin_of(application)
-        self._twins.add(twin)
-        return sum(terms, twin)
+        return sum(terms, written)
+
+    def _side(self, application: Application, present: Sequence[_Dependence]) -> Side | None:
+        """The one that an operand is on already, or else that this op chooses."""
+        side = next((x.side for x in present if x.side), None) or side_chosen_by(application)
+        return side if side and self._roots.is_same(side.root, present[0].root) else None
+
+    def _odd_term(self, application: Application, operands: _Operands) -> Node | None:
+        """The slope that `sign(x) * f(abs(x))` has at 0."""
+        side, k = odd_extension(application) or (None, 0)
+        dependence = operands[k]
+        if not side or not dependence or not dependence.series:
+            return None
+        if not self._roots.is_same(side.root, dependence.root):
+            return None
+        return scale(odd_slope(application, dependence.series().slope), side.offset())
 
     def _own(self, application: Application) -> _Dependence | None:
         """On the root that it takes itself."""
@@ -169,18 +199,30 @@ class Curvature:
 
     def _by_root(self, application: Application) -> list[_Operands]:
         """A root that is written twice is one."""
-        if row_name(application.op) is None and not isinstance(application.op, PICKING):
+        picks = isinstance(application.op, PICKING)
+        if row_name(application.op) is None and not picks:
             return []
         groups: dict[Root, list[_Dependence | None]] = {}
         for k, flag in enumerate(application.op.diff_wrt()):
             for dependence in self._found.get(application.inputs[k], ()) if flag else ():
+                if picks and dependence.side:
+                    continue
                 equal = (x for x in groups if self._roots.is_same(x, dependence.root))
                 root = next(equal, dependence.root)
                 groups.setdefault(root, [None] * len(application.inputs))[k] = dependence
         return list(groups.values())
 
 
-def _is_one_sided(takers: frozenset[str | None]) -> bool:
+def _on_side(x: Node, dependence: _Dependence | None, side: Side) -> Node:
+    """With the same value, and the derivatives that it has on that side of the kink."""
+    if dependence is None or dependence.series is None:
+        return x
+    series = dependence.series()
+    x = x + scale(series.slope, side.offset())
+    return x if series.lost is None else x + scale(series.lost, series.square)
+
+
+def _is_rectifier(takers: frozenset[str | None]) -> bool:
     """The kink of `maximum` counts only once it meets another, as in the stable form of softplus.
 
     Otherwise every network that has `maximum(x, 0)` would pay for these terms.
@@ -221,7 +263,7 @@ def _followed(application: Application, operands: _Operands) -> _Dependence | No
     bends = not picks and _bends(name, operands)
     is_curved = bends or any(x.is_curved for x in present)
     combines = len(present) > 1 and not picks and name != "where"
-    may_cancel = is_curved and (combines or name in _STATIONARY) and not _is_one_sided(takers)
+    may_cancel = is_curved and (combines or name in _STATIONARY) and not _is_rectifier(takers)
 
     def series() -> _Series:
         given = [x.series() if x and x.series else None for x in operands]

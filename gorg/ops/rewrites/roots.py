@@ -69,8 +69,12 @@ class Root:
     parts: tuple[Node, ...]
     are_squared: bool
     tie: tuple[Node, Node] | None = None
-    """The operands of `maximum`. Its part is their difference, which is NaN where both are masked
-    with an infinity, and so is never computed."""
+    """What `maximum` or a test compares. The part is their difference, which is NaN where both are
+    masked with an infinity, and so is never computed."""
+
+    @staticmethod
+    def of_tie(x: Node, y: Node) -> Root:
+        return Root((x - y,), are_squared=True, tie=(x, y))
 
     def is_zero(self) -> Node:
         """By its parts, since `abs(x)` is not 0 just because `x * x` underflows."""
@@ -78,11 +82,14 @@ class Root:
             return call("equal", *self.tie) & call("isfinite", self.tie[0])
         return functools.reduce(operator.and_, (call("equal", x, 0) for x in self.parts))
 
+    def parts_where(self, is_zero: Node) -> list[Node]:
+        """With a constant 0 elsewhere, so that they are always finite."""
+        parts = [where(is_zero, x, 0) for x in self.tie or self.parts]
+        return [parts[0] - parts[1]] if self.tie else parts
+
     def square(self, is_zero: Node) -> Node:
-        """`u` where it is 0, and a constant 0 elsewhere, so that it is always finite."""
-        terms = [where(is_zero, x, 0) for x in self.tie or self.parts]
-        if self.tie:
-            terms = [terms[0] - terms[1]]
+        """`u`, in the same way."""
+        terms = self.parts_where(is_zero)
         if self.are_squared:
             terms = list(map(Vanishing(is_squared=True), terms))
         return functools.reduce(operator.add, terms)
@@ -111,7 +118,7 @@ class Roots:
                     x, y = y, x
                 if number_of(y) == 0:
                     return self._size_of(x, HALVES[name])
-                return Root((x - y,), are_squared=True, tie=(x, y)), HALVES[name]
+                return Root.of_tie(x, y), HALVES[name]
         return None
 
     def is_same(self, first: Root, second: Root) -> bool:
