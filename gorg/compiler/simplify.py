@@ -28,7 +28,7 @@ import attrs
 from gorg.graph.bodies import Body, bodies_of
 from gorg.graph.node import Application, Node
 from gorg.graph.op import Op
-from gorg.graph.walk import Either, Older, ancestors, applications_of
+from gorg.graph.walk import Either, Older, ancestors, applications_of, attribute_to
 from gorg.ops.control.base import Control
 from gorg.ops.rewrites import table
 from gorg.ops.rewrites.compensation import Compensation
@@ -127,9 +127,7 @@ class Simplifier:
             self._compensation.note_rewrite(output, rounded)
         older = Older.than_now()
         result = rule.replacement(**match.named)
-        for node in ancestors([result], stop=older):
-            if node not in older:  # Errors, `watch` and pictures take it for a part of this call.
-                node._origin = output._origin
+        attribute_to(output._origin, [result], older)
         return result
 
 

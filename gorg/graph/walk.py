@@ -8,6 +8,7 @@ from typing import Any
 from gorg import tree
 from gorg.graph.node import Application, Node, as_node
 from gorg.graph.scope import serials
+from gorg.support.origins import Origin
 
 
 class Older:
@@ -64,6 +65,13 @@ def ancestors(
             stack.append((node, True))
             stack.extend((operand, False) for operand in reversed(application.inputs))
     return list(done)
+
+
+def attribute_to(origin: Origin, roots: Iterable[Node], older: Older) -> None:
+    """Make the new nodes that `roots` need part of that call, for errors, `watch` and pictures."""
+    for node in ancestors(roots, stop=older):
+        if node not in older:
+            node._origin = origin
 
 
 def applications(nodes: Iterable[Node]) -> list[Application]:

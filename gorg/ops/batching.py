@@ -18,7 +18,7 @@ from gorg.graph.bodies import Body, bodies_of, parameter, with_first_axis
 from gorg.graph.node import Application, Node, known_sizes, splat
 from gorg.graph.op import Op
 from gorg.graph.reverse import between
-from gorg.graph.walk import Older, ancestors
+from gorg.graph.walk import Older, attribute_to
 from gorg.ops.base import BuiltIn
 from gorg.ops.control.loops import Scan
 from gorg.ops.lanes import Lanes
@@ -49,9 +49,7 @@ class Batch:
             older = Older.than_now()
             found = self._apply(application, [*map(lanes, application.inputs)])
             known.update(zip(application.outputs, found, strict=True))
-            for node in ancestors((x.node for x in found), stop=older):
-                if node not in older:  # An error in a call is to name the line that is at fault.
-                    node._origin = application.outputs[0]._origin
+            attribute_to(application.outputs[0]._origin, (x.node for x in found), older)
         return [*map(lanes, wanted)]
 
     def _apply(self, application: Application, inputs: list[Lanes]) -> list[Lanes]:

@@ -31,7 +31,7 @@ import attrs
 from gorg.graph.forward import push_forward
 from gorg.graph.node import Application, Node, like
 from gorg.graph.reverse import may_be_float
-from gorg.graph.walk import Older, ancestors, applications_of
+from gorg.graph.walk import Older, applications_of, attribute_to
 from gorg.ops.elementwise.table import call, scale, where
 from gorg.ops.rewrites.patterns import row_name
 from gorg.ops.rewrites.roots import HALVES, ROOTED, Root, Roots
@@ -123,6 +123,7 @@ class Curvature:
             self._found[output] = self._found[guarded]
             return None
         if is_inner_product(application) and self._found.keys() >= {*application.inputs}:
+            # Its terms are the user's work and no derivative's, so they are examined in turn.
             total = as_sum(application)
             total.inputs[0]._origin = output._origin
             return total
@@ -131,30 +132,29 @@ class Curvature:
 
     def _replacement(self, application: Application) -> Node | None:
         output = application.outputs[0]
+        chosen = side_chosen_by(application)
         inputs = list(application.inputs)
         found = [self._own(application)]
         terms = []
         for operands in self._by_root(application):
             present = [x for x in operands if x]
-            if side := self._side(application, present):
+            # An operand that is on a side already takes the others there.
+            side = next((x.side for x in present if x.side), chosen)
+            if side and self._roots.is_same(side.root, present[0].root):
                 inputs = [_on_side(x, y, side) for x, y in zip(inputs, operands, strict=True)]
-                distance = 1 + max(x.distance for x in present)
-                found.append(
-                    _Dependence(side.root, frozenset(), None, distance=distance, side=side)
-                )
-            elif (term := self._odd_term(application, operands)) is not None:
-                terms.append(term)
+                found.append(_sided(present, side))
+                continue
+            odd_term = self._odd_term(application, operands)
+            if odd_term is not None:
+                terms.append(odd_term)
             elif output not in self._repaired or not all(x.is_multiple for x in present):
                 found.append(_followed(application, operands))
 
         near = sorted((x for x in found if x and x.distance < _REACH), key=lambda x: x.distance)
-        if near:
-            self._found[output] = near[:_MAX_ROOTS]
-        for dependence in near[:_MAX_ROOTS]:
-            series = dependence.series() if dependence.may_cancel and dependence.series else None
-            if series and series.restored is not None:
-                self.constants.add(series.restored)
-                terms.append(scale(series.restored, series.square))
+        kept = near[:_MAX_ROOTS]
+        if kept:
+            self._found[output] = kept
+        terms += self._restored_terms(kept)
 
         if any(map(operator.is_not, inputs, application.inputs)):
             written: Node = application.op(*inputs)
@@ -165,10 +165,15 @@ class Curvature:
             return None
         return sum(terms, written)
 
-    def _side(self, application: Application, present: Sequence[_Dependence]) -> Side | None:
-        """The one that an operand is on already, or else that this op chooses."""
-        side = next((x.side for x in present if x.side), None) or side_chosen_by(application)
-        return side if side and self._roots.is_same(side.root, present[0].root) else None
+    def _restored_terms(self, dependences: Sequence[_Dependence]) -> list[Node]:
+        """`k * u`, for each root whose slope may cancel at this node."""
+        terms = []
+        for dependence in dependences:
+            series = dependence.series() if dependence.may_cancel and dependence.series else None
+            if series and series.restored is not None:
+                self.constants.add(series.restored)
+                terms.append(scale(series.restored, series.square))
+        return terms
 
     def _odd_term(self, application: Application, operands: _Operands) -> Node | None:
         """The slope that `sign(x) * f(abs(x))` has at 0."""
@@ -213,6 +218,15 @@ class Curvature:
         return list(groups.values())
 
 
+def _distance(present: Sequence[_Dependence]) -> int:
+    return 1 + max(x.distance for x in present)
+
+
+def _sided(present: Sequence[_Dependence], side: Side) -> _Dependence:
+    """That of a result whose operands are all on one side."""
+    return _Dependence(side.root, frozenset(), None, distance=_distance(present), side=side)
+
+
 def _on_side(x: Node, dependence: _Dependence | None, side: Side) -> Node:
     """With the same value, and the derivatives that it has on that side of the kink."""
     if dependence is None or dependence.series is None:
@@ -237,7 +251,7 @@ def _followed(application: Application, operands: _Operands) -> _Dependence | No
     present = [x for x in operands if x is not None]
     root = present[0].root
     takers = frozenset().union(*(x.takers for x in present))
-    distance = 1 + max(x.distance for x in present)
+    distance = _distance(present)
 
     multiples = [x is not None and x.is_multiple for x in operands]
     exponent = number_of(application.inputs[1]) if name == "pow" and multiples[0] else None
@@ -325,10 +339,7 @@ def _next_series(
         slope = where(is_finite, slope, 0)
         lost = where(is_finite, lost, 0)
         # To `watch`, a second derivative that a first one reads has left its call.
-        origin = Origin.here()
-        for node in ancestors([lost], stop=older):
-            if node not in older:
-                node._origin = origin
+        attribute_to(Origin.here(), [lost], older)
     if not may_cancel:
         return _Series(square, slope, lost)
 
