@@ -139,6 +139,14 @@ SPELLINGS = {
         lambda x: np.exp(np.copysign(-np.sin(abs(x[0])) * (2 + x[1]), x[0])),
         lambda x: np.exp(x[0] * (2 + x[1])),
     ),
+    "a norm kept from going negative": (
+        lambda x: decay(np.maximum(norm(x), 0)) + np.sin(np.minimum(0, norm(x))) ** 2,
+        lambda x: -(x @ x) / 2,
+    ),
+    "an odd function of a rectified root": (
+        lambda x: np.sum(np.sign(x) * (np.maximum(abs(x), 0) + 2 * np.minimum(-abs(x), 0))),
+        lambda x: -np.sum(x),
+    ),
     "under vmap": (lambda x: np.sum(gorg.vmap(lambda y: decay(abs(y)))(x)), lambda x: -(x @ x) / 2),
     "in a loop": (
         lambda x: gorg.scan(lambda total, y: (total + decay(abs(y)), None), 0.0, x)[0],

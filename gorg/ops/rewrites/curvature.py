@@ -281,10 +281,19 @@ def _followed(application: Application, operands: _Operands) -> _Dependence | No
 
     def series() -> _Series:
         given = [x.series() if x and x.series else None for x in operands]
+        if name in HALVES and any(multiples) and 0 in map(number_of, application.inputs):
+            given = [x and _past_tie(x, HALVES[name]) for x in given]
         return _next_series(application, given, bends=bends, may_cancel=may_cancel)
 
     built = _on_demand(series, application.outputs[0])
     return _Dependence(root, takers, built, is_multiple, is_curved, may_cancel, distance)
+
+
+def _past_tie(series: _Series, half: float) -> _Series:
+    """`maximum(r, 0)` halves it, as at any tie. But `r` leaves 0 one way, and gets all or none."""
+    factor = 1 + 2 * half * call("sign", series.slope)
+    lost = None if series.lost is None else scale(series.lost, factor)
+    return _Series(series.square, scale(series.slope, factor), lost)
 
 
 def _bends(name: str | None, operands: _Operands) -> bool:

@@ -112,13 +112,15 @@ class Roots:
             case "hypot", (x, y) if not (number_of(x) or number_of(y)):
                 return Root(self._legs(application.inputs), are_squared=True), 1
             case "abs", (x,):
-                return self._size_of(x, 1)
+                x, factor = self._unscaled(x)
+                return Root(self._legs([x]), are_squared=True), factor
             case "maximum" | "minimum" as name, (x, y):
                 if number_of(x) == 0:
                     x, y = y, x
-                if number_of(y) == 0:
-                    return self._size_of(x, HALVES[name])
-                return Root.of_tie(x, y), HALVES[name]
+                if number_of(y) != 0:
+                    return Root.of_tie(x, y), HALVES[name]
+                x, factor = self._unscaled(x)
+                return Root((x,), are_squared=True), HALVES[name] * factor
         return None
 
     def is_same(self, first: Root, second: Root) -> bool:
@@ -129,19 +131,17 @@ class Roots:
             for x, y in zip(first.parts, second.parts, strict=True)
         )
 
-    def _size_of(self, x: Node, multiple: float) -> tuple[Root, float]:
-        """`abs(-2 * x)` is a multiple of `abs(x)`."""
+    def _unscaled(self, x: Node) -> tuple[Node, float]:
+        """`abs(-2 * x)` is `abs(x)` times 2."""
         if x not in self._sources:
             match row_name(x.op), x.inputs:
                 case "negative", (y,):
-                    x = y
+                    return y, 1
                 case "multiply", (y, z) if factor := number_of(y) or number_of(z):
-                    x = z if number_of(y) else y
-                    multiple *= abs(factor)
+                    return (z if number_of(y) else y), abs(factor)
                 case "divide", (y, z) if divisor := number_of(z):
-                    x = y
-                    multiple /= abs(divisor)
-        return Root(self._legs([x]), are_squared=True), multiple
+                    return y, 1 / abs(divisor)
+        return x, 1
 
     def _legs(self, parts: Sequence[Node]) -> tuple[Node, ...]:
         """`hypot(hypot(x, y), abs(z))` is the root of three squares."""
