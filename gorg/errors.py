@@ -94,6 +94,14 @@ class ZeroDivisorError(GorgError, ZeroDivisionError):
     """A divisor is 0, in one of the few places where NumPy raises for that."""
 
 
+class RangeError(GorgError, OverflowError):
+    """A Python number does not fit the dtype that it meets, or the 64 bits that it is given."""
+
+
+class StaticRangeError(TypeCheckError, RangeError):
+    """A number that is written in the code does not fit the dtype that it meets."""
+
+
 class StaticBoundsError(TypeCheckError, BoundsError):
     """The types alone show that an index is outside its axis."""
 
@@ -115,6 +123,6 @@ class AllocationError(GorgError, MemoryError):
 
 
 DATA_ERRORS: dict[str, type[GorgError]] = {
-    error.__name__: error for error in (BadValueError, LinAlgError, ZeroDivisorError)
+    error.__name__: error for error in (BadValueError, LinAlgError, RangeError, ZeroDivisorError)
 }
 """What a condition on the data may raise, by the names that saved graphs know them by."""

@@ -20,7 +20,6 @@ from gorg.ops.linalg.triangular import Cholesky, TriangularSolve
 from gorg.ops.reductions import reduce
 from gorg.ops.shapes import diagonals
 from gorg.ops.shapes.broadcasting import stretch_like
-from gorg.types import dtypes
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import RowVar, SizeVar
@@ -68,7 +67,7 @@ def _factored(x: Any) -> tuple[Node, ...]:
 
 def _system(a: Any, b: Any) -> tuple[Node, Node]:
     """The matrix and the right-hand side, checked here so that an error speaks of those."""
-    matrix, right = promote([a, b], dtypes.FLOAT)
+    matrix, right = promote(map(as_float, (a, b)))
     size = last_sizes(_square(matrix), 1)[0]
     shape = Shape((size,)) if _is_vector(right) else Shape((size, SizeVar().size), RowVar())
     problem = f"the matrix is {matrix.type}, so the right-hand side needs {size} rows, and is {{}}"

@@ -29,6 +29,7 @@ from gorg.ops.shapes.broadcasting import BroadcastTo, as_shape, stretch_like
 from gorg.ops.shapes.layout import moveaxis
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
+from gorg.types.promotion import Rule
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar, Element
 
@@ -300,7 +301,7 @@ def _as_floats(dtype: Any, *parameters: Any) -> tuple[Element, list[Node]]:
     """The float dtype of a draw, and its parameters in that dtype."""
     element: Element
     if dtype is None:
-        nodes = promote(parameters, dtypes.FLOAT)
+        nodes = promote(parameters, Rule.QUOTIENT)
         element = DTypeVar(dtypes.FLOAT)
     else:
         element = as_element(dtype)

@@ -28,8 +28,12 @@ _MAX_LISTED = 4
 
 _CLASS_WORDS = {
     dtypes.ANY: "any dtype",
-    dtypes.NUM: "a number",
-    dtypes.FLOAT: "a float",
+    dtypes.NUMBER: "a number",
+    dtypes.NUM: "a real number",
+    dtypes.NUM | {dtypes.BOOL}: "a real number",
+    dtypes.INEXACT: "a float",
+    dtypes.FLOAT: "a real float",
+    dtypes.COMPLEX: "a complex number",
     dtypes.INTEGRAL: "an integer",
     dtypes.BITS: "an integer or bool",
 }
@@ -61,7 +65,7 @@ def _show(part: Any) -> str:
         case Poly():
             return sizes.show(part)
         case DTypeVar(rigid=False):
-            return _CLASS_WORDS[part.allowed]
+            return _CLASS_WORDS.get(part.allowed) or dtypes.class_name(part.allowed)
         case DTypeVar():
             return f"the signature's {part.name}"
     return str(dtypes.NAMES.get(part, part))
@@ -207,7 +211,9 @@ def _culprits(
 
     left = places(mismatch.left)
     right = [] if mismatch.kind == "bound" else places(mismatch.right)
-    pairs = (pair for pair in itertools.product(left, right) if role(pair[0]) == role(pair[1]))
+    pairs = (
+        pair for pair in itertools.product(left, right) if provenance.is_same(*map(role, pair))
+    )
     chosen = next(pairs, None)
     if chosen is None and parameters and not mismatch.blame:
         # One side may be the scheme's own demand. Then the other is where the scheme makes it.

@@ -51,8 +51,13 @@ def sources(node: Node, axis: int | None) -> list[Place]:
         (operand, place)
         for operand, parameter in zip(application.inputs, scheme.parameters, strict=True)
         for place in ([None] if axis is None else range(-len(operand.type.shape.sizes), 0))
-        if role(parameter, place) == wanted and value_at(operand, place) == value
+        if is_same(role(parameter, place), wanted) and is_same(value_at(operand, place), value)
     ]
+
+
+def is_same(a: object, b: object) -> bool:
+    """`==` on a dtype variable would ask what it is going to be."""
+    return a is b if isinstance(a, Unknown) or isinstance(b, Unknown) else a == b
 
 
 def trace(node: Node, axis: int | None) -> Iterator[Place]:

@@ -7,14 +7,11 @@ from collections.abc import Mapping, Sequence
 from types import CodeType
 from typing import Any
 
-import numpy as np
-
 from gorg.errors import GorgError
 from gorg.graph.node import Input, Node
 from gorg.graph.walk import ancestors
 from gorg.support import frames, source
 from gorg.support.origins import Origin
-from gorg.types import dtypes
 from gorg.types.solver import Mismatch
 from gorg.types.variables import DTypeVar
 
@@ -106,15 +103,6 @@ def advise_on_numbers(error: GorgError, arguments: Mapping[str, Any]) -> None:
             names = needed[0] if len(needed) == 1 else needed
             option = f"static_argnames={names!r}"
             error.add_line(f"to use {needed[0]} as a Python value, pass {option} to jit")
-    elif isinstance(error.given, np.dtype) or _wants_integer(error):
-        for name, node in (error.operands or {}).items():
-            if type(arguments.get(name)) is int and node.dtype in dtypes.FLOAT:
-                cause = f"{name} is a Python int, which became a float beside one"
-                error.add_line(f"{cause}; pass np.int64({name})")
-
-
-def _wants_integer(error: GorgError) -> bool:
-    return any(variable.allowed <= dtypes.BITS for variable in mismatched_variables(error))
 
 
 def mismatched_variables(error: GorgError) -> list[DTypeVar]:

@@ -126,7 +126,10 @@ class Parameters:
 
         return function
 
-    def split(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Call:
+    def split(
+        self, args: Sequence[Any], keywords: Mapping[str, Any], exact: tuple[type, ...] = ()
+    ) -> Call:
+        """Text is passed to the function as it is, and so are Python's numbers of `exact` types."""
         given: dict[Place, Any] = dict(enumerate(args))
         for name in sorted(keywords):
             place: Place = self._positional.index(name) if name in self._positional else name
@@ -140,20 +143,20 @@ class Parameters:
         statics = {place: value for place, value in given.items() if place in self._static}
         places = [place for place in given if place not in statics]
         leaves, structure = tree.flatten(tuple(given[place] for place in places))
-        texts = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, str)}
+        kept = {k: leaf for k, leaf in enumerate(leaves) if _is_kept(leaf, exact)}
 
         def function(*nodes: Any) -> Any:
             remaining = iter(nodes)
-            every = (texts[k] if k in texts else next(remaining) for k in range(len(leaves)))
+            every = (kept[k] if k in kept else next(remaining) for k in range(len(leaves)))
             return self._closed(statics, places)(*structure.fill(every))
 
         def names() -> list[str]:
             pairs = zip(map(self._label, places), structure.children, strict=True)
             every = [name for label, part in pairs for name in part.names(label)]
-            return [name for k, name in enumerate(every) if k not in texts]
+            return [name for k, name in enumerate(every) if k not in kept]
 
-        arrays = [leaf for k, leaf in enumerate(leaves) if k not in texts]
-        key = (self._key(statics), *places, structure, *texts.items())
+        arrays = [leaf for k, leaf in enumerate(leaves) if k not in kept]
+        key = (self._key(statics), *places, structure, _exactly(tuple(kept.items())))
         return Call(function, key, arrays, names, statics.values())
 
     def _split_declared(self, declared: Declared, given: Mapping[Place, Any]) -> Call:
@@ -185,11 +188,16 @@ class Parameters:
         return tuple((place, _exactly(value)) for place, value in statics.items())
 
 
+def _is_kept(leaf: object, exact: tuple[type, ...]) -> bool:
+    is_huge = type(leaf) is int and not -(2**63) <= leaf < 2**63
+    return isinstance(leaf, str) or type(leaf) in exact or is_huge
+
+
 def _exactly(value: Any) -> Hashable:
     """Values that are equal, as 1 and 1.0 or 0.0 and -0.0 are, may still build different graphs."""
     kind: Any = type(value)
     if isinstance(value, tuple):
         return kind, *map(_exactly, value)
-    if isinstance(value, float | np.floating):
+    if isinstance(value, float | complex | np.inexact):
         return identity_of(value)
     return kind, value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -18,15 +18,31 @@ from gorg.frontend.declared import Declared, Instance, mentioned
 from gorg.frontend.infer import infer
 from gorg.graph import scope
 from gorg.graph.node import Input, Node
-from gorg.types import names, sizes
-from gorg.types.constraints import Broadcast, Comparison, Constraint, Obligations
-from gorg.types.dtypes import FLOAT, INTEGRAL, NUM
+from gorg.types import defaulting, dtypes, names, sizes
+from gorg.types.constraints import (
+    Broadcast,
+    Comparison,
+    Constraint,
+    Obligations,
+    Product,
+    Promotion,
+)
+from gorg.types.dtypes import FLOAT, INTEGRAL, NUM, DType
 from gorg.types.rounding import is_about_rounding
 from gorg.types.schemes import Scheme
 from gorg.types.simplify import implies, simplify
 from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import RESOLVE, NestType, Renaming, Shape, TensorType, Type, is_flexible
-from gorg.types.variables import DTypeVar, Leaf, RowVar, SizeVar, Unknown, is_older, transaction
+from gorg.types.variables import (
+    DTypeVar,
+    Leaf,
+    RowVar,
+    SizeVar,
+    Unknown,
+    is_older,
+    resolve_dtype,
+    transaction,
+)
 
 
 def check(declared: Declared, function: Callable[..., Any], labels: Sequence[str]) -> None:
@@ -93,7 +109,8 @@ def _check(declared: Declared, function: Callable[..., Any], labels: Sequence[st
     equations = (x for x in declared.scheme.conditions if isinstance(x, Comparison))
     tied = declared.stretchable | mentioned(x for x in equations if x.operator == "=")
     wildcards = frozenset(unnamed) - shown - tied  # A `_` in the result is the body's choice.
-    renaming = Instance(declared.scheme, tied | wildcards)
+    promoted = mentioned(x for x in declared.scheme.conditions if isinstance(x, Promotion))
+    renaming = Instance(declared.scheme, tied | wildcards | promoted)
     instance = declared.scheme.apply(renaming)
     given = Obligations(declared.origin)
     visible = [*instance.parameters, instance.result]
@@ -103,6 +120,9 @@ def _check(declared: Declared, function: Callable[..., Any], labels: Sequence[st
                 solver.require(condition)
     except Mismatch as mismatch:
         declared.fail(f"the conditions cannot hold: {messages.describe(mismatch)}")
+    for variable in map(resolve_dtype, renaming.dtypes.values()):  # The conditions narrowed them.
+        if isinstance(variable, DTypeVar):
+            variable.rigid = True
     assumed = simplify([given], visible)
     exempt = {sizes.as_atom(renaming.size(wildcard.size)) for wildcard in wildcards}
     captured = set(declared.scheme.apply(RESOLVE).occurrences())
@@ -126,7 +146,11 @@ def _check(declared: Declared, function: Callable[..., Any], labels: Sequence[st
     outputs = declared.match_result(instance.result, result, matched)
 
     nodes, owners = tracing.obligations([*inputs, *outputs])
+    own = tracing.dtypes_in(nodes, owners, beginning)  # Such as that of a random draw.
+    defaulting.shorten_dtypes(own)
+    defaulting.follow_neighbours(own, kept=captured)
     needed = simplify([given, matched, *owners], visible)
+    _require_true_dtypes(declared, assumed, needed)
     _require_distinct(declared, loose)
     _require_no_escape(declared, nodes, set(inputs), visible, captured)
     assumed = [constraint.apply(RESOLVE) for constraint in assumed]
@@ -137,6 +161,45 @@ def _check(declared: Declared, function: Callable[..., Any], labels: Sequence[st
             whole = Scheme(tuple(visible), NestType(()), (constraint,)).apply(RESOLVE)
             text = constraint.show(names.readable(whole.occurrences(), blanks=False))
             declared.fail(f"the signature is too general: the body needs {text}")
+
+
+def _require_true_dtypes(
+    declared: Declared, assumed: Sequence[Constraint], needed: Sequence[Constraint]
+) -> None:
+    """The body's promotions must hold for each choice of dtypes that the signature admits."""
+    theirs = [x.apply(RESOLVE) for x in assumed if isinstance(x, Promotion)]
+    ours = [x for x in needed if isinstance(x, Promotion) and x not in theirs]
+    leaves = mentioned([*theirs, *ours] if ours else [])
+    rigid = (x for x in leaves if isinstance(x, DTypeVar) and x.rigid)
+    variables = sorted(rigid, key=lambda variable: variable.serial)
+
+    def failure(promotions: Sequence[Promotion], choice: Sequence[DType]) -> Mismatch | None:
+        renaming = Renaming(frozenset(x for x in leaves if isinstance(x, DTypeVar)))
+        renaming.dtypes.update(zip(variables, choice, strict=False))
+        try:
+            with solving(keep=False) as solver:
+                for promotion in promotions:
+                    solver.require(promotion.apply(renaming))
+        except Mismatch as mismatch:
+            return mismatch
+        return None
+
+    def extended(choice: tuple[DType, ...]) -> Iterator[tuple[DType, ...]]:
+        if len(choice) == len(variables):
+            yield choice
+            return
+        for dtype in dtypes.INFO:
+            longer = (*choice, dtype)
+            if dtype in variables[len(choice)].allowed and not failure(theirs, longer):
+                yield from extended(longer)
+
+    for choice in extended(()) if variables else ():
+        mismatch = failure([*theirs, *ours], choice)
+        if mismatch:
+            pairs = zip(variables, choice, strict=True)
+            case = " and ".join(f"{x.name} is {dtypes.NAMES[dtype]}" for x, dtype in pairs)
+            problem = f"the signature is not true where {case}: {messages.describe(mismatch)}"
+            declared.fail(problem, mismatch=Mismatch("dtype", variables[0], choice[0]))
 
 
 def _require_distinct(declared: Declared, variables: Sequence[Unknown]) -> None:
@@ -176,6 +239,10 @@ def _require_no_escape(
 
 
 def _follows(needed: Constraint, assumed: Sequence[Constraint]) -> bool:
+    if isinstance(needed, Promotion):
+        return True  # See `_require_true_dtypes`.
+    if isinstance(needed, Product):
+        return needed in assumed
     if isinstance(needed, Broadcast):
         same = (x for x in assumed if isinstance(x, Broadcast) and x.result == needed.result)
         return any(set(x.operands) == set(needed.operands) for x in same)

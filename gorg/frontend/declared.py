@@ -16,19 +16,18 @@ from gorg.diagnostics import arguments as misfits
 from gorg.diagnostics import layout, messages
 from gorg.errors import TypeCheckError
 from gorg.graph import scope
-from gorg.graph.node import Node, as_node, refuse
+from gorg.graph.node import Node, adaptable, as_node, refuse
 from gorg.graph.signature import Condition, Shapes, Signature
 from gorg.graph.specialize import size_names
 from gorg.graph.walk import flatten_nodes
-from gorg.ops.elementwise.casting import astype, is_exact
 from gorg.ops.elementwise.table import call
 from gorg.support.origins import Origin
 from gorg.types import defaulting, names, parse, sizes
-from gorg.types.constraints import Broadcast, Comparison, Constraint, Obligations
+from gorg.types.constraints import Broadcast, Comparison, Constraint, Obligations, Product
 from gorg.types.schemes import Scheme
 from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import NestType, Renaming, Shape, TensorType, Type, nest_type
-from gorg.types.variables import DTypeVar, Leaf, RowVar, SizeVar
+from gorg.types.variables import DTypeVar, Leaf, RowVar, SizeVar, Unknown, is_older
 
 
 class Instance(Renaming):
@@ -66,7 +65,8 @@ class Declared:
         self.scheme = scheme
         self.function_name = function_name
         self.origin = attrs.evolve(Origin.here(), entry=f"signature of {function_name}")
-        self.stretchable = mentioned(x for x in scheme.conditions if isinstance(x, Broadcast))
+        of_shapes = (x for x in scheme.conditions if isinstance(x, Broadcast | Product))
+        self.stretchable = mentioned(of_shapes)
 
     def fail(
         self,
@@ -121,9 +121,11 @@ class Declared:
         return outputs
 
     def apply(
-        self, function: Callable[..., Any], arguments: Arguments, nodes: Sequence[Node]
+        self, function: Callable[..., Any], arguments: Arguments, given: Sequence[Any]
     ) -> Any:
-        """Build the body's nodes on `nodes`, at a fresh instance of the signature."""
+        """Build the body's nodes on `given`, at a fresh instance of the signature."""
+        beginning = Unknown().serial
+        nodes = [*map(adaptable, given)]
         renaming = Renaming(self.scheme.quantified)
         instance = self.scheme.apply(renaming)
         owner = Obligations(self.origin)
@@ -136,24 +138,15 @@ class Declared:
                 problem = "the arguments miss a condition"
                 for condition in (*instance.conditions, *_implied_bounds(instance)):
                     solver.require(condition)
+            # A number that no array gives a dtype has NumPy's.
+            literals = [x.dtype for x in nodes if not is_older([x.dtype], beginning)]
+            defaulting.default_dtypes(literals, defaulting.FOR_LITERALS)
         except Mismatch as mismatch:
             rows = messages.arguments(mismatch, arguments.names, nodes)
             self.fail(f"{problem}: {messages.describe(mismatch)}", rows, mismatch=mismatch)
 
-        # The body was checked without knowing a dtype that is a variable, and must not learn it
-        # now: ops would insert casts for integers, and give another type than the signature's.
-        hidden: dict[DTypeVar, DTypeVar] = {}
-        operands = []
-        for tensor, node in zip(arguments.types, nodes, strict=True):
-            dtype = tensor.dtype
-            if isinstance(dtype, DTypeVar) and is_exact(node):
-                node = astype(node, hidden.setdefault(dtype, DTypeVar(dtype.allowed)))
-            operands.append(node)
         with scope.tracing():
-            result = tree.map(as_node, function(*arguments.structure.fill(operands)))
-        with solving() as solver:
-            for declared, variable in hidden.items():
-                solver.unify_dtypes(variable, renaming.dtype(declared))
+            result = tree.map(as_node, function(*arguments.structure.fill(nodes)))
         self.match_result(instance.result, result, owner)
         return tree.map(lambda x: _owing(x, owner), result) if owner.unsolved() else result
 
@@ -195,7 +188,7 @@ class Declared:
                 problem = "the arguments miss a condition"
                 for condition in (*instance.conditions, *_implied_bounds(instance)):
                     solver.require(condition)
-            defaulting.default_dtypes(types, defaulting.FOR_LITERALS)
+            defaulting.default_dtypes((x.dtype for x in types), defaulting.FOR_LITERALS)
             defaulting.default_shapes(types, [owner])
         except Mismatch as mismatch:
             rows = [(name, str(x), "") for name, x in zip(arguments.names, actual, strict=True)]

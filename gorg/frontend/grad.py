@@ -21,17 +21,20 @@ from gorg.graph.node import Node, as_node, holds_nodes, like, refuse
 from gorg.graph.reverse import (
     backpropagate,
     between,
+    conjugate,
     gradients,
     may_be_float,
     require_float,
     require_type,
 )
 from gorg.graph.walk import flatten_nodes
+from gorg.ops import numbers
 from gorg.ops.effects.modes import require_mode_for_weights
-from gorg.ops.elementwise.casting import astype, is_exact
+from gorg.ops.elementwise.casting import assigned, astype, weak_type
 from gorg.ops.elementwise.table import call
 from gorg.support.pickling import remakeable
 from gorg.tree import derived
+from gorg.types.promotion import Weak
 from gorg.types.terms import Shape, TensorType
 
 
@@ -39,8 +42,13 @@ def _alias(leaf: Any) -> Node:
     """A node of its own, so that other uses of the same argument are not differentiated with it."""
     if hasattr(type(leaf), "named_parameters"):
         refuse("a module cannot be differentiated; pass its state_dict(), for nn.functional_call")
-    alias = call("identity", leaf)
+    # A derivative by a Python int is that by the same float.
+    alias = call("identity", astype(leaf, float) if weak_type(leaf) is Weak.INT else as_node(leaf))
     return leaf.standing_for(alias) if isinstance(leaf, Undecided) else alias
+
+
+def _like(alias: Node, leaf: Any) -> Node:
+    return numbers.number(alias) if weak_type(leaf) else alias
 
 
 @attrs.frozen
@@ -59,19 +67,21 @@ class Traced:
         argnums: int | Sequence[int],
         has_aux: bool,
     ) -> Traced:
-        numbers = tracing.argument_numbers(argnums, "argnums")
-        if not all(-len(args) <= number < len(args) for number in numbers):
+        positions = tracing.argument_numbers(argnums, "argnums")
+        if not all(-len(args) <= number < len(args) for number in positions):
             refuse(f"argnums={argnums}, but {len(args)} arguments were given by position")
         aliased = list(args)
-        for position in {number % len(args) for number in numbers}:
+        for position in {number % len(args) for number in positions}:
             aliased[position] = tree.map(_alias, args[position])
             is_known = not holds_nodes(tree.leaves(args[position]))
             derived.require_none(args[position] if is_known else aliased[position])
-        with tracing.noting_slips(f, aliased, keywords):
-            result = f(*aliased, **keywords)
+        # A Python number is one still, and yields to the arrays that it meets.
+        given = [x if x is y else tree.map(_like, x, y) for x, y in zip(aliased, args, strict=True)]
+        with tracing.noting_slips(f, given, keywords):
+            result = f(*given, **keywords)
         if has_aux and (not isinstance(result, tuple | list) or len(result) != 2):
             refuse("with has_aux=True, the function must return a pair: (value, anything else)")
-        chosen = tuple(aliased[number] for number in numbers)
+        chosen = tuple(aliased[number] for number in positions)
         value, aux = result if has_aux else (result, None)
         return Traced(chosen if np.iterable(argnums) else chosen[0], value, aux)
 
@@ -107,8 +117,7 @@ def _matched(nest: Any, model: Any, what: str, other: str) -> dict[Node, Node]:
     found: dict[Node, Node] = {}
     for node, leaf, name in zip(nodes, leaves, structure.names(what), strict=True):
         if may_be_float(node):
-            given = as_node(leaf)
-            given = astype(given, node.dtype) if is_exact(given) else given
+            given = assigned(leaf, node.dtype)
             require_type(
                 given, node.type, f"{name} is {{}}, but its part of {other} is {node.type}"
             )
@@ -181,8 +190,9 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
 
     def pull_back(cotangent: Any) -> Any:
         seeds = _matched(cotangent, outputs, "the gradient", "the result")
-        found = backpropagate(between(sources, seeds), seeds.items(), sources)
-        total = _or_zeros(found, traced.arguments)
+        pairs = [(node, conjugate(seed)) for node, seed in seeds.items()]
+        found = backpropagate(between(sources, seeds), pairs, sources)
+        total = tree.map(conjugate, _or_zeros(found, traced.arguments))
         if is_building or tracing.builds_nodes(tree.leaves(cotangent)):
             return total
         return eager.compute(total, [], evaluator, commit=False)

@@ -14,7 +14,8 @@ from gorg.graph import scope
 from gorg.graph.node import Input, Node, refuse
 from gorg.graph.walk import flatten_nodes
 from gorg.support.origins import Origin
-from gorg.types import parse, sizes
+from gorg.types import defaulting, parse, sizes
+from gorg.types.constraints import Obligations
 from gorg.types.schemes import Scheme
 from gorg.types.simplify import simplify
 from gorg.types.terms import Renaming, Shape, TensorType, Type, nest_type
@@ -151,6 +152,7 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
         return signature.scheme
     names, count = _parameters(f, len(argument_types))
     beginning = Unknown().serial
+    first_owner = Obligations().serial
     keys: dict[Path, None] = {}
     while True:
         arguments = _arguments(names, argument_types, keys)
@@ -166,9 +168,14 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
                 refuse(f"the key {needed.path[-1]!r} is looked up in something that is not a dict")
             keys[needed.path] = None
 
+    nodes, owners = tracing.obligations([*inputs, *outputs])
+    # What belongs to the surroundings is left open: a later use may still decide it.
+    elements = tracing.dtypes_in(nodes, owners, beginning)
+    defaulting.shorten_dtypes(elements)
+    defaulting.follow_neighbours(elements, kept={node.dtype for node in inputs})
+    defaulting.shorten_products([x for x in owners if x.serial > first_owner])
     parameters = [_type_of(argument) for argument in arguments]
     result = nest_type(structure, [node.type for node in outputs])
-    nodes, owners = tracing.obligations([*inputs, *outputs])
     own = set(inputs)
     outside = [node.type for node in nodes if isinstance(node, Input) and node not in own]
     every = simplify(owners, [*parameters, result, *outside])

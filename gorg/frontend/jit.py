@@ -18,7 +18,7 @@ from gorg.backends.selection import select_backend
 from gorg.compiler.executable import Executable, compiling, no_shortcut
 from gorg.compiler.freeze import Frozen, freeze
 from gorg.diagnostics import layout, slips
-from gorg.errors import TypeCheckError
+from gorg.errors import RangeError, TypeCheckError
 from gorg.frontend import call_keys, freezing, generalizing, tracing
 from gorg.frontend.arguments import Call, Parameters
 from gorg.frontend.declared import Declared
@@ -28,9 +28,10 @@ from gorg.graph.node import Input, Node, as_node, refuse
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
 from gorg.graph.walk import flatten_nodes
+from gorg.ops.numbers import as_operand, number
 from gorg.support import frames, pickling
 from gorg.support.origins import Origin
-from gorg.types import defaulting, dtypes
+from gorg.types import dtypes
 from gorg.types.dtypes import DType
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar
@@ -41,8 +42,10 @@ _PATIENCE = 4
 
 _scope = scope.current.get
 
-# A leaf's dtype, or for a literal the dtypes that it may take.
-Kind = DType | frozenset[DType]
+# A leaf's dtype, or the class of a Python number. Under a signature, which converts a number or a
+# list, it is the dtypes that it may take.
+Kind = DType | type | frozenset[DType]
+_NUMBERS = bool, int, float, complex
 
 
 class Jitted(pickling.Remakeable):
@@ -87,22 +90,47 @@ class Jitted(pickling.Remakeable):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         guard, shortcut = self._last
-        if _scope() is None:
-            leaves: Sequence[Any] | None = None if keywords else args
-            if guard:
-                leaves = guard(args, keywords)
-            if leaves is not None and (result := shortcut(*leaves)) is not NotImplemented:
-                return result
-        call = self._parameters.split(args, keywords)
-        if tracing.builds_nodes(tree.leaves(call.leaves) if call.declared else call.leaves):
-            return self._apply(call, [as_node(leaf) for leaf in call.leaves])
-        executable = self._find(call)
-        result = executable(*call.leaves)
+        try:
+            if _scope() is None:
+                leaves: Sequence[Any] | None = None if keywords else args
+                if guard:
+                    leaves = guard(args, keywords)
+                if leaves is not None and (result := shortcut(*leaves)) is not NotImplemented:
+                    return result
+            call = self._parameters.split(args, keywords)
+            if tracing.builds_nodes(tree.leaves(call.leaves) if call.declared else call.leaves):
+                return self._apply(call, call.leaves)
+            executable = self._find(call)
+            result = executable(*call.leaves)
+        except RangeError as error:
+            failure = error
+        else:
+            self._remember(args, keywords, call, executable)
+            return result
+        return self._with_exact_numbers(args, keywords, failure)
+
+    def _with_exact_numbers(self, args: Any, keywords: Any, failure: RangeError) -> Any:
+        """Leave the arithmetic on Python's numbers to Python, with a compile for these values.
+
+        The call that failed has changed nothing. Ints are the usual cause, and floats often differ
+        at each call, so those stay arguments if they can.
+        """
+        count = len(self._parameters.split(args, keywords).leaves)
+        for exact in ((int,), _NUMBERS):
+            call = self._parameters.split(args, keywords, exact)
+            if len(call.leaves) < count and not tracing.builds_nodes(call.leaves):
+                count = len(call.leaves)
+                try:
+                    return self._find(call)(*call.leaves)
+                except RangeError as error:
+                    failure = error
+        raise failure
+
+    def _remember(self, args: Any, keywords: Any, call: Call, executable: Executable) -> None:
         shortcut = executable._last
         if shortcut is not no_shortcut:
             with contextlib.suppress(call_keys.Ambiguous):
                 self._last = call_keys.of(args, keywords, call.leaves, call.statics), shortcut
-        return result
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -114,12 +142,13 @@ class Jitted(pickling.Remakeable):
         declared = f": {self._declared.scheme}" if self._declared else ""
         return f"<jitted {self._name}{', watched' * self._watch}{declared}>"
 
-    def _apply(self, call: Call, nodes: Sequence[Node]) -> Any:
+    def _apply(self, call: Call, leaves: Sequence[Any]) -> Any:
         """Build the function's nodes. Each use is traced afresh, and so has a type of its own."""
         if self._declared and call.declared:
-            return self._declared.apply(call.function, call.declared, nodes)
+            return self._declared.apply(call.function, call.declared, leaves)
         with scope.tracing():
-            return tree.map(lambda leaf: as_node(leaf, "each result"), call.function(*nodes))
+            result = call.function(*map(as_operand, leaves))
+            return tree.map(lambda leaf: as_node(leaf, "each result"), result)
 
     def _forget_last_call(self) -> None:
         self._last = None, no_shortcut
@@ -229,7 +258,9 @@ class Jitted(pickling.Remakeable):
         inputs: list[Node] = [Input(tensor, Origin.here(), name=name) for tensor, name in pairs]
         effects: list[Node] = []
         with scope.tracing(effects=effects, record=record, frozen=call.frozen, watch=self._watch):
-            return inputs, self._apply(call, inputs), effects
+            pairs = zip(inputs, call.leaves, strict=True)
+            nodes = [number(x) if _is_number(leaf, call) else x for x, leaf in pairs]
+            return inputs, self._apply(call, nodes), effects
 
     def _trace(self, call: Call, given: Sequence[TensorType]) -> tuple[Frozen, tree.Structure]:
         record = scope.Record(is_reused=True)
@@ -275,18 +306,19 @@ def _unpickled(portable: Callable[[], Any]) -> Jitted:
 def _frozen(
     inputs: Sequence[Node], result: Any, effects: Sequence[Node], record: scope.Record
 ) -> tuple[Frozen, tree.Structure]:
-    defaulting.default_dtypes([node.type for node in inputs], defaulting.FOR_LITERALS)
     outputs, structure = flatten_nodes(result)
     return freeze(inputs, outputs, {}, effects, proposals=record.proposals), structure
 
 
+def _is_number(leaf: Any, call: Call) -> bool:
+    return type(leaf) in _NUMBERS and not call.declared
+
+
 def _describe(leaf: Any, call: Call, position: int) -> tuple[Kind, tuple[int, ...]]:
-    if isinstance(leaf, np.generic) and leaf.dtype.kind in "biuf":
+    if isinstance(leaf, np.generic) and leaf.dtype in dtypes.INFO:
         return leaf.dtype, ()
-    if type(leaf) in (float, int):
-        return dtypes.FLOAT if type(leaf) is float else dtypes.NUM, ()
-    if type(leaf) is bool:
-        return dtypes.BOOL, ()
+    if _is_number(leaf, call):
+        return type(leaf), ()
     name = call.names()[position]
     if (
         not call.declared
@@ -297,7 +329,7 @@ def _describe(leaf: Any, call: Call, position: int) -> tuple[Kind, tuple[int, ..
         advice = "list it in static_argnums or static_argnames, or let the function close over it"
         raise layout.located(TypeCheckError(problem, advice=[advice]))
     array = values.as_array(leaf, name)
-    is_literal = values.is_literal(leaf) and array.dtype != bool
+    is_literal = call.declared and values.is_literal(leaf) and array.dtype != bool
     return values.literal_class(array) if is_literal else array.dtype, array.shape
 
 

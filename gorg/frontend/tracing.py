@@ -21,7 +21,8 @@ from gorg.ops.base import as_int
 from gorg.types import defaulting, sizes
 from gorg.types.constraints import Comparison, Obligations
 from gorg.types.solver import solving
-from gorg.types.terms import NestType, Type
+from gorg.types.terms import RESOLVE, NestType, Type
+from gorg.types.variables import DTypeVar
 
 
 def builds_nodes(leaves: Sequence[Any]) -> bool:
@@ -103,3 +104,10 @@ def obligations(roots: Sequence[Node]) -> tuple[list[Node], list[Obligations]]:
     leaves = {leaf for node in nodes for leaf in node.type.occurrences()}
     pendings = defaulting.relevant(leaves, owners)
     return nodes, list(dict.fromkeys(pending.owner for pending in pendings))
+
+
+def dtypes_in(nodes: Sequence[Node], owners: Sequence[Obligations], since: int) -> list[DTypeVar]:
+    """The dtype variables of a graph and its constraints, that were made after that serial."""
+    unsolved = (x.constraint.apply(RESOLVE) for owner in owners for x in owner.unsolved())
+    every = [*(node.dtype for node in nodes), *(x for y in unsolved for x in y.occurrences())]
+    return [x for x in every if isinstance(x, DTypeVar) and x.serial > since]

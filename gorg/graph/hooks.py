@@ -26,7 +26,8 @@ class Hook:
 ops = Hook("gorg.ops.namespace")
 subscripts = Hook("gorg.ops.indexing.subscripts")
 dispatch = Hook("gorg.frontend.numpy.dispatch")
-reals = Hook("gorg.ops.reals")
+numbers = Hook("gorg.ops.numbers")
+casting = Hook("gorg.ops.elementwise.casting")
 
 # What the drivers need of ops, and ops of the drivers.
 rewrites = Hook("gorg.compiler.simplify")

@@ -16,6 +16,7 @@ from gorg.support.origins import Origin
 from gorg.types import dtypes, names, sizes
 from gorg.types.constraints import Obligations
 from gorg.types.dtypes import DType
+from gorg.types.promotion import Weak
 from gorg.types.sizes import Poly, Size
 from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import Shape, TensorType
@@ -135,6 +136,18 @@ class Node(Operators):
     @property
     def name(self) -> str | None:
         return self._name
+
+    # These three differ for what stands for a Python number: see `ops/numbers.py`.
+
+    @property
+    def _weak(self) -> Weak | None:
+        return None
+
+    def _as_array(self) -> Node:
+        return self
+
+    def _adaptable(self) -> Node:
+        return self
 
     def __repr__(self) -> str:
         kind = self._origin.title if self._application else type(self).__name__.lower()
@@ -342,22 +355,50 @@ def holds_nodes(value: object) -> bool:
 
 
 def as_node(value: Any, what: str = "an operand") -> Node:
-    """An operand as a node. Numbers and lists take their dtype from how they are used."""
+    """As `np.asarray` would: a Python number becomes an array of 64 bits, which yields to none."""
     if isinstance(value, Node):
-        return value
+        return value._as_array()
+    if isinstance(value, symbolic.SymbolicSize):
+        return as_literal(value, dtypes.I64)
+    if holds_nodes(value):
+        stacked: Node = hooks.ops.stack(value)
+        return stacked
+    array = values.as_array(value, what)
+    if array.dtype == object:  # It holds an int of over 64 bits, which is refused.
+        array = values.fit_literal(array, dtypes.I64 if _is_whole(array) else dtypes.F64)
+    return array_constant(array.astype(values.as_dtype(array.dtype)))
+
+
+def _is_whole(literal: np.ndarray) -> bool:
+    return dtypes.I64 in values.literal_class(literal)
+
+
+def as_literal(value: Any, dtype: Element | None = None) -> Node:
+    """A Python number, a list or a size, in `dtype`, or else in any that its use asks for."""
     literal: np.ndarray | Poly
     if isinstance(value, symbolic.SymbolicSize):
         size = symbolic.as_size(value)
         literal = np.array(size) if isinstance(size, int) else size
-        return Constant(TensorType(DTypeVar(dtypes.NUM), Shape()), Origin.here(), literal)
-    if holds_nodes(value):
-        stacked: Node = hooks.ops.stack(value)
-        return stacked
-    literal = values.as_array(value, what)
-    if not (values.is_literal(value) or isinstance(value, np.generic)) or literal.dtype == bool:
-        return array_constant(literal.astype(values.as_dtype(literal.dtype)))
-    dtype = DTypeVar(values.literal_class(literal))
-    return Constant(TensorType(dtype, Shape(literal.shape)), Origin.here(), literal)
+        allowed = dtypes.NUMBER
+    else:
+        literal = values.as_array(value, "an operand")
+        allowed = values.literal_class(literal)
+    element = DTypeVar(allowed) if dtype is None else dtype
+    return Constant(
+        TensorType(element, Shape(getattr(literal, "shape", ()))), Origin.here(), literal
+    )
+
+
+def adaptable(value: Any) -> Node:
+    """A node for a place that has a dtype of its own, to which Python's numbers and lists adapt."""
+    if isinstance(value, Node):
+        return value._adaptable()
+    if isinstance(value, symbolic.SymbolicSize):
+        return as_literal(value)
+    if values.is_literal(value) and not holds_nodes(value):
+        node = as_literal(value)
+        return as_node(value) if node._literal.dtype == bool else node  # type: ignore[attr-defined]
+    return as_node(value)
 
 
 def concrete_dtype(node: Node) -> DType | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -11,10 +12,10 @@ import numpy as np
 
 from gorg.errors import NoDerivativeError, TypeCheckError
 from gorg.graph import hooks, symbolic, values
-from gorg.graph.node import Application, Constant, Node, as_node, concrete_dtype, like, refuse
+from gorg.graph.node import Application, Constant, Node, adaptable, concrete_dtype, like, refuse
 from gorg.support import frames
 from gorg.support.origins import Origin
-from gorg.types import sizes
+from gorg.types import defaulting, sizes
 from gorg.types.constraints import Comparison, Obligations
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Symbol
@@ -114,7 +115,7 @@ class Op:
         return tuple(node.shape for node in result) if isinstance(result, tuple) else result.shape
 
     def __call__(self, *operands: Any) -> Any:
-        inputs = tuple(map(as_node, operands))
+        inputs = tuple(map(adaptable, operands))
         scheme = self._scheme()
         origin = Origin.here()
         if origin.entry == "__call__" and frames.Entry().code is Op.__call__.__code__:
@@ -127,6 +128,8 @@ class Op:
         try:
             with solving(obligations) as solver:
                 result = solver.apply(scheme, [node._type for node in inputs])
+                if any(map(operator.is_not, inputs, operands)):
+                    _settle_literals(inputs, operands, solver)
                 for node in inputs:
                     if isinstance(node, Constant):
                         _check_constant(node, solver)
@@ -205,6 +208,17 @@ class Effect(Op):
         return True
 
 
+def _settle_literals(inputs: Sequence[Node], operands: Sequence[Any], solver: Solver) -> None:
+    """A literal that the scheme ties to no other operand has NumPy's dtype for it."""
+    pairs = zip(inputs, operands, strict=True)
+    tied = {node.dtype for node, x in pairs if node is x or (type(x) in (list, tuple) and node.op)}
+    for node in inputs:
+        dtype = node.dtype
+        if isinstance(dtype, DTypeVar) and dtype not in tied and not dtype.rigid:
+            first = next(x for x in defaulting.FOR_LITERALS if x in dtype.allowed)
+            solver.unify_dtypes(dtype, first)
+
+
 def _check_constant(node: Constant, solver: Solver) -> None:
     """No application made a constant, so those that use it answer for its sizes and its value."""
     for size in node._type.shape.sizes:
@@ -221,7 +235,10 @@ def identity_of(value: Any) -> Hashable:
     kind: Any = type(value)
     if isinstance(value, str | int | bytes | np.dtype | None):
         return kind, value
-    if isinstance(value, float | np.generic | np.ndarray) and np.asarray(value).dtype != object:
+    if (
+        isinstance(value, float | complex | np.generic | np.ndarray)
+        and np.asarray(value).dtype != object
+    ):
         array = np.asarray(value)
         return kind, array.dtype.str, array.shape, array.tobytes()
     if isinstance(value, tuple | list):

@@ -8,21 +8,19 @@ from typing import Any
 
 from gorg import tree
 from gorg.graph import hooks
-from gorg.graph.node import Application, Node, as_node, like, refuse
+from gorg.graph.node import Application, Node, adaptable, as_node, like, refuse
 from gorg.graph.walk import Older, applications_of
 from gorg.support.origins import Origin, differentiating
 from gorg.types import dtypes
 from gorg.types.constraints import Obligations
 from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import Shape, TensorType
-from gorg.types.variables import DTypeVar
+from gorg.types.variables import DTypeVar, members
 
 
 def may_be_float(node: Node) -> bool:
-    dtype = node.dtype
-    if isinstance(dtype, DTypeVar):
-        return bool(dtype.allowed & dtypes.FLOAT)
-    return dtype in dtypes.FLOAT
+    """Real or complex. Only those have derivatives."""
+    return not dtypes.INEXACT.isdisjoint(members(node.dtype))
 
 
 def require_type(node: Node, wanted: TensorType, problem: str) -> None:
@@ -50,7 +48,7 @@ def pull_back(
         refuse(f"{op}.sym_diff must return a list of {len(inputs)}: a node or None for each input")
     results: list[Node | None] = []
     for operand, flag, grad in zip(inputs, flows, pulled, strict=True):
-        result = as_node(grad) if flag and grad is not None else None
+        result = adaptable(grad) if flag and grad is not None else None
         if result is not None and not _same_type(result, operand):
             require_type(result, operand._type, f"{op}.sym_diff gave {{}} for an input")
         results.append(result)
@@ -62,19 +60,32 @@ def _same_type(a: Node, b: Node) -> bool:
 
 
 def require_float(node: Node, role: str) -> None:
-    wanted = TensorType(DTypeVar(dtypes.FLOAT), node._type.shape)
+    """Real or complex."""
+    wanted = TensorType(DTypeVar(dtypes.INEXACT), node._type.shape)
     require_type(node, wanted, f"{role} must be a float, not {{}}")
+
+
+def conjugate(node: Node) -> Node:
+    """Between a gradient as users have it, and as `sym_diff` takes and gives it.
+
+    Ops multiply by their derivative as it is, so the rule for a real function is also that for its
+    complex form. Users get the conjugate, which is the direction of steepest ascent.
+    """
+    result: Node = hooks.ops.conj(node)
+    return result
 
 
 def _initial_gradient(y: Node, seed: Any) -> Node:
     require_float(y, "what is differentiated")
     if seed is None:
+        real = TensorType(DTypeVar(dtypes.FLOAT), y._type.shape)
+        require_type(y, real, "y must be real, not {}; take its abs or real, or give a seed")
         scalar = TensorType(y.dtype, Shape())
         require_type(y, scalar, "y must be a scalar, not {}; sum it, or give a seed")
         return like(y, 1)
-    node = as_node(seed)
+    node = hooks.casting.assigned(seed, y.dtype)
     require_type(node, y._type, f"the seed is {{}}, and y is {y.type}")
-    return node
+    return conjugate(node)
 
 
 def gradients(y: Any, wrt: Any, *, seed: Any = None) -> Any:
@@ -94,8 +105,9 @@ def gradients(y: Any, wrt: Any, *, seed: Any = None) -> Any:
         if not isinstance(source, Node):
             refuse(f"wrt must hold nodes of the graph, not a {type(source).__name__}")
         require_float(source, "each of wrt")
+    sources = [as_node(source) for source in sources]
     grads = backpropagate(between(sources, [y]), [(y, _initial_gradient(y, seed))], sources)
-    return structure.fill(grads[node] if node in grads else like(node) for node in sources)
+    return structure.fill(conjugate(grads[x]) if x in grads else like(x) for x in sources)
 
 
 def between(sources: Iterable[Node], results: Iterable[Node]) -> list[Application]:

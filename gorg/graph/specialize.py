@@ -42,7 +42,7 @@ class Typing:
         if isinstance(literal, Poly):
             return literal
         dtype = ground_dtype(self.types[node])
-        return values.fit_literal(np.asarray(literal), dtype, origin=node._origin)
+        return values.fit_operand(np.asarray(literal), dtype, node._origin)
 
 
 def ground_dtype(tensor: TensorType) -> DType:
@@ -83,14 +83,17 @@ def specialize(
         literals[unique] = issued[unique._owner]
         issued[unique._owner] += 1
     owners = [application.obligations for application in applications(nodes)]
-    variables: list[Leaf] = [*renaming.rows, *renaming.sizes]
+    variables: list[Leaf] = [*renaming.rows, *renaming.sizes, *renaming.dtypes]
     try:
         copies = defaulting.copy_constraints(defaulting.relevant(variables, owners), renaming)
         for node, wanted in (given or {}).items():
             _impose(node, types[node], wanted)
-        inputs = [types[node] for node in nodes if isinstance(node, Input)]
+        elements = list(renaming.dtypes.values())
+        inputs = [types[node].dtype for node in nodes if isinstance(node, Input)]
+        defaulting.shorten_dtypes(elements)
+        defaulting.follow_neighbours(elements)
         defaulting.default_dtypes(inputs, defaulting.FOR_INPUTS)
-        defaulting.default_dtypes(types.values(), defaulting.FOR_LITERALS)
+        defaulting.default_dtypes(elements, defaulting.FOR_LITERALS)
         defaulting.default_shapes(types.values(), copies)
     except Mismatch as mismatch:
         refuse(hooks.messages.describe(mismatch))

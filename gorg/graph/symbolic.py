@@ -6,7 +6,7 @@ import math
 import numbers
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeGuard
+from typing import Any, ClassVar, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gorg.graph import guesses, hooks
 from gorg.graph.protocols import Dispatching
 from gorg.types import sizes, syntax
 from gorg.types.constraints import Comparison
+from gorg.types.promotion import Weak
 from gorg.types.sizes import Size
 from gorg.types.variables import resolve_size
 
@@ -28,6 +29,7 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "remainder": operator.mod,
     "power": operator.pow,
 }
+_DIVISIONS = operator.truediv, operator.floordiv, operator.mod
 _OF_SIZES: dict[str, Callable[..., Size]] = {
     "absolute": lambda size: sizes.maximum(size, -size),
     "maximum": sizes.maximum,
@@ -71,6 +73,8 @@ class SymbolicSize(Dispatching):
 
     __slots__ = ("_size", "_to_node")
 
+    _weak: ClassVar[Weak | None] = Weak.INT
+
     def __init__(self, size: Size, to_node: Callable[[Any], Any]) -> None:
         self._size = size
         self._to_node = to_node
@@ -79,42 +83,48 @@ class SymbolicSize(Dispatching):
         if isinstance(left, tuple | list | str) or isinstance(right, tuple | list | str):
             return NotImplemented
         for operand in (left, right):
-            if isinstance(operand, np.generic | bool) and not isinstance(operand, np.int64 | float):
+            if isinstance(operand, np.integer) and not isinstance(operand, np.int64):
                 guesses.note(f"a size is combined with a {type(operand).__name__}")
+        if function in _DIVISIONS and isinstance(right, SymbolicSize):
+            guesses.assume(Comparison(as_size(right), ">=", 1))
         if not (is_size(left) and is_size(right)):
-            return self._in_floats(function, left, right)
+            return self._as_nodes(function, left, right)
         a = as_size(left)
         b = as_size(right)
         if function is operator.pow:
             if isinstance(b, int) and b >= 0:
-                return public(sizes.product([a] * b), self._to_node)
-            if isinstance(b, int):
-                return self._in_floats(function, left, float(b))
-            guesses.note(f"{left} ** {right} may be too large for any dtype")
-            return function(self._to_node(left), self._to_node(right))
-        if function in (operator.truediv, operator.floordiv, operator.mod):
+                return self._result(sizes.product([a] * b), left, right)
+            if not isinstance(b, int):
+                guesses.note(f"{left} ** {right} may be too large for any dtype")
+            return self._as_nodes(function, left, right)
+        if function in _DIVISIONS:
             if b == 0:
                 raise ZeroDivisionError(f"{left} divided by 0")
-            if not isinstance(b, int):
-                guesses.assume(Comparison(b, ">=", 1))
             if function is operator.truediv:
-                return self._in_floats(function, left, right)
+                return self._as_nodes(function, left, right)
             if not (isinstance(b, int) or sizes.is_nonnegative(b) or guesses.is_guessing()):
-                return function(self._to_node(left), self._to_node(right))
-        return public(function(a, b), self._to_node)
+                return self._as_nodes(function, left, right)
+        return self._result(function(a, b), left, right)
 
-    def _in_floats(self, function: Callable[..., Any], *operands: Any) -> Any:
-        if guesses.is_guessing() and all(map(hooks.reals.is_number, operands)):
-            return hooks.reals.compute(function, *operands)
-        return function(*map(self._to_node, operands))
+    def _result(self, size: Size, *operands: Any) -> Any:
+        """NumPy's int if an operand is one."""
+        if any(isinstance(x, np.integer | NumpySize) for x in operands):
+            return np.int64(size) if isinstance(size, int) else NumpySize(size, self._to_node)
+        return public(size, self._to_node)
+
+    def _as_nodes(self, function: Callable[..., Any], *operands: Any) -> Any:
+        if all(map(hooks.numbers.is_number, operands)):
+            return hooks.numbers.compute(function, *operands)
+        return function(*map(hooks.numbers.as_operand, operands))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         name = ufunc.__name__
         if method == "__call__" and not options:
-            if name in _UFUNCS:
-                return self._arithmetic(_UFUNCS[name], *operands)
+            if name in _UFUNCS and all(map(is_size, operands)):
+                own = (x if is_int(x) else NumpySize(as_size(x), self._to_node) for x in operands)
+                return self._arithmetic(_UFUNCS[name], *own)
             if name in _OF_SIZES and all(map(is_size, operands)):
-                return public(_OF_SIZES[name](*map(as_size, operands)), self._to_node)
+                return self._result(_OF_SIZES[name](*map(as_size, operands)), np.int64(0))
             if name in _COMPARISONS and all(map(_is_plain_scalar, operands)):
                 plain = (
                     x.item() if isinstance(x, np.generic | np.ndarray) else x for x in operands
@@ -139,7 +149,7 @@ class SymbolicSize(Dispatching):
 
     def __abs__(self) -> Any:
         size = as_size(self)
-        return public(sizes.maximum(size, -size), self._to_node)
+        return self._result(sizes.maximum(size, -size), self)
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
@@ -233,6 +243,14 @@ class SymbolicSize(Dispatching):
         if not name.startswith("_") and hasattr(int, name):
             guesses.note(f"a size is asked for its {name}")
         raise AttributeError(f"a symbolic size has no attribute {name!r}")
+
+
+class NumpySize(SymbolicSize):
+    """What NumPy makes of sizes, as in `np.maximum(n, 1)`: an i64, which yields to no array."""
+
+    __slots__ = ()
+
+    _weak = None
 
 
 def _is_plain_scalar(value: object) -> bool:

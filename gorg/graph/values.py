@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from gorg import tree
-from gorg.errors import GorgError, TypeCheckError
+from gorg.errors import GorgError, StaticRangeError, TypeCheckError
 from gorg.graph import hooks
 from gorg.support.origins import Origin
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
 
+_GREATEST = float(np.finfo(np.float64).max)
 _IN_PLACE = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
 
 
@@ -38,9 +39,9 @@ def require_supported(dtype: DType, what: str) -> None:
 
 
 def is_literal(value: object) -> bool:
-    """Lists and Python numbers have no dtype of their own."""
+    """Lists and Python numbers, which are converted to whatever dtype is asked of them."""
     is_numpys = isinstance(value, np.generic)  # An np.float64 is a float too.
-    return isinstance(value, int | float | list | tuple | range) and not is_numpys
+    return isinstance(value, int | float | complex | list | tuple | range) and not is_numpys
 
 
 def is_array(value: object) -> bool:
@@ -83,57 +84,75 @@ def as_array(value: Any, what: str) -> np.ndarray:
         # NumPy makes floats of a list that holds both small ints and ones that need u64.
         exact = np.array(value, object)
         array = exact if all(isinstance(x, int) for x in exact.flat) else array
-    if array.dtype == object and not all(isinstance(x, int | float) for x in array.flat):
+    if array.dtype == object and not all(isinstance(x, int | float | complex) for x in array.flat):
         if _is_sparse(value):
             raise _error(f"{what} is a sparse matrix; make it dense, with .toarray()")
-        held = next(x for x in array.flat if not isinstance(x, int | float))
+        held = next(x for x in array.flat if not isinstance(x, int | float | complex))
         found = type(value).__name__ if held is value else f"one that holds a {type(held).__name__}"
         raise _error(f"{what} must be an array of numbers, not {found}")
-    if array.dtype.kind not in "biufO":
-        raise _error(f"{what} must be an array of real numbers, not of {array.dtype}")
+    if array.dtype.kind not in "biufcO" and array.dtype not in dtypes.INFO:
+        raise _error(f"{what} must be an array of numbers, not of {array.dtype}")
     return array
 
 
 def literal_class(literal: np.ndarray) -> frozenset[DType]:
     """The dtypes that a literal may take."""
-    if literal.dtype.kind == "O":
-        return dtypes.NUM if all(isinstance(x, int) for x in literal.flat) else dtypes.FLOAT
-    if literal.dtype.kind == "b" or literal.size == 0:
+    kinds = {literal.dtype.kind}
+    if kinds == {"O"}:
+        kinds = {"i" if isinstance(x, int) else np.asarray(x).dtype.kind for x in literal.flat}
+    if kinds == {"b"} or literal.size == 0:
         return dtypes.ANY
-    return dtypes.FLOAT if literal.dtype.kind == "f" else dtypes.NUM
+    if "c" in kinds:
+        return dtypes.COMPLEX
+    return dtypes.NUMBER if kinds <= {"i", "u"} else dtypes.INEXACT
 
 
-def fit_literal(
-    literal: np.ndarray, dtype: DType, what: str = "the literal", origin: Origin | None = None
+def _misfits(literal: np.ndarray, dtype: DType) -> np.ndarray:
+    """Where it is of another kind, or an integer that is out of range."""
+    if dtype not in literal_class(literal):
+        return np.ones(literal.shape, bool)
+    if literal.dtype.kind not in "iuO" or dtype in dtypes.COMPLEX:
+        return np.zeros(literal.shape, bool)
+    least, greatest = (-_GREATEST, _GREATEST) if dtype in dtypes.FLOAT else dtypes.limits(dtype)
+    return np.asarray((literal < least) | (literal > greatest), bool)
+
+
+def _refuse_misfits(
+    literal: np.ndarray, misfits: np.ndarray, dtype: DType, what: str, origin: Origin | None
+) -> None:
+    if misfits.any():
+        problem = f"{what} {literal[misfits].flat[0]} does not fit {dtypes.NAMES[dtype]}"
+        raise hooks.layout.titled(StaticRangeError(problem, origin=origin))
+
+
+def fit_operand(
+    literal: np.ndarray, dtype: DType, origin: Origin | None = None, what: str = "the literal"
 ) -> np.ndarray:
-    """A literal in `dtype`. It may be rounded to a float, but not wrapped or made infinite."""
+    """A literal in the dtype of what it meets. As in NumPy it is not wrapped, but may overflow."""
     if literal.dtype == dtype:
         return literal
-    least, greatest = dtypes.limits(dtype)
-    if dtype in dtypes.FLOAT:
-        greatest = float(np.finfo(np.float64).max)
-        least = -greatest
-    if dtype not in literal_class(literal):
-        misfits = np.ones(literal.shape, bool)
-    elif literal.dtype.kind in "iuO":
-        misfits = np.asarray((literal < least) | (literal > greatest), bool)
-    else:
-        misfits = np.zeros(literal.shape, bool)
-    if not misfits.any():
-        with np.errstate(over="ignore"):
-            fitted = literal.astype(dtype)
-            misfits = np.isinf(fitted) & np.isfinite(literal.astype(np.float64))
-        if not misfits.any():
-            return fitted
-    problem = f"{what} {literal[misfits].flat[0]} does not fit {dtypes.NAMES[dtype]}"
-    raise _error(problem, origin=origin)
+    _refuse_misfits(literal, _misfits(literal, dtype), dtype, what, origin)
+    if literal.dtype.kind in "iuO" and dtype in dtypes.INEXACT:
+        literal = literal.astype(complex if dtype in dtypes.COMPLEX else float)
+    with np.errstate(over="ignore"):
+        return literal.astype(dtype)
+
+
+def fit_literal(literal: np.ndarray, dtype: DType, what: str = "the literal") -> np.ndarray:
+    """A literal as data of `dtype`. It may be rounded, but not wrapped or made infinite."""
+    fitted = fit_operand(literal, dtype, what=what)
+    if fitted is not literal and dtype in dtypes.INEXACT:
+        overflows = np.isinf(fitted) & np.isfinite(literal.astype(complex))
+        _refuse_misfits(literal, overflows, dtype, what, None)
+    return fitted
 
 
 def check_literal(literal: np.ndarray, dtype: DType) -> None:
-    """Raise as `fit_literal` would. Most literals are small numbers, which cost no array work."""
-    is_small = literal.ndim == 0 and literal.dtype.kind != "O" and 0 <= literal.item() <= 127
-    if not (is_small and dtype in literal_class(literal)):
-        fit_literal(literal, dtype)
+    """Raise as `fit_operand` would. Most literals are small numbers, which cost no array work."""
+    is_small = literal.ndim == 0 and literal.dtype.kind == "i" and 0 <= literal.item() <= 127
+    is_float = literal.dtype.kind == "f"
+    if not ((is_small or is_float) and dtype in literal_class(literal)):
+        fit_operand(literal, dtype)
 
 
 def convert(value: Any, dtype: DType, what: str) -> np.ndarray:
@@ -151,7 +170,10 @@ def convert(value: Any, dtype: DType, what: str) -> np.ndarray:
 def cast(array: np.ndarray, dtype: DType) -> np.ndarray:
     """`astype`, except that floats saturate on the way to integers, and NaN gives 0."""
     with np.errstate(all="ignore"):
-        if array.dtype.kind != "f" or dtype not in dtypes.INTEGRAL:
+        if array.dtype.kind == "c" and dtype in dtypes.NUM:
+            array = array.real
+        is_float = array.dtype.kind == "f" or array.dtype in dtypes.FLOAT
+        if not is_float or dtype not in dtypes.INTEGRAL:
             return array.astype(dtype, copy=False)
         least, greatest = dtypes.limits(dtype)
         wide = array.astype(np.float64)

@@ -83,7 +83,7 @@ def _predictor(
         logits = model(given)
     if not isinstance(logits, Node) or logits.ndim < 2:
         refuse(f"the model must give one node, with a row of scores for each sample, not {logits}")
-    defaulting.default_dtypes([given.type], defaulting.FOR_LITERALS)
+    defaulting.default_dtypes([given.dtype], defaulting.FOR_INPUTS)
     frozen = attrs.evolve(freeze([given], [argmax(logits, -1)], {}), updates={})
     key = (_cache_key(frozen), backend, device)
     kept: dict[Hashable, Executable] = {}

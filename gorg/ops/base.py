@@ -111,7 +111,7 @@ class Primitive(BuiltIn):
         """A gradient flows to each operand that has the result's dtype, if that may be float."""
         scheme = self.type()
         (result,) = scheme.result.tensors()
-        flows = isinstance(result.dtype, DTypeVar) and bool(result.dtype.allowed & dtypes.FLOAT)
+        flows = isinstance(result.dtype, DTypeVar) and bool(result.dtype.allowed & dtypes.INEXACT)
         operands = (x for parameter in scheme.parameters for x in parameter.tensors())
         return [flows and x.dtype is result.dtype for x in operands]
 

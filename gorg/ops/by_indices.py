@@ -81,7 +81,7 @@ class ByIndicesDiff(Indexing):
     def type(self) -> Scheme:
         whole, indices, part = self._types()
         return parse_scheme(
-            f"forall a: Num, b: Integral. {whole} -> {indices} -> {part} -> {whole}"
+            f"forall a: Number, b: Integral. {whole} -> {indices} -> {part} -> {whole}"
         )
 
     def diff_wrt(self) -> Sequence[bool]:

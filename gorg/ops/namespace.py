@@ -27,13 +27,15 @@ from gorg.ops.creation.grids import linspace, meshgrid, one_hot
 from gorg.ops.effects.checking import check_numerics
 from gorg.ops.effects.printing import debug_print
 from gorg.ops.effects.state import stop_gradient, with_updates
-from gorg.ops.elementwise.casting import astype, conj, imag, real
+from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.complexes import conj, imag, real
 from gorg.ops.elementwise.functions import *  # noqa: F403
 from gorg.ops.elementwise.table import clip, where
 from gorg.ops.indexing.gathering import dynamic_slice, dynamic_update_slice, take, take_along_axis
 from gorg.ops.indexing.slicing import concat, stack, unstack
-from gorg.ops.products.contraction import matmul, tensordot, vecdot
+from gorg.ops.products.contraction import tensordot, vecdot
 from gorg.ops.products.einsum import einsum
+from gorg.ops.products.matmul import matmul
 from gorg.ops.reductions.cumulative import cumulative_prod, cumulative_sum, diff
 from gorg.ops.reductions.reduce import (
     all,
@@ -77,33 +79,37 @@ uint8 = dtypes.U8
 uint16 = dtypes.U16
 uint32 = dtypes.U32
 uint64 = dtypes.U64
+float16 = dtypes.F16
+bfloat16 = dtypes.BF16
 float32 = dtypes.F32
 float64 = dtypes.F64
+complex64 = dtypes.C64
+complex128 = dtypes.C128
 
 newaxis = None
 
 # fmt: off
 __all__ = [
     "abs", "acos", "acosh", "add", "all", "any", "arange", "argmax", "argmin", "argsort", "asarray",
-    "asin", "asinh", "astype", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
-    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bool",
-    "broadcast_arrays", "broadcast_to", "by_indices", "can_cast", "ceil", "check_numerics", "clip",
-    "concat", "cond", "conj", "constant", "copysign", "cos", "cosh", "count_nonzero",
-    "cumulative_prod", "cumulative_sum", "debug_print", "diag", "diff", "digamma", "divide",
-    "dynamic_slice", "dynamic_update_slice", "e", "einsum", "empty", "empty_like", "equal", "erf",
-    "erfc", "exp", "expand_dims", "expm1", "eye", "finfo", "flip", "float32", "float64", "floor",
-    "floor_divide", "from_dlpack", "full", "full_like", "greater", "greater_equal", "hypot",
-    "iinfo", "imag", "inf", "int8", "int16", "int32", "int64", "interp", "isdtype", "isfinite",
-    "isinf", "isnan", "less", "less_equal", "lgamma", "linspace", "log", "log1p", "log2", "log10",
-    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul",
-    "matrix_transpose", "max", "maximum", "mean", "meshgrid", "min", "minimum", "moveaxis",
-    "multiply", "nan", "negative", "newaxis", "nextafter", "not_equal", "one_hot", "ones",
-    "ones_like", "pad", "permute_dims", "pi", "positive", "pow", "prod", "real", "reciprocal",
-    "remainder", "repeat", "reshape", "result_type", "roll", "round", "rsqrt", "scan",
-    "searchsorted", "sigmoid", "sign", "signbit", "sin", "sinh", "softplus", "sort", "sqrt",
-    "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum", "switch", "take",
-    "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril", "triu", "trunc",
-    "uint8", "uint16", "uint32", "uint64", "unstack", "var", "vecdot", "where", "while_loop",
-    "with_updates", "xlogy", "zeros", "zeros_like",
+    "asin", "asinh", "astype", "atan", "atan2", "atanh", "bfloat16", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "bool", "broadcast_arrays", "broadcast_to", "by_indices", "can_cast", "ceil", "check_numerics",
+    "clip", "complex64", "complex128", "concat", "cond", "conj", "constant", "copysign", "cos",
+    "cosh", "count_nonzero", "cumulative_prod", "cumulative_sum", "debug_print", "diag", "diff",
+    "digamma", "divide", "dynamic_slice", "dynamic_update_slice", "e", "einsum", "empty",
+    "empty_like", "equal", "erf", "erfc", "exp", "expand_dims", "expm1", "eye", "finfo", "flip",
+    "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "full_like",
+    "greater", "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16", "int32", "int64",
+    "interp", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "lgamma", "linspace",
+    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid",
+    "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter",
+    "not_equal", "one_hot", "ones", "ones_like", "pad", "permute_dims", "pi", "positive", "pow",
+    "prod", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll", "round",
+    "rsqrt", "scan", "searchsorted", "sigmoid", "sign", "signbit", "sin", "sinh", "softplus",
+    "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum",
+    "switch", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril",
+    "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unstack", "var", "vecdot", "where",
+    "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

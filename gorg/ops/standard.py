@@ -5,20 +5,31 @@ from __future__ import annotations
 import itertools
 from typing import Any, NoReturn
 
+import ml_dtypes
 import numpy as np
 
 from gorg.diagnostics import layout
 from gorg.errors import BadValueError, LeftOutError
-from gorg.graph import symbolic
 from gorg.graph.leaves import as_element
-from gorg.graph.node import Node, as_node, refuse, splat
+from gorg.graph.node import Node, refuse
 from gorg.ops.base import check_device
-from gorg.ops.elementwise.casting import promote
+from gorg.ops.elementwise.casting import result_dtype, weak_type
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
+from gorg.types.promotion import Rule
 from gorg.types.terms import MAX_RANK
-from gorg.types.variables import DTypeVar, Element, resolve_dtype
+from gorg.types.variables import DTypeVar, Element, members, resolve_dtype
 
+_STANDARD = dtypes.ANY - {dtypes.F16, dtypes.BF16}
+_KINDS = {
+    "bool": {dtypes.BOOL},
+    "signed integer": dtypes.SIGNED,
+    "unsigned integer": dtypes.UNSIGNED,
+    "integral": dtypes.INTEGRAL,
+    "real floating": dtypes.FLOAT,
+    "complex floating": dtypes.COMPLEX,
+    "numeric": dtypes.NUMBER,
+}
 _DEPENDS = "would give a shape that depends on the data"
 _UNIQUE = (
     f"{_DEPENDS}\n  call NumPy's on the array and pass the result in;"
@@ -29,7 +40,7 @@ _LEFT_OUT = {
     " gorg.count_nonzero(mask) for how many, or gorg.argmax(mask) for the first",
     **dict.fromkeys(["unique_all", "unique_counts", "unique_inverse", "unique_values"], _UNIQUE),
     "unique": _UNIQUE,
-    **dict.fromkeys(["complex64", "complex128", "fft"], "would need complex numbers"),
+    "fft": "is not built yet",
 }
 
 
@@ -59,11 +70,16 @@ class Info:
 
     def default_dtypes(self, *, device: None = None) -> dict[str, DType]:
         check_device(device)
-        return {"real floating": dtypes.F64, "integral": dtypes.I64, "indexing": dtypes.I64}
+        return {
+            "real floating": dtypes.F64,
+            "complex floating": dtypes.C128,
+            "integral": dtypes.I64,
+            "indexing": dtypes.I64,
+        }
 
     def dtypes(self, *, device: None = None, kind: Any = None) -> dict[str, DType]:
         check_device(device)
-        found = (dtype for dtype in dtypes.ANY if kind is None or isdtype(dtype, kind))
+        found = (dtype for dtype in _STANDARD if kind is None or isdtype(dtype, kind))
         return {dtype.name: dtype for dtype in sorted(found, key=lambda x: (x.kind, x.itemsize))}
 
 
@@ -71,10 +87,6 @@ def _element(given: Any) -> Element:
     """Of a dtype, a node or an array."""
     is_array = isinstance(given, Node | np.ndarray | np.generic)
     return resolve_dtype(as_element(given.dtype if is_array else given))
-
-
-def _allowed(element: Element) -> frozenset[DType]:
-    return element.allowed if isinstance(element, DTypeVar) else frozenset({element})
 
 
 def _unknown() -> NoReturn:
@@ -101,7 +113,7 @@ def finfo(type: Any, /) -> Any:
     >>> gorg.finfo(gorg.input("x", "f32[n]")).eps
     np.float32(1.1920929e-07)
     """
-    return np.finfo(_known(type, dtypes.FLOAT, "a float; use gorg.iinfo"))
+    return ml_dtypes.finfo(_known(type, dtypes.INEXACT, "a float; use gorg.iinfo"))
 
 
 def iinfo(type: Any, /) -> Any:
@@ -121,7 +133,7 @@ def can_cast(from_: Any, to: Any, /) -> bool:
     """
     source = _element(from_)
     target = _element(to)
-    pairs = itertools.product(_allowed(target), _allowed(source))
+    pairs = itertools.product(members(target), members(source))
     return source is target or _decided({dtypes.holds_exactly(*pair) for pair in pairs})
 
 
@@ -132,38 +144,20 @@ def isdtype(dtype: Any, kind: Any) -> bool:
     True
     """
     parts = kind if isinstance(kind, tuple) else (kind,)
-    kinds = tuple(x if isinstance(x, str) else _known(x, dtypes.ANY, "a dtype") for x in parts)
-    try:
-        return _decided({np.isdtype(member, kinds) for member in _allowed(_element(dtype))})
-    except ValueError as error:
-        refuse(str(error), BadValueError)
+    for part in parts:
+        if isinstance(part, str) and part not in _KINDS:
+            refuse(f"a kind is a dtype or one of {list(_KINDS)}, not {part!r}", BadValueError)
+    sets = [_KINDS[x] if isinstance(x, str) else {_known(x, dtypes.ANY, "a dtype")} for x in parts]
+    return _decided({any(member in x for x in sets) for member in members(_element(dtype))})
 
 
 def result_type(*arrays_and_dtypes: Any) -> Element:
-    """The dtype that operands of these dtypes would take in `concat` or `where`.
+    """The dtype that these operands would take in `+` or `where`, which is NumPy's.
 
-    Integers join by NumPy's rule and give way to a float. f32 beside f64 is an error.
-
-    >>> gorg.result_type(gorg.int64, gorg.float32, 2.0), gorg.result_type(gorg.uint8, gorg.int8)
-    (dtype('float32'), dtype('int16'))
+    >>> gorg.result_type(gorg.int64, gorg.float32), gorg.result_type(gorg.float32, 2.0)
+    (dtype('float64'), dtype('float32'))
     """
-    numbers = [x for x in arrays_and_dtypes if _is_number(x)]
-    given = [_element(x) for x in arrays_and_dtypes if not _is_number(x)]
     if not arrays_and_dtypes:
         refuse("give at least one array, dtype or number")
-    operands = promote([*(splat((), x) for x in given), *map(as_node, numbers)], dtypes.ANY)
-    found = [node.dtype for node in operands]
-    allowed = frozenset.intersection(*map(_allowed, found))
-    if not allowed:
-        types = " and ".join(dict.fromkeys(str(x.type)[:-2] for x in operands))
-        refuse(f"{types} have no common dtype; convert one with astype")
-    if len(allowed) == 1:
-        return next(iter(allowed))
-    unknown = (x for x in given if _allowed(x) == allowed)
-    return next(unknown, dtypes.I64 if dtypes.I64 in allowed else dtypes.F64)
-
-
-def _is_number(value: object) -> bool:
-    """Whether it takes its dtype from what is beside it."""
-    is_plain = isinstance(value, int | float | symbolic.SymbolicSize)
-    return is_plain and not isinstance(value, np.generic)
+    given = (type(x) if type(x) is bool else x for x in arrays_and_dtypes)
+    return result_dtype(Rule.PROMOTE, (weak_type(x) or _element(x) for x in given))

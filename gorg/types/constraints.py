@@ -1,4 +1,4 @@
-"""What a scheme can ask of sizes beyond their being the same, and what of that is unsolved."""
+"""What a scheme can ask of types beyond their being the same, and what of that is unsolved."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import attrs
 
 from gorg.support.origins import Origin
 from gorg.types import sizes
+from gorg.types.dtypes import ANY, DType
+from gorg.types.promotion import MAX_TRIED, Known, Outcome, Rule, Weak, outcomes
 from gorg.types.sizes import Atom, Size
-from gorg.types.terms import Shape, Substitution
-from gorg.types.variables import Leaf, Namer, Unknown, Watcher
+from gorg.types.terms import Shape, Substitution, show_dtype
+from gorg.types.variables import DTypeVar, Element, Leaf, Namer, Unknown, Watcher
 
 
 @attrs.frozen
@@ -76,7 +78,77 @@ class Comparison:
         return f"{left} {self.operator} {right}"
 
 
-Constraint: TypeAlias = Broadcast | Comparison
+@attrs.frozen
+class Product:
+    """`result` is the shape of `left @ right`, where either may turn out to be a vector."""
+
+    result: Shape
+    left: Shape
+    right: Shape
+
+    def apply(self, substitution: Substitution) -> Product:
+        return Product(*map(substitution.shape, (self.result, self.left, self.right)))
+
+    def occurrences(self) -> Iterator[Leaf]:
+        for shape in (self.left, self.right, self.result):
+            yield from shape.occurrences()
+
+    def show(self, name: Namer) -> str:
+        return f"{self.result.show(name)} = matmul({self.left.show(name)}, {self.right.show(name)})"
+
+
+@attrs.frozen(eq=False)
+class Promotion:
+    """`result` is the dtype that `rule` gives for the set of `operands`."""
+
+    result: Element
+    rule: Rule
+    operands: frozenset[Element | Weak]
+
+    @property
+    def unknown(self) -> list[DTypeVar]:
+        found = (x for x in self.operands if isinstance(x, DTypeVar))
+        return sorted(found, key=lambda variable: variable.serial)
+
+    @property
+    def known(self) -> frozenset[Known]:
+        return frozenset(x for x in self.operands if not isinstance(x, DTypeVar))
+
+    def outcomes(self) -> tuple[Outcome, ...]:
+        """For each choice of the `unknown` operands, whatever `result` is known to be."""
+        return outcomes(self.rule, self.known, tuple(x.allowed for x in self.unknown))
+
+    def results(self) -> frozenset[DType]:
+        """The dtypes that the rule may give."""
+        if len(self.unknown) > MAX_TRIED:
+            return ANY
+        return frozenset(result for _, result in self.outcomes())
+
+    def apply(self, substitution: Substitution) -> Promotion:
+        operands = (x if isinstance(x, Weak) else substitution.dtype(x) for x in self.operands)
+        return Promotion(substitution.dtype(self.result), self.rule, frozenset(operands))
+
+    def occurrences(self) -> Iterator[DTypeVar]:
+        yield from self.unknown
+        if isinstance(self.result, DTypeVar):
+            yield self.result
+
+    def show(self, name: Namer) -> str:
+        known = (str(x) if isinstance(x, Weak) else show_dtype(x, name) for x in self.known)
+        operands = ", ".join([*sorted(map(name, self.unknown)), *sorted(known)])
+        return f"{show_dtype(self.result, name)} = {self.rule.value}({operands})"
+
+    def __eq__(self, other: object) -> bool:
+        """`==` on two variables would ask whether they will turn out the same."""
+        if not isinstance(other, Promotion) or self.result is not other.result:
+            return False
+        return (self.rule, self.operands) == (other.rule, other.operands)
+
+    def __hash__(self) -> int:
+        return hash((self.rule, self.operands))
+
+
+Constraint: TypeAlias = Broadcast | Comparison | Product | Promotion
 
 
 @attrs.define(eq=False)

@@ -1,24 +1,43 @@
-"""Deciding what inference left open, on a copy, when code or values are needed."""
+"""Deciding what inference left open: for a scheme that is to be short, or when code is needed.
+
+Choices of one kind are made all at once, so none depends on the order of a program's statements.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import TypeAlias
 
-from gorg.types import dtypes
-from gorg.types.constraints import Broadcast, Comparison, Obligations, Pending, pending_on
+from gorg.types import deferred, dtypes
+from gorg.types.constraints import (
+    Broadcast,
+    Comparison,
+    Obligations,
+    Pending,
+    Product,
+    Promotion,
+    pending_on,
+)
 from gorg.types.dtypes import DType
-from gorg.types.solver import Mismatch, solving
-from gorg.types.terms import RESOLVE, Renaming, Shape, TensorType
-from gorg.types.variables import DTypeVar, Leaf, Unknown, assign, resolve_dtype
+from gorg.types.promotion import Rule, Weak
+from gorg.types.solver import Mismatch, Solver, solving
+from gorg.types.terms import RESOLVE, Renaming, Shape, TensorType, is_flexible
+from gorg.types.variables import DTypeVar, Element, Leaf, Unknown, assign, resolve_dtype
 
 # What a dtype variable becomes: the first of these that its class has.
-FOR_INPUTS = (dtypes.F64, dtypes.I64)
-FOR_LITERALS = (dtypes.I64, dtypes.F64)
+FOR_INPUTS = (dtypes.F64, dtypes.I64, dtypes.F32, dtypes.C128, *reversed(dtypes.INFO))
+FOR_LITERALS = (dtypes.I64, *FOR_INPUTS)
+
+# The classes that uses suggest, and the order in which they are granted.
+_USUAL = (frozenset([dtypes.BOOL]), dtypes.FLOAT, dtypes.NUM)
+
+Choice: TypeAlias = Callable[[Solver], object]
 
 
 def relevant(leaves: Iterable[Leaf], owners: Iterable[Obligations]) -> list[Pending]:
-    """What `owners` left unsolved, and the broadcasts and equations that tie `leaves` together.
+    """What `owners` left unsolved, and the constraints but bounds that tie `leaves` together.
 
     A gradient can mention the shape of a node that it does not use, so the constraint that
     defines a variable need not belong to any of the owners.
@@ -57,15 +76,121 @@ def copy_constraints(originals: Iterable[Pending], renaming: Renaming) -> list[O
     return copies
 
 
-def default_dtypes(types: Iterable[TensorType], preferred: Sequence[DType]) -> None:
-    for tensor in types:
-        if isinstance(variable := resolve_dtype(tensor.dtype), DTypeVar):
-            with solving() as solver:
-                solver.unify_dtypes(variable, next(d for d in preferred if d in variable.allowed))
+def _holds(choices: Iterable[Choice], *, keep: bool) -> bool:
+    try:
+        with solving(keep=keep) as solver:
+            for choice in choices:
+                choice(solver)
+    except Mismatch:
+        return False
+    return True
+
+
+def _grant(choices: Sequence[Choice]) -> bool:
+    """Make those that are possible alone, unless they conflict. True if any was made."""
+    if not choices or _holds(choices, keep=True):
+        return bool(choices)
+    possible = [choice for choice in choices if _holds([choice], keep=False)]
+    return bool(possible) and _holds(possible, keep=True)
+
+
+def _narrowing(element: Element, allowed: frozenset[DType]) -> Choice:
+    return lambda solver: solver.narrow(element, allowed)
+
+
+def _equating(first: Element, *others: Element) -> Choice:
+    return lambda solver: [solver.unify_dtypes(first, other) for other in others]
+
+
+def _open(elements: Iterable[Element]) -> list[DTypeVar]:
+    """The variables among them that may still be bound."""
+    found = dict.fromkeys(map(resolve_dtype, elements))
+    return [x for x in found if isinstance(x, DTypeVar) and not x.rigid]
+
+
+def _promotions(variables: Iterable[DTypeVar]) -> list[Promotion]:
+    pendings = dict.fromkeys(pending for x in variables for pending in pending_on(x))
+    found = (pending.constraint.apply(RESOLVE) for pending in pendings)
+    return [x for x in found if isinstance(x, Promotion)]
+
+
+def _is_result(variable: DTypeVar) -> bool:
+    made = (x for x in _promotions([variable]) if x.result is variable)
+    return any(variable not in promotion.operands for promotion in made)
+
+
+def shorten_dtypes(elements: Iterable[Element]) -> None:
+    """Keep to the usual cases: reals, floats in `exp`, and one dtype on both sides of `+`."""
+    variables = _open(elements)
+    for usual in _USUAL:
+        _grant([_narrowing(x, usual) for x in _open(variables) if usual in x.usual])
+    while _grant([_equating(*x.unknown) for x in _promotions(_open(variables)) if x.unknown[1:]]):
+        pass
+    numbers = (x for x in _open(variables) if x.allowed != dtypes.ANY and x.allowed & dtypes.FLOAT)
+    _grant([_narrowing(x, dtypes.NUM) for x in numbers if not _is_result(x)])
+
+
+def follow_neighbours(elements: Iterable[Element], kept: Container[Leaf] = ()) -> None:
+    """Give each variable, but those `kept`, the common dtype of the arrays that it meets."""
+
+    def choices(variables: Iterable[DTypeVar]) -> list[Choice]:
+        found = []
+        for variable in variables:
+            beside = (x for x in _promotions([variable]) if variable in x.operands)
+            known = [y for x in beside for y in x.known if not isinstance(y, Weak)]
+            if known:
+                found.append(_equating(variable, Rule.PROMOTE(known)))
+        return found
+
+    variables = _open(elements)
+    while variables := [x for x in _open(variables) if x not in kept]:
+        if _grant(choices(x for x in variables if not _is_result(x))):
+            continue
+        # As for the unknown `w` in `w.sum() * x`. A result of what is kept is kept too.
+        if kept or not _grant(choices(variables)):
+            break
+
+
+def default_dtypes(elements: Iterable[Element], preferred: Sequence[DType]) -> None:
+    """Bind each of these that is still open. Operands come before the results that they decide."""
+    for variable in sorted(_open(elements), key=_is_result):
+        if is_flexible(resolve_dtype(variable)):
+            tried = (_holds([_equating(variable, dtype)], keep=True) for dtype in preferred)
+            if not any(tried):
+                raise Mismatch("dtype", resolve_dtype(variable), preferred[0])
+
+
+def _products(owners: Iterable[Obligations]) -> list[tuple[Pending, Product]]:
+    unsolved = (pending for owner in owners for pending in owner.unsolved())
+    return [(x, x.constraint) for x in unsolved if isinstance(x.constraint, Product)]
+
+
+def _taking(case: str, pending: Pending, product: Product) -> Choice:
+    def choice(solver: Solver) -> None:
+        assign(pending, "active", False)
+        solver.owner = pending.owner
+        deferred.impose(case, product, solver)
+
+    return choice
+
+
+def shorten_products(owners: Sequence[Obligations]) -> None:
+    """Take the operands of `@` for matrices, where nothing says that they are vectors."""
+    _grant([_taking(deferred.PRODUCTS[0], *pair) for pair in _products(owners)])
+
+
+def _default_products(owners: Sequence[Obligations]) -> None:
+    shorten_products(owners)
+    while unsolved := _products(owners):
+        pending, product = unsolved[0]
+        take = functools.partial(_taking, pending=pending, product=product)
+        if not any(_holds([take(case)], keep=True) for case in deferred.PRODUCTS):
+            raise Mismatch("rank", product.left, product.right, pending.owner.origin)
 
 
 def default_shapes(types: Iterable[TensorType], owners: Sequence[Obligations]) -> None:
     """Make the operands of each open broadcast equal, then take unknown rows to be empty."""
+    _default_products(owners)
     while unsolved := _open_broadcasts(owners):
         for pending, broadcast in unsolved:
             if pending.active:  # An earlier one's choice may have solved it.

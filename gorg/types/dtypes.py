@@ -10,6 +10,7 @@ import enum
 from typing import Any, TypeAlias
 
 import attrs
+import ml_dtypes
 import numpy as np
 
 from gorg.errors import TypeCheckError
@@ -22,6 +23,7 @@ class Kind(enum.Enum):
     SIGNED = enum.auto()
     UNSIGNED = enum.auto()
     FLOAT = enum.auto()
+    COMPLEX = enum.auto()
 
 
 @attrs.frozen
@@ -34,21 +36,29 @@ class Info:
     storage: DType
     """What arrays hold. This object stands for the dtype everywhere, so `is` compares dtypes."""
     arithmetic: DType
-    """What kernels compute in. A backend converts to it on a load, and back on a store."""
+    """What an op computes in, before it rounds its result."""
     accumulator: DType
     """What a long sum is kept in."""
+    part: DType
+    """That of the real and of the imaginary part. A real dtype is its own."""
 
 
 INFO: dict[DType, Info] = {}
 
 
 def _define(
-    name: str, kind: Kind, storage: type, *, arithmetic: Any = None, accumulator: Any = None
+    name: str,
+    kind: Kind,
+    storage: type,
+    *,
+    arithmetic: DType | None = None,
+    accumulator: DType | None = None,
+    part: DType | None = None,
 ) -> DType:
     dtype = np.dtype(storage)
-    arithmetic = dtype if arithmetic is None else np.dtype(arithmetic)
-    accumulator = arithmetic if accumulator is None else np.dtype(accumulator)
-    INFO[dtype] = Info(name, kind, dtype, arithmetic, accumulator)
+    arithmetic = dtype if arithmetic is None else arithmetic
+    accumulator = arithmetic if accumulator is None else accumulator
+    INFO[dtype] = Info(name, kind, dtype, arithmetic, accumulator, dtype if part is None else part)
     return dtype
 
 
@@ -61,12 +71,16 @@ U8 = _define("u8", Kind.UNSIGNED, np.uint8)
 U16 = _define("u16", Kind.UNSIGNED, np.uint16)
 U32 = _define("u32", Kind.UNSIGNED, np.uint32)
 U64 = _define("u64", Kind.UNSIGNED, np.uint64)
-F32 = _define("f32", Kind.FLOAT, np.float32, accumulator=np.float64)
 F64 = _define("f64", Kind.FLOAT, np.float64)
+F32 = _define("f32", Kind.FLOAT, np.float32, accumulator=F64)
+F16 = _define("f16", Kind.FLOAT, np.float16, arithmetic=F32)
+BF16 = _define("bf16", Kind.FLOAT, ml_dtypes.bfloat16, arithmetic=F32)
+C128 = _define("c128", Kind.COMPLEX, np.complex128, part=F64)
+C64 = _define("c64", Kind.COMPLEX, np.complex64, accumulator=C128, part=F32)
 
 # The rows above, as messages list them: for a type string, and for a `dtype` argument.
-NAMES_IN_BRIEF = "bool, i8 to i64, u8 to u64, f32, f64"
-_IN_WORDS = "bool, integers of 8 to 64 bits, float32 and float64"
+NAMES_IN_BRIEF = "bool, i8 to i64, u8 to u64, f16, bf16, f32, f64, c64, c128"
+_IN_WORDS = "bool, integers of 8 to 64 bits, floats of 16 to 64, complex64 and complex128"
 
 
 def _of_kind(kind: Kind) -> frozenset[DType]:
@@ -76,17 +90,38 @@ def _of_kind(kind: Kind) -> frozenset[DType]:
 FLOAT = _of_kind(Kind.FLOAT)
 SIGNED = _of_kind(Kind.SIGNED)
 UNSIGNED = _of_kind(Kind.UNSIGNED)
+COMPLEX = _of_kind(Kind.COMPLEX)
 INTEGRAL = SIGNED | UNSIGNED
+INEXACT = FLOAT | COMPLEX
 NUM = FLOAT | INTEGRAL
+NUMBER = NUM | COMPLEX
 BITS = INTEGRAL | {BOOL}
-ANY = NUM | {BOOL}
+ANY = NUMBER | {BOOL}
 
-# Closed under intersection, so whatever unification narrows a variable to has a name.
-CLASSES = {"Num": NUM, "Float": FLOAT, "Integral": INTEGRAL, "Bits": BITS}
-CLASS_NAMES = {members: name for name, members in CLASSES.items()}
+# The largest come first, for `class_name`.
+CLASSES = {
+    "Number": NUMBER,
+    "Num": NUM,
+    "Bits": BITS,
+    "Integral": INTEGRAL,
+    "Inexact": INEXACT,
+    "Float": FLOAT,
+    "Complex": COMPLEX,
+}
 
 NAMES = {dtype: info.name for dtype, info in INFO.items()}
 BY_NAME = {name: dtype for dtype, name in NAMES.items()}
+
+
+def class_name(members: frozenset[DType]) -> str:
+    """Any set of dtypes, as a scheme writes it: `Float`, or `Inexact | i64 | u64`."""
+    parts = []
+    rest = set(members)
+    for name, whole in CLASSES.items():
+        if whole <= rest:
+            parts.append(name)
+            rest -= whole
+    return " | ".join(parts + sorted((NAMES[x] for x in rest), key=lambda x: (x[0], len(x), x)))
 
 
 def as_dtype(spec: Any) -> DType:
@@ -108,14 +143,14 @@ def as_dtype(spec: Any) -> DType:
 
 def holds_exactly(target: DType, source: DType) -> bool:
     """Whether every value of `source` is a value of `target`."""
-    if source in INTEGRAL and target in FLOAT:
-        return source.itemsize < target.itemsize  # NumPy calls i64 to f64 safe; it rounds.
+    if source in INTEGRAL and source.itemsize == 8 and target in INEXACT:
+        return False  # NumPy calls i64 to f64 safe; it rounds.
     return bool(np.can_cast(source, target, "safe"))
 
 
 def limits(dtype: DType) -> tuple[int | float, int | float]:
     """The least and greatest value."""
-    if dtype in FLOAT:
+    if dtype in INEXACT:
         return -np.inf, np.inf
     if dtype == BOOL:
         return 0, 1

@@ -9,7 +9,7 @@ import attrs
 
 from gorg.tree import Opaque
 from gorg.types import dtypes, names, sizes
-from gorg.types.constraints import Broadcast, Constraint
+from gorg.types.constraints import Comparison, Constraint, Promotion
 from gorg.types.terms import RESOLVE, NestType, Renaming, Shape, Substitution, Type, is_flexible
 from gorg.types.variables import DTypeVar, Leaf, Namer, SizeVar
 
@@ -70,17 +70,26 @@ class Scheme(Opaque):
         """Whether it mentions nothing of its surroundings."""
         return self.quantified.issuperset(self.occurrences())
 
+    def _implied_class(self, variable: DTypeVar) -> frozenset[dtypes.DType]:
+        """What it may be with no class of its own: a result follows from its operands."""
+        given = {leaf for parameter in self.parameters for leaf in parameter.occurrences()}
+        for made in self.conditions:
+            is_result = isinstance(made, Promotion) and made.result is variable
+            if is_result and variable not in given and variable not in made.operands:
+                return made.results()
+        return dtypes.ANY
+
     def _show(self, name: Namer, *, for_reading: bool = False) -> str:
         classes = sorted(
-            f"{name(leaf)}: {dtypes.CLASS_NAMES[leaf.allowed]}"
+            f"{name(leaf)}: {dtypes.class_name(leaf.allowed)}"
             for leaf in set(self.occurrences())
-            if isinstance(leaf, DTypeVar) and leaf.allowed != dtypes.ANY
+            if isinstance(leaf, DTypeVar) and not self._implied_class(leaf) <= leaf.allowed
         )
         parts = [*(self.parameters or [NestType(())]), self.result]
         conditions = sorted({condition.show(name) for condition in self.conditions})
-        if for_reading:  # Broadcasts come as they were made, each after those that it builds on.
-            broadcasts = (x.show(name) for x in self.conditions if isinstance(x, Broadcast))
-            conditions = list(dict.fromkeys([*broadcasts, *conditions]))
+        if for_reading:  # Definitions come as they were made, each after those that it builds on.
+            made = (x.show(name) for x in self.conditions if not isinstance(x, Comparison))
+            conditions = list(dict.fromkeys([*made, *conditions]))
         return (
             (f"forall {', '.join(classes)}. " if classes else "")
             + " -> ".join(part.show(name) for part in parts)

@@ -7,10 +7,17 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from gorg.types import sizes
-from gorg.types.constraints import Broadcast, Comparison, Constraint, Obligations
+from gorg.types.constraints import (
+    Broadcast,
+    Comparison,
+    Constraint,
+    Obligations,
+    Product,
+    Promotion,
+)
 from gorg.types.solver import solving
 from gorg.types.terms import RESOLVE, Shape, Type, is_flexible
-from gorg.types.variables import Leaf
+from gorg.types.variables import DTypeVar, Leaf
 
 # A condition that is left in needlessly is harmless, so searches for what implies it are bounded.
 _MAX_COMPARED = 24
@@ -32,7 +39,28 @@ def simplify(owners: Sequence[Obligations], visible: Iterable[Type]) -> list[Con
     comparisons = strongest([c for c in constraints if isinstance(c, Comparison)])
     shown = {leaf for part in visible for leaf in part.resolved().occurrences()}
     shown.update(leaf for comparison in comparisons for leaf in comparison.occurrences())
-    return [*_needed(_without_repeats(broadcasts), shown), *comparisons]
+    products = [c for c in constraints if isinstance(c, Product)]
+    shown.update(leaf for product in products for leaf in product.occurrences())
+    promotions = _observed([c for c in constraints if isinstance(c, Promotion)], shown)
+    return [*promotions, *products, *_needed(_without_repeats(broadcasts), shown), *comparisons]
+
+
+def _observed(promotions: Sequence[Promotion], shown: set[Leaf]) -> list[Promotion]:
+    """Without those that only name a result, which fits any operands, and which nothing uses."""
+    while True:
+        mentions = Counter(leaf for promotion in promotions for leaf in promotion.occurrences())
+        kept = [
+            promotion
+            for promotion in promotions
+            if not isinstance(result := promotion.result, DTypeVar)
+            or result.rigid
+            or result in shown
+            or mentions[result] > 1
+            or not promotion.results() <= result.allowed
+        ]
+        if len(kept) == len(promotions):
+            return kept
+        promotions = kept
 
 
 def _flattened(broadcasts: Sequence[Broadcast]) -> list[Broadcast]:

@@ -8,22 +8,25 @@ it is a condition on named sizes, which a compiled function checks on entry.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from operator import attrgetter
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 from gorg.support.origins import Origin
-from gorg.types import broadcasts, rounding, sizes
+from gorg.types import broadcasts, deferred, rounding, sizes
 from gorg.types.constraints import (
     Broadcast,
     Comparison,
     Constraint,
     Obligations,
     Pending,
+    Product,
+    Promotion,
     pending_on,
 )
+from gorg.types.dtypes import DType
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
 from gorg.types.terms import (
@@ -43,6 +46,7 @@ from gorg.types.variables import (
     SizeVar,
     Unknown,
     assign,
+    members,
     resolve_dtype,
     resolve_size,
     transaction,
@@ -156,8 +160,11 @@ class Solver:
             for parameter, argument in zip(scheme.parameters, arguments, strict=True):
                 assert isinstance(parameter, TensorType) and isinstance(argument, TensorType)
                 self._match_dtype(parameter.dtype, argument.dtype, renaming)
+            for condition in scheme.conditions:
+                if isinstance(condition, Promotion):
+                    self.require(condition.apply(renaming))
             return TensorType(renaming.dtype(result.dtype), shape)
-        deferred = len(self.owner.deferred)
+        waiting = len(self.owner.deferred)
         for parameter, argument in zip(scheme.parameters, arguments, strict=True):
             if isinstance(parameter, TensorType) and isinstance(argument, TensorType):
                 self._match_dtype(parameter.dtype, argument.dtype, renaming)
@@ -173,7 +180,7 @@ class Solver:
                 if not isinstance(sizes.as_atom(size), SizeVar):
                     self.require(Comparison(renaming.size(size), ">=", 0))
         result = result.apply(renaming)
-        if key is not None and len(self.owner.deferred) == deferred:
+        if key is not None and len(self.owner.deferred) == waiting:
             _remember(scheme, key, result)
         return result
 
@@ -182,11 +189,10 @@ class Solver:
 
     def _match_dtype(self, parameter: Element, argument: Element, renaming: Renaming) -> None:
         argument = resolve_dtype(argument)
-        if isinstance(parameter, DTypeVar) and renaming.is_unmet(parameter):
-            offered = argument.allowed if isinstance(argument, DTypeVar) else {argument}
-            if offered <= parameter.allowed:
-                renaming.dtypes[parameter] = argument
-                return
+        is_new = isinstance(parameter, DTypeVar) and renaming.is_unmet(parameter)
+        if is_new and members(argument) <= members(parameter):
+            renaming.dtypes[cast(DTypeVar, parameter)] = argument
+            return
         self.unify_dtypes(renaming.dtype(parameter), argument)
 
     def _match_shape(self, parameter: Shape, argument: Shape, renaming: Renaming) -> None:
@@ -242,14 +248,37 @@ class Solver:
             raise Mismatch("dtype", left, right)
         variable = max(variables, key=_age)
         value = right if variable is left else left
-        offered = value.allowed if isinstance(value, DTypeVar) else frozenset({value})
-        common = variable.allowed & offered
-        if not common or (common != offered and not is_flexible(value)):
+        common = variable.allowed & members(value)
+        if not common or (common != members(value) and not is_flexible(value)):
             raise Mismatch("dtype", left, right)
-        if common != offered:
-            assign(value, "allowed", common)
-            assign(value, "reason", self._origin)
         self._bind(variable, value)
+        if isinstance(value, DTypeVar):
+            assign(value, "usual", value.usual | variable.usual)
+            self.narrow(value, common)
+
+    def narrow(self, element: Element, allowed: frozenset[DType]) -> None:
+        """Require it to be one of those."""
+        element = resolve_dtype(element)
+        common = members(element) & allowed
+        if common == members(element):
+            return
+        if not common or not isinstance(element, DTypeVar) or element.rigid:
+            raise Mismatch("dtype", DTypeVar(allowed), element)
+        if len(common) == 1:
+            self._bind(element, *common)
+            return
+        assign(element, "allowed", common)
+        assign(element, "reason", self._origin)
+        self._woken.extend(pending_on(element))
+
+    def fits(self, change: Callable[[Solver], object]) -> bool:
+        """Whether a change is possible at first sight. It is not made."""
+        try:
+            with transaction(keep=False):
+                change(Solver(Obligations()))
+        except Mismatch:
+            return False
+        return True
 
     def unify_shapes(self, left: Shape, right: Shape) -> None:
         left = RESOLVE.shape(left)
@@ -306,7 +335,7 @@ class Solver:
         if not variables and not _is_assumed(left, right) and rounding.pins_a_name(left, right):
             raise Mismatch("size", left, right)
         if not solutions:
-            return self._defer(Comparison(left, "=", right))
+            return self.defer(Comparison(left, "=", right))
         variable, value = solutions[0]
         self._bind(variable, value)
         return self.require(Comparison(value, ">=", 0))
@@ -316,12 +345,16 @@ class Solver:
         match constraint:
             case Broadcast(result, operands):
                 self._broadcast(result, operands)
+            case Promotion():
+                deferred.solve_promotion(self, constraint)
+            case Product():
+                deferred.solve_product(self, constraint)
             case Comparison(left, "=", right):
                 self.unify_sizes(left, right)
             case Comparison(left, _, right) if not sizes.is_nonnegative(left - right):
                 if sizes.is_nonnegative(right - left - 1):
                     raise Mismatch("bound", left, right)
-                self._defer(constraint)
+                self.defer(constraint)
 
     def _bind(self, variable: Unknown, value: object) -> None:
         assign(variable, "value", value)
@@ -340,7 +373,7 @@ class Solver:
         else:
             self._woken.extend(pending_on(variable))
 
-    def _defer(self, constraint: Constraint) -> None:
+    def defer(self, constraint: Constraint) -> None:
         constraint = constraint.apply(RESOLVE)
         pending = Pending(constraint, self.owner, active=False)
         assign(pending, "active", True)  # Through the trail, so that a rollback retires it.
@@ -351,7 +384,11 @@ class Solver:
         for leaf in set(constraint.occurrences()):
             if isinstance(leaf, Unknown):
                 assign(leaf, "watchers", (pending, leaf.watchers, leaf.watcher_count + 1))
-        if isinstance(constraint, Broadcast):
+        if isinstance(constraint, Promotion):
+            result = constraint.result
+            if isinstance(result, DTypeVar) and result not in constraint.operands:
+                assign(result, "definition", pending)
+        elif isinstance(constraint, Broadcast):
             head = broadcasts.head_of(constraint.result)
             if head is not None and broadcasts.definition_of(constraint.result) is None:
                 assign(head, "definition", pending)
@@ -391,7 +428,7 @@ class Solver:
         remaining = Broadcast(result, tuple(operands))
         if remaining.apply(RESOLVE) != remaining:  # `_agree` has bound something in it.
             return self.require(remaining)
-        return self._defer(remaining)
+        return self.defer(remaining)
 
     def _agree(self, result: Size, column: Sequence[Size]) -> None:
         """A size that can never become 1 does not stretch, so the result has it."""
@@ -419,7 +456,7 @@ class Solver:
         if len(operands) <= 1:
             self.unify_sizes(result, operands[0].sizes[0] if operands else 1)
         else:
-            self._defer(Broadcast(Shape((result,)), tuple(operands)))
+            self.defer(Broadcast(Shape((result,)), tuple(operands)))
 
 
 def _known_sizes(arguments: Sequence[Type]) -> tuple[tuple[Size, ...], ...] | None:

@@ -1,10 +1,12 @@
 """Reading types and schemes from text.
 
 scheme    = ["forall" binder {"," binder} "."] type "->" type {"->" type} ["where" conditions]
-binder    = letter [":" class]
+binder    = letter [":" (class | dtype) {"|" (class | dtype)}]
 type      = dtype shape | "(" types ")" | "{" key ":" type, ... "}"
 shape     = "[" [".." name] sizes "]"
-condition = shape "=" "broadcast" "(" shapes ")" | size ("=" | ">=" | "<=" | ">" | "<") size
+condition = shape "=" ("broadcast" | "matmul") "(" shapes ")"
+          | dtype "=" rule "(" dtypes, "int", "float" and "complex" ")"
+          | size ("=" | ">=" | "<=" | ">" | "<") size
 size      = ints, names and "_" under + - * // %, min(a, b) and max(a, b)
 """
 
@@ -19,7 +21,8 @@ from typing import Any, NoReturn, TypeVar
 from gorg.errors import TypeCheckError
 from gorg.support.origins import Origin
 from gorg.types import dtypes, sizes
-from gorg.types.constraints import Broadcast, Comparison, Constraint
+from gorg.types.constraints import Broadcast, Comparison, Constraint, Product, Promotion
+from gorg.types.promotion import Rule, Weak
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size, Symbol
 from gorg.types.terms import MAX_RANK, NestType, Shape, TensorType, Type
@@ -28,6 +31,8 @@ from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|->|\.\.|//|>=|<=|==|\S')
 _MAX_NESTING = 50
 _MAX_TERMS = 4096
+_RULES = {rule.value: rule for rule in Rule}
+_WEAK = {str(weak): weak for weak in Weak}
 _T = TypeVar("_T")
 
 
@@ -137,9 +142,17 @@ class _Parser:
     def binder(self) -> None:
         name = self.name("a variable")
         if self.accept(":"):
-            if self.next not in dtypes.CLASSES:
-                self.fail(f"a class ({', '.join(dtypes.CLASSES)})")
-            self.dtypes[name] = DTypeVar(dtypes.CLASSES[self.take()], name)
+            allowed = self.members()
+            while self.accept("|"):
+                allowed |= self.members()
+            self.dtypes[name] = DTypeVar(allowed, name)
+
+    def members(self) -> frozenset[dtypes.DType]:
+        if self.next in dtypes.BY_NAME:
+            return frozenset([dtypes.BY_NAME[self.take()]])
+        if self.next not in dtypes.CLASSES:
+            self.fail(f"a class ({', '.join(dtypes.CLASSES)}) or a dtype")
+        return dtypes.CLASSES[self.take()]
 
     def type(self) -> Type:
         if self.accept("("):
@@ -164,7 +177,7 @@ class _Parser:
     def dtype(self) -> Element:
         if self.next in dtypes.BY_NAME:
             return dtypes.BY_NAME[self.take()]
-        # A variable is one letter, so that f16 is an error. `str` goes on with a1 after the last.
+        # A variable is one letter, so that f8 is an error. `str` goes on with a1 after the last.
         if not re.fullmatch(r"[A-Za-z]|a[0-9]+", self.next):
             self.fail(f"a dtype ({dtypes.NAMES_IN_BRIEF}, or one letter)")
         name = self.take()
@@ -193,10 +206,10 @@ class _Parser:
 
     def condition(self) -> Constraint:
         if self.next == "[":
-            result = self.shape()
-            for token in ("=", "broadcast", "("):
-                self.expect(token)
-            return Broadcast(result, tuple(self.until(")", self.shape)))
+            return self.shape_condition()
+        match [token for token, _ in self.tokens[self.position + 1 : self.position + 4]]:
+            case ["=", rule, "("] if rule in _RULES:
+                return self.promotion()
         left = self.size()
         if self.next not in ("=", "==", ">=", "<=", ">", "<"):
             self.fail("a comparison")
@@ -207,6 +220,29 @@ class _Parser:
         greater, lesser = (left, right) if operator[0] == ">" else (right, left)
         is_strict = operator in ("<", ">")
         return Comparison(greater, ">=", lesser + 1 if is_strict else lesser)
+
+    def shape_condition(self) -> Broadcast | Product:
+        result = self.shape()
+        self.expect("=")
+        is_product = self.accept("matmul")
+        if not is_product:
+            self.expect("broadcast")
+        self.expect("(")
+        operands = self.until(")", self.shape)
+        if not is_product:
+            return Broadcast(result, tuple(operands))
+        return Product(result, *operands) if len(operands) == 2 else self.fail("two shapes before")
+
+    def promotion(self) -> Promotion:
+        result = self.dtype()
+        self.expect("=")
+        rule = _RULES[self.take()]
+        self.expect("(")
+        operands = self.until(")", self.operand) or self.fail("dtypes in the brackets before")
+        return Promotion(result, rule, frozenset(operands))
+
+    def operand(self) -> Element | Weak:
+        return _WEAK[self.take()] if self.next in _WEAK else self.dtype()
 
     def size(self) -> Size:
         parts = [self.term()]

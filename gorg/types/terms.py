@@ -94,7 +94,9 @@ class Renaming(Substitution):
         if not isinstance(element, DTypeVar):
             return element
         if element not in self.dtypes and self._renames(element):
-            self.dtypes[element] = DTypeVar(element.allowed, self._name(element))
+            fresh = DTypeVar(element.allowed, self._name(element))
+            fresh.usual = element.usual
+            self.dtypes[element] = fresh
         return self.dtypes.get(element, element)
 
     def _leaf(self, atom: Atom) -> Size | None:
@@ -191,8 +193,11 @@ class TensorType(Type):
         yield self
 
     def show(self, name: Namer) -> str:
-        dtype = name(self.dtype) if isinstance(self.dtype, DTypeVar) else dtypes.NAMES[self.dtype]
-        return dtype + self.shape.show(name)
+        return show_dtype(self.dtype, name) + self.shape.show(name)
+
+
+def show_dtype(element: Element, name: Namer) -> str:
+    return name(element) if isinstance(element, DTypeVar) else dtypes.NAMES[element]
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
+from gorg.errors import TypeCheckError
 from gorg.support.origins import Origin
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import DType
@@ -47,7 +49,7 @@ class Unknown:
         self.watchers: Watchers = None
         """The constraints to try again when it is bound."""
         self.definition: Watcher | None = None
-        """The unsolved broadcast whose result it is."""
+        """The unsolved broadcast or promotion whose result it is."""
 
     @property
     def watcher_count(self) -> int:
@@ -61,9 +63,36 @@ class DTypeVar(Unknown):
         super().__init__(name, rigid=rigid)
         self.allowed = allowed
         self.value: DType | DTypeVar | None = None
+        self.usual: frozenset[frozenset[DType]] = frozenset()
+        """The classes that its uses suggest, which count only if inference leaves it open."""
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        """Users hold one as a node's `dtype`, and may branch on it. So it never guesses."""
+        mine = resolve_dtype(self)
+        theirs = resolve_dtype(other) if isinstance(other, DTypeVar) else _named_by(other)
+        if theirs is None or mine is theirs or members(mine).isdisjoint(members(theirs)):
+            return mine is theirs
+        raise TypeCheckError(
+            f"the answer depends on a dtype that is not known yet    {Origin.here()}"
+            "\n  give the type of the input, or convert it with astype"
+        )
 
     def __repr__(self) -> str:
-        return f"<any {dtypes.CLASS_NAMES.get(self.allowed, 'dtype')}>"
+        return f"<any {'dtype' if self.allowed == dtypes.ANY else dtypes.class_name(self.allowed)}>"
+
+
+def _named_by(spec: Any) -> DType | None:
+    if isinstance(spec, np.dtype | type | str):
+        with contextlib.suppress(TypeError):
+            return dtypes.as_dtype(np.dtype(spec))
+    return None
+
+
+def members(element: Element) -> frozenset[DType]:
+    """The dtypes that a resolved element may be."""
+    return element.allowed if isinstance(element, DTypeVar) else frozenset([element])
 
 
 class RowVar(Unknown):

@@ -19,6 +19,7 @@ from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end, literal_of
 from gorg.ops.elementwise.casting import as_float, is_exact, promote
 from gorg.types import dtypes, sizes
+from gorg.types.promotion import Rule
 from gorg.types.terms import Shape, TensorType
 
 
@@ -81,12 +82,12 @@ def _slope(f: Node, spacing: Node, axis: int, edge_order: int) -> Node:
     if spacing.ndim > 1:
         refuse("a spacing is a number, or a vector of coordinates", BadValueError)
     if not spacing.ndim:
-        return _even_slope(f, promote([f, spacing], dtypes.FLOAT)[1], axis, edge_order)
+        return _even_slope(f, promote([f, spacing], Rule.QUOTIENT)[1], axis, edge_order)
     points = TensorType(spacing.dtype, Shape(last_sizes(f, -axis)[:1]))
     require_type(spacing, points, f"the coordinates must be {points}, not {{}}")
     # Large integers, such as times, are exact until they have been subtracted.
     steps = xp.diff(spacing.astype(dtypes.I64) if is_exact(spacing) else spacing)
-    steps = promote([f, steps], dtypes.FLOAT)[1]
+    steps = promote([f, steps], Rule.QUOTIENT)[1]
     return _uneven_slope(f, laid_along(steps, axis), axis, edge_order)
 
 
@@ -107,7 +108,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 
 def convolution(a: Any, v: Any, mode: str, *, correlates: bool) -> Node:
-    operands = promote([a, v], dtypes.NUM)
+    operands = promote([a, v])
     finite = [_is_known_finite(part) for part in operands]
     x, kernel = (at_least(1, part) for part in operands)
     if x.ndim > 1 or kernel.ndim > 1 or mode not in ("full", "same", "valid"):

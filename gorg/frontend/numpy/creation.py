@@ -13,7 +13,7 @@ from gorg.graph.node import Node, as_node, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.effects.checking import guarded
 from gorg.ops.elementwise.casting import promote
-from gorg.types import dtypes
+from gorg.types.promotion import Rule
 
 
 def like(make: Row, a: Any, dtype: Any = None, shape: Any = None) -> Any:
@@ -70,7 +70,7 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: 
 
 def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Node:
     """As in NumPy, it goes by logarithms to base 10 and sets the ends, so that those are exact."""
-    first, last = xp.broadcast_arrays(*promote([start, stop], dtypes.FLOAT))
+    first, last = xp.broadcast_arrays(*promote([start, stop], Rule.QUOTIENT))
     is_proper = (first != 0) & (last != 0)
     first = guarded(first, is_proper, BadValueError, "a geometric sequence cannot include 0")
     sign = xp.sign(first)

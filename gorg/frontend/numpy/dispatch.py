@@ -20,9 +20,7 @@ from gorg.diagnostics.calls import Dispatched
 from gorg.errors import BadValueError, GorgError, StaticBoundsError, TypeCheckError
 from gorg.frontend.numpy import Row, ufuncs
 from gorg.frontend.numpy.functions import FUNCTIONS
-from gorg.graph import guesses, symbolic
 from gorg.graph.node import refuse
-from gorg.ops import reals
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 _UFUNC_MODULES = ("numpy", "scipy.special", "scipy.special._ufuncs")
@@ -135,17 +133,4 @@ def for_ufunc(
     first = operands[0]
     if ufunc in _COMPARISONS and type(first) is np.ndarray and not first.ndim:
         operands = first[()], operands[1]  # NumPy makes an array of the scalar in `scalar < node`.
-    if row and not options and all(map(reals.is_number, operands)):
-        row = _on_numbers(ufunc, row, operands)
     return _dispatched(ufunc, name, row, signature, operands, options)
-
-
-def _on_numbers(ufunc: np.ufunc, row: Row, numbers: Sequence[Any]) -> Row:
-    """For sizes, and what is made of them, where `jit` must give what Python's numbers would."""
-    if not guesses.is_guessing():
-        return row
-    kinds = [np.dtype(int if symbolic.is_size(x) else float) for x in numbers]
-    if ufunc.nout == 1 and ufunc.resolve_dtypes((*kinds, None))[-1].kind == "f":
-        return lambda *operands: reals.compute(row, *operands)
-    guesses.note(f"np.{ufunc.__name__} of a size is no number")
-    return row

@@ -15,7 +15,7 @@ from gorg.frontend.numpy.layout import length
 from gorg.graph.node import Node, as_node, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.elementwise.casting import is_exact, promote
-from gorg.types import dtypes
+from gorg.types.promotion import Rule
 
 _LOG_2 = math.log(2)
 
@@ -49,7 +49,7 @@ def nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None)
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Node:
-    x, y = promote([a, b], dtypes.FLOAT)
+    x, y = promote([a, b], Rule.QUOTIENT)
     close: Node = (abs(x - y) <= atol + rtol * abs(y)) & xp.isfinite(y) | (x == y)
     return close | xp.isnan(x) & xp.isnan(y) if equal_nan else close
 
@@ -75,7 +75,7 @@ def around(a: Any, decimals: int = 0) -> Node:
 
 
 def polyval(p: Any, x: Any) -> Node:
-    x, coefficients = promote([x, p], dtypes.NUM)
+    x, coefficients = promote([x, p])
     return functools.reduce(lambda total, c: total * x + c, [*coefficients], xp.zeros_like(x))
 
 
@@ -97,7 +97,7 @@ def cbrt(x: Node) -> Node:
 
 
 def fmod(x1: Any, x2: Any) -> Node:
-    x, y = promote([x1, x2], dtypes.NUM)
+    x, y = promote([x1, x2], Rule.NUMBER)
     if not is_exact(x) and not is_exact(y):
         return xp.where(xp.signbit(x), -(-x % abs(y)), x % abs(y))
     rest = x % y
@@ -105,7 +105,7 @@ def fmod(x1: Any, x2: Any) -> Node:
 
 
 def skipping_nan(choose: Row, x1: Any, x2: Any) -> Node:
-    x, y = promote([x1, x2], dtypes.ANY)
+    x, y = promote([x1, x2])
     return xp.where(xp.isnan(x), y, xp.where(xp.isnan(y), x, choose(x, y)))
 
 

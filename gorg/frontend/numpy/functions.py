@@ -15,7 +15,7 @@ from gorg.frontend.numpy.layout import at_least, joined, ravel
 from gorg.frontend.scipy import special
 from gorg.graph.node import Node, as_node, concrete_dtype, holds_nodes, refuse
 from gorg.ops import namespace as xp
-from gorg.ops.products.contraction import dot
+from gorg.ops.products.matmul import dot
 from gorg.ops.reductions.reduce import deviation
 
 

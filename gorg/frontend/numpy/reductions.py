@@ -18,6 +18,7 @@ from gorg.ops.effects.checking import guarded
 from gorg.ops.elementwise.casting import as_float, is_exact, promote
 from gorg.ops.reductions.reduce import variance_of
 from gorg.types import dtypes
+from gorg.types.promotion import Rule
 
 
 def _as(a: Any, dtype: Any) -> Node:
@@ -46,7 +47,7 @@ def with_ddof(
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, keepdims: bool = False
 ) -> Any:
-    x, w = promote([a, 1.0 if weights is None else weights], dtypes.FLOAT)
+    x, w = promote([a, 1.0 if weights is None else weights], Rule.QUOTIENT)
     if weights is not None and w.ndim != x.ndim:
         if w.ndim != 1 or not isinstance(axis, int | np.integer):
             refuse("the weights have the shape of the array, or are a vector for one axis")

@@ -14,12 +14,12 @@ from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end
 from gorg.ops.elementwise.casting import promote
 from gorg.ops.elementwise.table import call, where
-from gorg.types import dtypes
+from gorg.types.promotion import Rule
 
 
 def _of_floats(function: Row) -> Row:
     """Its operands are nodes of a float dtype."""
-    return lambda *operands: function(*promote(operands, dtypes.FLOAT))
+    return lambda *operands: function(*promote(operands, Rule.INEXACT))
 
 
 # fmt: off

@@ -17,7 +17,7 @@ from gorg.ops.effects.modes import without_mode
 from gorg.ops.elementwise.casting import as_float, is_float
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.indexing.positions import RowNumbers
-from gorg.ops.products.contraction import matmul
+from gorg.ops.products.matmul import matmul
 from gorg.ops.reductions.softmax import MaskedSoftmax
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.ops.shapes.layout import expand_dims

@@ -22,7 +22,8 @@ from gorg.ops.shapes.layout import rearrange
 from gorg.ops.windows.convolution import IMAGE, RESPONSE, Convolution
 from gorg.ops.windows.pooling import MaxPool, Spread, SumPool
 from gorg.ops.windows.slide import Slide
-from gorg.types import dtypes, sizes
+from gorg.types import sizes
+from gorg.types.promotion import Rule
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape
 from gorg.types.variables import RowVar
@@ -65,7 +66,7 @@ def _room(slide: Slide, size: Size, taps: Size) -> Size:
 
 def _operands(x: Any, w: Any, rank: int, groups: int) -> tuple[Node, Node, tuple[Size, ...]]:
     per_axis("groups", groups, 1, 1)
-    x, w = promote([x, w], dtypes.FLOAT)
+    x, w = promote([x, w], Rule.QUOTIENT)
     last_sizes(x, rank + 1)
     shape = last_sizes(w, rank + 2)
     require_sizes(w, shape, f"w must have {rank + 2} axes, not {{}}")

@@ -15,14 +15,18 @@ from gorg.graph.bodies import Body, Trace, bodies_of, parameter, without_first_a
 from gorg.graph.node import Node, as_node, known_sizes, refuse, splat
 from gorg.graph.reverse import require_type
 from gorg.graph.walk import flatten_nodes
+from gorg.ops import numbers
 from gorg.ops.base import as_length, require_integers, require_rank
+from gorg.ops.control import joins
 from gorg.ops.control.base import Control
 from gorg.ops.control.branches import Switch
+from gorg.ops.control.joins import Join
 from gorg.ops.control.loops import Scan, While
 from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.printing import After
-from gorg.ops.elementwise.casting import as_bool
+from gorg.ops.elementwise.casting import as_bool, weak_type
 from gorg.types import dtypes
+from gorg.types.promotion import Weak
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape, TensorType
 
@@ -47,7 +51,12 @@ def _require_parameters(function: Callable[..., Any], name: str, *arguments: str
             )
 
 
-def _nested_like(nest: Any, structure: tree.Structure, problem: str) -> list[Node]:
+def _flattened(nest: Any) -> tuple[list[Any], tree.Structure]:
+    leaves, structure = tree.flatten(nest)
+    return joins.operands(leaves), structure
+
+
+def _nested_like(nest: Any, structure: tree.Structure, problem: str) -> list[Any]:
     try:
         leaves = structure.leaves_of(nest)
     except TypeCheckError:
@@ -55,15 +64,47 @@ def _nested_like(nest: Any, structure: tree.Structure, problem: str) -> list[Nod
     # A nest in the place of a leaf would be stacked into one array.
     if leaves is None or any(tree.flatten(leaf)[1] != tree.LEAF for leaf in leaves):
         refuse(f"{problem} {structure} and {tree.flatten(nest)[1]}")
-    return [as_node(leaf) for leaf in leaves]
+    return joins.operands(leaves)
 
 
-def _next_carries(nest: Any, carries: Sequence[Node], structure: tree.Structure) -> list[Node]:
-    found = _nested_like(nest, structure, "the carry must keep its nesting, but goes in and out as")
-    for name, carry, node in zip(structure.names("the carry"), carries, found, strict=True):
-        problem = f"{name} must keep its type, but goes in as {carry.type} and comes out as {{}}"
-        require_type(node, carry.type, problem)
-    return found
+class _Carries:
+    """The nest that a loop carries. Each leaf has the promoted type of all its values."""
+
+    def __init__(self, init: Any) -> None:
+        self._given, self._structure = _flattened(init)
+        self._joins = [Join.of([value]) for value in self._given]
+
+    def starts(self) -> list[Node]:
+        return [join.carried(x) for join, x in zip(self._joins, self._given, strict=True)]
+
+    def parameters(self) -> list[Node]:
+        shapes = (Shape() if weak_type(x) else x.type.shape for x in self._given)
+        pairs = zip(self._joins, shapes, strict=True)
+        return [parameter(TensorType(join.dtype, shape)) for join, shape in pairs]
+
+    def nest(self, nodes: Sequence[Node]) -> Any:
+        return self._structure.fill(map(Join.present, self._joins, nodes))
+
+    def following(self, nest: Any, carries: Sequence[Node]) -> list[Node] | None:
+        """The next values. None if one needs a wider type, with which to trace the step again."""
+        problem = "the carry must keep its nesting, but goes in and out as"
+        found = _nested_like(nest, self._structure, problem)
+        before = self._joins
+        self._joins = [*map(Join.widened, before, found)]
+        names = self._structure.names("the carry")
+        rows = zip(names, carries, before, self._joins, found, strict=True)
+        for name, carry, old, new, value in rows:
+            node = splat((), new.dtype) if weak_type(value) else value
+            problem = (
+                f"{name} must keep its type, but goes in as {carry.type} and comes out as {{}}"
+            )
+            require_type(node, TensorType(node.dtype, carry.type.shape), problem)
+            # An unknown dtype might be widened for ever, so that of an array is required to stay.
+            if new.is_open and not isinstance(old.kind, Weak):
+                require_type(splat(node.type.shape, new.dtype), carry.type, problem)
+        if not all(map(Join.is_same, before, self._joins)):
+            return None
+        return [*map(Join.carried, self._joins, found)]
 
 
 def _condition(value: Any, what: str) -> Node:
@@ -119,19 +160,24 @@ def scan(
     _require_parameters(f, "f", "carry", "x")
     if symbolic.is_size(xs):
         refuse(f"xs is what is scanned; for a number of steps, write length={xs}")
-    starts, states = flatten_nodes(init)
+    state = _Carries(init)
     arrays, elements = flatten_nodes(xs)
     count = _steps(arrays, elements, length)
 
-    trace = Trace()
-    position = parameter(POSITION)
-    carries = [parameter(node.type) for node in starts]
-    scanned = [parameter(without_first_axis(node)) for node in arrays]
-    pair, effects = trace.call(lambda: f(states.fill(carries), elements.fill(scanned)), position)
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        refuse(f"f must return a pair, (carry, y), where y may be None; it returned {pair!r}")
-    following = _next_carries(pair[0], carries, states)
-    ys, stacks = flatten_nodes(pair[1])
+    def step() -> tuple[list[Node] | None, Any]:
+        pair = f(state.nest(carries), elements.fill(scanned))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            refuse(f"f must return a pair, (carry, y), where y may be None; it returned {pair!r}")
+        return state.following(pair[0], carries), pair[1]
+
+    following = None
+    while following is None:
+        trace = Trace()
+        position = parameter(POSITION)
+        carries = state.parameters()
+        scanned = [parameter(without_first_axis(node)) for node in arrays]
+        (following, row), effects = trace.call(step, position)
+    ys, stacks = flatten_nodes(row)
     for y in ys:  # A stack needs a rank.
         known_sizes(y)
     # One effect is a result too, so that a loop with no other still has a node to hang on.
@@ -143,9 +189,9 @@ def scan(
     captured = trace.captured(nodes, [*carries, *scanned])
     body = Body([*carries, *scanned, *captured], results, effects)
     op = Scan(body, count, len(carries), len(scanned), bool(reverse))
-    outputs = _with_effects(op.on(*starts, *arrays, *captured), op)
+    outputs = _with_effects(op.on(*state.starts(), *arrays, *captured), op)
     stacked = outputs[len(carries) : len(carries) + len(ys)]
-    return states.fill(outputs[: len(carries)]), stacks.fill(stacked)
+    return state.nest(outputs[: len(carries)]), stacks.fill(stacked)
 
 
 def while_loop(
@@ -163,45 +209,54 @@ def while_loop(
     _require_parameters(cond, "cond", "carry")
     _require_parameters(body, "body", "carry")
     count = None if max_steps is None else as_length(max_steps, "max_steps")
-    starts, states = flatten_nodes(init)
-    going, effects = Trace().call(
-        lambda: _condition(cond(states.fill(starts)), "the result of cond")
-    )
-    for effect in effects:
+    state = _Carries(init)
+
+    def goes_on(carries: Sequence[Node]) -> Node:
+        return _condition(cond(state.nest(carries)), "the result of cond")
+
+    def step() -> list[Node] | None:
+        _, position, *carries = own
+        following = state.following(body(state.nest(carries)), carries)
+        return None if following is None else [goes_on(following), position + 1, *following]
+
+    results = None
+    while results is None:
+        trace = Trace()
+        # The loop carries its condition and its position before what the user gave.
+        own = [parameter(TensorType(dtypes.BOOL, Shape())), parameter(POSITION)]
+        own += state.parameters()
+        results, effects = trace.call(step, own[1])
+    starts = state.starts()
+    going, before = Trace().call(lambda: goes_on(starts))
+    for effect in before:
         going = After()(going, effect)
-    # The loop carries its condition and its position before what the user gave.
     starts = [going, splat((), dtypes.I64), *starts]
-
-    trace = Trace()
-    own = [parameter(node.type) for node in starts]
-    _, position, *carries = own
-
-    def step() -> list[Node]:
-        following = _next_carries(body(states.fill(carries)), carries, states)
-        more = _condition(cond(states.fill(following)), "the result of cond")
-        return [more, position + 1, *following]
-
-    results, effects = trace.call(step, position)
     captured = trace.captured(trace.inner([*effects, *results], "a loop"), own)
     op = While(Body([*own, *captured], results, effects), count, len(own))
     outputs = _with_effects(op.on(*starts, *captured), op)
-    return states.fill(outputs[2:])
+    return state.nest(outputs[2:])
 
 
 def _branch(selector: Node, branches: dict[str, Callable[..., Any]], operands: Any) -> Any:
     _require_callable(**branches)
-    arguments = tree.map(as_node, operands)
+    arguments = tree.map(numbers.as_operand, operands)
     trace = Trace()
     traced = [trace.call(functools.partial(f, *arguments)) for f in branches.values()]
     first = next(iter(branches))
-    expected, structure = flatten_nodes(traced[0][0])
-    names = structure.names("its result")
+    expected, structure = _flattened(traced[0][0])
+    rows = [expected]
+    for name, (result, _) in list(zip(branches, traced, strict=True))[1:]:
+        rows.append(
+            _nested_like(result, structure, f"{first} and {name} must give one nesting, not")
+        )
+    types = [Join.of(column) for column in zip(*rows, strict=True)]
     arms: list[tuple[list[Node], list[Node]]] = []
     nodes: list[Node] = []
-    for name, (result, effects) in zip(branches, traced, strict=True):
-        problem = f"{first} and {name} must give one nesting, not"
-        leaves = _nested_like(result, structure, problem) if arms else expected
-        for what, wanted, leaf in zip(names, expected, leaves, strict=True):
+    for name, row, (_, effects) in zip(branches, rows, traced, strict=True):
+        leaves, checks = trace.call(functools.partial(list, map(Join.convert, types, row)))
+        effects += checks
+        model = arms[0][0] if arms else leaves
+        for what, wanted, leaf in zip(structure.names("its result"), model, leaves, strict=False):
             problem = f"{first} gives {wanted.type} as {what}, but {name} gives {{}}"
             require_type(leaf, wanted.type, problem)
         # With no result at all, its effects would have no node to hang on.
@@ -210,7 +265,7 @@ def _branch(selector: Node, branches: dict[str, Callable[..., Any]], operands: A
     captured = trace.captured(list(dict.fromkeys(nodes)), [])
     op = Switch(tuple(Body(captured, *arm) for arm in arms), selector.dtype)
     outputs = _with_effects(op(selector, *captured), op)
-    return structure.fill(outputs[: len(expected)])
+    return structure.fill(map(Join.present, types, outputs))
 
 
 def cond(

@@ -10,7 +10,6 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg import tree
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
 from gorg.graph.leaves import as_element, constant
@@ -18,14 +17,14 @@ from gorg.graph.node import Node, as_node, holds_nodes, last_sizes, refuse, spla
 from gorg.ir import expr
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Index, Tensor
-from gorg.ops import reals, saved
+from gorg.ops import saved
 from gorg.ops.base import Primitive, check_device
-from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.casting import astype, converted
 from gorg.ops.shapes.broadcasting import as_shape, broadcast_to
 from gorg.ops.shapes.layout import rearrange
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Size
-from gorg.types.variables import DTypeVar
+from gorg.types.variables import DTypeVar, resolve_dtype
 
 
 @saved.op("Iota")
@@ -48,7 +47,7 @@ class Iota(Primitive):
 class Count(Primitive):
     """The number of elements, for where the rank is unknown and so no size can say it."""
 
-    signature = "forall a: Num. a[..s] -> a[]"
+    signature = "forall a: Number. a[..s] -> a[]"
 
     def diff_wrt(self) -> Sequence[bool]:
         return [False]
@@ -126,7 +125,7 @@ def asarray(obj: Any, dtype: Any = None, *, device: None = None, copy: bool | No
     An array is always copied, so `copy=False` takes only a node that already has the dtype.
 
     >>> x = gorg.input("x", "f32[]")
-    >>> gorg.asarray([[x, 0], [0, x]]).type
+    >>> gorg.asarray([[x, 0], [0, x]], x.dtype).type
     f32[2, 2]
     """
     check_device(device)
@@ -134,10 +133,7 @@ def asarray(obj: Any, dtype: Any = None, *, device: None = None, copy: bool | No
         refuse("copy=False cannot be met: a new node holds a copy of its value", BadValueError)
     if not holds_nodes(obj) and not isinstance(dtype, DTypeVar):
         return constant(obj, dtype)
-    leaves = tree.leaves(obj)
-    if dtype is None and all(map(reals.is_number, leaves)):  # As if each size were a Python int.
-        dtype = dtypes.I64 if all(map(symbolic.is_size, leaves)) else dtypes.F64
-    return as_node(obj) if dtype is None else astype(obj, dtype)
+    return as_node(obj) if dtype is None else converted(obj, resolve_dtype(as_element(dtype)))
 
 
 def from_dlpack(x: Any, /, *, device: None = None, copy: bool | None = None) -> Node:

@@ -11,16 +11,17 @@ from gorg.graph import guesses, symbolic
 from gorg.graph.leaves import as_element
 from gorg.graph.node import Node, as_node, holds_nodes, refuse, splat
 from gorg.graph.reverse import may_be_float
-from gorg.ops import reals
+from gorg.ops import numbers
 from gorg.ops.base import as_count, check_device
 from gorg.ops.creation.arrays import asarray, iota
-from gorg.ops.elementwise.casting import astype, promote
+from gorg.ops.elementwise.casting import astype, promote, weak_type
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.indexing.gathering import as_indices
 from gorg.ops.reductions.softmax import IsLabel
 from gorg.ops.shapes.broadcasting import broadcast_arrays
 from gorg.ops.shapes.layout import moveaxis, rearrange, reshape
 from gorg.types import dtypes, sizes
+from gorg.types.promotion import Rule, Weak
 from gorg.types.terms import Shape
 from gorg.types.variables import DTypeVar
 
@@ -45,17 +46,17 @@ def linspace(
     check_device(device)
     count = as_count(num, "num")
     ends = [start, stop]
-    if all(map(reals.is_number, ends)):
+    if all(map(numbers.is_number, ends)) and not any(weak_type(x) is Weak.COMPLEX for x in ends):
         is_narrow = dtype is not None and as_element(dtype) is dtypes.F32
         if is_narrow and isinstance(count, int) and not holds_nodes(ends):
             return asarray(np.linspace(start, stop, count, endpoint, dtype=np.float32))
         # NumPy computes in f64, which a device may lack. Where jit made `num` symbolic, it must.
         wide = dtypes.F32 if is_narrow and not guesses.is_guessing() else dtypes.F64
         ends = [asarray(end, wide) for end in ends]
-    first, last = broadcast_arrays(*promote(ends, dtypes.FLOAT))
+    first, last = broadcast_arrays(*promote(ends, Rule.QUOTIENT))
     position = rearrange(iota(count), 1, [0, *[None] * first.ndim])
     steps = symbolic.public(sizes.maximum(count - bool(endpoint), 1), as_node)
-    result: Node = position * ((last - first) / steps) + first
+    result: Node = astype(position, first.dtype) * ((last - first) / steps) + first
     result = where(position == steps, last, result)  # The end is exact, whatever was rounded.
     if dtype is None:
         return result

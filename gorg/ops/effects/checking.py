@@ -109,9 +109,14 @@ def guarded(x: Node, condition: Node, error: type[GorgError], problem: str) -> N
 
     The `where` compiles to nothing. It makes each derivative need the check, as the value does.
     """
+    return where(require(condition, error, problem), x, like(x))
+
+
+def require(condition: Node, error: type[GorgError], problem: str) -> Node:
+    """Make a call of the function that is being traced raise, unless `condition` holds."""
     origin = Origin.here()
     checked = Require(error.__name__, f"{origin.name} at {origin.root}: {problem}")(condition)
     # A derivative may be part of a loop's body, which the trace around it knows nothing of.
     if origin.forward is None:
         scope.add_effect(After()(splat(()), checked))
-    return where(checked, x, like(x))
+    return checked

@@ -11,19 +11,20 @@ from gorg.graph.node import Node, Proposal, Variable, as_node, refuse
 from gorg.graph.reverse import require_type
 from gorg.ops.effects.modes import require_mode
 from gorg.ops.effects.updates import proposal_of
+from gorg.ops.elementwise.casting import assigned
 from gorg.ops.elementwise.table import Elementwise, call
 from gorg.support.origins import Origin
 
 
 def checked_updates(updates: Any) -> dict[Variable, Node]:
-    """A copy of `updates` in which each new value is a node of its variable's type."""
+    """A copy of `updates` in which each new value has its variable's type, cast as by `+=`."""
     if not isinstance(updates, Mapping):
         refuse(f"updates are a dict from variables to nodes, not a {type(updates).__name__}")
     checked = {}
     for variable, value in updates.items():
         if not isinstance(variable, Variable):
             refuse(f"only a variable can be updated, and {variable!r} is not one")
-        checked[variable] = as_node(value)
+        checked[variable] = assigned(value, variable.dtype)
         require_type(checked[variable], variable.type, f"{{}} cannot be the update of {variable}")
     # A module's parameter that is trained by hand. A plain variable may be a total of predictions.
     weights = (x for x in checked if x._trainable and type(x) is not Variable)
@@ -59,7 +60,7 @@ def with_updates(node: Any, updates: Mapping[Any, Any]) -> Node:
 
 def carrier(node: Any, updates: Mapping[Variable, Node]) -> Node:
     """`with_updates`, for updates that are due only if the value is needed."""
-    result = Elementwise("identity")(node)
+    result = Elementwise("identity")(as_node(node))
     assert result._application is not None
     result._application.updates = updates
     return result

@@ -1,27 +1,46 @@
-"""Casts: the ones that users write, and the ones that ops insert for bools and integers."""
+"""Casts: the ones that users write, and the ones that promotion puts in front of an op.
+
+An op takes operands of one dtype. Its function casts them to what a rule of `types/promotion.py`
+gives, which is a variable under a constraint for as long as an operand's dtype is unknown.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from gorg.graph import values
+from gorg.graph import hooks, values
 from gorg.graph.leaves import as_element
-from gorg.graph.node import Node, as_node, concrete_dtype, like, splat
+from gorg.graph.node import Node, adaptable, as_literal, as_node, holds_nodes, splat
 from gorg.graph.op import Wording
-from gorg.graph.reverse import may_be_float, require_type
-from gorg.graph.specialize import ground_dtype
+from gorg.graph.symbolic import SymbolicSize
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, check_device
+from gorg.support.origins import Origin
 from gorg.types import dtypes
+from gorg.types.constraints import Obligations, Promotion
 from gorg.types.dtypes import DType
-from gorg.types.terms import TensorType
-from gorg.types.variables import DTypeVar, Element, resolve_dtype
+from gorg.types.promotion import Rule, Weak
+from gorg.types.solver import solving
+from gorg.types.variables import DTypeVar, Element, assign, members, resolve_dtype
+
+_WEAK = {weak.value: weak for weak in Weak}
+# The operands for which a rule, or a Python number beside them, changes no dtype.
+_USUAL = {
+    Rule.QUOTIENT: dtypes.FLOAT,
+    Rule.INEXACT: dtypes.FLOAT,
+    Rule.NUMBER: dtypes.NUM,
+    Weak.FLOAT: dtypes.FLOAT,
+    Weak.INT: dtypes.NUM,
+}
+# In the order of NumPy's "same_kind" casts.
+_KINDS = ({dtypes.BOOL}, dtypes.UNSIGNED, dtypes.SIGNED, dtypes.FLOAT, dtypes.COMPLEX)
 
 
 @saved.op("Cast")
@@ -47,7 +66,8 @@ class Cast(Primitive):
 def astype(x: Any, dtype: Any, *, copy: bool = True, device: None = None) -> Node:
     """`a[..s] -> b[..s]`. Floats saturate on the way to integers, and NaN gives 0.
 
-    Nodes never change, so `copy` makes no difference.
+    A real dtype takes the real part of a complex number. Nodes never change, so `copy` makes no
+    difference.
 
     >>> gorg.evaluate(gorg.astype([np.nan, 1.9, 1e10], gorg.uint8))
     array([  0,   1, 255], dtype=uint8)
@@ -60,77 +80,107 @@ def astype(x: Any, dtype: Any, *, copy: bool = True, device: None = None) -> Nod
 
 def is_exact(node: Node) -> bool:
     """Whether it is already known to be bool or an integer."""
-    dtype = concrete_dtype(node)
-    return dtype is not None and dtype not in dtypes.FLOAT
+    return members(node.dtype) <= dtypes.BITS
 
 
 def is_float(element: Element) -> bool:
-    """Whether it is already known to be a float, of whichever width."""
-    if isinstance(element, DTypeVar):
-        return element.allowed <= dtypes.FLOAT
-    return element in dtypes.FLOAT
+    """Whether it is already known to be a float, real or complex, of whichever width."""
+    return members(element) <= dtypes.INEXACT
 
 
-def promote(operands: Sequence[Any], allowed: frozenset[DType]) -> list[Node]:
-    """Cast the operands that are known to be bool or integer to the dtype that all should have.
+def is_float_dtype(dtype: Element) -> Node:
+    """The same as a node, for a dtype that is not known yet."""
+    return astype(astype(0.5, dtype), dtypes.BOOL)
 
-    Nothing else is ever promoted: dtype variables unify, and f32 beside f64 is an error.
+
+def weak_type(value: Any) -> Weak | None:
+    """That of a Python int, float or complex, or of a size or a node that stands for one."""
+    if isinstance(value, Node | SymbolicSize):
+        return value._weak
+    # An instance of a subclass, such as an np.float64 or a bool, is an array to NumPy.
+    return _WEAK.get(type(value))
+
+
+def result_dtype(
+    rule: Rule, operands: Iterable[Element | Weak], usual: frozenset[DType] | None = None
+) -> Element:
+    """What `rule` gives, or a variable that will be that once the operands are known.
+
+    `usual` is the class that an operand is taken to have, if nothing ever decides it.
     """
-    nodes = [as_node(operand) for operand in operands]
-    if allowed & dtypes.FLOAT and not all(map(may_be_float, nodes)):
-        floats = [node.dtype for node in nodes if is_float(node.dtype)]
-        if floats or allowed == dtypes.FLOAT:
-            wide = floats[0] if floats else DTypeVar(dtypes.FLOAT)
-            return [node if may_be_float(node) else astype(node, wide) for node in nodes]
-    exact = [ground_dtype(node.type) for node in nodes if is_exact(node)]
-    others = [node.dtype for node in nodes if not is_exact(node)]
-    if not exact or any(map(is_float, others)):
-        return nodes
-    target: Element = dtypes.as_dtype(np.result_type(*exact))
-    if target is dtypes.BOOL:  # Beside a number, as in `mask * 2`, a bool takes that one's dtype.
-        numbers = (
-            e for e in others if isinstance(e, DTypeVar) and target not in e.allowed & allowed
-        )
-        target = next(numbers, target)
-    return [astype(node, target) if is_exact(node) else node for node in nodes]
+    promotion = Promotion(dtypes.BOOL, rule, frozenset(operands))
+    if not promotion.unknown:
+        return rule(promotion.known)
+    if usual is None:
+        usual = _USUAL.get(rule) or next((_USUAL[x] for x in _USUAL if x in promotion.known), None)
+    result = DTypeVar()
+    with solving(Obligations(Origin.here())) as solver:
+        for variable in promotion.unknown:
+            suggest(variable, usual)
+        solver.require(attrs.evolve(promotion, result=result))
+    return resolve_dtype(result)
+
+
+def suggest(element: Element, usual: frozenset[DType] | None) -> None:
+    if usual and isinstance(element, DTypeVar):
+        assign(element, "usual", element.usual | {usual})
+
+
+def converted(value: Any, dtype: Element) -> Node:
+    """`astype`, except that a Python int must fit, as it must where it meets an array."""
+    if weak_type(value) is None:
+        return astype(value, dtype)
+    if not isinstance(value, Node):
+        return as_literal(value, dtype)
+    result: Node = hooks.numbers.converted(value, dtype)
+    return result
+
+
+def promote(
+    operands: Iterable[Any], rule: Rule = Rule.PROMOTE, usual: frozenset[DType] | None = None
+) -> list[Node]:
+    """The operands of a ufunc, in the dtype that it computes in. Python numbers yield to arrays."""
+    given = [x if weak_type(x) else as_node(x) for x in operands]
+    dtype = result_dtype(rule, (weak_type(x) or x.dtype for x in given), usual)
+    return [converted(x, dtype) for x in given]
+
+
+def promote_arrays(
+    operands: Iterable[Any], rule: Rule = Rule.PROMOTE, usual: frozenset[DType] | None = None
+) -> list[Node]:
+    """`promote`, for a function that first makes an array of each operand, as `np.dot` does."""
+    return promote(map(as_node, operands), rule, usual)
 
 
 def as_float(x: Any) -> Node:
-    return promote([x], dtypes.FLOAT)[0]
+    """With f64 for bools and integers, as in `np.mean`."""
+    return promote([x], Rule.QUOTIENT)[0]
 
 
 def as_bool(x: Any) -> Node:
-    """Whether each element is not zero. An operand of unknown dtype is inferred to be bool."""
+    """Whether each element is not zero."""
     node = as_node(x)
-    dtype = node.dtype
-    if isinstance(dtype, DTypeVar) and dtypes.BOOL in dtype.allowed and not dtype.rigid:
-        require_type(node, TensorType(dtypes.BOOL, node.type.shape), "{} is not a condition")
+    suggest(node.dtype, frozenset([dtypes.BOOL]))
     return astype(node, dtypes.BOOL)
 
 
 def accumulable(x: Any, dtype: Any) -> Node:
     """NumPy's rule: bools and small integers are summed in 64 bits."""
-    node = as_node(x)
-    known = concrete_dtype(node)
-    if dtype is None and known is not None and known not in dtypes.FLOAT:
-        dtype = dtypes.U64 if known in dtypes.UNSIGNED else dtypes.I64
-    return node if dtype is None else astype(node, dtype)
+    return promote([x], Rule.SUM)[0] if dtype is None else astype(x, dtype)
 
 
-def real(x: Any, /) -> Node:
-    """`a[..s] -> a[..s]`: `x` itself, since every dtype is real.
+def assigned(value: Any, dtype: Element) -> Node:
+    """`value` for a place of `dtype`, cast as by `+=`: to any width, but to no lesser kind.
 
-    >>> gorg.evaluate([gorg.real([1, 2]), gorg.imag([1, 2]), gorg.conj([1, 2])])
-    [array([1, 2]), array([0, 0]), array([1, 2])]
+    If that cannot be, its dtype is left as it is, for the caller's own check of its type.
     """
-    return as_node(x)
+    if weak_type(value) or (values.is_literal(value) and not holds_nodes(value)):
+        return adaptable(value)
+    node = as_node(value)
+    pairs = itertools.product(members(node.dtype), members(dtype))
+    is_safe = all(_kind(source) <= _kind(target) for source, target in pairs)
+    return astype(node, dtype) if is_safe else node
 
 
-def imag(x: Any, /) -> Node:
-    """`a[..s] -> a[..s]`: zeros, since every dtype is real."""
-    return like(as_node(x))
-
-
-def conj(x: Any, /) -> Node:
-    """`a[..s] -> a[..s]`: `x` itself, since every dtype is real."""
-    return as_node(x)
+def _kind(dtype: DType) -> int:
+    return next(rank for rank, kind in enumerate(_KINDS) if dtype in kind)

@@ -3,8 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from gorg.graph.node import Node
+from gorg.errors import BadValueError
+from gorg.graph.node import Node, refuse
+from gorg.ops.base import literal_of
+from gorg.ops.effects.checking import guarded
+from gorg.ops.elementwise.casting import is_exact, is_float, is_float_dtype
 from gorg.ops.elementwise.table import Elementwise, call
+from gorg.types import dtypes
+from gorg.types.variables import members
 
 
 def _publish(name: str, meaning: str, function: Callable[..., Node]) -> None:
@@ -27,6 +33,24 @@ def binary(name: str, meaning: str) -> Callable[[Any, Any], Node]:
 
     _publish(name, meaning, function)
     return function
+
+
+def pow(x1: Any, x2: Any, /) -> Node:
+    """`forall a: Number. a[..s] -> a[..t] -> a[..u] where [..u] = broadcast([..s], [..t])`
+
+    `x1 ** x2`. As in NumPy, a negative power of an integer raises `BadValueError`.
+    """
+    result = call("pow", x1, x2)
+    exponent = result.inputs[1]
+    literal = literal_of(exponent)
+    if is_float(result.dtype) or members(result.dtype) <= dtypes.UNSIGNED:
+        return result
+    if literal is not None and (literal >= 0).all():
+        return result
+    problem = "an integer has no negative powers; make the base a float"
+    if literal is not None and is_exact(result):
+        refuse(problem, BadValueError)
+    return guarded(result, (exponent >= 0) | is_float_dtype(result.dtype), BadValueError, problem)
 
 
 abs = unary("abs", "The magnitude of each element. The gradient at 0 is 0.")
@@ -57,7 +81,7 @@ log2 = unary("log2", "The logarithm of each element to base 2.")
 logical_not = unary("logical_not", "Whether each element is false, or 0.")
 negative = unary("negative", "`-x`. Integers wrap.")
 positive = unary("positive", "`+x`.")
-reciprocal = unary("reciprocal", "`1 / x`.")
+reciprocal = unary("reciprocal", "`1 / x`. As in NumPy, an integer stays one.")
 round = unary("round", "The nearest whole numbers. Ties go to the even one.")
 rsqrt = unary("rsqrt", "`1 / sqrt(x)`.")
 sigmoid = unary("sigmoid", "`1 / (1 + exp(-x))`, without overflow.")
@@ -97,7 +121,6 @@ minimum = binary("minimum", "The lesser of each pair. NaN wins; a tie splits the
 multiply = binary("multiply", "`x1 * x2`. Integers wrap.")
 nextafter = binary("nextafter", "The float next to `x1` in the direction of `x2`.")
 not_equal = binary("not_equal", "`x1 != x2`.")
-pow = binary("pow", "`x1 ** x2`. A negative power of an integer is truncated towards 0.")
 remainder = binary("remainder", "`x1 % x2`, with the sign of `x2`. An integer `% 0` is 0.")
 subtract = binary("subtract", "`x1 - x2`. Integers wrap.")
 xlogy = binary("xlogy", "`x1 * log(x2)`, but 0 where `x1` is 0 and `x2` is not NaN.")

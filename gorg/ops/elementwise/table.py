@@ -16,21 +16,31 @@ import attrs
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Application, Node, as_node, holds_nodes, refuse
+from gorg.graph.node import Application, Node, as_node, refuse
 from gorg.ir.builder import Builder
-from gorg.ir.expr import Const, Expr, apply, select
+from gorg.ir.expr import Const, Expr, apply, const, select
 from gorg.ir.maths import arithmetic, error_function, exponentials, gamma
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive
 from gorg.ops.elementwise import oracles
-from gorg.ops.elementwise.casting import as_bool, is_exact, promote
+from gorg.ops.elementwise.casting import (
+    as_bool,
+    is_exact,
+    is_float,
+    promote,
+    result_dtype,
+    suggest,
+    weak_type,
+)
 from gorg.ops.shapes.broadcasting import stretch_like, sum_to
 from gorg.types import dtypes
-from gorg.types.dtypes import ANY, BITS, FLOAT, INTEGRAL, NUM, DType
+from gorg.types.dtypes import ANY, BITS, BOOL, FLOAT, INEXACT, INTEGRAL, NUM, NUMBER, DType
+from gorg.types.promotion import Rule, Weak
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
 from gorg.types.syntax import parse_scheme
+from gorg.types.variables import members
 
 
 @attrs.frozen
@@ -39,12 +49,17 @@ class Scalar:
 
     allowed: frozenset[DType]
     dtypes: str
-    """The dtype of each operand, then of the result: `a` is any of `allowed`, and `?` is bool."""
+    """The dtype of each operand, then of the result. `a` and `b` are each any of `allowed`, `r` is
+    that of the parts of `a`, and `?` is bool."""
     numpy: Callable[..., Any]
     lower: Callable[..., Expr] | str
     """A primitive's name, or a function of expressions."""
     partials: tuple[Callable[..., Node] | None, ...] = ()
     """For each operand, `(g, result, *operands)` to g times that partial derivative."""
+    rule: Rule | None = None
+    """What gives `a` from the operands. By default, that follows from `allowed`."""
+    is_arithmetic: bool = False
+    """Whether an operand is taken for a number, and not a bool, if nothing decides its dtype."""
 
 
 @functools.cache
@@ -55,8 +70,10 @@ def _scheme(allowed: frozenset[DType], letters: str) -> Scheme:
     text = " -> ".join(name + row for name, row in zip(names, rows, strict=True))
     if not is_unary:
         text += f" where {rows[-1]} = broadcast({', '.join(rows[:-1])})"
+    elif "r" in letters:
+        text += " where r = real(a)"
     return parse_scheme(
-        text if allowed == ANY else f"forall a: {dtypes.CLASS_NAMES[allowed]}. {text}"
+        text if allowed == ANY else f"forall a: {dtypes.class_name(allowed)}. {text}"
     )
 
 
@@ -112,20 +129,42 @@ class Elementwise(Primitive):
 
 
 def call(name: str, *operands: Any) -> Node:
-    """Apply a row of the table, after the casts that bool and integer operands need."""
+    """Apply a row of the table, after the casts that NumPy's ufunc would make."""
     row = TABLE[name]
-    if not holds_nodes(operands):  # Only beside a node does a NumPy scalar give up its dtype.
-        operands = tuple(np.asarray(x) if isinstance(x, np.generic) else x for x in operands)
     conditions = row.dtypes[:-1].count("?")
-    rest = [as_node(operand) for operand in operands[conditions:]]
-    nodes = [*map(as_bool, operands[:conditions]), *promote(rest, row.allowed)]
-    if name in _ON_BOOLS and all(node.dtype is dtypes.BOOL for node in nodes):
-        name = _ON_BOOLS[name]
-    # NumPy's rule sends u64 beside a signed integer to f64, which has no bits and rounds.
-    must_be_exact = row.dtypes == "aa?" or not row.allowed & FLOAT
-    if must_be_exact and nodes[0].dtype is dtypes.F64 and all(map(is_exact, rest)):
-        refuse("no dtype holds both u64 and a signed integer; convert one with astype")
-    return Elementwise(name)(*nodes)
+    rest = operands[conditions:]
+    if row.dtypes == "ab?":
+        return Elementwise(name)(*_compared(*rest))
+    rule = row.rule or (Rule.INEXACT if row.allowed <= INEXACT else Rule.PROMOTE)
+    promoted = promote(rest, rule) if rest else []
+    if row.is_arithmetic:
+        suggest(promoted[0].dtype, NUM)
+    return Elementwise(name)(*map(as_bool, operands[:conditions]), *promoted)
+
+
+def _compared(*operands: Any) -> list[Node]:
+    """Integers are compared exactly, so they keep their dtypes where no common one holds both."""
+    given = [x if weak_type(x) else as_node(x) for x in operands]
+    arrays = [x for x in given if not weak_type(x)]
+    if len(arrays) == 2:
+        common = result_dtype(Rule.PROMOTE, (x.dtype for x in arrays))
+        may_round = dtypes.F64 in members(common) and not any(is_float(x.dtype) for x in arrays)
+        return arrays if may_round else promote(arrays)
+    if not all(map(is_exact, arrays)) or {*map(weak_type, given)} - {Weak.INT, None}:
+        return promote(given)
+    if arrays and all(type(x) is int and _fits(x, arrays[0]) for x in given if weak_type(x)):
+        return promote(given)
+    # An int of over 64 bits is beyond every integer, as an infinity is.
+    is_huge = [type(x) is int and not -(2**63) <= x < 2**64 for x in given]
+    return [
+        as_node((math.inf if x > 0 else -math.inf) if y else x)
+        for x, y in zip(given, is_huge, strict=True)
+    ]
+
+
+def _fits(value: int, array: Node) -> bool:
+    limits = map(dtypes.limits, members(array.dtype))
+    return all(least <= value <= greatest for least, greatest in limits)
 
 
 def scale(g: Any, factor: Any) -> Node:
@@ -155,8 +194,15 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Node:
     array([0. , 0.5, 1. ])
     """
     result = as_node(x)
-    result = result if min is None else call("at_least", result, min)
-    return result if max is None else call("at_most", result, max)
+    if members(result.dtype) <= INTEGRAL:  # As in NumPy, an int that nothing can pass is no limit.
+        ends = [end for dtype in members(result.dtype) for end in dtypes.limits(dtype)]
+        min = None if type(min) is int and all(min <= end for end in ends) else min
+        max = None if type(max) is int and all(max >= end for end in ends) else max
+    limits = {name: y for name, y in (("at_least", min), ("at_most", max)) if y is not None}
+    result, *promoted = promote([result, *limits.values()])
+    for name, limit in zip(limits, promoted, strict=True):
+        result = call(name, result, limit)
+    return result
 
 
 def _share(g: Node, loses: Node, ties: Node) -> Node:
@@ -179,11 +225,15 @@ def _unscale(g: Expr, x: Expr) -> Expr:
     return select(g.equals(0) | _is_infinite(x), 0, g / x)
 
 
+def _reciprocal(x: Expr) -> Expr:
+    return 1 / x if x.dtype in INEXACT else select(arithmetic.absolute(x).equals(1), x, 0)
+
+
 def _rounding(numpy: Callable[..., Any], primitive: str) -> Scalar:
     def whole(x: np.ndarray) -> Any:
         return numpy(x) if x.dtype in FLOAT else x
 
-    return Scalar(NUM, "aa", whole, functools.partial(arithmetic.rounded, primitive))
+    return _arithmetic(NUM | {BOOL}, "aa", whole, functools.partial(arithmetic.rounded, primitive))
 
 
 def _maths(numpy: Callable[..., Any], lower: Any, derivative: Callable[..., Node]) -> Scalar:
@@ -244,42 +294,65 @@ def _is_infinite(x: Expr) -> Expr:
     return apply("abs", x).equals(math.inf) if x.dtype in FLOAT else x.is_nan()
 
 
+def _arithmetic(*fields: Any, rule: Rule | None = None) -> Scalar:
+    return attrs.evolve(Scalar(*fields), rule=rule, is_arithmetic=True)
+
+
+def _comparison(numpy: Callable[..., Any], compare: Callable[[Expr, Expr], Expr]) -> Scalar:
+    def lower(x: Expr, y: Expr) -> Expr:
+        common = Rule.PROMOTE([x.dtype, y.dtype])
+        if common in BITS or not {x.dtype, y.dtype} <= BITS:
+            return compare(x.cast(common), y.cast(common))
+        # u64 beside a signed integer. If that is negative, it is the lesser.
+        is_negative = (y if x.dtype == dtypes.U64 else x) < 0
+        signs = [const(z.dtype == dtypes.U64, dtypes.U8) for z in (x, y)]
+        return select(is_negative, compare(*signs), compare(x.cast(dtypes.U64), y.cast(dtypes.U64)))
+
+    return Scalar(ANY, "ab?", numpy, lower)
+
+
 _PRODUCT = (lambda g, z, x, y: scale(g, y), lambda g, z, x, y: scale(g, x))
-_SCALE = Scalar(NUM, "aaa", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y), "scale", _PRODUCT)
+_SCALE = Scalar(
+    NUMBER, "aaa", lambda x, y: np.where((x == 0) | (y == 0), 0, x * y), "scale", _PRODUCT
+)
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
-_ON_BOOLS = {"add": "logical_or", "multiply": "logical_and"}
 
 # fmt: off
 TABLE: dict[str, Scalar] = _Table({
-    "add": Scalar(NUM, "aaa", np.add, "add", (lambda g, *_: g, lambda g, *_: g)),
-    "subtract": Scalar(NUM, "aaa", np.subtract, "sub", (lambda g, *_: g, lambda g, *_: -g)),
-    "multiply": Scalar(NUM, "aaa", np.multiply, "mul", _PRODUCT),
+    "add": _arithmetic(ANY, "aaa", np.add, lambda x, y: x | y if x.dtype == BOOL else x + y, (
+        lambda g, *_: g,
+        lambda g, *_: g)),
+    "subtract": Scalar(NUMBER, "aaa", np.subtract, "sub", (lambda g, *_: g, lambda g, *_: -g)),
+    "multiply": _arithmetic(
+        ANY, "aaa", np.multiply, lambda x, y: x & y if x.dtype == BOOL else x * y, _PRODUCT),
     "scale": _SCALE,
     "scale_either": _SCALE,  # Saved graphs have it by this name too.
-    "divide": Scalar(FLOAT, "aaa", np.divide, "div", (
+    "divide": Scalar(INEXACT, "aaa", np.divide, "div", (
         lambda g, z, x, y: call("unscale", g, y),
-        lambda g, z, x, y: -scale(g, z / y))),
+        lambda g, z, x, y: -scale(g, z / y)), Rule.QUOTIENT),
     "unscale": Scalar(
-        FLOAT, "aaa", lambda g, x: np.where((g == 0) | np.isinf(x), 0, g / x), _unscale, (
+        INEXACT, "aaa", lambda g, x: np.where((g == 0) | np.isinf(x), 0, g / x), _unscale, (
             lambda g, z, x, y: call("unscale", g, y),
             lambda g, z, x, y: -scale(g, call("unscale", z, y)))),
-    "floor_divide": Scalar(NUM, "aaa", np.floor_divide, lambda x, y: arithmetic.divmod_(x, y)[0]),
+    "floor_divide": Scalar(
+        NUM, "aaa", np.floor_divide, lambda x, y: arithmetic.divmod_(x, y)[0], rule=Rule.NUMBER),
     "remainder": Scalar(NUM, "aaa", np.remainder, lambda x, y: arithmetic.divmod_(x, y)[1], (
         lambda g, *_: g,
-        lambda g, z, x, y: -scale(g, x // y))),
-    "pow": Scalar(NUM, "aaa", _power, arithmetic.power, (
+        lambda g, z, x, y: -scale(g, x // y)), Rule.NUMBER),
+    "pow": Scalar(NUMBER, "aaa", _power, arithmetic.power, (
         lambda g, z, x, y: scale(g, scale(y, x ** (y - 1))),
-        lambda g, z, x, y: scale(g, scale(where((x == 0) & (y >= 0), 0, z), _log(x))))),
+        lambda g, z, x, y: scale(g, scale(where((x == 0) & (y >= 0), 0, z), _log(x)))),
+        Rule.NUMBER),
     "maximum": Scalar(ANY, "aaa", np.maximum, "max", (
         lambda g, z, x, y: _share(g, x < y, x == y),
         lambda g, z, x, y: _share(g, y < x, x == y))),
     "minimum": Scalar(ANY, "aaa", np.minimum, "min", (
         lambda g, z, x, y: _share(g, x > y, x == y),
         lambda g, z, x, y: _share(g, y > x, x == y))),
-    "at_least": Scalar(NUM, "aaa", np.maximum, "max", (
+    "at_least": _arithmetic(ANY, "aaa", np.maximum, "max", (
         lambda g, z, x, y: where(x >= y, g, 0),
         lambda g, z, x, y: where(x < y, g, 0))),
-    "at_most": Scalar(NUM, "aaa", np.minimum, "min", (
+    "at_most": _arithmetic(ANY, "aaa", np.minimum, "min", (
         lambda g, z, x, y: where(x <= y, g, 0),
         lambda g, z, x, y: where(x > y, g, 0))),
     "where": Scalar(ANY, "?aaa", np.where, select, (
@@ -287,18 +360,19 @@ TABLE: dict[str, Scalar] = _Table({
         lambda g, z, c, x, y: where(c, g, 0),
         lambda g, z, c, x, y: where(c, 0, g))),
 
-    "positive": Scalar(NUM, "aa", np.positive, lambda x: x, (lambda g, *_: g,)),
-    "negative": Scalar(NUM, "aa", np.negative, "neg", (lambda g, *_: -g,)),
-    "abs": Scalar(NUM, "aa", np.abs, arithmetic.absolute, (
+    "positive": Scalar(NUMBER, "aa", np.positive, lambda x: x, (lambda g, *_: g,)),
+    "negative": Scalar(NUMBER, "aa", np.negative, "neg", (lambda g, *_: -g,)),
+    "abs": _arithmetic(ANY, "ar", np.abs, arithmetic.absolute, (
         lambda g, z, x: scale(g, call("sign", x)),)),
-    "sign": Scalar(NUM, "aa", np.sign, arithmetic.sign),
+    "sign": Scalar(NUMBER, "aa", np.sign, arithmetic.sign),
     "copysign": Scalar(FLOAT, "aaa", np.copysign, "copysign", (
         lambda g, z, x, y: scale(g, call("sign", x) * call("sign", z)),
         None)),
     "nextafter": Scalar(FLOAT, "aaa", np.nextafter, arithmetic.next_after, (
         lambda g, *_: g,
         None)),
-    "square": Scalar(NUM, "aa", np.square, lambda x: x * x, (lambda g, z, x: scale(g, 2 * x),)),
+    "square": Scalar(
+        NUMBER, "aa", np.square, lambda x: x * x, (lambda g, z, x: scale(g, 2 * x),), Rule.NUMBER),
     # The derivative looks at the result, so that a layer need not keep what went into relu.
     "relu": Scalar(NUM, "aa", lambda x: np.where(x <= 0, 0, x), lambda x: select(x <= 0, 0, x), (
         lambda g, z, x: where(z <= 0, 0, g),)),
@@ -309,7 +383,9 @@ TABLE: dict[str, Scalar] = _Table({
     "identity": Scalar(ANY, "aa", lambda x: x, lambda x: x, (lambda g, *_: g,)),
     "stop_gradient": Scalar(ANY, "aa", lambda x: x, lambda x: x),
 
-    "reciprocal": _maths(np.reciprocal, lambda x: 1 / x, lambda z, x: -(z * z)),
+    "reciprocal": Scalar(
+        NUMBER, "aa", lambda x: np.where(x == 0, 0, np.reciprocal(x)) if x.dtype in BITS else 1 / x,
+        _reciprocal, (lambda g, z, x: scale(g, -(z * z)),), Rule.NUMBER),
     # The same bits as `0.5 / z`, with a division that `1 / sqrt(x)` has already done.
     "sqrt": _maths(np.sqrt, "sqrt", lambda z, x: 0.5 * call("reciprocal", z)),
     "rsqrt": _maths(lambda x: 1 / np.sqrt(x), lambda x: 1 / apply("sqrt", x),
@@ -359,13 +435,13 @@ TABLE: dict[str, Scalar] = _Table({
     "polygamma1": _polygamma(1),
     "polygamma2": _polygamma(2),
 
-    "equal": Scalar(ANY, "aa?", np.equal, "eq"),
-    "not_equal": Scalar(ANY, "aa?", np.not_equal, lambda x, y: ~x.equals(y)),
-    "less": Scalar(ANY, "aa?", np.less, "lt"),
-    "less_equal": Scalar(ANY, "aa?", np.less_equal, "le"),
-    "greater": Scalar(ANY, "aa?", np.greater, lambda x, y: x > y),
-    "greater_equal": Scalar(ANY, "aa?", np.greater_equal, lambda x, y: x >= y),
-    "signbit": Scalar(NUM, "a?", np.signbit, arithmetic.sign_bit),
+    "equal": _comparison(np.equal, Expr.equals),
+    "not_equal": _comparison(np.not_equal, lambda x, y: ~x.equals(y)),
+    "less": _comparison(np.less, operator.lt),
+    "less_equal": _comparison(np.less_equal, operator.le),
+    "greater": _comparison(np.greater, operator.gt),
+    "greater_equal": _comparison(np.greater_equal, operator.ge),
+    "signbit": _arithmetic(NUM | {BOOL}, "a?", np.signbit, arithmetic.sign_bit),
     "isnan": Scalar(ANY, "a?", np.isnan, Expr.is_nan),
     "isinf": Scalar(ANY, "a?", np.isinf, _is_infinite),
     "isfinite": Scalar(ANY, "a?", np.isfinite, lambda x: ~(x.is_nan() | _is_infinite(x))),
@@ -378,7 +454,9 @@ TABLE: dict[str, Scalar] = _Table({
     "bitwise_or": Scalar(BITS, "aaa", np.bitwise_or, "or"),
     "bitwise_xor": Scalar(BITS, "aaa", np.bitwise_xor, "xor"),
     "bitwise_invert": Scalar(BITS, "aa", np.invert, "not"),
-    "bitwise_left_shift": Scalar(INTEGRAL, "aaa", np.left_shift, arithmetic.shift_left),
-    "bitwise_right_shift": Scalar(INTEGRAL, "aaa", np.right_shift, arithmetic.shift_right),
+    "bitwise_left_shift": Scalar(INTEGRAL, "aaa", np.left_shift, arithmetic.shift_left,
+                                 rule=Rule.NUMBER),
+    "bitwise_right_shift": Scalar(INTEGRAL, "aaa", np.right_shift, arithmetic.shift_right,
+                                  rule=Rule.NUMBER),
 })
 # fmt: on

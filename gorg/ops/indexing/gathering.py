@@ -23,7 +23,7 @@ from gorg.ops import saved
 from gorg.ops.base import Primitive, from_end, require_integers
 from gorg.ops.by_indices import ByIndices, ByIndicesDiff, by_indices
 from gorg.ops.creation.arrays import iota, positions_along
-from gorg.ops.elementwise.casting import is_float, promote
+from gorg.ops.elementwise.casting import assigned, is_float
 from gorg.ops.elementwise.table import Elementwise, where
 from gorg.ops.indexing.positions import Position, grid, lane_numbers
 from gorg.ops.lanes import Batcher, Lanes
@@ -71,7 +71,7 @@ class Put(Primitive):
     @property
     def signature(self) -> str:
         whole, positions, part = _at_positions(self.rank)._types()
-        forall = "" if self.overwrites else "forall a: Num. "
+        forall = "" if self.overwrites else "forall a: Number. "
         return f"{forall}{whole} -> {part} -> {positions} -> {whole}"
 
     def do(self, x: np.ndarray, values: np.ndarray, *positions: np.ndarray) -> Any:
@@ -147,13 +147,11 @@ def _is_zeros(node: Node) -> bool:
 def put(
     x: Node, values: Any, positions: Sequence[Node], *, overwrites: bool, is_unique: bool
 ) -> Node:
-    """`values` takes the dtype of `x` as an operand of `+` would, and broadcasts."""
-    same, values = promote([x, values], dtypes.ANY)
+    """`values` is cast as by `+=`, and broadcasts."""
+    values = assigned(values, x.dtype)
     is_float_literal = isinstance(values.dtype, DTypeVar) and is_float(values.dtype)
     what = "floats" if is_float_literal else f"values of type {values.type}"
     problem = f"{what} would change the dtype of {x.type}; use astype"
-    if same is not x:
-        refuse(problem)
     require_type(values, TensorType(x.dtype, values.type.shape), problem)
     if not positions:
         return stretch_like(values if overwrites else x + values, x)

@@ -17,9 +17,9 @@ from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, along, dims, from_end, replaced
-from gorg.ops.elementwise.casting import promote
+from gorg.ops.elementwise.casting import promote_arrays
 from gorg.ops.shapes.layout import expand_dims, reshape, squeeze
-from gorg.types import dtypes, sizes
+from gorg.types import sizes
 from gorg.types.sizes import Size
 
 # More operands than this are joined as a tree, which keeps schemes and kernels small.
@@ -153,7 +153,7 @@ def take_range(x: Node, axis: int, start: Size, count: Size, step: int = 1) -> N
 def _operands(arrays: Any) -> list[Node]:
     if not isinstance(arrays, list | tuple) or not arrays:
         refuse("the first argument is a list or tuple of at least one array")
-    return promote(arrays, dtypes.ANY)
+    return promote_arrays(arrays)
 
 
 def _best_known(nodes: Sequence[Node]) -> Node:

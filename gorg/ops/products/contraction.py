@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import attrs
@@ -17,12 +18,13 @@ from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, all_from_end, are_distinct, as_int, shape_text
-from gorg.ops.elementwise.casting import promote
+from gorg.ops.elementwise.casting import astype, promote_arrays
+from gorg.ops.elementwise.complexes import conj
 from gorg.ops.products import absorbing
 from gorg.ops.shapes.broadcasting import sum_to
-from gorg.ops.shapes.layout import Rearrange, expand_dims, moveaxis, squeeze
+from gorg.ops.shapes.layout import Rearrange, moveaxis
 from gorg.types import dtypes
-from gorg.types.terms import MAX_RANK, Shape
+from gorg.types.terms import MAX_RANK
 
 Labels = Sequence[Hashable]
 
@@ -50,7 +52,7 @@ class Contract(Primitive):
     def signature(self) -> str:
         rows = zip("stu", (self.left, self.right, self.result), strict=True)
         shapes = (shape_text(f"..{row}", (f"d{k}" for k in labels)) for row, labels in rows)
-        return f"forall a: Num. a{' -> a'.join(shapes)} where [..u] = broadcast([..s], [..t])"
+        return f"forall a: Number. a{' -> a'.join(shapes)} where [..u] = broadcast([..s], [..t])"
 
     @property
     def _summed(self) -> list[int]:
@@ -165,6 +167,14 @@ def contract(
     return Contract(first, second, kept, absorbs)(x1, x2)
 
 
+def of_numbers(product: Callable[..., Node], *operands: Any) -> Node:
+    """A product of the operands in their common dtype. That of bools says if any term is true."""
+    nodes = promote_arrays(operands)
+    if nodes[0].dtype is not dtypes.BOOL:
+        return product(*nodes)
+    return astype(product(*(astype(x, dtypes.I64) for x in nodes)), dtypes.BOOL)
+
+
 def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Node:
     """`forall a: Num. a[m, k] -> a[k, n] -> a[m, n]`, for any ranks: a sum over pairs of axes.
 
@@ -174,7 +184,10 @@ def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Node:
     >>> gorg.tensordot(x, w, ([1, 2], [2, 0])).type
     f32[n, 5]
     """
-    x1, x2 = promote([x1, x2], dtypes.NUM)
+    return of_numbers(functools.partial(_tensordot, axes), x1, x2)
+
+
+def _tensordot(axes: Any, x1: Node, x2: Node) -> Node:
     if not isinstance(axes, tuple | list):
         if not 0 <= as_int(axes, "axes, if it is not a pair,") <= min(x1.ndim, x2.ndim):
             refuse(f"{x1.type} and {x2.type} cannot be contracted over {axes} axes")
@@ -195,38 +208,13 @@ def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Node:
 def vecdot(x1: Any, x2: Any, axis: int = -1) -> Node:
     """`forall a: Num. a[..s, n] -> a[..t, n] -> a[..u]`: dot products along any one axis.
 
-    The other axes broadcast.
+    The other axes broadcast, and `x1` is conjugated.
 
     >>> gorg.evaluate(gorg.vecdot([[1, 2], [3, 4]], [10, 1]))
     array([12, 34])
     """
-    x1, x2 = (moveaxis(x, axis, -1) for x in promote([x1, x2], dtypes.NUM))
-    return contract(x1, "k", x2, "k", "")
 
+    def product(left: Node, right: Node) -> Node:
+        return contract(conj(moveaxis(left, axis, -1)), "k", moveaxis(right, axis, -1), "k", "")
 
-def dot(x1: Any, x2: Any) -> Node:
-    """NumPy's `dot`: over the last axis of `x1`, and the only or the second last of `x2`."""
-    left, right = promote([x1, x2], dtypes.NUM)
-    if Shape() in (left.type.shape, right.type.shape):
-        return left * right
-    return left @ right if right.ndim <= 2 else tensordot(left, right, (-1, -2))
-
-
-def matmul(x1: Any, x2: Any) -> Node:
-    """`a[..s, m, k] -> a[..t, k, n] -> a[..u, m, n]`, where leading axes broadcast.
-
-    As in NumPy, either operand may be a vector. One whose rank is still to be inferred is not
-    taken for one, but a signature's `a[..s, k]` can be multiplied by a matrix or a vector.
-
-    >>> (gorg.input("x", "f32[batch, time, 64]") @ gorg.input("w", "f32[64, 10]")).type
-    f32[batch, time, 10]
-    """
-    left, right = promote([x1, x2], dtypes.NUM)
-    ranks = [None if x.type.shape.row else x.ndim for x in (left, right)]
-    if 0 in ranks:
-        refuse(f"a scalar has no axis to contract, in {left.type} @ {right.type}; use *")
-    shape = left.type.shape
-    if shape.row and shape.row.rigid and len(shape.sizes) == 1 and ranks[1] in (1, 2):
-        # It may be a vector or a stack of them, and either way each is multiplied on its own.
-        return squeeze(matmul(expand_dims(left, -2), right), -ranks[1])
-    return MatMul(left_vector=ranks[0] == 1, right_vector=ranks[1] == 1)(left, right)
+    return of_numbers(product, x1, x2)

@@ -14,14 +14,12 @@ from gorg.errors import BadValueError
 from gorg.graph.node import Node, known_sizes, last_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.ops.base import require_rank, resized
-from gorg.ops.elementwise.casting import promote
 from gorg.ops.indexing.gathering import gather
 from gorg.ops.indexing.positions import grid
-from gorg.ops.products.contraction import contract
+from gorg.ops.products.contraction import Labels, contract, of_numbers
 from gorg.ops.products.planning import Planner
 from gorg.ops.reductions import reduce
 from gorg.ops.shapes.layout import rearrange
-from gorg.types import dtypes
 from gorg.types.sizes import Size
 
 Subscripts = list[Any]
@@ -185,7 +183,10 @@ def einsum(*operands: Any, optimize: Any = True) -> Node:
     np.int64(5)
     """
     arrays, subscripts, written = _read(operands)
-    terms, result = _labelled(promote(arrays, dtypes.NUM), subscripts, written)
+    return of_numbers(lambda *nodes: _einsum(*_labelled(nodes, subscripts, written)), *arrays)
+
+
+def _einsum(terms: list[_Term], result: Labels) -> Node:
     terms = [_diagonal(term) for term in terms]
     # In reverse, so that the first operand with a label sets the size that an error expects.
     extents = {label: size for x in terms[::-1] for label, size in x.sizes() if size != 1}

@@ -41,7 +41,7 @@ class Cumulate(Primitive):
 
     @property
     def signature(self) -> str:
-        return along(self.axis, "forall a: Num. a[..s, n] -> a[..s, n]")
+        return along(self.axis, "forall a: Number. a[..s, n] -> a[..s, n]")
 
     def do(self, x: np.ndarray) -> Any:
         if self.kind == "prod":
@@ -78,7 +78,7 @@ class Recurrence(Primitive):
 
     @property
     def signature(self) -> str:
-        return along(self.axis, "forall a: Num. a[..s, n] -> a[..s, n] -> a[..s, n]")
+        return along(self.axis, "forall a: Number. a[..s, n] -> a[..s, n] -> a[..s, n]")
 
     def do(self, *inputs: np.ndarray) -> Any:
         factors, terms = (np.moveaxis(x, self.axis, 0) for x in inputs)

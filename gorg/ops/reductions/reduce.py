@@ -51,7 +51,7 @@ class Reduce(Primitive):
 
     @property
     def signature(self) -> str:
-        forall = "forall a: Num. " if self.kind in ("sum", "prod") else ""
+        forall = "forall a: Number. " if self.kind in ("sum", "prod") else ""
         if self.axes is None:
             return f"{forall}a[..s] -> a[]"
         names = dims(-self.axes[0])

@@ -47,7 +47,7 @@ class BroadcastTo(Primitive):
 class SumTo(Primitive):
     """Sums over the axes that broadcasting added or stretched. The types say which those are."""
 
-    signature = "forall a: Num. a[..t] -> b[..s] -> a[..s] where [..t] = broadcast([..s], [..t])"
+    signature = "forall a: Number. a[..t] -> b[..s] -> a[..s] where [..t] = broadcast([..s], [..t])"
     is_speculatable = True
 
     def do(self, x: np.ndarray, template: np.ndarray) -> Any:

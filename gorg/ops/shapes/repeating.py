@@ -80,7 +80,7 @@ class Repeat(_Copies):
 class SumCopies(_Copies):
     @property
     def signature(self) -> str:
-        return along(self.axis, "forall a: Num. a[..s, k*n] -> b[n, k] -> a[..s, n]")
+        return along(self.axis, "forall a: Number. a[..s, k*n] -> b[n, k] -> a[..s, n]")
 
     def do(self, x: np.ndarray, counts: np.ndarray) -> Any:
         size, count = counts.shape

@@ -19,10 +19,10 @@ from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, require_integers, require_rank
 from gorg.ops.by_indices import by_indices
-from gorg.ops.elementwise.casting import promote
+from gorg.ops.elementwise.casting import promote, promote_arrays
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.indexing.gathering import gather
-from gorg.types import dtypes
+from gorg.types.promotion import Rule
 
 
 @saved.op("SearchSorted", is_right=saved.FLAG)
@@ -66,7 +66,7 @@ def searchsorted(x1: Any, x2: Any, side: str = "left", sorter: Any = None) -> No
     """
     if not isinstance(side, str) or side not in ("left", "right"):
         refuse(f"side is 'left' or 'right', not {side!r}", BadValueError)
-    table, queries = promote([x1, x2], dtypes.ANY)
+    table, queries = promote_arrays([x1, x2])
     require_rank(table, 1, "the sorted array is a vector, not {}")
     if sorter is not None:
         order = as_node(sorter)
@@ -86,7 +86,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Nod
     >>> gorg.evaluate(gorg.interp([-1, 0.5, 2, 9], [0, 1, 3], [0, 10, 0], right=np.nan))
     array([ 0.,  5.,  5., nan])
     """
-    x, xp, fp = promote([x, xp, fp], dtypes.FLOAT)
+    x, xp, fp = promote([x, xp, fp], Rule.QUOTIENT)
     require_rank(xp, 1, "xp is a vector, not {}")
     require_type(fp, xp.type, f"fp has the type of xp, {xp.type}, and not {{}}")
     (count,) = known_sizes(xp)

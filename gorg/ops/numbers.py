@@ -1,0 +1,352 @@
+"""Python's numbers as nodes: the arguments of a jitted function, carries, and what is made of them.
+
+Among themselves they follow Python, in 64 bits. Beside an array they yield, as in NumPy. Where
+Python would raise, or would give what 64 bits cannot hold, the call raises. For a `RangeError`,
+`jit` then traces again with the numbers themselves, and Python does the arithmetic.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gorg.errors import RangeError, StaticRangeError, ZeroDivisorError
+from gorg.graph import guesses, symbolic
+from gorg.graph.node import Constant, Node, Parameter, as_literal, as_node, refuse
+from gorg.graph.symbolic import SymbolicSize
+from gorg.ops.effects.checking import require
+from gorg.ops.elementwise import complexes
+from gorg.ops.elementwise.casting import astype, is_float_dtype, promote, weak_type
+from gorg.ops.elementwise.table import Elementwise, call, where
+from gorg.types import dtypes, sizes
+from gorg.types.promotion import Weak
+from gorg.types.variables import DTypeVar, Element, members
+
+# An int that is checked is less than this in size. A carry can then take 2**52 steps of up to
+# `_STEP` without wrapping, so a loop's counter needs no check.
+_LIMIT = 2.0**63 - 2.0**60
+_STEP = 256
+
+_WEAK = {weak.dtype: weak for weak in Weak}
+_OUT_OF_RANGE = "the result is no Python {} of 64 bits; use NumPy's numbers, or floats"
+
+
+def is_number(value: object) -> bool:
+    """Python's own, or what stands for one."""
+    return type(value) is bool or isinstance(value, Number) or weak_type(value) is not None
+
+
+def number(value: Any, kind: type[Number] | None = None) -> Number:
+    """What stands for a Python number with the value of this scalar."""
+    alias = Elementwise("identity")(as_node(value))
+    assert alias._application is not None
+    result = (kind or Number)(alias._type, alias._origin, alias._application, alias.inputs[0].name)
+    alias._application.outputs = (result,)
+    return result
+
+
+def as_operand(value: Any) -> Node:
+    """A node for a function's argument, which stands for a Python number if the value is one."""
+    if isinstance(value, Number) or not is_number(value):
+        return value if isinstance(value, Node) else as_node(value)
+    return number(value, Measure if isinstance(value, SymbolicSize) else Number)
+
+
+def _plain(value: Any) -> Any:
+    """The Python number itself, if it is known."""
+    array = value._as_array() if isinstance(value, Number) else None
+    if type(array) is Constant and isinstance(array._literal, np.ndarray):
+        return array._literal.astype(array.dtype).item()
+    return value
+
+
+def converted(value: Number, dtype: Element) -> Node:
+    """For `casting.converted`."""
+    plain = _plain(value)
+    if plain is not value:
+        return as_literal(plain, dtype)
+    wide = as_node(value)
+    result = astype(wide, dtype)
+    if wide.dtype is dtypes.I64 and members(dtype) & dtypes.INTEGRAL - {dtypes.I64}:
+        fits = call("equal", result, wide)
+        if isinstance(dtype, DTypeVar):
+            fits |= is_float_dtype(dtype)
+        require(fits, RangeError, "a Python int does not fit the dtype of the array that it meets")
+    return result
+
+
+def _is_small(value: Any) -> bool:
+    return type(value) is int and abs(value) <= _STEP
+
+
+def is_counting(node: Node) -> bool:
+    """Whether it is a carry, or a small step from one."""
+    if node.op not in (Elementwise("add"), Elementwise("subtract")):
+        return isinstance(node, Parameter)
+    steps = [x._literal.item() for x in node.inputs if _is_int_literal(x)]  # type: ignore[attr-defined]
+    return any(isinstance(x, Parameter) for x in node.inputs) and any(map(_is_small, steps))
+
+
+def _is_int_literal(node: Node) -> bool:
+    return type(node) is Constant and isinstance(node._literal, np.ndarray)
+
+
+def require_in_range(estimate: Any) -> None:
+    """Of an int, given its value or that as a float."""
+    estimate = _plain(estimate)
+    if not (type(estimate) is int and abs(estimate) < _LIMIT):
+        size = call("abs", astype(estimate, dtypes.F64))
+        require(size < _LIMIT, RangeError, _OUT_OF_RANGE.format("int"))
+
+
+def _require_divisor(divisor: Any) -> None:
+    if isinstance(divisor, SymbolicSize):
+        if guesses.is_guessing() or sizes.is_nonzero(symbolic.as_size(divisor)):
+            return  # A guess has assumed that it is not 0.
+    elif not isinstance(divisor, Node):
+        if not divisor:
+            refuse("a Python number is divided by zero", ZeroDivisorError)
+        return
+    require(call("not_equal", divisor, 0), ZeroDivisorError, "a Python number is divided by zero")
+
+
+def _is_int(value: Any) -> bool:
+    return weak_type(value) is Weak.INT
+
+
+def _as_int(value: Any) -> Any:
+    """In arithmetic a bool is an int."""
+    if isinstance(value, Number) and value.dtype is dtypes.BOOL:
+        return number(astype(value, dtypes.I64))
+    return int(value) if type(value) is bool else value
+
+
+def _floats(*operands: Any) -> list[Node]:
+    return [as_node(float(x)) if type(x) is int else astype(x, dtypes.F64) for x in operands]
+
+
+def _checked(name: str, *operands: Any) -> Node:
+    """An op that may take ints out of range."""
+    result = call(name, *operands)
+    if result.dtype is dtypes.I64 and not is_counting(result):
+        require_in_range(call(name, *_floats(*operands)))
+    return result
+
+
+def _division(name: str, x: Any, y: Any) -> Node:
+    _require_divisor(y)
+    if name == "floor_divide" and _is_int(x) and _is_int(y) and (type(y) is not int or y == -1):
+        require_in_range(x)
+    return call(name, x, y)
+
+
+def _power(name: str, x: Any, y: Any) -> Node:
+    if _is_int(x) and type(y) is int and y < 0:
+        y = float(y)
+    if not _is_natural(y):
+        is_pole = call("equal", x, 0) & (complexes.real(y) < 0)
+        require(~is_pole, ZeroDivisorError, "0 is raised to a negative power")
+    if _is_int(x) and _is_int(y):
+        if not _is_natural(y):
+            problem = "a negative power of a Python int is a float; make the base a float"
+            require(call("greater_equal", y, 0), RangeError, problem)
+        return _checked(name, x, y)
+    result = call(name, x, y)
+    # Python raises for an overflow, and gives a complex root of a negative number.
+    is_new = call("isfinite", x) & call("isfinite", y) & ~call("isfinite", result)
+    require(~is_new, RangeError, _OUT_OF_RANGE.format("float"))
+    return result
+
+
+def _is_natural(value: Any) -> bool:
+    if isinstance(value, SymbolicSize):
+        return sizes.is_nonnegative(symbolic.as_size(value))
+    return type(value) in (int, float) and value >= 0
+
+
+def _shift(name: str, x: Any, y: Any) -> Node:
+    result = call(name, x, y)
+    if not _is_natural(y):
+        require(call("greater_equal", y, 0), RangeError, "a shift count is negative")
+    if name == "bitwise_left_shift":
+        base, count = _floats(x, y)
+        require_in_range(call("scale", base, 2**count))
+    return result
+
+
+def _comparison(name: str, x: Any, y: Any) -> Node:
+    """Python compares an int with a float exactly, where NumPy rounds the int."""
+    whole = [k for k, z in enumerate((x, y)) if _is_int(z) and not _is_small(z)]
+    if len(whole) != 1 or weak_type((y, x)[whole[0]]) is not Weak.FLOAT:
+        return call(name, x, y)
+    left, right = promote([x, y])
+    is_tie = (left == right) & (left < 2.0**63)
+    exact = call(name, astype(x, dtypes.I64), astype(y, dtypes.I64))
+    # The one float that is a tie and no i64 is above every int.
+    rounded = (
+        where(z == 2.0**63, 2.0**62, z) if _is_int(w) else z for z, w in ((left, x), (right, y))
+    )
+    return where(is_tie, exact, call(name, *rounded))
+
+
+def _inverted(name: str, x: Any) -> Node:
+    if x.dtype is dtypes.BOOL:
+        refuse("~ makes -1 or -2 of a Python bool; write np.logical_not")
+    return call(name, x)
+
+
+# For each operator, the row of the elementwise table and what applies it.
+_OPERATORS: dict[Callable[..., Any], tuple[str, Callable[..., Node]]] = {
+    operator.add: ("add", _checked),
+    operator.sub: ("subtract", _checked),
+    operator.mul: ("multiply", _checked),
+    operator.neg: ("negative", _checked),
+    operator.abs: ("abs", _checked),
+    operator.pos: ("positive", call),
+    operator.truediv: ("divide", _division),
+    operator.floordiv: ("floor_divide", _division),
+    operator.mod: ("remainder", _division),
+    operator.pow: ("pow", _power),
+    operator.lshift: ("bitwise_left_shift", _shift),
+    operator.rshift: ("bitwise_right_shift", _shift),
+    operator.and_: ("bitwise_and", call),
+    operator.or_: ("bitwise_or", call),
+    operator.xor: ("bitwise_xor", call),
+    operator.invert: ("bitwise_invert", _inverted),
+    operator.lt: ("less", _comparison),
+    operator.le: ("less_equal", _comparison),
+    operator.gt: ("greater", _comparison),
+    operator.ge: ("greater_equal", _comparison),
+    operator.eq: ("equal", _comparison),
+    operator.ne: ("not_equal", _comparison),
+}
+_OF_BOOLS = (operator.and_, operator.or_, operator.xor, operator.invert)
+
+
+def compute(function: Callable[..., Any], *operands: Any) -> Number:
+    """One of Python's operators, on numbers of which at least one is not known yet."""
+    name, apply = _OPERATORS[function]
+    given = operands if function in _OF_BOOLS else tuple(map(_as_int, operands))
+    are_ints = all(map(_is_int, given))
+    if are_ints and any(type(x) is int and not -(2**63) <= x < 2**63 for x in given):
+        refuse(
+            "an int of over 64 bits is combined with one that is not known yet", StaticRangeError
+        )
+    is_measure = not any(type(x) is Number for x in operands)
+    return number(apply(name, *given), Measure if is_measure else Number)
+
+
+def _operator(function: Callable[..., Any], *, is_reflected: bool = False) -> Callable[..., Any]:
+    method = f"__{'r' * is_reflected}{function.__name__.rstrip('_')}__"
+    inherited = getattr(Node, method)
+
+    def apply(x1: Number, *others: Any) -> Any:
+        if not all(map(is_number, others)):
+            return inherited(x1, *others)
+        return compute(function, *((*others, x1) if is_reflected else (x1, *others)))
+
+    apply.__code__ = apply.__code__.replace(co_name=_OPERATORS[function][0])  # For errors.
+    return apply
+
+
+def _both(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(function), _operator(function, is_reflected=True)
+
+
+class Number(Node):
+    """A scalar that stands for a Python bool, int, float or complex.
+
+    It is an alias of a plain node, which `as_node` gives. So it is never part of a graph.
+    """
+
+    __slots__ = ()
+
+    __add__, __radd__ = _both(operator.add)
+    __sub__, __rsub__ = _both(operator.sub)
+    __mul__, __rmul__ = _both(operator.mul)
+    __truediv__, __rtruediv__ = _both(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both(operator.floordiv)
+    __mod__, __rmod__ = _both(operator.mod)
+    __pow__, __rpow__ = _both(operator.pow)
+    __lshift__, __rlshift__ = _both(operator.lshift)
+    __rshift__, __rrshift__ = _both(operator.rshift)
+    __and__, __rand__ = _both(operator.and_)
+    __or__, __ror__ = _both(operator.or_)
+    __xor__, __rxor__ = _both(operator.xor)
+    __lt__ = _operator(operator.lt)
+    __le__ = _operator(operator.le)
+    __gt__ = _operator(operator.gt)
+    __ge__ = _operator(operator.ge)
+    __eq__ = _operator(operator.eq)
+    __ne__ = _operator(operator.ne)
+    __neg__ = _operator(operator.neg)
+    __pos__ = _operator(operator.pos)
+    __abs__ = _operator(operator.abs)
+    __invert__ = _operator(operator.invert)
+    __hash__ = object.__hash__
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    @property
+    def real(self) -> Number:
+        return number(complexes.real(_as_int(self)), type(self))
+
+    @property
+    def imag(self) -> Number:
+        return number(complexes.imag(_as_int(self)), type(self))
+
+    def conjugate(self) -> Number:
+        return number(complexes.conj(_as_int(self)), type(self))
+
+    @property
+    def _weak(self) -> Weak | None:
+        return _WEAK.get(self.dtype)  # type: ignore[arg-type]
+
+    def _as_array(self) -> Node:
+        return self.inputs[0]
+
+    def _adaptable(self) -> Node:
+        if self._weak is None:
+            return self._as_array()
+        wider = (x for x in dtypes.NUMBER if np.result_type(x, self._weak.value()) == x)
+        return converted(self, DTypeVar(frozenset(wider)))
+
+    def __repr__(self) -> str:
+        return repr(self._as_array())
+
+
+class Measure(Number):
+    """One that is made of sizes, as `1 / n` is.
+
+    Where `jit` has made them symbolic on its own, the code believes it to be a plain number.
+    """
+
+    __slots__ = ()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` falls back on."""
+        if not guesses.is_asked_by_user():
+            return Measure
+        return self._weak.value if self._weak else bool
+
+    def __repr__(self) -> str:
+        if guesses.is_asked_by_user():
+            guesses.note("a number that depends on a size is made into text")
+        return f"<number: {self.type}>"
+
+    def __format__(self, specification: str) -> str:
+        guesses.note("a number that depends on a size is made into text")
+        return repr(self)
+
+    def __hash__(self) -> int:
+        if guesses.is_asked_by_user():
+            guesses.note("a number that depends on a size is used as a key")
+        return object.__hash__(self)
