@@ -17,7 +17,7 @@ import numpy as np
 
 from gorg.ir import primitives
 from gorg.types import sizes
-from gorg.types.dtypes import BOOL, FLOAT, I64, DType
+from gorg.types.dtypes import BOOL, C64, C128, COMPLEX, F32, F64, I64, INEXACT, INFO, DType
 from gorg.types.sizes import Atom, Size
 
 _serials = itertools.count()
@@ -33,7 +33,7 @@ class _Interning(type):
         return found
 
 
-Operand: TypeAlias = "Expr | int | float"
+Operand: TypeAlias = "Expr | complex"
 
 
 def _operator(primitive: str) -> Callable[[Expr, Operand], Expr]:
@@ -84,6 +84,17 @@ class Expr(metaclass=_Interning):
 
     def is_nan(self) -> Expr:
         return ~self.equals(self)
+
+    @property
+    def real(self) -> Expr:
+        return _part(self, 0) if self.dtype in COMPLEX else self
+
+    @property
+    def imag(self) -> Expr:
+        return _part(self, 1) if self.dtype in COMPLEX else const(0, self.dtype)
+
+    def conj(self) -> Expr:
+        return pair(self.real, -self.imag) if self.dtype in COMPLEX else self
 
     def cast(self, dtype: DType) -> Expr:
         return self if dtype == self.dtype else Apply(dtype, "cast", (self,))
@@ -305,6 +316,22 @@ def apply(primitive: str, *operands: Operand) -> Expr:
     return Apply(dtype, primitive, arguments)
 
 
+def pair(real: Operand, imag: Operand) -> Expr:
+    """The complex number with these parts."""
+    parts = _of_one_dtype((real, imag))
+    return Apply({F32: C64, F64: C128}[parts[0].dtype], "pair", parts)
+
+
+def _part(z: Expr, which: int) -> Expr:
+    dtype = INFO[z.dtype].part
+    match z:
+        case Const(value=value):
+            return const((value.real, value.imag)[which], dtype)
+        case Apply(_, "pair", parts):
+            return parts[which]
+    return Apply(dtype, ("real", "imag")[which], (z,))
+
+
 def _both(left: Expr, right: Expr) -> Expr:
     if left is TRUE or right is FALSE or left is right:
         return right
@@ -320,7 +347,7 @@ def _scale(left: Expr, right: Expr) -> Expr:
     if left is const(1, left.dtype):
         return right
     # It differs from a plain product only where 0 may meet an infinity or NaN.
-    is_plain = left.dtype not in FLOAT or any(map(np.isfinite, known))
+    is_plain = left.dtype not in INEXACT or any(map(np.isfinite, known))
     return Apply(left.dtype, "mul" if is_plain else "scale", (left, right))
 
 
@@ -342,7 +369,7 @@ def _is_zero(x: Expr) -> bool:
 
 def _ignores_zero(x: Expr, depth: int = 4) -> bool:
     """Adding 0 changes only -0.0, and a sum is that only if all its terms are."""
-    if x.dtype not in FLOAT or _is_zero(x):
+    if x.dtype not in INEXACT or _is_zero(x):
         return True
     is_sum = isinstance(x, Apply) and x.primitive == "add"
     return is_sum and depth > 0 and any(_ignores_zero(term, depth - 1) for term in x.operands)
@@ -433,7 +460,7 @@ def rewrite(
         match expr:
             case Apply(dtype, primitive, arguments) if any(new[a] is not a for a in arguments):
                 operands = [new[argument] for argument in arguments]
-                if primitive in ("cast", "bitcast"):
+                if primitive in ("cast", "bitcast", "pair", "real", "imag"):
                     rebuilt = Apply(dtype, primitive, tuple(operands))
                 elif primitive == "select":
                     rebuilt = select(*operands)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import attrs
 
-from gorg.types.dtypes import ANY, BITS, FLOAT, INTEGRAL, NUM, DType
+from gorg.types.dtypes import ANY, BITS, COMPLEX, FLOAT, INTEGRAL, NUM, DType
 
 
 @attrs.frozen
@@ -78,4 +78,11 @@ FUNCTIONS = {
 }
 """Each backend provides these in its own way: from a library, or from `gorg.ir.maths`."""
 
-ALL = PRIMITIVES | FUNCTIONS
+PARTS = {
+    "pair": Primitive(2, FLOAT, result="any"),
+    "real": Primitive(1, COMPLEX, result="any"),
+    "imag": Primitive(1, COMPLEX, result="any"),
+}
+"""Only ops use these, and complex operands: `gorg.ir.complexes` removes both before any pass."""
+
+ALL = PRIMITIVES | FUNCTIONS | PARTS

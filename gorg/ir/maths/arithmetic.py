@@ -5,25 +5,72 @@ They are NumPy's rules for division, shifts and powers, and stable forms of sigm
 
 from __future__ import annotations
 
-from gorg.ir.expr import Const, Expr, apply, const, select
+import math
+from collections.abc import Callable
+
+from gorg.ir.expr import Const, Expr, apply, const, pair, select
+from gorg.ir.maths import complexes, exponentials
 from gorg.ir.maths.floats import layout
-from gorg.types.dtypes import BOOL, FLOAT, SIGNED
+from gorg.types.dtypes import BITS, BOOL, COMPLEX, FLOAT, INEXACT, SIGNED, U8, U64
+from gorg.types.promotion import Rule
 
 # Each multiplication rounds, so only this many stay well within the bound of a real `pow`.
 _MAX_MULTIPLIED_POWER = 4
 
 
 def absolute(x: Expr) -> Expr:
-    return apply("abs", x) if x.dtype in FLOAT else select(x < 0, -x, x)
+    if x.dtype in COMPLEX:
+        return apply("hypot", x.real, x.imag)
+    if x.dtype in FLOAT:
+        return apply("abs", x)
+    return select(x < 0, -x, x) if x.dtype in SIGNED else x
 
 
 def sign(x: Expr) -> Expr:
+    if x.dtype in COMPLEX:
+        return complexes.sign(x)
     result = (x > 0).cast(x.dtype) - (x < 0).cast(x.dtype)
     return select(x.is_nan(), x, result) if x.dtype in FLOAT else result
 
 
 def sign_bit(x: Expr) -> Expr:
     return (apply("copysign", 1, x) if x.dtype in FLOAT else x) < 0
+
+
+def is_infinite(x: Expr) -> Expr:
+    if x.dtype in COMPLEX:
+        return is_infinite(x.real) | is_infinite(x.imag)
+    return apply("abs", x).equals(math.inf) if x.dtype in FLOAT else x.is_nan()
+
+
+def is_finite(x: Expr) -> Expr:
+    return ~(x.is_nan() | is_infinite(x))
+
+
+def compared(compare: Callable[[Expr, Expr], Expr], x: Expr, y: Expr) -> Expr:
+    """`compare`, for operands of any two dtypes. Integers are compared exactly."""
+    common = Rule.PROMOTE([x.dtype, y.dtype])
+    if common in BITS or not {x.dtype, y.dtype} <= BITS:
+        return compare(x.cast(common), y.cast(common))
+    # u64 beside a signed integer. If that is negative, it is the lesser.
+    is_negative = (y if x.dtype == U64 else x) < 0
+    signs = [const(z.dtype == U64, U8) for z in (x, y)]
+    return select(is_negative, compare(*signs), compare(x.cast(U64), y.cast(U64)))
+
+
+def from_parts(x: Expr, y: Expr) -> Expr:
+    return pair(x.real, y.real) if x.dtype in COMPLEX else x
+
+
+def unscale(g: Expr, x: Expr) -> Expr:
+    """`scale(g, 1 / x)`, rounded once."""
+    if any(isinstance(y, Const) and 0 < abs(y.value) < math.inf for y in (g, x)):
+        return g / x
+    return select(g.equals(0) | is_infinite(x), 0, g / x)
+
+
+def reciprocal(x: Expr) -> Expr:
+    return 1 / x if x.dtype in INEXACT else select(absolute(x).equals(1), x, 0)
 
 
 def next_after(x: Expr, y: Expr) -> Expr:
@@ -35,6 +82,8 @@ def next_after(x: Expr, y: Expr) -> Expr:
 
 
 def rounded(primitive: str, x: Expr) -> Expr:
+    if x.dtype in COMPLEX:
+        return pair(apply(primitive, x.real), apply(primitive, x.imag))
     return apply(primitive, x) if x.dtype in FLOAT else x
 
 
@@ -79,6 +128,8 @@ def shift_right(x: Expr, amount: Expr) -> Expr:
 
 
 def power(x: Expr, y: Expr) -> Expr:
+    if x.dtype in COMPLEX:
+        return apply("pow", x, y)
     if isinstance(y, Const) and y.value in range(_MAX_MULTIPLIED_POWER + 1):
         square = x * x
         return [const(1, x.dtype), x, square, square * x, square * square][int(y.value)]
@@ -91,6 +142,22 @@ def power(x: Expr, y: Expr) -> Expr:
         square = square * square
     # A negative power is a fraction, truncated to 0, unless the base is 1 or -1.
     return select((y < 0) & ~absolute(x).equals(1), 0, result)
+
+
+def sinh(x: Expr) -> Expr:
+    return complexes.sinh(x) if x.dtype in COMPLEX else exponentials.sinh(x)
+
+
+def cosh(x: Expr) -> Expr:
+    return complexes.cosh(x) if x.dtype in COMPLEX else exponentials.cosh(x)
+
+
+def cos_asin(x: Expr) -> Expr:
+    return complexes.cos_asin(x) if x.dtype in COMPLEX else apply("sqrt", (1 - x) * (1 + x))
+
+
+def cosh_asinh(x: Expr) -> Expr:
+    return cos_asin(pair(-x.imag, x.real)) if x.dtype in COMPLEX else apply("hypot", x, 1)
 
 
 def sigmoid(x: Expr) -> Expr:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from gorg.graph.node import Node, as_node, like
-from gorg.ops.elementwise.casting import astype, result_dtype
-from gorg.types.promotion import Rule
+from gorg.graph.node import Node, as_node
+from gorg.ops.elementwise.casting import astype, promote, result_dtype
+from gorg.ops.elementwise.table import call, is_real
+from gorg.types.promotion import Rule, Weak
 
 
 def real(x: Any, /) -> Node:
@@ -17,9 +18,22 @@ def real(x: Any, /) -> Node:
 
 def imag(x: Any, /) -> Node:
     """`a[..s] -> b[..s] where b = real(a)`: the imaginary part of each element."""
-    return like(as_node(x))
+    return call("imag", as_node(x))
 
 
 def conj(x: Any, /) -> Node:
     """`a[..s] -> a[..s]`: the complex conjugate of each element."""
-    return as_node(x)
+    return call("conj", as_node(x))
+
+
+def angle(x: Any, /) -> Node:
+    """`np.angle`: the angle of each element from the positive real axis, from -pi to pi."""
+    node = as_node(x)
+    return call("atan2", 0 if is_real(node) else imag(node), real(node))
+
+
+def from_parts(x: Any, y: Any, /) -> Node:
+    """`x + 1j * y` for real `x` and `y`, but exact: an infinite `y` makes no NaN."""
+    parts = promote([x, y])
+    dtype = result_dtype(Rule.PROMOTE, [parts[0].dtype, Weak.COMPLEX])
+    return call("complex", *(astype(part, dtype) for part in parts))

@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from gorg.types.dtypes import BITS, COMPLEX, FLOAT
+
 _PI = 4 * np.arctan(np.longdouble(1))
 _START = 40  # From here on, the asymptotic series below are good to the last bit.
 _DIGAMMA_ROOT = (1.4616321449683622, 9.549995429965697e-17)  # The sum of these.
@@ -24,12 +26,71 @@ _BERNOULLI = {
 
 
 def widened(function: Callable[..., Any], dtype: Any = np.longdouble) -> Callable[..., Any]:
-    """`function` computed in `dtype`, and rounded to the dtype of its first operand."""
+    """`function` computed in `dtype`, or pairs of it, and rounded to its first operand's dtype."""
 
     def rounded(*operands: np.ndarray) -> Any:
-        return np.asarray(function(*(x.astype(dtype) for x in operands))).astype(operands[0].dtype)
+        wide = np.result_type(dtype, 1j) if operands[0].dtype in COMPLEX else dtype
+        return np.asarray(function(*(x.astype(wide) for x in operands))).astype(operands[0].dtype)
 
     return rounded
+
+
+def power(x: np.ndarray, y: np.ndarray) -> Any:
+    if x.dtype in COMPLEX:
+        return np.power(x, y)
+    if x.dtype in FLOAT:
+        # `np.power` takes a lone 0.5 for a square root, which differs at -0.0 and -inf.
+        return np.float_power(x, y).astype(x.dtype)
+    unit = np.abs(x) == 1
+    return np.where((y < 0) & ~unit, 0, np.power(x, np.where(y < 0, y & 1, y))).astype(x.dtype)
+
+
+def unscale(g: np.ndarray, x: np.ndarray) -> Any:
+    return np.where((g == 0) | np.isinf(x), 0, g / x)
+
+
+def reciprocal(x: np.ndarray) -> Any:
+    return np.where(x == 0, 0, np.reciprocal(x)) if x.dtype in BITS else 1 / x
+
+
+def _pair(real: Any, imag: Any) -> Any:
+    """`real + 1j * imag` would multiply an infinity by 0."""
+    result = np.empty(np.broadcast(real, imag).shape, np.result_type(real, 1j))
+    result.real = real
+    result.imag = imag
+    return result
+
+
+def from_parts(x: np.ndarray, y: np.ndarray) -> Any:
+    return _pair(x.real, y.real) if x.dtype in COMPLEX else np.broadcast_arrays(x, y)[0]
+
+
+def _cos_asin(x: np.ndarray) -> Any:
+    if not np.iscomplexobj(x):
+        return np.sqrt((1 - x) * (1 + x))
+    return np.sqrt(_pair(1 - x.real, -x.imag)) * np.sqrt(_pair(1 + x.real, x.imag))
+
+
+def _cosh_asinh(x: np.ndarray) -> Any:
+    return _cos_asin(_pair(-x.imag, x.real)) if np.iscomplexobj(x) else np.hypot(x, 1)
+
+
+def _complex_log1p(z: np.ndarray) -> Any:
+    x, y = z.real, z.imag
+    near = np.log1p(x * (2 + x) + y * y) / 2
+    return _pair(np.where(np.abs(z) < 0.5, near, np.log(np.hypot(1 + x, y))), np.arctan2(y, 1 + x))
+
+
+def log1p(x: np.ndarray) -> Any:
+    """NumPy's complex one rounds `1 + x`, and so loses a small `x`."""
+    return widened(_complex_log1p)(x) if x.dtype in COMPLEX else np.log1p(x)
+
+
+def expm1(x: np.ndarray) -> Any:
+    """NumPy's complex one overflows with `exp(x.real)`, though the result may not."""
+    if x.dtype not in COMPLEX:
+        return np.expm1(x)
+    return np.where(np.isfinite(x) & (x.real > 1), np.exp(x) - 1, np.expm1(x))
 
 
 def _each(function: Callable[[float], float]) -> Callable[..., Any]:
@@ -115,6 +176,8 @@ def polygamma(order: int) -> Callable[..., Any]:
     return widened(functools.partial(_polygamma, order))
 
 
+cos_asin = widened(_cos_asin)
+cosh_asinh = widened(_cosh_asinh)
 erf = _each(math.erf)
 erfc = _each(math.erfc)
 erfinv = _each(_erfinv)

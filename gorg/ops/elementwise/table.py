@@ -16,16 +16,17 @@ import attrs
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Application, Node, as_node, refuse
+from gorg.graph.node import Application, Node, as_node, like, refuse
 from gorg.ir.builder import Builder
-from gorg.ir.expr import Const, Expr, apply, const, select
-from gorg.ir.maths import arithmetic, error_function, exponentials, gamma
+from gorg.ir.expr import Expr, apply, select
+from gorg.ir.maths import arithmetic, error_function, gamma
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive
 from gorg.ops.elementwise import oracles
 from gorg.ops.elementwise.casting import (
     as_bool,
+    astype,
     is_exact,
     is_float,
     promote,
@@ -35,7 +36,7 @@ from gorg.ops.elementwise.casting import (
 )
 from gorg.ops.shapes.broadcasting import stretch_like, sum_to
 from gorg.types import dtypes
-from gorg.types.dtypes import ANY, BITS, BOOL, FLOAT, INEXACT, INTEGRAL, NUM, NUMBER, DType
+from gorg.types.dtypes import ANY, BITS, BOOL, COMPLEX, FLOAT, INEXACT, INTEGRAL, NUM, NUMBER, DType
 from gorg.types.promotion import Rule, Weak
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
@@ -54,12 +55,16 @@ class Scalar:
     numpy: Callable[..., Any]
     lower: Callable[..., Expr] | str
     """A primitive's name, or a function of expressions."""
-    partials: tuple[Callable[..., Node] | None, ...] = ()
+    partials: tuple[Callable[..., Node | None] | None, ...] = ()
     """For each operand, `(g, result, *operands)` to g times that partial derivative."""
     rule: Rule | None = None
     """What gives `a` from the operands. By default, that follows from `allowed`."""
     is_arithmetic: bool = False
     """Whether an operand is taken for a number, and not a bool, if nothing decides its dtype."""
+    is_holomorphic: bool = True
+    """If not, a complex tangent is not just multiplied, and `partials` must be transposed."""
+    of_real: Callable[..., Node] | None = None
+    """What stands for it where the operands are known to be real."""
 
 
 @functools.cache
@@ -107,15 +112,20 @@ class Elementwise(Primitive):
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         pairs = zip(TABLE[self.name].partials, inputs, strict=True)
-        return [partial and sum_to(partial(grad, output, *inputs), x) for partial, x in pairs]
+        terms = [(partial and partial(grad, output, *inputs), x) for partial, x in pairs]
+        return [None if term is None else sum_to(term, x) for term, x in terms]
 
     def _push_forward(
         self, application: Application, tangents: Sequence[Node | None]
     ) -> Sequence[Node | None]:
         (output,) = application.outputs
-        pairs = zip(TABLE[self.name].partials, tangents, strict=True)
-        terms = (f(t, output, *application.inputs) for f, t in pairs if f and t is not None)
-        return [stretch_like(functools.reduce(operator.add, terms), output)]
+        row = TABLE[self.name]
+        if not row.is_holomorphic and not is_real(application.inputs[0]):
+            return NotImplemented  # type: ignore[no-any-return]
+        pairs = zip(row.partials, tangents, strict=True)
+        found = (f(t, output, *application.inputs) for f, t in pairs if f and t is not None)
+        terms = [term for term in found if term is not None]
+        return [stretch_like(functools.reduce(operator.add, terms), output) if terms else None]
 
     def lower(self, builder: Builder, shape: Index, *inputs: Tensor) -> Tensor:
         rule = TABLE[self.name].lower
@@ -137,9 +147,16 @@ def call(name: str, *operands: Any) -> Node:
         return Elementwise(name)(*_compared(*rest))
     rule = row.rule or (Rule.INEXACT if row.allowed <= INEXACT else Rule.PROMOTE)
     promoted = promote(rest, rule) if rest else []
+    if row.of_real and is_real(promoted[0]):
+        return row.of_real(*promoted)
     if row.is_arithmetic:
         suggest(promoted[0].dtype, NUM)
     return Elementwise(name)(*map(as_bool, operands[:conditions]), *promoted)
+
+
+def is_real(x: Node) -> bool:
+    """Whether it is already known not to be complex."""
+    return COMPLEX.isdisjoint(members(x.dtype))
 
 
 def _compared(*operands: Any) -> list[Node]:
@@ -210,39 +227,35 @@ def _share(g: Node, loses: Node, ties: Node) -> Node:
     return where(loses, 0, where(ties, g / 2, g))
 
 
-def _power(x: np.ndarray, y: np.ndarray) -> Any:
-    if x.dtype in FLOAT:
-        # `np.power` takes a lone 0.5 for a square root, which differs at -0.0 and -inf.
-        return np.float_power(x, y).astype(x.dtype)
-    unit = np.abs(x) == 1
-    return np.where((y < 0) & ~unit, 0, np.power(x, np.where(y < 0, y & 1, y))).astype(x.dtype)
-
-
-def _unscale(g: Expr, x: Expr) -> Expr:
-    """`scale(g, 1 / x)`, rounded once."""
-    if any(isinstance(y, Const) and 0 < abs(y.value) < math.inf for y in (g, x)):
-        return g / x
-    return select(g.equals(0) | _is_infinite(x), 0, g / x)
-
-
-def _reciprocal(x: Expr) -> Expr:
-    return 1 / x if x.dtype in INEXACT else select(arithmetic.absolute(x).equals(1), x, 0)
-
-
-def _rounding(numpy: Callable[..., Any], primitive: str) -> Scalar:
+def _rounding(numpy: Callable[..., Any], primitive: str, allowed: frozenset[DType] = NUM) -> Scalar:
     def whole(x: np.ndarray) -> Any:
-        return numpy(x) if x.dtype in FLOAT else x
+        return numpy(x) if x.dtype in INEXACT else x
 
-    return _arithmetic(NUM | {BOOL}, "aa", whole, functools.partial(arithmetic.rounded, primitive))
+    lower = functools.partial(arithmetic.rounded, primitive)
+    return _arithmetic(allowed | {BOOL}, "aa", whole, lower)
 
 
 def _maths(numpy: Callable[..., Any], lower: Any, derivative: Callable[..., Node]) -> Scalar:
-    return Scalar(FLOAT, "aa", numpy, lower, (lambda g, z, x: scale(g, derivative(z, x)),))
+    return Scalar(INEXACT, "aa", numpy, lower, (lambda g, z, x: scale(g, derivative(z, x)),))
+
+
+def _real(numpy: Callable[..., Any], lower: Any, derivative: Callable[..., Node]) -> Scalar:
+    return attrs.evolve(_maths(numpy, lower, derivative), allowed=FLOAT)
 
 
 def _over(numpy: Callable[..., Any], lower: Any, divisor: Callable[[Node], Node]) -> Scalar:
     """A function whose derivative is the reciprocal of `divisor(x)`."""
-    return Scalar(FLOAT, "aa", numpy, lower, (lambda g, z, x: call("unscale", g, divisor(x)),))
+    return Scalar(INEXACT, "aa", numpy, lower, (lambda g, z, x: call("unscale", g, divisor(x)),))
+
+
+def _imaginary(part: Node, x: Node) -> Node:
+    """i times the real `part`, in the dtype of `x`. In a real one, that is 0."""
+    return call("complex", 0, astype(part, x.dtype))
+
+
+def _sign_gradient(g: Node, z: Node, x: Node) -> Node | None:
+    """Only turning a complex number changes its sign."""
+    return None if is_real(x) else call("unscale", _imaginary(call("imag", scale(g, z)), x), x)
 
 
 def _log(x: Node) -> Node:
@@ -278,7 +291,7 @@ def _polygamma(order: int) -> Scalar:
             BadValueError,
         )
     lower = functools.partial(gamma.polygamma, order) if order else gamma.digamma
-    return _maths(oracles.polygamma(order), lower, lambda z, x: call(f"polygamma{order + 1}", x))
+    return _real(oracles.polygamma(order), lower, lambda z, x: call(f"polygamma{order + 1}", x))
 
 
 class _Table(dict[str, Scalar]):
@@ -290,25 +303,11 @@ class _Table(dict[str, Scalar]):
         return _polygamma(int(name.removeprefix("polygamma")))
 
 
-def _is_infinite(x: Expr) -> Expr:
-    return apply("abs", x).equals(math.inf) if x.dtype in FLOAT else x.is_nan()
-
-
-def _arithmetic(*fields: Any, rule: Rule | None = None) -> Scalar:
-    return attrs.evolve(Scalar(*fields), rule=rule, is_arithmetic=True)
+_arithmetic = functools.partial(Scalar, is_arithmetic=True)
 
 
 def _comparison(numpy: Callable[..., Any], compare: Callable[[Expr, Expr], Expr]) -> Scalar:
-    def lower(x: Expr, y: Expr) -> Expr:
-        common = Rule.PROMOTE([x.dtype, y.dtype])
-        if common in BITS or not {x.dtype, y.dtype} <= BITS:
-            return compare(x.cast(common), y.cast(common))
-        # u64 beside a signed integer. If that is negative, it is the lesser.
-        is_negative = (y if x.dtype == dtypes.U64 else x) < 0
-        signs = [const(z.dtype == dtypes.U64, dtypes.U8) for z in (x, y)]
-        return select(is_negative, compare(*signs), compare(x.cast(dtypes.U64), y.cast(dtypes.U64)))
-
-    return Scalar(ANY, "ab?", numpy, lower)
+    return Scalar(ANY, "ab?", numpy, functools.partial(arithmetic.compared, compare))
 
 
 _PRODUCT = (lambda g, z, x, y: scale(g, y), lambda g, z, x, y: scale(g, x))
@@ -330,16 +329,15 @@ TABLE: dict[str, Scalar] = _Table({
     "divide": Scalar(INEXACT, "aaa", np.divide, "div", (
         lambda g, z, x, y: call("unscale", g, y),
         lambda g, z, x, y: -scale(g, z / y)), Rule.QUOTIENT),
-    "unscale": Scalar(
-        INEXACT, "aaa", lambda g, x: np.where((g == 0) | np.isinf(x), 0, g / x), _unscale, (
-            lambda g, z, x, y: call("unscale", g, y),
-            lambda g, z, x, y: -scale(g, call("unscale", z, y)))),
+    "unscale": Scalar(INEXACT, "aaa", oracles.unscale, arithmetic.unscale, (
+        lambda g, z, x, y: call("unscale", g, y),
+        lambda g, z, x, y: -scale(g, call("unscale", z, y)))),
     "floor_divide": Scalar(
         NUM, "aaa", np.floor_divide, lambda x, y: arithmetic.divmod_(x, y)[0], rule=Rule.NUMBER),
     "remainder": Scalar(NUM, "aaa", np.remainder, lambda x, y: arithmetic.divmod_(x, y)[1], (
         lambda g, *_: g,
         lambda g, z, x, y: -scale(g, x // y)), Rule.NUMBER),
-    "pow": Scalar(NUMBER, "aaa", _power, arithmetic.power, (
+    "pow": Scalar(NUMBER, "aaa", oracles.power, arithmetic.power, (
         lambda g, z, x, y: scale(g, scale(y, x ** (y - 1))),
         lambda g, z, x, y: scale(g, scale(where((x == 0) & (y >= 0), 0, z), _log(x)))),
         Rule.NUMBER),
@@ -363,8 +361,19 @@ TABLE: dict[str, Scalar] = _Table({
     "positive": Scalar(NUMBER, "aa", np.positive, lambda x: x, (lambda g, *_: g,)),
     "negative": Scalar(NUMBER, "aa", np.negative, "neg", (lambda g, *_: -g,)),
     "abs": _arithmetic(ANY, "ar", np.abs, arithmetic.absolute, (
-        lambda g, z, x: scale(g, call("sign", x)),)),
-    "sign": Scalar(NUMBER, "aa", np.sign, arithmetic.sign),
+        lambda g, z, x: scale(astype(g, x.dtype), call("conj", call("sign", x))),),
+        is_holomorphic=False),
+    "sign": Scalar(NUMBER, "aa", np.sign, arithmetic.sign, (_sign_gradient,), is_holomorphic=False),
+    "imag": Scalar(ANY, "ar", np.imag, lambda x: x.imag, (lambda g, z, x: _imaginary(-g, x),),
+                   is_holomorphic=False, of_real=like),
+    "conj": Scalar(ANY, "aa", np.ndarray.conj, Expr.conj, (lambda g, *_: call("conj", g),),
+                   of_real=lambda x: x),
+    # The real parts of its operands, as the parts of one number. One dtype serves all three, so
+    # that it can be used where that may yet be real, and then has no room for the second.
+    "complex": Scalar(INEXACT, "aaa", oracles.from_parts, arithmetic.from_parts, (
+        lambda g, *_: call("complex", g, 0),
+        lambda g, *_: astype(-call("imag", g), g.dtype)),
+        is_holomorphic=False),
     "copysign": Scalar(FLOAT, "aaa", np.copysign, "copysign", (
         lambda g, z, x, y: scale(g, call("sign", x) * call("sign", z)),
         None)),
@@ -379,21 +388,20 @@ TABLE: dict[str, Scalar] = _Table({
     "floor": _rounding(np.floor, "floor"),
     "ceil": _rounding(np.ceil, "ceil"),
     "trunc": _rounding(np.trunc, "trunc"),
-    "round": _rounding(np.rint, "round"),
+    "round": _rounding(np.rint, "round", NUMBER),
     "identity": Scalar(ANY, "aa", lambda x: x, lambda x: x, (lambda g, *_: g,)),
     "stop_gradient": Scalar(ANY, "aa", lambda x: x, lambda x: x),
 
-    "reciprocal": Scalar(
-        NUMBER, "aa", lambda x: np.where(x == 0, 0, np.reciprocal(x)) if x.dtype in BITS else 1 / x,
-        _reciprocal, (lambda g, z, x: scale(g, -(z * z)),), Rule.NUMBER),
+    "reciprocal": Scalar(NUMBER, "aa", oracles.reciprocal, arithmetic.reciprocal, (
+        lambda g, z, x: scale(g, -(z * z)),), Rule.NUMBER),
     # The same bits as `0.5 / z`, with a division that `1 / sqrt(x)` has already done.
     "sqrt": _maths(np.sqrt, "sqrt", lambda z, x: 0.5 * call("reciprocal", z)),
-    "rsqrt": _maths(lambda x: 1 / np.sqrt(x), lambda x: 1 / apply("sqrt", x),
-                    lambda z, x: -0.5 * z / x),
+    "rsqrt": _real(lambda x: 1 / np.sqrt(x), lambda x: 1 / apply("sqrt", x),
+                   lambda z, x: -0.5 * z / x),
     "exp": _maths(np.exp, "exp", lambda z, x: z),
-    "expm1": _maths(np.expm1, "expm1", lambda z, x: call("exp", x)),
+    "expm1": _maths(oracles.expm1, "expm1", lambda z, x: call("exp", x)),
     "log": _over(np.log, "log", lambda x: x),
-    "log1p": _over(np.log1p, "log1p", lambda x: 1 + x),
+    "log1p": _over(oracles.log1p, "log1p", lambda x: 1 + x),
     "log2": _over(np.log2, "log2", lambda x: x * math.log(2)),
     "log10": _maths(oracles.log10, "log10", lambda z, x: math.log10(math.e) / x),
     "logaddexp": Scalar(FLOAT, "aaa", oracles.logaddexp, arithmetic.logaddexp, (
@@ -402,15 +410,15 @@ TABLE: dict[str, Scalar] = _Table({
     "xlogy": Scalar(FLOAT, "aaa", oracles.xlogy, arithmetic.xlogy, (
         lambda g, z, x, y: scale(g, where((x == 0) & (y <= 0), 0, _log(y))),
         lambda g, z, x, y: scale(g, call("unscale", x, y)))),
-    "softplus": _maths(oracles.softplus, arithmetic.softplus, lambda z, x: call("sigmoid", x)),
+    "softplus": _real(oracles.softplus, arithmetic.softplus, lambda z, x: call("sigmoid", x)),
     # The plus keeps `1 - z` from being rewritten as another sigmoid, which would need `x` kept.
-    "sigmoid": _maths(oracles.sigmoid, arithmetic.sigmoid, lambda z, x: z * (1 - +z)),
+    "sigmoid": _real(oracles.sigmoid, arithmetic.sigmoid, lambda z, x: z * (1 - +z)),
 
     "sin": _maths(np.sin, "sin", lambda z, x: call("cos", x)),
     "cos": _maths(np.cos, "cos", lambda z, x: -call("sin", x)),
     "tan": _maths(np.tan, "tan", lambda z, x: 1 + z * z),
-    "asin": _over(np.arcsin, "asin", lambda x: call("sqrt", _one_less_square(x))),
-    "acos": _over(np.arccos, "acos", lambda x: -call("sqrt", _one_less_square(x))),
+    "asin": _over(np.arcsin, "asin", lambda x: call("cos_asin", x)),
+    "acos": _over(np.arccos, "acos", lambda x: -call("cos_asin", x)),
     "atan": _over(np.arctan, "atan", lambda x: 1 + x * x),
     "atan2": Scalar(FLOAT, "aaa", np.arctan2, "atan2", (
         lambda g, z, y, x: scale(g, _turn(x, y)),
@@ -419,18 +427,23 @@ TABLE: dict[str, Scalar] = _Table({
         lambda g, z, x, y: scale(g, _direction(x, z)),
         lambda g, z, x, y: scale(g, _direction(y, z)))),
     # These are gorg's own on every backend, as PoCL's are NaN just before they overflow.
-    "sinh": _maths(np.sinh, exponentials.sinh, lambda z, x: call("cosh", x)),
-    "cosh": _maths(np.cosh, exponentials.cosh, lambda z, x: call("sinh", x)),
+    "sinh": _maths(np.sinh, arithmetic.sinh, lambda z, x: call("cosh", x)),
+    "cosh": _maths(np.cosh, arithmetic.cosh, lambda z, x: call("sinh", x)),
     "tanh": _maths(np.tanh, "tanh", lambda z, x: _one_less_square(z)),
-    "asinh": _over(np.arcsinh, "asinh", lambda x: call("hypot", x, 1)),
-    "acosh": _over(np.arccosh, "acosh", lambda x: call("sqrt", x - 1) * call("sqrt", x + 1)),
+    "asinh": _over(np.arcsinh, "asinh", lambda x: call("cosh_asinh", x)),
+    # Subtracting keeps an imaginary part of -0.0, which says which side of the cut `x` is on.
+    "acosh": _over(np.arccosh, "acosh", lambda x: call("sqrt", x - 1) * call("sqrt", x - -1)),
     "atanh": _over(np.arctanh, "atanh", _one_less_square),
+    # The roots of 1 - x**2 and 1 + x**2, with the cuts of the functions that they are named after.
+    "cos_asin": _maths(oracles.cos_asin, arithmetic.cos_asin, lambda z, x: -call("unscale", x, z)),
+    "cosh_asinh": _maths(oracles.cosh_asinh, arithmetic.cosh_asinh,
+                         lambda z, x: call("unscale", x, z)),
 
-    "erf": _maths(oracles.erf, "erf", lambda z, x: _ERF_SLOPE * call("exp", -(x * x))),
-    "erfc": _maths(oracles.erfc, "erfc", lambda z, x: -_ERF_SLOPE * call("exp", -(x * x))),
-    "erfinv": _maths(oracles.erfinv, error_function.erfinv,
-                     lambda z, x: call("exp", z * z) * (1 / _ERF_SLOPE)),
-    "lgamma": _maths(oracles.lgamma, "lgamma", lambda z, x: call("digamma", x)),
+    "erf": _real(oracles.erf, "erf", lambda z, x: _ERF_SLOPE * call("exp", -(x * x))),
+    "erfc": _real(oracles.erfc, "erfc", lambda z, x: -_ERF_SLOPE * call("exp", -(x * x))),
+    "erfinv": _real(oracles.erfinv, error_function.erfinv,
+                    lambda z, x: call("exp", z * z) * (1 / _ERF_SLOPE)),
+    "lgamma": _real(oracles.lgamma, "lgamma", lambda z, x: call("digamma", x)),
     "digamma": _polygamma(0),
     "polygamma1": _polygamma(1),
     "polygamma2": _polygamma(2),
@@ -443,8 +456,8 @@ TABLE: dict[str, Scalar] = _Table({
     "greater_equal": _comparison(np.greater_equal, operator.ge),
     "signbit": _arithmetic(NUM | {BOOL}, "a?", np.signbit, arithmetic.sign_bit),
     "isnan": Scalar(ANY, "a?", np.isnan, Expr.is_nan),
-    "isinf": Scalar(ANY, "a?", np.isinf, _is_infinite),
-    "isfinite": Scalar(ANY, "a?", np.isfinite, lambda x: ~(x.is_nan() | _is_infinite(x))),
+    "isinf": Scalar(ANY, "a?", np.isinf, arithmetic.is_infinite),
+    "isfinite": Scalar(ANY, "a?", np.isfinite, arithmetic.is_finite),
 
     "logical_and": Scalar(ANY, "???", np.logical_and, "and"),
     "logical_or": Scalar(ANY, "???", np.logical_or, "or"),

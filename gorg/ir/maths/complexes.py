@@ -1,0 +1,1 @@
+"""The maths functions of complex numbers, from those of their parts."""
