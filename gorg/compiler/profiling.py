@@ -82,7 +82,7 @@ class Timer:
             (copy, copy.host.copy())
             for copy, buffer in zip(copies, program.interface.variables, strict=True)
             if buffer in program.interface.updates
-            if copy.host.dtype not in dtypes.FLOAT or copy.host.nbytes <= _MAX_RESTORED_BYTES
+            if copy.host.dtype not in dtypes.INEXACT or copy.host.nbytes <= _MAX_RESTORED_BYTES
         ]
         self._program = program
         self._runner, self._tally = backend.build_timed(program, copies)

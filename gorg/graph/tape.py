@@ -74,7 +74,9 @@ class Tape:
         def of(leaf: Node) -> Any:
             if leaf in self._skipped:  # A rewrite skipped it, and so did `do_diff`.
                 return self.value(gradients(self._skipped[leaf], leaf))
-            return owned(duals.get(leaf, Dual(self._evaluator.compute([leaf])[0])).grad)
+            found = duals.get(leaf, Dual(self._evaluator.compute([leaf])[0])).grad
+            # As in `reverse.conjugate`: `do_diff` works with the conjugate of what users get.
+            return owned(np.conj(found) if found.dtype in dtypes.COMPLEX else found)
 
         nodes, structure = flatten_nodes(node)
         return structure.fill(map(of, nodes))
@@ -92,7 +94,7 @@ def _pull_back(
     for application in reversed(path):
         op = application.op
         pairs = zip(application.inputs, op.diff_wrt(), strict=True)
-        flowing = [x for x, flag in pairs if flag and duals[x].value.dtype in dtypes.FLOAT]
+        flowing = [x for x, flag in pairs if flag and duals[x].value.dtype in dtypes.INEXACT]
         if not flowing or reached.isdisjoint(application.outputs):
             continue
         reached.update(flowing)

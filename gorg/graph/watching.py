@@ -70,7 +70,7 @@ class Watch:
         self._sources: dict[Node, Sequence[Node]] = {}
         self._suspects: set[Node] = set()
         for node in self.nodes:
-            if ground_dtype(typing.types[node]) not in dtypes.FLOAT:
+            if ground_dtype(typing.types[node]) not in dtypes.INEXACT:
                 continue
             if node in given:
                 self._sources[node] = [node]

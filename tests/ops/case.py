@@ -9,13 +9,19 @@ import numpy as np
 
 import gorg
 from gorg.ops.elementwise.table import TABLE, call
-from gorg.types.dtypes import ANY, FLOAT, NAMES
+from gorg.types.dtypes import ANY, COMPLEX, FLOAT, INEXACT, NAMES
+
+
+def normal(rng, shape, dtype):
+    """In 64 bits, with an imaginary part if the dtype has one."""
+    real = rng.standard_normal(shape)
+    return real + 1j * rng.standard_normal(shape) if dtype in COMPLEX else real
 
 
 def anything(rng, shape, dtype, sizes):
     """Floats near 1 in size. Half of the integers are small, and the rest are large and wrap."""
-    if dtype.kind == "f":
-        return rng.standard_normal(shape)
+    if dtype in INEXACT:
+        return normal(rng, shape, dtype)
     if dtype.kind == "b":
         return rng.random(shape) < 0.5
     limits = np.iinfo(dtype)
@@ -24,11 +30,16 @@ def anything(rng, shape, dtype, sizes):
 
 
 def positive(rng, shape, dtype, sizes):
-    return rng.uniform(0.5, 1.5, shape) if dtype.kind == "f" else anything(rng, shape, dtype, sizes)
+    """Complex numbers are to the right of 0, and so off the branch cut of `log`."""
+    if dtype not in INEXACT:
+        return anything(rng, shape, dtype, sizes)
+    size = rng.uniform(0.5, 1.5, shape)
+    return size * np.exp(1j * rng.uniform(-1, 1, shape)) if dtype in COMPLEX else size
 
 
 def tied(rng, shape, dtype, sizes):
-    return rng.integers(0, 3, shape)
+    real = rng.integers(0, 3, shape)
+    return real + 1j * rng.integers(0, 3, shape) if dtype in COMPLEX else real
 
 
 def ascending(rng, shape, dtype, sizes):
@@ -103,9 +114,14 @@ class Case:
     """False where NumPy leaves the sign of a zero open."""
     is_rearranged: bool = False
     """The reference is another formula than `do`, and meets an infinity with a zero elsewhere."""
+    complex_rounding: str | None = None
+    """In place of `rounding`, where a complex result takes more steps, as a product does."""
 
     def __str__(self):
         return self.name
+
+    def rounding_in(self, dtype):
+        return self.complex_rounding or self.rounding if dtype in COMPLEX else self.rounding
 
     def values(self, dtype, **sizes):
         return [operand.value(dtype, sizes, seed) for seed, operand in enumerate(self.operands)]
@@ -141,7 +157,12 @@ def same(name, operands, *args, of=None, **keywords):
 
 
 def in_f64(function):
-    return lambda x, *rest: function(x.astype(np.float64), *rest).astype(x.dtype)
+    """In c128, for a complex operand."""
+
+    def widened(x, *rest):
+        return function(x.astype(complex if x.dtype in COMPLEX else float), *rest).astype(x.dtype)
+
+    return widened
 
 
 summed = partial(same, rounding="order")

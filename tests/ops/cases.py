@@ -1,4 +1,4 @@
-"""The table of op cases, which `test_cases.py` puts through every generic test.
+"""The table of op cases, which `test_cases.py` and `test_compiled_cases.py` go through.
 
 A new op needs one row, in the `cases.py` of the folder that is named after its family.
 """

@@ -44,8 +44,8 @@ class Control(Nested, BuiltIn):
         feed = _feed(self.type().parameters, [dual.value for dual in inputs])
         outputs = self(*feed)
         grads = _feed([node.type for node in outputs], [dual.grad for dual in output])
-        wanted = [dual.value.dtype in dtypes.FLOAT for dual in inputs]
-        given = [node if array.dtype in dtypes.FLOAT else None for node, array in grads.items()]
+        wanted = [dual.value.dtype in dtypes.INEXACT for dual in inputs]
+        given = [node if array.dtype in dtypes.INEXACT else None for node, array in grads.items()]
         pulled = pull_back(applications(outputs)[0], given, wanted)
         evaluator = Evaluator(feed | grads, watch=watch)
         # Running the op again would repeat its effects.

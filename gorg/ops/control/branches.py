@@ -172,7 +172,7 @@ class Switch(Control):
         return [*map(Lanes, chosen)]
 
     def is_valid(self, operands: int) -> bool:
-        return bool(self.arms) and self.selector not in dtypes.FLOAT
+        return bool(self.arms) and self.selector in dtypes.BITS
 
     def check_application(self, application: Application, solver: Solver) -> None:
         for arm in self.arms:
