@@ -32,7 +32,9 @@ VERSION = 1
 _DTYPES = {name.upper(): dtype for name, dtype in dtypes.BY_NAME.items()}
 # Elements to read at a time, where they do not go straight to their place.
 _PIECE = 2**18
-_NARROW: dict[str, np.dtype] = {"F16": np.dtype(np.float16), "BF16": np.dtype(np.uint16)}
+# The format has no c128. Such an array is stored as f64, with one more axis for the two parts, and
+# this item of the metadata lists the names.
+_PAIRS = "gorg.c128"
 
 
 def _checksum(arrays: Mapping[str, np.ndarray | Entry], contents: str) -> str:
@@ -41,7 +43,7 @@ def _checksum(arrays: Mapping[str, np.ndarray | Entry], contents: str) -> str:
         label = f"{name} {dtypes.NAMES[entry.dtype]}{list(entry.shape)}"
         total = zlib.crc32(label.encode(), total)
         for piece in entry.pieces() if isinstance(entry, Entry) else [entry.reshape(-1)]:
-            total = zlib.crc32(piece.data, total)
+            total = zlib.crc32(piece.view(np.uint8).data, total)
     return f"{total:08x}"
 
 
@@ -64,6 +66,9 @@ def write(path: StrPath, arrays: Mapping[str, np.ndarray], contents: Mapping[str
         "gorg.contents": text,
         "gorg.crc32": _checksum(arrays, text),
     }
+    pairs = {x: y[..., None].view(dtypes.F64) for x, y in arrays.items() if y.dtype == dtypes.C128}
+    if pairs:
+        metadata[_PAIRS] = json.dumps(sorted(pairs))
 
     folder = target.with_name(f".gorg-{secrets.token_hex(8)}.tmp")
     folder.mkdir()
@@ -72,7 +77,7 @@ def write(path: StrPath, arrays: Mapping[str, np.ndarray], contents: Mapping[str
         temporary = folder / target.name
         temporary.touch()
         mode = (target if target.exists() else temporary).stat().st_mode
-        safetensors.numpy.save_file(arrays, temporary, metadata)
+        safetensors.numpy.save_file({**arrays, **pairs}, temporary, metadata)
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())
         temporary.chmod(mode)
@@ -154,14 +159,8 @@ class Entry:
 
     file: _File
     offset: int
-    format: str
-    """The file's name for its dtype."""
+    dtype: dtypes.DType
     shape: tuple[int, ...]
-
-    @property
-    def dtype(self) -> np.dtype:
-        """With f16 and bf16 widened."""
-        return dtypes.F32 if self.format in _NARROW else _DTYPES[self.format]
 
     def read(self) -> np.ndarray:
         array = np.empty(self.shape, self.dtype)
@@ -169,7 +168,7 @@ class Entry:
         return array
 
     def read_into(self, target: np.ndarray) -> None:
-        if self._stored == target.dtype:
+        if self.dtype == target.dtype:
             return self.file.read_into(target, self.offset)
         for number, piece in enumerate(self.pieces()):
             target.reshape(-1)[number * _PIECE :][:_PIECE] = piece
@@ -178,19 +177,13 @@ class Entry:
         """Its elements in order, as short vectors."""
         count = math.prod(self.shape)
         for start in range(0, count, _PIECE):
-            raw = np.empty(min(count - start, _PIECE), self._stored)
-            self.file.read_into(raw, self.offset + start * raw.itemsize)
-            if self.format == "BF16":  # The upper half of an f32.
-                raw = (raw.astype(np.uint32) << 16).view(np.float32)
-            yield raw.astype(self.dtype, copy=False)
-
-    @property
-    def _stored(self) -> np.dtype:
-        return _NARROW.get(self.format, self.dtype)
+            piece = np.empty(min(count - start, _PIECE), self.dtype)
+            self.file.read_into(piece, self.offset + start * piece.itemsize)
+            yield piece
 
 
 def read(path: StrPath) -> tuple[dict[str, np.ndarray], dict[str, Any] | None]:
-    """The arrays, with f16 and bf16 widened, and the contents if gorg wrote the file."""
+    """The arrays, and the contents if gorg wrote the file."""
     with opened(path) as (entries, contents):
         return {name: entry.read() for name, entry in entries.items()}, contents
 
@@ -210,6 +203,7 @@ def opened(path: StrPath) -> Iterator[tuple[dict[str, Entry], dict[str, Any] | N
                 f" version {VERSION}; upgrade gorg"
             )
         entries = {name: _entry(file, start, name, header[name]) for name in sorted(header)}
+        entries |= _joined_pairs(path, entries, metadata.get(_PAIRS, "[]"))
         yield entries, _contents(path, entries, metadata)
 
 
@@ -233,14 +227,26 @@ def _header(file: _File) -> dict[str, Any]:
 def _entry(file: _File, start: int, name: str, described: Mapping[str, Any]) -> Entry:
     what = f"{name!r} in {file.path}"
     format = described["dtype"]
-    if format not in _DTYPES and format not in _NARROW:
+    if format not in _DTYPES:
         raise FormatError(f"{what} has the dtype {format}, which gorg cannot read")
-    entry = Entry(file, start + described["data_offsets"][0], format, tuple(described["shape"]))
+    offset = start + described["data_offsets"][0]
+    entry = Entry(file, offset, _DTYPES[format], tuple(described["shape"]))
     try:
         np.broadcast_to(np.zeros((), entry.dtype), entry.shape)
     except ValueError as error:
         raise FormatError(f"{what} has an impossible shape: {error}") from None
     return entry
+
+
+def _joined_pairs(path: StrPath, entries: Mapping[str, Entry], names: str) -> dict[str, Entry]:
+    with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+        pairs = {name: entries[name] for name in json.loads(names)}
+        if all(x.dtype == dtypes.F64 and x.shape[-1:] == (2,) for x in pairs.values()):
+            return {
+                name: attrs.evolve(entry, dtype=dtypes.C128, shape=entry.shape[:-1])
+                for name, entry in pairs.items()
+            }
+    raise FormatError(f"{path} is damaged: its list of c128 arrays is wrong")
 
 
 def _contents(
