@@ -7,6 +7,7 @@
                                   z[i] = y[i] + a[i]
 
 An op becomes what its `expand` gives, or else what its `lower` does, or else a call of its `do`.
+A built-in op gets 16-bit floats as f32, and its result is rounded: see `ir/halves.py`.
 """
 
 from __future__ import annotations
@@ -31,16 +32,18 @@ from gorg.graph.signature import Condition
 from gorg.graph.specialize import Typing, ground_dtype, specialize
 from gorg.graph.walk import ancestors, applications_of
 from gorg.graph.watching import Test, Watch
-from gorg.ir import checks, expr, labels
+from gorg.ir import checks, expr, halves, labels
 from gorg.ir.builder import Builder
 from gorg.ir.checks import Grade
-from gorg.ir.expr import Buffer
+from gorg.ir.expr import Buffer, Expr, Load
 from gorg.ir.kernels import Interface
-from gorg.ir.stages import HostCall, Tensor
+from gorg.ir.stages import HostCall, Index, Scatter, Stage, Tensor
 from gorg.ops.base import BuiltIn, Primitive
 from gorg.ops.creation.arrays import Iota
+from gorg.ops.elementwise.casting import Cast
 from gorg.ops.shapes.broadcasting import SumTo
 from gorg.support.origins import Origin
+from gorg.types.dtypes import F32, INFO, DType
 from gorg.types.sizes import Atom, Poly
 from gorg.types.terms import Shape, TensorType
 
@@ -59,6 +62,8 @@ class Lowering:
         """Of the tensors that are small and known, for folding."""
         self._shared: ChainMap[Hashable, list[Tensor]] = ChainMap()
         """The results of each op on each list of operands, with a scope for each body."""
+        self._narrow: dict[Tensor, Tensor] = {}
+        """For an f32 tensor that is a cast of 16-bit floats, those. Ops read them in its place."""
         self._is_repeat = False
         self._expanding: Origin | None = None
         """That of the outermost op whose expansion is being lowered."""
@@ -111,12 +116,16 @@ class Lowering:
         """`Test.apply`, as steps."""
         self.builder.label = "watch"
         infinite = int(Grade.INFINITE)
-        found = checks.grade(self.builder, tensors[node])
+
+        def grade(tested: Node) -> Expr:
+            return checks.grade(self.builder, halves.widened(tensors[tested]))
+
+        found = grade(node)
         fails = found > int(test.allowed)
         for excuse in test.excuses:
-            fails &= (found > infinite) | checks.grade(self.builder, tensors[excuse]).equals(0)
+            fails &= (found > infinite) | grade(excuse).equals(0)
         if test.cause is not None:
-            fails &= found.equals(checks.grade(self.builder, tensors[test.cause]))
+            fails &= found.equals(grade(test.cause))
         checks.fail_if(self.builder, fails, found, test.message)
 
     def _constant(self, literal: np.ndarray | Poly, tensor: TensorType) -> Tensor:
@@ -124,7 +133,7 @@ class Lowering:
         dtype = ground_dtype(tensor)
         if isinstance(literal, Poly):
             key: Hashable = (literal, _key(tensor))
-            value = expr.index_value(literal).cast(dtype)
+            value = halves.cast(expr.index_value(literal), dtype)
         else:
             is_uniform = _is_uniform(literal)
             literal = np.array(literal.flat[0]) if is_uniform else np.ascontiguousarray(literal)
@@ -136,7 +145,9 @@ class Lowering:
                 result = self.builder.map(tensor.shape.sizes, lambda _: value)
             else:
                 result = _new(tensor)
-                self._constants[result.buffer] = literal
+                # As bits, since Python's buffer protocol, by which it is hashed, has no bf16.
+                is_half = dtype in halves.HALF
+                self._constants[result.buffer] = literal.view(np.uint16) if is_half else literal
             if isinstance(literal, np.ndarray) and _is_small(tensor):
                 self._values[result] = evaluate.constant_value(literal, tensor, {})
             self._shared[key] = [result]
@@ -186,7 +197,49 @@ class Lowering:
                 return [self._constant(value, types[0])]
         # Gradients are what `SumTo` adds up, and that of a contraction is itself a contraction.
         self.builder.may_contract = isinstance(op, SumTo)
-        return [op.lower(self.builder, types[0].shape.sizes, *inputs)]
+        return [self._primitive(op, types[0], inputs)]
+
+    def _primitive(self, op: Primitive, wanted: TensorType, inputs: list[Tensor]) -> Tensor:
+        builder = self.builder
+        shape = wanted.shape.sizes
+        dtype = ground_dtype(wanted)
+        operands = [halves.widened(self._narrow.get(x, x)) for x in inputs]
+        if isinstance(op, Cast) and dtype in halves.HALF:  # By way of f32, it would round twice.
+            return self._cast(operands[0], dtype)
+        if operands == inputs:
+            return op.lower(builder, shape, *inputs)
+
+        earlier = len(builder.steps)
+        result = op.lower(builder, shape, *operands)
+        last = next((x for x in builder.steps[earlier:] if result.buffer in x.writes), None)
+        if dtype in halves.HALF and isinstance(last, Scatter) and not _accumulates(last):
+            # Each place is rounded once as it is, and without casts it can be updated in place.
+            return op.lower(builder, shape, *inputs)
+        body = last.body if isinstance(last, Stage) and not last.reduction else None
+
+        def element(index: Index) -> Expr:
+            value = result.at(index) if body is None else body
+            if dtype in halves.HALF and str(op) in halves.ADJUSTMENTS:
+                adjust = halves.ADJUSTMENTS[str(op)].lower
+                value = adjust(dtype, value, *(x.at(index) for x in operands))
+            return halves.cast(value, dtype)
+
+        if dtype in halves.HALF:
+            return builder.map(shape, element)
+        if isinstance(result, halves.Widened):  # The op gave its operand back.
+            return inputs[operands.index(result)]
+        view = None if body is None else halves.unwidened(body)
+        if isinstance(view, Load) and view.dtype in halves.HALF:
+            self._narrow[result] = builder.map(shape, lambda _: view)
+        return result
+
+    def _cast(self, tensor: Tensor, dtype: DType) -> Tensor:
+        if tensor.dtype == dtype:
+            return tensor
+        result = self.builder.map(tensor.shape, lambda i: halves.cast(tensor.at(i), dtype))
+        if tensor.dtype in halves.HALF and dtype == F32:
+            self._narrow[result] = tensor
+        return result
 
     def _expand(
         self, application: Application, inputs: list[Tensor], types: list[TensorType]
@@ -195,6 +248,11 @@ class Lowering:
         origin = application.outputs[0]._origin
         if type(op).expand is Op.expand:
             return None
+        dtypes = [ground_dtype(tensor) for tensor in types]
+        if isinstance(op, BuiltIn):
+            self.builder.label = labels.label(origin.title, str(origin.root))
+            inputs = [self._cast(x, INFO[x.dtype].arithmetic) for x in inputs]
+            types = [TensorType(INFO[ground_dtype(x)].arithmetic, x.shape) for x in types]
         operands = [Input(TensorType(x.dtype, Shape(x.shape)), origin) for x in inputs]
         expansion = op.expand(*operands)
         if expansion is NotImplemented:
@@ -223,7 +281,7 @@ class Lowering:
                 " own op; return NotImplemented to use its do"
             )
         self._expanding = outer
-        return [tensors[root] for root in roots]
+        return [self._cast(tensors[x], dtype) for x, dtype in zip(roots, dtypes, strict=True)]
 
     def _host_call(
         self, application: Application, inputs: list[Tensor], types: list[TensorType]
@@ -243,6 +301,10 @@ class Lowering:
 
 def _new(tensor: TensorType) -> Tensor:
     return Tensor.new(ground_dtype(tensor), tensor.shape.sizes)
+
+
+def _accumulates(scatter: Scatter) -> bool:
+    return bool(scatter.axes) and not scatter.overwrites and not scatter.is_unique
 
 
 def _key(tensor: TensorType) -> Hashable:

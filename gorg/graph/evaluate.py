@@ -25,17 +25,18 @@ from gorg.graph.node import (
     refuse,
     type_of,
 )
+from gorg.graph.op import Op
 from gorg.graph.signature import Condition, Signature
 from gorg.graph.specialize import Typing, ground_dtype, specialize, symbols_of
 from gorg.graph.walk import ancestors, applications, applications_of, flatten_nodes
 from gorg.graph.watching import Watch
-from gorg.ir import checks
+from gorg.ir import checks, halves
 from gorg.support.origins import Origin
 from gorg.types import dtypes, sizes
 from gorg.types.constraints import Comparison
 from gorg.types.sizes import Atom, Poly
 from gorg.types.terms import RESOLVE, Shape, TensorType, is_flexible
-from gorg.types.variables import DTypeVar
+from gorg.types.variables import DTypeVar, members
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -65,9 +66,11 @@ def run(
     """Call `do`, and hold its results to the types that the scheme promised."""
     op = application.op
     origin = application.outputs[0]._origin
+    is_widened = do is None and _needs_widening(op, inputs)
+    operands = [_widened(x) for x in inputs] if is_widened else inputs
     try:
         with np.errstate(all="ignore"):
-            result = (do or op.do)(*map(read_only, inputs))
+            result = (do or op.do)(*map(read_only, operands))
     except BoundsError as error:
         if error.origin is None:  # One from inside a body already says where it is from.
             error.args = (f"{origin.name} at {origin}: {error}",)
@@ -78,6 +81,9 @@ def run(
             error.add_note(f"raised by {op}.do, which was applied at {origin}")
         raise
     arrays = [_returned(part, application) for part in application.unpack(result, "do")]
+    if is_widened:
+        pairs = zip(arrays, expected, strict=True)
+        arrays = [_rounded(array, ground_dtype(tensor), op, inputs) for array, tensor in pairs]
     for array, tensor in zip(arrays, expected, strict=True):
         if array.dtype != tensor.dtype or array.shape != tensor.shape.sizes:
             found = f"{dtypes.NAMES.get(array.dtype, array.dtype)}{list(array.shape)}"
@@ -85,6 +91,37 @@ def run(
                 f"{op}.do returned {found}, but its type says {tensor}    {origin}"
             )
     return arrays
+
+
+def _needs_widening(op: Op, inputs: Sequence[np.ndarray]) -> bool:
+    """Whether it is a built-in op that computes with 16-bit floats: see `ir/halves.py`.
+
+    An operand that could as well be a bool is only moved, compared, or given to one ufunc.
+    """
+    narrow = [k for k, array in enumerate(inputs) if array.dtype in halves.HALF]
+    if not narrow or not type(op).__module__.startswith("gorg."):
+        return False
+    operands = [x for parameter in op.type().parameters for x in parameter.tensors()]
+    return any(dtypes.BOOL not in members(operands[k].dtype) for k in narrow)
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    """A splat still takes no memory."""
+    if array.dtype not in halves.HALF:
+        return array
+    distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    return np.broadcast_to(distinct.astype(dtypes.F32), array.shape)
+
+
+def _rounded(
+    array: np.ndarray, dtype: dtypes.DType, op: Op, inputs: Sequence[np.ndarray]
+) -> np.ndarray:
+    if dtype not in halves.HALF or array.dtype != dtypes.F32:
+        return array
+    with np.errstate(all="ignore"):
+        if str(op) in halves.ADJUSTMENTS:
+            array = halves.ADJUSTMENTS[str(op)].do(dtype, array, *inputs)
+        return np.asarray(array).astype(dtype)
 
 
 def _returned(part: Any, application: Application) -> np.ndarray:

@@ -17,7 +17,8 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from gorg.backends.llvm.target import Masking
+from gorg.backends.llvm.target import Target
+from gorg.ir.halves import HALF
 from gorg.types import dtypes
 from gorg.types.dtypes import BOOL, F32, F64, FLOAT, I32, I64, DType
 
@@ -26,7 +27,9 @@ PTR: DType = np.dtype("V8")
 """Stands for a pointer, where a dtype is wanted."""
 _TYPES = {PTR: "ptr", BOOL: "i1", F32: "float", F64: "double"}
 _TYPES |= {dtype: f"i{8 * dtype.itemsize}" for dtype in dtypes.INTEGRAL}
-_SUFFIXES = _TYPES | {PTR: "p0"} | {dtype: dtypes.NAMES[dtype] for dtype in FLOAT}
+# These are only loaded and stored, as their bits. In registers they are f32.
+_TYPES |= dict.fromkeys(HALF, "i16")
+_SUFFIXES = _TYPES | {PTR: "p0"} | {dtype: dtypes.NAMES[dtype] for dtype in FLOAT - HALF}
 _NAME = re.compile(r"%[\w.]+")
 _NUMBERED = re.compile(r"(?:(?<=%)|^)(v|loop|if)\d+", re.MULTILINE)
 
@@ -128,9 +131,12 @@ def _indented(lines: Sequence[str]) -> str:
 class Builder:
     """Builds the body of one function."""
 
-    def __init__(self, declarations: dict[str, None], masking: Masking = None) -> None:
+    def __init__(self, declarations: dict[str, None], target: Target | None = None) -> None:
         self.declarations = declarations
-        self.masking = masking
+        self.masking = target.masking if target else None
+        self.converts_f16 = target is not None and target.converts_f16
+        self.narrow: dict[str, Value] = {}
+        """The 16-bit float that each f32 was made from, by the name of the f32."""
         self._numbers = itertools.count()
         self._scopes = [_Scope("entry")]
         self._values: dict[str, Value] = {}
@@ -194,7 +200,9 @@ class Builder:
         return self._values.setdefault(text, Value(self, text, dtype))
 
     def constant(self, value: Any, dtype: DType, lanes: int = 1) -> Value:
-        if dtype in FLOAT:  # LLVM reads floats of every width as the bits of a double.
+        if dtype in HALF:
+            text = str(np.array(value, dtype).view(np.int16))
+        elif dtype in FLOAT:  # LLVM reads floats of every width as the bits of a double.
             text = "0x" + struct.pack(">d", value).hex()
         elif dtype == BOOL:
             text = "true" if value else "false"

@@ -191,7 +191,7 @@ class Main:
             here.store(schedule.nest)
             source = "\n".join(["; within @gorg_main", *self.b.lines[start:]])
         else:
-            own = Builder(self.b.declarations, self.target.masking)
+            own = Builder(self.b.declarations, self.target)
             needed = _names(schedule.kernel)
             symbols = [symbol for symbol in self.layout.symbols if symbol in needed]
             self.scratch.add(_write_kernel(self._start(own, [*symbols, *turns]), schedule))

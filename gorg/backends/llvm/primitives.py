@@ -8,8 +8,10 @@ from collections.abc import Sequence
 
 import attrs
 
+from gorg.backends.llvm import conversions
 from gorg.backends.llvm.builder import Builder, Value, suffix, type_text
-from gorg.types.dtypes import BOOL, FLOAT, INFO, SIGNED, DType
+from gorg.ir.halves import HALF
+from gorg.types.dtypes import BOOL, F32, FLOAT, INFO, SIGNED, DType
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "fmod": "frem"}
 # The others have their own names. LLVM turns sin, cos, tan and pow into a libm call per lane.
@@ -17,7 +19,8 @@ _FLOAT_INTRINSICS = {"abs": "fabs", "round": "roundeven", "fma": "fmuladd"}
 
 
 def emit(b: Builder, primitive: str, dtype: DType, *operands: Value) -> Value:
-    """`dtype` is the result's."""
+    """`dtype` is the result's. If that is a 16-bit float, it is given as an f32."""
+    operands = tuple(conversions.widen(x) for x in operands)
     x = operands[0]
     match primitive:
         case "select":
@@ -25,7 +28,7 @@ def emit(b: Builder, primitive: str, dtype: DType, *operands: Value) -> Value:
         case "sparse":
             return operands[1]
         case "cast":
-            return cast(b, x, dtype)
+            return conversions.widen(cast(b, x, dtype))
         case "bitcast":
             return b.convert("bitcast", x, dtype)
     if x.dtype in FLOAT:
@@ -63,6 +66,7 @@ def add_product(b: Builder, x: Value, y: Value, total: Value, absorbs: bool) -> 
 
 def has_no_nan(b: Builder, values: Sequence[Value]) -> Value:
     """One bool for all the lanes of all the floats among `values`. A comparison looks at two."""
+    values = [conversions.widen(x) for x in values]
     pairs: list[tuple[Value, Value]] = []
     for dtype in filter(FLOAT.__contains__, INFO):  # In a fixed order, which a set has not.
         floats = [x for x in values if x.dtype == dtype]
@@ -104,6 +108,9 @@ def _on_integers(b: Builder, primitive: str, x: Value, y: Value) -> Value:
 
 
 def cast(b: Builder, x: Value, dtype: DType) -> Value:
+    x = conversions.widen(x)
+    if dtype in HALF:
+        return conversions.narrow(cast(b, x, F32), dtype)
     source = x.dtype
     if dtype == BOOL and source != BOOL:
         instruction = "fcmp une" if source in FLOAT else "icmp ne"

@@ -43,6 +43,13 @@ class Target:
         return self.triple.startswith(_X86)
 
     @property
+    def converts_f16(self) -> bool:
+        """Whether it has instructions for that. Otherwise LLVM would call a library."""
+        if self.features and self.is_x86:
+            return "+f16c" in self.features
+        return not self.is_x86 or (self.vector_bytes > 16 and self.cpu != "sandybridge")
+
+    @property
     def masking(self) -> Masking:
         if not self.is_x86 or self.vector_bytes < 32:
             return None

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import attrs
 
 from gorg.ir.expr import Buffer
+from gorg.ir.halves import HALF
 from gorg.types import dtypes
 from gorg.types.dtypes import BOOL, I32, I64, DType
 from gorg.types.sizes import Atom
@@ -33,12 +34,14 @@ _ATOMIC = 5
 
 
 def c_type(dtype: DType, lanes: int = 1) -> str:
-    return _TYPES[dtype] + (str(lanes) if lanes > 1 else "")
+    return _TYPES[dtypes.INFO[dtype].arithmetic] + (str(lanes) if lanes > 1 else "")
 
 
 def memory_type(dtype: DType) -> str:
-    """OpenCL leaves the size of a bool open."""
-    return "uchar" if dtype == BOOL else c_type(dtypes.INFO[dtype].storage)
+    """OpenCL leaves the size of a bool open, and has no arrays of 16-bit floats."""
+    if dtype in HALF:
+        return "ushort"
+    return "uchar" if dtype == BOOL else c_type(dtype)
 
 
 @attrs.frozen(eq=False)
@@ -123,10 +126,13 @@ class Element:
 
     def load(self) -> Code:
         stored = self.pointer[self.index]
+        if self.dtype in HALF:
+            return call(f"from_{dtypes.NAMES[self.dtype]}", stored)
         return _infix(stored, "!=", 0) if self.dtype == BOOL else stored
 
     def store(self, b: Builder, value: Code | str) -> None:
-        """C's assignment converts it."""
+        if self.dtype in HALF:
+            value = f"to_{dtypes.NAMES[self.dtype]}({value})"
         b.assign(self.pointer[self.index], value)
 
 

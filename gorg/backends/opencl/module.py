@@ -8,7 +8,7 @@ from typing import TypeAlias
 import attrs
 
 from gorg.backends.contract import KernelSource
-from gorg.backends.opencl import contraction, cumulative, maps, point, rows, serial
+from gorg.backends.opencl import contraction, cumulative, maps, point, primitives, rows, serial
 from gorg.backends.opencl.builder import Builder, memory_type
 from gorg.backends.opencl.point import Grid
 from gorg.backends.opencl.serial import STATUS
@@ -181,4 +181,5 @@ def _prelude(functions: Collection[str], target: Target) -> str:
                 " variables f32 (untyped ones default to f64), or use backend='llvm'"
             )
         pragmas += "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n"
-    return f"{pragmas}\n{point.HELPERS}{serial.RECORD}"
+    conversions = primitives.CONVERSIONS if any("f16(" in x for x in functions) else ""
+    return f"{pragmas}\n{point.HELPERS}{conversions}{serial.RECORD}"

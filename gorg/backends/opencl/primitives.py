@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gorg.backends.opencl.builder import Code, c_type, call
+from gorg.ir.halves import HALF
 from gorg.types import dtypes
 from gorg.types.dtypes import BOOL, F32, F64, DType
 
@@ -51,10 +52,23 @@ _ON_INTEGERS = _ON_ANY | {
 }
 _TANH_ROUNDS_TO_ONE = {F32: 9.02, F64: 19.07}
 
+# `vload_half` and `vstore_half` need no extension, unlike arithmetic on halves.
+CONVERSIONS = """\
+float from_f16(ushort bits) { return vload_half(0, (const private half *)&bits); }
+ushort to_f16(float x) { ushort bits; vstore_half_rte(x, 0, (private half *)&bits); return bits; }
+float from_bf16(ushort bits) { return as_float((uint)bits << 16); }
+ushort to_bf16(float x) {
+    const uint bits = as_uint(x);
+    return (x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+"""
+
 
 def constant(value: Any, dtype: DType) -> Code:
     if dtype == BOOL:
         return Code("true" if value else "false")
+    if dtype in HALF:
+        return constant(float(value), F32)
     if dtype in dtypes.FLOAT:  # By its bits, which is exact for infinity and NaN too.
         number = np.array(value, dtype)
         bits = int(number.view(f"u{dtype.itemsize}"))
@@ -89,6 +103,9 @@ def text(primitive: str, dtype: DType, source: DType, *operands: Code) -> str:
 def _cast(x: Code, source: DType, dtype: DType) -> str:
     if dtype == BOOL:
         return f"{x} != 0"
+    if dtype in HALF:
+        name = dtypes.NAMES[dtype]
+        return f"from_{name}(to_{name}({x}))"
     if source not in dtypes.FLOAT or dtype in dtypes.FLOAT:
         return f"({c_type(dtype)}){x}"
     # Both limits are exact as floats, which the greatest integer itself may not be.
