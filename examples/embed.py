@@ -30,7 +30,7 @@ def compile_encoder(path: Path, backend: str) -> gorg.Executable:
     model = gorg.onnx.load(path)
     tokens, mask = gorg.input("tokens", "i64[batch, time]"), gorg.input("mask", "i64[batch, time]")
     states = model(input_ids=tokens, attention_mask=mask, token_type_ids=gorg.zeros_like(tokens))
-    total = (states * mask[..., None]).sum(axis=1)
+    total = (states * mask[..., None].astype(states.dtype)).sum(axis=1)
     length = gorg.linalg.vector_norm(total, axis=-1, keepdims=True)
     return gorg.compile([tokens, mask], total / length, backend=backend)
 

@@ -15,22 +15,30 @@ import numpy as np
 from gorg.errors import BadValueError
 from gorg.graph import scope, symbolic, values
 from gorg.graph.leaves import as_element, variable
-from gorg.graph.node import Node, UniqueId, Variable, as_node, holds_nodes, refuse, splat
-from gorg.graph.reverse import require_type
+from gorg.graph.node import (
+    Node,
+    UniqueId,
+    Variable,
+    as_node,
+    concrete_dtype,
+    holds_nodes,
+    refuse,
+    splat,
+)
 from gorg.ops.base import from_end, require_integers
 from gorg.ops.creation.arrays import Count
 from gorg.ops.creation.random import FlatIndex, Sample, floats
 from gorg.ops.effects.checking import guarded
 from gorg.ops.effects.state import with_updates
-from gorg.ops.elementwise.casting import as_float, astype, promote
+from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call, where
+from gorg.ops.elementwise.widths import common_floats, floating, in_float, widened
 from gorg.ops.reductions import reduce
 from gorg.ops.shapes.broadcasting import BroadcastTo, as_shape, stretch_like
 from gorg.ops.shapes.layout import moveaxis
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
-from gorg.types.promotion import Rule
-from gorg.types.terms import Shape, TensorType
+from gorg.types.terms import Shape
 from gorg.types.variables import DTypeVar, Element
 
 __all__ = ["Generator", "seed"]
@@ -52,8 +60,8 @@ class Generator:
     """A source of draws. The seed is an int from 0 to 2**64 - 1, or None for a fresh one.
 
     A draw has `shape`, to which its parameters must broadcast, or else the shape that they
-    broadcast to. A float draw has `dtype`, or else its parameters'; with only numbers for
-    parameters, it takes its dtype from how it is used, as a number does.
+    broadcast to. A float draw has `dtype`, or else the common one of the float arrays among its
+    parameters. With none, it takes its dtype from how it is used. 16-bit draws are rounded f32.
 
     A bad parameter raises `ValueError`: at once for a number or an array, and for a node at each
     call that reaches the draw. A call that uses the generator anywhere, even in a branch that is
@@ -119,16 +127,17 @@ class Generator:
         # Where the width would overflow, work at half the scale.
         overflows = call("isinf", high - low)
         start, end = (where(overflows, bound * 0.5, bound) for bound in (low, high))
-        x = (start + (end - start) * u) * where(overflows, 2, 1)
-        # Rounding can reach `high`.
-        return where(x == high, call("nextafter", high, low), x)
+        x = start + (end - start) * u
+        x = where(overflows, x * 2, x)
+        # Rounding can reach `high`, or in 16 bits pass it.
+        return where(x >= high, call("nextafter", high, low), x)
 
     def normal(
         self, loc: Any = 0.0, scale: Any = 1.0, shape: Any = None, dtype: Any = None
     ) -> Node:
         """`forall a: Float. a[..s]`: mean `loc` and deviation `scale`. Differentiable by both.
 
-        It reaches 8.29 deviations in either dtype, and so is never infinite. `scale` must be at
+        It reaches 8.29 deviations in any dtype, and so is never infinite. `scale` must be at
         least 0, or NaN.
 
         >>> x = gorg.input("x", "f32[n]")
@@ -150,7 +159,7 @@ class Generator:
         """`forall a: Float. a[..s]`: standard normal, given that it lies between the bounds.
 
         It is differentiable by both. Either may be infinite, or far out in a tail. It needs
-        `lower <= upper`. Where both are beyond 9 (f32) or 36 (f64) on one side, it uses an
+        `lower <= upper`. Where both are beyond 9 (36 in f64) on one side, it uses an
         asymptotic form, whose distribution function is within 1e-4 of the true one.
 
         >>> x = gorg.random.Generator(0).truncated_normal(50, np.inf)
@@ -173,9 +182,11 @@ class Generator:
         _require(_is_probability, problem, p)
         # Comparing integers is exact for any dtype of p, and needs no f64 where p is a number.
         if holds_nodes(p):
-            p = as_float(p)
+            p = floating(p)
             p = guarded(p, _is_probability(p), BadValueError, problem)
-            limit = astype(p * 2.0**53, dtypes.U64)
+            # The product is beyond f16, which a dtype that is not known yet may turn out to be.
+            wide = astype(p, dtypes.F64) if concrete_dtype(p) is None else widened(p)
+            limit = astype(wide * 2.0**53, dtypes.U64)
         else:
             limit = as_node(np.asarray(np.asarray(p, np.float64) * 2**53, np.uint64))
         return astype(self._bits(_shape(shape, limit)) >> 11 < limit, dtype)
@@ -228,7 +239,7 @@ class Generator:
         >>> gorg.evaluate(gorg.random.Generator(0).categorical([-np.inf, 3, -np.inf], shape=4))
         array([1, 1, 1, 1])
         """
-        logits = as_float(logits)
+        logits = widened(floating(logits))
         result = _as_integral(dtype)
         logits = moveaxis(logits, from_end(logits, axis), -1)
         # Large logits would round the noise away.
@@ -299,22 +310,13 @@ def _checked_floats(
 
 def _as_floats(dtype: Any, *parameters: Any) -> tuple[Element, list[Node]]:
     """The float dtype of a draw, and its parameters in that dtype."""
-    element: Element
     if dtype is None:
-        nodes = promote(parameters, Rule.QUOTIENT)
-        element = DTypeVar(dtypes.FLOAT)
-    else:
-        element = as_element(dtype)
-        if not isinstance(element, DTypeVar) and element not in dtypes.FLOAT:
-            refuse(f"dtype must be float32 or float64, not {dtypes.NAMES[element]}")
-        nodes = [
-            astype(x, element) if isinstance(x.dtype, np.dtype) else x
-            for x in map(as_node, parameters)
-        ]
-    for node in nodes:
-        problem = "the parameters must have one dtype, but one is {}; convert it, or give dtype="
-        require_type(node, TensorType(element, node.type.shape), problem)
-    return nodes[0].dtype, nodes
+        nodes = common_floats(parameters)
+        return nodes[0].dtype, nodes
+    element = as_element(dtype)
+    if not isinstance(element, DTypeVar) and element not in dtypes.FLOAT:
+        refuse(f"dtype must be a float, such as float32, not {dtypes.NAMES[element]}")
+    return element, [in_float(parameter, element) for parameter in parameters]
 
 
 def _as_integral(dtype: Any) -> DType:

@@ -400,7 +400,9 @@ class TestTypes:
         assert str(rng.normal(x, np.ones(1), dtype=gorg.float64).type) == "f64[n, 1]"
         assert str(rng.bernoulli(x, dtype=x.dtype).type) == "f32[n, 1]"
         assert str(rng.categorical(x, dtype=gorg.uint8).type) == "u8[n]"
-        assert str((x + rng.normal()).type) == "f32[n, 1]"
+        assert rng.normal(x, np.ones(1)).dtype is gorg.float64
+        assert rng.normal(x, np.ones(1, int)).dtype is gorg.float32
+        assert gorg.evaluate(x + rng.normal(), {x: np.ones((2, 1), np.float32)}).dtype == np.float32
         assert gorg.evaluate(rng.normal()).dtype == np.float64
         assert draw(rng.integers(5, shape=(0, 2))).shape == (0, 2)
 
@@ -421,12 +423,12 @@ class TestTypes:
             (lambda rng: rng.uniform(2, 1), "low <= high: got 2 and 1"),
             (lambda rng: rng.uniform(0, np.inf), "must be finite"),
             (lambda rng: rng.uniform([0, 0], [1, 1, 1]), "do not broadcast"),
-            (lambda rng: rng.uniform(dtype=gorg.int32), "float32 or float64, not i32"),
+            (lambda rng: rng.uniform(dtype=gorg.int32), "must be a float, .* not i32"),
             (lambda rng: rng.normal(0, [1, -2]), "scale must be at least 0: got -2"),
             (lambda rng: rng.normal(np.zeros(3), shape=1), "normal: "),
-            (lambda rng: rng.normal(np.zeros(3), np.ones(3, np.float32)), "one dtype"),
+            (lambda rng: rng.normal(gorg.input("z", "c64[]")), "takes real numbers"),
             (lambda rng: rng.normal(shape=-1), "cannot be negative"),
-            (lambda rng: rng.normal("0"), "real numbers"),
+            (lambda rng: rng.normal("0"), "array of numbers"),
             (lambda rng: rng.truncated_normal(1, 0), "lower cannot be above upper"),
             (lambda rng: rng.bernoulli(np.nan), "p must be from 0 to 1"),
             (lambda rng: rng.integers(3, 3), "the range is empty"),

@@ -18,6 +18,7 @@ from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import where
 from gorg.ops.indexing.slicing import concat
 from gorg.ops.shapes.layout import reshape
+from gorg.optim import reals
 from gorg.optim.optimizer import (
     ByVariable,
     Optimizer,
@@ -105,11 +106,11 @@ class DataParallel:
 def _averaged(grads: ByVariable, count: Node) -> ByVariable:
     """Through one buffer, whose last element is the count."""
     # The mean of an empty batch may have a gradient of NaN, which a factor of 0 would not remove.
-    parts = [where(count == 0, 0, grad * count) for grad in grads.values()]
+    parts = [where(count == 0, 0, reals.as_reals(grad, x) * count) for x, grad in grads.items()]
     totals = all_reduce(concat([reshape(part, (-1,)) for part in (*parts, count)]))
     divisor = where(totals[-1] == 0, 1, totals[-1])
-    ends = itertools.accumulate((weight.size for weight in grads), initial=0)
+    ends = itertools.accumulate((part.size for part in parts), initial=0)
     return {
-        weight: reshape(totals[start:stop], weight.shape) / divisor
-        for weight, (start, stop) in zip(grads, itertools.pairwise(ends), strict=True)
+        weight: reals.from_reals(reshape(totals[start:stop], part.shape) / divisor, weight)
+        for weight, part, (start, stop) in zip(grads, parts, itertools.pairwise(ends), strict=True)
     }

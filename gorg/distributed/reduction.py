@@ -31,7 +31,7 @@ class AllReduce(Op):
         return "all_reduce"
 
     def type(self) -> Scheme:
-        return parse_scheme("forall a: Num. a[..s] -> a[..s]")
+        return parse_scheme("forall a: Number. a[..s] -> a[..s]")
 
     def do(self, *inputs: np.ndarray) -> Any:
         return WORLD.sum(inputs[0], f"{self.place}, with {type_of(inputs[0])}")
@@ -45,12 +45,12 @@ class AllReduce(Op):
 
 
 def all_reduce(x: Any) -> Node:
-    """`forall a: Num. a[..s] -> a[..s]`: the sum of every rank's `x`, on every rank.
+    """`forall a: Number. a[..s] -> a[..s]`: the sum of every rank's `x`, on every rank.
 
     Compiled code runs these sums in the order that they were written, and never merges two. In a
     jitted function or a loop's body each one runs even if this rank does not use it, but with
     `compile` every rank's outputs must need it. Reach them from one thread. A device's data goes
-    through the host, and integers wrap.
+    through the host, integers wrap, and 16-bit floats are added in f32.
 
     Its gradient is that of the sum of all ranks' objectives. All ranks must get here from the same
     line, with the same dtype and shape. With no `mpiexec` there is one rank:

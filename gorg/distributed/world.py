@@ -11,6 +11,7 @@ import numpy as np
 
 from gorg.errors import DeviceError
 from gorg.support import mpi_job
+from gorg.types import dtypes
 
 try:
     from mpi4py import MPI
@@ -35,8 +36,10 @@ class World:
 
     def sum(self, array: np.ndarray, what: str) -> np.ndarray:
         self._agree(what)
-        # Open MPI's vector code saturates sums of 8 and 16 bits, and gorg's sums wrap.
-        total = np.array(array, np.int32 if array.dtype.itemsize < 4 else None, order="C")
+        # MPI has no 16-bit floats. Open MPI's vector code saturates sums of small integers, and
+        # gorg's sums wrap.
+        wide = np.float32 if array.dtype in dtypes.FLOAT else np.int32
+        total = np.array(array, wide if array.dtype.itemsize < 4 else None, order="C")
         self._ranks.Allreduce(MPI.IN_PLACE, total, MPI.SUM)
         return total.astype(array.dtype, copy=False)
 
@@ -44,7 +47,7 @@ class World:
         """Rank 0's array."""
         self._agree(what)
         first = np.array(array, order="C")
-        self._ranks.Bcast(first, 0)
+        self._ranks.Bcast(first.reshape(-1).view(np.uint8), 0)
         return first
 
     def _meet(self, what: str) -> list[str]:

@@ -22,9 +22,11 @@ from gorg.nn.functional.activations import (
     relu,
     relu6,
     selu,
+    sigmoid,
     silu,
     softmax,
     softplus,
+    tanh,
 )
 from gorg.nn.functional.dense import attention, dropout, embedding, linear
 from gorg.nn.functional.losses import (
@@ -90,7 +92,6 @@ from gorg.nn.module import Module, functional_call
 from gorg.nn.scoring import accuracy
 from gorg.nn.state.checkpoints import load_checkpoint, save_checkpoint
 from gorg.nn.state.variables import Buffer, Parameter
-from gorg.ops.elementwise.functions import sigmoid, tanh
 
 # fmt: off
 __all__ = [

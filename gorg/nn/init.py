@@ -14,6 +14,7 @@ import numpy as np
 from gorg.diagnostics import settings
 from gorg.graph.node import Variable, refuse
 from gorg.random import host_generator
+from gorg.types import dtypes
 
 __all__ = [
     "calculate_gain", "constant_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
@@ -22,6 +23,9 @@ __all__ = [
 
 _T = TypeVar("_T", bound=Variable | np.ndarray)
 Source: TypeAlias = "np.random.Generator | int | None"
+
+# Elements to draw at a time, so that 16-bit weights need no room for an f32 copy.
+_PIECE = 2**16
 
 _GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75} | dict.fromkeys(
     ("linear", "conv1d", "conv2d", "conv_transpose2d", "sigmoid"), 1.0
@@ -42,16 +46,24 @@ def _filled(tensor: _T, value: np.ndarray) -> _T:
     return tensor
 
 
+def _drawn_dtype(layout: np.ndarray) -> dtypes.DType:
+    """NumPy draws no 16-bit floats, so those are f32 draws, rounded."""
+    if layout.dtype not in dtypes.FLOAT:
+        refuse(f"random weights are real floats, not {layout.dtype}")
+    return dtypes.INFO[layout.dtype].arithmetic
+
+
 def _drawn(tensor: _T, source: Source, method: str, spread: float, offset: float) -> _T:
     layout = _layout(tensor)
-    if layout.dtype not in (np.float32, np.float64):
-        refuse(f"random weights are float32 or float64, not {layout.dtype}")
+    dtype = _drawn_dtype(layout)
     rng = host_generator() if source is None else np.random.default_rng(source)
     in_place = tensor is layout and layout.flags.carray
-    draws = getattr(rng, method)(layout.shape, layout.dtype, layout if in_place else None)
-    draws *= spread
-    draws += offset
-    return tensor if in_place else _filled(tensor, draws)
+    result = layout if in_place else np.empty(layout.shape, layout.dtype)
+    elements = result.reshape(-1)
+    for start in range(0, elements.size, _PIECE):
+        piece = elements[start : start + _PIECE]
+        piece[:] = getattr(rng, method)(piece.size, dtype) * spread + offset
+    return tensor if in_place else _filled(tensor, result)
 
 
 def _fans(tensor: Any) -> tuple[int, int]:
@@ -155,8 +167,8 @@ def orthogonal_(tensor: _T, gain: float = 1.0, generator: Source = None) -> _T:
     """`gain` times a matrix whose rows, or else whose columns, are orthonormal."""
     layout = _layout(tensor)
     columns = _fans(tensor)[0]
-    draws = normal_(np.empty((len(layout), columns), layout.dtype), generator=generator)
+    draws = normal_(np.empty((len(layout), columns), _drawn_dtype(layout)), generator=generator)
     is_wide = len(layout) < columns
     q, r = np.linalg.qr(draws.T if is_wide else draws)
     q *= np.sign(np.diagonal(r)) * settings.number("gain", gain)  # So that none is more likely.
-    return _filled(tensor, (q.T if is_wide else q).reshape(layout.shape))
+    return _filled(tensor, (q.T if is_wide else q).reshape(layout.shape).astype(layout.dtype))

@@ -14,7 +14,7 @@ from gorg import tree
 from gorg.errors import BadValueError, TypeCheckError
 from gorg.frontend import freezing
 from gorg.graph import scope
-from gorg.graph.node import Node, Variable, as_node, refuse
+from gorg.graph.node import Node, Variable, adaptable, refuse
 from gorg.graph.reverse import require_type
 from gorg.graph.walk import Older, ancestors
 from gorg.io import tensor_files
@@ -268,7 +268,7 @@ def functional_call(model: Module, parameters: Any, /, *args: Any, **keywords: A
     has_no_mode = context.mode(keywords.get("train")) is None
     for name, value in parameters.items():
         variable = variables[name]
-        node = as_node(value)
+        node = adaptable(value)
         require_type(node, variable.type, f"{name} is {{}}, and the model's is {variable.type}")
         if has_no_mode and variable._trainable and not isinstance(node, Variable):
             node = as_weight(node)

@@ -122,7 +122,7 @@ def accuracy(
         refuse(f"x and y need one entry for each sample, and are {type_of(x)} and {type_of(y)}")
     if y.size == 0:
         refuse("there are no samples to score", BadValueError)
-    if y.dtype.kind == "f":
+    if y.dtype.kind == "f" or y.dtype in dtypes.INEXACT:
         refuse(f"y holds class indices, which are integers, not {type_of(y)}")
 
     for_size = functools.cache(functools.partial(_predictor, model, x, is_literal, backend, device))

@@ -1,8 +1,8 @@
-"""The bodies by which ONNX, or a model itself, defines ops in terms of others."""
+"""How ONNX, or a model itself, defines ops: their type parameters, and bodies of other ops."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import onnx
@@ -17,6 +17,29 @@ def schema_of(node: NodeProto, opsets: dict[str, int]) -> onnx.defs.OpSchema | N
         return onnx.defs.get_schema(node.op_type, opsets.get(domain, 1), domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
+
+
+def _with_parameters(formal: Sequence[Any], values: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """Each value's type parameter, such as "T", and its dtype."""
+    for place, value in enumerate(values):
+        each = formal[min(place, len(formal) - 1)]  # The last may stand for any number.
+        is_formal = place < len(formal) or each.option == each.option.Variadic
+        if value is not None and is_formal and each.is_homogeneous:
+            yield each.type_str, value.dtype
+
+
+def require_one_dtype_each(
+    node: NodeProto, opsets: dict[str, int], operands: Sequence[Any], results: Sequence[Any]
+) -> None:
+    """For each type parameter of the op. ONNX promotes nothing, and gorg's functions would."""
+    schema = schema_of(node, opsets)
+    if schema is None:
+        return
+    pairs = [*_with_parameters(schema.inputs, operands), *_with_parameters(schema.outputs, results)]
+    seen: dict[str, Any] = {}
+    for parameter, dtype in pairs:
+        if seen.setdefault(parameter, dtype) != dtype:
+            raise TypeError(f"its type {parameter} would be both {seen[parameter]} and {dtype}")
 
 
 def has_body(schema: Any) -> bool:

@@ -13,7 +13,7 @@ import onnx
 
 import gorg
 from gorg import Node
-from gorg.graph.node import Variable, as_node
+from gorg.graph.node import Variable, adaptable
 from gorg.graph.reverse import require_type
 from gorg.graph.walk import Older
 from gorg.nn.context import substitutes
@@ -107,7 +107,7 @@ class Model(gorg.nn.Module):
         weights = {name: substitutes().get(x, x) for name, x in self._weights.items()}
         names = ChainMap[str, values.Value]({**self._constants, **weights})
         for declared, argument in zip(self._proto.graph.input, arguments, strict=True):
-            node = as_node(argument)
+            node = adaptable(argument)
             names[declared.name] = node
             wanted = _placeholder(declared, {}).type
             name = declared.name.replace("{", "{{").replace("}", "}}")

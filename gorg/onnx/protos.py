@@ -17,7 +17,9 @@ import gorg
 from gorg.onnx import external
 from gorg.types import dtypes
 
-DTYPES: dict[int, dtypes.DType] = {helper.np_dtype_to_tensor_dtype(x): x for x in dtypes.INFO}
+# Not 16-bit floats, on which converters would have to work in f32, nor complex numbers.
+_IMPORTED = dtypes.BITS | {dtypes.F32, dtypes.F64}
+DTYPES: dict[int, dtypes.DType] = {helper.np_dtype_to_tensor_dtype(x): x for x in _IMPORTED}
 
 
 class UnsupportedError(gorg.FormatError):

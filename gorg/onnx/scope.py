@@ -152,8 +152,19 @@ class Scope:
             body = functions.standard_body(schema, self.version, use, operands)
             return self._expand(body, operands, given)
 
+        results = self._convert(node, found, operands, given)
+        functions.require_one_dtype_each(node, self.opsets, operands, results)
+        return results
+
+    def _convert(
+        self,
+        node: NodeProto,
+        converter: Converter,
+        operands: Sequence[Any],
+        given: Mapping[str, AttributeProto],
+    ) -> list[Value]:
         attributes = {name: protos.value_of(each) for name, each in given.items()}
-        convert = functools.partial(self._call, found, attributes)
+        convert = functools.partial(self._call, converter, attributes)
         if any(isinstance(operand, Node) for operand in operands):
             return convert(operands)
         if any(isinstance(operand, Sizes) for operand in operands):

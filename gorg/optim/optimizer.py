@@ -23,7 +23,9 @@ from gorg.ops.effects.state import carrier, checked_updates
 from gorg.ops.elementwise.casting import astype, is_float
 from gorg.ops.elementwise.functions import sign, sqrt
 from gorg.ops.elementwise.table import clip
+from gorg.ops.elementwise.widths import floating, require_dtype
 from gorg.ops.indexing.slicing import stack
+from gorg.optim import reals
 from gorg.optim.schedules import Rate, as_rate
 from gorg.optim.updates import Updates
 from gorg.support.origins import Origin
@@ -53,8 +55,11 @@ class Optimizer:
     Before the rule sees a gradient, its elements are limited to `clip_value` either way; then all
     gradients are scaled so that their joint norm is at most `clip_norm`; then
     `weight_decay * weight` and `l1 * sign(weight)` are added. With `clip_norm` all gradients must
-    be stored first, so the updates run as kernels of their own. Floats that a schedule leaves open
-    take the weights' dtype.
+    be stored first, so the updates run as kernels of their own. The rate is rounded to the weights'
+    dtype, so it never widens a step.
+
+    16-bit weights have f32 state, which includes their values before rounding, so that small steps
+    add up. The parts of a complex weight are trained as two real ones.
 
     >>> w = gorg.variable([3.0, 4.0])
     >>> updates = gorg.optim.SGD(1, clip_norm=1).minimize((w * w).sum())
@@ -162,7 +167,7 @@ class Optimizer:
             refuse("none of these variables is trainable")
 
         require_mode(grads.values())
-        grads = self._clipped(grads)
+        grads = self._clipped({x: reals.as_reals(grad, x) for x, grad in grads.items()})
         updates = {self._step: self._step + 1}
         for dtype, alike in by_dtype(grads).items():
             updates |= self._updates(alike, self._rate_in(dtype))
@@ -182,14 +187,22 @@ class Optimizer:
         factors = self._factors(rate, stack(counts).astype(rate.dtype)) if counts else {}
         updates = {count: count + 1 for count in counts}
         for place, (weight, grad) in enumerate(grads.items()):
-            if self._weight_decay:
-                grad = grad + self._weight_decay * weight
-            if self._l1:
-                grad = grad + self._l1 * sign(weight)
             state = self._state_of(weight)
+            unrounded = state.get(reals.UNROUNDED)
+            if unrounded is None:
+                value = reals.as_reals(weight, weight)
+            else:
+                value = reals.restored(weight, unrounded)
+            if self._weight_decay:
+                grad = grad + self._weight_decay * value
+            if self._l1:
+                grad = grad + self._l1 * sign(value)
             own = {name: vector[place] for name, vector in factors.items()}
-            updates[weight], new = self._update(weight, grad, rate, {**state, **own})
-            updates |= {state[name]: value for name, value in new.items()}
+            value, new = self._update(value, grad, rate, {**state, **own})
+            updates[weight] = reals.from_reals(value, weight)
+            updates |= {state[name]: each for name, each in new.items()}
+            if unrounded is not None:
+                updates[unrounded] = value
         return updates
 
     def _start(self, zeros: np.ndarray) -> dict[str, np.ndarray]:
@@ -210,9 +223,13 @@ class Optimizer:
             self._state[weight] = self._new_state(weight, weight.name)
         return self._state[weight]
 
+    def _first_state(self, weight: Variable) -> dict[str, np.ndarray]:
+        zeros = reals.zeros_for(weight)
+        return self._start(zeros) | ({reals.UNROUNDED: zeros} if reals.is_narrow(weight) else {})
+
     def _new_state(self, weight: Variable, name: str | None) -> dict[str, Variable]:
         prefix = "" if name is None else f"{name}."
-        start = self._start(np.zeros_like(weight._storage.host))
+        start = self._first_state(weight)
         return {key: variable(value, prefix + key, trainable=False) for key, value in start.items()}
 
     def _clipped(self, grads: ByVariable) -> ByVariable:
@@ -220,7 +237,7 @@ class Optimizer:
         if limit is not None:
             grads = {weight: clip(grad, -limit, limit) for weight, grad in grads.items()}
         if self._clip_norm is not None:
-            widest = np.result_type(*(weight._storage.host.dtype for weight in grads))
+            widest = np.result_type(*map(reals.working_dtype, grads))
             squares = (astype((grad * grad).sum(), widest) for grad in grads.values())
             norm = sqrt(functools.reduce(operator.add, squares))
             factor = clip(self._clip_norm / (norm + 1e-6), max=1)  # With PyTorch's epsilon.
@@ -233,11 +250,11 @@ class Optimizer:
                 first = dtype.type(self._rate)
                 self._rates[dtype] = variable(first, "learning_rate", trainable=False)
             return self._rates[dtype]
-        rate = as_node(self._rate(self._step))
+        rate = floating(self._rate(self._step))
         # Floats that the schedule left open would default to f64, which a device may not have.
         for node in ancestors([rate]):
             if isinstance(node.dtype, DTypeVar) and is_float(node.dtype):
-                require_type(node, TensorType(dtype, node.type.shape), "a schedule cannot use {}")
+                require_dtype(node, dtype, "a schedule cannot use {}")
         rate = astype(rate, dtype)
         require_type(rate, TensorType(dtype, Shape()), "a schedule gives a scalar, not {}")
         return rate
@@ -289,9 +306,10 @@ def gradients_by_variable(loss: Node, wrt: Any) -> ByVariable:
 
 
 def by_dtype(grads: ByVariable) -> dict[Any, ByVariable]:
+    """By the dtype that their updates are worked out in."""
     groups: dict[Any, ByVariable] = {}
     for weight, grad in grads.items():
-        groups.setdefault(weight.dtype, {})[weight] = grad
+        groups.setdefault(reals.working_dtype(weight), {})[weight] = grad
     return groups
 
 

@@ -3,6 +3,8 @@
 A schedule is a function from the number of steps taken, `i64[..s]`, to the rate, `a[..s]` for any
 float `a`. Where PyTorch takes the optimiser these take the rate. But for `OneCycleLR` and
 `ReduceLROnPlateau`, that may be another schedule.
+
+Counts of steps become floats through `floating`, since NumPy's f64 would need a device that has it.
 """
 
 from __future__ import annotations
@@ -19,10 +21,11 @@ from gorg.errors import BadValueError
 from gorg.graph import values
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, as_node
-from gorg.ops.elementwise.casting import as_float
 from gorg.ops.elementwise.functions import exp, sin, square
 from gorg.ops.elementwise.table import clip, where
+from gorg.ops.elementwise.widths import floating
 from gorg.support.pickling import remakeable
+from gorg.types import dtypes
 
 __all__ = [
     "CosineAnnealingLR",
@@ -50,12 +53,12 @@ def as_rate(value: Rate) -> Rate:
 
 
 def _at(rate: Rate, step: Node) -> Node:
-    return as_float(rate(step) if callable(rate) else rate)
+    return floating(rate(step) if callable(rate) else rate)
 
 
 def _power(base: float, count: Node) -> Node:
     """Written as `base**count`, it would multiply the error of an f32 base by the count."""
-    return exp(count * math.log(base)) if base else as_float(count == 0)
+    return exp(floating(count) * math.log(base)) if base else floating(count == 0)
 
 
 def _cosine(start: Node | float, end: float, left: Node) -> Node:
@@ -129,7 +132,7 @@ def LinearLR(
 
     def schedule(step: Node) -> Node:
         done = clip(step, max=total)
-        return _at(rate, step) * ((start * (total - done) + end * done) / total)
+        return _at(rate, step) * ((start * floating(total - done) + end * floating(done)) / total)
 
     return schedule
 
@@ -146,7 +149,8 @@ def CosineAnnealingLR(rate: Rate, T_max: int, eta_min: float = 0.0) -> Schedule:
     least = in_range("eta_min", eta_min)
 
     def schedule(step: Node) -> Node:
-        return _cosine(_at(rate, step), least, abs(half - as_node(step) % (2 * half)) / half)
+        left = floating(abs(half - as_node(step) % (2 * half))) / half
+        return _cosine(_at(rate, step), least, left)
 
     return schedule
 
@@ -164,8 +168,12 @@ def CosineAnnealingWarmRestarts(
     least = in_range("eta_min", eta_min)
     first = count("T_0", T_0)
     growth = count("T_mult", T_mult)
+
+    def periodic(step: Node) -> Node:
+        return _cosine(_at(rate, step), least, floating(first - as_node(step) % first) / first)
+
     if growth == 1:
-        return lambda step: _cosine(_at(rate, step), least, (first - as_node(step) % first) / first)
+        return periodic
 
     # Every restart that an i64 can reach. A logarithm would round some to the wrong step.
     periods = (first * growth**count for count in itertools.count())
@@ -176,7 +184,7 @@ def CosineAnnealingWarmRestarts(
         is_past = as_node(step)[..., None] >= marks
         start = where(is_past, marks, 0).max(-1)
         end = where(is_past, marks[-1], marks).min(-1)
-        return _cosine(_at(rate, step), least, (end - step) / (end - start))
+        return _cosine(_at(rate, step), least, floating(end - step) / floating(end - start))
 
     return schedule
 
@@ -211,7 +219,7 @@ def CyclicLR(
 
     def schedule(step: Node) -> Any:
         phase = as_node(step) % (up + down)
-        share = where(phase <= up, phase / up, (up + down - phase) / down)
+        share = where(phase <= up, floating(phase) / up, floating(up + down - phase) / down)
         return base + (top - base) * share * height(step)
 
     return schedule
@@ -245,8 +253,8 @@ def OneCycleLR(
     def schedule(step: Node) -> Node:
         done = clip(step, max=last)
         # A phase of no length is never chosen, except at the step where it is already over.
-        rising = move(start, top, (peak - done) / (peak or 1))
-        falling = move(top, end, (last - done) / (last - peak or 1))
+        rising = move(start, top, (peak - floating(done)) / (peak or 1))
+        falling = move(top, end, floating(last - done) / (last - peak or 1))
         return where(done <= math.floor(peak), rising, falling)
 
     return schedule
@@ -327,7 +335,7 @@ class ReduceLROnPlateau:
                 f"the score must be one number, not the node {metrics}; compute it under gorg.jit"
             )
         score = values.exported(metrics, "the score")
-        if score.shape or score.dtype.kind not in "iuf":
+        if score.shape or score.dtype.newbyteorder("=") not in dtypes.NUM:
             raise BadValueError(f"the score must be one number, not {metrics!r}")
         state = self._state.value
         cuts, bad, cooling = state[:3].tolist()

@@ -43,7 +43,7 @@ def test_orthogonal(shape):
     ("misuse", "message"),
     [
         (lambda: init.zeros_((2, 3)), "fills a variable or a NumPy array"),
-        (lambda: init.normal_(np.zeros(3, int)), "float32 or float64"),
+        (lambda: init.normal_(np.zeros(3, int)), "real floats, not int64"),
         (lambda: init.xavier_normal_(np.zeros(3)), "at least two axes"),
         (lambda: init.uniform_(np.zeros(3), 2, 1), "b is a number from 2.0 up"),
         (lambda: init.calculate_gain("gelu"), "nonlinearity is"),

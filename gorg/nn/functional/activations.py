@@ -7,11 +7,11 @@ from typing import Any
 
 from gorg.diagnostics import settings
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, refuse
+from gorg.graph.node import Node, adaptable, refuse
 from gorg.ops.base import from_end
 from gorg.ops.elementwise.activations import Gated
-from gorg.ops.elementwise.casting import as_float
 from gorg.ops.elementwise.table import call, scale, where
+from gorg.ops.elementwise.widths import floating, in_float
 from gorg.ops.reductions.softmax import LogSoftmax, Softmax
 
 _SELU_ALPHA = 1.6732632423543772
@@ -24,7 +24,25 @@ def relu(x: Any) -> Node:
     >>> gorg.evaluate(gorg.nn.relu([-1.0, 2.0]))
     array([0., 2.])
     """
-    return call("relu", x)
+    return call("relu", adaptable(x))
+
+
+def sigmoid(x: Any) -> Node:
+    """`forall a: Float. a[..s] -> a[..s]`: `1 / (1 + exp(-x))`.
+
+    >>> gorg.evaluate(gorg.nn.sigmoid([0, 1000]))
+    array([0.5, 1. ])
+    """
+    return call("sigmoid", floating(x))
+
+
+def tanh(x: Any) -> Node:
+    """`forall a: Float. a[..s] -> a[..s]`: the hyperbolic tangent.
+
+    >>> gorg.evaluate(gorg.nn.tanh([0, 1000]))
+    array([0., 1.])
+    """
+    return call("tanh", floating(x))
 
 
 def softmax(x: Any, axis: int = -1) -> Node:
@@ -33,7 +51,7 @@ def softmax(x: Any, axis: int = -1) -> Node:
     >>> gorg.evaluate(gorg.nn.softmax([1000.0, 1000.0]))
     array([0.5, 0.5])
     """
-    x = as_float(x)
+    x = floating(x)
     result: Node = Softmax(from_end(x, axis))(x)
     return result
 
@@ -44,7 +62,7 @@ def log_softmax(x: Any, axis: int = -1) -> Node:
     >>> gorg.evaluate(gorg.nn.log_softmax([0.0, -1000.0]))
     array([    0., -1000.])
     """
-    x = as_float(x)
+    x = floating(x)
     result: Node = LogSoftmax(from_end(x, axis))(x)
     return result
 
@@ -58,7 +76,7 @@ def gelu(x: Any, approximate: str = "none") -> Node:
     array([0.        , 0.84134475])
     """
     settings.one_of("approximate", approximate, "none", "tanh")
-    return Gated("gelu" if approximate == "none" else "gelu_tanh")(as_float(x))
+    return Gated("gelu" if approximate == "none" else "gelu_tanh")(floating(x))
 
 
 def silu(x: Any) -> Node:
@@ -67,7 +85,7 @@ def silu(x: Any) -> Node:
     >>> gorg.evaluate(gorg.nn.silu([0.0, 1.0]))
     array([0.        , 0.73105858])
     """
-    return Gated("silu")(as_float(x))
+    return Gated("silu")(floating(x))
 
 
 def mish(x: Any) -> Node:
@@ -76,7 +94,7 @@ def mish(x: Any) -> Node:
     >>> gorg.evaluate(gorg.nn.mish([0.0, 1.0]))
     array([0.        , 0.86509839])
     """
-    x = as_float(x)
+    x = floating(x)
     # The gate is flat long before these limits, where its slope times an infinite `x` would be NaN.
     limited = call("at_most", call("at_least", x, -1000), 1000)
     return scale(call("tanh", call("softplus", limited)), x)
@@ -88,8 +106,8 @@ def leaky_relu(x: Any, negative_slope: float = 0.01) -> Node:
     >>> gorg.evaluate(gorg.nn.leaky_relu([-1.0, 2.0]))
     array([-0.01,  2.  ])
     """
-    x = as_float(x)
-    return where(x > 0, x, x * negative_slope)
+    x = floating(x)
+    return where(x > 0, x, x * in_float(negative_slope, x.dtype))
 
 
 def elu(x: Any, alpha: float = 1.0) -> Node:
@@ -98,8 +116,8 @@ def elu(x: Any, alpha: float = 1.0) -> Node:
     >>> gorg.evaluate(gorg.nn.elu([-np.inf, 2.0]))
     array([-1.,  2.])
     """
-    x = as_float(x)
-    return where(x > 0, x, call("expm1", x) * alpha)
+    x = floating(x)
+    return where(x > 0, x, call("expm1", x) * in_float(alpha, x.dtype))
 
 
 def selu(x: Any) -> Node:
@@ -119,10 +137,12 @@ def softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Node:
     >>> gorg.evaluate(gorg.nn.softplus([0.0, 1000.0]))
     array([6.93147181e-01, 1.00000000e+03])
     """
-    if settings.number("beta", beta, -math.inf) == 0:
+    beta = settings.number("beta", beta, -math.inf)
+    if beta == 0:
         refuse("beta cannot be 0", BadValueError)
-    x = as_float(x)
-    return where(x * beta > threshold, x, call("softplus", x * beta) * (1 / beta))
+    x = floating(x)
+    is_linear = x * beta > in_float(threshold, x.dtype)
+    return where(is_linear, x, call("softplus", x * beta) * (1 / beta))
 
 
 def log_sigmoid(x: Any) -> Node:
@@ -131,7 +151,7 @@ def log_sigmoid(x: Any) -> Node:
     >>> gorg.evaluate(gorg.nn.log_sigmoid(-1000.0))
     np.float64(-1000.0)
     """
-    return -call("softplus", -as_float(x))
+    return -call("softplus", -floating(x))
 
 
 def hardtanh(x: Any, min_val: float = -1.0, max_val: float = 1.0) -> Node:
@@ -140,8 +160,9 @@ def hardtanh(x: Any, min_val: float = -1.0, max_val: float = 1.0) -> Node:
     >>> gorg.evaluate(gorg.nn.hardtanh([-2.0, 0.5]))
     array([-1. ,  0.5])
     """
-    settings.number("max_val", max_val, settings.number("min_val", min_val, -math.inf))
-    x = as_float(x)
+    min_val = settings.number("min_val", min_val, -math.inf)
+    max_val = settings.number("max_val", max_val, min_val)
+    x = floating(x)
     return where(x <= min_val, min_val, where(x >= max_val, max_val, x))
 
 
@@ -160,7 +181,7 @@ def hardsigmoid(x: Any) -> Node:
     >>> gorg.evaluate(gorg.nn.hardsigmoid([-4.0, 0.0, 4.0]))
     array([0. , 0.5, 1. ])
     """
-    return relu6(as_float(x) + 3) * (1 / 6)
+    return relu6(floating(x) + 3) * (1 / 6)
 
 
 def hardswish(x: Any) -> Node:
@@ -169,5 +190,5 @@ def hardswish(x: Any) -> Node:
     >>> gorg.evaluate(gorg.nn.hardswish([-4.0, 1.5, 4.0]))
     array([0.   , 1.125, 4.   ])
     """
-    x = as_float(x)
+    x = floating(x)
     return where(x <= -3, 0, where(x >= 3, x, x * (x + 3) * (1 / 6)))

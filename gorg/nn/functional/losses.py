@@ -1,7 +1,8 @@
 """Losses. `reduction` is "mean", "sum", or "none" for the loss of each element or row.
 
 A target has the prediction's shape. It never stretches, since `[n, 1]` against `[n]` would compare
-every pair.
+every pair. Arrays of floats promote each other, and integers and lists take their dtype. The loss
+of 16-bit floats is worked out in f32, and rounded once.
 """
 
 from __future__ import annotations
@@ -11,34 +12,37 @@ from typing import Any
 
 from gorg.diagnostics import settings
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, as_node, last_sizes, refuse
+from gorg.graph.node import Node, adaptable, last_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.nn.functional.activations import log_softmax
 from gorg.nn.functional.operands import shaped
-from gorg.ops.elementwise.casting import as_float, astype, is_exact, is_float
+from gorg.ops.elementwise.casting import astype, is_float
 from gorg.ops.elementwise.table import call, scale, where
+from gorg.ops.elementwise.widths import common_floats, in_float, widened
 from gorg.ops.reductions.softmax import IsLabel
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.types import dtypes
 from gorg.types.terms import Shape
+from gorg.types.variables import Element
 
 
-def _reduced(losses: Node, reduction: str, count: Node | None = None) -> Node:
+def _floats(*operands: Any) -> tuple[Element, list[Any]]:
+    """The dtype of the loss, and the operands in the one that it is worked out in. None stays."""
+    nodes = common_floats(x for x in operands if x is not None)
+    wide = map(widened, nodes)
+    return nodes[0].dtype, [None if x is None else next(wide) for x in operands]
+
+
+def _reduced(losses: Node, reduction: str, dtype: Element, count: Node | None = None) -> Node:
     settings.one_of("reduction", reduction, "mean", "sum", "none")
     if reduction == "mean":
-        return losses.mean() if count is None else losses.sum() / count
-    return losses.sum() if reduction == "sum" else losses
+        losses = losses.mean() if count is None else losses.sum() / count
+    return astype(losses.sum() if reduction == "sum" else losses, dtype)
 
 
-def _paired(x: Any, target: Any) -> tuple[Node, Node]:
-    x = as_float(x)
-    return x, shaped("the target", target, x, x.type.shape)
-
-
-def _weights(weight: Any, x: Node) -> Node:
-    """Weights that may stretch to the shape of `x`."""
-    node = as_node(weight)
-    return stretch_like(astype(node, x.dtype) if is_exact(node) else node, x)
+def _error(x: Any, target: Any) -> tuple[Element, Node]:
+    dtype, (x, target) = _floats(x, target)
+    return dtype, x - shaped("the target", target, x, x.type.shape)
 
 
 def _class_weights(weight: Any, logits: Node) -> Node | None:
@@ -87,19 +91,19 @@ def cross_entropy(
     np.float64(0.6931471805599453)
     """
     smoothing = settings.number("label_smoothing", label_smoothing, 0, 1)
-    logits = as_float(logits)
-    labels = as_node(labels)
+    labels = adaptable(labels)
+    is_soft = is_float(labels.dtype)
+    dtype, (logits, shares, weight) = _floats(logits, labels if is_soft else None, weight)
     factors = _class_weights(weight, logits)
-    if not is_float(labels.dtype):
+    if not is_soft:
         losses, total = _at_labels(log_softmax(logits), labels, factors, ignore_index, smoothing)
-        return _reduced(losses, reduction, total)
+        return _reduced(losses, reduction, dtype, total)
     problem = f"float labels weigh each class, so they must be {logits.type} too, not {{}}"
-    require_type(labels, logits.type, f"{problem}; class indices must be integers")
-    shares = labels
+    require_type(shares, logits.type, f"{problem}; class indices must be integers")
     if smoothing:
-        shares = shares * (1 - smoothing) + as_node(smoothing) / logits.shape[-1]
+        shares = shares * (1 - smoothing) + in_float(smoothing, logits.dtype) / logits.shape[-1]
     shares = shares if factors is None else shares * factors
-    return _reduced(-scale(shares, log_softmax(logits)).sum(-1), reduction)
+    return _reduced(-scale(shares, log_softmax(logits)).sum(-1), reduction, dtype)
 
 
 def nll_loss(
@@ -111,9 +115,9 @@ def nll_loss(
     >>> gorg.evaluate(gorg.nn.nll_loss([[-1.0, -2.0]], [1]))
     np.float64(2.0)
     """
-    x = as_float(x)
-    losses, total = _at_labels(x, as_node(labels), _class_weights(weight, x), ignore_index, 0.0)
-    return _reduced(losses, reduction, total)
+    dtype, (x, weight) = _floats(x, weight)
+    losses, total = _at_labels(x, adaptable(labels), _class_weights(weight, x), ignore_index, 0.0)
+    return _reduced(losses, reduction, dtype, total)
 
 
 def binary_cross_entropy_with_logits(
@@ -126,10 +130,12 @@ def binary_cross_entropy_with_logits(
     >>> gorg.evaluate(gorg.nn.binary_cross_entropy_with_logits([-1000.0, 1000.0], [1, 1]))
     np.float64(500.0)
     """
-    x, y = _paired(logits, target)
-    positive = y if pos_weight is None else y * _weights(pos_weight, x)
+    dtype, (x, y, weight, pos_weight) = _floats(logits, target, weight, pos_weight)
+    y = shaped("the target", y, x, x.type.shape)
+    positive = y if pos_weight is None else y * stretch_like(pos_weight, x)
     losses = scale(positive, call("softplus", -x)) + scale(1 - y, call("softplus", x))
-    return _reduced(losses if weight is None else scale(_weights(weight, x), losses), reduction)
+    losses = losses if weight is None else scale(stretch_like(weight, x), losses)
+    return _reduced(losses, reduction, dtype)
 
 
 def mse_loss(x: Any, target: Any, *, reduction: str = "mean") -> Node:
@@ -138,7 +144,8 @@ def mse_loss(x: Any, target: Any, *, reduction: str = "mean") -> Node:
     >>> gorg.evaluate(gorg.nn.mse_loss([1.0, 5.0], [1, 2]))
     np.float64(4.5)
     """
-    return _reduced(call("square", call("subtract", *_paired(x, target))), reduction)
+    dtype, error = _error(x, target)
+    return _reduced(call("square", error), reduction, dtype)
 
 
 def l1_loss(x: Any, target: Any, *, reduction: str = "mean") -> Node:
@@ -147,7 +154,8 @@ def l1_loss(x: Any, target: Any, *, reduction: str = "mean") -> Node:
     >>> gorg.evaluate(gorg.nn.l1_loss([1.0, 5.0], [1, 2]))
     np.float64(1.5)
     """
-    return _reduced(abs(call("subtract", *_paired(x, target))), reduction)
+    dtype, error = _error(x, target)
+    return _reduced(abs(error), reduction, dtype)
 
 
 def huber_loss(x: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Node:
@@ -156,9 +164,10 @@ def huber_loss(x: Any, target: Any, reduction: str = "mean", delta: float = 1.0)
     >>> gorg.evaluate(gorg.nn.huber_loss([0.5, 3.0], [0, 0], reduction="none"))
     array([0.125, 2.5  ])
     """
-    if settings.number("delta", delta) == 0:
+    delta = settings.number("delta", delta)
+    if delta == 0:
         refuse("delta must be above 0", BadValueError)
-    error = call("subtract", *_paired(x, target))
+    dtype, error = _error(x, target)
     near = call("square", error) * 0.5
     far = (abs(error) - delta / 2) * delta
-    return _reduced(where(abs(error) < delta, near, far), reduction)
+    return _reduced(where(abs(error) < delta, near, far), reduction, dtype)

@@ -1,4 +1,7 @@
-"""Batch, layer and group norm."""
+"""Batch, layer and group norm.
+
+They work in f32 on 16-bit floats, whose variance could overflow and whose `eps` could vanish.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,14 @@ from typing import Any
 import attrs
 
 from gorg.diagnostics import settings
-from gorg.graph.node import Node, Variable, as_node, known_sizes, last_sizes, refuse
+from gorg.graph.node import Node, Variable, adaptable, known_sizes, last_sizes, refuse
 from gorg.nn.context import function_mode
 from gorg.nn.functional.operands import shaped
 from gorg.ops.effects.modes import without_mode
 from gorg.ops.effects.state import with_step
-from gorg.ops.elementwise.casting import as_float, astype
+from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call
+from gorg.ops.elementwise.widths import floating, in_float, widened
 from gorg.ops.reductions.norms import Standardise, moments
 from gorg.ops.shapes.layout import expand_dims, reshape
 from gorg.types import sizes
@@ -23,8 +27,8 @@ from gorg.types.terms import Shape
 
 
 def _affine(y: Node, weight: Node | None, bias: Node | None) -> Node:
-    y = y if weight is None else y * weight
-    return y if bias is None else y + bias
+    y = y if weight is None else y * widened(weight)
+    return y if bias is None else y + widened(bias)
 
 
 def channels_of(x: Node) -> sizes.Size:
@@ -40,7 +44,7 @@ def _spread(x: Node, **values: Any) -> list[Node | None]:
     def spread(name: str, value: Any) -> Node:
         shape = Shape((channels_of(x),))
         vector = shaped(name, value, x, shape, f", for the channels of {x.type}")
-        return expand_dims(vector, axes)
+        return widened(expand_dims(vector, axes))
 
     return [None if value is None else spread(name, value) for name, value in values.items()]
 
@@ -52,17 +56,17 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) 
     >>> gorg.evaluate(gorg.nn.layer_norm([1.0, 5.0], eps=0))
     array([-1.,  1.])
     """
-    shapes = [as_node(value).type.shape for value in (weight, bias) if value is not None]
+    shapes = [adaptable(value).type.shape for value in (weight, bias) if value is not None]
     rank = max([1, *(len(shape.sizes) for shape in shapes)])
-    x = as_float(x)
+    x = floating(x)
     row = Shape(last_sizes(x, rank))
     reason = f", for the last axes of {x.type}"
     weight, bias = (
         value if value is None else shaped(name, value, x, row, reason)
         for name, value in (("weight", weight), ("bias", bias))
     )
-    y = Standardise(tuple(range(-rank, 0))).on(x, settings.number("eps", eps))
-    return _affine(y, weight, bias)
+    y = Standardise(tuple(range(-rank, 0))).on(widened(x), settings.number("eps", eps))
+    return astype(_affine(y, weight, bias), x.dtype)
 
 
 def group_norm(
@@ -75,13 +79,14 @@ def group_norm(
     array([[-1.,  1.,  1., -1.]])
     """
     groups = settings.count("num_groups", num_groups)
-    x = as_float(x)
+    x = floating(x)
     channels = channels_of(x)
     if isinstance(channels, int) and channels % groups:
         refuse(f"the {channels} channels of {x.type} do not divide into {groups} groups")
-    grouped = reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    weight, bias = _spread(x, weight=weight, bias=bias)
+    grouped = reshape(widened(x), (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
     y = Standardise(tuple(range(1 - x.ndim, 0))).on(grouped, settings.number("eps", eps))
-    return _affine(reshape(y, x.shape), *_spread(x, weight=weight, bias=bias))
+    return astype(_affine(reshape(y, x.shape), weight, bias), x.dtype)
 
 
 @attrs.frozen(eq=False)
@@ -97,8 +102,9 @@ class _RunningAverage:
         for variable, value in self.observed.items():
             share: Any = self.momentum
             if share is None and self.counter is not None:
-                share = 1 / astype(following[self.counter], variable.dtype)
-            following[variable] = present[variable] * (1 - share) + value * share
+                share = 1 / astype(following[self.counter], value.dtype)
+            average = widened(present[variable]) * (1 - share) + value * share
+            following[variable] = astype(average, variable.dtype)
         return following
 
 
@@ -106,7 +112,7 @@ def _observed(
     x: Node, axes: Sequence[int], mean: Variable, variance: Variable
 ) -> dict[Variable, Node]:
     """What this batch would have the running statistics be."""
-    count = as_node(math.prod(x.shape[axis] for axis in axes))
+    count = in_float(math.prod(x.shape[axis] for axis in axes), x.dtype)
     centre, spread = (reshape(moment, mean.shape) for moment in moments(x, axes))
     return {mean: centre, variance: spread * (count / (count - 1))}
 
@@ -137,16 +143,17 @@ def batch_norm(
     """
     training = function_mode(training, alone=None)
     eps_value = settings.number("eps", eps)
-    x = as_float(x)
-    epsilon = as_node(eps_value)
+    x = floating(x)
     mean, variance, weight, bias = _spread(
         x, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias
     )
+    wide = widened(x)
+    epsilon = in_float(eps_value, wide.dtype)
     if (mean is None) != (variance is None) or (mean is None and not training):
         refuse("give both running_mean and running_var; only in training may both be None")
     if mean is not None and variance is not None and not training:
         gain = _affine(call("rsqrt", variance + epsilon), weight, None)
-        y = _affine(x - mean, gain, bias)
+        y = astype(_affine(wide - mean, gain, bias), x.dtype)
         return without_mode(y) if training is None else y
 
     axes = (-x.ndim, *range(2 - x.ndim, 0))
@@ -157,8 +164,8 @@ def batch_norm(
         counters = [num_batches_tracked] if isinstance(num_batches_tracked, Variable) else []
         if momentum is not None or not counters:
             momentum = settings.number("momentum", momentum, 0, 1)
-        observed = _observed(x, axes, running_mean, running_var)
+        observed = _observed(wide, axes, running_mean, running_var)
         # The updates ride on `eps`, which the gradient needs even where the result is not kept.
         average = _RunningAverage(observed, momentum, *counters)
         epsilon = with_step(epsilon, [*observed, *counters], average)
-    return Standardise(axes, needs_two=True).on(x, epsilon, weight, bias)
+    return astype(Standardise(axes, needs_two=True).on(wide, epsilon, weight, bias), x.dtype)

@@ -11,19 +11,19 @@ from typing import Any
 
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
-from gorg.graph.node import Node, as_node, last_sizes, refuse, splat
-from gorg.nn.functional.operands import require_last_sizes, require_sizes
+from gorg.graph.node import Node, adaptable, as_node, last_sizes, refuse, splat
+from gorg.nn.functional.operands import beside, require_alike, require_last_sizes, require_sizes
 from gorg.ops.by_indices import by_indices
 from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.printing import After
-from gorg.ops.elementwise.casting import as_float, astype, promote
+from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call, where
+from gorg.ops.elementwise.widths import floating, widened
 from gorg.ops.shapes.layout import rearrange
 from gorg.ops.windows.convolution import IMAGE, RESPONSE, Convolution
 from gorg.ops.windows.pooling import MaxPool, Spread, SumPool
 from gorg.ops.windows.slide import Slide
 from gorg.types import sizes
-from gorg.types.promotion import Rule
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape
 from gorg.types.variables import RowVar
@@ -66,7 +66,9 @@ def _room(slide: Slide, size: Size, taps: Size) -> Size:
 
 def _operands(x: Any, w: Any, rank: int, groups: int) -> tuple[Node, Node, tuple[Size, ...]]:
     per_axis("groups", groups, 1, 1)
-    x, w = promote([x, w], Rule.QUOTIENT)
+    x = floating(x)
+    w = floating(w)
+    require_alike("the input", x, "the weight", w)
     last_sizes(x, rank + 1)
     shape = last_sizes(w, rank + 2)
     require_sizes(w, shape, f"w must have {rank + 2} axes, not {{}}")
@@ -83,7 +85,7 @@ def _require_channels(x: Node, rank: int, wanted: Size) -> None:
 def _biased(y: Node, bias: Any, rank: int) -> Node:
     if bias is None:
         return y
-    bias = as_node(bias)
+    bias = beside("the bias", bias, y)
     channels = last_sizes(y, rank + 1)[0]
     require_sizes(bias, (channels,), f"the bias is {{}}, but there are {channels} channels")
     return y + rearrange(bias, 1, [0, *[None] * rank])
@@ -182,7 +184,7 @@ def _windows(
 
 
 def _max_pool(rank: int, x: Any, *settings: Any) -> Node:
-    x = as_node(x)
+    x = adaptable(x)
     slides, taps, counts = _windows(rank, x, *settings)
     return MaxPool(slides, taps)(x, counts)
 
@@ -217,17 +219,18 @@ def max_pool2d(
 def _avg_pool(
     rank: int, x: Any, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, with_pad: bool
 ) -> Node:
-    node = as_float(x)
+    given = floating(x)
+    node = widened(given)
     slides, taps, counts = _windows(rank, node, kernel_size, stride, padding, 1, ceil_mode)
     total = SumPool(slides, taps)(node, counts)
     if not ceil_mode and (with_pad or not any(slide.before for slide in slides)):
-        return total / math.prod(taps)
+        return astype(total / math.prod(taps), given.dtype)
     extents = last_sizes(node, rank)
     if with_pad:
         extents = tuple(h + 2 * s.before for h, s in zip(extents, slides, strict=True))
         slides = tuple(Slide(slide.stride, 1, 0, 0) for slide in slides)
     divisor = SumPool(slides, taps)(splat(extents, node.dtype, fill=1), counts)
-    return total / divisor
+    return astype(total / divisor, given.dtype)
 
 
 def avg_pool1d(
@@ -275,11 +278,12 @@ def adaptive_avg_pool2d(x: Any, output_size: Any) -> Node:
     >>> gorg.nn.adaptive_avg_pool2d(gorg.input("x", "f32[n, 64, h, w]"), 1).type
     f32[n, 64, 1, 1]
     """
-    y = as_float(x)
+    x = floating(x)
+    y = widened(x)
     present = last_sizes(y, 2)
     wanted = _targets("output_size", output_size, present)
     if wanted == [1, 1]:
-        return y.mean((-2, -1), keepdims=True)
+        return astype(y.mean((-2, -1), keepdims=True), x.dtype)
     for axis, size, count in zip((-2, -1), present, wanted, strict=True):
         length, parts = (symbolic.public(n, as_node) for n in (size, count))
         starts = iota(count) * length // parts
@@ -289,7 +293,7 @@ def adaptive_avg_pool2d(x: Any, output_size: Any) -> Node:
         picked = by_indices(y, call("minimum", places, length - 1), axis)
         widths = rearrange(astype(ends - starts, y.dtype), 0, [None] * (-axis - 1))
         y = where(is_inside, picked, 0).sum(axis) / widths
-    return y
+    return astype(y, x.dtype)
 
 
 def interpolate(x: Any, size: Any = None, scale_factor: Any = None, mode: str = "nearest") -> Node:
@@ -300,7 +304,7 @@ def interpolate(x: Any, size: Any = None, scale_factor: Any = None, mode: str = 
     >>> gorg.evaluate(gorg.nn.interpolate([[[1, 2]]], scale_factor=2))
     array([[[1, 1, 2, 2]]])
     """
-    x = as_node(x)
+    x = adaptable(x)
     if mode != "nearest":
         refuse(f"the only mode is 'nearest', not {mode!r}", BadValueError)
     if (size is None) == (scale_factor is None):

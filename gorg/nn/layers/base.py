@@ -15,15 +15,14 @@ from gorg.errors import BadValueError
 from gorg.graph import values
 from gorg.graph.leaves import as_element
 from gorg.graph.node import Node, Variable, holds_nodes, last_sizes, refuse
-from gorg.graph.reverse import require_type
 from gorg.nn import init
 from gorg.nn.functional.operands import require_last_sizes
 from gorg.nn.module import Module
 from gorg.nn.state.variables import Parameter
 from gorg.ops.elementwise.casting import is_float
+from gorg.ops.elementwise.widths import require_dtype
 from gorg.random import host_generator
 from gorg.types import dtypes
-from gorg.types.terms import TensorType
 from gorg.types.variables import SizeVar
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...] | None]
@@ -82,7 +81,7 @@ class Layer(Module):
         """The end of `__init__`. With a size of None, the layer is lazy."""
         self._dtype_name = values.as_dtype(as_element(dtypes.F32 if dtype is None else dtype)).name
         if self._dtype not in dtypes.FLOAT:
-            refuse(f"dtype must be float32 or float64, not {self._dtype}")
+            refuse(f"dtype must be a float, such as float32, not {self._dtype}")
         self._size_name = size_name
         # Taken now, so that the weights do not depend on when the layer is first used.
         self._rng = host_generator()
@@ -128,13 +127,17 @@ class Layer(Module):
         self._size = size or self._size_in({name: x.shape for name, x in variables.items()})
         self._set_size_attribute(self._size)
 
-    def _check_input(self, x: Node, axis: int, what: str) -> None:
-        """Check the size of the input on an axis counted from the end, or learn it."""
+    def _check_dtype(self, x: Node) -> None:
+        """As in PyTorch, floats of another width are not converted."""
         if self._lazy_names() and is_float(x.dtype):
             kind = dtypes.NAMES[self._dtype]
             problem = f"{type(self).__name__}: its weights are {kind}, and the input is {{}}"
             advice = f"convert that with astype(gorg.{self._dtype}), or give the layer a dtype"
-            require_type(x, TensorType(self._dtype, x.type.shape), f"{problem}; {advice}")
+            require_dtype(x, self._dtype, f"{problem}; {advice}")
+
+    def _check_input(self, x: Node, axis: int, what: str) -> None:
+        """Check the size of the input on an axis counted from the end, or learn it."""
+        self._check_dtype(x)
         if self._size is not None:
             self._require(x, axis, self._size, what)
         elif self._is_lazy:

@@ -8,13 +8,14 @@ import numpy as np
 
 from gorg.diagnostics import settings
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, Variable, as_node, known_sizes, refuse
+from gorg.graph.node import Node, Variable, adaptable, known_sizes, refuse
 from gorg.nn import init
 from gorg.nn.functional import dense
 from gorg.nn.functional.operands import require_sizes, shaped
 from gorg.nn.layers.base import Layer, Shapes
 from gorg.nn.state.variables import Parameter
-from gorg.ops.elementwise.casting import as_bool, as_float, is_float
+from gorg.ops.elementwise.casting import as_bool, is_float
+from gorg.ops.elementwise.widths import floating
 from gorg.ops.shapes.layout import expand_dims, permute_dims, reshape, squeeze
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape
@@ -43,7 +44,7 @@ class Linear(Layer):
         return {"weight": (outputs, size), "bias": (outputs,) if self._has_bias else None}
 
     def forward(self, x: Any) -> Node:
-        x = as_node(x)
+        x = adaptable(x)
         self._check_input(x, -1, "features")
         return dense.linear(x, self.weight, self.bias)
 
@@ -163,7 +164,7 @@ class MultiheadAttention(Layer):
         if padding is not None:
             shape = (batch, keys) if has_batch else (keys,)
             masks.append(expand_dims(_mask("key_padding_mask", padding, shape), (-3, -2)))
-        if attn_mask is not None and len(as_node(attn_mask).type.shape.sizes) < 3:
+        if attn_mask is not None and len(adaptable(attn_mask).type.shape.sizes) < 3:
             masks.append(_mask("attn_mask", attn_mask, (queries, keys)))
         elif attn_mask is not None:
             mask = _mask("attn_mask", attn_mask, (batch * heads, queries, keys))
@@ -181,7 +182,9 @@ class MultiheadAttention(Layer):
         average_attn_weights: bool = True,
         is_causal: bool = False,
     ) -> tuple[Node, Node | None]:
-        inputs = [as_float(x) for x in (query, key, value)]
+        inputs = [floating(x) for x in (query, key, value)]
+        for x in inputs:
+            self._check_dtype(x)
         ranks = {x.ndim for x in inputs}
         if ranks not in ({2}, {3}):
             types = ", ".join(str(x.type) for x in inputs)
@@ -209,6 +212,6 @@ class MultiheadAttention(Layer):
 
 def _mask(name: str, value: Any, shape: tuple[Size, ...]) -> Node:
     """One of the layer's masks, in the terms of `attention`."""
-    node = as_node(value)
+    node = adaptable(value)
     shaped(name, node, node, Shape(shape))
     return node if is_float(node.dtype) else ~as_bool(node)

@@ -12,7 +12,7 @@ from gorg.graph.node import Node, Variable, last_sizes, refuse, splat
 from gorg.nn.functional.norms import batch_norm, channels_of, group_norm, layer_norm
 from gorg.nn.layers.base import Layer, Shapes
 from gorg.nn.state.variables import Buffer, Parameter
-from gorg.ops.elementwise.casting import as_float
+from gorg.ops.elementwise.widths import floating
 
 
 class _Norm(Layer):
@@ -59,7 +59,7 @@ class _BatchNorm(_Norm):
         return {"weight": learned, "bias": learned, **statistics, **counter}
 
     def forward(self, x: Any) -> Node:
-        x = as_float(x)
+        x = floating(x)
         if x.ndim not in self._inputs:
             refuse(f"the input must be {' or '.join(self._inputs.values())}, not {x.type}")
         self._check_input(x, 1 - x.ndim, "channels")
@@ -121,7 +121,7 @@ class LayerNorm(_Norm):
         return {"weight": shape, "bias": shape if self._has_bias else None}
 
     def forward(self, x: Any) -> Node:
-        x = as_float(x)
+        x = floating(x)
         self._check_input(x, -1, "features")
         for axis, size in enumerate(self._leading, -len(self.normalized_shape)):
             self._require(x, axis, size, "features")
@@ -154,7 +154,7 @@ class GroupNorm(_Norm):
         return dict.fromkeys(("weight", "bias"), (size,) if self.affine else None)
 
     def forward(self, x: Any) -> Node:
-        x = as_float(x)
+        x = floating(x)
         channels_of(x)  # It refuses an input that has none.
         self._check_input(x, 1 - x.ndim, "channels")
         return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)

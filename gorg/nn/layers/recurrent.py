@@ -11,8 +11,8 @@ from gorg.nn.functional.dense import layer_dropout, linear
 from gorg.nn.functional.operands import shaped
 from gorg.nn.layers.base import Layer, Shapes
 from gorg.ops.control.functions import scan
-from gorg.ops.elementwise.casting import as_float
 from gorg.ops.elementwise.table import call
+from gorg.ops.elementwise.widths import floating
 from gorg.ops.indexing.slicing import concat, stack
 from gorg.ops.shapes.layout import permute_dims
 from gorg.types.terms import Shape
@@ -83,7 +83,7 @@ class _Recurrent(Layer):
         return scan(step, start, projected(x, "ih"), reverse=suffix.endswith("reverse"))
 
     def _run(self, x: Any, given: Any) -> tuple[Node, State]:
-        x = as_float(x)
+        x = floating(x)
         if x.ndim not in (2, 3):
             axes = "batch, time" if self.batch_first else "time, batch"
             refuse(f"the input must be [{axes}, features] or [time, features], not {x.type}")

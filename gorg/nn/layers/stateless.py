@@ -9,12 +9,11 @@ from typing import Any, ClassVar
 from gorg.diagnostics import settings
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
-from gorg.graph.node import Node, as_node, known_sizes, refuse
+from gorg.graph.node import Node, adaptable, as_node, known_sizes, refuse
 from gorg.nn.functional import activations, losses, spatial
 from gorg.nn.functional.dense import layer_dropout
 from gorg.nn.layers.base import Layer
 from gorg.ops.base import from_end
-from gorg.ops.elementwise import functions
 from gorg.ops.shapes.layout import reshape
 from gorg.types import sizes
 
@@ -44,7 +43,7 @@ class Flatten(Layer):
         self.end_dim = end_dim
 
     def forward(self, x: Any) -> Node:
-        x = as_node(x)
+        x = adaptable(x)
         shape = known_sizes(x)
         first, last = (from_end(x, axis) + x.ndim for axis in (self.start_dim, self.end_dim))
         if first > last:
@@ -158,10 +157,10 @@ class Hardsigmoid(_Unary, function=activations.hardsigmoid): ...
 class Hardswish(_Unary, function=activations.hardswish): ...
 
 
-class Sigmoid(_Unary, function=functions.sigmoid): ...
+class Sigmoid(_Unary, function=activations.sigmoid): ...
 
 
-class Tanh(_Unary, function=functions.tanh): ...
+class Tanh(_Unary, function=activations.tanh): ...
 
 
 class MaxPool1d(_Unary, function=spatial.max_pool1d): ...

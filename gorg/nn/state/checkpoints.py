@@ -18,6 +18,7 @@ from gorg.nn.state import holdings
 from gorg.nn.state.base import BaseModule, is_module
 from gorg.nn.state.loading import Load, mismatch, prepare_load
 from gorg.optim import Optimizer
+from gorg.optim.reals import UNROUNDED
 from gorg.random import default_generator
 from gorg.types import dtypes
 
@@ -167,14 +168,14 @@ def _prepare_optimizer(optimizer: Optimizer, arrays: Mapping[str, Entry], load: 
             refuse(f"the checkpoint has an optimiser's state for {name}, which is not in the model")
         if weight not in states:
             states[weight] = optimizer._new_state(weight, name)
-        _include(load, states[weight][key], array, f"the optimiser's state {entry}")
+        if key != UNROUNDED or key in states[weight]:  # A wider model has no use for that.
+            _include(load, states[weight][key], array, f"the optimiser's state {entry}")
     load.changes.append(functools.partial(optimizer._state.update, states))
     # A weight that had not been trained yet goes back to the start.
     for weight, state in states.items():
         unsaved = [key for key, stored in state.items() if stored not in load.values]
         if unsaved:
-            zeros = np.broadcast_to(np.zeros((), weight._storage.host.dtype), weight.shape)
-            start = optimizer._start(zeros)
+            start = optimizer._first_state(weight)
             load.values |= {state[key]: start[key] for key in unsaved}
 
 

@@ -50,17 +50,24 @@ class Load:
 
 
 def _as_entry(value: Any, name: str) -> np.ndarray | Entry:
-    """An entry of a state dict as an array, unless it is in a file. Narrow floats become f32."""
+    """An entry of a state dict as an array, unless it is in a file."""
     if isinstance(value, Entry):
         return value
     if isinstance(value, Variable):
         return value.value
-    if hasattr(value, "detach"):  # PyTorch's tensor, which NumPy cannot read if it is bf16.
-        narrow = value.is_floating_point() and value.element_size() < 4
-        value = (value.float() if narrow else value).detach().cpu()
-    if str(getattr(value, "dtype", None)) in ("float16", "bfloat16"):
-        value = values.exported(value, name).astype(np.float32)
+    if hasattr(value, "detach"):
+        return _from_pytorch(value.detach().cpu(), name)
     return values.as_array(value, name)
+
+
+def _from_pytorch(tensor: Any, name: str) -> np.ndarray:
+    """NumPy cannot read its bf16 or its 8-bit floats. Any of the latter is a bf16 too."""
+    if tensor.is_floating_point() and tensor.element_size() == 1:
+        tensor = tensor.bfloat16()
+    if str(tensor.dtype) != "torch.bfloat16":
+        return values.as_array(tensor, name)
+    bits = tensor.view(tensor.new_empty(0).short().dtype)
+    return values.as_array(bits, name).view(dtypes.BF16)
 
 
 def mismatch(variable: Variable, array: np.ndarray | Entry, given: Any = None) -> str | None:

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+import numpy as np
+
 from gorg.frontend import freezing
 from gorg.graph import values
 from gorg.graph.node import Variable, refuse, type_of
 from gorg.types import dtypes
 
 
+def _single(literal: np.ndarray) -> np.ndarray:
+    is_real = dtypes.F32 in values.literal_class(literal)
+    return values.fit_literal(literal, dtypes.F32 if is_real else dtypes.C64)
+
+
 class Parameter(Variable):
-    """A float variable that is trained. Numbers and lists become f32, as layers' weights are.
+    """A variable that is trained. Numbers and lists become f32, as layers' weights are, or c64.
 
     >>> gorg.nn.Parameter([1.0, 2.0])
     <parameter: f32[2]>
@@ -22,8 +29,8 @@ class Parameter(Variable):
     def __init__(self, value: Any, requires_grad: bool = True) -> None:
         array = values.as_array(value, "a parameter's value")
         if values.is_literal(value):
-            array = values.fit_literal(array, dtypes.F32)
-        if values.as_dtype(array.dtype) not in dtypes.FLOAT:
+            array = _single(array)
+        if values.as_dtype(array.dtype) not in dtypes.INEXACT:
             refuse(f"a Parameter holds floats, not {type_of(array)}; use a Buffer")
         super().__init__(array, None, trainable=True)
         self._is_frozen = not requires_grad
@@ -53,8 +60,8 @@ class Buffer(Variable):
 
     def __init__(self, value: Any, *, persistent: bool = True) -> None:
         array = values.as_array(value, "a buffer's value")
-        if values.is_literal(value) and array.dtype.kind == "f":
-            array = values.fit_literal(array, dtypes.F32)
+        if values.is_literal(value) and array.dtype.kind in "fc":
+            array = _single(array)
         super().__init__(array.astype(values.as_dtype(array.dtype)), None, trainable=False)
         self.persistent = persistent
 

@@ -44,7 +44,7 @@ def _scatter(x: Node, index: tuple[Node, ...], updates: Node, reduction: str) ->
     if reduction == "mean":
         counts = gorg.ones(x.shape, gorg.int64).at[index].add(1)
         if dtype(x) in dtypes.FLOAT:
-            return x.at[index].add(updates) / counts
+            return x.at[index].add(updates) / counts.astype(x.dtype)
         wide = gorg.uint64 if dtype(x) in dtypes.UNSIGNED else gorg.int64
         total = x.astype(wide).at[index].add(updates.astype(wide))
         return (total // counts.astype(wide)).astype(x.dtype)

@@ -30,7 +30,7 @@ def quantise(
     # gorg's casts saturate.
     if zero is None:
         return y.astype(dtype_of(output_dtype) if output_dtype else gorg.uint8)
-    return (y + _spread(x, zero, axis, block_size, scope)).astype(zero.dtype)
+    return (y + _spread(x, zero, axis, block_size, scope).astype(y.dtype)).astype(zero.dtype)
 
 
 def dequantise(
@@ -38,7 +38,7 @@ def dequantise(
     axis: int = 1, block_size: int = 0, output_dtype: int = 0, scope: Scope,
 ) -> Node:  # fmt: skip
     y = _centred(x, None if zero is None else _spread(x, zero, axis, block_size, scope))
-    y = y * _spread(x, scale, axis, block_size, scope)
+    y = y.astype(scale.dtype) * _spread(x, scale, axis, block_size, scope)
     return y.astype(dtype_of(output_dtype)) if output_dtype else y
 
 

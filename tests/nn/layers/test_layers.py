@@ -242,7 +242,7 @@ ROWS = given("f32[n, 4]")
     ("build", "message"),
     [
         (lambda: nn.Linear(3.0, 2), "in_features is an int from 1 up, not 3.0"),
-        (lambda: nn.Linear(3, 2, dtype="int32"), "dtype must be float32 or float64"),
+        (lambda: nn.Linear(3, 2, dtype="int32"), "dtype must be a float"),
         (lambda: nn.Linear(4, 2)(given("f64[n, 4]")), "its weights are f32, and the input is f64"),
         (lambda: nn.Conv2d(3, 4, 3, groups=2), "in_channels is 3, which 2 groups do not divide"),
         (lambda: nn.Conv2d(4, 3, 3, groups=2), "out_channels is 3"),

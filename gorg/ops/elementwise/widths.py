@@ -1,0 +1,63 @@
+"""Floats for gorg's own layers, draws and schedules, which must not widen what they are given.
+
+NumPy would make f64 of an integer array, a list or a lone number. Here those become a float whose
+width is left to what it meets, so a model of f32 weights takes bytes and lists and stays in f32.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from gorg.graph.node import Node, adaptable, concrete_dtype
+from gorg.graph.reverse import require_type
+from gorg.ops.elementwise.casting import astype, converted, is_exact, weak_type
+from gorg.types import dtypes
+from gorg.types.promotion import Rule, Weak
+from gorg.types.terms import TensorType
+from gorg.types.variables import DTypeVar, Element, members
+
+_NOT_REAL = "it takes real numbers, not {}"
+
+
+def require_dtype(node: Node, dtype: Element, problem: str) -> None:
+    """In `problem`, `{}` stands for its type."""
+    if node.dtype is not dtype:
+        require_type(node, TensorType(dtype, node.type.shape), problem)
+
+
+def floating(x: Any) -> Node:
+    """A real float. Unless it was an array of floats, its width follows from use."""
+    if weak_type(x) in (Weak.INT, Weak.FLOAT):
+        return converted(x, DTypeVar(dtypes.FLOAT))
+    node = adaptable(x)
+    if is_exact(node):
+        return astype(node, DTypeVar(dtypes.FLOAT))
+    if not members(node.dtype) <= dtypes.FLOAT:
+        require_dtype(node, DTypeVar(dtypes.FLOAT), _NOT_REAL)
+    return node
+
+
+def common_floats(operands: Iterable[Any]) -> list[Node]:
+    """Real floats of one dtype: the common one of those that are known to be arrays of floats."""
+    nodes = list(map(floating, operands))
+    known = [dtype for dtype in map(concrete_dtype, nodes) if dtype is not None]
+    common = Rule.PROMOTE(known) if known else nodes[0].dtype
+    for node in nodes:
+        if concrete_dtype(node) is None:
+            require_dtype(node, common, "{} must have the dtype of the other operands")
+    return [astype(node, common) for node in nodes]
+
+
+def in_float(value: Any, dtype: Element) -> Node:
+    """A real setting, such as a slope, in this dtype, whatever its own."""
+    node = floating(value)
+    if concrete_dtype(node) is None and not (isinstance(value, Node) and node is value):
+        require_dtype(node, dtype, _NOT_REAL)  # It was left open just now.
+    return astype(node, dtype)
+
+
+def widened(x: Node) -> Node:
+    """16-bit floats as f32, for a formula whose steps would overflow or add up their roundings."""
+    dtype = concrete_dtype(x)
+    return x if dtype is None else astype(x, dtypes.INFO[dtype].arithmetic)
