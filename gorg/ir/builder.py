@@ -14,7 +14,7 @@ from gorg.ir.regions import Block, Branch, Carry, Destination, Loop
 from gorg.ir.stages import ALL_IN_BOUNDS, Check, Index, Scatter, Stage, Step, Tensor, loop_over
 from gorg.support.origins import Origin
 from gorg.types import sizes
-from gorg.types.dtypes import I64
+from gorg.types.dtypes import COMPLEX, I64, DType
 from gorg.types.sizes import Size
 
 # Up to this many arms write a constant result themselves, which saves a pass over it afterwards.
@@ -65,18 +65,58 @@ class Builder:
         body = element(index, inner)
         if 0 in over:
             return self._stage(shape, stages.identity(reduction, body.dtype))
+        if reduced and _mixes_parts(reduction, body.dtype):
+            return self._in_turn(reduction, shape, over, element)[0]
         return self._stage(shape, body, reduction if reduced else None, reduced)
 
     def cumulate(self, reduction: str, tensor: Tensor, axis: int) -> Tensor:
         """Each element reduced with all that come before it along `axis`."""
         if 0 in tensor.shape or tensor.shape[axis] == 1:
             return tensor
+        if tensor.dtype in COMPLEX:
+            return self._cumulate_complex(reduction, tensor, axis % len(tensor.shape))
         result = Tensor.new(tensor.dtype, tensor.shape)
         index = loop_over(tensor.shape)[1]
         running = sizes.as_atom(index[axis])
         assert isinstance(running, Axis)
         self._add(Stage(result.buffer, tensor.at(index), self.label, reduction, running=running))
         return result
+
+    def _cumulate_complex(self, reduction: str, z: Tensor, axis: int) -> Tensor:
+        if not _mixes_parts(reduction, z.dtype):
+            real = self.cumulate(reduction, self.map(z.shape, lambda i: z.at(i).real), axis)
+            imag = self.cumulate(reduction, self.map(z.shape, lambda i: z.at(i).imag), axis)
+            return self.map(z.shape, lambda i: expr.pair(real.at(i), imag.at(i)))
+        _, stack = self._in_turn(
+            reduction,
+            z.shape[:axis] + z.shape[axis + 1 :],
+            [z.shape[axis]],
+            lambda i, along: z.at(i[:axis] + along + i[axis:]),
+        )
+        return self.map(z.shape, lambda i: stack.at((i[axis], *i[:axis], *i[axis + 1 :])))
+
+    def _in_turn(
+        self,
+        reduction: str,
+        shape: Sequence[Size],
+        over: Sequence[Size],
+        element: Callable[[Index, Index], Expr],
+    ) -> list[Tensor]:
+        """A reduction as a loop that takes one term a turn: its result, and each along the way."""
+
+        def turn(number: Size, carries: list[Tensor]) -> list[Tensor]:
+            def further(index: Index) -> Expr:
+                term = element(index, stages.unravelled(number, tuple(over)))
+                total = expr.apply(stages.combiner(reduction), carries[0].at(index), term)
+                # Even 1 times an infinity has a part that is NaN.
+                return expr.select(expr.at_least(number, 1), total, term)
+
+            return [self.map(shape, further)] * 2
+
+        def start(index: Index) -> Expr:
+            return stages.identity(reduction, element(index, (0,) * len(over)).dtype)
+
+        return self.loop(sizes.product(over), [self.map(shape, start)], turn)
 
     def claim(self, tensor: Tensor) -> Tensor:
         """The value in a buffer that a step of this block writes, and that has no other claim."""
@@ -262,6 +302,11 @@ class Builder:
         tests = (chosen.at(()).equals(number) for number in writers)
         is_written = functools.reduce(operator.or_, tests) if writers else expr.FALSE
         return self.map(result.shape, lambda i: expr.select(is_written, result.at(i), default))
+
+
+def _mixes_parts(reduction: str, dtype: DType) -> bool:
+    """Whether it is a complex reduction that is not two real ones, which no kernel can take."""
+    return dtype in COMPLEX and stages.combiner(reduction) != "add"
 
 
 def _usual_fill(column: Sequence[Tensor]) -> Expr | None:

@@ -31,7 +31,7 @@ class Grade(enum.IntEnum):
 
     @staticmethod
     def of(array: np.ndarray) -> Grade:
-        if array.dtype not in dtypes.FLOAT or np.isfinite(array).all():
+        if array.dtype not in dtypes.INEXACT or np.isfinite(array).all():
             return Grade.FINITE
         return Grade.NAN if np.isnan(array).any() else Grade.INFINITE
 
@@ -46,9 +46,17 @@ def add_iteration(error: NumericsError, position: int | str, loop: object) -> No
 
 def grade(builder: Builder, x: Tensor) -> Expr:
     """`Grade.of`, as an i64."""
-    if x.dtype not in dtypes.FLOAT:
+    if x.dtype not in dtypes.INEXACT:
         return expr.index_value(0)
-    worst = builder.reduce("max", (), x.shape, lambda _, i: expr.apply("abs", x.at(i))).at(())
+
+    def size(_: Index, index: Index) -> Expr:
+        value = x.at(index)
+        real = expr.apply("abs", value.real)
+        if x.dtype not in dtypes.COMPLEX:
+            return real
+        return expr.apply("max", real, expr.apply("abs", value.imag))
+
+    worst = builder.reduce("max", (), x.shape, size).at(())
     finite, infinite, nan = (expr.index_value(int(each)) for each in Grade)
     return expr.select(worst.is_nan(), nan, expr.select(worst.equals(math.inf), infinite, finite))
 

@@ -87,17 +87,25 @@ class Expr(metaclass=_Interning):
 
     @property
     def real(self) -> Expr:
-        return _part(self, 0) if self.dtype in COMPLEX else self
+        return part_of(index_value(0), self) if self.dtype in COMPLEX else self
 
     @property
     def imag(self) -> Expr:
-        return _part(self, 1) if self.dtype in COMPLEX else const(0, self.dtype)
+        return part_of(index_value(1), self) if self.dtype in COMPLEX else const(0, self.dtype)
 
     def conj(self) -> Expr:
         return pair(self.real, -self.imag) if self.dtype in COMPLEX else self
 
     def cast(self, dtype: DType) -> Expr:
-        return self if dtype == self.dtype else Apply(dtype, "cast", (self,))
+        """A real dtype takes the real part of a complex number, but bool looks at both."""
+        if dtype == self.dtype:
+            return self
+        if dtype in COMPLEX:
+            part = INFO[dtype].part
+            return pair(self.real.cast(part), self.imag.cast(part) if self.dtype in COMPLEX else 0)
+        if self.dtype in COMPLEX:
+            return ~self.equals(0) if dtype == BOOL else self.real.cast(dtype)
+        return Apply(dtype, "cast", (self,))
 
     def bitcast(self, dtype: DType) -> Expr:
         return self if dtype == self.dtype else Apply(dtype, "bitcast", (self,))
@@ -146,6 +154,26 @@ class Buffer:
 
     def address(self, index: Iterable[Size]) -> Size:
         return _address(self.shape, tuple(index))
+
+    @property
+    def whole(self) -> Buffer:
+        """The buffer whose memory it is."""
+        return self
+
+
+@attrs.frozen(repr=False)
+class Parts(Buffer):
+    """A complex buffer as reals, with a last axis of 2. Only schedules meet one."""
+
+    owner: Buffer
+
+    @staticmethod
+    def of(buffer: Buffer) -> Parts:
+        return Parts(INFO[buffer.dtype].part, (*buffer.shape, 2), buffer)
+
+    @property
+    def whole(self) -> Buffer:
+        return self.owner
 
 
 @functools.lru_cache(maxsize=1024)
@@ -322,14 +350,15 @@ def pair(real: Operand, imag: Operand) -> Expr:
     return Apply({F32: C64, F64: C128}[parts[0].dtype], "pair", parts)
 
 
-def _part(z: Expr, which: int) -> Expr:
+def part_of(which: Expr, z: Expr) -> Expr:
+    """The real part of a complex number where the i64 `which` is 0, and the imaginary where 1."""
     dtype = INFO[z.dtype].part
-    match z:
-        case Const(value=value):
-            return const((value.real, value.imag)[which], dtype)
-        case Apply(_, "pair", parts):
-            return parts[which]
-    return Apply(dtype, ("real", "imag")[which], (z,))
+    match which, z:
+        case _, Const(value=value):
+            return select(which.equals(0), const(value.real, dtype), const(value.imag, dtype))
+        case Const(value=number), Apply(_, "pair", parts):
+            return parts[int(number)]
+    return Apply(dtype, "part", (which, z))
 
 
 def _both(left: Expr, right: Expr) -> Expr:
@@ -427,8 +456,8 @@ def axes_in(roots: Iterable[Expr]) -> set[Axis]:
 
 def cost(roots: Iterable[Expr], free: Collection[str] = ()) -> int:
     """Roughly the number of instructions, not counting the primitives in `free`."""
-    used = (part.primitive for part in walk(roots) if isinstance(part, Apply))
-    return sum(primitives.ALL[name].cost for name in used if name not in free)
+    used = (x for x in walk(roots) if isinstance(x, Apply) and x.primitive not in free)
+    return sum(primitives.cost(x.primitive, x.arguments[-1].dtype) for x in used)
 
 
 def stride(load: Load, axis: Axis) -> Size | None:
@@ -460,8 +489,10 @@ def rewrite(
         match expr:
             case Apply(dtype, primitive, arguments) if any(new[a] is not a for a in arguments):
                 operands = [new[argument] for argument in arguments]
-                if primitive in ("cast", "bitcast", "pair", "real", "imag"):
+                if primitive in ("cast", "bitcast", "pair"):
                     rebuilt = Apply(dtype, primitive, tuple(operands))
+                elif primitive == "part":
+                    rebuilt = part_of(*operands)
                 elif primitive == "select":
                     rebuilt = select(*operands)
                 elif primitive == "sparse":

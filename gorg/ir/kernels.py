@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import attrs
 
 from gorg.ir import expr, regions, stages
-from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
+from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load, Parts
 from gorg.ir.regions import Branch, Destination, Loop
-from gorg.ir.stages import Check, HostCall, Step, Tensor
+from gorg.ir.stages import Check, HostCall, Stage, Step, Tensor
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom, Size
 
@@ -113,7 +113,9 @@ class Nest:
         ]
 
         def scattered(axis: Axis) -> int:
-            return sum(expr.stride(load, axis) not in (0, 1) for load in moving)
+            neighbours = (2 if isinstance(x.buffer, Parts) else 1 for x in moving)
+            pairs = zip(moving, neighbours, strict=True)
+            return sum(expr.stride(load, axis) not in (0, step) for load, step in pairs)
 
         return scattered(self.reduced[-1]) <= scattered(self.axes[-1])
 
@@ -121,14 +123,7 @@ class Nest:
     def contraction(self) -> Contraction | None:
         match self.reductions:
             case [Reduction(factors=(a, b))] if self.axes:
-                column = self.axes[-1]
-                left, right = (b, a) if column in expr.axes_in([a]) else (a, b)
-                in_left = expr.axes_in([left])
-                in_right = expr.axes_in([right])
-                rows = tuple(axis for axis in self.axes if axis in in_left - in_right)
-                if rows and column in in_right - in_left:
-                    batch = tuple(axis for axis in self.axes[:-1] if axis not in rows)
-                    return Contraction(left, right, batch, rows, column)
+                return _contraction(a, b, self.axes)
         return None
 
 
@@ -141,6 +136,27 @@ class Contraction:
     batch: tuple[Axis, ...]
     rows: tuple[Axis, ...]
     column: Axis
+
+
+def _contraction(a: Expr, b: Expr, axes: Sequence[Axis]) -> Contraction | None:
+    column = axes[-1]
+    left, right = (b, a) if column in expr.axes_in([a]) else (a, b)
+    in_left = expr.axes_in([left])
+    in_right = expr.axes_in([right])
+    rows = tuple(axis for axis in axes if axis in in_left - in_right)
+    if not rows or column not in in_right - in_left:
+        return None
+    batch = tuple(axis for axis in axes[:-1] if axis not in rows)
+    return Contraction(left, right, batch, rows, column)
+
+
+def contraction_of(stage: Stage) -> Contraction | None:
+    """Unlike that of a nest, it may be complex."""
+    match stage:
+        case Stage(body=Apply(dtype, "mul" | "scale", (a, b)), reduction="dot"):
+            if dtype in dtypes.INEXACT and stage.own_axes:
+                return _contraction(a, b, stage.own_axes)
+    return None
 
 
 @attrs.frozen(eq=False)

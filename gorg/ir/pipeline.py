@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from gorg.ir import printing, regions
+from gorg.ir import complexes, printing, regions
 from gorg.ir.kernels import Interface, Program, Slots
 from gorg.ir.passes import (
     contractions,
@@ -53,6 +53,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     steps = run(contractions.merge_contractions, steps)
     steps = run(unroll.unroll, steps)
     steps = run(short_axes.write_out_short_axes, steps)
+    steps = run(complexes.split_products, steps)
     steps = run(inline.inline_producers, steps)
 
     # Kernels.

@@ -215,6 +215,8 @@ class _Formulas:
                 return f"{self._listing.name(part.buffer)}[{index}{guard}]"
         assert isinstance(part, Apply)
         shown = [self._texts[argument] for argument in part.arguments]
+        if part.primitive == "part" and isinstance(part.arguments[0], Const):
+            return f"{'imag' if part.arguments[0].value else 'real'}({shown[1]})"
         if part.primitive in _INFIX:
             return f"({f' {_INFIX[part.primitive]} '.join(shown)})"
         name = dtypes.NAMES[part.dtype] if part.primitive == "cast" else part.primitive

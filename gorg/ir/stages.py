@@ -244,6 +244,16 @@ def loop_over(shape: tuple[Size, ...], start: int = 0) -> tuple[tuple[Axis, ...]
     return axes, tuple(0 if size == 1 else next(remaining).size for size in shape)
 
 
+def unravelled(number: Size, shape: Index) -> Index:
+    """The index that is at this position in row-major order."""
+    index: list[Size] = []
+    for extent in reversed(shape[1:]):
+        quotient = sizes.floor_divide(number, extent)
+        index.append(number - quotient * extent)
+        number = quotient
+    return (number, *reversed(index)) if shape else ()
+
+
 def widened(index: Expr) -> Expr:
     """An integer as i64. One that is too large stays too large, and does not turn negative."""
     if index.dtype == dtypes.U64:
@@ -266,6 +276,8 @@ def as_position(index: Expr, size: Size, *, wraps: bool = True) -> tuple[Size, E
 
 def identity(reduction: str, dtype: DType) -> Expr:
     least, greatest = dtypes.limits(dtype)
+    if dtype in dtypes.COMPLEX and reduction in ("max", "min"):
+        return expr.pair(*[identity(reduction, dtypes.INFO[dtype].part)] * 2)
     return expr.const({"max": least, "min": greatest, "prod": 1}.get(reduction, 0), dtype)
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from gorg.ir.expr import Axis, Computed, Turn
 from gorg.ir.stages import HostCall
+from gorg.types import dtypes
 from gorg.types.sizes import Compound, Poly, Symbol
 
 Row: TypeAlias = list[Any]
@@ -82,14 +83,18 @@ class Table:
             tag, *items = field
             return makers[tag](*items) if tag in makers else _COLLECTIONS[tag](map(value, items))
 
-        makers: dict[str, Any] = {"row": numbered, "bytes": bytes.fromhex, "dtype": np.dtype}
+        makers: dict[str, Any] = {
+            "row": numbered,
+            "bytes": bytes.fromhex,
+            "dtype": dtypes.BY_NAME.__getitem__,
+        }
         return value(*rows[0])
 
     def _row(self, value: Any) -> Row:
         kind: Any = type(value)
         if kind is np.ndarray and not value.dtype.hasobject:
-            content = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
-            return ["array", value.dtype.str, value.shape, value.strides, content]
+            content = hashlib.sha256(value.ravel().view(np.uint8).data).hexdigest()
+            return ["array", value.dtype.name, value.shape, value.strides, content]
         if isinstance(value, type):
             return ["class", _name(value)]
         fields = {name: getattr(value, name) for name in _field_names(kind)}
@@ -105,7 +110,7 @@ class Table:
         if kind is bytes:
             return ["bytes", value.hex()]
         if isinstance(value, np.dtype):
-            return ["dtype", value.str]
+            return ["dtype", dtypes.NAMES[value]]
         if _COLLECTIONS.get(kind.__name__) is kind:
             return [kind.__name__, *map(self._field, value.items() if kind is dict else value)]
         # Equal sizes are the same size. Any other object, such as a buffer, is only itself.

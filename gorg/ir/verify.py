@@ -359,7 +359,7 @@ def _check_apply(part: Apply) -> None:
     arity = primitive.arity
     _require(len(operands) == arity, "{} has {} operands, and takes {}", name, len(operands), arity)
     shared = operands[-1]
-    first = BOOL if primitive.has_condition else shared
+    first = shared if primitive.chooser is None else primitive.chooser
     result = {"same": shared, "bool": BOOL, "any": part.dtype}[primitive.result]
     is_right = (
         operands == [first] + [shared] * (arity - 1)

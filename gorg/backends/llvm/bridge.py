@@ -37,6 +37,7 @@ _OBJECTS = {
 }
 _ALIGNED_AND_CONTIGUOUS = 0x101
 _METH_FASTCALL = 0x80
+_CELL_WORDS = 2  # Room for a c128.
 _NEVER = ctypes.c_ssize_t(0)
 
 
@@ -233,14 +234,14 @@ class _CallWriter(Builder):
     def text(self) -> str:
         self.return_if(self.results.equals(self.null), self.null)
         # A scalar is computed into a cell, and made into an object afterwards.
-        cells = self.ordered(f"alloca i64, {self.outputs}")
+        cells = self.ordered(f"alloca [{_CELL_WORDS} x i64], {self.outputs}")
         for number in self.loop(0, self.outputs):
             self._allocate_result(number, cells)
         self._run()
         for number in self.loop(0, self.outputs):
             entry = self._entry(self.inputs + number)
             with self.when(_get(entry, _Entry.RANK, I64).equals(0)):
-                cell = self.offset(cells, I64, number)
+                cell = self.offset(cells, I64, number * _CELL_WORDS)
                 dtype = _get(entry, _Entry.DTYPE)
                 self._keep(number, self.call("PyArray_Scalar", PTR, cell, dtype, self.null))
         self.return_if(self._number(_Plan.IS_SINGLE).equals(0), self.results)
@@ -297,7 +298,7 @@ class _CallWriter(Builder):
         entry = self._entry(place)
         dtype = _get(entry, _Entry.DTYPE)
         rank = _get(entry, _Entry.RANK, I64)
-        _put(self.arrays, place, self.offset(cells, I64, number))
+        _put(self.arrays, place, self.offset(cells, I64, number * _CELL_WORDS))
         allocator = _get(entry, _Entry.CLASS)
         with self.when(allocator.differs(null)):
             made = self.call("PyObject_CallNoArgs", PTR, allocator)

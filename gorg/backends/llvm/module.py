@@ -185,7 +185,7 @@ class Main:
         own_name = printing.kernel_name(kernel, len(self.sources))
         turns = [atom for atom in point.bound if isinstance(atom, Turn)]
         if kernel.is_scalar and turns:  # A call would cost about as much as the kernel.
-            pointers = {buffer: self._pointer(buffer) for buffer in kernel.buffers}
+            pointers = {buffer: self._pointer(buffer.whole) for buffer in schedule.kernel.buffers}
             here = attrs.evolve(point, pointers=pointers, changing=frozenset(pointers), floor=None)
             start = len(self.b.lines)
             here.store(schedule.nest)
@@ -205,7 +205,7 @@ class Main:
     def _call_kernel(self, name: str, schedule: Schedule, point: Point, is_exposed: bool) -> None:
         b = self.b
         table = b.named(f"@table{len(self.tables)}")
-        entries = [f"i32 {self.layout.places[buffer]}" for buffer in schedule.kernel.buffers]
+        entries = [f"i32 {self.layout.places[x.whole]}" for x in schedule.kernel.buffers]
         self.tables.append(
             f"{table.text} = internal constant [{len(entries)} x i32] [{', '.join(entries)}]"
         )

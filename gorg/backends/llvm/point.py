@@ -11,7 +11,18 @@ import attrs
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Builder, Int, Value
 from gorg.ir import expr
-from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
+from gorg.ir.expr import (
+    Apply,
+    Axis,
+    Buffer,
+    Computed,
+    Const,
+    Expr,
+    IndexValue,
+    Load,
+    Parts,
+    Reduced,
+)
 from gorg.ir.kernels import Nest
 from gorg.ir.passes import optimistic, short_axes
 from gorg.ir.stages import point_count
@@ -210,6 +221,8 @@ class Point:
         if stride == 0 and (guard is None or guard.lanes == 1):
             return memory.load(b, self._address(load, values), dtype, 1, guard, floor)
         mask = guard & self.mask if guard and self.mask else guard or self.mask
+        if stride in (2, -2) and _is_one_part(load):
+            return self._load_part(load, values, mask, floor, is_backward=stride == -2)
         if stride == -1:
             reverse = range(lanes)[::-1]
             mask = b.shuffle(mask, mask, reverse) if mask and mask.lanes > 1 else mask
@@ -222,6 +235,23 @@ class Point:
             return b.shuffle(run, run, range(0, lanes * stride, stride))
         address = self._address(load, values, spread=stride != 1)
         return memory.load(b, address, dtype, lanes, mask, floor)
+
+    def _load_part(
+        self,
+        load: Load,
+        values: Mapping[Expr, Value],
+        mask: Value | None,
+        floor: int | None,
+        *,
+        is_backward: bool,
+    ) -> Value:
+        """From a run of whole complex numbers, which the load of the other part then shares."""
+        b = self.b
+        lanes = self.lanes
+        order = range(lanes)[::-1] if is_backward else range(lanes)
+        first = b.offset(self._address(_real_part(load), values), load.dtype, -2 * order[0])
+        run = memory.load(b, first, load.dtype, 2 * lanes, _doubled(mask, order), floor)
+        return b.shuffle(run, run, [2 * k + (load.index[-1] == 1) for k in order])
 
     def _strided_mask(self, stride: int) -> Value:
         """A mask over a run of memory, for the lanes that exist if they are `stride` apart."""
@@ -248,11 +278,37 @@ class Point:
             self._store(nest, attrs.evolve(self, pointers=own).values(nest.values, reduced))
 
     def _store(self, nest: Nest, values: Sequence[Value]) -> None:
-        for target, value in zip(nest.targets, values, strict=True):
+        b = self.b
+        lanes = self.lanes
+        stores = dict(zip(nest.targets, values, strict=True))
+        for target, value in stores.items():
+            if _is_one_part(target) and self._stride(target) == 2:
+                if target.index[-1] == 1:  # Both parts go as one run.
+                    real = _real_part(target)
+                    picks = [k + part for k in range(lanes) for part in (0, lanes)]
+                    run = b.shuffle(b.splat(stores[real], lanes), b.splat(value, lanes), picks)
+                    memory.store(b, self._address(real, {}), run, _doubled(self.mask, range(lanes)))
+                continue
             spread = self.lanes > 1 and self._stride(target) != 1
             address = self._address(target, {}, spread)
             vector = self.b.splat(value, self.lanes)
             memory.store(self.b, address, vector, self.mask, target.buffer.dtype)
+
+
+def _is_one_part(load: Load) -> bool:
+    """Whether it is always the real part of a complex number, or always the imaginary."""
+    return isinstance(load.buffer, Parts) and isinstance(load.index[-1], int)
+
+
+def _real_part(load: Load) -> Load:
+    return Load(load.dtype, load.buffer, (*load.index[:-1], 0), load.guard)
+
+
+def _doubled(mask: Value | None, order: Sequence[int]) -> Value | None:
+    """A mask over complex numbers, as one over their parts."""
+    if mask is None or mask.lanes == 1:
+        return mask
+    return mask.builder.shuffle(mask, mask, [k for k in order for _ in range(2)])
 
 
 def is_ragged(axis: Axis, step: int) -> bool:

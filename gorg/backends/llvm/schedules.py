@@ -15,7 +15,7 @@ from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
-from gorg.ir import expr, stages
+from gorg.ir import complexes, expr, stages
 from gorg.ir.expr import Apply, Axis, Expr
 from gorg.ir.kernels import Kernel, Nest, Reduction, Store
 from gorg.ir.maths.table import inline_functions
@@ -34,6 +34,7 @@ class Schedule:
     """Private memory for each thread, besides the kernel's own scratch buffers."""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
+        kernel = complexes.split_parts(kernel)
         self.cost = effort.cost(kernel)
         self.work = self.cost
         """What decides whether threads pay."""

@@ -14,7 +14,7 @@ from gorg.backends.opencl.point import Grid
 from gorg.backends.opencl.serial import STATUS
 from gorg.backends.opencl.target import Target
 from gorg.errors import DeviceError
-from gorg.ir import printing, regions
+from gorg.ir import complexes, printing, regions
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Kernel, Launch, Program, kernels_in
 from gorg.ir.regions import Block, Branch, Loop
@@ -111,10 +111,12 @@ class _Writer:
         kernel, spilled = rows.spill_scratch(launch, self.target)
         self.spilled += spilled
         name = printing.kernel_name(kernel, len(self.kernels))
+        is_update = not self.variables.isdisjoint(kernel.writes)
+        kernel = complexes.split_parts(kernel)
         writes = kernel.writes
         b = Builder()
         # Launches are queued before a check's result is known, so each update looks for itself.
-        if self.checks and not self.variables.isdisjoint(writes):
+        if self.checks and is_update:
             b.line(f"if ({b.buffers[STATUS][0]}) return;")
         grid = _SCHEDULES[kernel.kind](b, kernel, self.target)
         if _argument_bytes(b) > self.target.argument_bytes:
@@ -133,10 +135,12 @@ class _Writer:
         if not serial.is_small(region):
             return None
         b = Builder()
-        serial.emit(b, region, self.numbers)
+        (real,) = complexes.split_scalars(region)
+        assert isinstance(real, Loop | Branch)
+        serial.emit(b, real, self.numbers)
         if _argument_bytes(b) > self.target.argument_bytes:
             return None
-        text = _function(b, [STATUS, *region.writes], shared=())
+        text = _function(b, [STATUS, *real.writes], shared=())
         dispatch, whole = self._define(f"serial_{len(self.distinct)}", b, text, _ALONE, region)
         for kernel in kernels_in([region]):
             name = printing.kernel_name(kernel, len(self.kernels))
@@ -154,7 +158,8 @@ class _Writer:
         first = self.distinct.setdefault((grid.group_size, text), source)
         self.group_sizes[first.name] = grid.group_size
         symbols = tuple(symbol.size for symbol in b.symbols)
-        return Dispatch(first.name, tuple(b.buffers), symbols, grid, launch), source
+        buffers = tuple(buffer.whole for buffer in b.buffers)
+        return Dispatch(first.name, buffers, symbols, grid, launch), source
 
 
 def _function(b: Builder, written: Collection[Buffer], shared: Collection[Buffer]) -> str:

@@ -17,9 +17,8 @@ from gorg.ir import expr
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr, apply, select
 from gorg.ir.maths.floats import at_most, layout, magnitude
-from gorg.ir.stages import Index, Tensor
+from gorg.ir.stages import Index, Tensor, unravelled
 from gorg.types import sizes
-from gorg.types.sizes import Size
 
 # So few factors cannot fill vectors, and written out they fuse with what is around them.
 _MAX_WRITTEN_OUT = 16
@@ -33,7 +32,7 @@ def product(builder: Builder, shape: Index, over: Index, element: Element) -> Te
     if isinstance(count, int) and 0 < count <= _MAX_WRITTEN_OUT:
 
         def written_out(index: Index) -> Expr:
-            factors = (element(index, _unravelled(k, over)) for k in range(count))
+            factors = (element(index, unravelled(k, over)) for k in range(count))
             return functools.reduce(operator.mul, factors)
 
         return builder.map(shape, written_out)
@@ -53,7 +52,7 @@ def product(builder: Builder, shape: Index, over: Index, element: Element) -> Te
         return (magnitude(quick.at(index)) < math.inf) & (least.at(index) >= smallest_normal)
 
     def in_turn() -> list[Tensor]:
-        lines = builder.map((*shape, count), lambda i: element(i[:-1], _unravelled(i[-1], over)))
+        lines = builder.map((*shape, count), lambda i: element(i[:-1], unravelled(i[-1], over)))
         running = builder.cumulate("prod", lines, -1)
 
         def chosen(index: Index) -> Expr:
@@ -64,16 +63,6 @@ def product(builder: Builder, shape: Index, over: Index, element: Element) -> Te
 
     all_safe = builder.reduce("min", (), shape, lambda _, index: is_safe(index))
     return builder.branch(all_safe, [in_turn, lambda: [quick]])[0]
-
-
-def _unravelled(number: Size, shape: Index) -> Index:
-    """The index that is at this position in row-major order."""
-    index: list[Size] = []
-    for extent in reversed(shape[1:]):
-        quotient = sizes.floor_divide(number, extent)
-        index.append(number - quotient * extent)
-        number = quotient
-    return (number, *reversed(index)) if shape else ()
 
 
 def ldexp(x: Expr, exponent: Expr) -> Expr:

@@ -34,8 +34,11 @@ _FEW = 128
 def key(x: Expr, *, descending: bool = False) -> Expr:
     """An integer that is ordered as `x` is, with the zeros equal, and NaN last either way.
 
-    It is made from the bits, so a device that flushes subnormals still tells them apart.
+    It is made from the bits, so a device that flushes subnormals still tells them apart. No
+    integer is wide enough for a complex number, so that is its own key, for `argsort` alone.
     """
+    if x.dtype in dtypes.COMPLEX:
+        return -x if descending else x
     if x.dtype not in dtypes.FLOAT:
         x = x.cast(I32) if x.dtype.itemsize < 4 else x
         return ~x if descending else x
@@ -46,6 +49,23 @@ def key(x: Expr, *, descending: bool = False) -> Expr:
     is_nan = magnitude > int(np.array(np.inf, x.dtype).view(signed))
     is_negative = bits >= 0 if descending else bits < 0
     return select(is_nan, greatest, select(is_negative, -magnitude, magnitude))
+
+
+def _complex_keys(z: Expr) -> list[Expr]:
+    """Two keys, of which the first decides. NumPy's order is: no NaN, a NaN imaginary part, a NaN
+    real part, and both. Within each, it goes by the parts that are numbers."""
+    real, imag = key(z.real), key(z.imag)
+    last = dtypes.limits(real.dtype)[1]
+    is_second = z.imag.is_nan() & ~z.real.is_nan()
+    return [select(is_second, last - 1, real), select(is_second, real, imag)]
+
+
+def precedes(x: Expr, y: Expr, *, or_ties: bool) -> Expr:
+    """Whether a sort puts `x` before `y`."""
+    if x.dtype not in dtypes.COMPLEX:
+        return key(x) <= key(y) if or_ties else key(x) < key(y)
+    (a, b), (c, d) = _complex_keys(x), _complex_keys(y)
+    return _is_before(a, c, b <= d if or_ties else b < d)
 
 
 def bisect(
@@ -83,6 +103,8 @@ def bisect(
 
 def argsort(builder: Builder, keys: Tensor) -> Tensor:
     """The positions that sort each row, with equal keys in their own order."""
+    if keys.dtype in dtypes.COMPLEX:
+        return _argsort_by_two(builder, keys.shape, lambda index: _complex_keys(keys.at(index)))
     length = keys.shape[-1]
     if isinstance(length, int) and length <= _RUN:
         order, _ = _sorted_runs(builder, keys, 1, length)
@@ -98,6 +120,25 @@ def argsort(builder: Builder, keys: Tensor) -> Tensor:
     going = builder.map((), lambda _: index_value(length) > _RUN)
     _, order, _ = builder.loop(None, [going, *runs], turn, while_first=True)
     return builder.map(keys.shape, order.at)
+
+
+def _argsort_by_two(builder: Builder, shape: Index, keys: Callable[[Index], list[Expr]]) -> Tensor:
+    """By the second key, and then by the first, whose ties keep that order."""
+    before = argsort(builder, builder.map(shape, lambda index: keys(index)[1]))
+
+    def through(order: Tensor, index: Index) -> Index:
+        return *index[:-1], as_index(order.at(index))
+
+    after = argsort(builder, builder.map(shape, lambda index: keys(through(before, index))[0]))
+    return builder.map(shape, lambda index: before.at(through(after, index)))
+
+
+def greatest(builder: Builder, x: Tensor, count: Size) -> Tensor:
+    """The positions of the `count` greatest of each row, NaN first, and ties in their own order."""
+    if x.dtype not in dtypes.COMPLEX:
+        return least(builder, builder.map(x.shape, lambda index: ~key(x.at(index))), count)
+    order = _argsort_by_two(builder, x.shape, lambda i: [~k for k in _complex_keys(x.at(i))])
+    return builder.map((*x.shape[:-1], count), order.at)
 
 
 def least(builder: Builder, keys: Tensor, count: Size) -> Tensor:
@@ -150,11 +191,11 @@ def _sorted_runs(builder: Builder, keys: Tensor, runs: Size, width: Size) -> tup
 
     padded = builder.map(shape, padded_key)
 
-    def precedes(index: Index, other: Size) -> Expr:
+    def is_ahead(index: Index, other: Size) -> Expr:
         is_earlier = _small(other) < _small(index[-1])
         return _is_before(padded.at((*index[:-1], other)), padded.at(index), is_earlier)
 
-    ranks = _count(builder, shape, precedes)
+    ranks = _count(builder, shape, is_ahead)
 
     def destination(index: Index) -> tuple[Index, Expr]:
         rank = as_index(ranks.at(index).cast(I64))

@@ -25,11 +25,12 @@ from collections.abc import Collection, Sequence
 import attrs
 
 from gorg.ir import expr, kernels, regions, stages
-from gorg.ir.expr import Buffer, Load, Turn
+from gorg.ir.expr import Apply, Buffer, Load, Turn
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.scope import Scope
 from gorg.ir.stages import Stage, Step
 from gorg.types import sizes
+from gorg.types.dtypes import COMPLEX
 
 
 def transpose_operands(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
@@ -58,8 +59,7 @@ def _contraction(
     stage: Stage, changing: Collection[Buffer] | None, hoisted: list[Step], before: list[Step]
 ) -> Stage:
     """If it gets a copy, that is added to `hoisted` or to `before`."""
-    dot = kernels.Reduction("dot", stage.body)
-    product = kernels.Nest(stage.own_axes, (), stage.reduced, (dot,)).contraction
+    product = kernels.contraction_of(stage)
     if product is None:
         return stage
     right = product.right
@@ -71,7 +71,9 @@ def _contraction(
         and not any(isinstance(leaf, Turn) for leaf in sizes.leaves(right.address))
     )
     # A kernel can transpose as it packs, but a loop would do that again on every turn.
-    usable = [product.column] if is_invariant else [product.column, stage.reduced[-1]]
+    # Nor can it while it takes complex numbers apart.
+    can_transpose = not is_invariant and right.dtype not in COMPLEX
+    usable = [product.column, stage.reduced[-1]] if can_transpose else [product.column]
     if any(expr.stride(right, axis) == 1 for axis in usable):
         return stage
 
@@ -80,5 +82,6 @@ def _contraction(
     copy = Stage(stage.buffer, right, "transpose").transposed(used, ())
     (hoisted if is_invariant else before).append(copy)
     copied = expr.load(copy.buffer, stages.index_of(used))
-    body = expr.apply("scale" if dot.absorbs else "mul", product.left, copied)
+    assert isinstance(stage.body, Apply)
+    body = expr.apply(stage.body.primitive, product.left, copied)
     return attrs.evolve(stage, body=body)

@@ -86,6 +86,11 @@ def log1p(x: np.ndarray) -> Any:
     return widened(_complex_log1p)(x) if x.dtype in COMPLEX else np.log1p(x)
 
 
+def sign(x: np.ndarray) -> Any:
+    """NumPy's complex one takes a length that overflows for an infinite part."""
+    return widened(np.sign)(x) if x.dtype in COMPLEX else np.sign(x)
+
+
 def expm1(x: np.ndarray) -> Any:
     """NumPy's complex one overflows with `exp(x.real)`, though the result may not."""
     if x.dtype not in COMPLEX:

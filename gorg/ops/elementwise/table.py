@@ -363,7 +363,8 @@ TABLE: dict[str, Scalar] = _Table({
     "abs": _arithmetic(ANY, "ar", np.abs, arithmetic.absolute, (
         lambda g, z, x: scale(astype(g, x.dtype), call("conj", call("sign", x))),),
         is_holomorphic=False),
-    "sign": Scalar(NUMBER, "aa", np.sign, arithmetic.sign, (_sign_gradient,), is_holomorphic=False),
+    "sign": Scalar(NUMBER, "aa", oracles.sign, arithmetic.sign, (_sign_gradient,),
+                   is_holomorphic=False),
     "imag": Scalar(ANY, "ar", np.imag, lambda x: x.imag, (lambda g, z, x: _imaginary(-g, x),),
                    is_holomorphic=False, of_real=like),
     "conj": Scalar(ANY, "aa", np.ndarray.conj, Expr.conj, (lambda g, *_: call("conj", g),),

@@ -67,6 +67,7 @@ EXAMPLES = {
     "merge_contractions": graph(gradient_of_weights, "f64[b, t, 30]", "f64[b, t, 20]"),
     "unroll": graph(lambda x, y: (x * y).sum(), "f64[3]", "f64[3]"),
     "write_out_short_axes": graph(lambda x: x.max(-1), "f64[n, 3]"),
+    "split_products": graph(lambda x, y: x @ y, "c128[30, k]", "c128[k, 20]"),
     "inline_producers": graph(lambda x, y: (x * y).sum(), "f64[n]", "f64[n]"),
     "fuse_stages": graph(lambda x: x.max(-1) - x.min(-1), "f64[n, m]"),
     "fuse_rows": graph(lambda x: x / x.sum(-1, keepdims=True), "f64[n, m]"),

@@ -6,12 +6,15 @@ import numpy as np
 import scipy.special
 
 import gorg
+from gorg.ops.elementwise.complexes import angle, from_parts
 from gorg.ops.rewrites.roots import Vanishing
-from gorg.types.dtypes import FLOAT, NUM
+from gorg.types.dtypes import COMPLEX, FLOAT, INEXACT, NUM, NUMBER
 from tests.ops.case import Case, anything, in_f64, positive, rearranged, row, same, tied
 
 
 def _power(x, y):
+    if x.dtype in COMPLEX:
+        return np.power(x, y)
     if x.dtype.kind == "f":
         return np.array([np.power([a, a], [b, b])[0] for a, b in zip(x, y, strict=True)], x.dtype)
     pairs = zip(x.tolist(), y.tolist(), strict=True)
@@ -31,10 +34,38 @@ def _saturated(x, dtype):
 
 maths = partial(row, rounding="maths")
 choice = partial(row, signed_zeros=False)
+product = partial(row, complex_rounding="maths")
 
 
 def between(low, high):
-    return lambda rng, shape, dtype, sizes: rng.uniform(low, high, shape)
+    def draw(rng, shape, dtype, sizes):
+        real = rng.uniform(low, high, shape)
+        return real + 1j * rng.uniform(-0.9, 0.9, shape) if dtype in COMPLEX else real
+
+    return draw
+
+
+def _pair(x, y):
+    return np.stack([x, y], -1).view(np.result_type(x, 1j))[..., 0]
+
+
+def _from_parts(x, y):
+    return _pair(x.real, y.real) if x.dtype in COMPLEX else x
+
+
+def _cos_asin(x):
+    if x.dtype not in COMPLEX:
+        return np.sqrt((1 - x) * (1 + x))
+    return np.sqrt(_pair(1 - x.real, -x.imag)) * np.sqrt(_pair(1 + x.real, x.imag))
+
+
+def _cosh_asinh(x):
+    return _cos_asin(_pair(-x.imag, x.real)) if x.dtype in COMPLEX else np.hypot(1, x)
+
+
+def _log1p(x):
+    """NumPy rounds a complex `1 + x`, so it is given more digits to lose."""
+    return np.log1p(x.astype(np.clongdouble)).astype(x.dtype) if x.dtype in COMPLEX else np.log1p(x)
 
 
 def _lgamma(x):
@@ -59,9 +90,9 @@ def scaled(x, y):
 ROWS = [
     row("add", np.add),
     row("subtract", np.subtract),
-    row("multiply", np.multiply),
-    row("scale", scaled),
-    row("scale_either", scaled),
+    product("multiply", np.multiply),
+    product("scale", scaled),
+    product("scale_either", scaled),
     row("divide", np.divide, anything, positive, rounding="division"),
     row(
         "unscale",
@@ -80,11 +111,14 @@ ROWS = [
     row("where", np.where),
     row("positive", np.positive),
     row("negative", np.negative),
-    row("abs", np.abs),
-    row("sign", np.sign),
+    product("abs", np.abs),
+    product("sign", np.sign),
+    row("imag", np.imag),
+    row("conj", np.ndarray.conj),
+    row("complex", _from_parts),
     row("copysign", np.copysign),
     row("nextafter", np.nextafter),
-    row("square", np.square),
+    product("square", np.square),
     choice("relu", lambda x: np.maximum(x, 0)),
     row("floor", _whole(np.floor)),
     row("ceil", _whole(np.ceil)),
@@ -98,7 +132,7 @@ ROWS = [
     maths("exp", np.exp),
     maths("expm1", np.expm1),
     maths("log", np.log, positive),
-    maths("log1p", np.log1p, positive),
+    maths("log1p", _log1p, positive),
     maths("log2", np.log2, positive),
     maths("log10", np.log10, positive),
     row("logaddexp", np.logaddexp, rounding="order"),
@@ -119,6 +153,8 @@ ROWS = [
     maths("asinh", np.arcsinh),
     maths("acosh", np.arccosh, between(1.1, 5)),
     maths("atanh", np.arctanh, between(-0.9, 0.9)),
+    maths("cos_asin", in_f64(_cos_asin), between(-0.9, 0.9)),
+    maths("cosh_asinh", in_f64(_cosh_asinh)),
     maths("erf", in_f64(scipy.special.erf)),
     maths("erfc", in_f64(scipy.special.erfc)),
     maths("erfinv", in_f64(scipy.special.erfinv), between(-0.9, 0.9)),
@@ -150,21 +186,22 @@ ROWS = [
 
 # fmt: off
 CASES = [
-    Case("add-row", "a[m, n]; a[n]", lambda x, y: x + y, dtypes=NUM),
-    Case("multiply-outer", "a[n, 1]; a[1, m]", lambda x, y: x * y, dtypes=NUM),
-    Case("subtract-scalar", "a[]; a[n, 3]", lambda x, y: x - y, dtypes=NUM),
-    Case("multiply-mask", "bool[n]; a[m, n]", lambda mask, x: mask * x, dtypes=NUM),
-    Case("pow-literal", "a[n]", lambda x: x**3, dtypes=NUM, rounding="maths"),
+    Case("add-row", "a[m, n]; a[n]", lambda x, y: x + y, dtypes=NUMBER),
+    Case("multiply-outer", "a[n, 1]; a[1, m]", lambda x, y: x * y, dtypes=NUMBER,
+         complex_rounding="maths"),
+    Case("subtract-scalar", "a[]; a[n, 3]", lambda x, y: x - y, dtypes=NUMBER),
+    Case("multiply-mask", "bool[n]; a[m, n]", lambda mask, x: mask * x, dtypes=NUMBER),
+    Case("pow-literal", "a[n]", lambda x: x**3, dtypes=NUMBER, rounding="maths"),
     Case("where-stretched", "bool[n, 1]; a[m]; a[]", gorg.where, np.where),
-    same("clip", "a[n]", 0, 1, dtypes=NUM),
+    same("clip", "a[n]", 0, 1, dtypes=NUMBER),
     Case("astype-f32", "a[n]", lambda x: x.astype(gorg.float32).astype(gorg.float64), step=0.5),
     Case("astype-bool", "a[n]", lambda x: x.astype(gorg.bool)),
     Case("astype-i8", "a[n]", lambda x: gorg.astype(200 * x, gorg.int8),
          lambda x: _saturated(200 * x, np.int8), FLOAT),
     Case("vanishing", "a[n]", Vanishing(is_squared=True), np.zeros_like, FLOAT, step=None),
     same("real", "a[n]"),
-    same("imag", "a[n]"),
-    same("conj", "a[n]", dtypes=NUM),
+    Case("angle", "a[n]", angle, np.angle, INEXACT, rounding="maths"),
+    Case("from-parts", "a[n]; a[]", from_parts, lambda x, y: x + np.complex64(1j) * y, FLOAT),
     rearranged("gelu", "a[n]", gorg.nn.gelu, in_f64(lambda x: x * scipy.special.ndtr(x))),
     rearranged("gelu-tanh", "a[n]", partial(gorg.nn.gelu, approximate="tanh"),
                in_f64(lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))))),
