@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, as_node, last_sizes, refuse, splat
+from gorg.graph.node import Node, as_node, last_sizes, like, refuse, splat
 from gorg.graph.reverse import require_type
 from gorg.ops.base import require_rank
 from gorg.ops.elementwise.casting import as_float, astype, promote
+from gorg.ops.elementwise.complexes import real
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg import determinants, pivoted
 from gorg.ops.linalg.triangular import Cholesky, TriangularSolve
 from gorg.ops.reductions import reduce
+from gorg.ops.reductions.parts import squared_magnitude, widened
 from gorg.ops.shapes import diagonals
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.types.sizes import Size
@@ -72,8 +74,6 @@ def _system(a: Any, b: Any) -> tuple[Node, Node]:
     shape = Shape((size,)) if _is_vector(right) else Shape((size, SizeVar().size), RowVar())
     problem = f"the matrix is {matrix.type}, so the right-hand side needs {size} rows, and is {{}}"
     require_type(right, TensorType(right.dtype, shape), problem)
-    problem = f"the matrix is {matrix.type}, and the right-hand side is {{}}; use astype"
-    require_type(right, TensorType(matrix.dtype, shape), problem)
     return matrix, right
 
 
@@ -209,7 +209,7 @@ def vector_norm(
 
     With `ord` of `inf` or `-inf` it is the greatest or least `abs(x)`, and with 0 the number of
     elements that are not 0. Where the norm is 0, so is its gradient. It does not rescale, so the
-    powers can overflow.
+    powers can overflow, though 16-bit floats take them in f32. That of complex numbers is real.
 
     >>> gorg.evaluate(gorg.linalg.vector_norm([3.0, -4.0]))
     np.float64(5.0)
@@ -217,23 +217,26 @@ def vector_norm(
     if not isinstance(ord, numbers.Real) or math.isnan(ord):
         refuse(f"ord is a number, inf or -inf, not {ord!r}", BadValueError)
     x = as_float(x)
-    power = float(ord)
+    return astype(_norm(widened(x), float(ord), axis, keepdims), real(like(x)).dtype)
+
+
+def _norm(x: Node, power: float, axis: reduce.Axes, keepdims: bool) -> Node:
     if power == math.inf:  # Unlike `max`, it takes an empty axis, whose norm is 0.
         return call("at_least", reduce._reduce("max", call("abs", x), axis, keepdims), 0)
     if power == -math.inf:
         return reduce.min(call("abs", x), axis, keepdims=keepdims)
     if power in (0, 1):
-        terms = call("abs", x) if power else astype(x != 0, x.dtype)
+        terms = call("abs", x) if power else astype(x != 0, real(like(x)).dtype)
         return reduce.sum(terms, axis, keepdims=keepdims)
     # A power's slope can be infinite at 0, and `where` keeps that out of the gradient.
     at_zero = 0 if power > 0 else math.inf
-    terms = call("square", x) if power == 2 else where(x == 0, at_zero, call("abs", x) ** power)
+    terms = squared_magnitude(x) if power == 2 else where(x == 0, at_zero, call("abs", x) ** power)
     total = reduce.sum(terms, axis, keepdims=keepdims)
     return where(total == 0, at_zero, call("sqrt", total) if power == 2 else total ** (1 / power))
 
 
 def outer(x1: Any, x2: Any, /) -> Node:
-    """`forall a: Num. a[m] -> a[n] -> a[m, n]`: the product of each pair of elements.
+    """`forall a: Number. a[m] -> a[n] -> a[m, n]`: the product of each pair of elements.
 
     >>> gorg.evaluate(gorg.linalg.outer([1, 2], [3, 4]))
     array([[3, 4],
@@ -258,7 +261,7 @@ def diagonal(x: Any, /, *, offset: int = 0) -> Node:
 
 
 def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Node:
-    """`forall a: Num. a[..s, n, m] -> a[..s]`: the sum of a diagonal, with `dtype` as in `sum`.
+    """`forall a: Number. a[..s, n, m] -> a[..s]`: the sum of a diagonal, with `dtype` as in `sum`.
 
     >>> gorg.evaluate(gorg.linalg.trace([[1, 2], [3, 4]]))
     np.int64(5)

@@ -21,7 +21,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -30,10 +30,11 @@ from gorg.graph.node import Application, Node
 from gorg.graph.op import Op
 from gorg.graph.walk import Either, Older, ancestors, applications_of, attribute_to
 from gorg.ops.control.base import Control
+from gorg.ops.elementwise.casting import astype, is_float
 from gorg.ops.rewrites import table
 from gorg.ops.rewrites.compensation import Compensation
 from gorg.ops.rewrites.curvature import Curvature
-from gorg.ops.rewrites.patterns import Matcher
+from gorg.ops.rewrites.patterns import Matcher, row_name
 from gorg.ops.rewrites.smoothing import Smoothing
 
 Makers: TypeAlias = dict[Node, Application]
@@ -123,12 +124,19 @@ class Simplifier:
         rule, match = found
         self.skipped[output] = match.inner
         if rule.avoids_rounding:
-            rounded = next(x for x in match.inner if x.op is not None)
+            rounded = next(x for x in match.inner if row_name(x.op))
             self._compensation.note_rewrite(output, rounded)
         older = Older.than_now()
-        result = rule.replacement(**match.named)
+        result = rule.replacement(**{key: _as_operand(x, output) for key, x in match.named.items()})
         attribute_to(output._origin, [result], older)
         return result
+
+
+def _as_operand(named: Any, output: Node) -> Any:
+    """A pattern may have looked behind a cast that widens. What may be an integer stays one."""
+    return (
+        astype(named, output.dtype) if isinstance(named, Node) and is_float(named.dtype) else named
+    )
 
 
 def stabilised(written: Iterable[Application], sources: Container[Node]) -> list[Application]:

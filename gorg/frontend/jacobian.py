@@ -13,17 +13,25 @@ from gorg.frontend.grad import Traced
 from gorg.graph.bodies import parameter
 from gorg.graph.forward import push_forward
 from gorg.graph.node import Node, known_sizes, like, splat
-from gorg.graph.reverse import backpropagate, between, require_float
+from gorg.graph.reverse import backpropagate, between, require_float, require_type
 from gorg.graph.walk import flatten_nodes
 from gorg.ops.batching import Batch
 from gorg.ops.creation.arrays import iota
 from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.complexes import from_parts, imag, real
 from gorg.ops.indexing.slicing import take_range
 from gorg.ops.lanes import Lanes
 from gorg.ops.shapes.layout import Reshape, moveaxis
 from gorg.support.pickling import remakeable
-from gorg.types import sizes
+from gorg.types import dtypes, sizes
 from gorg.types.sizes import Size
+from gorg.types.terms import TensorType
+from gorg.types.variables import DTypeVar, members
+
+_COMPLEX_ARGUMENT = (
+    "an argument that is differentiated must be real, not {}, since one complex matrix cannot hold"
+    " the derivatives by both parts; take the parts as two arguments, or use grad, vjp or jvp"
+)
 
 
 def _count(node: Node) -> Size:
@@ -91,6 +99,31 @@ def _blocks(outputs: Sequence[Node], sources: Sequence[Node]) -> list[list[Node]
     return other(outputs, sources)
 
 
+def _require_real(node: Node, problem: str) -> None:
+    require_type(node, TensorType(DTypeVar(dtypes.FLOAT), node.type.shape), problem)
+
+
+def _by_parts(outputs: Sequence[Node], sources: Sequence[Node]) -> list[list[Node]]:
+    """`_blocks`, in the precision of each source, so that the mode does not show in a dtype.
+
+    Reverse mode sees only one real part of a result at a time, so a complex one counts as two.
+    """
+    parts = [[real(y), imag(y)] if members(y.dtype) <= dtypes.COMPLEX else [y] for y in outputs]
+    flat = [part for own in parts for part in own]
+    for part in flat:
+        _require_real(part, "a result that is differentiated must be a float, not {}")
+    rows = iter(_blocks(flat, sources))
+
+    def joined(x: Node, blocks: Sequence[Node]) -> Node:
+        found = [astype(block, x.dtype) for block in blocks]
+        return from_parts(*found) if len(found) == 2 else found[0]
+
+    return [
+        [joined(x, blocks) for x, *blocks in zip(sources, *(next(rows) for _ in own), strict=True)]
+        for own in parts
+    ]
+
+
 @remakeable
 def jacobian(
     f: Callable[..., Any], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
@@ -102,6 +135,9 @@ def jacobian(
     mode a symbolic size counts as large, and if only one mode exists it takes that. All directions
     are computed together, so its memory is that of one derivative times their number.
 
+    The arguments must be real, and each block has its argument's precision. A complex result has
+    complex derivatives.
+
     >>> gorg.jacobian(lambda x: x[0] * x)(np.array([2.0, 3.0]))
     array([[4., 0.],
            [3., 2.]])
@@ -110,10 +146,12 @@ def jacobian(
     def jacobian(*args: Any, **keywords: Any) -> Any:
         traced = Traced.of(f, args, keywords, argnums, has_aux)
         sources = traced.sources()
+        for source in sources:
+            _require_real(source, _COMPLEX_ARGUMENT)
         (outputs, nesting) = flatten_nodes(traced.value)
         for output in outputs:
             require_float(output, "a result that is differentiated")
-        blocks = _blocks(outputs, sources) if outputs and sources else [[] for _ in outputs]
+        blocks = _by_parts(outputs, sources) if outputs and sources else [[] for _ in outputs]
         inner = tree.flatten(traced.arguments)[1]
         result = nesting.fill(
             inner.fill(

@@ -49,6 +49,8 @@ class Tape:
         """Find the gradient of the scalar `y` for every node, in place of any found before."""
         y = as_node(y)
         (value,) = self._evaluator.compute([y])
+        if value.dtype in dtypes.COMPLEX:
+            refuse(f"y must be real, not {type_of(value)}; take its abs or real")
         if value.ndim or value.dtype not in dtypes.FLOAT:
             refuse(f"y must be a float scalar, not {type_of(value)}")
         simplifier = self._evaluator.simplifier

@@ -27,6 +27,7 @@ from gorg.ops import saved
 from gorg.ops.base import from_end
 from gorg.ops.indexing.positions import Indexing, lane_numbers
 from gorg.ops.lanes import Batcher, Lanes
+from gorg.types.dtypes import INFO
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
 
@@ -56,7 +57,10 @@ class ByIndices(Indexing):
     def do_diff(self, inputs: Sequence[Dual], output: Dual) -> None:
         x, *indices = inputs
         key = self._key(x.value, [dual.value for dual in indices])
-        np.add.at(x.grad, key, output.grad)
+        # In 16 bits, a sum would stop growing after some hundreds of equal terms.
+        total = x.grad.astype(INFO[x.grad.dtype].arithmetic, copy=False)
+        np.add.at(total, key, output.grad)
+        x.grad = total.astype(x.grad.dtype, copy=False)
 
     def lower(self, builder: Builder, shape: Index, x: Tensor, *indices: Tensor) -> Tensor:
         self._check(builder, x, indices)

@@ -11,6 +11,7 @@ from tests.ops.indexing import cases as indexing
 from tests.ops.linalg import cases as linalg
 from tests.ops.products import cases as products
 from tests.ops.reductions import cases as reductions
+from tests.ops.rewrites import cases as rewrites
 from tests.ops.shapes import cases as shapes
 from tests.ops.sorting import cases as sorting
 from tests.ops.windows import cases as windows
@@ -30,5 +31,6 @@ FAMILIES = {
     "effects": effects.CASES,
     "windows": windows.CASES,
     "linalg": linalg.CASES,
+    "rewrites": rewrites.CASES,
 }
 CASES = [case for family in FAMILIES.values() for case in family]

@@ -23,7 +23,6 @@ from gorg.types.dtypes import (
     F16,
     F32,
     F64,
-    I16,
     I32,
     INEXACT,
     INFO,
@@ -39,6 +38,11 @@ SIZES = [
 ]
 SMALL = {"n": 5, "m": 4}
 DTYPES = sorted(ANY, key=NAMES.get)
+
+
+def usual_dtype(case):
+    """Some ops are there only for complex numbers, and some only for integers."""
+    return next(dtype for dtype in (C128, F64, I32, BOOL) if dtype in case.dtypes)
 
 
 def in_widest(cases):
@@ -72,7 +76,7 @@ def test_every_op_has_a_case():
     def descendants(kind):
         return [found for child in kind.__subclasses__() for found in [child, *descendants(child)]]
 
-    outputs = [case.function(*case.inputs(min(case.dtypes, key=NAMES.get))) for case in CASES]
+    outputs = [case.function(*case.inputs(usual_dtype(case))) for case in CASES]
     slopes = [with_gradients(case, case.inputs(F64))[-1] for case in FAMILIES["windows"]]
     used = {type(node.op).__name__ for node in ancestors(outputs + slopes)}
     built_in = {
@@ -91,7 +95,7 @@ def test_every_op_has_a_case():
 def test_every_function_of_arrays_has_a_case():
     called = set()
     for case in CASES:
-        inputs = case.inputs(min(case.dtypes, key=NAMES.get))
+        inputs = case.inputs(usual_dtype(case))
         sys.setprofile(lambda frame, event, _: called.add(frame.f_code))
         try:
             case.function(*inputs)
@@ -281,10 +285,8 @@ def test_forward_mode_is_the_transpose_of_reverse_mode(case, dtype):
     assert inner(weights, pushed) == pytest.approx(expected, rel=1e3 * eps)
 
 
-@pytest.mark.sample(dtype=[F64, BOOL, I16])
-@each_of(
-    in_widest(CASES) + [(x, min(x.dtypes, key=NAMES.get)) for x in CASES if F64 not in x.dtypes]
-)
+@pytest.mark.sample(dtype=[F64, BOOL, I32])
+@each_of(in_widest(CASES) + [(x, usual_dtype(x)) for x in CASES if not x.dtypes & INEXACT])
 def test_vmap_is_a_loop_over_any_of_the_operands(case, dtype):
     stacks = [
         np.stack([x.value(dtype, SMALL, seed + 10 * lane) for lane in range(3)])

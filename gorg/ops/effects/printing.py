@@ -27,7 +27,7 @@ from gorg.types import dtypes
 from gorg.types.schemes import Scheme
 from gorg.types.solver import Solver
 from gorg.types.terms import Shape, TensorType
-from gorg.types.variables import DTypeVar, RowVar
+from gorg.types.variables import DTypeVar, RowVar, members
 
 _serials = itertools.count()
 
@@ -104,7 +104,8 @@ def _reads_only_values(template: str) -> bool:
 def _sample(node: Node) -> Any:
     """A value like the node's, to try a template on."""
     shape = [size if isinstance(size, int) else 100 for size in node.type.shape.sizes]
-    return np.broadcast_to(0.0 if is_float(node.dtype) else 0, shape)[()]
+    zero = 0j if members(node.dtype) <= dtypes.COMPLEX else 0.0 if is_float(node.dtype) else 0
+    return np.broadcast_to(zero, shape)[()]
 
 
 def _check_template(template: str, structure: tree.Structure, nodes: Sequence[Node]) -> None:

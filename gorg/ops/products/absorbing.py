@@ -35,6 +35,8 @@ def sum_of_products(
         return plain(left * ~np.isfinite(x), right) + plain(left, right * ~np.isfinite(y))
 
     count = tally(lambda factor: factor != 0)
+    if np.iscomplexobj(result):  # Complex terms that are not finite have no sign to agree on.
+        return np.where(count == 0, finite, result)
     balance = tally(lambda factor: np.sign(np.nan_to_num(factor)))
     # The other terms add up to an infinity only if all are infinities of one sign.
     others = np.where(np.abs(balance) == count, np.copysign(np.inf, balance), np.nan)

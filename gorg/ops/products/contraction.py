@@ -176,7 +176,7 @@ def of_numbers(product: Callable[..., Node], *operands: Any) -> Node:
 
 
 def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Node:
-    """`forall a: Num. a[m, k] -> a[k, n] -> a[m, n]`, for any ranks: a sum over pairs of axes.
+    """`forall a: Number. a[m, k] -> a[k, n] -> a[m, n]`, for any ranks: a sum over pairs of axes.
 
     `axes` lists them for each operand; or it is how many last ones of `x1` meet the first of `x2`.
 
@@ -206,7 +206,7 @@ def _tensordot(axes: Any, x1: Node, x2: Node) -> Node:
 
 
 def vecdot(x1: Any, x2: Any, axis: int = -1) -> Node:
-    """`forall a: Num. a[..s, n] -> a[..t, n] -> a[..u]`: dot products along any one axis.
+    """`forall a: Number. a[..s, n] -> a[..t, n] -> a[..u]`: dot products along any one axis.
 
     The other axes broadcast, and `x1` is conjugated.
 

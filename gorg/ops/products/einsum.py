@@ -171,7 +171,7 @@ def _product(terms: Sequence[_Term], result: tuple[Hashable, ...]) -> _Term:
 
 
 def einsum(*operands: Any, optimize: Any = True) -> Node:
-    """`forall a: Num. a[i, j] -> a[j, k] -> a[i, k]` for "ij,jk->ik", and so on, as in NumPy.
+    """`forall a: Number. a[i, j] -> a[j, k] -> a[i, k]` for "ij,jk->ik", and so on, as in NumPy.
 
     Operands are multiplied two at a time, in the order that takes the least work, whatever
     `optimize` says. For choosing that order, a symbolic size counts as 1000.

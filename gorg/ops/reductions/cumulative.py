@@ -20,6 +20,7 @@ from gorg.ops.base import Primitive, along, as_int, from_end, replaced, resized
 from gorg.ops.elementwise.casting import accumulable, astype
 from gorg.ops.elementwise.table import call, scale, where
 from gorg.ops.indexing.slicing import concat, take_range
+from gorg.ops.reductions.parts import widened
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.ops.shapes.layout import flip
 from gorg.types import dtypes
@@ -53,14 +54,16 @@ class Cumulate(Primitive):
         axis = self.axis
         if self.kind == "sum":
             return [flip(self(flip(grad, axis)), axis)]
-        (x,) = inputs
+        x = widened(inputs[0])
+        grad = widened(grad)
+        output = output if x is inputs[0] else self(x)
         # Each factor's gradient is the product before it, times what is carried back from those
         # after it. Powers of two are taken out of both, to keep them in range.
         levels = _levels_if_needed(x, axis)
         earlier = _delayed(levels, axis, 0)
         before = ldexp(_delayed(output, axis, 1), -earlier)
         total = _carried_back(ldexp(x, earlier - levels), ldexp(grad, levels), axis)
-        return [ldexp(scale(total, before), earlier - levels)]
+        return [astype(ldexp(scale(total, before), earlier - levels), inputs[0].dtype)]
 
     def lower(self, builder: Builder, shape: Index, x: Tensor) -> Tensor:
         return builder.cumulate(self.kind, x, self.axis)
@@ -116,11 +119,16 @@ class Ldexp(Primitive):
     """`x * 2**exponent`, where the power alone may be out of range."""
 
     title = "ldexp"
-    signature = "forall a: Float. a[..s] -> i64[..s] -> a[..s]"
+    signature = "forall a: Inexact. a[..s] -> i64[..s] -> a[..s]"
 
     def do(self, x: np.ndarray, exponent: np.ndarray) -> Any:
         limits = np.iinfo(np.intc)
-        return np.ldexp(x, exponent.clip(limits.min, limits.max).astype(np.intc))
+        power = exponent.clip(limits.min, limits.max).astype(np.intc)
+        if x.dtype not in dtypes.COMPLEX:
+            return np.ldexp(x, power)
+        return np.stack([np.ldexp(x.real, power), np.ldexp(x.imag, power)], -1).view(x.dtype)[
+            ..., 0
+        ]
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         return self(grad, inputs[1]), None
@@ -199,7 +207,7 @@ def _running(kind: str, x: Node, axis: int | None, include_initial: bool) -> Nod
 def cumulative_sum(
     x: Any, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Node:
-    """`forall a: Num. a[..s, n] -> a[..s, n]`, for any axis, which a vector need not give.
+    """`forall a: Number. a[..s, n] -> a[..s, n]`, for any axis, which a vector need not give.
 
     With `include_initial` a zero comes first, which makes the axis one longer.
 
@@ -212,7 +220,7 @@ def cumulative_sum(
 def cumulative_prod(
     x: Any, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False
 ) -> Node:
-    """`forall a: Num. a[..s, n] -> a[..s, n]`: running products, as `cumulative_sum` gives sums.
+    """`forall a: Number. a[..s, n] -> a[..s, n]`: running products, as `cumulative_sum` gives sums.
 
     The gradient divides by nothing, so it is exact beside zeros. It takes linear time. On OpenCL
     each step of the gradient is a launch, unless `x` is a vector.

@@ -12,15 +12,19 @@ import numpy as np
 from gorg.graph.node import Node, like
 from gorg.ops import saved
 from gorg.ops.base import BuiltIn, are_ascending, dims, shape_text
+from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call, scale
+from gorg.ops.reductions.parts import widened
 from gorg.ops.reductions.reduce import mean, sum
 from gorg.ops.shapes.broadcasting import stretch_like
 
 
 def moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
     """The mean and the variance. Compiled, all who ask for them share one computation."""
-    centre = mean(x, axes, keepdims=True)
-    return centre, mean(call("square", x - centre), axes, keepdims=True)
+    wide = widened(x)
+    centre = mean(wide, axes, keepdims=True)
+    variance = mean(call("square", wide - centre), axes, keepdims=True)
+    return astype(centre, x.dtype), astype(variance, x.dtype)
 
 
 @saved.op("Standardise", axes=saved.AXES, needs_two=saved.FLAG)
@@ -65,7 +69,7 @@ class Standardise(BuiltIn):
         return (centred / np.sqrt(variance + eps) * gain + shift).astype(x.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        x, eps, gain, _ = inputs
+        x, eps, gain, grad = map(widened, (*inputs[:3], grad))
         centre, variance = moments(x, self.axes)
         inverse = call("rsqrt", variance + eps)
         plain = (x - centre) * inverse
@@ -73,7 +77,8 @@ class Standardise(BuiltIn):
         to_shift = sum(grad, self.axes, keepdims=True)
         count = math.prod(x.shape[axis] for axis in self.axes)
         rest = grad - to_shift / count - scale(to_gain / count, plain)
-        return scale(rest, inverse * gain), None, to_gain, to_shift
+        pulled = scale(rest, inverse * gain), None, to_gain, to_shift
+        return [None if part is None else astype(part, output.dtype) for part in pulled]
 
     def expand(self, x: Node, eps: Node, gain: Node, shift: Node) -> Node:
         centre, variance = moments(x, self.axes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,17 +13,28 @@ from gorg.errors import TypeCheckError
 from gorg.graph import symbolic
 from gorg.graph.node import Application, Node, as_node, last_sizes, like, splat
 from gorg.graph.op import Wording
+from gorg.ir import expr
 from gorg.ir.algorithms import products
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
-from gorg.ops.base import Primitive, all_from_end, are_ascending, dims, from_end, shape_text
+from gorg.ops.base import (
+    Primitive,
+    all_from_end,
+    are_ascending,
+    dims,
+    flat_position,
+    from_end,
+    shape_text,
+)
 from gorg.ops.creation.arrays import Count, positions_along
-from gorg.ops.elementwise.casting import accumulable, as_bool, as_float, astype
+from gorg.ops.elementwise.casting import accumulable, as_bool, as_float, astype, converted
+from gorg.ops.elementwise.complexes import real
 from gorg.ops.elementwise.table import call, scale, where
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.ops.reductions.cumulative import exponents, ldexp, product_before
+from gorg.ops.reductions.parts import over_parts, squared_magnitude, widened
 from gorg.ops.shapes.broadcasting import stretch_like, wide_sum
 from gorg.ops.shapes.layout import expand_dims, flip, reshape, squeeze
 from gorg.types import dtypes, sizes
@@ -69,9 +81,9 @@ class Reduce(Primitive):
         if self.nonempty and self.axes is None and x.size == 0:
             raise TypeCheckError(f"{self.kind} needs at least one element")
         least, greatest = dtypes.limits(x.dtype)
-        if self.kind == "max":
-            return np.max(x, self.axes, initial=least)
-        return np.min(x, self.axes, initial=greatest)
+        extreme, worst = (np.max, least) if self.kind == "max" else (np.min, greatest)
+        initial = complex(worst, worst) if x.dtype in dtypes.COMPLEX else worst
+        return extreme(x, self.axes, initial=initial)
 
     def expand(self, x: Node) -> Any:
         """Once all axes are named, each can be required not to be empty."""
@@ -89,10 +101,11 @@ class Reduce(Primitive):
         if self.kind == "sum":
             return [stretch_like(grad, x)]
         if self.kind == "prod":
-            return [scale(grad, product_of_others(x, self.axes))]
+            return [astype(scale(widened(grad), product_of_others(widened(x), self.axes)), x.dtype)]
         wins = (x == output) | call("isnan", x)
-        ties = sum(astype(wins, x.dtype), self.axes, keepdims=self.axes is not None)
-        return [where(wins, grad / ties, 0)]
+        wide = widened(grad)
+        ties = sum(astype(wins, wide.dtype), self.axes, keepdims=self.axes is not None)
+        return [where(wins, astype(wide / ties, x.dtype), 0)]
 
     def lower(self, builder: Builder, shape: Index, x: Tensor) -> Tensor:
         every = range(-len(x.shape), 0)
@@ -104,8 +117,10 @@ class Reduce(Primitive):
             return x.at([next(reduced if axis in axes else kept) for axis in every])
 
         over = tuple(x.shape[axis] for axis in axes)
-        if self.kind == "prod" and x.dtype in dtypes.FLOAT:
+        if self.kind == "prod" and x.dtype in dtypes.INEXACT:
             return products.product(builder, shape, over, element)
+        if self.kind in ("max", "min") and x.dtype in dtypes.COMPLEX:
+            return _complex_extreme(builder, self.kind, shape, over, element)
         return builder.reduce(self.kind, shape, over, element)
 
     def vmap(self, batch: Batcher, application: Application, inputs: list[Lanes]) -> list[Lanes]:
@@ -114,6 +129,35 @@ class Reduce(Primitive):
 
     def is_valid(self, operands: int) -> bool:
         return are_ascending(self.axes or ())
+
+
+def _complex_extreme(
+    builder: Builder, kind: str, shape: Index, over: Index, element: products.Element
+) -> Tensor:
+    """NumPy's order: by the real part and then the imaginary, but the first with a NaN wins."""
+    worst = -math.inf if kind == "max" else math.inf
+    nowhere = dtypes.limits(dtypes.I64)[1]
+
+    def place_of_nan(index: Index, inner: Index) -> Expr:
+        place = expr.index_value(flat_position(inner, over))
+        return expr.select(element(index, inner).is_nan(), place, nowhere)
+
+    def competes(index: Index, inner: Index) -> Expr:
+        """All do if there is no NaN."""
+        return place_of_nan(index, inner).equals(first_nan.at(index))
+
+    def real_part(index: Index, inner: Index) -> Expr:
+        return expr.select(competes(index, inner), element(index, inner).real, worst)
+
+    def imaginary_part(index: Index, inner: Index) -> Expr:
+        z = element(index, inner)
+        is_tied = z.real.equals(reals.at(index)) | z.real.is_nan()
+        return expr.select(competes(index, inner) & is_tied, z.imag, worst)
+
+    first_nan = builder.reduce("min", shape, over, place_of_nan)
+    reals = builder.reduce(kind, shape, over, real_part)
+    imaginaries = builder.reduce(kind, shape, over, imaginary_part)
+    return builder.map(shape, lambda index: expr.pair(reals.at(index), imaginaries.at(index)))
 
 
 def product_of_others(x: Node, axes: Sequence[int] | None) -> Node:
@@ -143,7 +187,7 @@ def _reduce(kind: str, x: Node, axis: Axes, keepdims: bool, nonempty: bool = Fal
 
 
 def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
-    """`forall a: Num. a[..s, n] -> a[..s]`, for any axes. Long sums do not drift.
+    """`forall a: Number. a[..s, n] -> a[..s]`, for any axes. Long sums do not drift.
 
     >>> gorg.evaluate(gorg.sum([[1, 2], [3, 4]], axis=0))
     array([4, 6])
@@ -152,7 +196,7 @@ def sum(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False)
 
 
 def prod(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Node:
-    """`forall a: Num. a[..s, n] -> a[..s]`: the product, for any axes.
+    """`forall a: Number. a[..s, n] -> a[..s]`: the product, for any axes.
 
     The gradient divides by nothing, so it is exact beside zeros. It takes linear time.
     """
@@ -160,7 +204,10 @@ def prod(x: Any, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False
 
 
 def max(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
-    """`a[..s, n] -> a[..s] where n >= 1`, for any axes. NaN wins, and ties share the gradient."""
+    """`a[..s, n] -> a[..s] where n >= 1`, for any axes. NaN wins, and ties share the gradient.
+
+    Complex numbers are ordered by their real parts, and then by their imaginary parts.
+    """
     return _reduce("max", as_node(x), axis, keepdims, nonempty=True)
 
 
@@ -201,39 +248,45 @@ def _count(x: Node, axis: Axes) -> Any:
 
 
 def mean(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
-    """`forall a: Float. a[..s, n] -> a[..s]`, for any axes.
+    """`forall a: Inexact. a[..s, n] -> a[..s]`, for any axes. A 16-bit float is rounded once.
 
     >>> gorg.evaluate(gorg.mean([True, False, True, True]))
     np.float64(0.75)
     """
     x = as_float(x)
-    result: Node = sum(x, axis, keepdims=keepdims) / _count(x, axis)
-    return result
+    wide = widened(x)
+    return astype(sum(wide, axis, keepdims=keepdims) / _count(wide, axis), x.dtype)
 
 
 def var(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
     """`forall a: Float. a[..s, n] -> a[..s]`: the variance, for any axes.
 
-    The divisor is the number of elements less `correction`.
+    The divisor is the number of elements less `correction`. That of complex numbers is real.
 
     >>> gorg.evaluate(gorg.var([1, 5], correction=1))
     np.float64(8.0)
     """
     x = as_float(x)
+    return astype(_variance(widened(x), axis, correction, keepdims), real(like(x)).dtype)
+
+
+def _variance(x: Node, axis: Axes, correction: float, keepdims: bool) -> Node:
     offsets = x - call("stop_gradient", mean(x, axis, keepdims=axis is not None))
-    return variance_of(offsets, as_node(_count(x, axis)), axis, correction, keepdims)
+    return variance_of(offsets, _count(x, axis), axis, correction, keepdims)
 
 
-def variance_of(offsets: Node, count: Node, axis: Axes, correction: Any, keepdims: bool) -> Node:
+def variance_of(offsets: Node, count: Any, axis: Axes, correction: Any, keepdims: bool) -> Node:
     """The variance of `count` values, from their offsets from a centre that is near their mean.
 
     A large mean is rounded by an amount that may rival the spread. The offsets' own sum shows by
     how much, and that part is taken off. So the centre needs no gradient either.
     """
-    squares = sum(call("square", offsets), axis, keepdims=keepdims)
-    drift = sum(offsets, axis, keepdims=keepdims)
-    total = squares - where(call("isinf", squares), 0, drift * (drift / count))
-    return where(total < 0, 0, total) / call("maximum", count - correction, 0)
+    squares = sum(squared_magnitude(offsets), axis, keepdims=keepdims)
+    number = converted(count, squares.dtype)
+    drift = over_parts(sum(offsets, axis, keepdims=keepdims), lambda part: part * (part / number))
+    total = squares - where(call("isinf", squares), 0, drift)
+    freedom = number - converted(correction, squares.dtype)
+    return where(total < 0, 0, total) / call("maximum", freedom, 0)
 
 
 def deviation(variance: Node) -> Node:
@@ -247,20 +300,24 @@ def std(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = Fa
     >>> gorg.evaluate(gorg.std([1, 5]))
     np.float64(2.0)
     """
-    return deviation(var(x, axis, correction=correction, keepdims=keepdims))
+    x = as_float(x)
+    root = deviation(_variance(widened(x), axis, correction, keepdims))
+    return astype(root, real(like(x)).dtype)
 
 
 def logsumexp(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
-    """`forall a: Float. a[..s, n] -> a[..s]`, for any axes: `log(sum(exp(x)))`, without overflow.
+    """`forall a: Inexact. a[..s, n] -> a[..s]`, for any axes: `log(sum(exp(x)))` with no overflow.
 
     >>> gorg.evaluate(gorg.logsumexp([1000.0, -np.inf]))
     np.float64(1000.0)
     """
     x = as_float(x)
-    shift = peak(x, axis)
-    shift = where(call("isfinite", shift), shift, 0)
-    total = sum(call("exp", x - shift), axis, keepdims=keepdims or axis is not None)
-    result = call("log", +total) + shift  # The plus keeps it from being rewritten as a logsumexp.
+    wide = widened(x)
+    shift = peak(real(wide), axis)  # An imaginary part could move the logarithm to another branch.
+    shift = astype(where(call("isfinite", shift), shift, 0), wide.dtype)
+    total = sum(call("exp", wide - shift), axis, keepdims=keepdims or axis is not None)
+    # The plus keeps it from being rewritten as a logsumexp.
+    result = astype(call("log", +total) + shift, x.dtype)
     return result if keepdims or axis is None else squeeze(result, axis)
 
 

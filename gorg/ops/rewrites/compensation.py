@@ -25,11 +25,12 @@ from gorg.graph.op import Op
 from gorg.graph.reverse import may_be_float
 from gorg.graph.walk import ancestors, applications
 from gorg.ops.base import BuiltIn
+from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call
 from gorg.ops.products.contraction import Contract
 from gorg.ops.reductions.reduce import Reduce
 from gorg.ops.rewrites import table
-from gorg.ops.rewrites.patterns import Matcher, row_name
+from gorg.ops.rewrites.patterns import Matcher, row_name, uncast
 from gorg.ops.rewrites.sameness import Sameness, number_of
 
 # How far back a formula is followed, in ops and in nodes. This keeps the pass linear.
@@ -131,7 +132,10 @@ class Compensation:
                 inner = self._rounded[node]
                 guarded = call("positive", copies.get(inner, inner))
                 guarded._origin = node._origin
-                copies[node] = node.op(*(guarded if x is inner else x for x in node.inputs))
+                written = (
+                    astype(guarded, x.dtype) if uncast(x) is inner else x for x in node.inputs
+                )
+                copies[node] = node.op(*written)
             elif not copies.keys().isdisjoint(made.inputs):
                 copies[node] = made.op(*(copies.get(x, x) for x in made.inputs))
             else:
@@ -187,7 +191,7 @@ def _avoids_rounding(written: Application) -> bool:
 def _may_be_inner(application: Application) -> bool:
     name = row_name(application.op)
     if name in ("add", "subtract"):
-        return any(isinstance(x, Constant) for x in application.inputs)
+        return any(isinstance(x, Constant) or number_of(x) == 1 for x in application.inputs)
     return name == "exp"
 
 
@@ -195,7 +199,7 @@ def _is_join(application: Application) -> bool:
     # A derivative is that of the formula that is computed, and does not change it.
     if application.outputs[0]._origin.forward:
         return False
-    if any(x.op is None for x in application.inputs):  # A leaf has no rounding behind it.
+    if any(uncast(x).op is None for x in application.inputs):  # A leaf has no rounding behind it.
         return False
     return row_name(application.op) in _JOINING or isinstance(application.op, Contract)
 

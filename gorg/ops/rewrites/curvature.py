@@ -28,10 +28,11 @@ from typing import TypeAlias
 
 import attrs
 
-from gorg.graph.forward import push_forward
-from gorg.graph.node import Application, Node, like
+from gorg.graph.forward import push_forward, transposed
+from gorg.graph.node import Application, Node, concrete_dtype, like, splat
 from gorg.graph.reverse import may_be_float
 from gorg.graph.walk import Older, applications_of, attribute_to
+from gorg.ops.elementwise.casting import Cast, astype
 from gorg.ops.elementwise.table import call, scale, where
 from gorg.ops.rewrites.patterns import row_name
 from gorg.ops.rewrites.roots import HALVES, ROOTED, Root, Roots
@@ -40,17 +41,19 @@ from gorg.ops.rewrites.sides import Side, odd_extension, odd_slope, side_chosen_
 from gorg.ops.rewrites.smoothing import PICKING, as_sum, guarded_root, is_inner_product, twin_of
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.support.origins import Origin, differentiating
+from gorg.types import dtypes
 
 # How far a root is followed, in ops, and how many at once. This keeps the pass linear.
 _REACH = 24
 _MAX_ROOTS = 3
-# Terms cancel if their sum is within this many roundings of 0.
+# Terms cancel if their sum is within this many roundings of 0. In bf16, 256 are half a term.
 _ROUNDINGS = 256
+_ROUNDINGS_IN_16_BITS = 4
 
-_PROPORTIONAL = frozenset({"negative", "positive", "identity"})
+_PROPORTIONAL = frozenset({"negative", "positive", "identity", "conj", "imag"})
 # Straight in their operands, or in pieces.
 _STRAIGHT = _PROPORTIONAL | {
-    "add", "subtract", "where", "maximum", "minimum", "at_least", "at_most", "relu",
+    "add", "subtract", "where", "maximum", "minimum", "at_least", "at_most", "relu", "complex",
 }  # fmt: skip
 _PRODUCTS = ("multiply", "scale")
 _QUOTIENTS = ("divide", "unscale")
@@ -183,7 +186,8 @@ class Curvature:
             return None
         if not self._roots.is_same(side.root, dependence.root):
             return None
-        return scale(odd_slope(application, dependence.series().slope), side.offset())
+        slope = odd_slope(application, dependence.series().slope)
+        return scale(slope, side.offset(slope.dtype))
 
     def _own(self, application: Application) -> _Dependence | None:
         """On the root that it takes itself."""
@@ -197,7 +201,7 @@ class Curvature:
         def series() -> _Series:
             is_zero = root.is_zero()
             slope = where(is_zero, like(output, 1) * multiple, 0)
-            return _Series(root.square(is_zero), slope, None)
+            return _Series(root.square(is_zero, output.dtype), slope, None)
 
         is_multiple = name not in HALVES or 0 in map(number_of, application.inputs)
         return _Dependence(root, frozenset([name]), _on_demand(series, output), is_multiple)
@@ -232,7 +236,7 @@ def _on_side(x: Node, dependence: _Dependence | None, side: Side) -> Node:
     if dependence is None or dependence.series is None:
         return x
     series = dependence.series()
-    x = x + scale(series.slope, side.offset())
+    x = x + scale(series.slope, side.offset(x.dtype))
     return x if series.lost is None else x + scale(series.lost, series.square)
 
 
@@ -326,7 +330,7 @@ def _next_series(
     if isinstance(application.op, PICKING):
         square = _carried(application, [x.square if x else None for x in given])
     else:
-        square = next(x.square for x in given if x)
+        square = astype(next(x.square for x in given if x), application.outputs[0].dtype)
     shares = _shares(application, slopes)
     slope = functools.reduce(operator.add, shares)
     terms = _shares(application, losses)
@@ -362,7 +366,9 @@ def _next_series(
 def _is_noise(total: Node, terms: Sequence[Node]) -> Node:
     """Whether it is 0, as far as the rounding of terms of that size can tell."""
     size = functools.reduce(operator.add, (call("abs", term) for term in terms))
-    return call("equal", size + total / _ROUNDINGS, size)
+    is_short = concrete_dtype(size) in {dtypes.F16, dtypes.BF16}
+    roundings = _ROUNDINGS_IN_16_BITS if is_short else _ROUNDINGS
+    return call("equal", size + call("abs", total) / roundings, size)
 
 
 def _shares(application: Application, changes: Sequence[Node | None]) -> list[Node]:
@@ -379,19 +385,24 @@ def _shares(application: Application, changes: Sequence[Node | None]) -> list[No
 def _carried(application: Application, changes: Sequence[Node | None]) -> Node:
     """How the result changes, to the first order. None stands for zeros."""
     if not isinstance(application.op, PICKING):
-        (change,) = application.op._push_forward(application, changes)
-        assert change is not None
-        return change
+        pushed = application.op._push_forward(application, changes)
+        (change,) = transposed(application, changes) if pushed is NotImplemented else pushed
+        return like(application.outputs[0]) if change is None else change
     inputs = list(application.inputs)
+    dtype = next(change.dtype for change in changes if change is not None)
     for k, flag in enumerate(application.op.diff_wrt()):
         change = changes[k]
         if flag:
-            inputs[k] = like(inputs[k]) if change is None else stretch_like(change, inputs[k])
+            zeros = splat(inputs[k].type.shape, dtype)
+            inputs[k] = zeros if change is None else stretch_like(change, zeros)
     picked: Node = application.op(*inputs)
     return picked
 
 
 def _picked_root(application: Application, operands: _Operands, root: Root) -> Root:
+    if isinstance(application.op, Cast):  # It moves nothing, and could drop an imaginary part.
+        return root
+
     def part(k: int) -> Node:
         return _carried(application, [root.parts[k] if x else None for x in operands])
 

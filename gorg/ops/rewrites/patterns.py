@@ -10,14 +10,48 @@ import numpy as np
 
 from gorg.graph.node import Application, Constant, Node
 from gorg.graph.op import Op
+from gorg.ops.elementwise.casting import Cast
 from gorg.ops.elementwise.table import Elementwise
+from gorg.ops.rewrites.deferred import Deferred
+from gorg.types import dtypes
+from gorg.types.constraints import Promotion, pending_on
+from gorg.types.promotion import Rule
+from gorg.types.terms import RESOLVE
+from gorg.types.variables import DTypeVar, Element
 
 _COMMUTATIVE = ("add", "multiply")
 
 
 def row_name(op: object) -> str | None:
-    """Which row of the elementwise table the op is, if any."""
-    return op.name if isinstance(op, Elementwise) else None
+    """Which row of the elementwise table the op is or stands for, if any."""
+    return op.name if isinstance(op, Elementwise | Deferred) else None
+
+
+def is_promotion(application: Application) -> bool:
+    """Whether it is a cast that only widens a float, or may yet turn out to change nothing."""
+    if not isinstance(application.op, Cast):
+        return False
+    source = application.inputs[0].dtype
+    target = application.outputs[0].dtype
+    if source is target:
+        return True
+    if isinstance(source, DTypeVar) or isinstance(target, DTypeVar):
+        variable = target if isinstance(target, DTypeVar) else source
+        waiting = (pending.constraint.apply(RESOLVE) for pending in pending_on(variable))
+        return any(_promotes(x, source, target) for x in waiting if isinstance(x, Promotion))
+    return source in dtypes.INEXACT and dtypes.holds_exactly(target, source)
+
+
+def _promotes(promotion: Promotion, source: Element, target: Element) -> bool:
+    is_widening = promotion.rule is not Rule.REAL and promotion.result is target
+    return is_widening and any(operand is source for operand in promotion.operands)
+
+
+def uncast(node: Node, leaves: Container[Node] = ()) -> Node:
+    """The node behind the casts that promotion put in front of an op, or one of `leaves`."""
+    while node not in leaves and node._application and is_promotion(node._application):
+        node = node.inputs[0]
+    return node
 
 
 def operand_orders(application: Application) -> list[tuple[Node, ...]]:
@@ -88,7 +122,7 @@ class Matcher:
     """These match only a variable, so that no replacement skips them."""
 
     def match(self, pattern: Pattern, application: Application) -> Match | None:
-        """It recurses only as deep as the pattern is."""
+        """It recurses only as deep as the pattern is, with the casts between its ops."""
         if pattern.op is None or not pattern.op(application.op):
             return None
         for inputs in operand_orders(application):
@@ -109,10 +143,23 @@ class Matcher:
         if node in self._kept:
             return None
         if isinstance(pattern, int):
-            return Match({}, (node,)) if _is_scalar_constant(node, pattern) else None
+            return self._number(pattern, node)
         application = self._maker(node)
-        found = None if application is None else self.match(pattern, application)
+        if application is None:
+            return None
+        if is_promotion(application):
+            found = self._operand(pattern, application.inputs[0])
+        else:
+            found = self.match(pattern, application)
         return None if found is None else Match(found.named, (node, *found.inner))
+
+    def _number(self, value: int, node: Node) -> Match | None:
+        """Every dtype holds the numbers in patterns, so it may have been cast."""
+        made = self._maker(node)
+        constant = made.inputs[0] if made and isinstance(made.op, Cast) else node
+        if constant in self._kept or not _is_scalar_constant(constant, value):
+            return None
+        return Match({}, (node,) if constant is node else (node, constant))
 
 
 def _is_scalar_constant(node: Node, value: int) -> bool:

@@ -16,9 +16,13 @@ from gorg.ir.expr import const
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive
+from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call, scale, where
-from gorg.ops.rewrites.patterns import row_name
+from gorg.ops.reductions.parts import over_parts
+from gorg.ops.rewrites.patterns import row_name, uncast
 from gorg.ops.rewrites.sameness import Sameness, number_of
+from gorg.types import dtypes
+from gorg.types.variables import Element, members
 
 # `maximum(x, y)` is `(x + y + abs(x - y)) / 2`.
 HALVES = {"maximum": 0.5, "minimum": -0.5}
@@ -39,7 +43,7 @@ class Vanishing(Primitive):
 
     is_squared: bool
 
-    signature = "forall a: Float. a[..s] -> a[..s]"
+    signature = "forall a: Inexact. a[..s] -> a[..s]"
     is_speculatable = True
 
     def do(self, x: np.ndarray) -> Any:
@@ -87,12 +91,15 @@ class Root:
         parts = [where(is_zero, x, 0) for x in self.tie or self.parts]
         return [parts[0] - parts[1]] if self.tie else parts
 
-    def square(self, is_zero: Node) -> Node:
-        """`u`, in the same way."""
-        terms = self.parts_where(is_zero)
-        if self.are_squared:
-            terms = list(map(Vanishing(is_squared=True), terms))
-        return functools.reduce(operator.add, terms)
+    def square(self, is_zero: Node, dtype: Element) -> Node:
+        """`u`, in the same way. The square of a complex part is that of its magnitude."""
+
+        def term(part: Node) -> Node:
+            if not self.are_squared:
+                return astype(part, dtype)
+            return over_parts(part, lambda x: Vanishing(is_squared=True)(astype(x, dtype)))
+
+        return functools.reduce(operator.add, map(term, self.parts_where(is_zero)))
 
 
 class Roots:
@@ -114,7 +121,7 @@ class Roots:
             case "abs", (x,):
                 x, factor = self._unscaled(x)
                 return Root(self._legs([x]), are_squared=True), factor
-            case "maximum" | "minimum" as name, (x, y):
+            case "maximum" | "minimum" as name, (x, y) if not is_complex(x):
                 if number_of(x) == 0:
                     x, y = y, x
                 if number_of(y) != 0:
@@ -133,8 +140,9 @@ class Roots:
 
     def _unscaled(self, x: Node) -> tuple[Node, float]:
         """`abs(-2 * x)` is `abs(x)` times 2."""
-        if x not in self._sources:
-            match row_name(x.op), x.inputs:
+        inner = uncast(x, self._sources)
+        if inner not in self._sources:
+            match row_name(inner.op), inner.inputs:
                 case "negative", (y,):
                     return y, 1
                 case "multiply", (y, z) if factor := number_of(y) or number_of(z):
@@ -150,7 +158,7 @@ class Roots:
         for _ in range(_MAX_LEGS):
             if not pending:
                 break
-            x = pending.pop(0)
+            x = uncast(pending.pop(0), self._sources)
             if x not in self._sources and row_name(x.op) in ("hypot", "abs"):
                 pending += x.inputs
             else:
@@ -159,11 +167,19 @@ class Roots:
 
     def _are_opposite(self, x: Node, y: Node) -> bool:
         """Whether they are `a - b` and `b - a`."""
+        x = uncast(x, self._sources)
+        y = uncast(y, self._sources)
         if any(node in self._sources or row_name(node.op) != "subtract" for node in (x, y)):
             return False
         return all(map(self._sameness.is_same, x.inputs, reversed(y.inputs)))
 
 
+def is_complex(x: Node) -> bool:
+    """Whether it is already known to be. Its order then has no sides, and no kink at a tie."""
+    return members(x.dtype) <= dtypes.COMPLEX
+
+
 def _has_margin(u: Node) -> bool:
     """Whether it is such as `variance + 1e-5`, which is written so as never to be 0."""
+    u = uncast(u)
     return row_name(u.op) == "add" and any((number_of(x) or 0) > 0 for x in u.inputs)

@@ -10,11 +10,12 @@ from __future__ import annotations
 import attrs
 
 from gorg.graph.node import Application, Node
-from gorg.ops.elementwise.casting import is_float
+from gorg.ops.elementwise.casting import astype, is_float
 from gorg.ops.elementwise.table import call, where
-from gorg.ops.rewrites.patterns import row_name
-from gorg.ops.rewrites.roots import Root, Vanishing
+from gorg.ops.rewrites.patterns import row_name, uncast
+from gorg.ops.rewrites.roots import Root, Vanishing, is_complex
 from gorg.ops.rewrites.sameness import number_of
+from gorg.types.variables import Element
 
 # The sign of `x - y` on the side that a comparison of `x` with `y` counts a tie to.
 _TIES = {"greater_equal": 1, "less": 1, "greater": -1, "less_equal": -1}
@@ -27,15 +28,16 @@ class Side:
     root: Root
     sign: int = 1
 
-    def offset(self) -> Node:
+    def offset(self, dtype: Element) -> Node:
         """What stands for the root at the kink. It is a constant 0 elsewhere."""
         (part,) = self.root.parts_where(self.root.is_zero())
+        part = astype(part, dtype)
         offset: Node = Vanishing(is_squared=False)(part if self.sign > 0 else -part)
         return offset
 
 
 def side_chosen_by(application: Application) -> Side | None:
-    """Of a `where` that compares two floats."""
+    """Of a `where` that compares two real floats."""
     if row_name(application.op) != "where":
         return None
     condition = application.inputs[0]
@@ -43,6 +45,8 @@ def side_chosen_by(application: Application) -> Side | None:
     if sign is None or not is_float(condition.inputs[0].dtype):
         return None
     x, y = condition.inputs
+    if is_complex(x):
+        return None
     if number_of(y) == 0:
         return Side(Root((x,), are_squared=True), sign)
     if number_of(x) == 0:
@@ -56,7 +60,7 @@ def odd_extension(application: Application) -> tuple[Side, int] | None:
         case "copysign", (_, x):
             return Side(Root((x,), are_squared=True)), 0
         case "multiply", factors:
-            for k, factor in enumerate(factors):
+            for k, factor in enumerate(map(uncast, factors)):
                 if row_name(factor.op) == "sign":
                     return Side(Root(tuple(factor.inputs), are_squared=True)), 1 - k
     return None

@@ -27,11 +27,12 @@ import attrs
 from gorg.graph.node import Application, Node, like, splat
 from gorg.graph.reverse import may_be_float
 from gorg.ops.by_indices import ByIndices
-from gorg.ops.elementwise.casting import Cast
-from gorg.ops.elementwise.table import call, where
+from gorg.ops.elementwise.casting import Cast, astype
+from gorg.ops.elementwise.table import call, is_real, where
 from gorg.ops.indexing.slicing import Concat, Slice
 from gorg.ops.products.contraction import Contract
-from gorg.ops.rewrites.patterns import row_name
+from gorg.ops.reductions.parts import squared_magnitude
+from gorg.ops.rewrites.patterns import is_promotion, row_name, uncast
 from gorg.ops.rewrites.sameness import Sameness, number_of
 from gorg.ops.shapes.broadcasting import BroadcastTo, stretch_like
 from gorg.ops.shapes.layout import Flip, Rearrange, Reshape
@@ -130,7 +131,7 @@ class Smoothing:
             case "sqrt", (x,):
                 return [_Power(x, 0.5)]
             case "abs", (x,):
-                return [_Power(call("square", x), 0.5)]
+                return [_Power(astype(squared_magnitude(x), application.outputs[0].dtype), 0.5)]
             case "hypot", (x, y):
                 return [_Power(call("square", x) + call("square", y), 0.5)]
             case "pow", (x, y) if (exponent := number_of(y)) is not None:
@@ -146,14 +147,15 @@ class Smoothing:
                 return self._times(self._of(x), self._raised(y, -1))
             case "negative", (x,):
                 return [*self._of(x), _Power(-splat((), x.dtype, 1), 1.0)]
-            case "minimum" | "at_most", (x, y):
+            case "minimum" | "at_most", (x, y) if is_real(x):
                 return self._capped(x, y) or self._capped(y, x)
             case "identity" | "positive", (x,):
                 return self._of(x)
             case "where", _:
                 root = guarded_root(application, self._same_value)
                 return self._picked(application) if root is None else self._of(root)
-        return self._picked(application) if isinstance(application.op, PICKING) else None
+        is_picking = isinstance(application.op, PICKING) and not _may_take_real_part(application)
+        return self._picked(application) if is_picking else None
 
     def _raised(self, x: Node, exponent: float) -> _Product:
         return [power.with_exponent(power.exponent * exponent) for power in self._of(x)]
@@ -205,6 +207,12 @@ class Smoothing:
         return [_Power(base(k), exponent) for k, exponent in enumerate(exponents)]
 
 
+def _may_take_real_part(application: Application) -> bool:
+    """That of a product is not the product of those."""
+    is_other_cast = isinstance(application.op, Cast) and not is_promotion(application)
+    return is_other_cast and not is_real(application.inputs[0])
+
+
 def twin_of(application: Application) -> Node:
     """A node that stands for what was written, within its replacement."""
     (output,) = application.outputs
@@ -218,18 +226,20 @@ def guarded_root(application: Application, sameness: Sameness) -> Node | None:
     if row_name(application.op) != "where":
         return None
     condition, at_zero, root = application.inputs
-    name = row_name(root.op)
-    is_root = name == "sqrt" or (name == "pow" and (number_of(root.inputs[1]) or 0) > 0)
+    inner = uncast(root)
+    name = row_name(inner.op)
+    is_root = name == "sqrt" or (name == "pow" and (number_of(inner.inputs[1]) or 0) > 0)
     if not is_root or row_name(condition.op) != "equal":
         return None
     tested, zero = condition.inputs
     if not number_of(zero) == number_of(at_zero) == 0:
         return None
-    return root if sameness.is_same(tested, root.inputs[0]) else None
+    return root if sameness.is_same(tested, inner.inputs[0]) else None
 
 
 def _is_zero(base: Node) -> Node:
     """Of a square, by what was squared: `abs(x)` is not 0 just because `x * x` underflows."""
+    base = uncast(base)
     match row_name(base.op), base.inputs:
         case "square", (x,):
             return call("equal", x, 0)

@@ -5,6 +5,9 @@ become: `log(1 - 1 / (1 + exp(x)))` takes three rows. The first row that matches
 
 A new rewrite is one row here, and one in docs/numerics.md. To keep a formula of gorg's own as it is
 written, put a unary plus on its inner node, as a user would.
+
+No row is used on what is known to be complex. While a dtype is unknown, a replacement must be right
+for each that it may be, and must not narrow it: see `deferred.py`.
 """
 
 from __future__ import annotations
@@ -17,8 +20,11 @@ from gorg.graph.node import Application, Node
 from gorg.ops.elementwise.table import call
 from gorg.ops.reductions.reduce import Reduce, logsumexp
 from gorg.ops.reductions.softmax import LogSoftmax, Softmax
+from gorg.ops.rewrites.deferred import stable
 from gorg.ops.rewrites.patterns import Match, Matcher, Pattern, any_op, row, row_name
 from gorg.ops.shapes.layout import Rearrange
+from gorg.types import dtypes
+from gorg.types.variables import members
 
 
 @attrs.frozen
@@ -56,15 +62,15 @@ keepdims = any_op("keepdims", lambda op: isinstance(op, Rearrange))
 # `0 - y` is +0 where `-y` would be -0, as the formula that it replaces is.
 # fmt: off
 RULES = (
-    Rule(log(1 + exp(x)),    lambda x: call("softplus", x), avoids_rounding=True),
-    Rule(log(1 + x),         lambda x: call("log1p", x), avoids_rounding=True),
-    Rule(log(1 - x),         lambda x: call("log1p", -x), avoids_rounding=True),
+    Rule(log(1 + exp(x)),    lambda x: stable("softplus", x), avoids_rounding=True),
+    Rule(log(1 + x),         lambda x: stable("log1p", x), avoids_rounding=True),
+    Rule(log(1 - x),         lambda x: stable("log1m", x), avoids_rounding=True),
     Rule(exp(x) - 1,         lambda x: call("expm1", x), avoids_rounding=True),
     Rule(1 - exp(x),         lambda x: 0 - call("expm1", x), avoids_rounding=True),
-    Rule(log1p(exp(x)),      lambda x: call("softplus", x)),
-    Rule(1 / (1 + exp(x)),   lambda x: call("sigmoid", -x)),
-    Rule(1 - sigmoid(x),     lambda x: call("sigmoid", -x)),
-    Rule(log(sigmoid(x)),    lambda x: 0 - call("softplus", -x)),
+    Rule(log1p(exp(x)),      lambda x: stable("softplus", x)),
+    Rule(1 / (1 + exp(x)),   lambda x: stable("sigmoid", -x)),
+    Rule(1 - sigmoid(x),     lambda x: stable("sigmoid", -x)),
+    Rule(log(sigmoid(x)),    lambda x: 0 - stable("softplus", -x)),
     Rule(log(softmax(x)),    lambda x, softmax: LogSoftmax(softmax.axis)(x)),
     Rule(log(total(exp(x))), lambda x, total: logsumexp(x, total.axes)),
     Rule(log(keepdims(total(exp(x)))),
@@ -81,7 +87,10 @@ for _rule in RULES:
 
 def lookup(application: Application, matcher: Matcher) -> tuple[Rule, Match] | None:
     """The first rule that applies. The root of each pattern is an elementwise op."""
-    for rule in _BY_ROOT.get(row_name(application.op), ()):
+    rules = _BY_ROOT.get(row_name(application.op), ())
+    if rules and members(application.outputs[0].dtype) <= dtypes.COMPLEX:
+        return None
+    for rule in rules:
         match = matcher.match(rule.pattern, application)
         if match is not None and (rule.when is None or rule.when(application)):
             return rule, match

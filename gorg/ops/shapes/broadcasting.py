@@ -80,7 +80,7 @@ def _stretched(large: Sequence[object], small: Sequence[object]) -> tuple[int, .
 
 
 def wide_sum(x: np.ndarray, axes: tuple[int, ...] | None) -> Any:
-    """NumPy's sum, but with floats accumulated in f64, so that it does not drift on any axis."""
+    """NumPy's sum, but in the dtype's accumulator, so that it does not drift on any axis."""
     return np.sum(x, axes, dtypes.INFO[x.dtype].accumulator).astype(x.dtype)
 
 

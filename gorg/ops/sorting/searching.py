@@ -19,10 +19,15 @@ from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, require_integers, require_rank
 from gorg.ops.by_indices import by_indices
-from gorg.ops.elementwise.casting import promote, promote_arrays
-from gorg.ops.elementwise.table import call, where
+from gorg.ops.elementwise.casting import astype, promote_arrays, result_dtype
+from gorg.ops.elementwise.complexes import imag, real
+from gorg.ops.elementwise.table import call, is_real, where
 from gorg.ops.indexing.gathering import gather
+from gorg.ops.sorting.ordering import keys_of
+from gorg.types import dtypes
 from gorg.types.promotion import Rule
+from gorg.types.terms import TensorType
+from gorg.types.variables import DTypeVar
 
 
 @saved.op("SearchSorted", is_right=saved.FLAG)
@@ -44,9 +49,12 @@ class SearchSorted(Primitive):
 
     def lower(self, builder: Builder, shape: Index, table: Tensor, queries: Tensor) -> Tensor:
         def is_passed(index: Index, position: Expr, guard: Expr) -> Expr:
-            entry = sorting.key(table.at((*index, expr.as_index(position)), guard))
-            query = sorting.key(queries.at(index))
-            return entry <= query if self.is_right else entry < query
+            entries = keys_of(table.at((*index, expr.as_index(position)), guard))
+            *earlier, (entry, query) = zip(entries, keys_of(queries.at(index)), strict=True)
+            result = entry <= query if self.is_right else entry < query
+            for entry, query in reversed(earlier):
+                result = (entry < query) | (entry.equals(query) & result)
+            return result
 
         length = expr.index_value(table.shape[-1])
         return sorting.bisect(builder, shape, length, is_passed)
@@ -77,7 +85,9 @@ def searchsorted(x1: Any, x2: Any, side: str = "left", sorter: Any = None) -> No
 
 
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Node:
-    """`forall a: Float. a[..s] -> a[n] -> a[n] -> a[..s] where n >= 1`: linear interpolation.
+    """`f64[..s] -> f64[n] -> f64[n] -> f64[..s] where n >= 1`: linear interpolation.
+
+    As in NumPy, operands of any real dtype are cast to f64. A complex `fp` gives c128.
 
     `xp` must not decrease. Beyond its ends the result is `left` or `right`, or by default the
     nearest of `fp`. At one of `xp`, the gradient is that of the next segment, if there is one. It
@@ -86,9 +96,31 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Nod
     >>> gorg.evaluate(gorg.interp([-1, 0.5, 2, 9], [0, 1, 3], [0, 10, 0], right=np.nan))
     array([ 0.,  5.,  5., nan])
     """
-    x, xp, fp = promote([x, xp, fp], Rule.QUOTIENT)
+    x = _in_f64(x, "x")
+    xp = _in_f64(xp, "xp")
+    fp = as_node(fp)
     require_rank(xp, 1, "xp is a vector, not {}")
-    require_type(fp, xp.type, f"fp has the type of xp, {xp.type}, and not {{}}")
+    problem = f"fp has the shape of xp, {xp.type.shape}, and is not {{}}"
+    require_type(fp, TensorType(fp.dtype, xp.type.shape), problem)
+    if is_real(fp):
+        return _interpolated(x, xp, fp, left, right)
+    dtype = result_dtype(Rule.PROMOTE, [fp.dtype, dtypes.F64])
+    parts = (
+        _interpolated(x, xp, part(fp), *(None if y is None else part(y) for y in (left, right)))
+        for part in (real, imag)
+    )
+    return call("complex", *(astype(part, dtype) for part in parts))
+
+
+def _in_f64(x: Any, name: str) -> Node:
+    node = as_node(x)
+    reals = TensorType(DTypeVar(dtypes.ANY - dtypes.COMPLEX), node.type.shape)
+    require_type(node, reals, f"{name} must be real, not {{}}")
+    return astype(node, dtypes.F64)
+
+
+def _interpolated(x: Node, xp: Node, fp: Node, left: Any, right: Any) -> Node:
+    fp = astype(fp, dtypes.F64)
     (count,) = known_sizes(xp)
     if count == 0:
         refuse("there must be at least one point to interpolate from")
@@ -106,5 +138,5 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Nod
     # An infinity at one end makes that NaN, where the other end may still give an answer.
     is_level = (x == origin) | ((f0 == f1) & ~call("isnan", x))
     inside = where(call("isnan", line), where(is_level, base, slope * (x - x1) + f1), line)
-    inside = where(x > xp[-1], f1 if right is None else right, inside)
-    return where(x < xp[0], f0 if left is None else left, inside)
+    inside = where(x > xp[-1], f1 if right is None else _in_f64(right, "right"), inside)
+    return where(x < xp[0], f0 if left is None else _in_f64(left, "left"), inside)

@@ -7,7 +7,7 @@ import gorg
 from gorg.graph.node import like
 from gorg.ops.creation.arrays import Count
 from gorg.ops.creation.random import FlatIndex, Sample, floats
-from gorg.types.dtypes import FLOAT, NUM
+from gorg.types.dtypes import FLOAT, NUMBER
 from tests.ops.case import (
     Case,
     Operand,
@@ -29,11 +29,11 @@ CASES = [
          lambda x, y: np.full((len(y), 2), x)),
     Case("arange", "a[n]", lambda x: gorg.arange(x.shape[-1], 0, -3),
          lambda x: np.arange(len(x), 0, -3)),
-    Case("count", "a[n, 2]", Count(), lambda x: np.array(x.size).astype(x.dtype), NUM),
+    Case("count", "a[n, 2]", Count(), lambda x: np.array(x.size).astype(x.dtype), NUMBER),
     Case("empty", "a[n]", lambda x: gorg.empty((x.shape[-1], 2), x.dtype),
          lambda x: np.zeros((len(x), 2), x.dtype)),
     Case("empty_like", "a[n, 2]", gorg.empty_like, np.zeros_like),
-    Case("from_dlpack", "a[n]", gorg.from_dlpack, np.from_dlpack),
+    Case("from_dlpack", "a[n]", gorg.from_dlpack, np.copy),
     looping("linspace", "a[]; a[2]; bool[n]", lambda x, y, z: gorg.linspace(x, y, z.shape[0]),
             lambda x, y, z: np.linspace(x, y, len(z))),
     looping("linspace-open", "a[n]",

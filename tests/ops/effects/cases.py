@@ -7,7 +7,6 @@ import numpy as np
 import gorg
 from gorg.errors import DATA_ERRORS
 from gorg.ops.effects.checking import guarded
-from gorg.types.dtypes import FLOAT
 from tests.ops.case import Case
 
 
@@ -19,7 +18,7 @@ def _always_met(error, x):
 CASES = [
     Case("check_numerics", "a[n]", gorg.check_numerics, np.copy),
     Case("debug_print", "a[n]", lambda x: gorg.debug_print("", x), np.copy),
-    *(Case(f"require-{name}", "a[n]", partial(_always_met, error), np.copy, FLOAT)
+    *(Case(f"require-{name}", "a[n]", partial(_always_met, error), np.copy)
       for name, error in DATA_ERRORS.items()),
 ]
 # fmt: on

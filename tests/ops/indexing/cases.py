@@ -6,7 +6,7 @@ import numpy as np
 
 import gorg
 from gorg.ops.indexing.slicing import Unslice
-from gorg.types.dtypes import NUM
+from gorg.types.dtypes import ANY, NUMBER
 from tests.ops.case import Case, Operand, positions, ranked, rearranged, same, tied
 
 
@@ -49,7 +49,7 @@ CASES = [
     Case("by_indices-scalar", ["a[m, n]", Operand("i8[]", positions("m"))],
          partial(gorg.by_indices, axis=-2), lambda x, i: np.take(x, i, -2)),
     Case("by_indices_diff", ["a[m, 3]", Operand("i32[n]", positions("m")), "a[n, 3]"],
-         gorg.ops.ByIndicesDiff(-2, 1), _scatter, NUM, "order"),
+         gorg.ops.ByIndicesDiff(-2, 1), _scatter, NUMBER, "order"),
     ranked("index-two-arrays",
            ["a[m, 2, m]", Operand("i64[n]", positions("m")), Operand("i16[2, 1]", positions("m"))],
            lambda x, i, j: x[i, :, j]),
@@ -59,7 +59,7 @@ CASES = [
     ranked("at-set-slice", "a[n, 4]; a[2]", lambda x, v: x.at[:, 1::2].set(v),
            lambda x, v: _assigned(x, np.s_[:, 1::2], v)),
     ranked("at-add", ["a[m, 3]", Operand("i32[n]", positions("m")), "a[n, 3]"],
-           lambda x, i, v: x.at[i].add(v), lambda x, i, v: x + _scatter(x, i, v), NUM, "order"),
+           lambda x, i, v: x.at[i].add(v), lambda x, i, v: x + _scatter(x, i, v), NUMBER, "order"),
     ranked("dynamic_slice", ["a[n, 5]", Operand("u8[]", tied)],
            lambda x, k: gorg.dynamic_slice(x, [0, k], [x.shape[0], 3]),
            lambda x, k: x[:, k : k + 3]),
@@ -73,6 +73,6 @@ CASES = [
     same("take_along_axis-stretched", ["a[m, 1]", Operand("u8[2, n]", positions("m"))], 0,
          needs_rank=True),
     rearranged("embedding", [Operand("i32[n, 2]", positions("m", negative=False)), "a[m, 3]"],
-               gorg.nn.embedding, lambda indices, x: x[indices], needs_rank=True),
+               gorg.nn.embedding, lambda indices, x: x[indices], needs_rank=True, dtypes=ANY),
 ]
 # fmt: on

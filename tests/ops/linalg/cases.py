@@ -8,7 +8,7 @@ import gorg
 from gorg.ops.linalg.determinants import Cofactors, CofactorSlope
 from gorg.ops.linalg.pivoted import Factorise
 from gorg.ops.linalg.triangular import Cholesky
-from gorg.types.dtypes import NUM
+from gorg.types.dtypes import ANY, INEXACT
 from tests.ops.case import Case, Operand, dominant, rearranged, shuffled
 
 
@@ -41,9 +41,12 @@ CASES = [
     rearranged("slogdet", [SQUARES], lambda x: gorg.stack(gorg.linalg.slogdet(x), -1),
                lambda x: np.stack(np.linalg.slogdet(x), -1)),
     rearranged("vector_norm", "a[m, n]", partial(gorg.linalg.vector_norm, axis=-1),
-               partial(np.linalg.vector_norm, axis=-1)),
-    Case("outer", "a[m]; a[n]", gorg.linalg.outer, np.outer, NUM),
+               partial(np.linalg.vector_norm, axis=-1), dtypes=ANY),
+    *(rearranged(f"vector_norm-{power}", "a[m, n]", partial(gorg.linalg.vector_norm, ord=power),
+                 partial(np.linalg.vector_norm, ord=power), dtypes=INEXACT, least=least)
+      for power, least in [(0, 0), (1, 0), (3, 0), (-np.inf, 1)]),
+    Case("outer", "a[m]; a[n]", gorg.linalg.outer, np.outer, complex_rounding="maths"),
     rearranged("trace", "a[2, n, m]", partial(gorg.linalg.trace, offset=1),
-               partial(np.linalg.trace, offset=1), needs_rank=True),
+               partial(np.linalg.trace, offset=1), needs_rank=True, dtypes=ANY),
 ]
 # fmt: on

@@ -7,7 +7,7 @@ import numpy as np
 import gorg
 from gorg.ops.reductions.cumulative import Recurrence, ldexp
 from gorg.ops.reductions.softmax import MaskedSoftmax
-from gorg.types.dtypes import FLOAT, NUM
+from gorg.types.dtypes import INEXACT, NUMBER
 from tests.ops.case import (
     Case,
     Operand,
@@ -29,6 +29,10 @@ def _log_softmax(x, axis=-1):
     return x - np.logaddexp.reduce(x, axis, keepdims=True)
 
 
+def _logsumexp(x):
+    return np.log(np.exp(x).sum(-1)) if np.iscomplexobj(x) else np.logaddexp.reduce(x, -1)
+
+
 def _row_losses(logits, labels):
     return -np.take_along_axis(_log_softmax(logits), labels[..., None].astype(int), -1)[..., 0]
 
@@ -39,8 +43,6 @@ def _recurred(factors, terms):
         totals.append(factor * totals[-1] + term)
     return np.array(totals)[1:]
 
-
-averaged = partial(summed, dtypes=FLOAT)
 
 # fmt: off
 CASES = [
@@ -53,34 +55,36 @@ CASES = [
     same("max", "a[n, m]", least=1),
     same("max-last", "a[n, m]", -1, keepdims=True),
     same("min-first", "a[n, m]", -2, least=1),
+    same("max-tied", [Operand("a[n, 3]", tied)], -1, step=None),
     same("any", [Operand("bool[m, n]", tied)], -1),
     same("all", [Operand("bool[n, 3]", tied)], 0),
     same("argmax", [Operand("a[m, n]", tied)], -1, least=1),
     same("argmin", [Operand("a[n, 3]", tied)], keepdims=True, least=1, needs_rank=True),
-    averaged("mean", "a[n, m]"),
-    averaged("mean-first", "a[n, m]", -2),
-    averaged("var", "a[m, n]", -1, correction=1),
-    averaged("std", "a[n, 3]"),
+    summed("mean", "a[n, m]"),
+    summed("mean-first", "a[n, m]", -2),
+    summed("var", "a[m, n]", -1, correction=1),
+    summed("std", "a[n, 3]"),
     smooth("logsumexp", "a[m, n]", lambda x: gorg.logsumexp(x, -1),
-           lambda x: np.logaddexp.reduce(x, -1)),
-    smooth("logsumexp-all", "a[n, 2]", gorg.logsumexp, lambda x: np.logaddexp.reduce(x.ravel())),
+           _logsumexp, dtypes=INEXACT),
+    smooth("logsumexp-all", "a[n, 2]", gorg.logsumexp, lambda x: _logsumexp(x.ravel()),
+           dtypes=INEXACT),
     Case("cumulative_sum", "a[m, n]", lambda x: gorg.cumulative_sum(x, -1, dtype=x.dtype),
-         lambda x: np.cumsum(x, -1, x.dtype), NUM, "order"),
+         lambda x: np.cumsum(x, -1, x.dtype), NUMBER, "order"),
     Case("cumulative_sum-first", "a[n, m]", lambda x: gorg.cumulative_sum(x, -2, dtype=x.dtype),
-         lambda x: np.cumsum(x, -2, x.dtype), NUM, "order"),
+         lambda x: np.cumsum(x, -2, x.dtype), NUMBER, "order"),
     Case("cumulative_sum-small", "a[2, 3]", lambda x: gorg.cumulative_sum(x, -1, dtype=x.dtype),
-         lambda x: np.cumsum(x, -1, x.dtype), NUM, "order"),
+         lambda x: np.cumsum(x, -1, x.dtype), NUMBER, "order"),
     same("count_nonzero", [Operand("a[m, n]", tied)], -1),
     same("diff", "a[m, n]", least=1),
     Case("diff-twice", "a[n, 2]; a[1, 2]", lambda x, y: gorg.diff(x, 2, -2, y, y),
-         lambda x, y: np.diff(x, 2, -2, y, y), NUM),
+         lambda x, y: np.diff(x, 2, -2, y, y), NUMBER),
     Case("cumulative_prod", "a[m, n]", lambda x: gorg.cumulative_prod(x, -1, dtype=x.dtype),
-         lambda x: np.cumprod(x, -1, x.dtype), NUM, "order", is_rearranged=True),
+         lambda x: np.cumprod(x, -1, x.dtype), NUMBER, "order", is_rearranged=True),
     Case("cumulative_prod-first", "a[n, 2]",
          lambda x: gorg.cumulative_prod(x, -2, dtype=x.dtype, include_initial=True),
          lambda x: np.cumulative_prod(x, axis=-2, dtype=x.dtype, include_initial=True),
-         NUM, "order", is_rearranged=True),
-    Case("recurrence", "a[n, m]; a[n, m]", Recurrence(-2), _recurred, NUM, "order",
+         NUMBER, "order", is_rearranged=True),
+    Case("recurrence", "a[n, m]; a[n, m]", Recurrence(-2), _recurred, NUMBER, "order",
          is_rearranged=True),
     rearranged("softmax", "a[m, n]", gorg.nn.softmax, lambda x: np.exp(_log_softmax(x))),
     rearranged("log_softmax-first", "a[n, m]", partial(gorg.nn.log_softmax, axis=-2),
@@ -102,6 +106,7 @@ CASES = [
     rearranged("batch_norm", "a[3, n, m]; a[n]; a[n]",
                lambda x, w, b: gorg.nn.batch_norm(x, None, None, w, b, training=True, eps=0.5),
                lambda x, w, b: _standardised(x, (0, 2)) * w[:, None] + b[:, None], needs_rank=True),
-    rearranged("ldexp", "a[n]", lambda x: ldexp(x, gorg.asarray(-3, gorg.int64)), lambda x: x / 8),
+    rearranged("ldexp", "a[n]", lambda x: ldexp(x, gorg.asarray(-3, gorg.int64)), lambda x: x / 8,
+               dtypes=INEXACT),
 ]
 # fmt: on

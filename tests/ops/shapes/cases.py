@@ -6,7 +6,7 @@ import gorg
 from gorg.graph.node import like
 from gorg.ops.shapes.broadcasting import SumTo
 from gorg.ops.shapes.repeating import SumCopies
-from gorg.types.dtypes import NUM
+from gorg.types.dtypes import NUMBER
 from tests.ops.case import Case, ranked, same
 
 # fmt: off
@@ -15,7 +15,7 @@ CASES = [
          lambda x, y: gorg.broadcast_to(x, (2, x.shape[-2], y.shape[0])),
          lambda x, y: np.broadcast_to(x, (2, len(x), len(y)))),
     Case("sum_to", "a[2, n, m]; a[n, 1]", lambda x, y: SumTo()(x, like(y)),
-         lambda x, y: x.sum((0, 2), x.dtype)[:, None], NUM, "order"),
+         lambda x, y: x.sum((0, 2), x.dtype)[:, None], NUMBER, "order"),
     same("reshape-flat", "a[n, m]", -1, needs_rank=True),
     ranked("reshape-swapped", "a[n, m]", lambda x: x.reshape(x.shape[1], x.shape[0])),
     ranked("reshape-split", "a[n, 6]", lambda x: x.T.reshape(2, -1, 3)),
@@ -56,6 +56,6 @@ CASES = [
     ranked("pad-wrap", "a[m, n]", lambda x: gorg.pad(x, ((1, 0), (1, x.shape[1])), "wrap"),
            lambda x: np.pad(x, ((1, 0), (1, x.shape[1])), "wrap"), least=1),
     Case("sum_copies", "a[n, 6]", lambda x: SumCopies(-1, True)(x, gorg.zeros((3, 2))),
-         lambda x: x[:, :3] + x[:, 3:], NUM, "order", is_rearranged=True),
+         lambda x: x[:, :3] + x[:, 3:], NUMBER, "order", is_rearranged=True),
 ]
 # fmt: on

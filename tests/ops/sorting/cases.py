@@ -7,7 +7,8 @@ import numpy as np
 import gorg
 from gorg.graph.node import like
 from gorg.ops.sorting.ordering import Unpick
-from tests.ops.case import Case, Operand, ascending, in_f64, same, smooth, tied
+from gorg.types.dtypes import ANY
+from tests.ops.case import Case, Operand, ascending, same, smooth, tied
 
 
 def _three_greatest(x):
@@ -19,12 +20,13 @@ def _three_greatest(x):
 CASES = [
     same("sort", "a[m, n]", stable=True),
     Case("argsort", [Operand("a[7, m]", tied)], partial(gorg.argsort, axis=-2, descending=True),
-         lambda x: np.argsort(-x.astype(float), -2, stable=True)),
+         lambda x: np.argsort(-x.astype(complex), -2, stable=True)),
     Case("top_k", "a[n, 5]", lambda x: gorg.top_k(x, 3).values, lambda x: np.sort(x)[:, :1:-1]),
     Case("Unpick", "a[n, 5]", lambda x: Unpick()(like(x), *gorg.top_k(x, 3)[::-1]),
          _three_greatest),
     same("searchsorted", [Operand("a[n]", ascending), "a[2, m]"], side="right"),
-    smooth("interp", ["a[n, 2]", Operand("a[m]", ascending), "a[m]"], gorg.interp,
-           in_f64(np.interp)),
+    smooth("interp", ["a[n, 2]", Operand("a[m]", ascending), "a[m]"], gorg.interp, np.interp),
+    smooth("interp-values", ["f64[n]", Operand("f64[m]", ascending), "a[m]", "a[]"], gorg.interp,
+           np.interp, dtypes=ANY),
 ]
 # fmt: on
