@@ -22,6 +22,7 @@ from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
 from gorg.ir import expr
 from gorg.ir.expr import Apply, Axis, Expr, Load
+from gorg.ir.halves import unwidened
 from gorg.ir.kernels import Kernel
 from gorg.ir.stages import point_count
 from gorg.types import sizes
@@ -110,7 +111,7 @@ class Tiles(Schedule):
 
     def _needs_packing(self) -> bool:
         """Not if the right operand is as good as packed already, or is used too little to pay."""
-        right = self.right
+        right = unwidened(self.right)
         if not isinstance(right, Load) or right.operands or expr.stride(right, self.columns) != 1:
             return True
         if is_ragged(self.columns, self.width):
@@ -204,7 +205,7 @@ class Tiles(Schedule):
     def _pack(self, point: Point, block: _Block, panel: Value) -> None:
         """Fill the panel with a line of `width` columns for each position of the innermost axis."""
         b = point.b
-        right = self.right
+        right = unwidened(self.right)
         extent = point.index(self.columns.extent)
         is_along_inner = isinstance(right, Load) and (
             expr.stride(right, self.inner) == 1 and expr.stride(right, self.columns) != 1
