@@ -224,7 +224,10 @@ def _is_inlined(node: Node) -> bool:
 def _literal(node: Constant) -> str:
     if not isinstance(node._literal, np.ndarray):
         return str(node._literal)
-    return f"{float(node._literal):g}" if node._literal.ndim == 0 else "constant"
+    if node._literal.ndim:
+        return "constant"
+    number = complex(node._literal)
+    return f"{number if number.imag else number.real:g}"
 
 
 def _kind_and_title(site: _Site) -> tuple[str, str]:

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from gorg.errors import TypeCheckError
@@ -16,6 +17,8 @@ from gorg.tree import derived
 from gorg.tree.structure import flatten
 
 MASKED = "has masked elements, which would be read; use .filled(value)"
+
+_BF16 = np.dtype(ml_dtypes.bfloat16)
 
 
 def is_masked(value: Any) -> bool:
@@ -39,7 +42,13 @@ def is_masked(value: Any) -> bool:
 
 
 def to_numpy(leaf: Any) -> np.ndarray:
-    """`np.asarray`, which also takes what has DLPack and nothing else."""
+    """`np.asarray`, which also takes any tensor of PyTorch, and what has only DLPack."""
+    torch = sys.modules.get("torch")
+    # One that requires a gradient is left for PyTorch to refuse.
+    if torch is not None and isinstance(leaf, torch.Tensor) and not leaf.requires_grad:
+        leaf = leaf.resolve_conj().resolve_neg()
+        if leaf.dtype is torch.bfloat16:
+            return np.asarray(leaf.view(torch.int16)).view(_BF16)
     is_packed = hasattr(leaf, "__dlpack__") and not hasattr(leaf, "__array__")
     return np.from_dlpack(leaf) if is_packed else np.asarray(leaf)
 
@@ -60,11 +69,15 @@ def ravel(nest: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
     # As SciPy would have it, a Python int is a starting value for a float, and not an integer.
     arrays = [to_numpy(float(value) if type(value) is int else value) for value in values]
     for array in arrays:
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in "biufc" and array.dtype != _BF16:
             raise TypeCheckError(
                 f"ravel: the leaves must be arrays of numbers, not of {array.dtype}"
             )
-    vector = np.concatenate([array.ravel() for array in arrays]) if arrays else np.zeros(0)
+    parts = [array.ravel() for array in arrays]
+    if any(part.dtype != _BF16 for part in parts):  # NumPy promotes it with few other dtypes.
+        parts = [part.astype(np.float32) if part.dtype == _BF16 else part for part in parts]
+    vector = np.concatenate(parts) if parts else np.zeros(0)
+    vector_is_complex = vector.dtype.kind == "c"
     ends = list(itertools.accumulate((array.size for array in arrays), initial=0))
     layout = [(array.shape, array.dtype) for array in arrays]
 
@@ -74,10 +87,12 @@ def ravel(nest: Any) -> tuple[np.ndarray, Callable[[Any], Any]]:
         flat = flat if hasattr(flat, "astype") else np.asarray(flat)
         if flat.shape != (ends[-1],):
             raise TypeCheckError(f"unravel: expected shape ({ends[-1]},), found {flat.shape}")
-        pieces = zip(itertools.pairwise(ends), layout, strict=True)
-        return structure.fill(
-            flat[start:stop].reshape(shape).astype(dtype)[()]
-            for (start, stop), (shape, dtype) in pieces
-        )
+        leaves = []
+        for (start, stop), (shape, dtype) in zip(itertools.pairwise(ends), layout, strict=True):
+            piece = flat[start:stop].reshape(shape)
+            if vector_is_complex and dtype.kind != "c":
+                piece = piece.real
+            leaves.append(piece.astype(dtype)[()])
+        return structure.fill(leaves)
 
     return vector, unravel

@@ -233,6 +233,8 @@ class Reader:
                 return tuple(map(decode, value))
             case {"float": str(text)}:
                 return float.fromhex(text)
+            case {"complex": [str(real), str(imag)]}:
+                return complex(float.fromhex(real), float.fromhex(imag))
             case {"list": list(items)}:
                 return list(map(decode, items))
             case {"dict": list(pairs)}:

@@ -157,6 +157,8 @@ class Writer:
             return value
         if kind is float:
             return {"float": value.hex()}
+        if kind is complex:
+            return {"complex": [value.real.hex(), value.imag.hex()]}
         if kind is tuple:
             return [self._value(part) for part in value]
         if kind in (list, dict):
