@@ -145,9 +145,7 @@ class Lowering:
                 result = self.builder.map(tensor.shape.sizes, lambda _: value)
             else:
                 result = _new(tensor)
-                # As bits, since Python's buffer protocol, by which it is hashed, has no bf16.
-                is_half = dtype in halves.HALF
-                self._constants[result.buffer] = literal.view(np.uint16) if is_half else literal
+                self._constants[result.buffer] = literal
             if isinstance(literal, np.ndarray) and _is_small(tensor):
                 self._values[result] = evaluate.constant_value(literal, tensor, {})
             self._shared[key] = [result]

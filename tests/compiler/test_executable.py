@@ -36,8 +36,8 @@ def test_arguments_go_by_position_or_by_name(subtract):
         ([[1], [[1]]], {}, r"(?s)y must have 1 axis, not 2 .*f32\[n\] +given shape \(1, 1\)"),
         ([[1], np.ones(1)], {}, "y must be f32, and not every f64 is one"),
         ([[1], np.ones(1, np.int32)], {}, "y must be f32, and not every i32 is one"),
-        ([[1], np.ones(1, np.complex64)], {}, "real numbers"),
-        ([[1], ["1"]], {}, "real numbers"),
+        ([[1], np.ones(1, np.complex64)], {}, "not every c64 is one"),
+        ([[1], ["1"]], {}, "array of numbers"),
         ([[1], None], {}, "not NoneType"),
         ([[1], [[1], [1, 2]]], {}, "ragged"),
         ([[1], [1e300]], {}, "does not fit f32"),
@@ -163,7 +163,7 @@ def test_compiling_leaves_the_graph_as_general_as_it_was(backend):
         (lambda x: ([[x]], x), "nodes that gorg.input gave"),
         (lambda x: ([], x + 1), "'x'.* is needed and is not among the inputs"),
         (lambda x: ([x], gorg.zeros("k")), "do not determine the size k"),
-        (lambda x: ([x], "x"), "real numbers"),
+        (lambda x: ([x], "x"), "array of numbers"),
     ],
 )
 def test_a_graph_that_is_not_closed_is_refused(x, backend, arguments, message):
