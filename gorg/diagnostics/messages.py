@@ -9,12 +9,12 @@ from typing import Any
 
 import attrs
 
-from gorg.diagnostics import hints, layout, provenance
+from gorg.diagnostics import hints, layout, provenance, widening
 from gorg.diagnostics.calls import Call, Operand, is_literal_of
 from gorg.diagnostics.layout import Error, Row
 from gorg.errors import GorgError, TypeCheckError
 from gorg.graph import scope
-from gorg.graph.node import Node
+from gorg.graph.node import Constant, Node
 from gorg.graph.op import Op, Wording
 from gorg.support.origins import Origin
 from gorg.types import dtypes, names, sizes
@@ -58,6 +58,10 @@ _OF_RANKS = ("rank", "occurs")
 Notes = dict[Operand, list[str]]
 
 
+def class_words(allowed: frozenset[dtypes.DType]) -> str:
+    return _CLASS_WORDS.get(allowed) or dtypes.class_name(allowed)
+
+
 def _show(part: Any) -> str:
     match part:
         case Shape():
@@ -65,7 +69,7 @@ def _show(part: Any) -> str:
         case Poly():
             return sizes.show(part)
         case DTypeVar(rigid=False):
-            return _CLASS_WORDS.get(part.allowed) or dtypes.class_name(part.allowed)
+            return class_words(part.allowed)
         case DTypeVar():
             return f"the signature's {part.name}"
     return str(dtypes.NAMES.get(part, part))
@@ -117,6 +121,7 @@ def ill_typed(
     advice = []
     if mismatch.blame:
         advice.append(f"with these types, {provenance.call_at(mismatch.blame)}, no longer fits")
+    advice += widening.advice(mismatch, operands)
     broadcasts = mismatch.kind == "broadcast" and title != "matmul"
     advice += hints.suggest(call, broadcasts=broadcasts) or _rigid_names(mismatch)
     error = TypeCheckError(cause, advice=advice, origin=origin, mismatch=mismatch)
@@ -138,7 +143,8 @@ def wrong_type(mismatch: Mismatch, problem: str, node: Node) -> TypeCheckError:
     notes = _notes(call, mismatch, _culprits(mismatch, [x.node for x in involved], None))
     if mismatch.blame or (mismatch.kind != "rank" and not notes):
         problem += f" ({describe(mismatch)})"
-    error = TypeCheckError(problem, advice=hints.suggest(call), mismatch=mismatch)
+    advice = [*widening.advice(mismatch, [node]), *hints.suggest(call)]
+    error = TypeCheckError(problem, advice=advice, mismatch=mismatch)
     return layout.titled(error, _listing(error, call, notes))
 
 
@@ -188,6 +194,10 @@ def _is(found: object, side: object) -> bool:
     return type(found) is type(side) and found == side
 
 
+def _is_bare_number(node: Node) -> bool:
+    return isinstance(node, Constant) and node.type.shape == Shape()
+
+
 def _culprits(
     mismatch: Mismatch, inputs: Sequence[Node], scheme: Scheme | None
 ) -> list[provenance.Place]:
@@ -196,10 +206,13 @@ def _culprits(
         return []
     parameters = scheme.parameters if scheme and len(scheme.parameters) == len(inputs) else None
 
+    # A Python number has only taken the dtype of another operand.
+    in_order = sorted(enumerate(inputs), key=lambda pair: _is_bare_number(pair[1]))
+
     def places(side: object) -> list[tuple[int, int | None]]:
         return [
             (position, axis)
-            for position, node in enumerate(inputs)
+            for position, node in in_order
             for axis in (
                 [None] if mismatch.kind == "dtype" else range(-1, ~len(node.type.shape.sizes), -1)
             )
@@ -248,6 +261,7 @@ def _notes(call: Call, mismatch: Mismatch, culprits: Sequence[provenance.Place])
 
 
 def _made(node: Node) -> str:
+    node = node._as_array()
     if node._application is None:
         return provenance.introduction(node)
     return f"from the {node._origin.name} at {node._origin}"

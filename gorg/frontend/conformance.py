@@ -146,9 +146,8 @@ def _check(declared: Declared, function: Callable[..., Any], labels: Sequence[st
     outputs = declared.match_result(instance.result, result, matched)
 
     nodes, owners = tracing.obligations([*inputs, *outputs])
-    own = tracing.dtypes_in(nodes, owners, beginning)  # Such as that of a random draw.
-    defaulting.shorten_dtypes(own)
-    defaulting.follow_neighbours(own, kept=captured)
+    elements = tracing.dtypes_in(nodes, owners)  # That of a random draw may still be open.
+    defaulting.follow_neighbours(elements, beginning)
     needed = simplify([given, matched, *owners], visible)
     _require_true_dtypes(declared, assumed, needed)
     _require_distinct(declared, loose)

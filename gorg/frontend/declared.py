@@ -13,7 +13,7 @@ import attrs
 
 from gorg import tree
 from gorg.diagnostics import arguments as misfits
-from gorg.diagnostics import layout, messages
+from gorg.diagnostics import layout, messages, provenance, widening
 from gorg.errors import TypeCheckError
 from gorg.graph import scope
 from gorg.graph.node import Node, adaptable, as_node, refuse
@@ -23,10 +23,10 @@ from gorg.graph.walk import flatten_nodes
 from gorg.ops.elementwise.table import call
 from gorg.support.origins import Origin
 from gorg.types import defaulting, names, parse, sizes
-from gorg.types.constraints import Broadcast, Comparison, Constraint, Obligations, Product
+from gorg.types.constraints import Broadcast, Comparison, Constraint, Obligations, Pending, Product
 from gorg.types.schemes import Scheme
 from gorg.types.solver import Mismatch, solving
-from gorg.types.terms import NestType, Renaming, Shape, TensorType, Type, nest_type
+from gorg.types.terms import RESOLVE, NestType, Renaming, Shape, TensorType, Type, nest_type
 from gorg.types.variables import DTypeVar, Leaf, RowVar, SizeVar, Unknown, is_older
 
 
@@ -117,7 +117,14 @@ class Declared:
                 solver.unify(wanted, actual)
         except Mismatch as mismatch:
             rows = messages.arguments(mismatch, structure.names("result"), outputs)
-            self.fail(f"the body gives {actual}, not {wanted}", rows, mismatch=mismatch)
+            advice = widening.advice(mismatch, outputs)
+            made = _definitions(actual)
+            if made:  # The rows would give their variables other names.
+                rows = []
+                advice += [
+                    f"see {provenance.call_at(x.owner.origin)}" for x in made if x.owner.origin
+                ]
+            self.fail(_difference(actual, wanted, made), rows, advice, mismatch)
         return outputs
 
     def apply(
@@ -143,7 +150,8 @@ class Declared:
             defaulting.default_dtypes(literals, defaulting.FOR_LITERALS)
         except Mismatch as mismatch:
             rows = messages.arguments(mismatch, arguments.names, nodes)
-            self.fail(f"{problem}: {messages.describe(mismatch)}", rows, mismatch=mismatch)
+            advice = widening.advice(mismatch, nodes)
+            self.fail(f"{problem}: {messages.describe(mismatch)}", rows, advice, mismatch)
 
         with scope.tracing():
             result = tree.map(as_node, function(*arguments.structure.fill(nodes)))
@@ -220,6 +228,23 @@ class Declared:
         own = [not self.stretchable.isdisjoint(sizes.leaves(x)) for x in declared.shape.sizes]
         flags = [declared.shape.row in self.stretchable] * len(shape) + own
         return tuple(f and size == 1 for f, size in zip(flags[len(own) :], shape, strict=True))
+
+
+def _definitions(actual: Type) -> list[Pending]:
+    """How each dtype that follows from others does."""
+    variables = (x for x in actual.resolved().occurrences() if isinstance(x, DTypeVar))
+    pendings = dict.fromkeys(x.definition for x in variables if not x.rigid)
+    return [x for x in pendings if isinstance(x, Pending) and x.active]
+
+
+def _difference(actual: Type, wanted: Type, definitions: Sequence[Pending]) -> str:
+    """The two are named together."""
+    actual, wanted = (part.resolved() for part in (actual, wanted))
+    made = [pending.constraint.apply(RESOLVE) for pending in definitions]
+    leaves = (leaf for part in (wanted, actual, *made) for leaf in part.occurrences())
+    name = names.readable(leaves, blanks=True)
+    conditions = f" where {', '.join(x.show(name) for x in made)}" if made else ""
+    return f"the body gives {actual.show(name)}{conditions}, not {wanted.show(name)}"
 
 
 def _implied_bounds(scheme: Scheme) -> list[Comparison]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from gorg import tree
-from gorg.diagnostics import layout
+from gorg.diagnostics import layout, messages
 from gorg.errors import TypeCheckError
 from gorg.frontend import tracing
 from gorg.frontend.declared import Declared
@@ -18,6 +18,7 @@ from gorg.types import defaulting, parse, sizes
 from gorg.types.constraints import Obligations
 from gorg.types.schemes import Scheme
 from gorg.types.simplify import simplify
+from gorg.types.solver import Mismatch
 from gorg.types.terms import Renaming, Shape, TensorType, Type, nest_type
 from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown, is_older
 
@@ -170,10 +171,13 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
 
     nodes, owners = tracing.obligations([*inputs, *outputs])
     # What belongs to the surroundings is left open: a later use may still decide it.
-    elements = tracing.dtypes_in(nodes, owners, beginning)
-    defaulting.shorten_dtypes(elements)
-    defaulting.follow_neighbours(elements, kept={node.dtype for node in inputs})
-    defaulting.shorten_products([x for x in owners if x.serial > first_owner])
+    elements = tracing.dtypes_in(nodes, owners)
+    defaulting.shorten_dtypes(elements, beginning)
+    defaulting.follow_neighbours(elements, beginning, kept=[node.dtype for node in inputs])
+    try:
+        defaulting.shorten_products([x for x in owners if x.serial > first_owner])
+    except Mismatch as mismatch:
+        refuse(messages.describe(mismatch))
     parameters = [_type_of(argument) for argument in arguments]
     result = nest_type(structure, [node.type for node in outputs])
     own = set(inputs)

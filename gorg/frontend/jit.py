@@ -148,7 +148,7 @@ class Jitted(pickling.Remakeable):
             return self._declared.apply(call.function, call.declared, leaves)
         with scope.tracing():
             result = call.function(*map(as_operand, leaves))
-            return tree.map(lambda leaf: as_node(leaf, "each result"), result)
+            return tree.map(_result, result)
 
     def _forget_last_call(self) -> None:
         self._last = None, no_shortcut
@@ -258,8 +258,8 @@ class Jitted(pickling.Remakeable):
         inputs: list[Node] = [Input(tensor, Origin.here(), name=name) for tensor, name in pairs]
         effects: list[Node] = []
         with scope.tracing(effects=effects, record=record, frozen=call.frozen, watch=self._watch):
-            pairs = zip(inputs, call.leaves, strict=True)
-            nodes = [number(x) if _is_number(leaf, call) else x for x, leaf in pairs]
+            passed = zip(inputs, call.leaves, strict=True)
+            nodes = [number(x) if _is_number(leaf, call) else x for x, leaf in passed]
             return inputs, self._apply(call, nodes), effects
 
     def _trace(self, call: Call, given: Sequence[TensorType]) -> tuple[Frozen, tree.Structure]:
@@ -306,8 +306,18 @@ def _unpickled(portable: Callable[[], Any]) -> Jitted:
 def _frozen(
     inputs: Sequence[Node], result: Any, effects: Sequence[Node], record: scope.Record
 ) -> tuple[Frozen, tree.Structure]:
-    outputs, structure = flatten_nodes(result)
+    fixed = tree.map(lambda leaf: tree.Fixed(leaf) if _is_huge(leaf) else leaf, result)
+    outputs, structure = flatten_nodes(fixed)
     return freeze(inputs, outputs, {}, effects, proposals=record.proposals), structure
+
+
+def _result(leaf: Any) -> Any:
+    """No NumPy scalar holds an int of over 64 bits, so that stays as it is."""
+    return leaf if _is_huge(leaf) else as_node(leaf, "each result")
+
+
+def _is_huge(leaf: Any) -> bool:
+    return type(leaf) is int and not -(2**63) <= leaf < 2**64
 
 
 def _is_number(leaf: Any, call: Call) -> bool:
@@ -328,6 +338,7 @@ def _describe(leaf: Any, call: Call, position: int) -> tuple[Kind, tuple[int, ..
         problem = f"{name} must be an array or a nest of them, not a {type(leaf).__name__}"
         advice = "list it in static_argnums or static_argnames, or let the function close over it"
         raise layout.located(TypeCheckError(problem, advice=[advice]))
+    values.require_no_matrix(leaf, name)
     array = values.as_array(leaf, name)
     is_literal = call.declared and values.is_literal(leaf) and array.dtype != bool
     return values.literal_class(array) if is_literal else array.dtype, array.shape

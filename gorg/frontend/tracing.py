@@ -106,8 +106,8 @@ def obligations(roots: Sequence[Node]) -> tuple[list[Node], list[Obligations]]:
     return nodes, list(dict.fromkeys(pending.owner for pending in pendings))
 
 
-def dtypes_in(nodes: Sequence[Node], owners: Sequence[Obligations], since: int) -> list[DTypeVar]:
-    """The dtype variables of a graph and its constraints, that were made after that serial."""
+def dtypes_in(nodes: Sequence[Node], owners: Sequence[Obligations]) -> list[DTypeVar]:
+    """The dtype variables of a graph and of its constraints."""
     unsolved = (x.constraint.apply(RESOLVE) for owner in owners for x in owner.unsolved())
     every = [*(node.dtype for node in nodes), *(x for y in unsolved for x in y.occurrences())]
-    return [x for x in every if isinstance(x, DTypeVar) and x.serial > since]
+    return [x for x in every if isinstance(x, DTypeVar)]

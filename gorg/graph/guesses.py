@@ -28,6 +28,8 @@ class Guess:
     """If there are any, the trace stands for no sizes at all."""
     assumptions: list[tuple[Comparison, Origin | None]] = attrs.Factory(list)
     """It stands for the sizes that meet these."""
+    has_stored_size: bool = False
+    """Whether a size went into an array, out of which a number would come as NumPy's."""
 
 
 _current: contextvars.ContextVar[Guess | None] = contextvars.ContextVar("guess", default=None)
@@ -64,6 +66,18 @@ def note(doubt: str) -> None:
     guess = _current.get()
     if guess is not None:
         guess.doubts.append(f"{doubt}, at {Origin.here()}")
+
+
+def note_stored_size() -> None:
+    guess = _current.get()
+    if guess is not None:
+        guess.has_stored_size = True
+
+
+def note_narrowed_size() -> None:
+    guess = _current.get()
+    if guess is not None and guess.has_stored_size:
+        note("a size that may have been through a NumPy array meets narrow integers")
 
 
 def assume(comparison: Comparison) -> None:

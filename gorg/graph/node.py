@@ -10,7 +10,7 @@ import numpy as np
 
 from gorg.backends import storage
 from gorg.errors import GorgError, TypeCheckError
-from gorg.graph import hooks, scope, symbolic, values
+from gorg.graph import guesses, hooks, scope, symbolic, values
 from gorg.graph.operators import Operators
 from gorg.support.origins import Origin
 from gorg.types import dtypes, names, sizes
@@ -20,7 +20,7 @@ from gorg.types.promotion import Weak
 from gorg.types.sizes import Poly, Size
 from gorg.types.solver import Mismatch, solving
 from gorg.types.terms import Shape, TensorType
-from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar, resolve_dtype
+from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar, members, resolve_dtype
 
 if TYPE_CHECKING:
     from gorg.graph.op import Op
@@ -113,7 +113,7 @@ class Node(Operators):
         shape = self.type.shape
         if shape.row is not None:
             return OpenShape(self)
-        return tuple(symbolic.public(size, as_node) for size in shape.sizes)
+        return symbolic.public_shape(tuple(symbolic.public(x, as_node) for x in shape.sizes))
 
     @property
     def ndim(self) -> int:
@@ -296,6 +296,8 @@ def refuse(
 def known_sizes(node: Node) -> tuple[Size, ...]:
     shape = node.type.shape
     if shape.row is not None:
+        while node.op and node.op._wording.is_cast:
+            node = node.inputs[0]
         refuse(
             f"the rank of {node} is not known yet; count axes from the end (-1 is the last),"
             " or annotate the input with a type such as 'f32[n, m]'"
@@ -363,6 +365,7 @@ def as_node(value: Any, what: str = "an operand") -> Node:
     if holds_nodes(value):
         stacked: Node = hooks.ops.stack(value)
         return stacked
+    values.require_no_matrix(value, what)
     array = values.as_array(value, what)
     if array.dtype == object:  # It holds an int of over 64 bits, which is refused.
         array = values.fit_literal(array, dtypes.I64 if _is_whole(array) else dtypes.F64)
@@ -380,13 +383,14 @@ def as_literal(value: Any, dtype: Element | None = None) -> Node:
         size = symbolic.as_size(value)
         literal = np.array(size) if isinstance(size, int) else size
         allowed = dtypes.NUMBER
+        if dtype is not None and members(dtype) <= dtypes.INTEGRAL - {dtypes.I64}:
+            guesses.note_narrowed_size()
     else:
         literal = values.as_array(value, "an operand")
         allowed = values.literal_class(literal)
+    shape = Shape(literal.shape if isinstance(literal, np.ndarray) else ())
     element = DTypeVar(allowed) if dtype is None else dtype
-    return Constant(
-        TensorType(element, Shape(getattr(literal, "shape", ()))), Origin.here(), literal
-    )
+    return Constant(TensorType(element, shape), Origin.here(), literal)
 
 
 def adaptable(value: Any) -> Node:
@@ -395,10 +399,10 @@ def adaptable(value: Any) -> Node:
         return value._adaptable()
     if isinstance(value, symbolic.SymbolicSize):
         return as_literal(value)
-    if values.is_literal(value) and not holds_nodes(value):
-        node = as_literal(value)
-        return as_node(value) if node._literal.dtype == bool else node  # type: ignore[attr-defined]
-    return as_node(value)
+    if not values.is_literal(value) or holds_nodes(value):
+        return as_node(value)
+    literal = values.as_array(value, "an operand")
+    return as_node(literal) if literal.dtype == bool else as_literal(value)
 
 
 def concrete_dtype(node: Node) -> DType | None:

@@ -13,6 +13,7 @@ import numpy as np
 from gorg.errors import TypeCheckError
 from gorg.graph import guesses, hooks
 from gorg.graph.protocols import Dispatching
+from gorg.tree.containers import PlainTuple
 from gorg.types import sizes, syntax
 from gorg.types.constraints import Comparison
 from gorg.types.promotion import Weak
@@ -242,6 +243,8 @@ class SymbolicSize(Dispatching):
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and hasattr(int, name):
             guesses.note(f"a size is asked for its {name}")
+        if name == "__array_struct__" and self._weak:  # NumPy is putting it in an array.
+            guesses.note_stored_size()
         raise AttributeError(f"a symbolic size has no attribute {name!r}")
 
 
@@ -251,6 +254,24 @@ class NumpySize(SymbolicSize):
     __slots__ = ()
 
     _weak = None
+
+
+class Sizes(PlainTuple):
+    """A shape with symbolic sizes. What NumPy computes from it, as in `np.prod`, is NumPy's."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return public_shape(found) if isinstance(key, slice) else found
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        own = (np.int64(x) if type(x) is int else NumpySize(x._size, x._to_node) for x in self)
+        return np.fromiter(own, object if dtype is None else dtype)
+
+
+def public_shape(found: tuple[Any, ...]) -> tuple[Any, ...]:
+    return found if all(type(size) is int for size in found) else Sizes(found)
 
 
 def _is_plain_scalar(value: object) -> bool:

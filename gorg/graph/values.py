@@ -50,6 +50,13 @@ def is_array(value: object) -> bool:
     return isinstance(value, memoryview) or any(hasattr(type(value), name) for name in offers)
 
 
+def require_no_matrix(value: object, what: str) -> None:
+    """Of what the user's code computes with. As mere data, one is an array like any other."""
+    if isinstance(value, np.matrix):
+        problem = f"{what} is an np.matrix, whose * is a matrix product, as a node's is not"
+        raise _error(problem, "convert it with np.asarray, and write @")
+
+
 def is_data(value: object) -> bool:
     """Whether it is meant as an array, even if it is of no use as one."""
     return is_array(value) or _is_sparse(value)

@@ -7,19 +7,21 @@ Python would raise, or would give what 64 bits cannot hold, the call raises. For
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gorg.errors import RangeError, StaticRangeError, ZeroDivisorError
 from gorg.graph import guesses, symbolic
-from gorg.graph.node import Constant, Node, Parameter, as_literal, as_node, refuse
+from gorg.graph.node import Node, Parameter, as_literal, as_node, refuse
 from gorg.graph.symbolic import SymbolicSize
+from gorg.ops.base import literal_of
 from gorg.ops.effects.checking import require
 from gorg.ops.elementwise import complexes
-from gorg.ops.elementwise.casting import astype, is_float_dtype, promote, weak_type
+from gorg.ops.elementwise.casting import astype, is_float_dtype, weak_type
 from gorg.ops.elementwise.table import Elementwise, call, where
 from gorg.types import dtypes, sizes
 from gorg.types.promotion import Weak
@@ -30,6 +32,7 @@ from gorg.types.variables import DTypeVar, Element, members
 _LIMIT = 2.0**63 - 2.0**60
 _STEP = 256
 
+_A = TypeVar("_A", bound="Alias")
 _WEAK = {weak.dtype: weak for weak in Weak}
 _OUT_OF_RANGE = "the result is no Python {} of 64 bits; use NumPy's numbers, or floats"
 
@@ -39,28 +42,45 @@ def is_number(value: object) -> bool:
     return type(value) is bool or isinstance(value, Number) or weak_type(value) is not None
 
 
-def number(value: Any, kind: type[Number] | None = None) -> Number:
-    """What stands for a Python number with the value of this scalar."""
-    alias = Elementwise("identity")(as_node(value))
-    assert alias._application is not None
-    result = (kind or Number)(alias._type, alias._origin, alias._application, alias.inputs[0].name)
-    alias._application.outputs = (result,)
+class Alias(Node):
+    """It has the value of a plain node, which `as_node` gives. So it is never part of a graph."""
+
+    __slots__ = ()
+
+    def _as_array(self) -> Node:
+        return self.inputs[0]
+
+    def _adaptable(self) -> Node:
+        return self._as_array()
+
+    def __repr__(self) -> str:
+        return repr(self._as_array())
+
+
+def alias(value: Any, kind: type[_A]) -> _A:
+    plain = Elementwise("identity")(as_node(value))
+    assert plain._application is not None
+    result = kind(plain._type, plain._origin, plain._application, plain.inputs[0].name)
+    plain._application.outputs = (result,)
     return result
+
+
+def number(value: Any) -> Number:
+    """What stands for a Python number with the value of this scalar."""
+    return alias(value, Number)
 
 
 def as_operand(value: Any) -> Node:
     """A node for a function's argument, which stands for a Python number if the value is one."""
     if isinstance(value, Number) or not is_number(value):
         return value if isinstance(value, Node) else as_node(value)
-    return number(value, Measure if isinstance(value, SymbolicSize) else Number)
+    return alias(value, Measure if isinstance(value, SymbolicSize) else Number)
 
 
 def _plain(value: Any) -> Any:
     """The Python number itself, if it is known."""
-    array = value._as_array() if isinstance(value, Number) else None
-    if type(array) is Constant and isinstance(array._literal, np.ndarray):
-        return array._literal.astype(array.dtype).item()
-    return value
+    literal = literal_of(as_node(value)) if isinstance(value, Number) else None
+    return value if literal is None else literal.item()
 
 
 def converted(value: Number, dtype: Element) -> Node:
@@ -86,12 +106,8 @@ def is_counting(node: Node) -> bool:
     """Whether it is a carry, or a small step from one."""
     if node.op not in (Elementwise("add"), Elementwise("subtract")):
         return isinstance(node, Parameter)
-    steps = [x._literal.item() for x in node.inputs if _is_int_literal(x)]  # type: ignore[attr-defined]
+    steps = (x.item() for x in map(literal_of, node.inputs) if x is not None)
     return any(isinstance(x, Parameter) for x in node.inputs) and any(map(_is_small, steps))
-
-
-def _is_int_literal(node: Node) -> bool:
-    return type(node) is Constant and isinstance(node._literal, np.ndarray)
 
 
 def require_in_range(estimate: Any) -> None:
@@ -146,9 +162,9 @@ def _division(name: str, x: Any, y: Any) -> Node:
 def _power(name: str, x: Any, y: Any) -> Node:
     if _is_int(x) and type(y) is int and y < 0:
         y = float(y)
-    if not _is_natural(y):
-        is_pole = call("equal", x, 0) & (complexes.real(y) < 0)
-        require(~is_pole, ZeroDivisorError, "0 is raised to a negative power")
+    if not _is_natural(y) and not (isinstance(x, int | float) and x):
+        is_pole = call("equal", x, 0) & ((complexes.real(y) < 0) | (complexes.imag(y) != 0))
+        require(~is_pole, ZeroDivisorError, "0 is raised to a negative or complex power")
     if _is_int(x) and _is_int(y):
         if not _is_natural(y):
             problem = "a negative power of a Python int is a float; make the base a float"
@@ -179,17 +195,16 @@ def _shift(name: str, x: Any, y: Any) -> Node:
 
 def _comparison(name: str, x: Any, y: Any) -> Node:
     """Python compares an int with a float exactly, where NumPy rounds the int."""
-    whole = [k for k, z in enumerate((x, y)) if _is_int(z) and not _is_small(z)]
-    if len(whole) != 1 or weak_type((y, x)[whole[0]]) is not Weak.FLOAT:
+    kinds = {weak_type(x), weak_type(y)}
+    if Weak.COMPLEX in kinds and name not in ("equal", "not_equal"):
+        refuse("Python's complex numbers have no order")
+    if kinds != {Weak.INT, Weak.FLOAT} or _is_small(x) or _is_small(y):
         return call(name, x, y)
-    left, right = promote([x, y])
-    is_tie = (left == right) & (left < 2.0**63)
+    # No i64 is as great as this, though the greatest rounds to it.
+    below = math.nextafter(2.0**63, 0)
+    left, right = (call("minimum", *_floats(z), below) if _is_int(z) else z for z in (x, y))
     exact = call(name, astype(x, dtypes.I64), astype(y, dtypes.I64))
-    # The one float that is a tie and no i64 is above every int.
-    rounded = (
-        where(z == 2.0**63, 2.0**62, z) if _is_int(w) else z for z, w in ((left, x), (right, y))
-    )
-    return where(is_tie, exact, call(name, *rounded))
+    return where(call("equal", left, right), exact, call(name, left, right))
 
 
 def _inverted(name: str, x: Any) -> Node:
@@ -236,7 +251,7 @@ def compute(function: Callable[..., Any], *operands: Any) -> Number:
             "an int of over 64 bits is combined with one that is not known yet", StaticRangeError
         )
     is_measure = not any(type(x) is Number for x in operands)
-    return number(apply(name, *given), Measure if is_measure else Number)
+    return alias(apply(name, *given), Measure if is_measure else Number)
 
 
 def _operator(function: Callable[..., Any], *, is_reflected: bool = False) -> Callable[..., Any]:
@@ -256,11 +271,8 @@ def _both(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..
     return _operator(function), _operator(function, is_reflected=True)
 
 
-class Number(Node):
-    """A scalar that stands for a Python bool, int, float or complex.
-
-    It is an alias of a plain node, which `as_node` gives. So it is never part of a graph.
-    """
+class Number(Alias):
+    """A scalar that stands for a Python bool, int, float or complex."""
 
     __slots__ = ()
 
@@ -296,21 +308,18 @@ class Number(Node):
 
     @property
     def real(self) -> Number:
-        return number(complexes.real(_as_int(self)), type(self))
+        return alias(complexes.real(_as_int(self)), type(self))
 
     @property
     def imag(self) -> Number:
-        return number(complexes.imag(_as_int(self)), type(self))
+        return alias(complexes.imag(_as_int(self)), type(self))
 
     def conjugate(self) -> Number:
-        return number(complexes.conj(_as_int(self)), type(self))
+        return alias(complexes.conj(_as_int(self)), type(self))
 
     @property
     def _weak(self) -> Weak | None:
         return _WEAK.get(self.dtype)  # type: ignore[arg-type]
-
-    def _as_array(self) -> Node:
-        return self.inputs[0]
 
     def _adaptable(self) -> Node:
         if self._weak is None:
@@ -318,12 +327,9 @@ class Number(Node):
         wider = (x for x in dtypes.NUMBER if np.result_type(x, self._weak.value()) == x)
         return converted(self, DTypeVar(frozenset(wider)))
 
-    def __repr__(self) -> str:
-        return repr(self._as_array())
 
-
-class Measure(Number):
-    """One that is made of sizes, as `1 / n` is.
+class _OfSizes(Alias):
+    """What is computed from sizes alone.
 
     Where `jit` has made them symbolic on its own, the code believes it to be a plain number.
     """
@@ -334,8 +340,9 @@ class Measure(Number):
     def __class__(self) -> type:
         """What `isinstance` falls back on."""
         if not guesses.is_asked_by_user():
-            return Measure
-        return self._weak.value if self._weak else bool
+            return type(self)
+        scalar = np.zeros((), self.dtype)[()]
+        return type(scalar.item() if isinstance(self, Number) else scalar)
 
     def __repr__(self) -> str:
         if guesses.is_asked_by_user():
@@ -350,3 +357,19 @@ class Measure(Number):
         if guesses.is_asked_by_user():
             guesses.note("a number that depends on a size is used as a key")
         return object.__hash__(self)
+
+
+class Measure(_OfSizes, Number):
+    """A Python number such as `1 / n`."""
+
+    __slots__ = ()
+
+
+def of_ufunc(row: Callable[..., Any], *operands: Any) -> Any:
+    """A ufunc of sizes and plain numbers, such as `np.sqrt(n)`, which is a NumPy scalar."""
+    result = row(*operands)
+    return alias(result, _OfSizes) if isinstance(result, Node) else result
+
+
+def is_of_sizes(value: object) -> bool:
+    return isinstance(value, _OfSizes | SymbolicSize | int | float | np.generic)

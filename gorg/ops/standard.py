@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from typing import Any, NoReturn
 
-import ml_dtypes
 import numpy as np
 
 from gorg.diagnostics import layout
@@ -113,7 +112,7 @@ def finfo(type: Any, /) -> Any:
     >>> gorg.finfo(gorg.input("x", "f32[n]")).eps
     np.float32(1.1920929e-07)
     """
-    return ml_dtypes.finfo(_known(type, dtypes.INEXACT, "a float; use gorg.iinfo"))
+    return dtypes.finfo(_known(type, dtypes.INEXACT, "a float; use gorg.iinfo"))
 
 
 def iinfo(type: Any, /) -> Any:

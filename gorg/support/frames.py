@@ -193,6 +193,12 @@ def is_asked_from_outside() -> bool:
     return not _PARTS[frame.f_code.co_filename]
 
 
+def is_asked_by_a_program() -> bool:
+    """Whether the caller's own caller is neither gorg nor the standard library, which it uses."""
+    package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
+    return package != "gorg" and package not in sys.stdlib_module_names
+
+
 def is_called_by_python() -> bool:
     """Whether the interpreter itself called the caller, with no program left on the stack."""
     return sys._getframe(1).f_back is None

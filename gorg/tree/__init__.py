@@ -6,6 +6,7 @@ from gorg.tree.arrays import ravel
 from gorg.tree.arrays import to_numpy as to_numpy
 from gorg.tree.containers import Opaque as Opaque
 from gorg.tree.structure import LEAF as LEAF
+from gorg.tree.structure import Fixed as Fixed
 from gorg.tree.structure import Structure as Structure
 from gorg.tree.structure import flatten as flatten
 from gorg.tree.structure import leaves, map

@@ -43,6 +43,12 @@ class PlainDict(dict[Any, Any]):
     """Marks a subclass of dict whose instances nest as plain dicts."""
 
 
+class PlainTuple(tuple[Any, ...]):
+    """A tuple with more methods, which is rebuilt as a plain one."""
+
+    __slots__ = ()
+
+
 @attrs.frozen
 class Attribute:
     """The key of a child that is an attribute of a dict, a list or a tuple, and not an item."""
@@ -76,6 +82,8 @@ class Static:
 
 
 def kind_of(nest: Any) -> type:
+    if isinstance(nest, PlainTuple):
+        return tuple
     return dict if isinstance(nest, PlainDict) else type(nest)
 
 

@@ -16,6 +16,13 @@ _MAX_DEPTH = 50  # As for brackets in a type string.
 
 
 @attrs.frozen
+class Fixed:
+    """A value that is no leaf but a part of the structure, which `fill` gives back as it is."""
+
+    value: Any
+
+
+@attrs.frozen
 class Structure:
     """A nest with its leaves taken out. `kind` is None at a leaf."""
 
@@ -32,6 +39,8 @@ class Structure:
             return next(remaining)
         if kind is type(None):
             return None
+        if kind is Fixed:
+            return self.statics[0][1].value
         children = [child.fill(remaining) for child in self.children]
         return containers.rebuilt(kind, self.keys, children, self.statics)
 
@@ -105,6 +114,8 @@ def flatten(nest: Any) -> tuple[list[Any], Structure]:
     found: list[Any] = []
 
     def visit(part: Any, depth: int) -> Structure:
+        if type(part) is Fixed:
+            return Structure(Fixed, statics=(("value", containers.Static.of(part.value)),))
         opened = containers.opened(part)
         if opened is None:
             found.append(part)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import TypeAlias
 
 import attrs
@@ -114,6 +114,10 @@ class Promotion:
     def known(self) -> frozenset[Known]:
         return frozenset(x for x in self.operands if not isinstance(x, DTypeVar))
 
+    @property
+    def formula(self) -> Hashable:
+        return self.rule, self.operands
+
     def outcomes(self) -> tuple[Outcome, ...]:
         """For each choice of the `unknown` operands, whatever `result` is known to be."""
         return outcomes(self.rule, self.known, tuple(x.allowed for x in self.unknown))
@@ -140,12 +144,12 @@ class Promotion:
 
     def __eq__(self, other: object) -> bool:
         """`==` on two variables would ask whether they will turn out the same."""
-        if not isinstance(other, Promotion) or self.result is not other.result:
+        if not isinstance(other, Promotion):
             return False
-        return (self.rule, self.operands) == (other.rule, other.operands)
+        return self.result is other.result and self.formula == other.formula
 
     def __hash__(self) -> int:
-        return hash((self.rule, self.operands))
+        return hash(self.formula)
 
 
 Constraint: TypeAlias = Broadcast | Comparison | Product | Promotion

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 from gorg.types import deferred, dtypes
@@ -99,13 +99,17 @@ def _narrowing(element: Element, allowed: frozenset[DType]) -> Choice:
 
 
 def _equating(first: Element, *others: Element) -> Choice:
-    return lambda solver: [solver.unify_dtypes(first, other) for other in others]
+    def choice(solver: Solver) -> None:
+        for other in others:
+            solver.unify_dtypes(first, other)
+
+    return choice
 
 
-def _open(elements: Iterable[Element]) -> list[DTypeVar]:
-    """The variables among them that may still be bound."""
+def _open(elements: Iterable[Element], since: int = 0) -> list[DTypeVar]:
+    """The variables among them that may still be bound, but for those made before a serial."""
     found = dict.fromkeys(map(resolve_dtype, elements))
-    return [x for x in found if isinstance(x, DTypeVar) and not x.rigid]
+    return [x for x in found if isinstance(x, DTypeVar) and not x.rigid and x.serial >= since]
 
 
 def _promotions(variables: Iterable[DTypeVar]) -> list[Promotion]:
@@ -119,35 +123,57 @@ def _is_result(variable: DTypeVar) -> bool:
     return any(variable not in promotion.operands for promotion in made)
 
 
-def shorten_dtypes(elements: Iterable[Element]) -> None:
-    """Keep to the usual cases: reals, floats in `exp`, and one dtype on both sides of `+`."""
-    variables = _open(elements)
+def shorten_dtypes(elements: Iterable[Element], since: int = 0) -> None:
+    """Keep to the usual cases: reals, floats in `exp`, and one dtype on both sides of `+`.
+
+    Variables from before the serial `since` belong to a function's surroundings. One of its own
+    may become one of those, but they are not chosen for.
+    """
+    variables = _open(elements, since)
+
+    def equations() -> list[Choice]:
+        sets = (x.unknown for x in _promotions(_open(variables, since)))
+        return [_equating(*x) for x in sets if len(x) > 1 and x[1].serial >= since]
+
     for usual in _USUAL:
-        _grant([_narrowing(x, usual) for x in _open(variables) if usual in x.usual])
-    while _grant([_equating(*x.unknown) for x in _promotions(_open(variables)) if x.unknown[1:]]):
+        _grant([_narrowing(x, usual) for x in _open(variables, since) if usual in x.usual])
+    while _grant(equations()):
         pass
-    numbers = (x for x in _open(variables) if x.allowed != dtypes.ANY and x.allowed & dtypes.FLOAT)
-    _grant([_narrowing(x, dtypes.NUM) for x in numbers if not _is_result(x)])
+    narrowed = (x for x in _open(variables, since) if x.allowed != dtypes.ANY)
+    numbers = (x for x in narrowed if x.allowed & dtypes.FLOAT and not _is_result(x))
+    _grant([_narrowing(x, dtypes.NUM) for x in numbers])
 
 
-def follow_neighbours(elements: Iterable[Element], kept: Container[Leaf] = ()) -> None:
+def _beside(variable: DTypeVar) -> list[Element]:
+    """The dtypes of the arrays that it meets, as far as no choice is left for them."""
+    beside = (x for x in _promotions([variable]) if variable in x.operands)
+    found = (y for x in beside for y in x.operands if not isinstance(y, Weak))
+    return list(dict.fromkeys(x for x in found if not is_flexible(x)))
+
+
+def follow_neighbours(
+    elements: Iterable[Element], since: int = 0, kept: Iterable[Element] = ()
+) -> None:
     """Give each variable, but those `kept`, the common dtype of the arrays that it meets."""
 
     def choices(variables: Iterable[DTypeVar]) -> list[Choice]:
         found = []
         for variable in variables:
-            beside = (x for x in _promotions([variable]) if variable in x.operands)
-            known = [y for x in beside for y in x.known if not isinstance(y, Weak)]
-            if known:
-                found.append(_equating(variable, Rule.PROMOTE(known)))
+            beside = _beside(variable)
+            known = [x for x in beside if not isinstance(x, DTypeVar)]
+            if beside:
+                found.append(_equating(variable, Rule.PROMOTE(known) if known else beside[0]))
         return found
 
-    variables = _open(elements)
-    while variables := [x for x in _open(variables) if x not in kept]:
+    variables = _open(elements, since)
+    kept = list(kept)
+    while variables:
+        fixed = set(_open(kept))
+        variables = [x for x in _open(variables, since) if x not in fixed]
         if _grant(choices(x for x in variables if not _is_result(x))):
             continue
-        # As for the unknown `w` in `w.sum() * x`. A result of what is kept is kept too.
-        if kept or not _grant(choices(variables)):
+        # As for the unknown `w` in `w.sum() * x`. But a result may be that of what is kept.
+        if since or not _grant(choices(variables)):
             break
 
 
@@ -177,6 +203,10 @@ def _taking(case: str, pending: Pending, product: Product) -> Choice:
 def shorten_products(owners: Sequence[Obligations]) -> None:
     """Take the operands of `@` for matrices, where nothing says that they are vectors."""
     _grant([_taking(deferred.PRODUCTS[0], *pair) for pair in _products(owners)])
+    for pair in _products(owners):
+        if not any(_holds([_taking(case, *pair)], keep=False) for case in deferred.PRODUCTS):
+            with solving() as solver:  # It fails again, and says why.
+                _taking(deferred.PRODUCTS[0], *pair)(solver)
 
 
 def _default_products(owners: Sequence[Obligations]) -> None:

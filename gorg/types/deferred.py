@@ -13,8 +13,8 @@ from gorg.types import dtypes
 from gorg.types.constraints import Product, Promotion, pending_on
 from gorg.types.promotion import MAX_TRIED
 from gorg.types.syntax import parse_scheme
-from gorg.types.terms import RESOLVE, TensorType
-from gorg.types.variables import DTypeVar, members
+from gorg.types.terms import RESOLVE, Shape, TensorType
+from gorg.types.variables import DTypeVar, RowVar, SizeVar, members
 
 if TYPE_CHECKING:
     from gorg.types.solver import Solver
@@ -71,17 +71,27 @@ def _twin(promotion: Promotion) -> Promotion | None:
     rarest = min(promotion.unknown, key=lambda variable: variable.watcher_count)
     for pending in pending_on(rarest):
         other = pending.constraint.apply(RESOLVE)
-        is_alike = isinstance(other, Promotion) and other.rule is promotion.rule
-        if is_alike and other.operands == promotion.operands:
+        if isinstance(other, Promotion) and other.formula == promotion.formula:
             return other
     return None
 
 
 def solve_product(solver: Solver, product: Product) -> None:
+    for shape in (product.left, product.right):
+        if not shape.sizes:
+            solver.unify_shapes(shape, Shape((SizeVar().size,), RowVar()))
+    product = product.apply(RESOLVE)
     if product.right.row is None and len(product.right.sizes) == 2:
         return impose(_BY_MATRIX, product, solver)
     possible = [x for x in PRODUCTS if solver.fits(functools.partial(impose, x, product))]
     if len(possible) > 1:
+        # Whichever axis of the right operand is summed over, it is the same in each product.
+        for pending in pending_on(product.right.row) if product.right.row else ():
+            other = pending.constraint.apply(RESOLVE)
+            if isinstance(other, Product) and other.right == product.right:
+                with solver.blaming(pending):
+                    solver.unify_sizes(product.left.sizes[-1], other.left.sizes[-1])
+                break
         return solver.defer(product)
     return impose(possible[0] if possible else PRODUCTS[0], product, solver)
 

@@ -148,6 +148,11 @@ def holds_exactly(target: DType, source: DType) -> bool:
     return bool(np.can_cast(source, target, "safe"))
 
 
+def finfo(dtype: DType) -> Any:
+    """`np.finfo`, which would refuse bf16."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def limits(dtype: DType) -> tuple[int | float, int | float]:
     """The least and greatest value."""
     if dtype in INEXACT:

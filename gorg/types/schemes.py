@@ -74,9 +74,9 @@ class Scheme(Opaque):
         """What it may be with no class of its own: a result follows from its operands."""
         given = {leaf for parameter in self.parameters for leaf in parameter.occurrences()}
         for made in self.conditions:
-            is_result = isinstance(made, Promotion) and made.result is variable
-            if is_result and variable not in given and variable not in made.operands:
-                return made.results()
+            if isinstance(made, Promotion) and made.result is variable:
+                is_derived = variable not in given and variable not in made.operands
+                return made.results() if is_derived else dtypes.ANY
         return dtypes.ANY
 
     def _show(self, name: Namer, *, for_reading: bool = False) -> str:

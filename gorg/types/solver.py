@@ -271,6 +271,14 @@ class Solver:
         assign(element, "reason", self._origin)
         self._woken.extend(pending_on(element))
 
+    @contextmanager
+    def blaming(self, earlier: Pending) -> Iterator[None]:
+        try:
+            yield
+        except Mismatch as mismatch:
+            mismatch.blame = earlier.owner.origin
+            raise
+
     def fits(self, change: Callable[[Solver], object]) -> bool:
         """Whether a change is possible at first sight. It is not made."""
         try:

@@ -7,12 +7,13 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import attrs
 import numpy as np
 
 from gorg.errors import TypeCheckError
+from gorg.support import frames
 from gorg.support.origins import Origin
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import DType
@@ -66,21 +67,38 @@ class DTypeVar(Unknown):
         self.usual: frozenset[frozenset[DType]] = frozenset()
         """The classes that its uses suggest, which count only if inference leaves it open."""
 
-    __hash__ = object.__hash__
+    # Users hold one as a node's `dtype`, and may branch on it. So it never guesses.
+
+    def __hash__(self) -> int:
+        if frames.is_asked_by_a_program():
+            _refuse_to_guess()
+        return self.serial
+
+    def __getattr__(self, name: str) -> Any:
+        """NumPy reads `dtype` of whatever it is to take for one."""
+        if name != "dtype" and (name.startswith("_") or not hasattr(dtypes.BOOL, name)):
+            raise AttributeError(name)
+        known = resolve_dtype(self)
+        if isinstance(known, DTypeVar):
+            _refuse_to_guess()
+        return known if name == "dtype" else getattr(known, name)
 
     def __eq__(self, other: object) -> bool:
-        """Users hold one as a node's `dtype`, and may branch on it. So it never guesses."""
         mine = resolve_dtype(self)
         theirs = resolve_dtype(other) if isinstance(other, DTypeVar) else _named_by(other)
         if theirs is None or mine is theirs or members(mine).isdisjoint(members(theirs)):
             return mine is theirs
-        raise TypeCheckError(
-            f"the answer depends on a dtype that is not known yet    {Origin.here()}"
-            "\n  give the type of the input, or convert it with astype"
-        )
+        _refuse_to_guess()
 
     def __repr__(self) -> str:
         return f"<any {'dtype' if self.allowed == dtypes.ANY else dtypes.class_name(self.allowed)}>"
+
+
+def _refuse_to_guess() -> NoReturn:
+    raise TypeCheckError(
+        f"the answer depends on a dtype that is not known yet    {Origin.here()}"
+        "\n  give the type of the input, or convert it with astype"
+    )
 
 
 def _named_by(spec: Any) -> DType | None:

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+import scipy.special
 
 import gorg
 
@@ -22,7 +23,7 @@ def halves(x):
 @pytest.mark.parametrize(
     ("signature", "f"),
     [
-        ("a[..s] -> a[..s]", lambda x: x + x),
+        ("a[..s] -> a[..s]", lambda x: x - x),
         ("forall a: Num. a[..s] -> a[..s]", gorg.tanh),
         ("forall a: Num. a[n] -> a[n]", lambda x: x * 0.5),
         ("forall a: Float. a[n] -> a[n]", lambda x: x * np.ones(1, np.float32)),
@@ -175,9 +176,25 @@ def test_each_use_is_an_instance_of_its_own():
         centre(a.astype(gorg.int32))
 
 
-def test_an_integer_instance_has_the_declared_type():
-    total = jit(lambda x: x.sum(), "forall a: Num. a[n] -> a[]")
-    assert total(np.array([100, 100], np.int8)) == np.int8(-56)
+def test_a_signature_must_say_that_a_sum_of_integers_is_wider():
+    with pytest.raises(gorg.TypeCheckError, match=r"gives b\[\] where b = sum\(a\), not a\[\]"):
+        jit(lambda x: x.sum(), "forall a: Num. a[n] -> a[]")
+    total = jit(lambda x: x.sum(), "a[n] -> b[] where b = sum(a)")
+    assert repr(total(np.array([100, 100], np.int8))) == "np.int64(200)"
+
+
+def test_conditions_on_dtypes_are_checked_for_what_they_mean():
+    signature = "forall a: Integral. a[n] -> b[n] -> c[n] where c = promote(a, b)"
+    assert jit(lambda x, y: x * y + x, signature)(np.uint8([3]), np.float32([2])).dtype == "f"
+    with pytest.raises(gorg.TypeCheckError, match="not true where a is i8 and b is bool"):
+        jit(lambda x, y: x * (y + 1), signature)
+
+
+def test_a_call_in_16_bits_checks_its_own_types():
+    f = jit(lambda x: scipy.special.expit(x), "forall a: Float. a[n] -> a[n]")
+    assert [f(np.ones(1, dtype)).dtype for dtype in "fd"] == ["f", "d"]
+    with pytest.raises(gorg.TypeCheckError, match=r"gives f\d+\[n\], not f16\[n\]"):
+        f(np.ones(1, np.float16))
 
 
 def test_a_name_cannot_be_tied_to_an_input_from_outside():

@@ -24,7 +24,7 @@ def softmax(x):
 
 
 def attention(q, k, v):
-    return gorg.nn.softmax(q @ k.mT / np.sqrt(q.shape[-1])) @ v
+    return gorg.nn.softmax(q @ k.mT / q.shape[-1] ** 0.5) @ v
 
 
 def shuffled(x):
@@ -38,7 +38,7 @@ CASES = {
     "dense": (
         dense,
         [None, "a[k, m]", "a[m]"],
-        "forall a: Float. a[..s, n, k] -> a[k, m] -> a[m] -> a[..s, n, m]",
+        "forall a: Float. a[..s, k] -> a[k, m] -> a[m] -> a[..s, m]",
     ),
     "bare dense": (
         dense,
@@ -98,13 +98,21 @@ CASES = {
         [("f32[n]", "i8[]"), "{w: f32[n]}"],
         "(f32[n], i8[]) -> {w: f32[n]} -> (f32[n], ())",
     ),
-    "a variable": (lambda x: x @ WEIGHTS, [], "f32[..s, n, 3] -> f32[..s, n, 4]"),
+    "a variable": (lambda x: x @ WEIGHTS, [], "a[..s, 3] -> b[..s, 4] where b = promote(a, f32)"),
+    "a sum": (lambda x: x.sum(), [], "a[..s] -> b[] where b = sum(a)"),
+    "a phase": (lambda x: gorg.exp(1j * x), [], "a[..s] -> b[..s] where b = promote(a, complex)"),
+    "a class with no name": (
+        lambda x: x - x.sum(),
+        [],
+        "forall a: Float | i64 | u64. a[..s] -> a[..s]",
+    ),
+    "vectors": (gorg.grad(lambda x, m: x @ m @ x), [], "forall a: Float. a[n] -> a[n, n] -> a[n]"),
     "keywords": (
         lambda x, axis=-1, *, y: gorg.stack([x, y], axis),
         [],
         "a[..s] -> a[..s] -> a[..s, 2]",
     ),
-    "no arguments": (lambda: 1.0, [], "forall a: Float. () -> a[]"),
+    "no arguments": (lambda: 1.0, [], "() -> f64[]"),
 }
 
 
@@ -170,12 +178,12 @@ def test_a_captured_name_is_not_generalised():
 
 def test_other_uses_of_what_is_captured_add_no_conditions():
     outside = gorg.input("outside", dtype=gorg.float32)
-    elsewhere = outside + gorg.input("other")
+    elsewhere = outside + gorg.input("other", dtype=gorg.float32)
 
     def scale(x):
         return x * (outside.sum() + elsewhere.sum())
 
-    assert gorg.infer(scale) == parse("f32[..s] -> f32[..s]")
+    assert gorg.infer(scale) == parse("forall a: Num. a[..s] -> b[..s] where b = promote(a, f32)")
     gorg.jit(scale, signature="f32[n] -> f32[n]")
 
 

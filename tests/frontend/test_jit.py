@@ -83,7 +83,7 @@ def test_static_arguments_are_python_values(static):
 
 def test_static_values_that_are_equal_and_differ_are_kept_apart():
     f = jit(lambda x, k: x / k, static_argnums=-1)
-    assert [f(1.0, 0.0), f(1.0, -0.0)] == [np.inf, -np.inf]
+    assert [f(np.float64(1), 0.0), f(np.float64(1), -0.0)] == [np.inf, -np.inf]
     g = jit(lambda x, k: x * k[0], static_argnums=1)
     assert [g(np.int8(3), (k,)).dtype for k in (1, 1.0)] == [np.int8, np.float64]
 
@@ -224,6 +224,7 @@ GENERALISES = {
     "symbolic divisor": lambda x: x * (20 // (x.shape[0] - 1)),
     "copy": lambda x: gorg.zeros(copy.deepcopy(x.shape)),
     "sentinels": lambda x: x * (x.shape[0] not in (None, "auto")) * (x.shape[0] < math.inf),
+    "a NumPy scalar": lambda x: x * isinstance(np.sqrt(x.shape[0]), np.floating),
     "size as a result": lambda x: (x.shape, x.shape[0] / 2),
 }
 

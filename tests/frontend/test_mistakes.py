@@ -89,7 +89,6 @@ MISTAKES = {
     "(?s)a size is an int.*static_argnames='n'": lambda: gorg.jit(lambda n: gorg.zeros(n))(3),
     "(?s)dynamic_slice.*static_argnames='n'": lambda: gorg.jit(lambda x, n: x[:n])(X, 2),
     "(?s)in_axes.*static_argnames='n'": lambda: gorg.jit(lambda x, n: gorg.vmap(abs, n)(x))(X, 0),
-    r"pass np.int64\(i\)": lambda: gorg.jit(lambda x, i: (x * i, x[i]))(X, 1),
     "list of numbers, make that an array": lambda: gorg.vmap(gorg.sin)([1.0, 2.0]),
     r"forall a: Num. a\[n\] -> a\[\] would fit": lambda: gorg.jit(
         lambda x: x @ x, signature="a[n] -> a[]"

@@ -3,14 +3,20 @@
 Random functions are written so that NumPy can run them too, and it is the judge of their shapes.
 """
 
+import itertools
 import random
+import re
 
 import numpy as np
 import pytest
+import scipy.special
 
 import gorg
 from gorg.types import parse, sizes
-from gorg.types.constraints import Broadcast
+from gorg.types.constraints import Broadcast, Promotion
+from gorg.types.dtypes import BF16, INFO, NAMES
+from gorg.types.promotion import Weak
+from gorg.types.solver import Mismatch, solving
 from gorg.types.variables import DTypeVar, RowVar, SizeVar
 from tests.random_graphs import RandomGraph
 
@@ -34,6 +40,16 @@ STEPS = [
     lambda xp, x, y: x[..., ::2],
     lambda xp, x, y: x + xp.ones((3,), dtype=x.dtype),
 ]
+
+# What each rule in a scheme means, in NumPy's own terms.
+RULES = {
+    "promote": lambda operands: np.result_type(*operands),
+    "number": lambda operands: np.square(np.ones(1, np.result_type(*operands))).dtype,
+    "quotient": lambda operands: np.divide(*np.ones(2, np.result_type(*operands))).dtype,
+    "inexact": lambda operands: (np.hypot if operands[1:] else np.exp)(*operands).dtype,
+    "sum": lambda operands: operands[0].sum().dtype,
+    "real": lambda operands: operands[0].real.dtype,
+}
 
 
 def random_function(seed):
@@ -68,15 +84,19 @@ class Instance:
 
     def __init__(self, scheme, draw):
         extents = draw.choice([[2], [3], [1, 3], [1, 2, 3, 4], [0, 1, 2]])
-        leaves = list(dict.fromkeys(scheme.occurrences()))
+        leaves = list({id(x): x for x in scheme.occurrences()}.values())
+        free = {x.dtype.serial for x in scheme.parameters if isinstance(x.dtype, DTypeVar)}
+        self.dtypes = {}
         self.values = {x: draw.choice(extents) for x in leaves if isinstance(x, SizeVar)}
         for leaf in leaves:
             if isinstance(leaf, RowVar):
                 self.values[leaf] = tuple(draw.choices(extents, k=draw.choice([0, 0, 1, 2])))
             elif isinstance(leaf, DTypeVar):
-                floats = [x for x in (gorg.float32, gorg.float64) if x in leaf.allowed]
-                self.values[leaf] = draw.choice(floats)
-        given = {leaf for part in scheme.parameters for leaf in part.occurrences()}
+                self.dtypes[leaf.serial] = draw.choice([x for x in INFO if x in leaf.allowed])
+        for promotion in (x for x in scheme.conditions if isinstance(x, Promotion)):
+            if isinstance(promotion.result, DTypeVar) and promotion.result.serial not in free:
+                self.dtypes[promotion.result.serial] = self._promoted(promotion)
+        given = {leaf for part in scheme.parameters for leaf in part.shape.occurrences()}
         broadcasts = [x for x in scheme.conditions if isinstance(x, Broadcast)]
         for broadcast in broadcasts * len(broadcasts):
             self._choose_result(broadcast, given)
@@ -87,7 +107,17 @@ class Instance:
         return (*self.values.get(shape.row, ()), *last)
 
     def type(self, tensor):
-        return self.values[tensor.dtype], self.shape(tensor.shape)
+        return self.dtype(tensor.dtype), self.shape(tensor.shape)
+
+    def dtype(self, element):
+        return self.dtypes[element.serial] if isinstance(element, DTypeVar) else element
+
+    def _promoted(self, promotion):
+        operands = [
+            x.value(1) if isinstance(x, Weak) else np.ones(1, self.dtype(x))
+            for x in promotion.operands
+        ]
+        return RULES[promotion.rule.value](operands)
 
     def _stretched(self, broadcast):
         try:
@@ -106,6 +136,8 @@ class Instance:
     def _holds(self, condition):
         if isinstance(condition, Broadcast):
             return self._stretched(condition) == self.shape(condition.result)
+        if isinstance(condition, Promotion):
+            return self._promoted(condition) == self.dtype(condition.result)
         return condition.holds(self.values)
 
 
@@ -118,7 +150,10 @@ def check_instances(seed):
     for instance in instances:
         arrays = [np.ones(shape, dtype) for dtype, shape in map(instance.type, scheme.parameters)]
         wanted = [instance.type(tensor) for tensor in scheme.result.tensors()]
-        for results in (f(*map(gorg.constant, arrays)), in_numpy(*arrays), jitted(*arrays)):
+        every = [f(*map(gorg.constant, arrays)), jitted(*arrays)]
+        if all(x.dtype != BF16 for x in arrays):  # ml_dtypes has no `@` of its own.
+            every.append(in_numpy(*arrays))
+        for results in every:
             assert [(x.dtype, x.shape) for x in results] == wanted, (seed, scheme)
     return len(instances)
 
@@ -150,6 +185,74 @@ def test_an_inferred_scheme_survives_text_and_checks_as_a_signature(first):
 def test_a_function_that_is_hard_to_type(seed):
     check_instances(seed)
     check_text(seed)
+
+
+OF_DTYPES = """
+x.sum(); x.prod(); x.cumsum(); x.mean(); x.std(); x.var(); x.max(); x.argmax(); abs(x); x * x; -x
+x / 2; x // 2; x**2; x * 0.5; x + 1; x * 1j; np.exp(x); np.floor(x); x.real; x.imag; x.conj(); x > 1
+x - x.sum(); x / x.sum(); x * np.float32(2); x + [1, 2, 3]; np.where(x > 1, x, 0); np.clip(x, 0, 1)
+x + y; x / y; x < y; x * (y > 1); x.sum() * y; abs(x) + y; np.hypot(x, y); np.where(x, y, 0.5)
+np.linalg.norm(x); np.median(x); np.nanmean(x); np.round(x, 1); np.sign(x); np.cbrt(x); np.dot(x, y)
+np.isclose(x, y); np.nan_to_num(x); np.sinc(x); np.average(x, weights=y); scipy.special.expit(x)
+gorg.scan(lambda c, v: (c + v, c), 0, x); gorg.cond(x[0] > 1, lambda: x[0], lambda: 1.5)
+"""
+
+
+def admits(scheme, choice):
+    try:
+        with solving(keep=False) as solver:
+            solver.apply(scheme, [parse(f"{NAMES[dtype]}[3]") for dtype in choice])
+    except Mismatch:
+        return False
+    return True
+
+
+@pytest.mark.sample(text=["x.sum()", "abs(x)", "x * np.float32(2)", "x.sum() * y"])
+@pytest.mark.parametrize("text", OF_DTYPES.strip().replace("\n", "; ").split("; "))
+def test_a_scheme_is_true_at_every_dtype_that_it_admits(text):
+    names = "xy" if re.search(r"\by\b", text) else "x"
+    f = eval(f"lambda {', '.join(names)}: {text}", {"gorg": gorg, "np": np, "scipy": scipy})
+    scheme = gorg.infer(f, *["a[3]", "b[3]"][: len(names)])
+    declared = gorg.jit(f, signature=str(scheme), backend="numpy")
+    plain = gorg.jit(f, backend="numpy")
+    admitted = 0
+    for choice in itertools.product(INFO, repeat=len(names)):
+        if not admits(scheme, choice):
+            continue
+        arrays = [np.array([100, 100, 100]).astype(dtype) for dtype in choice]
+        results = zip(*map(gorg.tree.leaves, (declared(*arrays), plain(*arrays))), strict=True)
+        for ours, theirs in results:
+            np.testing.assert_array_equal(ours, theirs, strict=True)
+        admitted += 1
+    assert admitted > 1
+
+
+# Each is of the arguments alone, so they may come in any order.
+STATEMENTS = """
+x * np.float32(2); x * np.arange(3); x + y; y / 2; y * z; z.sum(); np.exp(z); abs(y); x * 0.5; x & 1
+np.where(x, y, 0); np.where(z > 0, x, 1); x @ y; y @ z; z @ np.ones((3, 3), np.float32); z * 1j
+np.stack([y, np.ones(3)], -1); x.mT; z[..., 1:]; np.stack([x @ z, np.ones(3, np.int8)], -1); x < z
+"""
+
+
+@pytest.mark.sample(seed=range(25))
+@pytest.mark.parametrize("seed", range(300))
+def test_the_order_of_statements_changes_no_type(seed):
+    draw = random.Random(seed)
+    lines = draw.sample(STATEMENTS.strip().replace("\n", "; ").split("; "), draw.randint(2, 6))
+
+    def inferred(order):
+        def f(x, y, z):
+            names = {"np": np, "x": x, "y": y, "z": z}
+            values = {line: eval(line, names) for line in order}
+            return [values[line] for line in lines]
+
+        try:
+            return gorg.infer(f)
+        except gorg.TypeCheckError:
+            return None
+
+    assert all(inferred(draw.sample(lines, len(lines))) == inferred(lines) for _ in range(3))
 
 
 @pytest.mark.sample(seed=range(100, 110))

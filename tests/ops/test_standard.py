@@ -25,7 +25,7 @@ take_along_axis tan tanh tensordot tile tril triu trunc uint16 uint32 uint64 uin
 unique_counts unique_inverse unique_values unstack var vecdot where zeros zeros_like
 """
 LEFT_OUT = {
-    **dict.fromkeys(["complex64", "complex128", "fft"], "complex numbers"),
+    "fft": "not built yet",
     **dict.fromkeys(["unique_all", "unique_counts", "unique_inverse", "unique_values"], "sort"),
     "nonzero": r"gorg.where\(mask, x, 0\)",
 }
@@ -42,12 +42,11 @@ def test_the_namespace_has_every_name_but_those_left_out():
         gorg.sine  # noqa: B018
 
 
-def test_inspection_is_numpys_less_what_is_left_out():
+def test_inspection_is_numpys():
     ours, theirs = gorg.__array_namespace_info__(), np.__array_namespace_info__()
     for kind in None, "bool", "integral", ("unsigned integer", "real floating"):
-        real = {name: x for name, x in theirs.dtypes(kind=kind).items() if "complex" not in name}
-        assert ours.dtypes(kind=kind) == real
-    assert ours.default_dtypes().items() < theirs.default_dtypes().items()
+        assert ours.dtypes(kind=kind) == theirs.dtypes(kind=kind)
+    assert ours.default_dtypes() == theirs.default_dtypes()
     assert ours.capabilities().keys() == theirs.capabilities().keys()
     assert ours.devices() == [ours.default_device()]
 
@@ -81,31 +80,43 @@ def test_an_array_is_copied_and_a_node_never_needs_to_be(convert):
 def test_result_type_and_can_cast_are_what_ops_and_calls_do():
     for a, b in itertools.product(ANY, ANY):
         x, y = gorg.input("x", dtype=a, shape=()), gorg.input("y", dtype=b, shape=())
-        if {a, b} == {gorg.float32, gorg.float64}:
-            with pytest.raises(gorg.TypeCheckError, match="no common dtype"):
-                gorg.result_type(x, b)
-        else:
-            assert gorg.result_type(x, b) is gorg.stack([x, y]).dtype
+        assert gorg.result_type(x, b) is gorg.stack([x, y]).dtype == np.result_type(a, b)
         if gorg.can_cast(a, b):
             assert gorg.evaluate(y, {y: np.ones((), a)}) == 1
         else:
             with pytest.raises(gorg.TypeCheckError, match="astype"):
                 gorg.evaluate(y, {y: np.ones((), a)})
-    for dtype, number in itertools.product(ANY, [True, 2, 2.5]):
-        joined = gorg.evaluate(gorg.stack([gorg.ones((), dtype), number]))
-        assert gorg.result_type(dtype, number) == joined.dtype
+    for dtype, number in itertools.product(ANY, [True, 2, 2.5, 1j]):
+        joined = gorg.evaluate(gorg.where(True, gorg.ones((), dtype), number))
+        assert gorg.result_type(dtype, number) == joined.dtype == np.result_type(dtype, number)
+
+
+QUESTIONS = """
+gorg.finfo(x)
+gorg.isdtype(x.dtype, gorg.float32)
+x.dtype == np.float32
+np.dtype("f") != x.dtype
+x.dtype == "float32"
+x.dtype == y.dtype
+x.dtype in (np.float32, np.float64)
+x.dtype in {gorg.float32}
+x.dtype.kind == "f"
+np.issubdtype(y.dtype, np.floating)
+np.iscomplexobj(y)
+"""
 
 
 def test_a_dtype_that_is_not_known_is_never_guessed():
-    x = gorg.exp(gorg.input("x"))
+    x = gorg.erf(gorg.input("x"))
     assert gorg.isdtype(x.dtype, "real floating")
     assert not gorg.isdtype(x.dtype, ("integral", gorg.bool))
     assert gorg.can_cast(x, gorg.float64)
     assert gorg.result_type(x, 2, gorg.int8) is x.dtype
-    for question in gorg.finfo, lambda x: gorg.isdtype(x.dtype, gorg.float32):
+    assert (x.dtype == np.int32, x.dtype != "bool", x.dtype == x.dtype) == (False, True, True)
+    names = {"np": np, "gorg": gorg, "x": x, "y": gorg.input("y")}
+    for question in QUESTIONS.strip().splitlines():
         with pytest.raises(gorg.TypeCheckError, match="not known yet"):
-            question(x)
-    assert x.dtype not in ANY
+            eval(question, names)
 
 
 def test_every_elementwise_function_is_public():

@@ -99,7 +99,7 @@ def test_softmax_subtracts_the_very_maximum(constants, backend):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "literal"), [("u8", 300), ("u8", -1), ("i8", 128), ("i64", 2**63), ("f32", 1e39)]
+    ("dtype", "literal"), [("u8", 300), ("u8", -1), ("i8", 128), ("i64", 2**63), ("f32", 2**1024)]
 )
 def test_a_literal_that_does_not_fit_is_an_error(dtype, literal):
     with pytest.raises(gorg.TypeCheckError, match=f"does not fit {dtype}"):

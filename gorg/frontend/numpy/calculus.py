@@ -17,9 +17,13 @@ from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end, literal_of
-from gorg.ops.elementwise.casting import as_float, is_exact, promote
+from gorg.ops.elementwise.casting import (
+    as_float,
+    is_exact,
+    promote_arrays,
+    weak_type,
+)
 from gorg.types import dtypes, sizes
-from gorg.types.promotion import Rule
 from gorg.types.terms import Shape, TensorType
 
 
@@ -30,7 +34,14 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Node:
         is_vector = as_node(x).ndim == 1
         dx = laid_along(xp.diff(x), axis) if is_vector else xp.diff(x, axis=axis)
     sums = along(heights, axis, slice(1, None)) + along(heights, axis, slice(-1))
-    return xp.sum(dx * sums / 2, axis)
+    return xp.sum(dx * sums / 2.0, axis)
+
+
+def interp(x: Any, xp_: Any, fp: Any, left: Any = None, right: Any = None) -> Node:
+    """In 64 bits, whatever it is given."""
+    queries, points, heights = (promote_arrays([each, 0.0])[0] for each in (x, xp_, fp))
+    left, right = (None if end is None else xp.astype(end, heights.dtype) for end in (left, right))
+    return xp.interp(queries, points, heights, left, right)
 
 
 def _even_slope(f: Node, step: Node, axis: int, edge_order: int) -> Node:
@@ -82,19 +93,18 @@ def _slope(f: Node, spacing: Node, axis: int, edge_order: int) -> Node:
     if spacing.ndim > 1:
         refuse("a spacing is a number, or a vector of coordinates", BadValueError)
     if not spacing.ndim:
-        return _even_slope(f, promote([f, spacing], Rule.QUOTIENT)[1], axis, edge_order)
+        return _even_slope(f, spacing, axis, edge_order).astype(f.dtype)
     points = TensorType(spacing.dtype, Shape(last_sizes(f, -axis)[:1]))
     require_type(spacing, points, f"the coordinates must be {points}, not {{}}")
     # Large integers, such as times, are exact until they have been subtracted.
     steps = xp.diff(spacing.astype(dtypes.I64) if is_exact(spacing) else spacing)
-    steps = promote([f, steps], Rule.QUOTIENT)[1]
-    return _uneven_slope(f, laid_along(steps, axis), axis, edge_order)
+    return _uneven_slope(f, laid_along(as_float(steps), axis), axis, edge_order).astype(f.dtype)
 
 
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     x = as_float(f)
     axes = all_from_end(x, range(x.ndim) if axis is None else axis)
-    spacings = [as_node(spacing) for spacing in varargs or [1.0]]
+    spacings = [xp.asarray(y, x.real.dtype if weak_type(y) else None) for y in varargs or [1.0]]
     if len(spacings) == 1 and not spacings[0].ndim:
         spacings *= len(axes)
     if len(spacings) != len(axes) or edge_order not in (1, 2):
@@ -108,7 +118,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 
 def convolution(a: Any, v: Any, mode: str, *, correlates: bool) -> Node:
-    operands = promote([a, v])
+    operands = promote_arrays([a, xp.conj(v) if correlates else v])
     finite = [_is_known_finite(part) for part in operands]
     x, kernel = (at_least(1, part) for part in operands)
     if x.ndim > 1 or kernel.ndim > 1 or mode not in ("full", "same", "valid"):

@@ -12,7 +12,7 @@ from gorg.frontend.numpy.layout import laid_along, length, open_mesh, ravel
 from gorg.graph.node import Node, as_node, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.effects.checking import guarded
-from gorg.ops.elementwise.casting import promote
+from gorg.ops.elementwise.casting import promote, promote_arrays
 from gorg.types.promotion import Rule
 
 
@@ -60,8 +60,9 @@ def linspace(
     points = xp.moveaxis(xp.linspace(start, stop, num, dtype=dtype, endpoint=endpoint), 0, axis)
     if not retstep:
         return points
-    count = as_node(num - 1 if endpoint else num)
-    return points, xp.subtract(stop, start) / xp.where(count > 0, count, math.nan)
+    first, last = promote([start, stop], Rule.QUOTIENT)
+    count = xp.astype(num - 1 if endpoint else num, first.dtype)
+    return points, (last - first) / xp.where(count > 0, count, math.nan)
 
 
 def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0) -> Any:
@@ -70,11 +71,11 @@ def logspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: 
 
 def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Node:
     """As in NumPy, it goes by logarithms to base 10 and sets the ends, so that those are exact."""
-    first, last = xp.broadcast_arrays(*promote([start, stop], Rule.QUOTIENT))
+    first, last = xp.broadcast_arrays(*promote_arrays([start, stop, 0.0])[:2])
     is_proper = (first != 0) & (last != 0)
     first = guarded(first, is_proper, BadValueError, "a geometric sequence cannot include 0")
     sign = xp.sign(first)
-    points = sign * logspace(xp.log10(first * sign), xp.log10(last * sign), num, endpoint)
+    points = sign * logspace(xp.log10(first / sign), xp.log10(last / sign), num, endpoint)
     position = laid_along(xp.arange(num), -points.ndim)
     if endpoint:
         points = xp.where(position == num - 1, last, points)

@@ -20,7 +20,9 @@ from gorg.diagnostics.calls import Dispatched
 from gorg.errors import BadValueError, GorgError, StaticBoundsError, TypeCheckError
 from gorg.frontend.numpy import Row, ufuncs
 from gorg.frontend.numpy.functions import FUNCTIONS
+from gorg.graph import guesses
 from gorg.graph.node import refuse
+from gorg.ops import numbers
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 _UFUNC_MODULES = ("numpy", "scipy.special", "scipy.special._ufuncs")
@@ -116,7 +118,15 @@ def _row_of(ufunc: np.ufunc) -> Row | None:
     name = ufunc.__name__
     modules = (sys.modules.get(module) for module in _UFUNC_MODULES)
     is_known = any(getattr(module, name, None) is ufunc for module in modules)
-    return ufuncs.UFUNCS.get(name) if is_known else None
+    row = ufuncs.UFUNCS.get(name) if is_known else None
+    is_numpys = getattr(np, name, None) is ufunc
+    return row if row is None or is_numpys else _of_scipy(ufunc, row)
+
+
+@functools.cache
+def _of_scipy(ufunc: np.ufunc, row: Row) -> Row:
+    """The same object each time, for the cache of `_signature`."""
+    return functools.partial(ufuncs.of_scipy, ufunc, row)
 
 
 def for_ufunc(
@@ -133,4 +143,6 @@ def for_ufunc(
     first = operands[0]
     if ufunc in _COMPARISONS and type(first) is np.ndarray and not first.ndim:
         operands = first[()], operands[1]  # NumPy makes an array of the scalar in `scalar < node`.
+    if row and not options and guesses.is_guessing() and all(map(numbers.is_of_sizes, operands)):
+        row = functools.partial(numbers.of_ufunc, row)
     return _dispatched(ufunc, name, row, signature, operands, options)

@@ -14,7 +14,17 @@ from gorg.frontend.numpy import Row
 from gorg.frontend.numpy.layout import length
 from gorg.graph.node import Node, as_node, refuse
 from gorg.ops import namespace as xp
-from gorg.ops.elementwise.casting import is_exact, promote
+from gorg.ops.elementwise import complexes
+from gorg.ops.elementwise.casting import (
+    as_float,
+    is_complex,
+    is_exact,
+    promote,
+    promote_arrays,
+    require_class,
+    weak_type,
+)
+from gorg.types import dtypes
 from gorg.types.promotion import Rule
 
 _LOG_2 = math.log(2)
@@ -32,33 +42,49 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: Any
     return xp.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
 
 
+def angle(z: Any, deg: bool = False) -> Node:
+    radians = complexes.angle(z)
+    return radians * (180 / math.pi) if deg else radians
+
+
+def is_infinity(sign: int, x: Any) -> Node:
+    node = as_node(x)
+    require_class(node, dtypes.ANY - dtypes.COMPLEX)
+    result: Node = xp.isinf(node) & (node > 0 if sign > 0 else node < 0)
+    return result
+
+
 def filled(a: Any, value: float) -> Node:
     """With `value` in place of each NaN."""
     x = as_node(a)
-    return x if is_exact(x) else xp.where(xp.isnan(x), value, x)
+    return x if is_exact(x) else xp.where(xp.isnan(x), xp.asarray(value, x.dtype), x)
 
 
 def nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Node:
     x = as_node(x)
     if is_exact(x):
         return as_node(x)
+    if is_complex(x):
+        parts = (nan_to_num(part, nan, posinf, neginf) for part in (x.real, x.imag))
+        return complexes.from_parts(*parts)
     greatest = xp.nextafter(xp.full((), math.inf, x.dtype), 0)
-    above = greatest if posinf is None else posinf
-    below = -greatest if neginf is None else neginf
+    above = greatest if posinf is None else xp.astype(posinf, x.dtype)
+    below = -greatest if neginf is None else xp.astype(neginf, x.dtype)
     return xp.where(x == math.inf, above, xp.where(x == -math.inf, below, filled(x, nan)))
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Node:
-    x, y = promote([a, b], Rule.QUOTIENT)
-    close: Node = (abs(x - y) <= atol + rtol * abs(y)) & xp.isfinite(y) | (x == y)
+    x = a if weak_type(a) else as_node(a)
+    y = b if weak_type(b) else as_float(b)
+    close: Node = (xp.abs(x - y) <= atol + rtol * abs(y)) & xp.isfinite(y) | xp.equal(x, y)
     return close | xp.isnan(x) & xp.isnan(y) if equal_nan else close
 
 
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Node:
     if len(condlist) != len(choicelist):
         refuse(f"{len(condlist)} conditions have {len(choicelist)} choices", BadValueError)
-    result = as_node(default)
-    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+    result, *choices = promote([default, *choicelist])
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         result = xp.where(condition, choice, result)
     return result
 
@@ -67,6 +93,9 @@ def around(a: Any, decimals: int = 0) -> Node:
     if not isinstance(decimals, int | np.integer):
         refuse(f"decimals is an int, not {decimals!r}", given=decimals)
     x = as_node(a)
+    x = x.astype(dtypes.F16) if x.dtype is dtypes.BOOL else x
+    if is_complex(x):
+        return complexes.from_parts(around(x.real, decimals), around(x.imag, decimals))
     unit = 10.0 ** abs(decimals)
     if not decimals or (is_exact(x) and decimals > 0):
         return xp.round(x)
@@ -75,7 +104,7 @@ def around(a: Any, decimals: int = 0) -> Node:
 
 
 def polyval(p: Any, x: Any) -> Node:
-    x, coefficients = promote([x, p])
+    x, coefficients = promote_arrays([x, p])
     return functools.reduce(lambda total, c: total * x + c, [*coefficients], xp.zeros_like(x))
 
 

@@ -15,6 +15,7 @@ from gorg.frontend.numpy.layout import at_least, joined, ravel
 from gorg.frontend.scipy import special
 from gorg.graph.node import Node, as_node, concrete_dtype, holds_nodes, refuse
 from gorg.ops import namespace as xp
+from gorg.ops.elementwise.casting import weak_type
 from gorg.ops.products.matmul import dot
 from gorg.ops.reductions.reduce import deviation
 
@@ -26,9 +27,16 @@ def _then(finish: Row, row: Row) -> Row:
 
 def _known(x: Any) -> Any:
     """What stands for a node or a size in a question about NumPy's own rules for dtypes."""
+    weak = weak_type(x)
+    if weak:
+        return weak.value()
     if isinstance(x, Node) and concrete_dtype(x) is None:
         refuse(f"the dtype of {x} is not known yet; its .dtype will do as an argument")
-    return x.dtype if isinstance(x, Node) else 0 if holds_nodes(x) else x
+    return as_node(x).dtype if holds_nodes(x) else x
+
+
+def _is_complex(x: Any) -> bool:
+    return xp.isdtype(as_node(x).dtype, "complex floating")
 
 
 def _dummy(x: Node) -> np.ndarray:
@@ -42,8 +50,8 @@ FUNCTIONS: dict[str, Row] = {
     **{name: getattr(xp, name) for name in [
         "all", "any", "argmax", "argmin", "astype", "broadcast_to", "count_nonzero",
         "cumulative_prod", "cumulative_sum", "diag", "diff", "einsum", "empty", "expand_dims",
-        "flip", "full", "imag", "interp", "matrix_transpose", "max", "min", "moveaxis", "ones",
-        "pad", "prod", "real", "repeat", "reshape", "roll", "searchsorted", "squeeze", "sum",
+        "flip", "full", "matrix_transpose", "max", "min", "moveaxis", "ones",
+        "pad", "prod", "repeat", "reshape", "roll", "searchsorted", "squeeze", "sum",
         "take", "take_along_axis", "tensordot", "tile", "tril", "triu", "unstack", "zeros",
     ]},
     **{f"linalg.{name}": getattr(linalg, name) for name in [
@@ -56,8 +64,8 @@ FUNCTIONS: dict[str, Row] = {
     # Sizes and dtypes.
     "can_cast": lambda from_, to, casting="safe": np.can_cast(_known(from_), to, casting),
     "diag_indices_from": lambda arr: np.diag_indices_from(_dummy(arr)),
-    "iscomplexobj": lambda x: False,
-    "isrealobj": lambda x: True,
+    "iscomplexobj": _is_complex,
+    "isrealobj": lambda x: not _is_complex(x),
     "ndim": lambda a: as_node(a).ndim,
     "result_type": lambda *given: np.result_type(*map(_known, given)),
     "shape": lambda a: as_node(a).shape,
@@ -111,17 +119,23 @@ FUNCTIONS: dict[str, Row] = {
 
     # Elementwise.
     "allclose": _then(xp.all, elementwise.isclose),
-    "array_equal": lambda a1, a2: np.shape(a1) == np.shape(a2) and xp.all(xp.equal(a1, a2)),
+    "array_equal": lambda a1, a2: (
+        np.shape(a1) == np.shape(a2) and xp.all(as_node(a1) == as_node(a2))),
+    "angle": elementwise.angle,
     "around": elementwise.around,
     "clip": elementwise.clip,
     "fix": xp.trunc,
+    "imag": lambda val: val.imag,
     "isclose": elementwise.isclose,
+    "iscomplex": lambda x: xp.imag(x) != 0,
     "isin": lambda element, tests: xp.any(as_node(element)[..., None] == ravel(tests), -1),
-    "isneginf": lambda x: xp.isinf(x) & (x < 0),
-    "isposinf": lambda x: xp.isinf(x) & (x > 0),
+    "isneginf": partial(elementwise.is_infinity, -1),
+    "isposinf": partial(elementwise.is_infinity, 1),
+    "isreal": lambda x: xp.imag(x) == 0,
     "nan_to_num": elementwise.nan_to_num,
     "polyder": elementwise.polyder,
     "polyval": elementwise.polyval,
+    "real": lambda val: val.real,
     "round": elementwise.around,
     "select": elementwise.select,
     "sinc": special.sinc,
@@ -136,7 +150,7 @@ FUNCTIONS: dict[str, Row] = {
     "cumprod": partial(reductions.accumulated, xp.cumulative_prod),
     "cumsum": partial(reductions.accumulated, xp.cumulative_sum),
     "mean": reductions.mean,
-    "median": lambda a, axis=None, keepdims=False: reductions.quantile(a, 0.5, axis, keepdims),
+    "median": reductions.median,
     "nancumsum": lambda a, axis=None, dtype=None: (
         reductions.accumulated(xp.cumulative_sum, filled(a, 0), axis, dtype)),
     "nanmax": partial(reductions.nan_extreme, xp.max, -math.inf),
@@ -159,6 +173,7 @@ FUNCTIONS: dict[str, Row] = {
     "correlate": lambda a, v, mode="valid": calculus.convolution(a, v, mode, correlates=True),
     "ediff1d": lambda ary: xp.diff(ravel(ary)),
     "gradient": calculus.gradient,
+    "interp": calculus.interp,
     "sort": partial(reductions.sorting, xp.sort),
     "trapezoid": calculus.trapezoid,
     "unravel_index": layout.unravel_index,
@@ -180,6 +195,6 @@ FUNCTIONS: dict[str, Row] = {
     "outer": lambda a, b: linalg.outer(ravel(a), ravel(b)),
     "trace": lambda a, offset=0, axis1=0, axis2=1, dtype=None: (
         layout.diagonal(a, offset, axis1, axis2).sum(-1, dtype=dtype)),
-    "vdot": lambda a, b: ravel(a) @ ravel(b),
+    "vdot": lambda a, b: xp.vecdot(ravel(a), ravel(b)),
 }
 # fmt: on

@@ -12,12 +12,17 @@ import numpy as np
 from gorg import linalg
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
+from gorg.graph.leaves import as_element
 from gorg.graph.node import Node, as_node, holds_nodes, last_sizes, refuse
+from gorg.graph.reverse import require_type
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end, listed
+from gorg.ops.elementwise.casting import assigned
 from gorg.ops.indexing.gathering import as_indices
 from gorg.ops.shapes.layout import rearrange
 from gorg.types import sizes
+from gorg.types.terms import TensorType
+from gorg.types.variables import resolve_dtype
 
 
 def length(x: Node, axis: int) -> Any:
@@ -60,7 +65,12 @@ def each_at_least(rank: int, *arrays: Any) -> Any:
 
 def joined(join: Callable[..., Node], arrays: Any, axis: int | None, dtype: Any) -> Node:
     parts = list(arrays)
-    return join(parts if dtype is None else [xp.astype(x, dtype) for x in parts], axis=axis)
+    if dtype is not None:
+        wanted = resolve_dtype(as_element(dtype))
+        parts = [assigned(as_node(x), wanted) for x in parts]
+        for x in parts:
+            require_type(x, TensorType(wanted, x.type.shape), "{} is of a wider kind than dtype")
+    return join(parts, axis=axis)
 
 
 def hstack(tup: Any, dtype: Any = None) -> Node:
@@ -174,7 +184,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Node:
     """NumPy is asked where each element goes, by inserting positions among positions."""
     x, axis = on_axis(arr, axis)
     shape = tuple(map(int, x.shape))
-    new = as_node(values)
+    new = xp.asarray(values, x.dtype)
     _positions(x, axis, obj)
     old = np.arange(np.prod(shape)).reshape(shape)
     added = old.size + np.arange(int(new.size)).reshape(tuple(map(int, new.shape)))

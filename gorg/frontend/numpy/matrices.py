@@ -15,7 +15,7 @@ from gorg.graph.reverse import require_type
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end
 from gorg.ops.effects.checking import guarded
-from gorg.ops.elementwise.casting import as_float
+from gorg.ops.elementwise.casting import as_float, promote_arrays
 from gorg.ops.linalg import pivoted
 from gorg.ops.linalg.rows import column_numbers, row_numbers
 from gorg.ops.linalg.triangular import Cholesky
@@ -88,7 +88,7 @@ def inner(a: Any, b: Any) -> Node:
 
 def cross(a: Any, b: Any, axis: int | None = None) -> Node:
     axis = -1 if axis is None else axis
-    x, y = (xp.moveaxis(as_node(vector), axis, -1) for vector in (a, b))
+    x, y = (xp.moveaxis(vector, axis, -1) for vector in promote_arrays([a, b]))
     if length(x, -1) != 3 or length(y, -1) != 3:
         refuse("each vector must have 3 components")
     parts = [x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in [(1, 2), (2, 0), (0, 1)]]

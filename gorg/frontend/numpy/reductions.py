@@ -15,7 +15,17 @@ from gorg.graph.node import Node, as_node, holds_nodes, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end
 from gorg.ops.effects.checking import guarded
-from gorg.ops.elementwise.casting import as_float, is_exact, promote
+from gorg.ops.elementwise import complexes
+from gorg.ops.elementwise.casting import (
+    as_float,
+    is_complex,
+    is_exact,
+    promote,
+    promote_arrays,
+    require_class,
+    weak_type,
+    widened,
+)
 from gorg.ops.reductions.reduce import variance_of
 from gorg.types import dtypes
 from gorg.types.promotion import Rule
@@ -47,7 +57,7 @@ def with_ddof(
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, keepdims: bool = False
 ) -> Any:
-    x, w = promote([a, 1.0 if weights is None else weights], Rule.QUOTIENT)
+    x, w = promote([as_float(a), 1.0 if weights is None else as_node(weights)])
     if weights is not None and w.ndim != x.ndim:
         if w.ndim != 1 or not isinstance(axis, int | np.integer):
             refuse("the weights have the shape of the array, or are a vector for one axis")
@@ -60,17 +70,20 @@ def average(
 
 
 def nanmean(a: Any, axis: Any = None, keepdims: bool = False) -> Node:
-    count = xp.sum(~xp.isnan(a), axis, keepdims=keepdims)
-    return xp.sum(filled(as_float(a), 0), axis, keepdims=keepdims) / count
+    x = as_float(a)
+    total = xp.sum(filled(widened(x), 0), axis, keepdims=keepdims)
+    count = xp.sum(~xp.isnan(x), axis, keepdims=keepdims)
+    return (total / count.astype(total.real.dtype)).astype(x.dtype)
 
 
 def nanvar(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Node:
-    x = as_float(a)
+    given = as_float(a)
+    x = widened(given)
     is_missing = xp.isnan(x)
     centre = xp.stop_gradient(nanmean(x, axis, keepdims=axis is not None))
-    count = xp.sum(~is_missing, axis, keepdims=keepdims).astype(x.dtype)
+    count = xp.sum(~is_missing, axis, keepdims=keepdims).astype(x.real.dtype)
     variance = variance_of(xp.where(is_missing, 0, x - centre), count, axis, ddof, keepdims)
-    return xp.where(count > ddof, variance, math.nan)
+    return xp.where(count > ddof, variance, math.nan).astype(given.real.dtype)
 
 
 def nan_extreme(row: Row, worst: float, a: Any, axis: Any = None, keepdims: bool = False) -> Any:
@@ -85,7 +98,16 @@ def accumulated(function: Row, a: Any, axis: int | None = None, dtype: Any = Non
 
 
 def quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
-    x = as_float(a)
+    require_class(as_node(a), dtypes.ANY - dtypes.COMPLEX)
+    return _quantile(a, q, axis, keepdims)
+
+
+def median(a: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    return _quantile(a, 0.5, axis, keepdims)
+
+
+def _quantile(a: Any, q: Any, axis: Any, keepdims: bool) -> Node:
+    x = promote([as_node(a), q], Rule.QUOTIENT)[0]
     share = as_node(q).astype(dtypes.F64)
     problem = "a quantile is from 0 to 1, and a percentile from 0 to 100"
     if holds_nodes(q):
@@ -103,30 +125,37 @@ def quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
     between = xp.where(xp.isinf(low), low + high, low + (high - low) * weight.astype(x.dtype))
     between = xp.where(weight == 0, low, between)
     result = xp.where(xp.isnan(ordered[-1]), math.nan, between)  # NaN sorts last.
+    if is_exact(as_node(q)):  # It is 0 or 1, so NumPy only picks an element.
+        result = result.astype(as_node(a).dtype)
     return xp.expand_dims(result, axes) if keepdims else result
 
 
 def percentile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    if weak_type(q):
+        return quantile(a, q / 100, axis, keepdims)
     return quantile(a, as_node(q) / 100 if holds_nodes(q) else np.divide(q, 100), axis, keepdims)
 
 
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Node:
-    parts = [as_float(part) for part in ([m] if y is None else [m, y])]
+    parts = promote_arrays([0.0, m] if y is None else [0.0, m, y])[1:]
     if any(part.ndim > 2 for part in parts):
         refuse("the observations are a vector or a matrix", BadValueError)
     x = xp.concat([at_least(2, part if rowvar else part.T) for part in parts])
     offsets = x - x.mean(1, keepdims=True)
     centred = offsets - offsets.mean(1, keepdims=True)  # What a large mean lost in rounding.
     lost = (not bias) if ddof is None else ddof
-    return xp.squeeze(centred @ centred.T / xp.maximum(as_node(length(x, 1)) - int(lost), 0))
+    return xp.squeeze(centred @ centred.T.conj() / xp.maximum(as_node(length(x, 1)) - int(lost), 0))
 
 
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Node:
     covariance = cov(x, y, rowvar)
     if not covariance.ndim:
         return covariance / covariance
-    spread = xp.sqrt(xp.diag(covariance))
-    return xp.clip(covariance / spread[:, None] / spread, -1, 1)
+    spread = xp.sqrt(xp.diag(covariance).real)
+    ratios = covariance / spread[:, None] / spread
+    if is_complex(ratios):
+        return complexes.from_parts(xp.clip(ratios.real, -1, 1), xp.clip(ratios.imag, -1, 1))
+    return xp.clip(ratios, -1, 1)
 
 
 def sorting(sort: Row, a: Any, axis: int | None = -1, kind: Any = None, stable: Any = None) -> Any:

@@ -6,20 +6,60 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from gorg.frontend.numpy import Row, elementwise
 from gorg.frontend.numpy.layout import along
 from gorg.frontend.scipy import special
 from gorg.graph.node import Node, as_node, last_sizes, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end
-from gorg.ops.elementwise.casting import promote
+from gorg.ops.elementwise.casting import (
+    astype,
+    converted,
+    promote,
+    require_class,
+    weak_type,
+    widened,
+)
 from gorg.ops.elementwise.table import call, where
-from gorg.types.promotion import Rule
+from gorg.types import dtypes
+from gorg.types.dtypes import DType
+from gorg.types.promotion import Rule, Weak
+from gorg.types.variables import DTypeVar
 
 
-def _of_floats(function: Row) -> Row:
-    """Its operands are nodes of a float dtype."""
-    return lambda *operands: function(*promote(operands, Rule.INEXACT))
+def _of_floats(function: Row, allowed: frozenset[DType] = dtypes.FLOAT) -> Row:
+    """Its operands are nodes of one float dtype, which is at least f32. It rounds once."""
+
+    def row(*operands: Any) -> Any:
+        nodes = promote(operands, Rule.INEXACT)
+        require_class(nodes[0], allowed)
+        return astype(function(*map(widened, nodes)), nodes[0].dtype)
+
+    return row
+
+
+def _float_power(x1: Any, x2: Any) -> Node:
+    return xp.pow(*promote([x1, x2, np.float64(0)])[:2])
+
+
+def of_scipy(ufunc: np.ufunc, row: Row, *operands: Any) -> Any:
+    """SciPy's functions have loops for f32 and f64, and each has its own order of trying them."""
+    given = [x if weak_type(x) else as_node(x) for x in operands]
+    kinds = [weak_type(x) or x.dtype for x in given]
+    for node in given:
+        if not weak_type(node) and isinstance(node.dtype, DTypeVar):
+            # A signature may still say `Float`. A call in 16 bits then fails its own check.
+            is_declared = node.dtype.rigid
+            require_class(
+                node, dtypes.FLOAT if is_declared else frozenset([dtypes.F32, dtypes.F64])
+            )
+            kinds = []
+    if not kinds:
+        return row(*given)
+    known: tuple[Any, ...] = tuple(x.value if isinstance(x, Weak) else x for x in kinds)
+    return row(*map(converted, given, ufunc.resolve_dtypes((*known, None))))
 
 
 # fmt: off
@@ -38,14 +78,11 @@ _FLOAT_UFUNCS: dict[str, Row] = {
     "cbrt": elementwise.cbrt,
     "deg2rad": lambda x: x * (math.pi / 180),
     "degrees": lambda x: x * (180 / math.pi),
-    "exp2": lambda x: 2**x,
     "fabs": xp.abs,
-    "float_power": xp.pow,
     "heaviside": lambda x, at_zero: where(x == 0, at_zero, where(x < 0, 0, xp.sign(x))),
     "logaddexp2": elementwise.logaddexp2,
     "rad2deg": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
-    "rint": xp.round,
     # SciPy's.
     "beta": special.beta,
     "betaln": special.betaln,
@@ -82,8 +119,10 @@ UFUNCS: dict[str, Row] = {
     "arctan": xp.atan,
     "arctan2": xp.atan2,
     "arctanh": xp.atanh,
-    "conjugate": xp.conj,
+    "conjugate": lambda x: xp.conj(*promote([x], Rule.NUMBER)),
     "divmod": lambda x1, x2: (xp.floor_divide(x1, x2), xp.remainder(x1, x2)),
+    "exp2": _of_floats(lambda x: 2**x, dtypes.INEXACT),
+    "float_power": _float_power,
     "fmax": functools.partial(elementwise.skipping_nan, xp.maximum),
     "fmin": functools.partial(elementwise.skipping_nan, xp.minimum),
     "fmod": elementwise.fmod,
@@ -92,13 +131,16 @@ UFUNCS: dict[str, Row] = {
     "matvec": lambda x1, x2: xp.matmul(x1, as_node(x2)[..., None])[..., 0],
     "power": xp.pow,
     "right_shift": xp.bitwise_right_shift,
+    "rint": _of_floats(xp.round, dtypes.INEXACT),
     "vecdot": xp.vecdot,
-    "vecmat": lambda x1, x2: xp.matmul(as_node(x1)[..., None, :], x2)[..., 0, :],
+    "vecmat": lambda x1, x2: xp.matmul(xp.conj(x1)[..., None, :], x2)[..., 0, :],
 }
 
 _REDUCTIONS: dict[str, Row] = {
     "add": xp.sum,
-    "logaddexp": xp.logsumexp,
+    "logaddexp": lambda x, axis, keepdims: xp.logsumexp(
+        promote([x], Rule.INEXACT)[0], axis, keepdims=keepdims
+    ),
     "logical_and": xp.all,
     "logical_or": xp.any,
     "maximum": xp.max,
@@ -137,7 +179,7 @@ def _accumulate(name: str, row: Row, x: Node, axis: int = 0) -> Any:
 
 
 def _outer(name: str, row: Row, x1: Any, x2: Any) -> Any:
-    return row(xp.expand_dims(x1, range(-as_node(x2).ndim, 0)), x2)
+    return row(xp.expand_dims(x1, range(-as_node(x2).ndim, 0)), as_node(x2))
 
 
 METHODS: dict[str, Row] = {"accumulate": _accumulate, "outer": _outer, "reduce": _reduce}

@@ -11,9 +11,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from gorg.graph.node import Node, as_node
+from gorg.graph.node import Node, as_node, like
 from gorg.ops import namespace as xp
-from gorg.ops.elementwise.casting import as_float
+from gorg.ops.elementwise.casting import as_float, widened
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.indexing.gathering import gather
 from gorg.types import dtypes
@@ -34,10 +34,10 @@ _EXPREL = [1 / math.factorial(k + 1) for k in range(16)]
 
 def _polynomial(x: Node, terms: Sequence[float]) -> Node:
     """Horner's rule, constant term first."""
-    result = as_node(terms[-1])
+    result: Any = terms[-1]
     for term in reversed(terms[:-1]):
         result = term + x * result
-    return result
+    return as_node(result)
 
 
 def _snapped(estimate: Node, is_known: Node, exact: Node) -> Node:
@@ -56,11 +56,12 @@ def _is_whole(x: Node) -> Node:
 
 
 def sinc(x: Any) -> Node:
-    angle = math.pi * as_float(x)
+    x = as_float(x)
+    angle = math.pi * widened(x)
     is_small = abs(angle) < 1
     small = where(is_small, angle, 0)
     large = where(is_small, 1, angle)
-    return where(is_small, _polynomial(small * small, _SINC), xp.sin(large) / large)
+    return where(is_small, _polynomial(small * small, _SINC), xp.sin(large) / large).astype(x.dtype)
 
 
 def logit(p: Node) -> Node:
@@ -86,7 +87,7 @@ def log_ndtr(x: Node) -> Node:
     depth = where(is_far, -x, _FAR_TAIL)
     near = where(is_far, 0, x)
     square = depth * depth
-    fraction = as_node(0.0)
+    fraction: Any = 0.0
     for k in range(_TAIL_LEVELS, 0, -1):
         fraction = 2 * k * (2 * k - 1) / (square + (4 * k + 1) - fraction)
     far = -0.5 * depth * depth - (xp.log(depth + (1 - fraction) / depth) + _LOG_2PI / 2)
@@ -180,7 +181,7 @@ def beta(a: Node, b: Node) -> Node:
     total = low + high
     of_signs = gamma_sign(low) * gamma_sign(high) * where(_is_pole(total), 1, gamma_sign(total))
     # An infinity has no true sign here. SciPy's is `(-1)**b` where both operands are poles.
-    at_pole = where(_is_whole(low) & _is_pole(high) & (b % 2 == 1), -1, 1)
+    at_pole = where(_is_whole(low) & _is_pole(high) & (b % 2 == 1), -1, like(a, 1))
     of_signs = where(_is_pole(low) | _is_pole(high), at_pole, of_signs)
     estimate = of_signs * xp.exp(_ordered_betaln(low, high))
     has_low, of_low = _tabled_gamma(low)
@@ -191,7 +192,7 @@ def beta(a: Node, b: Node) -> Node:
 
 
 def rel_entr(x: Node, y: Node) -> Node:
-    edge = where(xp.isnan(x) | xp.isnan(y), math.nan, where((x == 0) & (y >= 0), 0, math.inf))
+    edge = where(xp.isnan(x) | xp.isnan(y), math.nan, where((x == 0) & (y >= 0), like(x), math.inf))
     return where((x > 0) & (y > 0), x * xp.log(x / y), edge)
 
 

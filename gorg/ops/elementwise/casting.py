@@ -15,8 +15,9 @@ import numpy as np
 
 from gorg.graph import hooks, values
 from gorg.graph.leaves import as_element
-from gorg.graph.node import Node, adaptable, as_literal, as_node, holds_nodes, splat
+from gorg.graph.node import Node, adaptable, as_literal, as_node, concrete_dtype, holds_nodes, splat
 from gorg.graph.op import Wording
+from gorg.graph.reverse import require_type
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Index, Tensor
@@ -28,6 +29,7 @@ from gorg.types.constraints import Obligations, Promotion
 from gorg.types.dtypes import DType
 from gorg.types.promotion import Rule, Weak
 from gorg.types.solver import solving
+from gorg.types.terms import TensorType
 from gorg.types.variables import DTypeVar, Element, assign, members, resolve_dtype
 
 _WEAK = {weak.value: weak for weak in Weak}
@@ -86,6 +88,14 @@ def is_exact(node: Node) -> bool:
 def is_float(element: Element) -> bool:
     """Whether it is already known to be a float, real or complex, of whichever width."""
     return members(element) <= dtypes.INEXACT
+
+
+def is_complex(node: Node) -> bool:
+    """For code that has one form for each. A dtype that may still be either is made real."""
+    if members(node.dtype) <= dtypes.COMPLEX:
+        return True
+    require_class(node, dtypes.ANY - dtypes.COMPLEX)
+    return False
 
 
 def is_float_dtype(dtype: Element) -> Node:
@@ -155,6 +165,18 @@ def promote_arrays(
 def as_float(x: Any) -> Node:
     """With f64 for bools and integers, as in `np.mean`."""
     return promote([x], Rule.QUOTIENT)[0]
+
+
+def widened(x: Node) -> Node:
+    """In f32 if it is known to have 16 bits, for a formula that is to round only once."""
+    dtype = concrete_dtype(x)
+    return x if dtype is None else astype(x, dtypes.INFO[dtype].arithmetic)
+
+
+def require_class(x: Node, allowed: frozenset[DType]) -> None:
+    if not members(x.dtype) <= allowed:
+        wanted = TensorType(DTypeVar(allowed), x.type.shape)
+        require_type(x, wanted, f"needs {hooks.messages.class_words(allowed)}, not {{}}")
 
 
 def as_bool(x: Any) -> Node:

@@ -95,7 +95,8 @@ def _product(left: Node, right: Node) -> Node:
 def matmul(x1: Any, x2: Any) -> Node:
     """`a[..s, m, k] -> a[..t, k, n] -> a[..u, m, n]`, where leading axes broadcast.
 
-    As in NumPy, either operand may be a vector. One whose rank nothing decides has two axes or more.
+    As in NumPy, either operand may be a vector. One whose rank nothing decides is taken for a
+    matrix, or a stack of them.
 
     >>> (gorg.input("x", "f32[batch, time, 64]") @ gorg.input("w", "f32[64, 10]")).type
     f32[batch, time, 10]

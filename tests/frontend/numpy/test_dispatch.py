@@ -29,10 +29,10 @@ def test_the_second_example_of_the_interface():
     )
 
 
-def test_a_numpy_scalar_takes_the_dtype_of_the_node():
+def test_a_numpy_scalar_has_a_dtype_of_its_own():
     x, half = gorg.input("x", "f32[n]"), np.sqrt(0.25)
     results = [half * x, half**x, half - x, np.maximum(half, x), np.int64(2) / x]
-    assert {str(node.type) for node in results} == {"f32[n]"}
+    assert {str(node.type) for node in results} == {"f64[n]"}
     found = gorg.evaluate([half < x, half == x, x < half], {x: [0, 0.5, 1]})
     assert np.array(found).tolist() == [[0, 0, 1], [0, 1, 0], [1, 0, 0]]
 
@@ -51,10 +51,10 @@ def test_the_array_namespace():
 
 
 def test_a_call_that_fails_binds_nothing():
-    a = gorg.input("a", shape=[2, 2])
+    a = gorg.input("a", shape=[2, None])
     with pytest.raises(gorg.TypeCheckError):
         np.linalg.multi_dot([a, np.ones((2, 2), np.float32), np.ones(3, np.float32)])
-    assert (a + np.ones(2)).dtype == np.float64
+    assert str(a.type) == "a[2, _]"
 
 
 # Each line is a statement, then what its error must say.
@@ -211,7 +211,7 @@ def test_sizes_that_jit_makes_symbolic_change_no_result(name):
 
 
 def test_ufuncs_of_a_declared_size():
-    @gorg.jit(signature="f32[n] -> f32[n]", backend="numpy")
+    @gorg.jit(signature="f32[n] -> f64[n]", backend="numpy")
     def f(x):
         return x * np.log(x.shape[0]) / np.sqrt(x.shape[-1])
 

@@ -125,7 +125,8 @@ np.rot90(m); np.rot90(t, -1, (2, 0)); m[np.ix_(k[:3], [0, 5])]
 np.unravel_index(np.argmax(t), t.shape)
 np.isin(k, [2, 0]); np.array_equal(v, v); np.array_equal(v, m); np.ediff1d(m); np.polyder(v, 2)
 k.mean(dtype=np.float32); m.sum(0, None, None, True); m.copy(order="C"); v.imag
-np.maximum.accumulate(v[:0])
+np.maximum.accumulate(v[:0]); np.quantile(k, 1); np.angle(v); np.angle(v + 1j * w, deg=True)
+np.iscomplex(v * 1j**k); np.isreal(v * 1j**k); np.iscomplexobj(v * 1j)
 np.polynomial.polynomial.polyval(v, [1, 2, 3]); scipy.special.softplus(v)
 """
 LINES = CASES.strip().splitlines()
@@ -207,7 +208,7 @@ def test_ufunc(name):
         assert samples
         for x in samples:
             if x is INTEGERS and name in ("power", "reciprocal"):
-                continue  # See the table of differences in docs/numpy.md.
+                x = abs(x) if name == "power" else x[x != 0]  # NumPy raises, or leaves it open.
             operands = np.meshgrid(*[x] * ufunc.nin)
             with warnings.catch_warnings(action="ignore"):
                 expected = ufunc(*operands)

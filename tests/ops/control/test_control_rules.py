@@ -26,14 +26,14 @@ def forever(x):
     return gorg.while_loop(lambda x: (x == x).all(), lambda x: x + 1, x)
 
 
-def test_a_literal_carry_takes_the_dtype_that_the_loop_gives_it(backend):
+def test_a_literal_carry_has_the_promoted_type_of_its_values(backend):
     xs = gorg.input("xs", "f32[n]")
     (total, count), _ = gorg.scan(lambda c, x: ((c[0] + x, c[1] + 1), None), (0, 0), xs)
     halved = gorg.while_loop(lambda x: x > total, lambda x: x / 2, 100.0)
     either = gorg.cond(total > 0, lambda: 1.0, lambda: total)
     results = gorg.compile([xs], [total, count, halved, either], backend=backend)([1, 2, 4])
     assert results == [7, 3, 6.25, 1]
-    assert [x.dtype.name for x in results] == ["float32", "int64", "float32", "float32"]
+    assert [x.dtype.name for x in results] == ["float32", "int64", "float64", "float32"]
 
 
 def test_carries_of_narrow_dtypes_wrap_on_every_turn(backend):

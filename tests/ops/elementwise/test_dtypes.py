@@ -31,29 +31,29 @@ def compiled_dtype(function, *dtypes):
         (lambda x: x * 0.5, "i8", "f64"),
         (lambda x: x * 0.5, "bool", "f64"),
         (lambda x: x * True, "f32", "f32"),
-        (lambda x: x / np.sqrt(64), "f32", "f32"),
-        (lambda x: np.float64(2) * x, "f32", "f32"),
+        (lambda x: x / np.sqrt(64), "f32", "f64"),
+        (lambda x: np.float64(2) * x, "f32", "f64"),
         (lambda x: x * np.float32(2), "f64", "f64"),
-        (lambda x: x + np.int64(2), "i8", "i8"),
+        (lambda x: x + np.int64(2), "i8", "i64"),
         (lambda x: x / x.shape[0], "f32", "f32"),
         (lambda x: x + x.shape[0], "i32", "i32"),
         (lambda x: gorg.where(x > 0, 1, 0), "f32", "i64"),
         (lambda x: gorg.where(x > 0, 1, 0.5), "f32", "f64"),
-        (lambda x: gorg.where(x > 0, 1, 0.5) * x, "f32", "f32"),
+        (lambda x: gorg.where(x > 0, 1, 0.5) * x, "f32", "f64"),
         (lambda: gorg.add(1, 2), "", "i64"),
         (lambda: gorg.add(1, 2.0), "", "f64"),
         (lambda: gorg.exp(np.float32(1)), "", "f32"),
         (lambda: gorg.add(np.int8(1), 2), "", "i8"),
         (lambda mask, x: mask * x, "bool f32", "f32"),
-        (lambda i, x: i + x, "i64 f32", "f32"),
+        (lambda i, x: i + x, "i64 f32", "f64"),
         (lambda i, x: i @ x, "u8 f32", "f32"),
-        (lambda i, x: gorg.concat([i, x]), "i64 f32", "f32"),
-        (lambda i, x: gorg.where(i, i, x), "i64 f32", "f32"),
+        (lambda i, x: gorg.concat([i, x]), "i64 f32", "f64"),
+        (lambda i, x: gorg.where(i, i, x), "i64 f32", "f64"),
         (lambda a, b: a / b, "i32 i32", "f64"),
-        (lambda a, x: a / 255 + x, "u8 f32", "f32"),
+        (lambda a, x: a / 255 + x, "u8 f32", "f64"),
         (lambda a, x: gorg.exp(a) + x, "i8 f32", "f32"),
-        (lambda a, x: a.mean() + x, "bool f32", "f32"),
-        (gorg.exp, "i8", "f64"),
+        (lambda a, x: a.mean() + x, "bool f32", "f64"),
+        (gorg.exp, "i8", "f16"),
         (gorg.mean, "u8", "f64"),
         (gorg.var, "i32", "f64"),
         (gorg.nn.softmax, "i32", "f64"),
@@ -90,7 +90,7 @@ def test_inserted_casts_compile(backend):
         np.int32([258, -4]),
         np.int64(1),
         np.array([False, False]),
-        np.float32([64, -768]),
+        np.float64([64, -768]),
     ]
     for result, wanted in zip(run(function, *arrays, backend=backend), expected, strict=True):
         assert_same(result, wanted)
@@ -100,31 +100,34 @@ def test_inserted_casts_compile(backend):
     "function",
     [
         gorg.add,
-        gorg.less,
         gorg.matmul,
         lambda a, b: gorg.concat([a, b]),
         lambda a, b: gorg.where(a > 0, a, b),
         lambda a, b: a[:2] * np.ones(2),
     ],
 )
-def test_f32_beside_f64_is_an_error_that_shows_the_astype(function):
-    with pytest.raises(gorg.TypeCheckError, match=r"(?s)f32.*\.astype\((gorg|np).float32\)"):
-        function(vector("f32"), vector("f64"))
+def test_f32_beside_f64_is_f64(function):
+    assert function(vector("f32"), vector("f64")).dtype == gorg.float64
 
 
-@pytest.mark.parametrize("function", [gorg.less, gorg.equal, gorg.bitwise_and])
-@pytest.mark.parametrize("signed", [gorg.input("x", "i64[2]"), np.int64([1, 2])])
-def test_u64_beside_a_signed_integer_is_not_rounded_to_compare(function, signed):
-    with pytest.raises(gorg.TypeCheckError, match="no dtype holds both"):
-        function(gorg.input("y", "u64[2]"), signed)
+def test_u64_beside_a_signed_integer_has_no_bits():
+    with pytest.raises(gorg.TypeCheckError, match="needs an integer or bool, not f64"):
+        vector("u64") & vector("i8")
 
 
-def test_an_unknown_dtype_unifies_and_is_not_promoted():
-    x, y, z = (gorg.input(name, shape=["n"]) for name in "xyz")
-    assert (x + vector("i32")).dtype == x.dtype == gorg.int32
-    assert (vector("bool") * y * vector("f32")).dtype == y.dtype == gorg.float32
-    assert gorg.where(z, 1.0, vector("f32")).dtype == gorg.float32
-    assert z.dtype == gorg.bool
+def test_an_unknown_dtype_is_promoted_once_it_is_known():
+    x, y = (gorg.input(name, shape=["n"]) for name in "xy")
+    results = [x + np.int32(1), (x * y).sum(), x / 2, x < y]
+    found = gorg.evaluate(results, {x: np.uint8([200, 100]), y: np.int8([2, 1])})
+    assert [z.dtype.name for z in found] == ["int32", "int64", "float64", "bool"]
+    assert found[1] == 500
+
+
+def test_a_dtype_that_nothing_decides_follows_its_neighbours():
+    x, w, b, mask = vector("f32"), *(gorg.input(name, shape=["n"]) for name in "wbm")
+    result = gorg.where(mask, gorg.tanh(x * w.sum() + b), 0)
+    expected = "f32[n] -> f32[n] -> f32[n] -> bool[n] -> f32[n]"
+    assert str(gorg.compile([x, w, b, mask], result, backend="numpy").type) == expected
 
 
 def test_an_array_operand_is_copied():
@@ -134,7 +137,7 @@ def test_an_array_operand_is_copied():
     assert gorg.evaluate(total).tolist() == [1, 1]
 
 
-def test_a_literal_that_was_used_as_an_index_is_cast_like_any_integer():
+def test_a_python_int_is_an_index_and_still_yields():
     xs = gorg.constant([1.0, 2.0, 3.0], gorg.float32)
     _, ys = gorg.scan(lambda k, _: (k + 1, xs[k] + 0.5 * k), 0, length=3)
     assert (str(ys.type), gorg.evaluate(ys).tolist()) == ("f32[3]", [1, 2.5, 4])
