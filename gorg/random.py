@@ -61,7 +61,7 @@ class Generator:
 
     A draw has `shape`, to which its parameters must broadcast, or else the shape that they
     broadcast to. A float draw has `dtype`, or else the common one of the float arrays among its
-    parameters. With none, it takes its dtype from how it is used. 16-bit draws are rounded f32.
+    parameters. With none, it takes its dtype from how it is used.
 
     A bad parameter raises `ValueError`: at once for a number or an array, and for a node at each
     call that reaches the draw. A call that uses the generator anywhere, even in a branch that is

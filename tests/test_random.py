@@ -406,6 +406,27 @@ class TestTypes:
         assert gorg.evaluate(rng.normal()).dtype == np.float64
         assert draw(rng.integers(5, shape=(0, 2))).shape == (0, 2)
 
+    @pytest.mark.sample(dtype=[gorg.float16])
+    @pytest.mark.parametrize("dtype", [gorg.float16, gorg.bfloat16], ids=str)
+    def test_16_bit_draws_keep_their_bounds_and_their_odds(self, dtype, backend):
+        rng, count = Generator(0), 4000
+        odds = gorg.constant(np.array([0.25, 0.75], dtype))
+        draws = [
+            rng.uniform(0.1, 0.7, count, dtype),
+            rng.uniform(-6e4, 6e4, count, dtype),
+            odds[0] + rng.normal(shape=count),
+            rng.truncated_normal(odds[0], odds[1], count),
+            rng.bernoulli(odds[0], count, dtype),
+            rng.categorical(gorg.log(odds), shape=count).astype(dtype),
+        ]
+        found = np.array(gorg.compile([], draws, backend=backend)())
+        assert found.dtype == dtype
+        assert dtype.type(0.1) <= found[0].min() and found[0].max() < dtype.type(0.7)
+        assert found[3].min() > 0.25 and found[3].max() < 0.75
+        samples = found.astype(np.float64)
+        errors = samples.mean(-1) - [0.4, 0, 0.25, 0.4897, 0.25, 0.75]
+        assert (abs(errors) < 4 * samples.std(-1) / count**0.5).all()
+
     def test_each_element_has_its_own_draw_where_the_rank_is_unknown(self):
         rng, low, high = Generator(0), gorg.input("low"), gorg.input("high")
         feed = {low: np.zeros((4, 1)), high: np.ones(3)}
@@ -426,7 +447,7 @@ class TestTypes:
             (lambda rng: rng.uniform(dtype=gorg.int32), "must be a float, .* not i32"),
             (lambda rng: rng.normal(0, [1, -2]), "scale must be at least 0: got -2"),
             (lambda rng: rng.normal(np.zeros(3), shape=1), "normal: "),
-            (lambda rng: rng.normal(gorg.input("z", "c64[]")), "takes real numbers"),
+            (lambda rng: rng.normal(gorg.input("z", "c64[]")), "needs real numbers"),
             (lambda rng: rng.normal(shape=-1), "cannot be negative"),
             (lambda rng: rng.normal("0"), "array of numbers"),
             (lambda rng: rng.truncated_normal(1, 0), "lower cannot be above upper"),

@@ -12,13 +12,13 @@ from gorg.graph.leaves import input
 from gorg.graph.node import Node, Variable, as_node, refuse
 from gorg.nn.context import within
 from gorg.nn.state.base import BaseModule
-from gorg.nn.state.holdings import distinct_parts_of
+from gorg.nn.state.holdings import distinct_parts_of, distinct_variables_of
 from gorg.nn.state.variables import joined
-from gorg.types import names
+from gorg.types import dtypes, names
 from gorg.types.terms import TensorType
 
 # Tried in turn. The first is the most general, and the others are for layers that need a rank.
-_GUESSES = (None, "f32[batch, _]", "i64[batch, time]", "f32[batch, _, _]", "f32[batch, _, _, _]")
+_GUESSES = (None, "{}[batch, _]", "i64[batch, time]", "{}[batch, _, _]", "{}[batch, _, _, _]")
 
 
 def _traced(call: Callable[..., Any], inputs: Sequence[Node]) -> dict[int, Any]:
@@ -29,11 +29,13 @@ def _traced(call: Callable[..., Any], inputs: Sequence[Node]) -> dict[int, Any]:
     return results
 
 
-def _guessed(call: Callable[..., Any]) -> tuple[list[Node], dict[int, Any]]:
+def _guessed(model: BaseModule, call: Callable[..., Any]) -> tuple[list[Node], dict[int, Any]]:
+    weights = distinct_variables_of(model, trainable=True)
+    dtype = dtypes.as_dtype(weights[0][1].dtype) if weights else dtypes.F32
     for guess in _GUESSES:
         # Whatever `forward` raises, it shows only that this is not its input.
         with contextlib.suppress(Exception):
-            inputs = [input("x", guess)]
+            inputs = [input("x", guess and guess.format(dtypes.NAMES[dtype]))]
             return inputs, _traced(call, inputs)
     return [], {}
 
@@ -61,7 +63,9 @@ def summary(model: BaseModule, call: Callable[..., Any], given: Sequence[Any]) -
     if inputs:
         results = _traced(call, inputs)
     elif not any(part.module._is_lazy for part in distinct_parts_of(model)):
-        inputs, results = _guessed(call)  # A lazy layer must not learn its size from a guess.
+        inputs, results = _guessed(
+            model, call
+        )  # A lazy layer must not learn its size from a guess.
     shown = [x for x in tree.leaves([inputs, list(results.values())]) if isinstance(x, Node)]
     name = names.readable((leaf for x in shown for leaf in x.type.occurrences()), blanks=True)
 

@@ -11,6 +11,7 @@ import pytest
 from benchmarks import agreement, factorisations, profile, scale, workloads
 from benchmarks.results import Results, Row, duration
 from benchmarks.step import Target
+from tests.nn.widths import doubles
 
 ROOT = Path(__file__).parents[2]
 
@@ -96,3 +97,9 @@ def test_each_factorisation_is_compared_with_numpys(capsys, monkeypatch):
     factorisations.main(["--rows", "2"])
     lines = capsys.readouterr().out.splitlines()
     assert [line.partition(":")[0] for line in lines] == list(factorisations.FUNCTIONS)
+
+
+@pytest.mark.sample(name=["mlp"])
+@pytest.mark.parametrize("name", [*workloads.TRAINING, "black_scholes", "norm_softmax", "matmul"])
+def test_an_f32_workload_has_no_f64(name):
+    assert doubles(workloads.make(name, "gorg", Target()).executable()._frozen) == []

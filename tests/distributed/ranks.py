@@ -65,6 +65,18 @@ def wrapping():
         np.testing.assert_array_equal(found, both[0] + both[1], strict=True)
 
 
+def dtypes():
+    """MPI has no 16-bit floats, and a count of 100,000 is beyond f16."""
+    for dtype in gorg.float16, gorg.bfloat16, gorg.complex64:
+        unit = np.array([1.5, -0.5j if dtype is gorg.complex64 else -0.5]).astype(dtype)
+        own = (unit * (RANK + 1)).astype(dtype)
+        assert gorg.evaluate(all_reduce(own)).tolist() == (unit * 3).tolist()
+        w = gorg.variable(own)
+        updates = DataParallel(gorg.optim.SGD(1)).apply_gradients({w: own}, count=100_000)
+        gorg.compile([], [], updates=updates)()
+        assert (w.dtype, w.value.tolist()) == (dtype, (unit * -0.5).tolist())
+
+
 def order(backend):
     """The ranks' graphs differ, in ways that could drop, merge or swap a sum on one of them."""
     x = gorg.input("x", "f64[]")

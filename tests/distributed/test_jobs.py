@@ -72,6 +72,12 @@ def test_integer_sums_wrap():
 
 
 @pytest.mark.peer
+@pytest.mark.any_mpi
+def test_16_bit_and_complex_weights():
+    passes("dtypes")
+
+
+@pytest.mark.peer
 def test_the_optimisers_state_and_settings():
     passes("settings")
 

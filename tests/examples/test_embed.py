@@ -41,6 +41,7 @@ def test_the_encoder_can_be_fine_tuned():
 
 
 @pytest.mark.peer
+@pytest.mark.usefixtures("without_f64")
 def test_it_finds_the_sentence_about_baking(capsys):
     embed.main([])
     assert "Knead the dough" in capsys.readouterr().out.splitlines()[0]

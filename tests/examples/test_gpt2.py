@@ -89,6 +89,7 @@ def test_one_executable_serves_every_length_and_updates_its_cache_in_place(
     assert "f32[3, 20, 4]" not in step.explain(), "a temporary holds a copy of a cache"
 
 
+@pytest.mark.usefixtures("without_f64")
 def test_it_continues_a_prompt(folder, capsys):
     tokens = [3, 1, 4]
     for _ in range(17):

@@ -74,6 +74,7 @@ def test_learns_the_digits_as_well_on_opencl_as_on_the_cpu(opencl, capsys):
     assert on_device == pytest.approx(accuracy("llvm"), abs=0.6)
 
 
+@pytest.mark.usefixtures("without_f64")
 def test_learns_from_idx_files(folder, backend, capsys):
     mlp.main(["--data", str(folder), "--backend", backend])
     output = capsys.readouterr().out

@@ -32,6 +32,7 @@ def stripes(tmp_path):
     return tmp_path
 
 
+@pytest.mark.usefixtures("without_f64")
 def test_the_cnn_learns_and_resumes_exactly(stripes, capsys):
     for name, epochs in (("whole", 4), ("halves", 2), ("halves", 4)):
         cnn.main([str(stripes), f"--epochs={epochs}", f"--checkpoint={stripes / name}"])
@@ -48,6 +49,7 @@ def test_the_cnn_names_a_missing_file(tmp_path):
         cnn.main([str(tmp_path)])
 
 
+@pytest.mark.usefixtures("without_f64")
 def test_the_lstm_learns_a_text_by_heart(tmp_path, capsys):
     (path := tmp_path / "text").write_text(FRENCH, "utf-16")
     options = ["--steps=150", "--width=48", "--temperature=0.1", "--length=120", "--prompt=Où est"]

@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 
 import gorg
+from gorg.types import dtypes
 
 SIZES = {"n": 5, "t": 4, "s": 6}
 
@@ -24,7 +25,7 @@ class Case:
         return self.name
 
     def inputs(self, dtype):
-        name = f"f{8 * np.dtype(dtype).itemsize}["
+        name = f"{dtypes.NAMES[np.dtype(dtype)]}["
         types = self.types.replace("a[", name).split("; ")
         return [gorg.input(f"x{k}", text) for k, text in enumerate(types)]
 
@@ -37,7 +38,7 @@ class Case:
             else:
                 draws = (
                     rng.normal(0.3, 2, shape)
-                    if node.dtype.kind == "f"
+                    if node.dtype in dtypes.FLOAT
                     else rng.integers(0, 3, shape)
                 )
                 arrays.append(np.asarray(draws, node.dtype))
@@ -182,7 +183,7 @@ def scrambled(state):
     rng = np.random.default_rng(0)
     return {
         name: np.asarray(
-            x + rng.uniform(0.1, 0.5, x.shape) if x.dtype.kind == "f" else x + 2, x.dtype
+            x + rng.uniform(0.1, 0.5, x.shape) if x.dtype in dtypes.FLOAT else x + 2, x.dtype
         )
         for name, x in state.items()
     }
@@ -201,5 +202,5 @@ def results(case, layer, inputs, train):
     model = Calling(case, layer)
     outputs = gorg.tree.leaves(model(*inputs, train=train))
     total = sum(gorg.sin(y).sum() for y in outputs)
-    floats = [x for x in inputs if x.dtype.kind == "f"]
+    floats = [x for x in inputs if x.dtype in dtypes.FLOAT]
     return outputs + gorg.gradients(total, floats + model.parameters())

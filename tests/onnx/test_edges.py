@@ -8,6 +8,7 @@ import pytest
 from numpy import inf, nan
 
 import gorg
+from tests.nn.widths import doubles, frozen
 from tests.onnx.models import model, normal
 
 
@@ -214,3 +215,40 @@ def test_an_output_has_only_its_own_conditions():
 def test_jit_squeezes_whatever_is_1_in_each_call():
     f = gorg.jit(gorg.onnx.load(model("(float[n, 2] x) => (float[] y) { y = Squeeze(x) }")))
     assert [f(normal(n, 2)).shape for n in (3, 4, 1, 0)] == [(3, 2), (4, 2), (2,), (0, 2)]
+
+
+def test_f32_models_are_not_widened_by_their_integers():
+    module = gorg.onnx.load(
+        model(
+            """(float[n, 4] x, int64[n, 4] i, int32[n, 4] q) => (float[n, 4] y, uint8[n, 4] z)
+            <float s = {0.5}, uint8 zero = {3}> {
+                a = DequantizeLinear(q, s)
+                b = ScatterElements<reduction = "mean">(x, i, a)
+                c, m, v = BatchNormalization<training_mode = 1>(b, w, w, w, w)
+                y = Pow(c, s)
+                z = QuantizeLinear(y, s, zero)
+            }""",
+            21,
+            w=normal(4),
+        )
+    )
+    assert doubles(frozen(module.inputs, module.outputs)) == []
+
+
+@pytest.mark.parametrize(
+    ("op", "operands"),
+    [
+        ("Add", [np.float32(1), np.float64(1)]),
+        ("Max", [np.int32(1), np.int32(1), np.int64(1)]),
+        ("Sqrt", [np.uint8(4)]),
+    ],
+)
+def test_an_op_that_would_promote_is_malformed(op, operands):
+    with pytest.raises(gorg.FormatError, match="its type T would be both"):
+        run(op, *operands)
+
+
+@pytest.mark.parametrize("dtype", [gorg.float16, gorg.bfloat16, gorg.complex64], ids=str)
+def test_16_bit_and_complex_models_are_refused_by_name(dtype):
+    with pytest.raises(gorg.FormatError, match=f"the dtype {dtype}"):
+        run("Identity", np.ones(2, dtype))

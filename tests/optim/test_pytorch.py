@@ -48,6 +48,32 @@ def test_optimiser(name, arguments, keywords, clipping, dtype, tolerance, torch)
     np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.parametrize(
+    ("name", "keywords"),
+    [
+        ("SGD", {"momentum": 0.9}),
+        ("Adam", {"weight_decay": 0.1}),
+        ("AdamW", {}),
+        ("RMSprop", {"momentum": 0.5, "centered": True}),
+        ("Adagrad", {"initial_accumulator_value": 0.5}),
+        ("Adadelta", {}),
+    ],
+)
+def test_complex_weights(name, keywords, torch):
+    start, target = np.random.default_rng(0).standard_normal((2, 5, 2)) @ [1, 1j]
+    ours, theirs = gorg.variable(start), torch.tensor(start, requires_grad=True)
+    optimizer = getattr(gorg.optim, name)(0.05, **keywords, clip_norm=3.0)
+    peer = getattr(torch.optim, name)([theirs], 0.05, **keywords)
+    step = gorg.jit(lambda: optimizer.step(abs(ours * ours - target).sum()))
+    for _ in range(10):
+        step()
+        peer.zero_grad()
+        abs(theirs * theirs - torch.tensor(target)).sum().backward()
+        torch.nn.utils.clip_grad_norm_([theirs], 3.0)
+        peer.step()
+    np.testing.assert_allclose(ours.value, theirs.detach().numpy(), rtol=1e-12)
+
+
 def their_rates(torch, make, scores):
     optimizer = torch.optim.SGD([torch.zeros(1)], 0.1, 0.9)
     scheduler, rates = make(optimizer), []

@@ -6,6 +6,7 @@ import pytest
 import gorg
 from gorg.optim import SGD, schedules
 from gorg.optim.schedules import ReduceLROnPlateau
+from tests.nn.widths import doubles
 
 SCHEDULES = [
     schedules.StepLR(0.1, 7, gamma=0.5),
@@ -21,7 +22,9 @@ SCHEDULES = [
     schedules.OneCycleLR(0.1, 1),
     schedules.SequentialLR([0.3, schedules.ExponentialLR(0.1, 1e-20)], [29]),
     ReduceLROnPlateau(0.1),
-    lambda step: gorg.where(step / 10 < 1.05, 0.1, 1 / gorg.sqrt(step + 1)),
+    schedules.OneCycleLR(0.1, 25, anneal_strategy="linear"),
+    schedules.SequentialLR([0.3, 0.1], [4]),
+    lambda step: 0.1 / gorg.sqrt(step.astype(gorg.float32) + 1),
     lambda step: 0.25,
 ]
 
@@ -40,8 +43,19 @@ def test_an_f32_step_follows_each_schedule_without_f64(backend):
     step = rates_of(SCHEDULES, backend)
     expected = [np.broadcast_to(gorg.evaluate(f(np.arange(30))), 30) for f in SCHEDULES]
     np.testing.assert_allclose(np.transpose([step() for _ in range(30)]), expected, rtol=2e-6)
+    assert doubles(step._frozen) == []
     if backend == "opencl":
         assert not any("double" in kernel.source for kernel in step.kernels)
+
+
+def test_a_formula_of_the_users_has_numpys_dtypes_and_is_rounded_once():
+    step = rates_of([lambda step: 0.999999 ** (step + 10**6)], "llvm")
+    assert step() == np.float32(0.999999**10**6)
+
+
+def test_a_plateau_takes_a_16_bit_loss():
+    plateau = ReduceLROnPlateau(1.0, patience=0)
+    assert [plateau.step(gorg.bfloat16.type(2)) for _ in range(2)] == [1.0, 0.1]
 
 
 def test_late_steps_keep_their_digits_in_f32():

@@ -7,11 +7,11 @@ from typing import Any
 
 from gorg.diagnostics import settings
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, adaptable, refuse
+from gorg.graph.node import Node, refuse
 from gorg.ops.base import from_end
 from gorg.ops.elementwise.activations import Gated
 from gorg.ops.elementwise.table import call, scale, where
-from gorg.ops.elementwise.widths import floating, in_float
+from gorg.ops.elementwise.widths import as_data, floating, in_float
 from gorg.ops.reductions.softmax import LogSoftmax, Softmax
 
 _SELU_ALPHA = 1.6732632423543772
@@ -24,7 +24,7 @@ def relu(x: Any) -> Node:
     >>> gorg.evaluate(gorg.nn.relu([-1.0, 2.0]))
     array([0., 2.])
     """
-    return call("relu", adaptable(x))
+    return call("relu", as_data(x))
 
 
 def sigmoid(x: Any) -> Node:

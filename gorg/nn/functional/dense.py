@@ -22,7 +22,7 @@ from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.modes import without_mode
 from gorg.ops.elementwise.casting import astype, is_exact, is_float, promote
 from gorg.ops.elementwise.table import call, where
-from gorg.ops.elementwise.widths import floating, in_float, widened
+from gorg.ops.elementwise.widths import as_data, floating, in_float, widened
 from gorg.ops.indexing.positions import RowNumbers
 from gorg.ops.products.matmul import matmul
 from gorg.ops.reductions.softmax import MaskedSoftmax
@@ -36,7 +36,7 @@ from gorg.types.variables import DTypeVar, SizeVar
 
 
 def _matrix(weight: Any, axes: str) -> Node:
-    node = adaptable(weight)
+    node = as_data(weight)
     require_sizes(node, (SizeVar().size, SizeVar().size), f"weight is {axes}, not {{}}")
     return node
 
@@ -61,7 +61,7 @@ def linear(x: Any, weight: Any, bias: Any = None) -> Node:
     >>> gorg.evaluate(gorg.nn.linear([1.0, 2.0], [[10.0, 1.0]], [0.5]))
     array([12.5])
     """
-    x, weight = _factors(adaptable(x), _matrix(weight, "[outputs, inputs]"))
+    x, weight = _factors(as_data(x), _matrix(weight, "[outputs, inputs]"))
     outputs, inputs = known_sizes(weight)
     require_last_sizes(x, (inputs,), f"the weight takes {inputs} features, not {{}}")
     y: Node = x @ weight.mT

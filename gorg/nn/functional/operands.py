@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from gorg.graph.node import Node, adaptable, concrete_dtype
+from gorg.graph.node import Node, concrete_dtype
 from gorg.graph.reverse import require_type
 from gorg.ops.elementwise.casting import astype, is_exact
-from gorg.ops.elementwise.widths import require_dtype
+from gorg.ops.elementwise.widths import as_data, require_dtype
 from gorg.types import dtypes
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape, TensorType
@@ -40,7 +40,7 @@ def require_alike(name: str, node: Node, other_name: str, other: Node) -> None:
 
 def beside(name: str, value: Any, model: Node) -> Node:
     """`value`, which has the dtype of the input `model`, or else is integers, numbers or lists."""
-    node = adaptable(value)
+    node = as_data(value)
     node = astype(node, model.dtype) if is_exact(node) else node
     require_alike(name, node, "the input", model)
     return node

@@ -11,14 +11,14 @@ from typing import Any
 
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
-from gorg.graph.node import Node, adaptable, as_node, last_sizes, refuse, splat
+from gorg.graph.node import Node, as_node, last_sizes, refuse, splat
 from gorg.nn.functional.operands import beside, require_alike, require_last_sizes, require_sizes
 from gorg.ops.by_indices import by_indices
 from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.printing import After
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call, where
-from gorg.ops.elementwise.widths import floating, widened
+from gorg.ops.elementwise.widths import as_data, floating, widened
 from gorg.ops.shapes.layout import rearrange
 from gorg.ops.windows.convolution import IMAGE, RESPONSE, Convolution
 from gorg.ops.windows.pooling import MaxPool, Spread, SumPool
@@ -184,7 +184,7 @@ def _windows(
 
 
 def _max_pool(rank: int, x: Any, *settings: Any) -> Node:
-    x = adaptable(x)
+    x = as_data(x)
     slides, taps, counts = _windows(rank, x, *settings)
     return MaxPool(slides, taps)(x, counts)
 
@@ -304,7 +304,7 @@ def interpolate(x: Any, size: Any = None, scale_factor: Any = None, mode: str = 
     >>> gorg.evaluate(gorg.nn.interpolate([[[1, 2]]], scale_factor=2))
     array([[[1, 1, 2, 2]]])
     """
-    x = adaptable(x)
+    x = as_data(x)
     if mode != "nearest":
         refuse(f"the only mode is 'nearest', not {mode!r}", BadValueError)
     if (size is None) == (scale_factor is None):

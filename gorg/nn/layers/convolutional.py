@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 from gorg.diagnostics import settings
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, adaptable, refuse
+from gorg.graph.node import Node, refuse
 from gorg.nn.functional import spatial
 from gorg.nn.functional.spatial import Setting, per_axis
 from gorg.nn.layers.base import Layer, Shapes
 from gorg.nn.state.variables import Parameter
+from gorg.ops.elementwise.widths import as_data
 
 
 class _Convolution(Layer):
@@ -52,7 +53,7 @@ class _Convolution(Layer):
         return {"weight": self._weight_shape(size), "bias": bias}
 
     def _operands(self, x: Any) -> tuple[Node, Node, Node | None, Setting, Any]:
-        x = adaptable(x)
+        x = as_data(x)
         self._check_input(x, -self._rank - 1, "channels")
         return x, self.weight, self.bias, self.stride, self.padding
 

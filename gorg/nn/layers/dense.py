@@ -15,7 +15,7 @@ from gorg.nn.functional.operands import require_sizes, shaped
 from gorg.nn.layers.base import Layer, Shapes
 from gorg.nn.state.variables import Parameter
 from gorg.ops.elementwise.casting import as_bool, is_float
-from gorg.ops.elementwise.widths import floating
+from gorg.ops.elementwise.widths import as_data, floating
 from gorg.ops.shapes.layout import expand_dims, permute_dims, reshape, squeeze
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape
@@ -44,7 +44,7 @@ class Linear(Layer):
         return {"weight": (outputs, size), "bias": (outputs,) if self._has_bias else None}
 
     def forward(self, x: Any) -> Node:
-        x = adaptable(x)
+        x = as_data(x)
         self._check_input(x, -1, "features")
         return dense.linear(x, self.weight, self.bias)
 

@@ -9,11 +9,12 @@ from typing import Any, ClassVar
 from gorg.diagnostics import settings
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
-from gorg.graph.node import Node, adaptable, as_node, known_sizes, refuse
+from gorg.graph.node import Node, as_node, known_sizes, refuse
 from gorg.nn.functional import activations, losses, spatial
 from gorg.nn.functional.dense import layer_dropout
 from gorg.nn.layers.base import Layer
 from gorg.ops.base import from_end
+from gorg.ops.elementwise.widths import as_data
 from gorg.ops.shapes.layout import reshape
 from gorg.types import sizes
 
@@ -43,7 +44,7 @@ class Flatten(Layer):
         self.end_dim = end_dim
 
     def forward(self, x: Any) -> Node:
-        x = adaptable(x)
+        x = as_data(x)
         shape = known_sizes(x)
         first, last = (from_end(x, axis) + x.ndim for axis in (self.start_dim, self.end_dim))
         if first > last:

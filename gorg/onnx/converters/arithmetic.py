@@ -12,6 +12,7 @@ from gorg import Node
 from gorg.onnx.protos import dtype_of
 from gorg.onnx.scope import Converter, choice
 from gorg.onnx.values import Sizes, Value, as_node, dtype
+from gorg.ops.elementwise.table import call
 from gorg.types import dtypes
 
 
@@ -59,10 +60,8 @@ def _power_of_integer(x: Node, y: Node) -> Node:
     x = x.astype(gorg.int64)
     if y.dtype == gorg.uint64:  # In 64 bits, powers repeat after 2**62.
         y = gorg.where(y < 2**62, y, y % 2**62 + 2**62)
-    whole = y.astype(gorg.int64)
-    # A negative power is rounded towards zero, which only those of 1 and -1 survive.
-    exact = x ** gorg.where(whole < 0, whole & 1, whole)
-    exact = gorg.where((whole < 0) & (abs(x) != 1), 0, exact)
+    # The op rounds a negative power towards zero, where `**` would raise.
+    exact = call("pow", x, y.astype(gorg.int64))
     if dtype(y) not in dtypes.FLOAT:
         return exact
     rounded = _power_in_f64(x, y)

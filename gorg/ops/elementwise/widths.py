@@ -9,15 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from gorg.graph.node import Node, adaptable, concrete_dtype
+import numpy as np
+
+from gorg.graph.node import Node, adaptable, as_node, concrete_dtype
 from gorg.graph.reverse import require_type
-from gorg.ops.elementwise.casting import astype, converted, is_exact, weak_type
+from gorg.ops.elementwise.casting import astype, converted, is_exact, is_float, weak_type
 from gorg.types import dtypes
 from gorg.types.promotion import Rule, Weak
 from gorg.types.terms import TensorType
 from gorg.types.variables import DTypeVar, Element, members
 
-_NOT_REAL = "it takes real numbers, not {}"
+_NOT_REAL = "it needs real numbers, not {}"
 
 
 def require_dtype(node: Node, dtype: Element, problem: str) -> None:
@@ -26,11 +28,25 @@ def require_dtype(node: Node, dtype: Element, problem: str) -> None:
         require_type(node, TensorType(dtype, node.type.shape), problem)
 
 
+def as_data(x: Any) -> Node:
+    """`as_node`, except that the width of Python's floats, alone or in lists, follows from use."""
+    node = adaptable(x)
+    if not is_float(node.dtype):
+        return as_node(x)
+    if node.dtype is dtypes.F64 and _are_numbers(x):  # A list of a jitted function's arguments.
+        return astype(node, DTypeVar(dtypes.FLOAT))
+    return node
+
+
+def _are_numbers(x: Any) -> bool:
+    return all(map(_are_numbers, x)) if isinstance(x, list | tuple) else weak_type(x) is not None
+
+
 def floating(x: Any) -> Node:
     """A real float. Unless it was an array of floats, its width follows from use."""
     if weak_type(x) in (Weak.INT, Weak.FLOAT):
         return converted(x, DTypeVar(dtypes.FLOAT))
-    node = adaptable(x)
+    node = as_data(x)
     if is_exact(node):
         return astype(node, DTypeVar(dtypes.FLOAT))
     if not members(node.dtype) <= dtypes.FLOAT:
@@ -51,8 +67,8 @@ def common_floats(operands: Iterable[Any]) -> list[Node]:
 
 def in_float(value: Any, dtype: Element) -> Node:
     """A real setting, such as a slope, in this dtype, whatever its own."""
-    node = floating(value)
-    if concrete_dtype(node) is None and not (isinstance(value, Node) and node is value):
+    node = floating(float(value) if isinstance(value, np.floating) else value)
+    if concrete_dtype(node) is None and node is not value:
         require_dtype(node, dtype, _NOT_REAL)  # It was left open just now.
     return astype(node, dtype)
 

@@ -117,6 +117,16 @@ def test_initialisers(torch, name):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_floats_load_as_they_are(torch, dtype):
+    theirs = WEIGHTED[-1].make(torch.nn, dtype=getattr(torch, dtype))
+    ours = WEIGHTED[-1].make(nn, dtype=dtype)
+    ours.load_state_dict(theirs.state_dict(keep_vars=True))
+    for found, expected in zip(*(x.state_dict().values() for x in (ours, theirs)), strict=True):
+        assert f"torch.{found.dtype}" == str(expected.dtype)
+        assert found.astype(np.float64).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_narrow_floats_are_widened(torch, dtype):
     theirs = WEIGHTED[-1].make(torch.nn).to(getattr(torch, dtype))
     ours = WEIGHTED[-1].make(nn)

@@ -139,7 +139,9 @@ def test_every_dtype_and_tied_weights_round_trip_as_a_plain_state_dict(path):
     model.save(str(path))
     blank.load(path)
     expected = as_bytes(arrays | {"tied": arrays["int8"]})
-    assert as_bytes(blank.state_dict()) == as_bytes(safetensors.numpy.load_file(path)) == expected
+    assert as_bytes(blank.state_dict()) == expected
+    pairs = {"complex128": np.float64([[0, 0], [1, 0]])}  # The format has no c128.
+    assert as_bytes(safetensors.numpy.load_file(path)) == expected | as_bytes(pairs)
 
 
 def foreign(dtype, data):
