@@ -55,19 +55,10 @@ def _as_entry(value: Any, name: str) -> np.ndarray | Entry:
         return value
     if isinstance(value, Variable):
         return value.value
-    if hasattr(value, "detach"):
-        return _from_pytorch(value.detach().cpu(), name)
+    if hasattr(value, "detach"):  # PyTorch's tensor. Each of its 8-bit floats is a bf16 too.
+        is_f8 = value.is_floating_point() and value.element_size() == 1
+        value = (value.bfloat16() if is_f8 else value).detach().cpu()
     return values.as_array(value, name)
-
-
-def _from_pytorch(tensor: Any, name: str) -> np.ndarray:
-    """NumPy cannot read its bf16 or its 8-bit floats. Any of the latter is a bf16 too."""
-    if tensor.is_floating_point() and tensor.element_size() == 1:
-        tensor = tensor.bfloat16()
-    if str(tensor.dtype) != "torch.bfloat16":
-        return values.as_array(tensor, name)
-    bits = tensor.view(tensor.new_empty(0).short().dtype)
-    return values.as_array(bits, name).view(dtypes.BF16)
 
 
 def mismatch(variable: Variable, array: np.ndarray | Entry, given: Any = None) -> str | None:
