@@ -33,6 +33,9 @@ FOR_LITERALS = (dtypes.I64, *FOR_INPUTS)
 # The classes that uses suggest, and the order in which they are granted.
 _USUAL = (frozenset([dtypes.BOOL]), dtypes.FLOAT, dtypes.NUM)
 
+# Following up one choice can go through the whole graph, so to weigh each of many is quadratic.
+_MAX_WEIGHED = 32
+
 Choice: TypeAlias = Callable[[Solver], object]
 
 
@@ -88,9 +91,12 @@ def _holds(choices: Iterable[Choice], *, keep: bool) -> bool:
 
 def _grant(choices: Sequence[Choice]) -> bool:
     """Make those that are possible alone, unless they conflict. True if any was made."""
-    if not choices or _holds(choices, keep=True):
-        return bool(choices)
-    possible = [choice for choice in choices if _holds([choice], keep=False)]
+    possible = list(filter(Solver.fits, choices))
+    if not possible or _holds(possible, keep=True):
+        return bool(possible)
+    if len(possible) > _MAX_WEIGHED:
+        return False
+    possible = [choice for choice in possible if _holds([choice], keep=False)]
     return bool(possible) and _holds(possible, keep=True)
 
 

@@ -279,7 +279,8 @@ class Solver:
             mismatch.blame = earlier.owner.origin
             raise
 
-    def fits(self, change: Callable[[Solver], object]) -> bool:
+    @staticmethod
+    def fits(change: Callable[[Solver], object]) -> bool:
         """Whether a change is possible at first sight. It is not made."""
         try:
             with transaction(keep=False):

@@ -82,7 +82,9 @@ class Renaming(Substitution):
 
     def is_unmet(self, variable: DTypeVar | RowVar | SizeVar) -> bool:
         """Whether it is to be replaced, and nothing has been chosen for it yet."""
-        met = variable in self.dtypes or variable in self.rows or variable in self.sizes
+        if isinstance(variable, DTypeVar):
+            return variable not in self.dtypes and self._renames(variable)
+        met = variable in self.rows or variable in self.sizes
         return not met and self._renames(variable)
 
     def _name(self, variable: Unknown) -> str | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -27,7 +27,7 @@ from gorg.support.origins import Origin
 from gorg.types import dtypes
 from gorg.types.constraints import Obligations, Promotion
 from gorg.types.dtypes import DType
-from gorg.types.promotion import Rule, Weak
+from gorg.types.promotion import Known, Rule, Weak
 from gorg.types.solver import solving
 from gorg.types.terms import TensorType
 from gorg.types.variables import DTypeVar, Element, assign, members, resolve_dtype
@@ -111,27 +111,23 @@ def weak_type(value: Any) -> Weak | None:
     return _WEAK.get(type(value))
 
 
-def result_dtype(
-    rule: Rule, operands: Iterable[Element | Weak], usual: frozenset[DType] | None = None
-) -> Element:
-    """What `rule` gives, or a variable that will be that once the operands are known.
-
-    `usual` is the class that an operand is taken to have, if nothing ever decides it.
-    """
-    promotion = Promotion(dtypes.BOOL, rule, frozenset(operands))
-    if not promotion.unknown:
-        return rule(promotion.known)
-    if usual is None:
-        usual = _USUAL.get(rule) or next((_USUAL[x] for x in _USUAL if x in promotion.known), None)
+def result_dtype(rule: Rule, operands: Iterable[Element | Weak]) -> Element:
+    """What `rule` gives, or a variable that will be that once the operands are known."""
+    given = frozenset(operands)
+    if not any(isinstance(x, DTypeVar) for x in given):
+        return rule(cast("frozenset[Known]", given))
     result = DTypeVar()
+    promotion = Promotion(result, rule, given)
+    usual = next((_USUAL[x] for x in _USUAL if x is rule or x in given), None)
     with solving(Obligations(Origin.here())) as solver:
         for variable in promotion.unknown:
             suggest(variable, usual)
-        solver.require(attrs.evolve(promotion, result=result))
+        solver.require(promotion)
     return resolve_dtype(result)
 
 
 def suggest(element: Element, usual: frozenset[DType] | None) -> None:
+    """Name the class that it is taken to have, if nothing ever decides it."""
     if usual and isinstance(element, DTypeVar):
         assign(element, "usual", element.usual | {usual})
 
@@ -146,20 +142,17 @@ def converted(value: Any, dtype: Element) -> Node:
     return result
 
 
-def promote(
-    operands: Iterable[Any], rule: Rule = Rule.PROMOTE, usual: frozenset[DType] | None = None
-) -> list[Node]:
+def promote(operands: Iterable[Any], rule: Rule = Rule.PROMOTE) -> list[Node]:
     """The operands of a ufunc, in the dtype that it computes in. Python numbers yield to arrays."""
     given = [x if weak_type(x) else as_node(x) for x in operands]
-    dtype = result_dtype(rule, (weak_type(x) or x.dtype for x in given), usual)
-    return [converted(x, dtype) for x in given]
+    kinds = [weak_type(x) or x.dtype for x in given]
+    dtype = result_dtype(rule, kinds)
+    return [x if kind is dtype else converted(x, dtype) for x, kind in zip(given, kinds, strict=True)]
 
 
-def promote_arrays(
-    operands: Iterable[Any], rule: Rule = Rule.PROMOTE, usual: frozenset[DType] | None = None
-) -> list[Node]:
+def promote_arrays(operands: Iterable[Any], rule: Rule = Rule.PROMOTE) -> list[Node]:
     """`promote`, for a function that first makes an array of each operand, as `np.dot` does."""
-    return promote(map(as_node, operands), rule, usual)
+    return promote(map(as_node, operands), rule)
 
 
 def as_float(x: Any) -> Node:
