@@ -100,7 +100,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Nod
     xp = _in_f64(xp, "xp")
     fp = as_node(fp)
     require_rank(xp, 1, "xp is a vector, not {}")
-    problem = f"fp has the shape of xp, {xp.type.shape}, and is not {{}}"
+    problem = "fp has a value for each of xp, and is not {}"
     require_type(fp, TensorType(fp.dtype, xp.type.shape), problem)
     if is_real(fp):
         return _interpolated(x, xp, fp, left, right)

@@ -122,3 +122,23 @@ def test_a_tape_prints_once(capsys):
     tape.backward(y)
     assert (tape.value(y), tape.grad(x)) == (16, 32)
     assert capsys.readouterr().out == "2.0\n4.0\n"
+
+
+@pytest.mark.parametrize("bad", [complex(1, np.nan), complex(np.inf, 1)])
+def test_either_part_of_a_complex_number_is_checked(bad, backend):
+    found = "NaN" if np.isnan(bad) else "an infinity"
+    huge = np.array([1e308 + 1.7e308j])  # Its magnitude is not finite.
+    check = gorg.jit(gorg.check_numerics, backend=backend)
+    watched = gorg.jit(lambda z: -z, backend=backend, watch=True)
+    for f in check, watched:
+        f(huge)
+        with pytest.raises(gorg.NumericsError, match=found):
+            f(np.array([bad]))
+
+
+def test_complex_and_16_bit_values_are_printed(capsys, backend):
+    def f(z, x):
+        return gorg.debug_print("{:.1f} {:.2f} {}", z, x.astype(gorg.bfloat16), x[None])
+
+    gorg.jit(f, backend=backend)(np.complex64(1 + 2j), np.float16(0.5))
+    assert capsys.readouterr().out == "1.0+2.0j 0.50 [0.5]\n"

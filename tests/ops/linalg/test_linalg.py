@@ -258,7 +258,8 @@ def test_forward_mode_matches_finite_differences():
 def test_types_are_inferred_and_integers_become_floats():
     assert gorg.infer(linalg.det) == gorg.types.parse("forall a: Float. a[..s, n, n] -> a[..s]")
     x = linalg.solve(np.array([[2, 0], [0, 4]]), np.array([1, 1], np.float32))
-    assert_same(gorg.evaluate(x), np.array([0.5, 0.25], np.float32))
+    assert_same(gorg.evaluate(x), np.array([0.5, 0.25]))
+    assert linalg.solve(np.eye(2, dtype=np.float32), np.ones(2)).dtype == np.float64
 
 
 @pytest.mark.parametrize("order", [2, 1, 0, 3, 0.5, -1, -2, np.inf, -np.inf])
@@ -347,7 +348,7 @@ def test_a_kalman_filter_runs_on_opencl(opencl):
         (lambda x: linalg.solve(x("f64[3, 3]"), x("f64[2]")), "solve: .* needs 3 rows"),
         (lambda x: linalg.solve(x("f64[3, 3]"), x("f64[]")), "needs 3 rows"),
         (lambda x: linalg.solve(x("f64[5, 3, 3]"), x("f64[5, 3]")), "needs 3 rows"),
-        (lambda x: linalg.solve(x("f64[3, 3]"), x("f32[3]")), "astype"),
+        (lambda x: linalg.cholesky(x("c64[3, 3]")), "real float"),
         (lambda x: linalg.solve(x("f64[4, 3, 3]"), x("f64[5, 3, 1]")), "solve: .*broadcast"),
         (lambda x: linalg.cho_solve(np.eye(2), x("f64[2]")), r"pair \(factor, lower\)"),
         (lambda x: linalg.cho_solve((np.eye(2), "L"), x("f64[2]")), "lower is True or False"),

@@ -129,7 +129,6 @@ def test_vmap_adds_no_loop():
         (lambda x: gorg.einsum("...i...", x), "only one '...'"),
         (lambda x: gorg.einsum("...i->i", x), "the result needs a '...'"),
         (lambda x: gorg.einsum(x, x), "give the subscripts first"),
-        (lambda x: gorg.einsum("ij,j", x, np.ones(3)), "astype"),
         (lambda x: gorg.tensordot(x, x, 3), "cannot be contracted over 3 axes"),
         (lambda x: gorg.tensordot(x, x, 1), "tensordot: .*sizes differ"),
         (lambda x: gorg.tensordot(x, x, ([0, 1], [0])), "differ in length"),
@@ -139,3 +138,17 @@ def test_vmap_adds_no_loop():
 def test_an_error_names_its_cause(function, message):
     with pytest.raises(gorg.GorgError, match=message):
         function(gorg.input("x", "f32[n, 3]"))
+
+
+@pytest.mark.parametrize("dtypes", ["?,?", "u1,i1", "f4,f8", "f4,i8", "f2,u1", "c8,f8", "c8,c8"])
+def test_operands_are_promoted_and_only_vecdot_conjugates(dtypes):
+    z = np.array([1 + 2j, 3j, 2])
+    x, y = ((z if code[0] == "c" else z.real).astype(code) for code in dtypes.split(","))
+    for name, arguments in [
+        ("einsum", ("i,i", x, y)),
+        ("matmul", (x, y)),
+        ("tensordot", (x, y, 1)),
+        ("vecdot", (x, y)),
+    ]:
+        found = gorg.evaluate(getattr(gorg, name)(*arguments))
+        np.testing.assert_array_equal(found, getattr(np, name)(*arguments), strict=True)

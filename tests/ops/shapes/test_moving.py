@@ -243,7 +243,7 @@ def test_one_hot_takes_its_dtype_from_use_and_checks_its_labels(backend):
         (lambda x: gorg.one_hot(x, 3), "labels are integers"),
         (lambda x: gorg.from_dlpack([1]), "use gorg.asarray"),
         (lambda x: gorg.iinfo(x), "f32 is not an integer"),
-        (lambda x: gorg.isdtype(x.dtype, "float"), "not a known kind"),
+        (lambda x: gorg.isdtype(x.dtype, "float"), "a kind is a dtype or one of"),
     ],
 )
 def test_an_error_names_its_cause(function, message):

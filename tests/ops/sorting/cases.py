@@ -27,6 +27,6 @@ CASES = [
     same("searchsorted", [Operand("a[n]", ascending), "a[2, m]"], side="right"),
     smooth("interp", ["a[n, 2]", Operand("a[m]", ascending), "a[m]"], gorg.interp, np.interp),
     smooth("interp-values", ["f64[n]", Operand("f64[m]", ascending), "a[m]", "a[]"], gorg.interp,
-           np.interp, dtypes=ANY),
+           lambda *xs: np.interp(*xs[:3], xs[3][()]), dtypes=ANY),
 ]
 # fmt: on

@@ -8,7 +8,7 @@ import pytest
 import gorg
 from gorg.types.dtypes import F32, NAMES
 from tests.ops.checks import assert_same, run
-from tests.ops.sorting.test_sorting import awkward
+from tests.ops.sorting.test_sorting import awkward, widened
 from tests.ops.test_cases import DTYPES, special_values
 
 SIDES = ("left", "right")
@@ -20,9 +20,9 @@ def sides(table, queries):
 
 def check_sides(search, dtype, lengths):
     queries = special_values(dtype)
-    for table in (np.sort(awkward(dtype, length)) for length in lengths):
-        for found, side in zip(search(table, queries), SIDES, strict=True):
-            assert_same(found, np.searchsorted(table, queries, side))
+    for table in (np.sort(widened(awkward(dtype, length))) for length in lengths):
+        for found, side in zip(search(table.astype(dtype), queries), SIDES, strict=True):
+            assert_same(found, np.searchsorted(table, widened(queries), side))
 
 
 @pytest.mark.parametrize(
@@ -94,9 +94,9 @@ def test_gradients_of_interp_at_points_ends_and_repeats():
     assert to_left == 1
 
 
-def test_interp_keeps_f32_and_converts_integers():
+def test_interp_computes_in_f64_as_numpy_does():
     x = gorg.input("x", "f32[n]")
-    assert gorg.interp(x, np.arange(3), [1, 2, 4], left=0).type == x.type
+    assert gorg.interp(x, np.arange(3), [1, 2, 4], left=0).dtype == np.float64
     assert_same(gorg.evaluate(gorg.interp(np.int32(1), np.array([0, 4]), np.array([0, 1]))), 0.25)
 
 
@@ -107,8 +107,10 @@ def test_interp_keeps_f32_and_converts_integers():
         (lambda x: gorg.searchsorted(x[0], 1, side="middle"), "'left' or 'right'"),
         (lambda x: gorg.searchsorted(x[0], 1, sorter=[0, 1]), "sorter has"),
         (lambda x: gorg.searchsorted(x[0], 1, sorter=x[0]), "sorter has"),
+        (lambda x: gorg.interp(1j, x[0], x[0]), "x must be real"),
+        (lambda x: gorg.interp(1, x[0], x[0], left=1j), "left must be real"),
         (lambda x: gorg.interp(1, x, x), "xp is a vector"),
-        (lambda x: gorg.interp(1, x[0], x[:, 0]), "fp has the type of xp"),
+        (lambda x: gorg.interp(1, x[0], x[:, 0]), "fp has a value for each of xp"),
         (lambda x: gorg.interp(1, x[0, :0], x[0, :0]), "at least one point"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 import gorg
 from gorg.graph.walk import ancestors
 from gorg.ops.control.loops import Scan
-from gorg.types.dtypes import F32, F64, I32, NAMES
+from gorg.types.dtypes import BF16, F32, F64, I32, INEXACT, NAMES
 from tests.ops.checks import run
 from tests.ops.test_cases import DTYPES, special_values
 
@@ -19,8 +19,13 @@ LENGTHS = [0, 1, 2, 16, 17, 128, 129, 256, 257, 400, 1025, 5000]
 def awkward(dtype, *shape):
     """Special values, so nearly all are tied. NaN has either sign."""
     pool = special_values(dtype)
-    pool = np.append(pool, -pool[0]) if dtype.kind == "f" else pool
+    pool = np.append(pool, -pool[0]) if dtype in INEXACT else pool
     return np.random.default_rng(shape).choice(pool, shape)
+
+
+def widened(x):
+    """NumPy does not sort a NaN of bf16 to the end."""
+    return x.astype(F32) if x.dtype == BF16 else x
 
 
 def order(x, *, descending=False, nan_first=False):
@@ -28,8 +33,9 @@ def order(x, *, descending=False, nan_first=False):
 
     def row(values):
         def key(k):
-            is_nan = values[k] != values[k]
-            return is_nan != nan_first, 0 if is_nan else -values[k] if descending else values[k]
+            parts = values[k].real, values[k].imag
+            nans = [(part != part) != nan_first for part in parts]
+            return nans, [0 if part != part else -part if descending else part for part in parts]
 
         return sorted(range(len(values)), key=key)
 
@@ -57,7 +63,7 @@ def sorter(dtype, backend, descending=False):
 def test_one_compile_sorts_any_length(dtype):
     for length in LENGTHS:
         x = awkward(dtype, 3, length)
-        assert_picks(sorter(dtype, "llvm")(x), x, np.argsort(x, stable=True))
+        assert_picks(sorter(dtype, "llvm")(x), x, np.argsort(widened(x), stable=True))
 
 
 @pytest.mark.opencl_sample
