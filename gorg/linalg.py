@@ -14,7 +14,7 @@ from gorg.graph.node import Node, as_node, last_sizes, like, refuse, splat
 from gorg.graph.reverse import require_type
 from gorg.ops.base import require_rank
 from gorg.ops.elementwise.casting import as_float, astype, promote
-from gorg.ops.elementwise.complexes import real
+from gorg.ops.elementwise.complexes import conj, real
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg import determinants, pivoted
 from gorg.ops.linalg.triangular import Cholesky, TriangularSolve
@@ -114,7 +114,7 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Node:
 
 
 def solve(x1: Any, x2: Any, /) -> Node:
-    """`forall a: Float. a[..s, n, n] -> a[..t, n, k] -> a[..u, n, k]`: x with `x1 @ x = x2`.
+    """`forall a: Inexact. a[..s, n, n] -> a[..t, n, k] -> a[..u, n, k]`: x with `x1 @ x = x2`.
 
     `x2` is a vector if it has exactly one axis. A singular matrix gives infinities or NaN. For a
     batch of vectors, write `solve(a, b[..., None])[..., 0]`. It uses partial pivoting. `solve`,
@@ -131,10 +131,10 @@ def solve(x1: Any, x2: Any, /) -> Node:
 def solve_triangular(
     a: Any, b: Any, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False
 ) -> Node:
-    """`forall a: Float. a[..s, n, n] -> a[..t, n, k] -> a[..u, n, k]`: `solve`, for a triangle.
+    """`forall a: Inexact. a[..s, n, n] -> a[..t, n, k] -> a[..u, n, k]`: `solve` for a triangle.
 
     It reads the upper triangle of `a`, or the `lower`; with `unit_diagonal`, it takes the diagonal
-    for ones. With `trans=1` or `"T"`, it solves `a.T @ x = b`.
+    for ones. With `trans=1` or `"T"`, it solves `a.T @ x = b`, and 2 or `"C"` conjugates too.
 
     >>> gorg.evaluate(gorg.linalg.solve_triangular([[2.0, 0], [1, 3]], [4.0, 5], lower=True))
     array([2., 1.])
@@ -142,13 +142,14 @@ def solve_triangular(
     if not isinstance(trans, int | np.integer | str) or trans not in _TRANSPOSES:
         refuse(f"trans is 0 or 'N', 1 or 'T', or 2 or 'C', not {trans!r}", BadValueError)
     a, b = _system(a, b)
+    a = conj(a) if trans in (2, "C") else a
     transposed = _TRANSPOSES[trans]
     op = TriangularSolve(_flag(lower, "lower") != transposed, _flag(unit_diagonal, "unit_diagonal"))
     return _solved(op, (a.mT if transposed else a,), b)
 
 
 def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Node:
-    """`forall a: Float. a[..s, n, n] -> a[..t, n, k] -> a[..u, n, k]`: `solve`, from a factor.
+    """`forall a: Inexact. a[..s, n, n] -> a[..t, n, k] -> a[..u, n, k]`: `solve`, from a factor.
 
     As in SciPy, it takes a pair: a Cholesky factor, and whether that is the lower one.
 
@@ -162,13 +163,14 @@ def cho_solve(c_and_lower: tuple[Any, bool], b: Any) -> Node:
     is_lower = _flag(c_and_lower[1], "lower")
 
     def both(lower: Node, right: Node) -> Any:
-        return TriangularSolve(lower=False)(lower.mT, TriangularSolve(lower=True)(lower, right))
+        halfway = TriangularSolve(lower=True)(lower, right)
+        return TriangularSolve(lower=False)(conj(lower.mT), halfway)
 
-    return _solved(both, (factor if is_lower else factor.mT,), b)
+    return _solved(both, (factor if is_lower else conj(factor.mT),), b)
 
 
 def inv(x: Any, /) -> Node:
-    """`forall a: Float. a[..s, n, n] -> a[..s, n, n]`. A singular matrix gives infinities or NaN.
+    """`forall a: Inexact. a[..s, n, n] -> a[..s, n, n]`. A singular matrix gives infinities or NaN.
 
     >>> gorg.evaluate(gorg.linalg.inv([[2.0, 1.0], [1.0, 1.0]]))
     array([[ 1., -1.],
@@ -178,7 +180,7 @@ def inv(x: Any, /) -> Node:
 
 
 def det(x: Any, /) -> Node:
-    """`forall a: Float. a[..s, n, n] -> a[..s]`. Two derivatives hold at a singular matrix too.
+    """`forall a: Inexact. a[..s, n, n] -> a[..s]`. Two derivatives hold at a singular matrix too.
 
     There the gradient is the cofactors, and only the third derivative needs an inverse. The value
     is right even where a partial product of the pivots is out of range. The second derivative
@@ -192,9 +194,10 @@ def det(x: Any, /) -> Node:
 
 
 def slogdet(x: Any, /) -> SlogdetResult:
-    """`forall a: Float. a[..s, n, n] -> (a[..s], a[..s])`: `det` as `.sign` and `.logabsdet`.
+    """`forall a: Inexact. a[..s, n, n] -> (a[..s], b[..s]) where b = real(a)`: `det` in two parts.
 
-    It does not overflow where `det` would. A singular matrix gives 0 and `-inf`.
+    They are `.sign` and `.logabsdet`, which does not overflow where `det` would. A singular matrix
+    gives 0 and `-inf`.
 
     >>> gorg.evaluate(gorg.linalg.slogdet([[0.0, 1.0], [1.0, 0.0]]))
     SlogdetResult(sign=np.float64(-1.0), logabsdet=np.float64(0.0))

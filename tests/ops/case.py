@@ -37,6 +37,12 @@ def positive(rng, shape, dtype, sizes):
     return size * np.exp(1j * rng.uniform(-1, 1, shape)) if dtype in COMPLEX else size
 
 
+def calm(rng, shape, dtype, sizes):
+    """Near the real axis. Towards the poles of `tanh`, a recurrence magnifies every rounding."""
+    z = normal(rng, shape, dtype)
+    return z.real + z.imag * 0.02j if np.iscomplexobj(z) else z
+
+
 def tied(rng, shape, dtype, sizes):
     real = rng.integers(0, 3, shape)
     return real + 1j * rng.integers(0, 3, shape) if dtype in COMPLEX else real
@@ -48,7 +54,10 @@ def ascending(rng, shape, dtype, sizes):
 
 def dominant(rng, shape, dtype, sizes):
     """Near the identity, so well conditioned, and either triangle is positive definite."""
-    return np.eye(shape[-1]) + rng.uniform(-0.5, 0.5, shape) / max(shape[-1], 1)
+    noise = rng.uniform(-0.5, 0.5, shape)
+    if dtype in COMPLEX:
+        noise = noise * np.exp(2j * np.pi * rng.random(shape))
+    return np.eye(shape[-1]) + noise / max(shape[-1], 1)
 
 
 def shuffled(rng, shape, dtype, sizes):

@@ -28,7 +28,7 @@ from gorg.types.dtypes import (
     INFO,
     NAMES,
 )
-from tests.ops.case import anything, normal, positive, tied
+from tests.ops.case import anything, calm, normal, positive, tied
 from tests.ops.cases import CASES, ELEMENTWISE, FAMILIES
 from tests.ops.checks import assert_same
 
@@ -179,7 +179,7 @@ def with_special_values(case, dtype, seed):
         special = special[~np.isfinite(special) | (np.abs(special.astype(complex)) < 1e-30)]
     values = case.values(dtype, n=[5, 19][seed % 2], m=4)
     for value, operand in zip(values, case.operands, strict=True):
-        if operand.is_generic and operand.draw in (anything, positive, tied):
+        if operand.is_generic and operand.draw in (anything, positive, tied, calm):
             places = rng.random(value.shape) < [0.03, 0.2, 1][seed % 3]
             value[places] = rng.choice(special, places.sum())
     return values

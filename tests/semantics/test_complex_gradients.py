@@ -175,7 +175,7 @@ SMOOTH = {
     "abs squared": (lambda z: gorg.sum(abs(z) ** 2), 1),
     "abs times abs": (lambda z: gorg.sum(abs(z) * abs(z)), 1),
     "norm squared": (lambda z: vector_norm(z) ** 2, 1),
-    "picked": (lambda z: gorg.sum(gorg.pad(abs(z)[::-1], 1) ** 2), 1),
+    "picked": (lambda z: gorg.sum(gorg.concat([abs(z)[::-1], abs(z)[:0]]) ** 2), 1),
     "cos": (lambda z: gorg.sum(gorg.cos(abs(z))), -0.5),
     "Matern": (lambda z: gorg.sum((1 + abs(z)) * gorg.exp(-abs(z))), -0.5),
     "a wave": (lambda z: gorg.sum((1 - 1j * abs(z)) * gorg.exp(1j * abs(z))).real, 0.5),

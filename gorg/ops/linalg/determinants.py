@@ -15,7 +15,8 @@ import numpy as np
 from gorg.graph.node import Node, known_sizes, like, splat
 from gorg.ops import saved
 from gorg.ops.elementwise.casting import astype
-from gorg.ops.elementwise.table import call, scale, where
+from gorg.ops.elementwise.complexes import imag
+from gorg.ops.elementwise.table import call, is_real, scale, where
 from gorg.ops.linalg.pivoted import (
     Factored,
     Factorise,
@@ -31,13 +32,14 @@ from gorg.ops.linalg.rows import (
     build_rows,
     column_numbers,
     eliminate,
+    in_64_bits,
     is_diagonal,
     row_numbers,
     take,
     triangle,
 )
 from gorg.ops.linalg.triangular import TriangularSolve, substituted
-from gorg.ops.reductions.cumulative import exponents, ldexp, log2_of
+from gorg.ops.reductions.cumulative import exponents, ldexp, ldexp_in_numpy, log2_of
 from gorg.ops.reductions.reduce import peak, prod, product_of_others
 from gorg.ops.shapes.diagonals import diagonal
 from gorg.ops.shapes.layout import expand_dims
@@ -51,9 +53,9 @@ def _equilibrated(a: Node, lu: Node, order: Node) -> tuple[Node, Node, Node]:
     """The factors of `a` with its tiny rows scaled up, and the power of two for each row.
 
     A multiplier is the quotient of two rows, and can underflow although `det` is in range. NumPy
-    computes in f64, so only f32 needs this. Most matrices have no such row, and the same factors.
+    computes in f64, so only f32 and c64 need this. Most matrices have no such row.
     """
-    if a.dtype is not dtypes.F32:
+    if a.dtype is not dtypes.F32 and a.dtype is not dtypes.C64:
         return lu, order, like(order)
     levels = astype(log2_of(peak(call("abs", a), -1)), dtypes.I64)
     gaps = peak(levels, -2) - levels
@@ -84,10 +86,10 @@ class Determinant(Factored):
     signature = factored_to("a[..s]")
 
     def do(self, a: np.ndarray, lu: np.ndarray, order: np.ndarray) -> Any:
-        pivots = np.linalg.diagonal(lu).astype(np.float64)
+        pivots = in_64_bits(np.linalg.diagonal(lu))
         powers = _exponents_in_numpy(pivots)
-        product = _sign_in_numpy(order) * np.ldexp(pivots, -powers).prod(-1)
-        return (np.ldexp(product, powers.sum(-1, np.intc)) + 0).astype(a.dtype)
+        product = _sign_in_numpy(order) * ldexp_in_numpy(pivots, -powers).prod(-1)
+        return (ldexp_in_numpy(product, powers.sum(-1, np.intc)) + 0).astype(a.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         return scale(expand_dims(grad, (-2, -1)), Cofactors()(*inputs)), None, None
@@ -105,15 +107,19 @@ class Determinant(Factored):
 class LogDeterminant(Factored):
     """The determinant's sign, and the logarithm of its absolute value."""
 
-    signature = factored_to("(a[..s], a[..s])")
+    signature = factored_to("(a[..s], b[..s]) where b = real(a)")
 
     def do(self, a: np.ndarray, lu: np.ndarray, order: np.ndarray) -> Any:
-        pivots = np.linalg.diagonal(lu).astype(np.float64)
+        pivots = in_64_bits(np.linalg.diagonal(lu))
         sign = _sign_in_numpy(order) * np.sign(pivots).prod(-1) + 0
-        return sign.astype(a.dtype), np.log(np.abs(pivots)).sum(-1).astype(a.dtype)
+        return sign.astype(a.dtype), np.log(np.abs(pivots)).sum(-1).astype(a.real.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
-        return scale(expand_dims(grad[1], (-2, -1)), inverse(*inputs).mT), None, None
+        sign = output[0]
+        weight = astype(grad[1], sign.dtype)
+        if not is_real(sign):  # It turns with the imaginary part of the logarithm.
+            weight = call("complex", weight, astype(imag(scale(grad[0], sign)), sign.dtype))
+        return scale(expand_dims(weight, (-2, -1)), inverse(*inputs).mT), None, None
 
     def expand(self, a: Node, lu: Node, order: Node) -> tuple[Node, Node]:
         pivots = diagonal(lu)
@@ -130,18 +136,18 @@ class Cofactors(Factored):
 
     def do(self, a: np.ndarray, lu: np.ndarray, order: np.ndarray) -> Any:
         # In f64, for the reason that `_equilibrated` gives.
-        lu, order = Factorise().do(a.astype(np.float64))
+        lu, order = Factorise().do(in_64_bits(a))
         powers = _exponents_in_numpy(np.linalg.diagonal(lu))[..., None]
-        upper = np.ldexp(np.triu(lu), -powers)
-        adjugate = np.zeros(a.shape)
+        upper = ldexp_in_numpy(np.triu(lu), -powers)
+        adjugate = np.zeros_like(lu)
         minor = np.ones(a.shape[:-2])
         for j in range(a.shape[-1]):  # Of U's leading block, which grows by a row and a column.
             adjugate[..., :j, j, None] = -adjugate[..., :j, :j] @ upper[..., :j, j, None]
             adjugate[..., :j, :j] *= upper[..., j, j, None, None]
             adjugate[..., j, j] = minor
             minor = minor * upper[..., j, j]
-        x = substituted(lu.mT, np.ldexp(adjugate.mT, -powers), lower=False, unit=True)
-        x = np.ldexp(x, powers.sum(-2, np.intc, keepdims=True))
+        x = substituted(lu.mT, ldexp_in_numpy(adjugate.mT, -powers), lower=False, unit=True)
+        x = ldexp_in_numpy(x, powers.sum(-2, np.intc, keepdims=True))
         x *= _sign_in_numpy(order)[..., None, None]
         return np.take_along_axis(x, order.argsort(-2), -2).astype(a.dtype)
 
@@ -187,13 +193,15 @@ class CofactorSlope(Factored):
 
     def do(self, a: np.ndarray, lu: np.ndarray, order: np.ndarray, direction: np.ndarray) -> Any:
         is_finite = np.isfinite(a).all((-2, -1), keepdims=True)
-        u, values, right = np.linalg.svd(np.where(is_finite, a, 0).astype(np.float64))
+        u, values, right = np.linalg.svd(in_64_bits(np.where(is_finite, a, 0)))
+        sign = np.sign(np.linalg.det(u @ right))[..., None, None]
+        u = u.conj()
+        right = right.conj()
         own = np.eye(a.shape[-1], dtype=bool)
         is_left_out = own[:, None] | own
         minors = np.where(is_left_out, 1, values[..., None, None, :]).prod(-1) * ~own
         turned = u.mT @ direction @ right.mT
         slope = own * (minors @ np.linalg.diagonal(turned)[..., None]) - minors * turned.mT
-        sign = np.sign(np.linalg.det(u @ right))[..., None, None]
         return np.where(is_finite, sign * (u @ slope @ right), np.nan).astype(a.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:

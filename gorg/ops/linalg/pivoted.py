@@ -25,6 +25,7 @@ from gorg.ops.linalg.rows import (
     Position,
     build_rows,
     column_numbers,
+    in_64_bits,
     is_diagonal,
     row_numbers,
     take,
@@ -54,14 +55,14 @@ class Factorise(BuiltIn):
     """`(lu, order)`, where `a[order] = L @ U`. U is the upper triangle of `lu`, and L is the rest,
     with ones on its diagonal. A singular matrix has such factors too, with a zero pivot."""
 
-    signature = "forall a: Float. a[..s, n, n] -> (a[..s, n, n], i64[..s, n, 1])"
+    signature = "forall a: Inexact. a[..s, n, n] -> (a[..s, n, n], i64[..s, n, 1])"
     gives_positions = True
 
     def diff_wrt(self) -> Sequence[bool]:
         return [False]
 
     def do(self, a: np.ndarray) -> Any:
-        lu = a.astype(np.float64)
+        lu = in_64_bits(a)
         order = np.indices((*a.shape[:-1], 1), np.int64)[-2]
         sums = np.zeros_like(lu)
         for j in range(a.shape[-1]):
@@ -129,7 +130,7 @@ def _eliminate_all(row: Node, products: Sequence[tuple[Node, Node]]) -> Node:
 
 def factored_to(rest: str) -> str:
     """The signature of a `Factored` op, from what follows its first three operands."""
-    return f"forall a: Float. a[..s, n, n] -> a[..s, n, n] -> i64[..s, n, 1] -> {rest}"
+    return f"forall a: Inexact. a[..s, n, n] -> a[..s, n, n] -> i64[..s, n, 1] -> {rest}"
 
 
 class Factored(BuiltIn):

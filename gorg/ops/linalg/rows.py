@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
 from gorg.graph.node import Node, known_sizes, last_sizes, like, splat
 from gorg.ops.base import replaced
@@ -84,6 +85,11 @@ def take(x: Node, axis: int, positions: Position) -> Node:
 def eliminate(row: Node, weights: Node, rows: Node) -> Node:
     """`row`, less each of `rows` times its element of the column `weights`."""
     return row - (weights * rows).sum(-2, keepdims=True)
+
+
+def in_64_bits(x: np.ndarray) -> np.ndarray:
+    """For `do`: a copy in f64, or in c128."""
+    return x.astype(np.result_type(x, np.float64))
 
 
 def column_numbers(x: Node) -> Node:

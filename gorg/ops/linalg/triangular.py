@@ -18,6 +18,7 @@ from gorg.ops.linalg.rows import (
     build_rows,
     column_numbers,
     eliminate,
+    in_64_bits,
     is_diagonal,
     take,
     triangle,
@@ -35,7 +36,7 @@ def unless_discarded(pulled: Node, output: Node, grad: Node) -> Node:
 
 def substituted(a: np.ndarray, b: np.ndarray, *, lower: bool, unit: bool) -> np.ndarray:
     """The solution in NumPy, whose own solver raises for a singular matrix."""
-    x = b.astype(np.float64)
+    x = in_64_bits(b)
     size = a.shape[-1]
     for j in range(size) if lower else reversed(range(size)):
         known = slice(j) if lower else slice(j + 1, size)
@@ -52,7 +53,7 @@ class TriangularSolve(BuiltIn):
     lower: bool
     unit: bool = False
 
-    signature = "forall a: Float. a[..s, n, n] -> a[..s, n, k] -> a[..s, n, k]"
+    signature = "forall a: Inexact. a[..s, n, n] -> a[..s, n, k] -> a[..s, n, k]"
 
     def do(self, a: np.ndarray, b: np.ndarray) -> Any:
         return substituted(a, b, lower=self.lower, unit=self.unit)

@@ -122,19 +122,30 @@ class Ldexp(Primitive):
     signature = "forall a: Inexact. a[..s] -> i64[..s] -> a[..s]"
 
     def do(self, x: np.ndarray, exponent: np.ndarray) -> Any:
-        limits = np.iinfo(np.intc)
-        power = exponent.clip(limits.min, limits.max).astype(np.intc)
-        if x.dtype not in dtypes.COMPLEX:
-            return np.ldexp(x, power)
-        return np.stack([np.ldexp(x.real, power), np.ldexp(x.imag, power)], -1).view(x.dtype)[
-            ..., 0
-        ]
+        return ldexp_in_numpy(x, exponent)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
         return self(grad, inputs[1]), None
 
     def lower(self, builder: Builder, shape: Index, x: Tensor, exponent: Tensor) -> Tensor:
-        return builder.map(x.shape, lambda i: products.ldexp(x.at(i), exponent.at(i)))
+        def element(index: Index) -> Expr:
+            value = x.at(index)
+            power = exponent.at(index)
+            if x.dtype not in dtypes.COMPLEX:
+                return products.ldexp(value, power)
+            return expr.pair(products.ldexp(value.real, power), products.ldexp(value.imag, power))
+
+        return builder.map(x.shape, element)
+
+
+def ldexp_in_numpy(x: np.ndarray, exponent: np.ndarray) -> Any:
+    """NumPy's own takes no complex number, and on some systems no i64."""
+    limits = np.iinfo(np.intc)
+    power = np.clip(exponent, limits.min, limits.max).astype(np.intc)
+    if not np.iscomplexobj(x):
+        return np.ldexp(x, power)
+    parts = np.stack([np.ldexp(x.real, power), np.ldexp(x.imag, power)], -1)
+    return np.ascontiguousarray(parts).view(x.dtype)[..., 0]
 
 
 def ldexp(x: Node, exponent: Node) -> Node:

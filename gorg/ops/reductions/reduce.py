@@ -117,7 +117,7 @@ class Reduce(Primitive):
             return x.at([next(reduced if axis in axes else kept) for axis in every])
 
         over = tuple(x.shape[axis] for axis in axes)
-        if self.kind == "prod" and x.dtype in dtypes.INEXACT:
+        if self.kind == "prod" and x.dtype in dtypes.FLOAT:
             return products.product(builder, shape, over, element)
         if self.kind in ("max", "min") and x.dtype in dtypes.COMPLEX:
             return _complex_extreme(builder, self.kind, shape, over, element)
@@ -134,7 +134,10 @@ class Reduce(Primitive):
 def _complex_extreme(
     builder: Builder, kind: str, shape: Index, over: Index, element: products.Element
 ) -> Tensor:
-    """NumPy's order: by the real part and then the imaginary, but the first with a NaN wins."""
+    """NumPy's order: by the real part and then the imaginary, but the first with a NaN wins.
+
+    As three real reductions it runs in vectors, where `builder.reduce` takes a term at a time.
+    """
     worst = -math.inf if kind == "max" else math.inf
     nowhere = dtypes.limits(dtypes.I64)[1]
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,6 @@ from gorg.graph.node import Application, Node, as_node, like, refuse, splat
 from gorg.ir import expr
 from gorg.ir.algorithms import sorting
 from gorg.ir.builder import Builder
-from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, as_length, from_end
@@ -39,7 +37,8 @@ class Argsort(Primitive):
         return np.argsort(x, kind="stable").astype(np.int64)
 
     def lower(self, builder: Builder, shape: Index, x: Tensor) -> Tensor:
-        return _argsort(builder, _key_tensors(builder, x, descending=self.descending))
+        keys = builder.map(x.shape, lambda i: sorting.key(x.at(i), descending=self.descending))
+        return sorting.argsort(builder, keys)
 
 
 @saved.op("Greatest")
@@ -59,53 +58,7 @@ class TopK(Primitive):
 
     def lower(self, builder: Builder, shape: Index, x: Tensor, template: Tensor) -> Tensor:
         (count,) = template.shape
-        keys = _key_tensors(builder, x, is_inverted=True)
-        if len(keys) == 1:
-            return sorting.least(builder, keys[0], count)
-        return builder.map(shape, _argsort(builder, keys).at)
-
-
-def keys_of(x: Expr, *, descending: bool = False) -> list[Expr]:
-    """Integers that are ordered as `x` is, of which each decides where the earlier ones tie.
-
-    NumPy orders complex numbers by their real parts and then by their imaginary parts. Those with
-    a NaN come last: `a + nan*j` by `a`, then `nan + b*j` by `b`, and then `nan + nan*j`.
-    """
-    if x.dtype not in dtypes.COMPLEX:
-        return [sorting.key(x, descending=descending)]
-    real, imag = (sorting.key(part, descending=descending) for part in (x.real, x.imag))
-    nan = int(dtypes.limits(real.dtype)[1])  # No number has a key near that of NaN.
-    has_real = real < nan
-    has_imag = imag < nan
-    first = expr.select(has_real, expr.select(has_imag, real, nan - 1), nan)
-    second = expr.select(has_imag, imag, real)
-    if x.dtype == dtypes.C128:
-        return [first, second]
-    return [(first.cast(dtypes.I64) << 32) + second.cast(dtypes.I64)]
-
-
-def _key_tensors(
-    builder: Builder, x: Tensor, *, descending: bool = False, is_inverted: bool = False
-) -> list[Tensor]:
-    def key(number: int, index: Index) -> Expr:
-        found = keys_of(x.at(index), descending=descending)[number]
-        return ~found if is_inverted else found
-
-    count = len(keys_of(expr.const(0, x.dtype)))
-    return [builder.map(x.shape, functools.partial(key, number)) for number in range(count)]
-
-
-def _argsort(builder: Builder, keys: Sequence[Tensor]) -> Tensor:
-    """Each sort is stable, so the key that counts most is sorted by last."""
-    if len(keys) == 1:
-        return sorting.argsort(builder, keys[0])
-    order = _argsort(builder, keys[1:])
-    reorder = sorting.argsort(builder, _picked(builder, keys[0], order))
-    return _picked(builder, order, reorder)
-
-
-def _picked(builder: Builder, x: Tensor, positions: Tensor) -> Tensor:
-    return builder.map(positions.shape, lambda index: x.at(_place(positions, index)))
+        return sorting.greatest(builder, x, count)
 
 
 def _place(positions: Tensor, index: Index) -> Index:
@@ -143,7 +96,7 @@ class Pick(_Picking):
         return Unpick()(like(inputs[0]), inputs[1], grad), None
 
     def lower(self, builder: Builder, shape: Index, x: Tensor, positions: Tensor) -> Tensor:
-        return _picked(builder, x, positions)
+        return builder.map(positions.shape, lambda index: x.at(_place(positions, index)))
 
 
 @saved.op("Unpick")

@@ -23,7 +23,6 @@ from gorg.ops.elementwise.casting import astype, promote_arrays, result_dtype
 from gorg.ops.elementwise.complexes import imag, real
 from gorg.ops.elementwise.table import call, is_real, where
 from gorg.ops.indexing.gathering import gather
-from gorg.ops.sorting.ordering import keys_of
 from gorg.types import dtypes
 from gorg.types.promotion import Rule
 from gorg.types.terms import TensorType
@@ -49,12 +48,8 @@ class SearchSorted(Primitive):
 
     def lower(self, builder: Builder, shape: Index, table: Tensor, queries: Tensor) -> Tensor:
         def is_passed(index: Index, position: Expr, guard: Expr) -> Expr:
-            entries = keys_of(table.at((*index, expr.as_index(position)), guard))
-            *earlier, (entry, query) = zip(entries, keys_of(queries.at(index)), strict=True)
-            result = entry <= query if self.is_right else entry < query
-            for entry, query in reversed(earlier):
-                result = (entry < query) | (entry.equals(query) & result)
-            return result
+            entry = table.at((*index, expr.as_index(position)), guard)
+            return sorting.precedes(entry, queries.at(index), or_ties=self.is_right)
 
         length = expr.index_value(table.shape[-1])
         return sorting.bisect(builder, shape, length, is_passed)

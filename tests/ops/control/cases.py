@@ -5,8 +5,12 @@ from functools import partial
 import numpy as np
 
 import gorg
-from tests.ops.case import Operand, looping, tied
+from tests.ops.case import Operand, calm, looping, tied
 from tests.ops.control import python_loops as python
+
+
+def _calmly(*types):
+    return [Operand(text, calm) for text in types]
 
 
 def _recurrence(scan, library, xs, start, rate):
@@ -26,9 +30,9 @@ def _repeated(while_loop, library, x, count):
 
 # fmt: off
 CASES = [
-    looping("scan", "a[n, m]; a[m]; a[]", partial(_recurrence, gorg.scan, gorg),
+    looping("scan", _calmly("a[n, m]", "a[m]", "a[]"), partial(_recurrence, gorg.scan, gorg),
             partial(_recurrence, python.scan, np)),
-    looping("scan-reverse", "a[n, 2]; a[2]; a[]",
+    looping("scan-reverse", _calmly("a[n, 2]", "a[2]", "a[]"),
             partial(_recurrence, partial(gorg.scan, reverse=True), gorg),
             partial(_recurrence, partial(python.scan, reverse=True), np)),
     looping("while_loop", ["a[n]", Operand("i32[]", tied)],

@@ -22,24 +22,25 @@ def _cofactor_slope(x, direction):
     return _cofactors(x) @ (own - turned)
 
 
+inexact = partial(rearranged, dtypes=INEXACT)
 SQUARES, DEFINITE = Operand("a[2, n, n]", shuffled), Operand("a[n, n]", dominant)
 
 # fmt: off
 CASES = [
     rearranged("cholesky", [DEFINITE], gorg.linalg.cholesky, np.linalg.cholesky),
-    rearranged("solve_triangular", [DEFINITE, "a[n, m]"], gorg.linalg.solve_triangular,
-               lambda a, b: np.linalg.solve(np.triu(a), b)),
-    rearranged("solve", [SQUARES, "a[n, m]"], gorg.linalg.solve, np.linalg.solve),
-    rearranged("cho_solve", [DEFINITE, "a[n, m]"], lambda a, b: gorg.linalg.cho_solve((a, True), b),
-               lambda a, b: np.linalg.solve(np.tril(a) @ np.tril(a).T, b)),
-    rearranged("inv", [SQUARES], gorg.linalg.inv, np.linalg.inv),
-    rearranged("det", [SQUARES], gorg.linalg.det, np.linalg.det),
-    rearranged("cofactors", [SQUARES], lambda x: Cofactors()(x, *Factorise()(x)), _cofactors),
-    rearranged("cofactor_slope", [SQUARES], lambda x: CofactorSlope()(x, *Factorise()(x), x * x),
-               lambda x: _cofactor_slope(x, x * x)),
+    inexact("solve_triangular", [DEFINITE, "a[n, m]"], gorg.linalg.solve_triangular,
+            lambda a, b: np.linalg.solve(np.triu(a), b)),
+    inexact("solve", [SQUARES, "a[n, m]"], gorg.linalg.solve, np.linalg.solve),
+    inexact("cho_solve", [DEFINITE, "a[n, m]"], lambda a, b: gorg.linalg.cho_solve((a, True), b),
+            lambda a, b: np.linalg.solve(np.tril(a) @ np.tril(a).conj().T, b)),
+    inexact("inv", [SQUARES], gorg.linalg.inv, np.linalg.inv),
+    inexact("det", [SQUARES], gorg.linalg.det, np.linalg.det),
+    inexact("cofactors", [SQUARES], lambda x: Cofactors()(x, *Factorise()(x)), _cofactors),
+    inexact("cofactor_slope", [SQUARES], lambda x: CofactorSlope()(x, *Factorise()(x), x * x),
+            lambda x: _cofactor_slope(x, x * x)),
     rearranged("cholesky-marking", [DEFINITE], Cholesky(marks_pivot=True), np.linalg.cholesky),
-    rearranged("slogdet", [SQUARES], lambda x: gorg.stack(gorg.linalg.slogdet(x), -1),
-               lambda x: np.stack(np.linalg.slogdet(x), -1)),
+    inexact("slogdet", [SQUARES], lambda x: gorg.stack(gorg.linalg.slogdet(x), -1),
+            lambda x: np.stack(np.linalg.slogdet(x), -1)),
     rearranged("vector_norm", "a[m, n]", partial(gorg.linalg.vector_norm, axis=-1),
                partial(np.linalg.vector_norm, axis=-1), dtypes=ANY),
     *(rearranged(f"vector_norm-{power}", "a[m, n]", partial(gorg.linalg.vector_norm, ord=power),

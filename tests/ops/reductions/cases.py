@@ -55,7 +55,7 @@ CASES = [
     same("max", "a[n, m]", least=1),
     same("max-last", "a[n, m]", -1, keepdims=True),
     same("min-first", "a[n, m]", -2, least=1),
-    same("max-tied", [Operand("a[n, 3]", tied)], -1, step=None),
+    same("max-tied", [Operand("a[n, 3]", tied)], -1, step=None, signed_zeros=False),
     same("any", [Operand("bool[m, n]", tied)], -1),
     same("all", [Operand("bool[n, 3]", tied)], 0),
     same("argmax", [Operand("a[m, n]", tied)], -1, least=1),

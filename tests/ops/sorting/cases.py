@@ -21,12 +21,13 @@ CASES = [
     same("sort", "a[m, n]", stable=True),
     Case("argsort", [Operand("a[7, m]", tied)], partial(gorg.argsort, axis=-2, descending=True),
          lambda x: np.argsort(-x.astype(complex), -2, stable=True)),
-    Case("top_k", "a[n, 5]", lambda x: gorg.top_k(x, 3).values, lambda x: np.sort(x)[:, :1:-1]),
+    Case("top_k", "a[n, 5]", lambda x: gorg.top_k(x, 3).values,
+         lambda x: np.sort(x[:, ::-1], stable=True)[:, :1:-1]),
     Case("Unpick", "a[n, 5]", lambda x: Unpick()(like(x), *gorg.top_k(x, 3)[::-1]),
          _three_greatest),
     same("searchsorted", [Operand("a[n]", ascending), "a[2, m]"], side="right"),
     smooth("interp", ["a[n, 2]", Operand("a[m]", ascending), "a[m]"], gorg.interp, np.interp),
     smooth("interp-values", ["f64[n]", Operand("f64[m]", ascending), "a[m]", "a[]"], gorg.interp,
-           lambda *xs: np.interp(*xs[:3], xs[3][()]), dtypes=ANY),
+           lambda *xs: np.interp(*xs[:3], xs[3].item()), dtypes=ANY),
 ]
 # fmt: on
