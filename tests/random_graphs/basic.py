@@ -3,8 +3,18 @@
 import attrs
 
 import gorg
+from gorg.ops.elementwise.complexes import angle
 from gorg.types import sizes
-from tests.random_graphs.drawing import FLOATS, INTEGERS, is_float, is_number, require, sizes_of
+from tests.random_graphs.drawing import (
+    INTEGERS,
+    is_float,
+    is_inexact,
+    is_number,
+    is_real,
+    require,
+    sizes_of,
+    squashed,
+)
 
 
 @attrs.frozen
@@ -23,10 +33,20 @@ class Mirror(gorg.Op):
 
 def arithmetic(g):
     x = g.pick(is_number)
-    y = g.random.choice([1, 2, 3]) if g.chance(0.15) else g.beside(x)
+    y = g.random.choice([1, 2, 3]) if g.chance(0.15) else g.mixed(g.beside(x))
     op = g.random.choice([gorg.add, gorg.add, gorg.subtract, gorg.multiply])
     result = op(x, y) if g.chance(0.5) else op(y, x)
-    return result, g.is_exact(x, x if isinstance(y, int) else y)
+    # NumPy may fuse the multiplications and additions within a complex product.
+    may_fuse = op is gorg.multiply and not is_real(result)
+    return result, g.is_exact(x, x if isinstance(y, int) else y) and not may_fuse
+
+
+def of_complex(g):
+    z = g.pick(lambda node: not is_real(node))
+    if g.chance(0.6):
+        return g.random.choice([gorg.real, gorg.imag, gorg.conj])(z), g.is_exact(z)
+    functions = [gorg.exp, gorg.sin, gorg.log, gorg.sqrt, gorg.abs, angle, gorg.reciprocal]
+    return g.random.choice(functions)(2 + squashed(z)), False  # Away from 0 and the branch cut.
 
 
 def smooth(g):
@@ -37,24 +57,26 @@ def smooth(g):
 
 
 def kinked(g):
-    x = g.pick(lambda node: node in g.exact and is_number(node))
+    x = g.pick(lambda node: node in g.exact and is_number(node) and is_real(node))
     if g.chance(0.4):
         return g.random.choice([gorg.abs, gorg.nn.relu, gorg.floor, gorg.sign])(x), True
     ops = [gorg.maximum, gorg.minimum, gorg.less, gorg.equal, gorg.greater_equal]
-    ops += [] if is_float(x) else [gorg.floor_divide, gorg.remainder, gorg.bitwise_xor]
-    return g.random.choice(ops)(x, g.beside(x, exact=True)), True
+    y = g.mixed(g.beside(x, exact=True))
+    if not is_inexact(x) and not is_inexact(y):
+        ops += [gorg.floor_divide, gorg.remainder, gorg.bitwise_xor]
+    return g.random.choice(ops)(x, y), True
 
 
 def where(g):
     condition = g.pick(g.is_exact)
     x = g.beside(condition) if g.chance(0.5) else g.pick(lambda x: not x.ndim)
-    y = g.beside(x)
+    y = g.mixed(g.beside(x))
     return gorg.where(condition.astype(gorg.bool), x, y), g.is_exact(x, y)
 
 
 def cast(g):
     x = g.pick()
-    dtype = g.dtype() if x in g.exact else g.random.choice(FLOATS)
+    dtype = g.dtype() if x in g.exact else g.random.choice(g.floats)
     return x.astype(dtype), g.is_exact(x)
 
 
@@ -112,6 +134,7 @@ def join(g):
 
     found = [node for node in g.pool if others(node) == others(x)]
     parts = [x, *g.random.choices(found, k=g.random.choice([1, 1, 1, 2, 9]))]
+    parts[0] = g.mixed(x)
     g.random.shuffle(parts)
     return gorg.concat(parts, axis), g.is_exact(*parts)
 
@@ -139,12 +162,12 @@ def positions(g):
 def summed(g):
     x, axis = g.pick_axis()
     axes = g.random.choice([axis, axis, -1, None, tuple({axis, x.ndim - 1}), (0,)])
-    return gorg.sum(x, axes, keepdims=g.chance(0.5)), not is_float(x)
+    return gorg.sum(x, axes, keepdims=g.chance(0.5)), not is_inexact(x)
 
 
 def extreme(g):
     x, axis = g.pick_axis(g.is_exact)
-    ops = [gorg.any, gorg.all, *([] if is_float(x) else [gorg.prod])]
+    ops = [gorg.any, gorg.all, *([] if is_inexact(x) else [gorg.prod])]
     ops += [gorg.max, gorg.min, gorg.argmax, gorg.argmin] * 2 if g.least(x, axis) else []
     return g.random.choice(ops)(x, axis, keepdims=g.chance(0.5)), True
 
@@ -175,12 +198,13 @@ def matmul(g):
         batch = x.shape[:-2] if g.chance(0.3) else ()
         y = g.leaf((*batch, x.shape[-1], g.random.choice(g.extents)), x.dtype)
         require(y.ndim)
-    return x @ y, not is_float(x)
+    product = x @ g.mixed(y)
+    return product, not is_inexact(product)
 
 
 def cumulative(g):
     x, axis = g.pick_axis(is_number)
-    return gorg.cumulative_sum(x, axis), not is_float(x)
+    return gorg.cumulative_sum(x, axis), not is_inexact(x)
 
 
 def put(g):
@@ -193,7 +217,7 @@ def put(g):
     source = g.beside(x, stretch=False)
     require(source.ndim == x.ndim)
     if g.chance(0.5):
-        return x.at[key].add(source[other]), not is_float(x) and g.is_exact(x, source)
+        return x.at[key].add(source[other]), not is_inexact(x) and g.is_exact(x, source)
     y = x.at[key].set(source[other])
     return y.at[other].set(x[key]) if g.chance(0.4) else y, g.is_exact(x, source)
 
@@ -210,6 +234,7 @@ def _both(node):
 MOVES = {
     arithmetic: 5,
     smooth: 2,
+    of_complex: 2,
     kinked: 2,
     where: 1,
     cast: 1,

@@ -7,10 +7,13 @@ import numpy as np
 
 import gorg
 from gorg.backends.llvm import target
-from gorg.types import sizes
-from tests.random_graphs.drawing import sizes_of
+from gorg.types import dtypes, sizes
+from tests.random_graphs.drawing import sizes_of, wide
 from tests.random_graphs.graph import RandomGraph
 from tests.random_graphs.guards import guarded
+
+# As a share of the greatest magnitude. A 16-bit result may be off by a few roundings.
+_TOLERANCES = {dtypes.F32: 1e-4, dtypes.C64: 1e-4, dtypes.F16: 4 * 2**-10, dtypes.BF16: 4 * 2**-7}
 
 
 def cpus():
@@ -29,11 +32,11 @@ def check(seed, backend, length=None):
     """Assert that the graph's results have their inferred types, and are those of "numpy"."""
     graph = RandomGraph(seed, length)
     nodes = [*graph.outputs, *graph.updates.values()]
-    is_single = gorg.float32 in graph.dtypes
-    tolerance = (1e-4 if is_single else 1e-11) * graph.magnitude
+    tolerance = max(_TOLERANCES.get(x, 1e-11) for x in graph.dtypes) * graph.magnitude
     for feed in graph.feeds:
         for one, other in gorg.evaluate(graph.twins, feed):
-            np.testing.assert_allclose(one, other, 0, tolerance, err_msg=f"seed {seed}, twins")
+            where = f"seed {seed}, twins"
+            np.testing.assert_allclose(wide(one), wide(other), 0, tolerance, err_msg=where)
 
     def compiled(name):
         return gorg.compile(graph.inputs, graph.outputs, updates=graph.updates, backend=name)
@@ -56,6 +59,8 @@ def check(seed, backend, length=None):
             shape = tuple(sizes.evaluate(size, binding) for size in sizes_of(node))
             assert (actual.dtype, actual.shape) == (node.dtype, shape), where
             if node in graph.exact:
-                np.testing.assert_array_equal(actual, expected, err_msg=where)
+                np.testing.assert_array_equal(wide(actual), wide(expected), err_msg=where)
             else:
-                np.testing.assert_allclose(actual, expected, 0, tolerance, err_msg=where)
+                np.testing.assert_allclose(
+                    wide(actual), wide(expected), 0, tolerance, err_msg=where
+                )

@@ -1,7 +1,7 @@
 """Moves that make a loop or a branch, whose body is made of further moves."""
 
 import gorg
-from tests.random_graphs.drawing import is_float, require, sizes_of
+from tests.random_graphs.drawing import is_inexact, require, sizes_of, squashed
 
 
 def _body(g, parameters, models, turns=1):
@@ -15,21 +15,21 @@ def result_like(g, model):
     """It is exact unless it is a float, and errors in floats fade from one turn to the next."""
 
     def suits(node):
-        return is_float(model) or node in g.exact
+        return is_inexact(model) or node in g.exact
 
     y = g.pick(suits)
     if sizes_of(y) != sizes_of(model):
         same = g.pick(lambda node: sizes_of(node) == sizes_of(model) and suits(node))
-        total = gorg.tanh(y.sum() / 100) if is_float(model) else y.astype(gorg.int32).sum()
+        total = squashed(y.sum() / 100) if is_inexact(model) else y.astype(gorg.int32).sum()
         y = same.astype(total.dtype) + total
     y = y.astype(model.dtype)
-    return gorg.tanh(y / 4) if is_float(y) and g.chance(0.8) else y
+    return squashed(y / 4) if is_inexact(y) and g.chance(0.8) else y
 
 
 def _carries(g):
     require(g.depth < 2)
     found = [g.pick() for _ in range(g.random.randint(1, 3))]
-    require(all(is_float(x) or x in g.exact for x in found))
+    require(all(is_inexact(x) or x in g.exact for x in found))
     return found
 
 
@@ -38,7 +38,7 @@ def scan(g):
     require((turns := max(g.lengths(xs.shape[0]))) <= 40)
 
     def step(carries, x):
-        parameters = [(x, xs in g.exact), *((c, not is_float(c)) for c in carries)]
+        parameters = [(x, xs in g.exact), *((c, not is_inexact(c)) for c in carries)]
         *following, y = _body(g, parameters, [*carries, g.random.choice(carries)], turns)
         return following, y
 
@@ -52,7 +52,7 @@ def while_loop(g):
 
     def step(state):
         k, *carries = state
-        return [k + 1, *_body(g, [(x, not is_float(x)) for x in state], carries)]
+        return [k + 1, *_body(g, [(x, not is_inexact(x)) for x in state], carries)]
 
     first = [gorg.zeros((), gorg.int64), *starts]
     return g.one_of(gorg.while_loop(lambda s: s[0] < steps, step, first, max_steps=3))

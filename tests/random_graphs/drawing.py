@@ -12,9 +12,11 @@ import numpy as np
 
 import gorg
 from gorg.graph.node import Variable
-from gorg.types import sizes
+from gorg.types import dtypes, sizes
 
 FLOATS = (gorg.float32, gorg.float64)
+HALVES = (dtypes.F16, dtypes.BF16)
+COMPLEXES = (dtypes.C64, dtypes.C128)
 INTEGERS = (gorg.int8, gorg.uint8, gorg.int16, gorg.int32, gorg.uint32, gorg.int64)
 
 # Nodes beyond these are left out: they would slow the check, or swamp the others' errors.
@@ -42,11 +44,29 @@ def sizes_of(node):
 
 
 def is_float(node):
-    return node.dtype.kind == "f"
+    return node.dtype in dtypes.FLOAT
+
+
+def is_inexact(node):
+    return node.dtype in dtypes.INEXACT
+
+
+def is_real(node):
+    return node.dtype not in dtypes.COMPLEX
 
 
 def is_number(node):
     return node.dtype.kind != "b"
+
+
+def squashed(x):
+    """Bounded, with a slope of at most 1. A complex `tanh` has poles."""
+    return gorg.tanh(x) if is_real(x) else gorg.tanh(x.real) + 1j * gorg.tanh(x.imag)
+
+
+def wide(array):
+    """NumPy's checks do not know bf16 for a number."""
+    return array.astype(np.float32) if array.dtype in HALVES else array
 
 
 class Drawing:
@@ -57,7 +77,12 @@ class Drawing:
 
     def __init__(self, seed, moves):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
-        self.float = self.random.choice(FLOATS)
+        # Most graphs have no 16-bit floats, whose rounding would hide a small error in the rest.
+        added = self.random.choice([(), (), HALVES, COMPLEXES, COMPLEXES, HALVES + COMPLEXES])
+        self.floats = FLOATS + added
+        """Real or complex."""
+        self.float = self.random.choice(added if added and self.chance(0.7) else FLOATS)
+        self.real = dtypes.INFO[self.float].part
         self.inputs, self.variables, self.pool, self.exact = [], {}, [], set()
         self.dtypes = set()
         self.twins = []
@@ -115,7 +140,7 @@ class Drawing:
         return self.random.random() < probability
 
     def dtype(self):
-        others = (*FLOATS, *INTEGERS, gorg.bool)
+        others = (*self.floats, *INTEGERS, gorg.bool)
         return self.float if self.chance(0.75) else self.random.choice(others)
 
     def shape(self):
@@ -126,7 +151,9 @@ class Drawing:
 
     def data(self, shape, dtype):
         whole = self.rng.integers(*{"b": (0, 2), "u": (0, 7)}.get(dtype.kind, (-6, 7)), shape)
-        return np.asarray(whole / 4 if dtype.kind == "f" else whole)
+        if dtype in dtypes.COMPLEX:
+            whole = whole + 1j * self.rng.integers(-6, 7, shape)
+        return np.asarray(whole / 4 if dtype in dtypes.INEXACT else whole)
 
     def input(self, shape, dtype, data=None):
         node = gorg.input(f"x{len(self.inputs)}", dtype=dtype, shape=shape)
@@ -159,9 +186,9 @@ class Drawing:
         require(node.ndim <= _MAX_RANK)
         count = self.repeats * sizes.product(1 if size == 0 else size for size in sizes_of(node))
         require(all(sizes.evaluate(count, each) <= _MAX_ELEMENTS for each in self.bindings))
-        if node.dtype.kind == "f" and not self.depth:  # Inside a body it has no one value.
+        if is_inexact(node) and not self.depth:  # Inside a body it has no one value.
             values = [gorg.evaluate(node, feed) for feed in self.feeds] if node.op else []
-            magnitude = np.max([np.max(np.abs(x), initial=0) for x in values], initial=0)
+            magnitude = np.max([np.max(np.abs(wide(x)), initial=0) for x in values], initial=0)
             require(magnitude <= _MAX_MAGNITUDE)
             self.magnitude = max(self.magnitude, float(magnitude))
         self.pool.append(node)
@@ -196,6 +223,13 @@ class Drawing:
         shape = [1 if self.chance(0.2) else size for size in x.shape[self.random.randrange(2) :]]
         return self.leaf(tuple(shape), x.dtype)
 
+    def mixed(self, y):
+        """Now and then in another dtype, for an op to promote. It is exact if `y` is."""
+        if self.chance(0.8):
+            return y
+        dtype = self.dtype() if y in self.exact else self.random.choice(self.floats)
+        return self.keep(y.astype(dtype), y in self.exact)
+
     def is_exact(self, *nodes):
         return self.exact.issuperset(nodes)
 
@@ -203,5 +237,5 @@ class Drawing:
         """Keeps some of the results, and gives another as a move does."""
         *others, last = self.random.sample(results, self.random.randint(1, len(results)))
         for node in others:
-            self.keep(node, not is_float(node))
-        return last, not is_float(last)
+            self.keep(node, not is_inexact(node))
+        return last, not is_inexact(last)

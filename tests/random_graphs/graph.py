@@ -5,7 +5,7 @@ import warnings
 
 import gorg
 from tests.random_graphs import basic, control, networks, tabled, transforms
-from tests.random_graphs.drawing import Drawing, Unsuitable, is_float, is_number, sizes_of
+from tests.random_graphs.drawing import Drawing, Unsuitable, is_inexact, is_number, sizes_of
 
 _MOVES = basic.MOVES | tabled.MOVES | networks.MOVES | control.MOVES | transforms.MOVES
 
@@ -29,7 +29,7 @@ class RandomGraph(Drawing):
 
     def _update(self, variable):
         def suits(node):
-            is_safe = node in self.exact or is_float(variable)
+            is_safe = node in self.exact or is_inexact(variable)
             return sizes_of(node) == sizes_of(variable) and is_safe
 
         source = self.pick(suits)

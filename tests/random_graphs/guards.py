@@ -51,7 +51,7 @@ class _Guarded(backend.NativeProgram):
             wanted = [*results, *(storage.host for storage in self._storages)]
             for found in runs:
                 for memory, array in zip(found, wanted, strict=True):
-                    np.testing.assert_array_equal(memory.view(array.dtype), np.ravel(array))
+                    np.testing.assert_array_equal(memory, np.ravel(array).view(np.uint8))
             return results
 
         return call

@@ -5,7 +5,7 @@ import string
 
 import gorg
 from tests.random_graphs.control import result_like
-from tests.random_graphs.drawing import is_float, is_number, require, sizes_of
+from tests.random_graphs.drawing import is_float, is_inexact, is_number, require, sizes_of, squashed
 from tests.random_graphs.transforms import gradients_of
 
 
@@ -17,9 +17,9 @@ def _image(g, rank):
         places = [g.random.choice([*g.extents, 5, 9, 12]) for _ in range(rank)]
         batch, channels = g.random.choice([*g.extents, 2]), g.random.choice([1, 3, 4, 6, 16, 32])
         if g.chance(0.5):
-            x = g.leaf_of((batch, channels, *places), g.float)
+            x = g.leaf_of((batch, channels, *places), g.real)
         else:
-            x = gorg.moveaxis(g.leaf_of((batch, *places, channels), g.float), -1, 1)
+            x = gorg.moveaxis(g.leaf_of((batch, *places, channels), g.real), -1, 1)
             g.keep(x, True)
     least = [g.least(x, axis) for axis in range(2, x.ndim)]
     require(min(least))
@@ -75,8 +75,8 @@ def einsum(g):
     y = g.leaf_of(tuple(extents[k] for k in second), x.dtype)
     kept = [k for k in used if g.chance(0.3 if k in first and k in second else 0.9)]
     g.random.shuffle(kept)
-    z = gorg.einsum("{},{}->{}".format(*map("".join, (first, second, kept))), x, y)
-    return _perhaps_with_gradients(g, z / 8, [x, y]) if is_float(z) else (z, True)
+    z = gorg.einsum("{},{}->{}".format(*map("".join, (first, second, kept))), x, g.mixed(y))
+    return _perhaps_with_gradients(g, z / 8, [x, y]) if is_inexact(z) else (z, True)
 
 
 def dense(g):
@@ -90,15 +90,15 @@ def dense(g):
         return g.leaf_of((width, height), g.float).mT
 
     x, w = matrix(rows, inner), matrix(inner, columns)
-    y = gorg.tanh(x @ w / math.sqrt(inner) + g.leaf_of((columns,), g.float))
+    y = squashed(x @ w / math.sqrt(inner) + g.leaf_of((columns,), g.float))
     return _perhaps_with_gradients(g, y, [x, w])
 
 
 def pairs(g):
     """Something of each pair of points, summed over one of the two."""
     count, others = (g.random.choice([*g.extents, 64, 150, 260]) for _ in range(2))
-    x = g.leaf_of((count, width := g.random.choice([1, 2, 3, 4, 5])), g.float)
-    y = x if g.chance(0.5) else g.leaf_of((others, width), g.float)
+    x = g.leaf_of((count, width := g.random.choice([1, 2, 3, 4, 5])), g.real)
+    y = x if g.chance(0.5) else g.leaf_of((others, width), g.real)
     require(max(g.lengths(count)) * max(g.lengths(y.shape[0])) * g.repeats <= 200_000)
     gaps = x[:, None, :] - y[None, :, :]
     near = gorg.rsqrt(1 + gorg.sum(gaps * gaps, -1, keepdims=True))
@@ -121,12 +121,12 @@ def recurrent(g):
 
     def step(h, x):
         with g.body([(h, False), (x, False)], turns):
-            fed = g.keep(g.random.choice([x, x, x, x[:, ::-1], gorg.tanh(x)]) @ w, False)
+            fed = g.keep(g.random.choice([x, x, x, x[:, ::-1], squashed(x)]) @ w, False)
             back = g.keep(h @ (u if g.chance(0.7) else u.mT), False)
-            new = g.keep(gorg.tanh(fed / 8 + back / 16 + bias), False)
+            new = g.keep(squashed(fed / 8 + back / 16 + bias), False)
             if g.chance(0.3):
                 g.grow(2)
-                new = (new + gorg.tanh(result_like(g, new))) / 2
+                new = (new + squashed(result_like(g, new))) / 2
             again = new @ u / 16
             return g.random.choice([new, new, again]), g.random.choice([new, h, fed, back, again])
 

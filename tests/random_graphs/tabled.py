@@ -1,9 +1,10 @@
 """Moves that apply any row of the table of op cases, to nodes that the graph has."""
 
 import gorg
+from gorg.types.dtypes import INEXACT
 from tests.ops import cases
 from tests.ops.case import anything
-from tests.random_graphs.drawing import FLOATS, INTEGERS, is_float, require, sizes_of
+from tests.random_graphs.drawing import INTEGERS, is_inexact, require, sizes_of
 from tests.random_graphs.transforms import gradients_of
 
 # These tell -0 from 0, which backends may give differently, or are ill conditioned at ties.
@@ -27,10 +28,10 @@ def elementwise(g):
 
 
 def _applied(g, case):
-    allowed = [x for x in (*FLOATS, *INTEGERS, gorg.bool) if x in case.dtypes]
+    allowed = [x for x in (*g.floats, *INTEGERS, gorg.bool) if x in case.dtypes]
     require(allowed and case.name != "debug_print")
     dtype = drawn if (drawn := g.dtype()) in allowed else g.random.choice(allowed)
-    needs_exact = case.rounding == "none" or case.name in _JUMPING
+    needs_exact = case.rounding_in(dtype) == "none" or case.name in _JUMPING
     named = {name: g.random.choice(g.extents) for name in "nm"}
 
     # The first operand takes its sizes from a node that is there, if one has the rank.
@@ -47,8 +48,8 @@ def _applied(g, case):
         shape = tuple(size if isinstance(size, int) else named[size] for size in pattern)
         if wanted.draw is not anything or (case.name in _ONLY_ON_FRESH_DATA):
             each = ({"n": a, "m": b} for a, b in zip(n, m, strict=True))
-            require(own.kind == "f" or own.itemsize > 1 or max(m) < 128)
-            require(own.kind == "f" or own.itemsize > 2 or max(m) < 2**15)
+            require(own in INEXACT or own.itemsize > 1 or max(m) < 128)
+            require(own in INEXACT or own.itemsize > 2 or max(m) < 2**15)
             return g.input(shape, own, lambda full, _: wanted.draw(g.rng, full, own, next(each)))
         plain = sizes_of(gorg.zeros(shape))
         found = [x for x in g.pool if (sizes_of(x), x.dtype) == (plain, own)]
@@ -57,9 +58,9 @@ def _applied(g, case):
 
     operands = [operand(wanted) for wanted in case.operands]
     result = case.function(*operands)
-    rounds = case.rounding != "none" and is_float(result)
+    rounds = case.rounding_in(dtype) != "none" and is_inexact(result)
     is_exact = g.is_exact(*operands) and not rounds
-    if (sources := [*filter(is_float, operands)]) and is_float(result) and g.chance(0.3):
+    if (sources := [*filter(is_inexact, operands)]) and is_inexact(result) and g.chance(0.3):
         return gradients_of(g, g.keep(result, is_exact), sources)
     return result, is_exact
 

@@ -5,7 +5,7 @@ Every backend runs the same transformed graph, so these also build a twin of it 
 
 import gorg
 from gorg.graph.walk import ancestors
-from tests.random_graphs.drawing import is_float, require, sizes_of
+from tests.random_graphs.drawing import is_float, is_inexact, require, sizes_of
 
 
 def gradients_of(g, y, sources):
@@ -15,10 +15,10 @@ def gradients_of(g, y, sources):
 
 
 def gradient(g):
-    y = g.pick(lambda node: node.op and is_float(node))
+    y = g.pick(lambda node: node.op and is_inexact(node))
     behind = set(ancestors([y]))
     return gradients_of(
-        g, y, g.random.choices([x for x in g.pool if x in behind and is_float(x)], k=3)
+        g, y, g.random.choices([x for x in g.pool if x in behind and is_inexact(x)], k=3)
     )
 
 
