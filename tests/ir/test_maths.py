@@ -156,6 +156,18 @@ def test_huge_angles_near_a_multiple_of_half_pi(cpu):
         assert tool.ulp_errors(name, [x], tool.reference(name, [x]), result).max() <= 1
 
 
+@every_cpu
+def test_f64_angles_near_a_multiple_of_half_pi(cpu):
+    """With some in each vector that are too large to reduce without libm, and with none."""
+    turns = [1, 2, 3, 29, 58, 204551, 409102, *range(1000, 667000, 4999)]
+    with mpmath.workprec(300):
+        near = np.array([float(k * mpmath.pi / 2) for k in turns])
+        x = np.concatenate([near, -near, np.stack([near, near * 2.0**30], -1).ravel()])
+        for name in ("sin", "cos"):
+            expected = np.array([float(getattr(mpmath, name)(angle)) for angle in x])
+            np.testing.assert_array_max_ulp(compiled(name, "f64", cpu)(x), expected, 1)
+
+
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
 @pytest.mark.parametrize("name", table.OWN)
 def test_inlining_leaves_fast_primitives_and_operands_in_order(name, dtype):

@@ -14,7 +14,6 @@ from tests.ir.programs import program_of
 from tests.ops.checks import assert_same, run
 
 each_dtype = pytest.mark.parametrize("dtype", [C64, C128], ids=NAMES.get)
-on_compiled = pytest.mark.parametrize("backend", ["llvm", "opencl"], indirect=True)
 
 FUNCTIONS = [
     "abs", "sign", "sqrt", "exp", "expm1", "log", "log1p", "log2", "log10", "sin", "cos", "tan",
@@ -70,9 +69,9 @@ def test_functions_are_numpys_on_cuts_and_at_extremes(dtype, backend):
         assert_same(result, exactly(name, z), "maths", backend, name=name)
 
 
-@on_compiled
 @each_dtype
-def test_a_logarithm_near_the_unit_circle_has_an_accurate_real_part(dtype, backend):
+def test_a_logarithm_near_the_unit_circle_has_an_accurate_real_part(dtype, compiled_backend):
+    backend = compiled_backend
     turns = np.linspace(0.1, 6, 200)
     z = np.exp(1j * turns).astype(dtype)
     log, log1p = run(lambda z, w: [gorg.log(z), gorg.log1p(w)], z, z - 1, backend=backend)
@@ -159,7 +158,7 @@ KERNELS = {
     "product": lambda z, w: z @ w + w[0],
     "transposed product": lambda z, w: gorg.conj(w.T) @ z.T,
     "vector product": lambda z, w: z @ w[:, 0] + z[0] @ z[1],
-    "gradient": lambda z, w: gorg.gradients((abs(z @ w) ** 2).sum(), z),
+    "gradient": lambda z, w: gorg.gradients(abs(z @ w).sum(), z),
     "casts": lambda z, w: z.astype(gorg.bool) + z.astype(gorg.int8) + z.astype(C64).astype(z.dtype),
     "sorted": lambda z, w: gorg.sort(gorg.round(z)),
     "branch": lambda z, w: gorg.cond(z[0, 0].real > 0, lambda: z * 2j, lambda: -z),
@@ -169,9 +168,9 @@ KERNELS = {
 
 
 @pytest.mark.sample(dtype=[C128])
-@on_compiled
 @each_dtype
-def test_each_kind_of_kernel(dtype, backend):
+def test_each_kind_of_kernel(dtype, compiled_backend):
+    backend = compiled_backend
     z, w = (gorg.input(x, f"{NAMES[dtype]}[{y}]") for x, y in (("z", "m, k"), ("w", "k, n")))
     outputs = {name: function(z, w) for name, function in KERNELS.items()}
     compiled, plain = (gorg.compile([z, w], outputs, backend=x) for x in (backend, "numpy"))

@@ -3,39 +3,81 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from fractions import Fraction
 
 from gorg.ir.expr import Expr, apply, const, select
 from gorg.ir.maths import coefficients
-from gorg.ir.maths.floats import fma, layout, magnitude, odd_series, polynomial, with_sign_of
+from gorg.ir.maths.floats import (
+    fma,
+    layout,
+    magnitude,
+    nearest_multiple,
+    odd_series,
+    polynomial,
+    with_sign_of,
+)
 from gorg.types.dtypes import F32, F64, U64
 
 # An f32 from 2^e up is a multiple of 2^(e - 23). These e start the ranges that share a window on
 # the bits of 1 / pi: each is narrow enough that x times its window stays below 2^51.
 _WINDOWS = (50, 76, 102)
 _EXACT_BITS = 29  # With the 24 of an f32, they fill an f64.
+_TURN_BITS = 20  # An f64 up to 2 to this power is reduced without libm.
 _ROUNDER = 1.5 * 2.0**52  # Adding it rounds to an integer, and adding twice it to an even one.
 
 
 def sin(x: Expr) -> Expr:
-    return _for_f32("sin", x, lambda wide: _sinusoid(wide, 0))
+    result = _sinusoid(x.cast(F64), 0).cast(F32) if x.dtype == F32 else _wide_sinusoid("sin", x)
+    return select(x.equals(0), x, result)
 
 
 def cos(x: Expr) -> Expr:
-    return _for_f32("cos", x, lambda wide: _sinusoid(wide, 0.5))
+    return _sinusoid(x.cast(F64), 0.5).cast(F32) if x.dtype == F32 else _wide_sinusoid("cos", x)
 
 
 def tan(x: Expr) -> Expr:
-    return _for_f32("tan", x, lambda wide: _sinusoid(wide, 0) / _sinusoid(wide, 0.5))
-
-
-def _for_f32(name: str, x: Expr, in_f64: Callable[[Expr], Expr]) -> Expr:
-    """f64 is left to libm: to reduce a huge one without a branch would take some forty windows."""
+    """f64 is left to libm."""
     if x.dtype != F32:
-        return apply(name, x)
-    result = in_f64(x.cast(F64)).cast(F32)
-    return result if name == "cos" else select(x.equals(0), x, result)
+        return apply("tan", x)
+    wide = x.cast(F64)
+    return select(x.equals(0), x, (_sinusoid(wide, 0) / _sinusoid(wide, 0.5)).cast(F32))
+
+
+def _wide_sinusoid(name: str, x: Expr) -> Expr:
+    """sin or cos of an f64, from x = k pi / 2 + r. Where both are wanted, they share all the work.
+
+    To reduce a huge x without a branch would take some forty windows, so that is left to libm. It
+    is given 0 in place of the others, and a backend need not call it for a vector of zeros.
+    """
+    k, quadrant = nearest_multiple(x, math.pi / 2, offset=0)
+    first, *middle, last = _half_pi_pieces()
+    r = fma(k, -first, x)
+    excess = k * -last  # What r lacks.
+    for piece in middle:
+        rounded = fma(k, -piece, r)
+        excess = excess + fma(k, -piece, r - rounded)
+        r = rounded
+    square = r * r
+    half = 0.5 * square
+    leading = 1 - half
+    sine = r + fma(r * square, polynomial(square, _taylor(3, 19)), excess * leading)
+    rest = fma(square * square, polynomial(square, _taylor(4, 18)), -(r * excess))
+    cosine = leading + (((1 - leading) - half) + rest)
+    turns = quadrant + 1 if name == "cos" else quadrant
+    value = select((turns & 1).equals(0), sine, cosine)
+    near = (value.bitcast(U64) ^ (turns >> 1 << 63)).bitcast(F64)
+    is_huge = magnitude(x) > 2.0**_TURN_BITS
+    return select(is_huge, apply(name, select(is_huge, x, 0)), near)
+
+
+def _taylor(first: int, stop: int) -> list[float]:
+    """Of every other power in sin, or in cos."""
+    return [(-1) ** (n // 2) / math.factorial(n) for n in range(first, stop, 2)]
+
+
+def _half_pi_pieces() -> list[float]:
+    """Four terms of pi / 2. The first three times any k are exact, without a fused `fma` too."""
+    return _pieces(Fraction(1 << 255, coefficients.INVERSE_PI), 3, 53 - _TURN_BITS)
 
 
 def _sinusoid(x: Expr, phase: float) -> Expr:
@@ -58,9 +100,14 @@ def _sinusoid(x: Expr, phase: float) -> Expr:
 def _window(exponent: int) -> list[float]:
     """Three terms of 1 / pi, less the bits that give even numbers with multiples of 2^exponent."""
     rest = Fraction(coefficients.INVERSE_PI, 1 << 256) % Fraction(2, 1 << exponent)
+    return _pieces(rest, 2, _EXACT_BITS)
+
+
+def _pieces(rest: Fraction, count: int, bits: int) -> list[float]:
+    """A number as `count` terms of so many bits, and one more for what is left."""
     pieces = []
-    for _ in range(2):
-        unit = Fraction(2) ** (math.frexp(rest)[1] - _EXACT_BITS)
+    for _ in range(count):
+        unit = Fraction(2) ** (math.frexp(rest)[1] - bits)
         pieces.append(float(rest - rest % unit))
         rest %= unit
     return [*pieces, float(rest)]
