@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from gorg import tree
@@ -39,7 +38,7 @@ class _Checker:
         self.inputs = inputs
         self.point = point
         self.random = np.random.default_rng(0)
-        self.epsilon = max(float(ml_dtypes.finfo(x.dtype).eps) for x in point)
+        self.epsilon = max(float(np.spacing(np.ones((), x.real.dtype))) for x in point)
 
     def function(self, outputs: Sequence[Node]) -> Callable[..., Any]:
         """It makes no update, so every call sees the same variables and draws."""
@@ -48,7 +47,7 @@ class _Checker:
         structure = tree.flatten(list(outputs))[1]
         return Executable(frozen, structure, eager.backend_for(outputs), None)
 
-    def normal(self, model: Any) -> np.ndarray:
+    def normal(self, model: Any) -> Any:
         """With the shape of `model`, and complex if that is."""
         real = self.random.standard_normal(np.shape(model))
         if np.iscomplexobj(model):

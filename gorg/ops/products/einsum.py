@@ -192,4 +192,4 @@ def _einsum(terms: list[_Term], result: Labels) -> Node:
     extents = {label: size for x in terms[::-1] for label, size in x.sizes() if size != 1}
     terms = [_unstretched(term, extents) for term in terms]
     uses = Counter([*result, *(label for term in terms for label in term.labels)])
-    return _product([_summed(term, uses) for term in terms], result).node
+    return _product([_summed(term, uses) for term in terms], tuple(result)).node

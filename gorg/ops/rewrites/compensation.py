@@ -28,6 +28,7 @@ from gorg.ops.base import BuiltIn
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call
 from gorg.ops.products.contraction import Contract
+from gorg.ops.products.matmul import OpenMatMul
 from gorg.ops.reductions.reduce import Reduce
 from gorg.ops.rewrites import table
 from gorg.ops.rewrites.patterns import Matcher, row_name, uncast
@@ -39,6 +40,7 @@ _MAX_NODES = 128
 _PATTERN_DEPTH = 4
 
 _JOINING = frozenset({"add", "subtract", "multiply", "divide", "pow"})
+_PRODUCTS = Contract, OpenMatMul
 # These keep a relative error small.
 _GENTLE = frozenset({
     "multiply", "divide", "reciprocal", "square", "sqrt", "rsqrt", "pow", "negative", "positive",
@@ -201,7 +203,7 @@ def _is_join(application: Application) -> bool:
         return False
     if any(uncast(x).op is None for x in application.inputs):  # A leaf has no rounding behind it.
         return False
-    return row_name(application.op) in _JOINING or isinstance(application.op, Contract)
+    return row_name(application.op) in _JOINING or isinstance(application.op, _PRODUCTS)
 
 
 def _is_compensated(
@@ -238,7 +240,7 @@ def _is_of_positives(application: Application, positive: Set[Node]) -> bool:
 
 def _may_cancel(op: Op, is_of_positives: bool) -> bool:
     name = row_name(op)
-    is_sum = isinstance(op, Contract) or (isinstance(op, Reduce) and op.kind == "sum")
+    is_sum = isinstance(op, _PRODUCTS) or (isinstance(op, Reduce) and op.kind == "sum")
     if is_sum or name == "add":
         return not is_of_positives
     # Other ops that are not elementwise only move elements, or are as gentle as a product.

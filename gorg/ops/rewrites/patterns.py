@@ -17,7 +17,7 @@ from gorg.types import dtypes
 from gorg.types.constraints import Promotion, pending_on
 from gorg.types.promotion import Rule
 from gorg.types.terms import RESOLVE
-from gorg.types.variables import DTypeVar, Element
+from gorg.types.variables import DTypeVar, Element, members
 
 _COMMUTATIVE = ("add", "multiply")
 
@@ -35,11 +35,14 @@ def is_promotion(application: Application) -> bool:
     target = application.outputs[0].dtype
     if source is target:
         return True
-    if isinstance(source, DTypeVar) or isinstance(target, DTypeVar):
-        variable = target if isinstance(target, DTypeVar) else source
-        waiting = (pending.constraint.apply(RESOLVE) for pending in pending_on(variable))
+    if isinstance(source, DTypeVar):
+        variables = (x for x in (source, target) if isinstance(x, DTypeVar))
+        rarest = min(variables, key=lambda variable: variable.watcher_count)
+        waiting = (pending.constraint.apply(RESOLVE) for pending in pending_on(rarest))
         return any(_promotes(x, source, target) for x in waiting if isinstance(x, Promotion))
-    return source in dtypes.INEXACT and dtypes.holds_exactly(target, source)
+    return source in dtypes.INEXACT and all(
+        dtypes.holds_exactly(x, source) for x in members(target)
+    )
 
 
 def _promotes(promotion: Promotion, source: Element, target: Element) -> bool:

@@ -31,6 +31,7 @@ from gorg.ops.elementwise.casting import Cast, astype
 from gorg.ops.elementwise.table import call, is_real, where
 from gorg.ops.indexing.slicing import Concat, Slice
 from gorg.ops.products.contraction import Contract
+from gorg.ops.products.matmul import OpenMatMul
 from gorg.ops.reductions.parts import squared_magnitude
 from gorg.ops.rewrites.patterns import is_promotion, row_name, uncast
 from gorg.ops.rewrites.sameness import Sameness, number_of
@@ -259,6 +260,8 @@ def _series(square: Node) -> Node:
 def is_inner_product(application: Application) -> bool:
     """Whether each term is of two elements that have the same index."""
     op = application.op
+    if isinstance(op, OpenMatMul) and op.arity == 2:  # The ranks may have become known since.
+        return all(x.type.shape.row is None and x.ndim == 1 for x in application.inputs)
     return isinstance(op, Contract) and op.left == op.right
 
 

@@ -9,7 +9,7 @@ from gorg import exp, log
 from gorg.types.variables import members
 from tests.ops.checks import assert_same
 from tests.ops.rewrites.test_stabilising import FORMULAS
-from tests.semantics import test_compensation
+from tests.semantics import test_compensation, test_curvature, test_smooth
 
 FOR_ANY_DTYPE = {
     "log(1 + x)": lambda m, x: m.log(1 + x),
@@ -135,3 +135,43 @@ def test_curvature_at_a_root_is_kept_through_casts(name, is_known, w_value):
     w = gorg.input("w", shape=[], dtype=w_value.dtype if is_known else None)
     second = gorg.gradients(gorg.gradients(f(x, w), x), x)
     assert_same(gorg.evaluate(second, {x: np.float32(0), w: w_value}), np.float32(expected))
+
+
+SPELLINGS = {
+    f"{module.__name__.rpartition('_')[2]}: {name}": pair
+    for module in (test_smooth, test_curvature)
+    for name, pair in module.SPELLINGS.items()
+}
+
+
+def hessian_at_zero(f, dtype, is_known):
+    x = gorg.input("x", shape=[2], dtype=dtype if is_known else None)
+    first = gorg.gradients(f(x), x)
+    return gorg.evaluate(
+        [first, gorg.gradients(first[0] - 3 * first[1], x)], {x: np.zeros(2, dtype)}
+    )
+
+
+@pytest.mark.sample(name=["smooth: norm**2", "smooth: capped", "curvature: sigmoid"])
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_each_smooth_spelling_at_an_unknown_dtype_and_at_one_that_widens(name):
+    spelt, plain = SPELLINGS[name]
+    expected = hessian_at_zero(plain, np.float64, is_known=True)
+    assert_allclose(hessian_at_zero(spelt, np.float64, is_known=False), expected, atol=1e-12)
+    assert_allclose(hessian_at_zero(spelt, np.float32, is_known=True), expected, 1e-5, 1e-6)
+
+
+def test_a_product_that_was_written_before_its_ranks_were_known():
+    x = gorg.input("x")
+    ratio = log(1 + x) @ (1 / ((1 + x) - 1))
+    assert_allclose(gorg.evaluate(ratio, {x: np.array([3e-16])}), 1)
+    square = abs(x) @ abs(x)
+    gorg.linalg.outer(x, x)  # It makes `x` a vector.
+    second = gorg.gradients(gorg.gradients(square, x).sum(), x)
+    assert_allclose(gorg.evaluate(second, {x: np.zeros(2)}), 2)
+
+
+def test_compiled_integers_still_wrap(compiled_backend):
+    x = gorg.input("x", shape=[])
+    f = gorg.compile([x], log(1 + x * np.uint8(1)), backend=compiled_backend)
+    assert_same(f(255), np.float16(-np.inf))
