@@ -173,5 +173,5 @@ def test_a_product_that_was_written_before_its_ranks_were_known():
 
 def test_compiled_integers_still_wrap(compiled_backend):
     x = gorg.input("x", shape=[])
-    f = gorg.compile([x], log(1 + x * np.uint8(1)), backend=compiled_backend)
+    f = gorg.compile([x], log(1 + (x & np.uint8(255))), backend=compiled_backend)
     assert_same(f(255), np.float16(-np.inf))
