@@ -18,6 +18,7 @@ from gorg.ops import saved
 from gorg.ops.base import BuiltIn
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call, scale
+from gorg.ops.reductions.parts import widened
 from gorg.types import dtypes
 from gorg.types.variables import members
 
@@ -69,9 +70,13 @@ class Deferred(BuiltIn):
         return self.name
 
     def do(self, x: np.ndarray) -> Any:
-        return evaluate(self.expand(array_constant(x)))
+        return evaluate(self._chosen(array_constant(x)))
 
     def expand(self, x: Node) -> Node:
+        """Lowering asks for f32 in place of f16, which a small integer would give."""
+        return widened(self._chosen(x))
+
+    def _chosen(self, x: Node) -> Node:
         form = _FORMS[self.name]
         return form.stable(x) if _is_real_float(x) else form.written(x)
 
