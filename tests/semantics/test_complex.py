@@ -101,6 +101,23 @@ def test_constant_powers_are_numpys(dtype, backend):
         assert_same(result, expected, "maths", backend, name=str(power))
 
 
+@pytest.mark.sample(dtype=[C128])
+@each_dtype
+def test_a_power_is_as_accurate_as_its_logarithm_allows(dtype, backend):
+    """In NumPy too, the rounding of `w * log(z)` becomes a relative error of the result."""
+    parts = np.array([np.nan, 0, 0.5, 1, 3, np.inf, -0.0, -1, -2, -np.inf])
+    special = paired(parts[:, None], parts, dtype)
+    z, w = (x.ravel() for x in np.meshgrid(special, special))
+    result = run(gorg.pow, z, w, backend=backend)
+    with np.errstate(all="ignore"):
+        expected = z**w
+        growth = 1 + np.abs(w * np.log(z))
+    is_plain = np.isfinite(growth)
+    assert_same(result[~is_plain], expected[~is_plain], "maths", backend)
+    errors = np.abs(result[is_plain] / expected[is_plain] - 1) / growth[is_plain]
+    assert errors.max() <= 4 * np.finfo(dtype).eps
+
+
 @pytest.mark.parametrize("name", ["sqrt", "log", "asin", "acos", "acosh", "asinh", "atanh", "atan"])
 def test_a_derivative_on_a_cut_is_that_of_the_side_that_its_zero_chooses(name):
     sides = [0.0, -0.0, 0.0, -0.0]

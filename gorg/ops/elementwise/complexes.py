@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from gorg.graph.node import Node, as_node
-from gorg.ops.elementwise.casting import astype, promote, result_dtype
+from gorg.ops.elementwise.casting import astype, promote, require_class, result_dtype
 from gorg.ops.elementwise.table import call, is_real
+from gorg.types import dtypes
 from gorg.types.promotion import Rule, Weak
 
 
@@ -35,5 +36,6 @@ def angle(x: Any, /) -> Node:
 def from_parts(x: Any, y: Any, /) -> Node:
     """`x + 1j * y` for real `x` and `y`, but exact: an infinite `y` makes no NaN."""
     parts = promote([x, y])
+    require_class(parts[0], dtypes.ANY - dtypes.COMPLEX)
     dtype = result_dtype(Rule.PROMOTE, [parts[0].dtype, Weak.COMPLEX])
     return call("complex", *(astype(part, dtype) for part in parts))

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, refuse
+from gorg.graph.node import Node, as_node, refuse
 from gorg.ops.base import literal_of
 from gorg.ops.effects.checking import guarded
-from gorg.ops.elementwise.casting import is_exact, is_float, is_float_dtype
+from gorg.ops.elementwise.casting import astype, is_exact, is_float, is_float_dtype
 from gorg.ops.elementwise.table import Elementwise, call
 from gorg.types import dtypes
 from gorg.types.variables import members
@@ -53,6 +53,15 @@ def pow(x1: Any, x2: Any, /) -> Node:
     return guarded(result, (exponent >= 0) | is_float_dtype(result.dtype), BadValueError, problem)
 
 
+def round(x: Any, /) -> Node:
+    """`forall a: Number. a[..s] -> a[..s]`
+
+    The nearest whole numbers. Ties go to the even one. As in NumPy, bools give f16.
+    """
+    node = as_node(x)
+    return call("round", astype(node, dtypes.F16) if node.dtype is dtypes.BOOL else node)
+
+
 abs = unary("abs", "The magnitude of each element. The gradient at 0 is 0.")
 acos = unary("acos", "The inverse cosine of each element, from 0 to pi.")
 acosh = unary("acosh", "The inverse hyperbolic cosine of each element.")
@@ -82,7 +91,6 @@ logical_not = unary("logical_not", "Whether each element is false, or 0.")
 negative = unary("negative", "`-x`. Integers wrap.")
 positive = unary("positive", "`+x`.")
 reciprocal = unary("reciprocal", "`1 / x`. As in NumPy, an integer stays one.")
-round = unary("round", "The nearest whole numbers. Ties go to the even one.")
 rsqrt = unary("rsqrt", "`1 / sqrt(x)`.")
 sigmoid = unary("sigmoid", "`1 / (1 + exp(-x))`, without overflow.")
 sign = unary("sign", "-1, 0 or 1 for each element, and NaN for NaN. If complex, `x / abs(x)` or 0.")

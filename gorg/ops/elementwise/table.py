@@ -227,12 +227,11 @@ def _share(g: Node, loses: Node, ties: Node) -> Node:
     return where(loses, 0, where(ties, g / 2, g))
 
 
-def _rounding(numpy: Callable[..., Any], primitive: str, allowed: frozenset[DType] = NUM) -> Scalar:
+def _rounding(numpy: Callable[..., Any], primitive: str) -> Scalar:
     def whole(x: np.ndarray) -> Any:
         return numpy(x) if x.dtype in INEXACT else x
 
-    lower = functools.partial(arithmetic.rounded, primitive)
-    return _arithmetic(allowed | {BOOL}, "aa", whole, lower)
+    return _arithmetic(NUM | {BOOL}, "aa", whole, functools.partial(arithmetic.rounded, primitive))
 
 
 def _maths(numpy: Callable[..., Any], lower: Any, derivative: Callable[..., Node]) -> Scalar:
@@ -389,7 +388,7 @@ TABLE: dict[str, Scalar] = _Table({
     "floor": _rounding(np.floor, "floor"),
     "ceil": _rounding(np.ceil, "ceil"),
     "trunc": _rounding(np.trunc, "trunc"),
-    "round": _rounding(np.rint, "round", NUMBER),
+    "round": attrs.evolve(_rounding(np.rint, "round"), allowed=NUMBER),
     "identity": Scalar(ANY, "aa", lambda x: x, lambda x: x, (lambda g, *_: g,)),
     "stop_gradient": Scalar(ANY, "aa", lambda x: x, lambda x: x),
 

@@ -2,11 +2,13 @@
 
 from functools import partial
 
+import attrs
 import numpy as np
 import scipy.special
 
 import gorg
 from gorg.ops.elementwise.complexes import angle, from_parts
+from gorg.ops.elementwise.table import call
 from gorg.ops.rewrites.roots import Vanishing
 from gorg.types.dtypes import COMPLEX, FLOAT, INEXACT, NUM, NUMBER
 from tests.ops.case import Case, anything, in_f64, positive, rearranged, row, same, tied
@@ -15,20 +17,25 @@ from tests.ops.case import Case, anything, in_f64, positive, rearranged, row, sa
 def _power(x, y):
     if x.dtype in COMPLEX:
         return np.power(x, y)
-    if x.dtype.kind == "f":
+    if x.dtype in FLOAT:
         return np.array([np.power([a, a], [b, b])[0] for a, b in zip(x, y, strict=True)], x.dtype)
     pairs = zip(x.tolist(), y.tolist(), strict=True)
     wrapped = [pow(a, abs(b), 2**64) if b >= 0 or abs(a) == 1 else 0 for a, b in pairs]
     return np.array(wrapped, np.uint64).astype(x.dtype)
 
 
+def _reciprocal(x):
+    """NumPy leaves that of an integer 0 undefined. A complex one is as `1 / x` is."""
+    return 1 / x if x.dtype in INEXACT else np.where(x == 0, 0, np.reciprocal(x))
+
+
 def _whole(function):
-    return lambda x: function(x) if x.dtype.kind == "f" else x
+    return lambda x: function(x) if x.dtype in FLOAT else x
 
 
 def _saturated(x, dtype):
     limits = np.iinfo(dtype)
-    whole = [int(a) for a in np.nan_to_num(x).tolist()]
+    whole = [int(a) for a in np.nan_to_num(x.astype(float)).tolist()]
     return np.array([min(max(a, limits.min), limits.max) for a in whole], dtype)
 
 
@@ -76,7 +83,7 @@ def _lgamma(x):
 
 def _polygamma(order, x):
     """SciPy's for positive x. It would step from a negative one up to 0, so those are reflected."""
-    turn = np.where(np.isinf(x), 0, x - np.rint(x)) * np.pi
+    turn = np.where(np.isinf(x), 0, np.where(x == 0, x, x - np.rint(x))) * np.pi
     periodic = (np.pi / np.sin(turn)) ** 2 * (1 if order == 1 else -2 * np.pi / np.tan(turn))
     periodic = np.where((turn == 0) & (x < 0), np.inf if order == 1 else np.nan, periodic)
     value = scipy.special.polygamma(order, np.where(np.signbit(x), 1 - x, x))
@@ -103,7 +110,12 @@ ROWS = [
     ),
     row("floor_divide", np.floor_divide, anything, positive, rounding="division"),
     row("remainder", np.remainder, anything, positive),
-    maths("pow", _power, positive, anything),
+    # The row takes negative powers of integers, which `gorg.pow` refuses. The error of a complex
+    # power grows with its logarithm, and test_complex.py holds it to that.
+    attrs.evolve(
+        maths("pow", _power, positive, anything, complex_rounding="order"),
+        function=partial(call, "pow"),
+    ),
     choice("maximum", np.maximum),
     choice("minimum", np.minimum),
     choice("at_least", lambda x, least: np.clip(x, least, None)),
@@ -112,7 +124,7 @@ ROWS = [
     row("positive", np.positive),
     row("negative", np.negative),
     product("abs", np.abs),
-    product("sign", np.sign),
+    product("sign", lambda x: np.sign(np.where(x == 0, 0, x))),  # ml_dtypes keeps a -0.0.
     row("imag", np.imag),
     row("conj", np.ndarray.conj),
     row("complex", _from_parts),
@@ -126,7 +138,7 @@ ROWS = [
     row("round", np.round),
     row("identity", np.copy),
     row("stop_gradient", np.copy, step=None),
-    row("reciprocal", np.reciprocal, positive, rounding="division"),
+    row("reciprocal", _reciprocal, positive, rounding="division"),
     row("sqrt", np.sqrt, positive, rounding="division"),
     maths("rsqrt", in_f64(lambda x: np.reciprocal(np.sqrt(x))), positive),
     maths("exp", np.exp),
@@ -157,7 +169,7 @@ ROWS = [
     maths("cosh_asinh", in_f64(_cosh_asinh)),
     maths("erf", in_f64(scipy.special.erf)),
     maths("erfc", in_f64(scipy.special.erfc)),
-    maths("erfinv", in_f64(scipy.special.erfinv), between(-0.9, 0.9)),
+    maths("erfinv", in_f64(lambda x: np.copysign(scipy.special.erfinv(x), x)), between(-0.9, 0.9)),
     row("lgamma", in_f64(_lgamma), between(0.5, 12), rounding="order"),
     row("digamma", in_f64(scipy.special.digamma), between(0.5, 12), rounding="order"),
     row("polygamma1", in_f64(partial(_polygamma, 1)), between(0.5, 12), rounding="order"),
@@ -191,14 +203,15 @@ CASES = [
          complex_rounding="maths"),
     Case("subtract-scalar", "a[]; a[n, 3]", lambda x, y: x - y, dtypes=NUMBER),
     Case("multiply-mask", "bool[n]; a[m, n]", lambda mask, x: mask * x, dtypes=NUMBER),
-    Case("pow-literal", "a[n]", lambda x: x**3, dtypes=NUMBER, rounding="maths"),
+    Case("pow-literal", "a[n]", lambda x: gorg.pow(x, 3), lambda x: x**3, NUMBER, rounding="maths"),
     Case("where-stretched", "bool[n, 1]; a[m]; a[]", gorg.where, np.where),
-    same("clip", "a[n]", 0, 1, dtypes=NUMBER),
+    Case("clip", "a[n]", lambda x: gorg.clip(x, 0, 1), lambda x: np.clip(x, 0, 1).astype(x.dtype),
+         NUMBER),
     Case("astype-f32", "a[n]", lambda x: x.astype(gorg.float32).astype(gorg.float64), step=0.5),
     Case("astype-bool", "a[n]", lambda x: x.astype(gorg.bool)),
     Case("astype-i8", "a[n]", lambda x: gorg.astype(200 * x, gorg.int8),
-         lambda x: _saturated(200 * x, np.int8), FLOAT),
-    Case("vanishing", "a[n]", Vanishing(is_squared=True), np.zeros_like, FLOAT, step=None),
+         lambda x: _saturated((200 * x).real, np.int8), INEXACT),
+    Case("vanishing", "a[n]", Vanishing(is_squared=True), np.zeros_like, INEXACT, step=None),
     same("real", "a[n]"),
     Case("angle", "a[n]", angle, np.angle, INEXACT, rounding="maths"),
     Case("from-parts", "a[n]; a[]", from_parts, lambda x, y: x + np.complex64(1j) * y, FLOAT),

@@ -120,3 +120,8 @@ def test_a_hyperbolic_function_is_finite_after_exp_has_overflowed(name, backend)
     with np.errstate(over="ignore"):
         expected = getattr(np, name)(x)
     assert_same(run(getattr(gorg, name), x, backend=backend), expected, "maths", backend)
+
+
+def test_rounding_a_bool_gives_what_numpy_does():
+    x = np.array([True, False])
+    assert_same(run(gorg.round, x, backend="numpy"), np.round(x))
