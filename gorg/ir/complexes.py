@@ -12,13 +12,13 @@ from collections.abc import Mapping, Sequence
 import attrs
 
 from gorg.ir import expr, kernels, regions, stages
-from gorg.ir.expr import Apply, Axis, Buffer, Const, Expr, Load, Parts, Reduced, pair, part_of
-from gorg.ir.kernels import Kernel, Launch, Nest, Reduction, Store
+from gorg.ir.expr import Apply, Axis, Buffer, Const, Expr, Load, Reduced, pair, part_of
+from gorg.ir.kernels import Kernel, Launch, Nest, Parts, Reduction, Store
 from gorg.ir.maths.complexes import EXPANSIONS
 from gorg.ir.regions import Block, Branch, Carry, Destination, Loop
 from gorg.ir.scope import Scope
 from gorg.ir.stages import Stage, Step
-from gorg.types.dtypes import COMPLEX, INFO
+from gorg.types.dtypes import COMPLEX
 
 
 def split_products(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
@@ -80,7 +80,7 @@ def split_parts(kernel: Kernel) -> Kernel:
 
 
 def split_scalars(launch: Launch) -> list[Launch]:
-    """`split_parts`, throughout a loop or a branch whose kernels have no axes, and must get none."""
+    """`split_parts`, throughout a loop or a branch whose kernels are to stay without axes."""
     if isinstance(launch, Kernel):
         kernel = split_parts(launch)
         (nest,) = kernel.nests

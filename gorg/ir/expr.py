@@ -157,23 +157,8 @@ class Buffer:
 
     @property
     def whole(self) -> Buffer:
-        """The buffer whose memory it is."""
+        """The buffer whose memory it is: see `kernels.Parts`."""
         return self
-
-
-@attrs.frozen(repr=False)
-class Parts(Buffer):
-    """A complex buffer as reals, with a last axis of 2. Only schedules meet one."""
-
-    owner: Buffer
-
-    @staticmethod
-    def of(buffer: Buffer) -> Parts:
-        return Parts(INFO[buffer.dtype].part, (*buffer.shape, 2), buffer)
-
-    @property
-    def whole(self) -> Buffer:
-        return self.owner
 
 
 @functools.lru_cache(maxsize=1024)

@@ -9,11 +9,26 @@ from typing import Any, TypeAlias
 import attrs
 
 from gorg.ir import expr, regions, stages
-from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load, Parts
+from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
 from gorg.ir.regions import Branch, Destination, Loop
 from gorg.ir.stages import Check, HostCall, Stage, Step, Tensor
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom, Size
+
+
+@attrs.frozen(repr=False)
+class Parts(Buffer):
+    """A complex buffer as reals, with a last axis of 2. Only schedules meet one."""
+
+    owner: Buffer
+
+    @staticmethod
+    def of(buffer: Buffer) -> Parts:
+        return Parts(dtypes.INFO[buffer.dtype].part, (*buffer.shape, 2), buffer)
+
+    @property
+    def whole(self) -> Buffer:
+        return self.owner
 
 
 @attrs.frozen

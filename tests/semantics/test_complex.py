@@ -12,6 +12,7 @@ from gorg.ops.elementwise.table import call
 from gorg.types.dtypes import C64, C128, INFO, NAMES
 from tests.ir.programs import program_of
 from tests.ops.checks import assert_same, run
+from tests.ops.test_compiled_cases import executable_cpus
 
 each_dtype = pytest.mark.parametrize("dtype", [C64, C128], ids=NAMES.get)
 
@@ -178,6 +179,7 @@ KERNELS = {
     "gradient": lambda z, w: gorg.gradients(abs(z @ w).sum(), z),
     "casts": lambda z, w: z.astype(gorg.bool) + z.astype(gorg.int8) + z.astype(C64).astype(z.dtype),
     "sorted": lambda z, w: gorg.sort(gorg.round(z)),
+    "halves": lambda z, w: z.astype(gorg.float16) * z + z.astype(gorg.bfloat16),
     "branch": lambda z, w: gorg.cond(z[0, 0].real > 0, lambda: z * 2j, lambda: -z),
     "loop": _loop,
     "scalar loop": _scalar_loop,
@@ -196,6 +198,23 @@ def test_each_kind_of_kernel(dtype, compiled_backend):
         expected = plain(*values)
         for name, result in compiled(*values).items():
             assert_same(result, expected[name], "order", backend, name=f"{name} at {m, k, n}")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("cpu", executable_cpus())
+@each_dtype
+def test_other_cpus(dtype, cpu, monkeypatch):
+    """They have narrower vectors, other masks, or no fused multiply-add."""
+    monkeypatch.setenv("GORG_CPU", cpu)
+    test_each_kind_of_kernel(dtype, "llvm")
+    test_functions_are_numpys_on_cuts_and_at_extremes(dtype, "llvm")
+    test_a_logarithm_near_the_unit_circle_has_an_accurate_real_part(dtype, "llvm")
+
+
+def test_a_profile_times_complex_kernels(compiled_backend):
+    z = gorg.input("z", "c64[n, n]")
+    rows = gorg.compile([z], (z @ z).prod(), backend=compiled_backend).profile(drawn(C64, 9, 9))
+    assert any(row.name.startswith("contraction") for row in rows)
 
 
 def test_nans_sort_last_in_numpys_order(backend):
@@ -228,6 +247,7 @@ def test_scalars_go_in_and_come_out(dtype, backend):
         assert function(value) == [-4 + 2j, 2, 2 + 2j]
 
 
+@pytest.mark.opencl_sample()
 def test_variables_are_updated_in_place_and_rolled_back(backend):
     start = drawn(C128, 5000)
     whole, cache = gorg.variable(start), gorg.variable(start)

@@ -11,19 +11,8 @@ import attrs
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Builder, Int, Value, suffix
 from gorg.ir import expr
-from gorg.ir.expr import (
-    Apply,
-    Axis,
-    Buffer,
-    Computed,
-    Const,
-    Expr,
-    IndexValue,
-    Load,
-    Parts,
-    Reduced,
-)
-from gorg.ir.kernels import Nest
+from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
+from gorg.ir.kernels import Nest, Parts
 from gorg.ir.passes import optimistic, short_axes
 from gorg.ir.stages import point_count
 from gorg.types import sizes

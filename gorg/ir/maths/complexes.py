@@ -317,7 +317,7 @@ def _multiply_infinities(z: Expr, w: Expr) -> Expr:
 def _whole_power(z: Expr, n: Expr) -> Expr:
     """NumPy's repeated squaring. Nothing is built for the bits that a constant `n` lacks."""
     one = const(1, z.dtype)
-    result = one
+    result: Expr = one
     square = z
     for bit in range(_MULTIPLIED_POWERS.bit_length()):
         if isinstance(n, Const):

@@ -10,7 +10,7 @@ import gorg
 from gorg.ops.elementwise.complexes import angle, from_parts
 from gorg.ops.elementwise.table import call
 from gorg.ops.rewrites.roots import Vanishing
-from gorg.types.dtypes import COMPLEX, FLOAT, INEXACT, NUM, NUMBER
+from gorg.types.dtypes import COMPLEX, FLOAT, INEXACT, NUMBER
 from tests.ops.case import Case, anything, in_f64, positive, rearranged, row, same, tied
 
 
