@@ -44,7 +44,11 @@ def in_jax(function: Function, operands: Sequence[np.ndarray]) -> Callable[[], A
     return lambda: jax.block_until_ready(jitted(*own))
 
 
-PEERS: dict[str, Runner] = {"NumPy": in_numpy, "JAX": in_jax}
+def in_f32(function: Function, operands: Sequence[np.ndarray]) -> Callable[[], Any]:
+    return in_gorg(function, [aligned(x.astype(np.float32)) for x in operands])
+
+
+PEERS: dict[str, Runner] = {"NumPy": in_numpy, "JAX": in_jax, "gorg in f32": in_f32}
 
 
 @attrs.frozen
@@ -78,12 +82,31 @@ def _complex_cases(c: str, f: str) -> list[Case]:
     # fmt: on
 
 
-CASES = [*_complex_cases("c64", "f32"), *_complex_cases("c128", "f64")]
+def _half_cases(h: str) -> list[Case]:
+    """The weights take 256 MiB, or twice that in f32."""
+    weights, square = f"{h}[8192, 16384]", f"{h}[1024, 1024]"
+    operands = {
+        "w @ x": f"{weights}; {h}[16384]",
+        "x @ w": f"{h}[8192]; {weights}",
+        "w @ x, with x in f32": f"{weights}; f32[16384]",
+        "product": f"{square}; {square}",
+    }
+    cases = (Case(f"{h} {k}", lambda xp, a, b: a @ b, x, "gorg in f32") for k, x in operands.items())
+    row = Case(f"{h} row @ w.T", lambda xp, x, w: x @ w.T, f"{h}[1, 16384]; {weights}", "gorg in f32")
+    return [row, *cases]
+
+
+CASES = [
+    *_complex_cases("c64", "f32"),
+    *_complex_cases("c128", "f64"),
+    *_half_cases("bf16"),
+    *_half_cases("f16"),
+]
 
 
 def drawn(text: str, rng: np.random.Generator) -> np.ndarray:
     wanted = gorg.types.parse(text)
-    values = rng.standard_normal(wanted.shape.sizes)
+    values = rng.standard_normal(wanted.shape.sizes, np.float32)
     if wanted.dtype in gorg.types.dtypes.COMPLEX:
         values = values + 1j * rng.standard_normal(wanted.shape.sizes)
     return aligned(values.astype(wanted.dtype))

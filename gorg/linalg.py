@@ -13,13 +13,13 @@ from gorg.errors import BadValueError
 from gorg.graph.node import Node, as_node, last_sizes, like, refuse, splat
 from gorg.graph.reverse import require_type
 from gorg.ops.base import require_rank
-from gorg.ops.elementwise.casting import as_float, astype, promote
+from gorg.ops.elementwise.casting import as_float, astype, promote, widened
 from gorg.ops.elementwise.complexes import conj, real
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg import determinants, pivoted
 from gorg.ops.linalg.triangular import Cholesky, TriangularSolve
 from gorg.ops.reductions import reduce
-from gorg.ops.reductions.parts import squared_magnitude, widened
+from gorg.ops.reductions.parts import squared_magnitude
 from gorg.ops.shapes import diagonals
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.types.sizes import Size

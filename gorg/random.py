@@ -30,9 +30,9 @@ from gorg.ops.creation.arrays import Count
 from gorg.ops.creation.random import FlatIndex, Sample, floats
 from gorg.ops.effects.checking import guarded
 from gorg.ops.effects.state import with_updates
-from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.elementwise.table import call, where
-from gorg.ops.elementwise.widths import common_floats, floating, in_float, widened
+from gorg.ops.elementwise.widths import common_floats, floating, in_float
 from gorg.ops.reductions import reduce
 from gorg.ops.shapes.broadcasting import BroadcastTo, as_shape, stretch_like
 from gorg.ops.shapes.layout import moveaxis

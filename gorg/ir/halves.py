@@ -16,7 +16,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import attrs
-import ml_dtypes
 import numpy as np
 
 from gorg.ir import expr
@@ -24,7 +23,7 @@ from gorg.ir.expr import Apply, Const, Expr, apply, select
 from gorg.ir.maths import arithmetic
 from gorg.ir.stages import Tensor
 from gorg.types import dtypes
-from gorg.types.dtypes import F32, INFO, U32, DType
+from gorg.types.dtypes import F16, F32, INFO, U32, DType
 from gorg.types.sizes import Size
 
 HALF = frozenset(dtype for dtype, info in INFO.items() if info.arithmetic is not dtype)
@@ -103,21 +102,23 @@ def _rounded_to_odd(x: Expr) -> Expr:
 
 def _next_after(dtype: DType, x: Expr, y: Expr) -> Expr:
     """The next f32 tells the direction, the sign, and which power of two the step lies above."""
-    limits = ml_dtypes.finfo(dtype)
+    limits = dtypes.finfo(dtype)
     near = arithmetic.next_after(x, y)
     power = (near.bitcast(U32) & _EXPONENT_MASK).bitcast(F32)
     spacing = apply("max", power * float(limits.eps), float(limits.smallest_subnormal))
     stepped = select(x < y, x + spacing, x - spacing)
     stepped = select(apply("abs", x).equals(math.inf), float(limits.max), stepped)
+    if dtype is F16:  # Between its two zeros NumPy stays at `x`, unlike in any other dtype.
+        near = select(x.equals(y), x, near)
     return select((x < y) | (x > y), apply("copysign", stepped, near), near)
 
 
 def _steps_below_one(dtype: DType) -> float:
-    return 1 / float(ml_dtypes.finfo(dtype).epsneg)
+    return 1 / float(dtypes.finfo(dtype).epsneg)
 
 
 def _inside_unit(dtype: DType) -> tuple[float, float]:
-    limits = ml_dtypes.finfo(dtype)
+    limits = dtypes.finfo(dtype)
     return float(limits.smallest_subnormal), 1 - float(limits.epsneg)
 
 

@@ -25,9 +25,10 @@ from gorg.ir.expr import const
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import from_end
+from gorg.ops.elementwise.casting import astype
 from gorg.ops.indexing.positions import Indexing, lane_numbers
 from gorg.ops.lanes import Batcher, Lanes
-from gorg.types.dtypes import INFO
+from gorg.types.dtypes import I64, INFO
 from gorg.types.schemes import Scheme
 from gorg.types.syntax import parse_scheme
 
@@ -116,6 +117,13 @@ class ByIndicesDiff(Indexing):
     vmap = ByIndices.vmap
 
 
+def as_positions(given: Any) -> Node:
+    """`as_node`, but an empty list is of integers, where NumPy would make it f64."""
+    node = as_node(given)
+    is_empty = isinstance(given, list | tuple) and 0 in node.type.shape.sizes
+    return astype(node, I64) if is_empty else node
+
+
 def by_indices(x: Any, indices: Any, axis: int = 0) -> Node:
     """`forall b: Integral. a[n, d] -> b[k] -> a[k, d]`, for any axis and any rank of indices.
 
@@ -126,5 +134,5 @@ def by_indices(x: Any, indices: Any, axis: int = 0) -> Node:
            [1, 2]])
     """
     x = as_node(x)
-    indices = as_node(indices)
+    indices = as_positions(indices)
     return ByIndices(from_end(x, axis), len(known_sizes(indices)))(x, indices)

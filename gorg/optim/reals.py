@@ -9,10 +9,9 @@ from __future__ import annotations
 import numpy as np
 
 from gorg.graph.node import Node, Variable
-from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.elementwise.complexes import from_parts, imag, real
 from gorg.ops.elementwise.table import where
-from gorg.ops.elementwise.widths import widened
 from gorg.ops.indexing.slicing import stack
 from gorg.types import dtypes
 from gorg.types.dtypes import DType

@@ -48,7 +48,7 @@ def to_numpy(leaf: Any) -> np.ndarray:
     if torch is not None and isinstance(leaf, torch.Tensor) and not leaf.requires_grad:
         leaf = leaf.resolve_conj().resolve_neg()
         if leaf.dtype is torch.bfloat16:
-            return np.asarray(leaf.view(torch.int16)).view(_BF16)
+            leaf = np.asarray(leaf.view(torch.int16)).view(_BF16)
     is_packed = hasattr(leaf, "__dlpack__") and not hasattr(leaf, "__array__")
     return np.from_dlpack(leaf) if is_packed else np.asarray(leaf)
 

@@ -57,6 +57,8 @@ class Rule(enum.Enum):
     """64 bits for bools and integers: `sum`, `prod` and their running forms."""
     REAL = "real"
     """The dtype of a complex number's parts: `abs`, `real`."""
+    ARITHMETIC = "arithmetic"
+    """The common dtype, but f32 for 16-bit floats: the insides of `mean` and `var`."""
 
     def __call__(self, operands: Iterable[Known]) -> DType:
         return _result(self, frozenset(operands))
@@ -65,6 +67,8 @@ class Rule(enum.Enum):
 @functools.cache
 def _result(rule: Rule, operands: frozenset[Known]) -> DType:
     common = _common(operands)
+    if rule is Rule.ARITHMETIC:
+        return dtypes.INFO[common].arithmetic
     if rule is Rule.REAL:
         return dtypes.INFO[common].part
     if common in dtypes.INEXACT and not (rule is Rule.INEXACT and operands <= dtypes.BITS):

@@ -254,6 +254,7 @@ class Solver:
         self._bind(variable, value)
         if isinstance(value, DTypeVar):
             assign(value, "usual", value.usual | variable.usual)
+            assign(value, "yields", value.yields and variable.yields)
             self.narrow(value, common)
 
     def narrow(self, element: Element, allowed: frozenset[DType]) -> None:

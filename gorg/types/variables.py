@@ -66,6 +66,8 @@ class DTypeVar(Unknown):
         self.value: DType | DTypeVar | None = None
         self.usual: frozenset[frozenset[DType]] = frozenset()
         """The classes that its uses suggest, which count only if inference leaves it open."""
+        self.yields = False
+        """Whether it is the width of a random draw or the like, which widens no other float."""
 
     # Users hold one as a node's `dtype`, and may branch on it. So it never guesses.
 

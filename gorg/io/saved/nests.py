@@ -13,7 +13,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from gorg.tree import LEAF, Structure
+from gorg.tree import LEAF, Fixed, Structure, flatten
 
 _PLAIN: dict[str, type] = {"dict": dict, "list": list, "tuple": tuple}
 _MAKERS: dict[str, Callable[..., type]] = {
@@ -46,6 +46,8 @@ def encode(structure: Structure, encode_key: Callable[[Any], Any]) -> Any:
         return "*"
     if kind is type(None):
         return None
+    if kind is Fixed:  # Only an int of over 64 bits is one.
+        return {"kind": "int", "hex": hex(structure.fill([]))}
     items = [encode(child, encode_key) for child in structure.children]
     if issubclass(kind, dict):
         return {"kind": "dict", "keys": [*map(encode_key, structure.keys)], "items": items}
@@ -62,6 +64,8 @@ def decode(nest: Any, decode_key: Callable[[Any], Any]) -> Structure:
             return LEAF
         case None:
             return Structure(type(None))
+        case {"kind": "int", "hex": str(digits)}:
+            return flatten(Fixed(int(digits, 16)))[1]
         case {"kind": "tuple" | "list" as word, "items": list(items)}:
             kind = _PLAIN[word]
             keys = ()

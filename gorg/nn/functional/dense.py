@@ -20,9 +20,9 @@ from gorg.nn.functional.operands import (
 from gorg.ops.by_indices import ByIndices
 from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.modes import without_mode
-from gorg.ops.elementwise.casting import astype, is_exact, is_float, promote
+from gorg.ops.elementwise.casting import astype, is_exact, is_float, promote, widened
 from gorg.ops.elementwise.table import call, where
-from gorg.ops.elementwise.widths import as_data, floating, in_float, widened
+from gorg.ops.elementwise.widths import as_data, floating, in_float
 from gorg.ops.indexing.positions import RowNumbers
 from gorg.ops.products.matmul import matmul
 from gorg.ops.reductions.softmax import MaskedSoftmax

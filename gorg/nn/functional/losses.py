@@ -16,9 +16,9 @@ from gorg.graph.node import Node, adaptable, last_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.nn.functional.activations import log_softmax
 from gorg.nn.functional.operands import shaped
-from gorg.ops.elementwise.casting import astype, is_float
+from gorg.ops.elementwise.casting import astype, is_float, widened
 from gorg.ops.elementwise.table import call, scale, where
-from gorg.ops.elementwise.widths import common_floats, in_float, widened
+from gorg.ops.elementwise.widths import common_floats, in_float
 from gorg.ops.reductions.softmax import IsLabel
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.types import dtypes

@@ -17,9 +17,9 @@ from gorg.nn.context import function_mode
 from gorg.nn.functional.operands import shaped
 from gorg.ops.effects.modes import without_mode
 from gorg.ops.effects.state import with_step
-from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.elementwise.table import call
-from gorg.ops.elementwise.widths import floating, in_float, widened
+from gorg.ops.elementwise.widths import floating, in_float
 from gorg.ops.reductions.norms import Standardise, moments
 from gorg.ops.shapes.layout import expand_dims, reshape
 from gorg.types import sizes

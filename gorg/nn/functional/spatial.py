@@ -16,9 +16,9 @@ from gorg.nn.functional.operands import beside, require_alike, require_last_size
 from gorg.ops.by_indices import by_indices
 from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.printing import After
-from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.elementwise.table import call, where
-from gorg.ops.elementwise.widths import as_data, floating, widened
+from gorg.ops.elementwise.widths import as_data, floating
 from gorg.ops.shapes.layout import rearrange
 from gorg.ops.windows.convolution import IMAGE, RESPONSE, Convolution
 from gorg.ops.windows.pooling import MaxPool, Spread, SumPool

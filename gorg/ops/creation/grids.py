@@ -14,7 +14,7 @@ from gorg.graph.reverse import may_be_float
 from gorg.ops import numbers
 from gorg.ops.base import as_count, check_device
 from gorg.ops.creation.arrays import asarray, iota
-from gorg.ops.elementwise.casting import astype, promote, weak_type
+from gorg.ops.elementwise.casting import astype, open_width, promote, weak_type
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.indexing.gathering import as_indices
 from gorg.ops.reductions.softmax import IsLabel
@@ -23,7 +23,6 @@ from gorg.ops.shapes.layout import moveaxis, rearrange, reshape
 from gorg.types import dtypes, sizes
 from gorg.types.promotion import Rule, Weak
 from gorg.types.terms import Shape
-from gorg.types.variables import DTypeVar
 
 
 def linspace(
@@ -99,4 +98,4 @@ def one_hot(x: Any, num_classes: Any, *, dtype: Any = None, axis: int = -1) -> N
     count = as_count(num_classes, "num_classes")
     shape = as_indices(labels, "labels").type.shape
     hot = IsLabel(None)(splat(Shape((*shape.sizes, count), shape.row)), labels)
-    return astype(moveaxis(hot, -1, axis), DTypeVar(dtypes.FLOAT) if dtype is None else dtype)
+    return astype(moveaxis(hot, -1, axis), open_width() if dtype is None else dtype)

@@ -15,7 +15,7 @@ import numpy as np
 
 from gorg.graph import hooks, values
 from gorg.graph.leaves import as_element
-from gorg.graph.node import Node, adaptable, as_literal, as_node, concrete_dtype, holds_nodes, splat
+from gorg.graph.node import Node, adaptable, as_literal, as_node, holds_nodes, splat
 from gorg.graph.op import Wording
 from gorg.graph.reverse import require_type
 from gorg.graph.symbolic import SymbolicSize
@@ -116,14 +116,30 @@ def result_dtype(rule: Rule, operands: Iterable[Element | Weak]) -> Element:
     given = frozenset(operands)
     if not any(isinstance(x, DTypeVar) for x in given):
         return rule(cast("frozenset[Known]", given))
+    arrays = [x for x in given if not isinstance(x, Weak) and not _is_open_width(x)]
     result = DTypeVar()
+    result.yields = not arrays
     promotion = Promotion(result, rule, given)
     usual = next((_USUAL[x] for x in _USUAL if x is rule or x in given), None)
     with solving(Obligations(Origin.here())) as solver:
         for variable in promotion.unknown:
             suggest(variable, usual)
         solver.require(promotion)
+    # The constraint above stays, to tell the open widths what they have met.
+    if any(map(_is_open_width, given)) and any(map(is_float, arrays)):
+        return result_dtype(rule, [Weak.FLOAT if _is_open_width(x) else x for x in given])
     return resolve_dtype(result)
+
+
+def open_width() -> DTypeVar:
+    """The dtype of a float that yields to other floats, and becomes that of the ones it meets."""
+    result = DTypeVar(dtypes.FLOAT)
+    result.yields = True
+    return result
+
+
+def _is_open_width(operand: Element | Weak) -> bool:
+    return isinstance(operand, DTypeVar) and operand.yields
 
 
 def suggest(element: Element, usual: frozenset[DType] | None) -> None:
@@ -147,7 +163,8 @@ def promote(operands: Iterable[Any], rule: Rule = Rule.PROMOTE) -> list[Node]:
     given = [x if weak_type(x) else as_node(x) for x in operands]
     kinds = [weak_type(x) or x.dtype for x in given]
     dtype = result_dtype(rule, kinds)
-    return [x if kind is dtype else converted(x, dtype) for x, kind in zip(given, kinds, strict=True)]
+    pairs = zip(given, kinds, strict=True)
+    return [x if kind is dtype else converted(x, dtype) for x, kind in pairs]
 
 
 def promote_arrays(operands: Iterable[Any], rule: Rule = Rule.PROMOTE) -> list[Node]:
@@ -161,9 +178,8 @@ def as_float(x: Any) -> Node:
 
 
 def widened(x: Node) -> Node:
-    """In f32 if it is known to have 16 bits, for a formula that is to round only once."""
-    dtype = concrete_dtype(x)
-    return x if dtype is None else astype(x, dtypes.INFO[dtype].arithmetic)
+    """16-bit floats as f32, for a formula whose steps would overflow or add up their roundings."""
+    return promote([x], Rule.ARITHMETIC)[0]
 
 
 def require_class(x: Node, allowed: frozenset[DType]) -> None:

@@ -227,6 +227,13 @@ def _share(g: Node, loses: Node, ties: Node) -> Node:
     return where(loses, 0, where(ties, g / 2, g))
 
 
+def _limit(numpy: Callable[..., Any], primitive: str, partials: tuple[Any, ...]) -> Scalar:
+    """A tie gives the second operand. So a zero keeps its sign, as in `np.clip(x, 0, 1)`."""
+    return _arithmetic(
+        ANY, "aaa", lambda x, y: numpy(y, x), lambda x, y: apply(primitive, y, x), partials
+    )
+
+
 def _rounding(numpy: Callable[..., Any], primitive: str) -> Scalar:
     def whole(x: np.ndarray) -> Any:
         return numpy(x) if x.dtype in INEXACT else x
@@ -346,10 +353,10 @@ TABLE: dict[str, Scalar] = _Table({
     "minimum": Scalar(ANY, "aaa", np.minimum, "min", (
         lambda g, z, x, y: _share(g, x > y, x == y),
         lambda g, z, x, y: _share(g, y > x, x == y))),
-    "at_least": _arithmetic(ANY, "aaa", np.maximum, "max", (
+    "at_least": _limit(np.maximum, "max", (
         lambda g, z, x, y: where(x >= y, g, 0),
         lambda g, z, x, y: where(x < y, g, 0))),
-    "at_most": _arithmetic(ANY, "aaa", np.minimum, "min", (
+    "at_most": _limit(np.minimum, "min", (
         lambda g, z, x, y: where(x <= y, g, 0),
         lambda g, z, x, y: where(x > y, g, 0))),
     "where": Scalar(ANY, "?aaa", np.where, select, (

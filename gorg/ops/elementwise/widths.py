@@ -13,7 +13,14 @@ import numpy as np
 
 from gorg.graph.node import Node, adaptable, as_node, concrete_dtype
 from gorg.graph.reverse import require_type
-from gorg.ops.elementwise.casting import astype, converted, is_exact, is_float, weak_type
+from gorg.ops.elementwise.casting import (
+    astype,
+    converted,
+    is_exact,
+    is_float,
+    open_width,
+    weak_type,
+)
 from gorg.types import dtypes
 from gorg.types.promotion import Rule, Weak
 from gorg.types.terms import TensorType
@@ -34,7 +41,7 @@ def as_data(x: Any) -> Node:
     if not is_float(node.dtype):
         return as_node(x)
     if node.dtype is dtypes.F64 and _are_numbers(x):  # A list of a jitted function's arguments.
-        return astype(node, DTypeVar(dtypes.FLOAT))
+        return astype(node, open_width())
     return node
 
 
@@ -45,10 +52,10 @@ def _are_numbers(x: Any) -> bool:
 def floating(x: Any) -> Node:
     """A real float. Unless it was an array of floats, its width follows from use."""
     if weak_type(x) in (Weak.INT, Weak.FLOAT):
-        return converted(x, DTypeVar(dtypes.FLOAT))
+        return converted(x, open_width())
     node = as_data(x)
     if is_exact(node):
-        return astype(node, DTypeVar(dtypes.FLOAT))
+        return astype(node, open_width())
     if not members(node.dtype) <= dtypes.FLOAT:
         require_dtype(node, DTypeVar(dtypes.FLOAT), _NOT_REAL)
     return node
@@ -71,9 +78,3 @@ def in_float(value: Any, dtype: Element) -> Node:
     if concrete_dtype(node) is None and node is not value:
         require_dtype(node, dtype, _NOT_REAL)  # It was left open just now.
     return astype(node, dtype)
-
-
-def widened(x: Node) -> Node:
-    """16-bit floats as f32, for a formula whose steps would overflow or add up their roundings."""
-    dtype = concrete_dtype(x)
-    return x if dtype is None else astype(x, dtypes.INFO[dtype].arithmetic)

@@ -21,9 +21,9 @@ from gorg.ir.builder import Builder
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, from_end, require_integers
-from gorg.ops.by_indices import ByIndices, ByIndicesDiff, by_indices
+from gorg.ops.by_indices import ByIndices, ByIndicesDiff, as_positions, by_indices
 from gorg.ops.creation.arrays import iota, positions_along
-from gorg.ops.elementwise.casting import assigned, astype, is_float
+from gorg.ops.elementwise.casting import assigned, is_float
 from gorg.ops.elementwise.table import Elementwise, where
 from gorg.ops.indexing.positions import Position, grid, lane_numbers
 from gorg.ops.lanes import Batcher, Lanes
@@ -206,9 +206,7 @@ def dynamic_update_slice(x: Any, update: Any, start_indices: Any) -> Node:
 
 
 def as_indices(given: Any, name: str = "indices") -> Node:
-    indices = as_node(given)
-    if isinstance(given, list | tuple) and 0 in indices.type.shape.sizes:  # NumPy makes it f64.
-        return astype(indices, dtypes.I64)
+    indices = as_positions(given)
     if is_float(indices.dtype) or indices.dtype is dtypes.BOOL:
         problem = f"{name} are integers, not {indices.type}; convert them with astype"
         refuse(problem, given=indices.dtype)

@@ -17,10 +17,9 @@ from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, along, as_int, from_end, replaced, resized
-from gorg.ops.elementwise.casting import accumulable, astype
+from gorg.ops.elementwise.casting import accumulable, astype, widened
 from gorg.ops.elementwise.table import call, scale, where
 from gorg.ops.indexing.slicing import concat, take_range
-from gorg.ops.reductions.parts import widened
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.ops.shapes.layout import flip
 from gorg.types import dtypes

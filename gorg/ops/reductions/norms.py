@@ -12,9 +12,8 @@ import numpy as np
 from gorg.graph.node import Node, like
 from gorg.ops import saved
 from gorg.ops.base import BuiltIn, are_ascending, dims, shape_text
-from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.elementwise.table import call, scale
-from gorg.ops.reductions.parts import widened
 from gorg.ops.reductions.reduce import mean, sum
 from gorg.ops.shapes.broadcasting import stretch_like
 

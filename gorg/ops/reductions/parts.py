@@ -1,4 +1,4 @@
-"""What a formula of several ops needs in order to suit 16-bit floats and complex numbers."""
+"""Formulas over the parts of complex numbers, which are the usual ones for real numbers."""
 
 from __future__ import annotations
 
@@ -6,17 +6,9 @@ import functools
 import operator
 from collections.abc import Callable
 
-from gorg.graph.node import Node, concrete_dtype
-from gorg.ops.elementwise.casting import astype
+from gorg.graph.node import Node
 from gorg.ops.elementwise.complexes import imag, real
 from gorg.ops.elementwise.table import call, is_real
-from gorg.types import dtypes
-
-
-def widened(x: Node) -> Node:
-    """With f32 for a 16-bit float, in which a count or a sum of squares would soon overflow."""
-    dtype = concrete_dtype(x)
-    return x if dtype is None else astype(x, dtypes.INFO[dtype].arithmetic)
 
 
 def over_parts(x: Node, term: Callable[[Node], Node]) -> Node:

@@ -29,12 +29,12 @@ from gorg.ops.base import (
     shape_text,
 )
 from gorg.ops.creation.arrays import Count, positions_along
-from gorg.ops.elementwise.casting import accumulable, as_bool, as_float, astype, converted
+from gorg.ops.elementwise.casting import accumulable, as_bool, as_float, astype, converted, widened
 from gorg.ops.elementwise.complexes import real
 from gorg.ops.elementwise.table import call, scale, where
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.ops.reductions.cumulative import exponents, ldexp, product_before
-from gorg.ops.reductions.parts import over_parts, squared_magnitude, widened
+from gorg.ops.reductions.parts import over_parts, squared_magnitude
 from gorg.ops.shapes.broadcasting import stretch_like, wide_sum
 from gorg.ops.shapes.layout import expand_dims, flip, reshape, squeeze
 from gorg.types import dtypes, sizes

@@ -16,9 +16,8 @@ from gorg.graph.evaluate import evaluate
 from gorg.graph.node import Application, Node, array_constant, like
 from gorg.ops import saved
 from gorg.ops.base import BuiltIn
-from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.elementwise.table import call, scale
-from gorg.ops.reductions.parts import widened
 from gorg.types import dtypes
 from gorg.types.variables import members
 

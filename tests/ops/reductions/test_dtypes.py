@@ -37,6 +37,13 @@ def test_a_long_row_is_rounded_once(dtype, backend):
         assert_same(found[name], f((x / 2).astype(float)).astype(dtype), name=name)
 
 
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_dtype_that_turns_out_to_be_f16_is_widened_too(name):
+    f, x = FORMULAS[name][0], gorg.input("x")
+    values = np.random.default_rng(0).normal(150, 50, LONG).astype(F16)
+    assert_same(gorg.evaluate(f(x), {x: values}), gorg.evaluate(f(values)))
+
+
 @in_16_bits
 def test_gradients_are_shared_among_more_elements_than_16_bits_count(dtype, backend):
     def slopes(x):
