@@ -24,7 +24,8 @@ Function = Callable[..., Any]
 Runner = Callable[[Function, Sequence[np.ndarray]], Callable[[], Any]]
 
 _SECONDS = 0.25
-_ROUNDS = 2
+_ROUNDS = 3
+_IN_F32 = "gorg in f32"
 
 
 def in_gorg(function: Function, operands: Sequence[np.ndarray]) -> Callable[[], Any]:
@@ -48,7 +49,7 @@ def in_f32(function: Function, operands: Sequence[np.ndarray]) -> Callable[[], A
     return in_gorg(function, [aligned(x.astype(np.float32)) for x in operands])
 
 
-PEERS: dict[str, Runner] = {"NumPy": in_numpy, "JAX": in_jax, "gorg in f32": in_f32}
+PEERS: dict[str, Runner] = {"NumPy": in_numpy, "JAX": in_jax, _IN_F32: in_f32}
 
 
 @attrs.frozen
@@ -85,15 +86,14 @@ def _complex_cases(c: str, f: str) -> list[Case]:
 def _half_cases(h: str) -> list[Case]:
     """The weights take 256 MiB, or twice that in f32."""
     weights, square = f"{h}[8192, 16384]", f"{h}[1024, 1024]"
-    operands = {
-        "w @ x": f"{weights}; {h}[16384]",
-        "x @ w": f"{h}[8192]; {weights}",
-        "w @ x, with x in f32": f"{weights}; f32[16384]",
-        "product": f"{square}; {square}",
-    }
-    cases = (Case(f"{h} {k}", lambda xp, a, b: a @ b, x, "gorg in f32") for k, x in operands.items())
-    row = Case(f"{h} row @ w.T", lambda xp, x, w: x @ w.T, f"{h}[1, 16384]; {weights}", "gorg in f32")
-    return [row, *cases]
+    case = partial(Case, function=lambda xp, a, b: a @ b, peer=_IN_F32)
+    return [
+        case(f"{h} w @ x", operands=f"{weights}; {h}[16384]"),
+        case(f"{h} x @ w", operands=f"{h}[8192]; {weights}"),
+        case(f"{h} row @ w", operands=f"{h}[1, 8192]; {weights}"),
+        Case(f"{h} row @ w.T", lambda xp, x, w: x @ w.T, f"{h}[1, 16384]; {weights}", _IN_F32),
+        case(f"{h} product", operands=f"{square}; {square}"),
+    ]
 
 
 CASES = [

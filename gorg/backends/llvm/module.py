@@ -15,10 +15,10 @@ from gorg.backends import effort
 from gorg.backends.contract import KernelSource
 from gorg.backends.llvm import launching, linker, memory
 from gorg.backends.llvm.builder import ATTRIBUTES, PTR, Builder, Int, Value
-from gorg.backends.llvm.contraction import Tiles
 from gorg.backends.llvm.frame import Field, Layout
 from gorg.backends.llvm.point import Point
-from gorg.backends.llvm.schedules import Cumulative, Points, Rows, Scatter, Schedule
+from gorg.backends.llvm.schedules import SCHEDULES
+from gorg.backends.llvm.schedules.basic import Schedule
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
 from gorg.ir import expr, printing
@@ -36,14 +36,6 @@ PARALLEL_WORK = 400_000
 # What a turn counts for besides its kernels, so that even an empty loop comes to poll.
 _TURN_WORK = 16
 
-_SCHEDULES = {
-    "map": Points,
-    "reduce": Points,
-    "row": Rows,
-    "contraction": Tiles,
-    "cumulative": Cumulative,
-    "scatter": Scatter,
-}
 _KERNEL = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
 
 
@@ -180,7 +172,7 @@ class Main:
 
     def _kernel(self, kernel: Kernel, point: Point) -> Size:
         """Writes the kernel and its launch, and gives its work."""
-        schedule = _SCHEDULES[kernel.kind](kernel, self.target)
+        schedule = SCHEDULES[kernel.kind](kernel, self.target)
         self.schedules.append(schedule)
         own_name = printing.kernel_name(kernel, len(self.sources))
         turns = [atom for atom in point.bound if isinstance(atom, Turn)]

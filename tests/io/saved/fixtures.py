@@ -18,7 +18,7 @@ from gorg.ir.maths.gamma import MAX_POLYGAMMA
 from gorg.ops.catalogue import OPS, RECORDS
 from gorg.ops.elementwise.table import call
 from gorg.ops.saved import OneOf
-from gorg.types.dtypes import F64, NAMES
+from gorg.types.dtypes import BF16, C64, C128, F16, F64, NAMES
 from tests.io.saved.mutations import places
 from tests.ops.cases import CASES
 from tests.ops.test_cases import SMALL, with_gradients
@@ -77,8 +77,17 @@ def _stateful(x):
     total, rng = gorg.variable(np.arange(3.0), "total"), gorg.random.Generator(7)
     pair = collections.namedtuple("Pair", "draw rest")(rng.normal(shape=2), [x[1:], None])
     rest = rng.integers(0, 9), [call(f"polygamma{k + 1}", x) for k in range(MAX_POLYGAMMA)]
+    kept = [gorg.variable(np.array([1.5, -2]).astype(dtype)) for dtype in (F16, BF16)]
+    kept += [gorg.variable(np.array([3 + 4j, 2j], dtype)) for dtype in (C64, C128)]
+    rest += ([abs(w).astype(F64) for w in kept],)
     point = attrs.make_class("Point", ["scaled"])(total * x.sum() / x.shape[0])
     return {"pair": pair, (1, 2.5): point, None: rest}, {total: total + x[0]}
+
+
+def _typed_cases():
+    """Complex ones come last, for the ops that real operands do without."""
+    yield from ((x, F64 if F64 in x.dtypes else min(x.dtypes, key=NAMES.get)) for x in CASES)
+    yield from ((x, C64) for x in CASES if C64 in x.dtypes)
 
 
 def write(missing):
@@ -86,8 +95,7 @@ def write(missing):
     (state, updates), outputs, feed = _stateful(x), {}, {x: np.linspace(1, 2, SMALL["n"])}
     missing = missing - _names_of(gorg.compile([x], state, backend="numpy"))
     for order in (0, 1, 2):
-        for case in CASES:
-            dtype = F64 if F64 in case.dtypes else min(case.dtypes, key=NAMES.get)
+        for case, dtype in _typed_cases():
             inputs = [
                 gorg.input(f"x{len(feed) + k}", x.type) for k, x in enumerate(case.inputs(dtype))
             ]

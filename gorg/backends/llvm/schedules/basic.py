@@ -74,9 +74,9 @@ class Points(Schedule):
         nest = self.nest
         if not nest.axes or nest.reduces_along_rows:
             return nest.axes, None, 1
-        return nest.axes[:-1], nest.axes[-1], self._across(nest) if nest.reduced else _SPAN
+        return nest.axes[:-1], nest.axes[-1], self.across(nest) if nest.reduced else _SPAN
 
-    def _across(self, nest: Nest) -> int:
+    def across(self, nest: Nest) -> int:
         """Lanes for outputs that are computed side by side. Two registers hide an add's latency."""
         return self.lanes(nest.axes[-1], nest.bodies + nest.values, 2 if nest.reduced else 1)
 
@@ -96,14 +96,18 @@ class Points(Schedule):
         start = task % spans * span if outer else task * span
         bounds = None if spans == 1 else (start, point.b.minimum(start + span, extent))
         row = point.unravel(outer, task // spans)
-        for vector in row.vectors(last, self._across(nest), span=bounds):
+        for vector in row.vectors(last, self.across(nest), span=bounds):
             self.finish(vector, nest)
 
     def finish(self, point: Point, nest: Nest) -> None:
-        b = point.b
         plain = optimistic.reductions(nest)
-        results = self._reduce(point, plain or nest) if nest.reduced else []
-        if plain is not None:  # A loop of one turn or none, since a branch has no results.
+        self.store(point, nest, self._reduce(point, plain or nest) if nest.reduced else [])
+
+    def store(self, point: Point, nest: Nest, results: list[Value]) -> None:
+        """Optimistic results are computed again, with care, if they hold a NaN."""
+        b = point.b
+        if optimistic.reductions(nest) is not None:
+            # A loop of one turn or none, since a branch has no results.
             repeats = b.select(primitives.has_no_nan(b, results), 0, 1)
             for _ in b.loop(0, repeats, carry=results):
                 results[:] = self._reduce(point, nest)
@@ -115,12 +119,11 @@ class Points(Schedule):
         *outer, last = nest.reduced
         along = point.axis is None
         lanes = self.lanes(last, nest.bodies, 2) if along else point.lanes
-        starts = [stages.identity(r.kind, _accumulator(r)) for r in nest.reductions]
-        totals = [b.splat(start, lanes) for start in point.values(starts)]
+        totals = [b.splat(start, lanes) for start in identities(point, nest)]
         for row in point.each(outer, totals):
             for inner in row.vectors(last, lanes, totals) if along else row.each([last], totals):
                 for number, reduction in enumerate(nest.reductions):
-                    total = _accumulate(inner, reduction, totals[number])
+                    total = accumulate(inner, reduction, totals[number])
                     if along and inner.mask is not None:
                         total = b.select(inner.mask, total, totals[number])
                     totals[number] = total
@@ -132,9 +135,13 @@ class Points(Schedule):
         return results
 
 
-def _accumulator(reduction: Reduction) -> DType:
+def accumulator(reduction: Reduction) -> DType:
     dtype = reduction.body.dtype
     return INFO[dtype].accumulator if reduction.kind == "sum" else dtype
+
+
+def identities(point: Point, nest: Nest) -> list[Value]:
+    return point.values([stages.identity(r.kind, accumulator(r)) for r in nest.reductions])
 
 
 def _fold_lanes(reduction: Reduction, total: Value) -> Value:
@@ -145,14 +152,14 @@ def _fold_lanes(reduction: Reduction, total: Value) -> Value:
         half = total.lanes // 2
         low = b.shuffle(total, total, range(half))
         high = b.shuffle(total, total, range(half, 2 * half))
-        total = primitives.emit(b, combiner, _accumulator(reduction), low, high)
+        total = primitives.emit(b, combiner, accumulator(reduction), low, high)
     return total
 
 
-def _accumulate(point: Point, reduction: Reduction, total: Value) -> Value:
+def accumulate(point: Point, reduction: Reduction, total: Value) -> Value:
     b = point.b
     body = reduction.body
-    dtype = _accumulator(reduction)
+    dtype = accumulator(reduction)
     match body:
         case Apply(_, "mul", factors) if reduction.kind == "dot" and dtype in FLOAT:
             return primitives.emit(b, "fma", dtype, *point.values(factors), total)
@@ -177,7 +184,7 @@ class Rows(Points):
                 self.finish(row, nest)
                 continue
             for line in row.each(inner[:-1]):
-                for vector in line.vectors(inner[-1], self._across(nest)):
+                for vector in line.vectors(inner[-1], self.across(nest)):
                     if nest is busiest and len(inner) == 1:
                         self._prefetch(vector, inner[0])
                     self.finish(vector, nest)
@@ -204,10 +211,10 @@ class Cumulative(Points):
     def finish(self, point: Point, nest: Nest) -> None:
         b = point.b
         (reduction,) = nest.reductions
-        start = point.value(stages.identity(reduction.kind, _accumulator(reduction)))
+        start = point.value(stages.identity(reduction.kind, accumulator(reduction)))
         totals = [b.splat(start, point.lanes)]
         for at in point.each(nest.reduced, totals):
-            totals[0] = _accumulate(at, reduction, totals[0])
+            totals[0] = accumulate(at, reduction, totals[0])
             at.store(nest, [primitives.cast(b, totals[0], reduction.body.dtype)])
 
 

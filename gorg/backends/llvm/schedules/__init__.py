@@ -1,0 +1,20 @@
+"""How each kind of kernel runs on a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gorg.backends.llvm.schedules.basic import Cumulative, Points, Rows, Scatter, Schedule
+from gorg.backends.llvm.schedules.columns import reduction
+from gorg.backends.llvm.schedules.contraction import Tiles
+from gorg.backends.llvm.target import Target
+from gorg.ir.kernels import Kernel
+
+SCHEDULES: dict[str, Callable[[Kernel, Target], Schedule]] = {
+    "map": Points,
+    "reduce": reduction,
+    "row": Rows,
+    "contraction": Tiles,
+    "cumulative": Cumulative,
+    "scatter": Scatter,
+}

@@ -1,0 +1,137 @@
+"""Reducing down the columns of a wide matrix, as in `x @ w` and `w.sum(0)`.
+
+A vector that went down all the rows would use a cache line or two of each page, and would take as
+long for 16-bit floats as for f32. So a task keeps the totals of a wide span of columns in memory,
+and goes along it once for each band of rows. Each total still takes its terms in the same order,
+so the result does not depend on the spans.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from gorg.backends.llvm import memory, primitives
+from gorg.backends.llvm.builder import Int, Value
+from gorg.backends.llvm.point import Point
+from gorg.backends.llvm.schedules.basic import Points, Schedule, accumulate, accumulator, identities
+from gorg.backends.llvm.target import Target
+from gorg.ir import expr
+from gorg.ir.expr import Load
+from gorg.ir.kernels import Kernel, Nest
+from gorg.ir.passes import optimistic
+from gorg.types import sizes
+from gorg.types.dtypes import U8
+
+# On 8,192 x 16,384, bands of 4 rows were no faster and those of 16 slower, and spans whose totals
+# had a quarter of this room took a third longer.
+_BAND = 8
+_TOTALS_BYTES = 128 * 1024
+# A row of no more elements than this is a few cache lines, and the next one follows it.
+_NARROW = 128
+# The room for one total of any dtype, and for one prefetch.
+_TOTAL_BYTES = 8
+_LINE_BYTES = 64
+
+
+def reduction(kernel: Kernel, target: Target) -> Schedule:
+    return (Columns if _is_wide(kernel.nests[0]) else Points)(kernel, target)
+
+
+def _is_wide(nest: Nest) -> bool:
+    if not nest.reduced or nest.reduces_along_rows:
+        return False
+    has_few_rows = sizes.is_nonnegative(2 * _BAND - nest.reduced[-1].extent)
+    is_narrow = sizes.is_nonnegative(_NARROW - nest.axes[-1].extent)
+    return not has_few_rows and not is_narrow and bool(_matrices(nest))
+
+
+def _matrices(nest: Nest) -> list[Load]:
+    """The loads that go along each row, and from row to row."""
+    row, column = nest.reduced[-1], nest.axes[-1]
+    found = (x for x in expr.loads(nest.bodies) if not x.operands and row in expr.axes_in([x]))
+    return [x for x in found if expr.stride(x, column) in (1, 2)]
+
+
+class Columns(Points):
+    """A task is one point of the outer axes, and a span of the last."""
+
+    def __init__(self, kernel: Kernel, target: Target) -> None:
+        super().__init__(kernel, target)
+        self._lanes = self.across(self.nest)
+        vector_bytes = self._lanes * _TOTAL_BYTES * len(self.nest.reductions)
+        self._most_vectors = max(_TOTALS_BYTES // vector_bytes, 1)
+        self.scratch_bytes = self._most_vectors * vector_bytes
+
+    def _spans(self, point: Point, threads: Int) -> tuple[Int, Int]:
+        """Their number and their length: as wide as can be, with as many for each thread."""
+        b = point.b
+        *outer, column = self.nest.axes
+        vectors = b.maximum(point.index(sizes.ceil_divide(column.extent, self._lanes)), 1)
+        sharing = _ceil_divide(threads, b.maximum(point.count(outer), 1))
+        wanted = _ceil_divide(vectors, self._most_vectors * sharing) * sharing
+        each = _ceil_divide(vectors, wanted)
+        return _ceil_divide(vectors, each), each * self._lanes
+
+    def tasks(self, point: Point, threads: Int) -> Int:
+        return point.count(self.nest.axes[:-1]) * self._spans(point, threads)[0]
+
+    def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
+        b = point.b
+        nest = optimistic.reductions(self.nest) or self.nest
+        *outer, column = nest.axes
+        lanes = self._lanes
+        count, length = self._spans(point, threads)
+        start = task % count * length
+        span = start, b.minimum(start + length, point.index(column.extent))
+        point = point.unravel(outer, task // count)
+        kinds = list(map(accumulator, nest.reductions))
+
+        def places(position: Int) -> list[Value]:
+            first = b.offset(scratch, U8, (position - start) * (len(kinds) * _TOTAL_BYTES))
+            return [b.offset(first, U8, k * lanes * _TOTAL_BYTES) for k in range(len(kinds))]
+
+        def read(position: Int) -> list[Value]:
+            pairs = zip(places(position), kinds, strict=True)
+            return [memory.load(b, place, kind, lanes, floor=None) for place, kind in pairs]
+
+        def write(position: Int, totals: Sequence[Value]) -> None:
+            for place, total in zip(places(position), totals, strict=True):
+                memory.store(b, place, b.splat(total, lanes))
+
+        for position in b.loop(*span, lanes):
+            write(position, identities(point, nest))
+        for band, rows in _bands(point, nest):
+            for vector in band.vectors(column, lanes, span=span):
+                totals = read(vector.bound[column])
+                _add_band(vector, nest, rows, totals)
+                write(vector.bound[column], totals)
+        for vector in point.vectors(column, lanes, span=span):
+            pairs = zip(read(vector.bound[column]), nest.bodies, strict=True)
+            self.store(vector, self.nest, [primitives.cast(b, x, body.dtype) for x, body in pairs])
+
+
+def _bands(point: Point, nest: Nest) -> Iterator[tuple[Point, tuple[Int, Int]]]:
+    """A point of the other reduced axes, and a range of the last."""
+    *outer, row = nest.reduced
+    for at in point.each(outer):
+        extent = at.index(row.extent)
+        for first in point.b.loop(0, extent, _BAND):
+            at.check_stop()
+            yield at, (first, point.b.minimum(first + _BAND, extent))
+
+
+def _add_band(vector: Point, nest: Nest, rows: tuple[Int, Int], totals: list[Value]) -> None:
+    """Meanwhile the next band is fetched, since a short row ends before the CPU has foreseen it."""
+    b = vector.b
+    row = nest.reduced[-1]
+    for position in b.loop(*rows, carry=totals):
+        for load in _matrices(nest):
+            ahead = vector.at({row: position + _BAND}).address(load)
+            for offset in range(0, vector.lanes * load.dtype.itemsize, _LINE_BYTES):
+                memory.prefetch(b.offset(ahead, U8, offset))
+        for number, each in enumerate(nest.reductions):
+            totals[number] = accumulate(vector.at({row: position}), each, totals[number])
+
+
+def _ceil_divide(x: Int, y: Int) -> Int:
+    return (x + y - 1) // y
