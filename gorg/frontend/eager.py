@@ -11,6 +11,7 @@ from gorg.backends import signals, storage
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import freeze, reachable
 from gorg.frontend import tracing
+from gorg.frontend.numpy import matrix_class
 from gorg.graph import scope
 from gorg.graph.bodies import with_bodies
 from gorg.graph.evaluate import Evaluator, owned
@@ -80,6 +81,8 @@ def transformed(f: Callable[..., Any], build: Callable[..., Any]) -> Callable[..
     require_function(f)
 
     def call(*args: Any, **keywords: Any) -> Any:
+        if matrix_class.holds_any(tree.leaves((args, keywords))):
+            return matrix_class.call(call, args, keywords)
         return built_or_computed(lambda: build(*args, **keywords), (args, keywords))
 
     call.__code__ = call.__code__.replace(co_name=build.__name__)

@@ -23,6 +23,7 @@ from gorg.frontend import call_keys, freezing, generalizing, tracing
 from gorg.frontend.arguments import Call, Parameters
 from gorg.frontend.declared import Declared
 from gorg.frontend.generalizing import Family, History, Pattern, Shapes
+from gorg.frontend.numpy import matrix_class
 from gorg.graph import guesses, scope, values
 from gorg.graph.node import Input, Node, as_node, refuse
 from gorg.graph.signature import Condition
@@ -98,6 +99,8 @@ class Jitted(pickling.Remakeable):
                 if leaves is not None and (result := shortcut(*leaves)) is not NotImplemented:
                     return result
             call = self._parameters.split(args, keywords)
+            if not call.declared and matrix_class.holds_any(call.leaves):
+                return matrix_class.call(self, args, keywords)
             if tracing.builds_nodes(tree.leaves(call.leaves) if call.declared else call.leaves):
                 return self._apply(call, call.leaves)
             executable = self._find(call)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gorg.errors import GorgError, TypeCheckError
 from gorg.graph import hooks
-from gorg.graph.protocols import Dispatching
+from gorg.graph.protocols import Dispatching, Outranking
 from gorg.types.variables import transaction
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ def _method(name: str, form: str = "method", module: object = hooks.ops) -> Call
             raise
 
     def operator(x1: Any, x2: Any) -> Node:
+        if isinstance(x2, Outranking):
+            return NotImplemented  # type: ignore[no-any-return]
         try:
             return apply(x1, x2)
         except GorgError as error:

@@ -202,9 +202,3 @@ def test_what_numpy_makes_of_a_size_is_numpys_int(make):
     jitted = gorg.jit(f, backend="numpy")
     for count in 2, 3, 4:
         assert_same(jitted(np.full(count, 100, np.uint8)), f(np.full(count, 100, np.uint8)))
-
-
-@pytest.mark.filterwarnings("ignore:the matrix subclass")
-def test_a_matrix_is_refused_since_its_product_is_another():
-    with pytest.raises(gorg.TypeCheckError, match="np.asarray"):
-        gorg.jit(lambda a: a * a)(np.matrix([[1.0, 2], [3, 4]]))

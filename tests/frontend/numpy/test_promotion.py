@@ -20,7 +20,7 @@ NUMBERS = [True, 3, -2, 300, 2**40, 0.1, 1e30, 2 - 1j]
 
 # What NumPy has and gorg refuses, with a pattern for the expressions and the dtypes that it is for.
 REFUSED = {
-    r"linalg\.(solve|inv|det|slogdet|cholesky|matrix_power)|scipy\.|logaddexp": COMPLEX,
+    r"linalg\.cholesky|scipy\.|logaddexp": COMPLEX,
     r"take|ix_": {BOOL},
 }
 # In these, NumPy falls back on the loop for f32, or does not know bf16 for a float at all. gorg
