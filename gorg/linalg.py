@@ -208,7 +208,9 @@ def slogdet(x: Any, /) -> SlogdetResult:
 def vector_norm(
     x: Any, /, *, axis: reduce.Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Node:
-    """`forall a: Float. a[..s, n] -> a[..s]`, for any axes: `sum(abs(x)**ord) ** (1/ord)`.
+    """`forall a: Inexact. a[..s, n] -> b[..s] where b = real(a)`
+
+    `sum(abs(x)**ord) ** (1/ord)`, over any axes.
 
     With `ord` of `inf` or `-inf` it is the greatest or least `abs(x)`, and with 0 the number of
     elements that are not 0. Where the norm is 0, so is its gradient. It does not rescale, so the

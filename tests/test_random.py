@@ -465,3 +465,10 @@ class TestTypes:
     def test_mistakes(self, mistake, message):
         with pytest.raises(gorg.GorgError, match=message):
             mistake(Generator(0))
+
+
+def test_a_draw_yields_at_once_to_the_floats_that_it_meets():
+    x, rng = gorg.input("x", "f32[n]"), gorg.random.Generator(0)
+    noise = rng.normal(shape=x.shape) * rng.uniform()
+    assert (x + 0.1 * noise).dtype == np.float32
+    assert (x.astype(np.float16) * noise).dtype == np.float16

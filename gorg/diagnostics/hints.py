@@ -166,7 +166,9 @@ def _casts(call: Call) -> Iterator[_Change]:
         if dtype not in targets and len(targets) > 1:
             return
         for operand in reversed(call.operands):
-            if operand.node.dtype in found - {dtype} and hasattr(operand.value, "astype"):
+            if operand.node.dtype in found - {dtype} - dtypes.COMPLEX and hasattr(
+                operand.value, "astype"
+            ):
                 module = "gorg" if isinstance(operand.value, Node) else "np"
                 text = f"{operand.prefix}.astype({module}.{dtype.name})"
                 yield _edit(operand, text, "astype", dtype)

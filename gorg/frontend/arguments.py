@@ -15,6 +15,7 @@ from gorg.frontend import conformance, tracing
 from gorg.frontend.declared import Arguments, Declared
 from gorg.graph.node import Variable, refuse
 from gorg.graph.op import identity_of
+from gorg.ops.numbers import is_beyond_i64
 
 Place = int | str
 """Where an argument is given: its position, or its keyword."""
@@ -189,8 +190,7 @@ class Parameters:
 
 
 def _is_kept(leaf: object, exact: tuple[type, ...]) -> bool:
-    is_huge = type(leaf) is int and not -(2**63) <= leaf < 2**63
-    return isinstance(leaf, str) or type(leaf) in exact or is_huge
+    return isinstance(leaf, str) or type(leaf) in exact or is_beyond_i64(leaf)
 
 
 def _exactly(value: Any) -> Hashable:

@@ -24,6 +24,7 @@ class Hook:
 
 # What the operators and methods of nodes and sizes stand for.
 ops = Hook("gorg.ops.namespace")
+operators = Hook("gorg.ops.elementwise.operators")
 subscripts = Hook("gorg.ops.indexing.subscripts")
 dispatch = Hook("gorg.frontend.numpy.dispatch")
 numbers = Hook("gorg.ops.numbers")

@@ -8,8 +8,9 @@ from typing import Any
 
 from gorg import tree
 from gorg.graph import hooks
-from gorg.graph.node import Application, Node, adaptable, as_node, like, refuse
+from gorg.graph.node import Application, Node, adaptable, as_node, concrete_dtype, like, refuse
 from gorg.graph.walk import Older, applications_of
+from gorg.ir.halves import HALF
 from gorg.support.origins import Origin, differentiating
 from gorg.types import dtypes
 from gorg.types.constraints import Obligations
@@ -151,11 +152,20 @@ def backpropagate(
     """The gradients that reach `sources` and the nodes between, from each seeded node."""
     varying, path = rewritten_path(every, sources)
     grads: dict[Node, Node] = {}
+    unrounded: dict[Node, Node] = {}
+
+    def total(node: Node, grad: Node) -> Node:
+        """A sum of many terms would stall in 16 bits."""
+        if concrete_dtype(node) not in HALF:
+            return grads[node] + grad
+        before = unrounded[node] if node in unrounded else grads[node].astype(dtypes.F32)
+        unrounded[node] = before + grad
+        return unrounded[node].astype(node.dtype)
 
     def add(pairs: Iterable[tuple[Node, Node | None]]) -> None:
         for node, grad in pairs:
             if grad is not None and node in varying:
-                grads[node] = grads[node] + grad if node in grads else grad
+                grads[node] = total(node, grad) if node in grads else grad
 
     add(seeds)
     for application in reversed(path):

@@ -7,6 +7,7 @@ Python would raise, or would give what 64 bits cannot hold, the call raises. For
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable
@@ -16,13 +17,14 @@ import numpy as np
 
 from gorg.errors import RangeError, StaticRangeError, ZeroDivisorError
 from gorg.graph import guesses, symbolic
-from gorg.graph.node import Node, Parameter, as_literal, as_node, refuse
+from gorg.graph.node import Node, Parameter, as_literal, as_node, holds_nodes, refuse
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops.base import literal_of
 from gorg.ops.effects.checking import require
 from gorg.ops.elementwise import complexes
 from gorg.ops.elementwise.casting import astype, is_float_dtype, weak_type
 from gorg.ops.elementwise.table import Elementwise, call, where
+from gorg.support import frames
 from gorg.types import dtypes, sizes
 from gorg.types.promotion import Weak
 from gorg.types.variables import DTypeVar, Element, members
@@ -35,6 +37,11 @@ _STEP = 256
 _A = TypeVar("_A", bound="Alias")
 _WEAK = {weak.dtype: weak for weak in Weak}
 _OUT_OF_RANGE = "the result is no Python {} of 64 bits; use NumPy's numbers, or floats"
+_MIXED_POWERS = "a power of a Python int is a float only if it is negative; make the base a float"
+
+
+def is_beyond_i64(value: object) -> bool:
+    return type(value) is int and not -(2**63) <= value < 2**63
 
 
 def is_number(value: object) -> bool:
@@ -75,6 +82,11 @@ def as_operand(value: Any) -> Node:
     if isinstance(value, Number) or not is_number(value):
         return value if isinstance(value, Node) else as_node(value)
     return alias(value, Measure if isinstance(value, SymbolicSize) else Number)
+
+
+def _is_asked_by_user() -> bool:
+    """Of the caller's own caller."""
+    return frames.is_asked_from_outside()
 
 
 def _plain(value: Any) -> Any:
@@ -162,19 +174,27 @@ def _division(name: str, x: Any, y: Any) -> Node:
 def _power(name: str, x: Any, y: Any) -> Node:
     if _is_int(x) and type(y) is int and y < 0:
         y = float(y)
+    elif _is_int(x) and _is_int(y) and _is_negated_counter(y):
+        # As in `2**-turn`, which is 1 and then floats, and so has their promoted type.
+        require(call("less_equal", y, 0), RangeError, _MIXED_POWERS)
+        y = number(astype(y, dtypes.F64))
     if not _is_natural(y) and not (isinstance(x, int | float) and x):
         is_pole = call("equal", x, 0) & ((complexes.real(y) < 0) | (complexes.imag(y) != 0))
         require(~is_pole, ZeroDivisorError, "0 is raised to a negative or complex power")
     if _is_int(x) and _is_int(y):
         if not _is_natural(y):
-            problem = "a negative power of a Python int is a float; make the base a float"
-            require(call("greater_equal", y, 0), RangeError, problem)
+            require(call("greater_equal", y, 0), RangeError, _MIXED_POWERS)
         return _checked(name, x, y)
     result = call(name, x, y)
     # Python raises for an overflow, and gives a complex root of a negative number.
     is_new = call("isfinite", x) & call("isfinite", y) & ~call("isfinite", result)
     require(~is_new, RangeError, _OUT_OF_RANGE.format("float"))
     return result
+
+
+def _is_negated_counter(value: Any) -> bool:
+    node = as_node(value) if isinstance(value, Number) else None
+    return node is not None and node.op == Elementwise("negative") and is_counting(node.inputs[0])
 
 
 def _is_natural(value: Any) -> bool:
@@ -208,7 +228,7 @@ def _comparison(name: str, x: Any, y: Any) -> Node:
 
 
 def _inverted(name: str, x: Any) -> Node:
-    if x.dtype is dtypes.BOOL:
+    if x.dtype is dtypes.BOOL and type(x) is not Flag:
         refuse("~ makes -1 or -2 of a Python bool; write np.logical_not")
     return call(name, x)
 
@@ -241,17 +261,25 @@ _OPERATORS: dict[Callable[..., Any], tuple[str, Callable[..., Node]]] = {
 _OF_BOOLS = (operator.and_, operator.or_, operator.xor, operator.invert)
 
 
-def compute(function: Callable[..., Any], *operands: Any) -> Number:
-    """One of Python's operators, on numbers of which at least one is not known yet."""
+def compute(function: Callable[..., Any], *operands: Any) -> Any:
+    """One of Python's operators. Python applies it, if the numbers are known."""
+    known = list(map(_plain, operands))
+    if not holds_nodes(known) and function is not operator.invert:
+        with contextlib.suppress(ArithmeticError, TypeError, ValueError):  # It may not be reached.
+            found = function(*known)
+            return found if is_beyond_i64(found) else number(found)
     name, apply = _OPERATORS[function]
     given = operands if function in _OF_BOOLS else tuple(map(_as_int, operands))
     are_ints = all(map(_is_int, given))
-    if are_ints and any(type(x) is int and not -(2**63) <= x < 2**63 for x in given):
+    if are_ints and any(map(is_beyond_i64, given)):
         refuse(
             "an int of over 64 bits is combined with one that is not known yet", StaticRangeError
         )
-    is_measure = not any(type(x) is Number for x in operands)
-    return alias(apply(name, *given), Measure if is_measure else Number)
+    result = apply(name, *given)
+    kinds = set(map(type, operands))
+    if Flag in kinds and function in _OF_BOOLS and result.dtype is dtypes.BOOL:
+        return alias(result, Flag)
+    return alias(result, Measure if kinds.isdisjoint({Number, Flag}) else Number)
 
 
 def _operator(function: Callable[..., Any], *, is_reflected: bool = False) -> Callable[..., Any]:
@@ -261,6 +289,8 @@ def _operator(function: Callable[..., Any], *, is_reflected: bool = False) -> Ca
     def apply(x1: Number, *others: Any) -> Any:
         if not all(map(is_number, others)):
             return inherited(x1, *others)
+        if len(others) > 1:  # For `jit`, this too is a reason to leave it to Python.
+            refuse("pow with a modulus needs numbers that are known", StaticRangeError)
         return compute(function, *((*others, x1) if is_reflected else (x1, *others)))
 
     apply.__code__ = apply.__code__.replace(co_name=_OPERATORS[function][0])  # For errors.
@@ -317,6 +347,11 @@ class Number(Alias):
     def conjugate(self) -> Number:
         return alias(complexes.conj(_as_int(self)), type(self))
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` falls back on."""
+        return type(np.zeros((), self.dtype).item()) if _is_asked_by_user() else type(self)
+
     @property
     def _weak(self) -> Weak | None:
         return _WEAK.get(self.dtype)  # type: ignore[arg-type]
@@ -326,6 +361,13 @@ class Number(Alias):
             return self._as_array()
         wider = (x for x in dtypes.NUMBER if np.result_type(x, self._weak.value()) == x)
         return converted(self, DTypeVar(frozenset(wider)))
+
+
+class Flag(Number):
+    """A Python bool that a loop carries or a branch gives. Its `~` is `not`, as for NumPy's, which
+    it may become on a later turn."""
+
+    __slots__ = ()
 
 
 class _OfSizes(Alias):

@@ -85,6 +85,19 @@ class DTypeVar(Unknown):
             _refuse_to_guess()
         return known if name == "dtype" else getattr(known, name)
 
+    @property
+    def name(self) -> str | None:
+        """To gorg, its name in a scheme. To a program, that of the dtype."""
+        return self.dtype.name if frames.is_asked_by_a_program() else self._name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._name = name
+
+    def __str__(self) -> str:
+        known = resolve_dtype(self)
+        return _Undecided(repr(known)) if isinstance(known, DTypeVar) else str(known)
+
     def __eq__(self, other: object) -> bool:
         mine = resolve_dtype(self)
         theirs = resolve_dtype(other) if isinstance(other, DTypeVar) else _named_by(other)
@@ -96,11 +109,18 @@ class DTypeVar(Unknown):
         return f"<any {'dtype' if self.allowed == dtypes.ANY else dtypes.class_name(self.allowed)}>"
 
 
-def _refuse_to_guess() -> NoReturn:
+def _refuse_to_guess(*_: object) -> NoReturn:
     raise TypeCheckError(
         f"the answer depends on a dtype that is not known yet    {Origin.here()}"
         "\n  give the type of the input, or convert it with astype"
     )
+
+
+class _Undecided(str):
+    """Text for an unknown dtype, which can be printed but not tested."""
+
+    __slots__ = ()
+    __eq__ = __ne__ = __hash__ = __contains__ = startswith = endswith = _refuse_to_guess
 
 
 def _named_by(spec: Any) -> DType | None:

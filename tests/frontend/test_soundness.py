@@ -265,3 +265,16 @@ def test_a_well_typed_graph_runs_and_its_results_have_their_types(seed):
         for node, value in zip(graph.pool, executable(*feed.values()), strict=True):
             shape = tuple(sizes.evaluate(size, binding) for size in node.type.shape.sizes)
             assert (value.dtype, value.shape) == (node.dtype, shape)
+
+
+@pytest.mark.parametrize(
+    "asks", [lambda d: d.name == "int64", lambda d: "int" in str(d), lambda d: str(d) != "float32"]
+)
+def test_the_name_of_an_unknown_dtype_is_no_guess(asks):
+    x = gorg.input("x", "a[n]")
+    dtype = x.dtype
+    assert f"it is {dtype}" == "it is <any dtype>"
+    with pytest.raises(gorg.TypeCheckError, match="not known yet"):
+        asks(dtype)
+    gorg.jit(lambda x: x, signature="i64[n] -> i64[n]")(x)
+    assert asks(dtype)

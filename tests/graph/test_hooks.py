@@ -24,7 +24,8 @@ def test_every_name_that_is_reached_through_a_hook_is_there():
                 used.add((hook, name))
     assert [(hook, name) for hook, name in used if not hasattr(getattr(hooks, hook), name)] == []
     listed = {name for name, value in vars(hooks).items() if isinstance(value, hooks.Hook)}
-    assert {hook for hook, _ in used} == listed
+    reached = {part.attr for _, part in attributes() if getattr(part.value, "id", "") == "hooks"}
+    assert reached == listed
 
 
 @pytest.mark.parametrize("name", ["_getframe", "currentframe", "f_back", "f_locals", "tb_frame"])

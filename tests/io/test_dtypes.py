@@ -152,3 +152,8 @@ def test_tensors_of_pytorch_are_arguments(name, torch):
         assert_same(double(view(tensor)), view(array) + view(array))
     with pytest.raises(gorg.TypeCheckError, match="gives no array"):
         double(tensor.requires_grad_())
+
+
+def test_a_result_of_over_64_bits_is_saved(tmp_path):
+    gorg.save(gorg.jit(lambda x: (x, -(10**30))).executable(np.ones(2)), tmp_path / "f")
+    assert gorg.load(tmp_path / "f")(np.ones(2))[1] == -(10**30)

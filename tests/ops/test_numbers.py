@@ -85,6 +85,15 @@ def test_a_call_that_is_tried_again_updates_once():
         (lambda x: (x > -1, x < 2**70, x == 256, np.clip(x, -1, 300)), (np.uint8([0, 255]),)),
         (lambda x, y: (x < y, x == y), (np.uint64([2**63, 2**53 + 1]), np.int64([-1, 2**53]))),
         (lambda x: np.where(x > 0, x, -1e9), (np.float16([1, -1]),)),
+        (
+            lambda x, k: (np.isclose(x, 5, atol=2), np.isclose(x, k, atol=2)),
+            (np.uint8([4, 0]), 255),
+        ),
+        (lambda x, k: x * (isinstance(k, float) + np.isscalar(k)), (f32([1]), 2.0)),
+        (lambda x, k: (x**2, np.power(x, 2), pow(k, 5, 7)), (np.array([True]), 3)),
+        (lambda x: (np.mean(x, dtype=np.uint8), np.var(x, dtype=f32)), (np.uint8([200, 202]),)),
+        (lambda x: np.quantile(x, 1), (np.array([2**60 + 1, 2**60 + 3]),)),
+        (lambda x, t: np.gradient(x, t), (f32([1, 2, 4]), np.uint8([9, 7, 5]))),
     ],
 )
 def test_a_number_yields_only_where_it_meets_an_array(function, arguments, backend):
@@ -202,3 +211,41 @@ def test_what_numpy_makes_of_a_size_is_numpys_int(make):
     jitted = gorg.jit(f, backend="numpy")
     for count in 2, 3, 4:
         assert_same(jitted(np.full(count, 100, np.uint8)), f(np.full(count, 100, np.uint8)))
+
+
+def test_a_bool_stays_pythons_in_a_carry_and_a_branch(backend):
+    def f(x, k):
+        count = gorg.scan(lambda c, _: (c + (k > 0), None), False, x)[0]
+        flag = gorg.cond(k > 0, lambda: True, lambda: False)
+        return count, x * (flag + flag), ~(flag | False)
+
+    found = gorg.jit(f, backend=backend)(f32([1, 1, 1]), 1)
+    for pair in zip(found, (np.int64(3), f32([2, 2, 2]), np.False_), strict=True):
+        assert_same(*pair)
+
+
+def test_python_computes_with_a_known_number_that_is_passed_on():
+    inner = gorg.jit(lambda x, k: x * 2**-k * 10 ** (7 * k))
+
+    def f(x):
+        return gorg.cond(x > 0, lambda k: inner(x, k), lambda k: x * (1 / (k - 3)), 3)
+
+    assert_same(gorg.jit(f)(f32(8)), f32(1e21))
+    with pytest.raises(ZeroDivisionError):
+        gorg.jit(f)(f32(-8))
+
+
+def test_a_falling_power_in_a_loop_is_a_float(backend):
+    f = gorg.jit(lambda x, k: gorg.scan(lambda c, v: (c + 1, v * 2**-c), k, x)[1], backend=backend)
+    assert_same(f(f32([8, 8]), 0), f32([8, 4]))
+    with pytest.raises(OverflowError, match="make the base a float"):
+        f(f32([8, 8]), -1)
+
+
+def test_a_dtype_for_a_variance_leaves_the_data_their_digits():
+    assert_same(
+        gorg.evaluate(np.std(gorg.constant([17 * 10**8, 17 * 10**8 + 30]), dtype=f32)), f32(15)
+    )
+    for x, dtype in ([1, 2], int), ([1j, 2], float):
+        with pytest.raises(gorg.TypeCheckError, match="cannot hold the mean"):
+            np.var(gorg.constant(x), dtype=dtype)

@@ -95,11 +95,13 @@ def test_division_rounds_as_numpys_and_squares_nothing(dtype):
 def test_constant_powers_are_numpys(dtype, backend):
     z = np.concatenate([drawn(dtype, 50), paired([0, np.inf, -1, -1], [0, 0, 0, -0.0], dtype)])
     powers = [0, 1, 2, 3, -1, -2, 7, 0.5, 1j, 1.5 - 0.5j]
-    results = run(lambda z: [z**power for power in powers], z, backend=backend)
-    for power, result in zip(powers, results, strict=True):
+    results = run(lambda z: [(z**k, np.power(z, k)) for k in powers], z, backend=backend)
+    for power, (of_operator, of_ufunc) in zip(powers, results, strict=True):
         with np.errstate(all="ignore"):
             expected = np.power(z, np.full_like(z, power))
-        assert_same(result, expected, "maths", backend, name=str(power))
+            assert_same(of_ufunc, expected, "maths", backend, name=str(power))
+            expected = z**power if power in (-1, 0.5) else expected
+        assert_same(of_operator, expected, "maths", backend, name=str(power))
 
 
 @pytest.mark.sample(dtype=[C128])
@@ -280,3 +282,13 @@ def test_a_check_of_numerics_looks_at_both_parts(backend):
     for value, word in ((complex(1, np.inf), "infinity"), (complex(np.inf, np.nan), "NaN")):
         with pytest.raises(gorg.NumericsError, match=word):
             function([1, value])
+
+
+@each_dtype
+def test_the_powers_that_numpy_takes_for_other_functions_keep_their_zeros(dtype, backend):
+    def f(z):
+        return np.angle(z**-1), np.sqrt(np.reciprocal(z)), np.sqrt(-(z**0.5)), (z**0.5).real >= 0
+
+    z = np.array([complex(x, y) for x in (4, -4) for y in (0.0, -0.0, 9)], dtype)
+    for pair in zip(run(f, z, backend=backend), f(z), strict=True):
+        assert_same(*pair, "maths")

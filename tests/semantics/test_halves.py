@@ -262,3 +262,29 @@ def test_watch_finds_an_overflow(dtype, backend):
     f(np.ones(3, dtype))
     with pytest.raises(gorg.NumericsError, match="infinity"):
         f(np.full(3, ml_dtypes.finfo(dtype).max, dtype))
+
+
+def test_the_terms_of_a_gradient_are_summed_in_f32(dtype, backend):
+    def looped(w, table, x):
+        def step(total, a):
+            return total + (a * w + table[0] + table[1] * a).astype(np.float32), None
+
+        return gorg.scan(step, np.float32(0), x)[0]
+
+    def written_out(w):
+        return sum([w * 1] * 40) + w * 2048
+
+    ones = np.ones(4096, dtype)
+    found = run(gorg.grad(looped, (0, 1)), backend, ones[0], ones[:3], ones)
+    assert [x.tolist() for x in found] == [4096, [4096, 4096, 0]]
+    assert run(gorg.grad(written_out), backend, ones[0]) == dtype.type(2088)
+
+
+def test_compositions_neither_overflow_nor_round_their_terms(dtype, backend):
+    def f(x, a, b):
+        return np.average(x), np.convolve(a, b), np.correlate(a, b, "same")
+
+    given = [np.array(x, dtype) for x in ([100] * 1000, [100, 254, 253, 100], [259, -257])]
+    exact = f(*(x.astype(float) for x in given))
+    for found, expected in zip(run(f, backend, *given), exact, strict=True):
+        assert_same(found, expected.astype(dtype))

@@ -18,10 +18,13 @@ from gorg.graph.reverse import require_type
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end, literal_of
 from gorg.ops.elementwise.casting import (
+    accumulable,
     as_float,
     is_exact,
+    is_float,
     promote_arrays,
     weak_type,
+    widened,
 )
 from gorg.types import dtypes, sizes
 from gorg.types.terms import Shape, TensorType
@@ -96,9 +99,16 @@ def _slope(f: Node, spacing: Node, axis: int, edge_order: int) -> Node:
         return _even_slope(f, spacing, axis, edge_order).astype(f.dtype)
     points = TensorType(spacing.dtype, Shape(last_sizes(f, -axis)[:1]))
     require_type(spacing, points, f"the coordinates must be {points}, not {{}}")
-    # Large integers, such as times, are exact until they have been subtracted.
-    steps = xp.diff(spacing.astype(dtypes.I64) if is_exact(spacing) else spacing)
-    return _uneven_slope(f, laid_along(as_float(steps), axis), axis, edge_order).astype(f.dtype)
+    return _uneven_slope(f, laid_along(_steps(spacing), axis), axis, edge_order).astype(f.dtype)
+
+
+def _steps(points: Node) -> Node:
+    """Large integers, such as times, are exact until they have been subtracted. None wraps."""
+    if is_float(points.dtype):
+        return xp.diff(points)
+    wide = accumulable(points, None)
+    before, after = wide[:-1], wide[1:]
+    return xp.where(after < before, -as_float(before - after), as_float(after - before))
 
 
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
@@ -148,7 +158,8 @@ def convolution(a: Any, v: Any, mode: str, *, correlates: bool) -> Node:
     if is_finite or (mode == "valid" and long == known_sizes(x)[0]):
         return rows(x) @ kernel
     is_inside = rows(xp.ones(x.shape, dtypes.BOOL))
-    return xp.sum(xp.where(is_inside, rows(x) * kernel, 0), -1, dtype=x.dtype)
+    terms = xp.where(is_inside, rows(widened(x)) * widened(kernel), 0)
+    return xp.sum(terms, -1, dtype=terms.dtype).astype(x.dtype)
 
 
 def _is_known_finite(x: Node) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,14 @@ from gorg.ops.elementwise.casting import (
     as_float,
     is_complex,
     is_exact,
+    is_float,
+    is_float_dtype,
     promote,
     promote_arrays,
     require_class,
     weak_type,
 )
+from gorg.ops.numbers import is_number
 from gorg.types import dtypes
 from gorg.types.promotion import Rule
 
@@ -57,7 +60,7 @@ def is_infinity(sign: int, x: Any) -> Node:
 def filled(a: Any, value: float) -> Node:
     """With `value` in place of each NaN."""
     x = as_node(a)
-    return x if is_exact(x) else xp.where(xp.isnan(x), xp.asarray(value, x.dtype), x)
+    return x if is_exact(x) else xp.where(xp.isnan(x), xp.astype(value, x.dtype), x)
 
 
 def nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Node:
@@ -67,15 +70,15 @@ def nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None)
     if is_complex(x):
         parts = (nan_to_num(part, nan, posinf, neginf) for part in (x.real, x.imag))
         return complexes.from_parts(*parts)
-    greatest = xp.nextafter(xp.full((), math.inf, x.dtype), 0)
-    above = greatest if posinf is None else xp.astype(posinf, x.dtype)
-    below = -greatest if neginf is None else xp.astype(neginf, x.dtype)
+    greatest = xp.nextafter(xp.astype(math.inf, x.dtype), 0)
+    above = xp.astype(greatest if posinf is None else posinf, x.dtype)
+    below = xp.astype(-greatest if neginf is None else neginf, x.dtype)
     return xp.where(x == math.inf, above, xp.where(x == -math.inf, below, filled(x, nan)))
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Node:
     x = a if weak_type(a) else as_node(a)
-    y = b if weak_type(b) else as_float(b)
+    y = b * 1.0 if is_number(b) else as_float(b)
     close: Node = (xp.abs(x - y) <= atol + rtol * abs(y)) & xp.isfinite(y) | xp.equal(x, y)
     return close | xp.isnan(x) & xp.isnan(y) if equal_nan else close
 
@@ -97,10 +100,20 @@ def around(a: Any, decimals: int = 0) -> Node:
     if is_complex(x):
         return complexes.from_parts(around(x.real, decimals), around(x.imag, decimals))
     unit = 10.0 ** abs(decimals)
-    if not decimals or (is_exact(x) and decimals > 0):
+    if not decimals:
         return xp.round(x)
-    result = xp.round(x * unit) / unit if decimals > 0 else xp.round(x / unit) * unit
-    return result.astype(x.dtype)
+    if decimals < 0:
+        return (xp.round(x / unit) * unit).astype(x.dtype)
+    return _by_kind(x, lambda: (xp.round(x * unit) / unit).astype(x.dtype), lambda: xp.round(x))
+
+
+def _by_kind(x: Node, of_floats: Callable[[], Node], of_integers: Callable[[], Node]) -> Node:
+    """While the dtype is unknown both formulas are built, and it chooses when it is known."""
+    if is_exact(x):
+        return of_integers()
+    if is_float(x.dtype):
+        return of_floats()
+    return xp.where(is_float_dtype(x.dtype), of_floats(), of_integers())
 
 
 def polyval(p: Any, x: Any) -> Node:
@@ -127,10 +140,12 @@ def cbrt(x: Node) -> Node:
 
 def fmod(x1: Any, x2: Any) -> Node:
     x, y = promote([x1, x2], Rule.NUMBER)
-    if not is_exact(x) and not is_exact(y):
-        return xp.where(xp.signbit(x), -(-x % abs(y)), x % abs(y))
-    rest = x % y
-    return xp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+
+    def of_integers() -> Node:
+        rest = x % y
+        return xp.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+
+    return _by_kind(x, lambda: xp.where(xp.signbit(x), -(-x % abs(y)), x % abs(y)), of_integers)
 
 
 def skipping_nan(choose: Row, x1: Any, x2: Any) -> Node:

@@ -15,7 +15,7 @@ from gorg.frontend.numpy.layout import at_least, joined, ravel
 from gorg.frontend.scipy import special
 from gorg.graph.node import Node, as_node, concrete_dtype, holds_nodes, refuse
 from gorg.ops import namespace as xp
-from gorg.ops.elementwise.casting import weak_type
+from gorg.ops.elementwise.casting import promote_arrays, weak_type
 from gorg.ops.products.matmul import dot
 from gorg.ops.reductions.reduce import deviation
 
@@ -189,7 +189,7 @@ FUNCTIONS: dict[str, Row] = {
     "linalg.matrix_norm": lambda x, keepdims=False, ord="fro": (
         matrices.norm(x, ord, (-2, -1), keepdims)),
     "linalg.matrix_power": matrices.matrix_power,
-    "linalg.multi_dot": lambda arrays: reduce(xp.matmul, arrays),
+    "linalg.multi_dot": lambda arrays: reduce(xp.matmul, promote_arrays(arrays)),
     "linalg.norm": matrices.norm,
     "linalg.solve": matrices.solve,
     "outer": lambda a, b: linalg.outer(ravel(a), ravel(b)),

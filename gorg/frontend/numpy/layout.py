@@ -17,10 +17,11 @@ from gorg.graph.node import Node, as_node, holds_nodes, last_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end, listed
-from gorg.ops.elementwise.casting import assigned
+from gorg.ops.elementwise.casting import assigned, is_complex, weak_type
 from gorg.ops.indexing.gathering import as_indices
 from gorg.ops.shapes.layout import rearrange
 from gorg.types import sizes
+from gorg.types.promotion import Weak
 from gorg.types.terms import TensorType
 from gorg.types.variables import resolve_dtype
 
@@ -184,6 +185,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Node:
     """NumPy is asked where each element goes, by inserting positions among positions."""
     x, axis = on_axis(arr, axis)
     shape = tuple(map(int, x.shape))
+    if weak_type(values) is Weak.COMPLEX and not is_complex(x):
+        refuse("a complex number cannot go into a real array; insert its real part")
     new = xp.asarray(values, x.dtype)
     _positions(x, axis, obj)
     old = np.arange(np.prod(shape)).reshape(shape)

@@ -36,7 +36,11 @@ def _as(a: Any, dtype: Any) -> Node:
 
 
 def mean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Node:
-    return _as(xp.mean(_as(a, dtype), axis, keepdims=keepdims), dtype)
+    x = _as(a, dtype)
+    if dtype is not None and is_exact(x):  # The sum wraps, as it is kept in that dtype.
+        count = xp.sum(xp.ones_like(x), axis, keepdims=keepdims)
+        return (xp.sum(x, axis, dtype=dtype, keepdims=keepdims) / count).astype(dtype)
+    return _as(xp.mean(x, axis, keepdims=keepdims), dtype)
 
 
 def with_ddof(
@@ -51,7 +55,13 @@ def with_ddof(
     if correction is not None and ddof != 0:
         refuse("give ddof or correction, and not both", BadValueError)
     lost = ddof if correction is None else correction
-    return function(_as(a, dtype), axis, correction=lost, keepdims=keepdims)
+    if dtype is None:
+        return function(a, axis, correction=lost, keepdims=keepdims)
+    # It is for the sums alone: the data keep their digits until the mean is taken from them.
+    x, zero = as_node(a), xp.zeros((), dtype)
+    if is_exact(zero) or (is_complex(x) and not is_complex(zero)):
+        refuse(f"{zero.dtype} cannot hold the mean; leave dtype out, and convert the result")
+    return function(promote([x, zero])[0], axis, correction=lost, keepdims=keepdims).astype(dtype)
 
 
 def average(
@@ -65,7 +75,9 @@ def average(
     total = xp.sum(xp.broadcast_to(w, x.shape), axis, keepdims=keepdims)
     if weights is not None:
         total = guarded(total, total != 0, ZeroDivisorError, "the weights sum to 0")
-    result = xp.sum(x * w, axis, keepdims=keepdims) / total
+        result = xp.sum(x * w, axis, keepdims=keepdims) / total
+    else:
+        result = xp.mean(x, axis, keepdims=keepdims)
     return (result, total) if returned else result
 
 
@@ -89,7 +101,7 @@ def nanvar(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> N
 def nan_extreme(row: Row, worst: float, a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     found = row(filled(a, worst), axis, keepdims=keepdims)
     is_empty = xp.all(xp.isnan(a), axis, keepdims=keepdims)
-    return found if is_exact(found) else xp.where(is_empty, math.nan, found)
+    return found if is_exact(found) else xp.where(is_empty, _as(math.nan, found.dtype), found)
 
 
 def accumulated(function: Row, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
@@ -107,7 +119,10 @@ def median(a: Any, axis: Any = None, keepdims: bool = False) -> Node:
 
 
 def _quantile(a: Any, q: Any, axis: Any, keepdims: bool) -> Node:
-    x = promote([as_node(a), q], Rule.QUOTIENT)[0]
+    is_whole = is_exact(as_node(q))  # It is 0 or 1, so NumPy only picks an element.
+    if not is_whole:
+        require_class(as_node(q), dtypes.FLOAT)
+    x = as_node(a) if is_whole else promote([as_node(a), q], Rule.QUOTIENT)[0]
     share = as_node(q).astype(dtypes.F64)
     problem = "a quantile is from 0 to 1, and a percentile from 0 to 100"
     if holds_nodes(q):
@@ -120,13 +135,13 @@ def _quantile(a: Any, q: Any, axis: Any, keepdims: bool) -> Node:
     ordered = xp.sort(moved.reshape(count, *moved.shape[len(axes) :]), axis=0)
     place = share * (count - 1)
     low, high = (ordered[edge(place).astype(dtypes.I64)] for edge in (xp.floor, xp.ceil))
-    weight = xp.expand_dims(place - xp.floor(place), range(1 - ordered.ndim, 0))
-    # Beside an infinity, the usual formula would subtract it from itself.
-    between = xp.where(xp.isinf(low), low + high, low + (high - low) * weight.astype(x.dtype))
-    between = xp.where(weight == 0, low, between)
-    result = xp.where(xp.isnan(ordered[-1]), math.nan, between)  # NaN sorts last.
-    if is_exact(as_node(q)):  # It is 0 or 1, so NumPy only picks an element.
-        result = result.astype(as_node(a).dtype)
+    result = low
+    if not is_whole:
+        weight = xp.expand_dims(place - xp.floor(place), range(1 - ordered.ndim, 0))
+        # Beside an infinity, the usual formula would subtract it from itself.
+        between = xp.where(xp.isinf(low), low + high, low + (high - low) * weight.astype(x.dtype))
+        result = xp.where(weight == 0, low, between)
+    result = xp.where(xp.isnan(ordered[-1]), _as(math.nan, x.dtype), result)  # NaN sorts last.
     return xp.expand_dims(result, axes) if keepdims else result
 
 

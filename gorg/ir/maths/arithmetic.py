@@ -11,7 +11,7 @@ from collections.abc import Callable
 from gorg.ir.expr import Const, Expr, apply, const, pair, select
 from gorg.ir.maths import complexes, exponentials
 from gorg.ir.maths.floats import layout
-from gorg.types.dtypes import BITS, BOOL, COMPLEX, FLOAT, INEXACT, SIGNED, U8, U64
+from gorg.types.dtypes import BITS, BOOL, COMPLEX, FLOAT, SIGNED, U8, U64
 from gorg.types.promotion import Rule
 
 # Each multiplication rounds, so only this many stay well within the bound of a real `pow`.
@@ -70,7 +70,9 @@ def unscale(g: Expr, x: Expr) -> Expr:
 
 
 def reciprocal(x: Expr) -> Expr:
-    return 1 / x if x.dtype in INEXACT else select(absolute(x).equals(1), x, 0)
+    if x.dtype in COMPLEX:
+        return complexes.reciprocal(x)
+    return 1 / x if x.dtype in FLOAT else select(absolute(x).equals(1), x, 0)
 
 
 def next_after(x: Expr, y: Expr) -> Expr:

@@ -38,6 +38,16 @@ def _divide(z: Expr, w: Expr) -> Expr:
     return _select(_is_zero(w), _times(z, inverse), _times(pair(real, imag), inverse))
 
 
+def reciprocal(z: Expr) -> Expr:
+    """As in NumPy, a zero in it may have another sign than in `1 / z`."""
+    is_wide = magnitude(z.real) >= magnitude(z.imag)
+    long = select(is_wide, z.real, z.imag)
+    short = select(is_wide, z.imag, z.real)
+    ratio = short / long
+    divisor = long + short * ratio
+    return pair(select(is_wide, 1, ratio) / divisor, -select(is_wide, ratio, 1) / divisor)
+
+
 def _times(z: Expr, factor: Expr | float) -> Expr:
     return pair(z.real * factor, z.imag * factor)
 

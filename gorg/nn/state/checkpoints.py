@@ -226,6 +226,8 @@ def _encoded(value: Any, name: str, entries: _Entries) -> Any:
             return {"array" if isinstance(value, np.ndarray) else "scalar": key}
         case None | bool() | int() | float() | str():
             return value
+        case complex():
+            return {"complex": [value.real, value.imag]}
         case list():
             return [encode(part) for part in value]
         case tuple():
@@ -245,6 +247,8 @@ def _decoded(value: Any, arrays: Mapping[str, Entry]) -> Any:
             return arrays[name].read()
         case {"scalar": name}:
             return arrays[name].read()[()]
+        case {"complex": [real, imag]}:
+            return complex(real, imag)
         case {"tuple": parts}:
             return tuple(_decoded(parts, arrays))
         case {"dict": pairs}:

@@ -24,9 +24,8 @@ from gorg.ops.control.joins import Join
 from gorg.ops.control.loops import Scan, While
 from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.printing import After
-from gorg.ops.elementwise.casting import as_bool, weak_type
+from gorg.ops.elementwise.casting import as_bool
 from gorg.types import dtypes
-from gorg.types.promotion import Weak
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape, TensorType
 
@@ -78,7 +77,7 @@ class _Carries:
         return [join.carried(x) for join, x in zip(self._joins, self._given, strict=True)]
 
     def parameters(self) -> list[Node]:
-        shapes = (Shape() if weak_type(x) else x.type.shape for x in self._given)
+        shapes = (Shape() if numbers.is_number(x) else x.type.shape for x in self._given)
         pairs = zip(self._joins, shapes, strict=True)
         return [parameter(TensorType(join.dtype, shape)) for join, shape in pairs]
 
@@ -94,13 +93,13 @@ class _Carries:
         names = self._structure.names("the carry")
         rows = zip(names, carries, before, self._joins, found, strict=True)
         for name, carry, old, new, value in rows:
-            node = splat((), new.dtype) if weak_type(value) else value
+            node = splat((), new.dtype) if numbers.is_number(value) else value
             problem = (
                 f"{name} must keep its type, but goes in as {carry.type} and comes out as {{}}"
             )
             require_type(node, TensorType(node.dtype, carry.type.shape), problem)
             # An unknown dtype might be widened for ever, so that of an array is required to stay.
-            if new.is_open and not isinstance(old.kind, Weak):
+            if new.is_open and not old.is_number:
                 require_type(splat(node.type.shape, new.dtype), carry.type, problem)
         if not all(map(Join.is_same, before, self._joins)):
             return None

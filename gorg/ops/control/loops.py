@@ -32,6 +32,7 @@ from gorg.ops import saved
 from gorg.ops.control.base import Control, types_of
 from gorg.ops.control.branches import Switch
 from gorg.ops.effects.printing import After
+from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.indexing.gathering import accumulated
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.ops.shapes.layout import moveaxis
@@ -260,7 +261,7 @@ class Scan(Looping):
         _, scanned, captured = self.split(range(len(flags)))
         scanned = [k for k in scanned if k in pulled]
         captured = [k for k in captured if k in pulled]
-        totals = {k: parameter(body.parameters[k].type) for k in captured}
+        totals = {k: parameter(widened(like(body.parameters[k])).type) for k in captured}
 
         # Its carries are the gradients of the first loop's carries, and of what that captured.
         parameters = [*(seeds[k] for k in states), *totals.values(), *(seeds[k] for k in stacks)]
@@ -285,6 +286,7 @@ class Scan(Looping):
             *inputs[1 + self.carried :],
         )
         by_parameter = dict(zip([*states, *captured, *scanned], ends, strict=True))
+        by_parameter |= {k: astype(by_parameter[k], body.parameters[k].dtype) for k in captured}
         return [None, *(by_parameter.get(k) if flag else None for k, flag in enumerate(wanted[1:]))]
 
     def is_valid(self, operands: int) -> bool:

@@ -144,7 +144,7 @@ def from_dlpack(x: Any, /, *, device: None = None, copy: bool | None = None) -> 
     """
     if not isinstance(x, Node) and not hasattr(x, "__dlpack__"):
         refuse(f"a {type(x).__name__} has no __dlpack__; use gorg.asarray")
-    return asarray(x if isinstance(x, Node) else np.from_dlpack(x), device=device, copy=copy)
+    return asarray(x, device=device, copy=copy)
 
 
 def _is_finite(value: object) -> bool:

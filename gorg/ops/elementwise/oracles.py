@@ -50,7 +50,7 @@ def unscale(g: np.ndarray, x: np.ndarray) -> Any:
 
 
 def reciprocal(x: np.ndarray) -> Any:
-    return np.where(x == 0, 0, np.reciprocal(x)) if x.dtype in BITS else 1 / x
+    return np.where(x == 0, 0, np.reciprocal(x)) if x.dtype in BITS else np.reciprocal(x)
 
 
 def _pair(real: Any, imag: Any) -> Any:

@@ -228,10 +228,13 @@ def _share(g: Node, loses: Node, ties: Node) -> Node:
 
 
 def _limit(numpy: Callable[..., Any], primitive: str, partials: tuple[Any, ...]) -> Scalar:
-    """A tie gives the second operand. So a zero keeps its sign, as in `np.clip(x, 0, 1)`."""
-    return _arithmetic(
-        ANY, "aaa", lambda x, y: numpy(y, x), lambda x, y: apply(primitive, y, x), partials
-    )
+    """A tie keeps `x`, with the sign of its zero, as in `np.clip(x, 0, 1)`."""
+
+    def ordered(function: Callable[..., Any], x: Any, y: Any) -> Any:
+        return function(x, y) if x.dtype in COMPLEX else function(y, x)
+
+    lower = functools.partial(ordered, functools.partial(apply, primitive))
+    return _arithmetic(ANY, "aaa", functools.partial(ordered, numpy), lower, partials)
 
 
 def _rounding(numpy: Callable[..., Any], primitive: str) -> Scalar:

@@ -15,15 +15,26 @@ import numpy as np
 
 from gorg.graph import symbolic
 from gorg.graph.leaves import checked_shape
-from gorg.graph.node import Application, Constant, Node, as_node, known_sizes, like, refuse, splat
+from gorg.graph.node import (
+    Application,
+    Constant,
+    Node,
+    as_node,
+    concrete_dtype,
+    known_sizes,
+    like,
+    refuse,
+    splat,
+)
 from gorg.graph.reverse import require_type
 from gorg.ir.builder import Builder
+from gorg.ir.halves import HALF
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, from_end, require_integers
 from gorg.ops.by_indices import ByIndices, ByIndicesDiff, as_positions, by_indices
 from gorg.ops.creation.arrays import iota, positions_along
-from gorg.ops.elementwise.casting import assigned, is_float
+from gorg.ops.elementwise.casting import Cast, assigned, astype, is_float
 from gorg.ops.elementwise.table import Elementwise, where
 from gorg.ops.indexing.positions import Position, grid, lane_numbers
 from gorg.ops.lanes import Batcher, Lanes
@@ -115,6 +126,7 @@ def accumulated(total: Node, gradient: Node) -> Node:
     """Their sum, in which the gradient of a gather is added straight to the elements it came from.
 
     As a loop's carry that costs those elements, where adding it whole would cost all on each turn.
+    The total of 16-bit floats is an f32.
     """
     start = total
     terms = [gradient]
@@ -123,19 +135,25 @@ def accumulated(total: Node, gradient: Node) -> Node:
         op = term.op
         operands = term.inputs
         is_sum = op == Elementwise("add") and all(x.type.shape == term.type.shape for x in operands)
-        if is_sum and len(terms) < _MAX_TERMS:
-            terms += operands
+        if (is_sum or _is_cast_of_halves(term)) and len(terms) < _MAX_TERMS:
+            terms += operands if is_sum else operands[:1]
         elif isinstance(op, ByIndicesDiff) and term.type.shape.row is None:
             _, *indices, part = operands
             add = Put(total.ndim, overwrites=False, is_unique=op.rank == 0)
-            total = add(total, part, *op._positions(total, indices))
+            total = add(total, astype(part, total.dtype), *op._positions(total, indices))
         elif isinstance(op, Put) and not op.overwrites and _is_zeros(operands[0]):
-            total = op(total, *operands[1:])
+            total = op(total, astype(operands[1], total.dtype), *operands[2:])
         else:
             rest.append(term)
     if total is start:  # Nothing was a scatter, so the terms keep their order of rounding.
         rest = [gradient]
-    return functools.reduce(operator.add, rest, total)
+    return functools.reduce(operator.add, (astype(x, total.dtype) for x in rest), total)
+
+
+def _is_cast_of_halves(node: Node) -> bool:
+    """To or from f32."""
+    found = set(map(concrete_dtype, [node, *node.inputs[:1]]))
+    return isinstance(node.op, Cast) and any(found == {x, dtypes.F32} for x in HALF)
 
 
 def _is_zeros(node: Node) -> bool:

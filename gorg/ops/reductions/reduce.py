@@ -262,7 +262,7 @@ def mean(x: Any, axis: Axes = None, *, keepdims: bool = False) -> Node:
 
 
 def var(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
-    """`forall a: Float. a[..s, n] -> a[..s]`: the variance, for any axes.
+    """`forall a: Inexact. a[..s, n] -> b[..s] where b = real(a)`: the variance, for any axes.
 
     The divisor is the number of elements less `correction`. That of complex numbers is real.
 
@@ -298,7 +298,9 @@ def deviation(variance: Node) -> Node:
 
 
 def std(x: Any, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Node:
-    """`forall a: Float. a[..s, n] -> a[..s]`: the root of `var`. Where it is 0, so is its gradient.
+    """`forall a: Inexact. a[..s, n] -> b[..s] where b = real(a)`: the root of `var`.
+
+    Where it is 0, so is its gradient.
 
     >>> gorg.evaluate(gorg.std([1, 5]))
     np.float64(2.0)

@@ -11,8 +11,9 @@ import scipy.special
 
 import gorg
 from gorg.frontend.numpy.ufuncs import UFUNCS
-from gorg.types.dtypes import BF16, BITS, BOOL, COMPLEX, F16, INFO, NAMES, UNSIGNED
+from gorg.types.dtypes import BF16, BITS, BOOL, BY_NAME, COMPLEX, F16, INFO, NAMES, UNSIGNED
 from tests.frontend.numpy.test_functions import ARRAYS, LINES
+from tests.ops.checks import assert_same
 
 DTYPES = list(INFO)
 EXPRESSIONS = [expression for line in LINES for expression in line.split("; ")]
@@ -28,6 +29,8 @@ REFUSED = {
 NOT_FOR_BF16 = (
     r"@|matmul|vec|multi_dot|clip|linalg|nan|median|space|gradient|radians|degrees|float_"
 )
+# These are refused when an unknown dtype turns out to be an integer's.
+NEED_THE_DTYPE = r"> -1|quantile\(v, s|full_like|dtype=float"
 
 
 def cast(array, dtype):
@@ -96,7 +99,7 @@ def assert_as_numpy(text, function, operands, *, as_arguments):
             np.testing.assert_allclose(ours, theirs, eps, eps * scale, err_msg=label)
 
 
-def check_expression(expression, first, second):
+def prepared(expression, first, second):
     """Its first array has one dtype, and any others the second."""
     words = re.findall(r"\b\w+\b", expression)
     names = [word for word in dict.fromkeys(words) if word in ARRAYS]
@@ -109,7 +112,7 @@ def check_expression(expression, first, second):
         known = {"np": np, "scipy": scipy, "MODES": ("full", "same", "valid")}
         return eval(expression, known | dict(zip(names, operands, strict=True)))
 
-    assert_as_numpy(expression, function, [*map(np.asarray, arrays)], as_arguments=True)
+    return function, [*map(np.asarray, arrays)]
 
 
 @pytest.mark.sample(seed=[0])
@@ -118,7 +121,27 @@ def test_functions_of_any_two_dtypes(seed):
     """Over all seeds, each expression gets each dtype as its first."""
     rng = random.Random(seed)
     for number, expression in enumerate(EXPRESSIONS):
-        check_expression(expression, DTYPES[(seed + number) % len(DTYPES)], rng.choice(DTYPES))
+        call = prepared(expression, DTYPES[(seed + number) % len(DTYPES)], rng.choice(DTYPES))
+        assert_as_numpy(expression, *call, as_arguments=True)
+
+
+@pytest.mark.sample(name=["u8"])
+@pytest.mark.parametrize("name", ["u8", "i64", "f16", "f32"])
+def test_a_dtype_that_is_decided_later_gives_the_same(name):
+    """A function may refuse to go on without it, but must not choose the formula for another."""
+    for expression in EXPRESSIONS:
+        function, arrays = prepared(expression, BY_NAME[name], BY_NAME[name])
+        given = [gorg.input(f"x{k}", f"a{list(x.shape)}") for k, x in enumerate(arrays)]
+        nodes = outcome(function, given)
+        expected = outcome(gorg.jit(function, backend="numpy"), arrays)
+        if isinstance(nodes, Exception) or isinstance(expected, Exception):
+            continue
+        actual = outcome(gorg.evaluate, [nodes, dict(zip(given, arrays, strict=True))])
+        if isinstance(actual, gorg.GorgError) and re.search(NEED_THE_DTYPE, expression):
+            continue
+        assert not isinstance(actual, Exception), f"{expression}: {actual}"
+        for pair in zip(gorg.tree.leaves(actual), gorg.tree.leaves(expected), strict=True):
+            assert_same(*pair, "order", name=expression)
 
 
 def ufuncs():

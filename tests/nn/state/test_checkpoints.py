@@ -122,6 +122,7 @@ def test_the_model_in_a_checkpoint_loads_alone():
 def test_extras_come_back_as_they_were(path):
     extra = {
         "numbers": [True, -0.0, float("nan"), float("inf"), 2**200, np.float64(1), np.True_],
+        "complex": complex(-0.0, float("inf")),
         "text": "a\ud800\n\0é",
         "lookalikes": [{"tuple": [1]}, {"array": "gorg:random"}, {(1, 2): ()}],
         "arrays": [np.arange(6).reshape(2, 3).T, np.arange(9)[::-2], np.zeros((0, 2)), np.array(1)],

@@ -26,7 +26,7 @@ def _power(x, y):
 
 def _reciprocal(x):
     """NumPy leaves that of an integer 0 undefined. A complex one is as `1 / x` is."""
-    return 1 / x if x.dtype in INEXACT else np.where(x == 0, 0, np.reciprocal(x))
+    return np.reciprocal(x) if x.dtype in INEXACT else np.where(x == 0, 0, np.reciprocal(x))
 
 
 def _whole(function):
