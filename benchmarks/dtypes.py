@@ -23,8 +23,8 @@ Function = Callable[..., Any]
 """Takes an array namespace, and then the operands."""
 Runner = Callable[[Function, Sequence[np.ndarray]], Callable[[], Any]]
 
-_SECONDS = 0.25
-_ROUNDS = 3
+_SECONDS = 0.1
+_ROUNDS = 9
 _IN_F32 = "gorg in f32"
 
 
@@ -113,7 +113,7 @@ def drawn(text: str, rng: np.random.Generator) -> np.ndarray:
 
 
 def median_time(call: Callable[[], Any]) -> float:
-    time.sleep(0.2)  # Until the other library's threads stop spinning.
+    time.sleep(0.15)  # Until the other library's threads stop spinning.
     count = max(int(_SECONDS / timeit.timeit(call, number=1)), 5)
     return float(np.median(timeit.repeat(call, number=1, repeat=count)))
 
@@ -128,7 +128,7 @@ def main(argv: list[str] | None = None) -> None:
         calls = [runner(case.function, operands) for runner in (in_gorg, PEERS[case.peer])]
         found, expected = (np.asarray(call()).astype(complex) for call in calls)
         error = np.abs(found - expected).max() / np.abs(expected).max()
-        ours, theirs = np.min([list(map(median_time, calls)) for _ in range(_ROUNDS)], axis=0)
+        ours, theirs = np.median([list(map(median_time, calls)) for _ in range(_ROUNDS)], axis=0)
         print(
             f"{case.name}: gorg {ours * 1e3:.3g} ms, {case.peer} {theirs * 1e3:.3g} ms,"
             f" {theirs / ours:.2f}x; they differ by {error:.0e}"
