@@ -7,8 +7,8 @@ import gorg
 from tests.random_graphs.checking import cpus
 from tests.random_graphs.guards import guarded
 
-# No row or column, a ragged band and vector, and more columns than one span holds.
-SHAPES = [(0, 5), (3, 0), (1, 1), (8, 64), (19, 131), (41, 40_001)]
+# Only the last is large. It has a ragged band and vector, and more columns than one span holds.
+SHAPES = [(0, 5), (3, 0), (1, 1), (19, 131), (41, 60_001)]
 
 
 def reductions(x, w, xp):
@@ -38,7 +38,7 @@ def test_the_order_of_a_sum_is_that_of_its_rows():
 
 
 def test_a_discarded_infinity_adds_nothing_to_a_gradient():
-    rows = np.ones((40, 300))
+    rows = np.ones((40, 9000))
     rows[7] = np.inf
     slope = gorg.grad(lambda w, rows: np.where(np.arange(40) == 7, 0, rows @ w).sum())
-    np.testing.assert_array_equal(gorg.jit(slope)(np.ones(300), rows), np.full(300, 39.0))
+    np.testing.assert_array_equal(gorg.jit(slope)(np.ones(9000), rows), np.full(9000, 39.0))

@@ -8,6 +8,7 @@ so the result does not depend on the spans.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from gorg.backends.llvm import memory, primitives
@@ -16,11 +17,13 @@ from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.schedules.basic import Points, Schedule, accumulate, accumulator, identities
 from gorg.backends.llvm.target import Target
 from gorg.ir import expr
-from gorg.ir.expr import Load
+from gorg.ir.expr import Axis, Load
 from gorg.ir.kernels import Kernel, Nest
 from gorg.ir.passes import optimistic
+from gorg.ir.stages import point_count
 from gorg.types import sizes
 from gorg.types.dtypes import U8
+from gorg.types.sizes import Size
 
 # On 8,192 x 16,384, bands of 4 rows were no faster and those of 16 slower, and spans whose totals
 # had a quarter of this room took a third longer.
@@ -28,21 +31,30 @@ _BAND = 8
 _TOTALS_BYTES = 128 * 1024
 # A row of no more elements than this is a few cache lines, and the next one follows it.
 _NARROW = 128
+# Bands made a factorisation of 200 rows, whose matrices are in cache, a third slower.
+_CACHED_BYTES = 2 * 1024 * 1024
 # The room for one total of any dtype, and for one prefetch.
 _TOTAL_BYTES = 8
 _LINE_BYTES = 64
 
 
 def reduction(kernel: Kernel, target: Target) -> Schedule:
-    return (Columns if _is_wide(kernel.nests[0]) else Points)(kernel, target)
+    return (Columns if _may_be_wide(kernel.nests[0]) else Points)(kernel, target)
 
 
-def _is_wide(nest: Nest) -> bool:
+def _may_be_wide(nest: Nest) -> bool:
     if not nest.reduced or nest.reduces_along_rows:
         return False
-    has_few_rows = sizes.is_nonnegative(2 * _BAND - nest.reduced[-1].extent)
-    is_narrow = sizes.is_nonnegative(_NARROW - nest.axes[-1].extent)
-    return not has_few_rows and not is_narrow and bool(_matrices(nest))
+    margins = _margins(nest)
+    is_chunked = any(isinstance(leaf, Axis) for x in margins for leaf in sizes.leaves(x))
+    return not is_chunked and not any(sizes.is_nonnegative(-x) for x in margins)
+
+
+def _margins(nest: Nest) -> list[Size]:
+    """Bands pay if all of these are positive."""
+    footprints = (point_count([*expr.axes_in([x])]) * x.dtype.itemsize for x in _matrices(nest))
+    rows, columns = nest.reduced[-1].extent, nest.axes[-1].extent
+    return [rows - 2 * _BAND, columns - _NARROW, sum(footprints) - _CACHED_BYTES]
 
 
 def _matrices(nest: Nest) -> list[Load]:
@@ -53,10 +65,14 @@ def _matrices(nest: Nest) -> list[Load]:
 
 
 class Columns(Points):
-    """A task is one point of the outer axes, and a span of the last."""
+    """A task is one point of the outer axes, and a span of the last.
+
+    With symbolic sizes it has the code of `Points` too, for a matrix that turns out small.
+    """
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
+        self._margins = _margins(kernel.nests[0])
         self._lanes = self.across(self.nest)
         vector_bytes = self._lanes * _TOTAL_BYTES * len(self.nest.reductions)
         self._most_vectors = max(_TOTALS_BYTES // vector_bytes, 1)
@@ -73,9 +89,27 @@ class Columns(Points):
         return _ceil_divide(vectors, each), each * self._lanes
 
     def tasks(self, point: Point, threads: Int) -> Int:
-        return point.count(self.nest.axes[:-1]) * self._spans(point, threads)[0]
+        wide = point.count(self.nest.axes[:-1]) * self._spans(point, threads)[0]
+        margin = self._margin(point)
+        if isinstance(margin, int):
+            return wide
+        is_wide = point.b.compare("sgt", margin, 0)
+        return point.b.select(is_wide, point.b.integer(wide), super().tasks(point, threads))
+
+    def _margin(self, point: Point) -> Int:
+        return functools.reduce(point.b.minimum, map(point.index, self._margins))
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
+        b = point.b
+        margin = self._margin(point)
+        if isinstance(margin, int):
+            return self._in_bands(point, task, threads, scratch)
+        with b.when(b.compare("sgt", margin, 0)):
+            self._in_bands(point, task, threads, scratch)
+        with b.when(b.compare("sle", margin, 0)):
+            return super().emit(point, task, threads, scratch)
+
+    def _in_bands(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
         b = point.b
         nest = optimistic.reductions(self.nest) or self.nest
         *outer, column = nest.axes
@@ -112,12 +146,13 @@ class Columns(Points):
 
 def _bands(point: Point, nest: Nest) -> Iterator[tuple[Point, tuple[Int, Int]]]:
     """A point of the other reduced axes, and a range of the last."""
+    b = point.b
     *outer, row = nest.reduced
     for at in point.each(outer):
         extent = at.index(row.extent)
-        for first in point.b.loop(0, extent, _BAND):
+        for first in b.loop(0, extent, _BAND):
             at.check_stop()
-            yield at, (first, point.b.minimum(first + _BAND, extent))
+            yield at, (first, b.minimum(first + _BAND, extent))
 
 
 def _add_band(vector: Point, nest: Nest, rows: tuple[Int, Int], totals: list[Value]) -> None:
