@@ -20,6 +20,7 @@ QUICK = \
 	tests/backends/opencl/test_errors.py \
 	tests/backends/opencl/test_traffic.py \
 	tests/io/saved/test_pickling.py \
+	tests/io/test_dtypes.py \
 	tests/compiler/test_executable.py \
 	tests/examples/test_embed.py \
 	tests/examples/test_science.py::test_the_fitted_noise_is_where_the_gradient_vanishes \

@@ -18,9 +18,10 @@ from gorg.graph.node import Constant, Node
 from gorg.graph.op import Op, Wording
 from gorg.support.origins import Origin
 from gorg.types import dtypes, names, sizes
+from gorg.types.mismatch import Mismatch
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Poly, Symbol
-from gorg.types.solver import Mismatch, solving
+from gorg.types.solver import solving
 from gorg.types.terms import Shape
 from gorg.types.variables import DTypeVar
 

@@ -12,7 +12,7 @@ from gorg.graph.node import Input, Node
 from gorg.graph.walk import ancestors
 from gorg.support import frames, source
 from gorg.support.origins import Origin
-from gorg.types.solver import Mismatch
+from gorg.types.mismatch import Mismatch
 from gorg.types.variables import DTypeVar
 
 # For attributes that PyTorch's tensors, NumPy's arrays or pandas' columns have, and nodes lack.

@@ -13,7 +13,7 @@ from gorg.graph.node import Constant, Node
 from gorg.support import source
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
-from gorg.types.solver import Mismatch
+from gorg.types.mismatch import Mismatch
 from gorg.types.variables import DTypeVar, members
 
 _MAX_QUOTED = 32

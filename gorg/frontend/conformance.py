@@ -28,10 +28,11 @@ from gorg.types.constraints import (
     Promotion,
 )
 from gorg.types.dtypes import FLOAT, INTEGRAL, NUM, DType
+from gorg.types.mismatch import Mismatch
 from gorg.types.rounding import is_about_rounding
 from gorg.types.schemes import Scheme
 from gorg.types.simplify import implies, simplify
-from gorg.types.solver import Mismatch, solving
+from gorg.types.solver import solving
 from gorg.types.terms import RESOLVE, NestType, Renaming, Shape, TensorType, Type, is_flexible
 from gorg.types.variables import (
     DTypeVar,

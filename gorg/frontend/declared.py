@@ -24,8 +24,9 @@ from gorg.ops.elementwise.table import call
 from gorg.support.origins import Origin
 from gorg.types import defaulting, names, parse, sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint, Obligations, Pending, Product
+from gorg.types.mismatch import Mismatch
 from gorg.types.schemes import Scheme
-from gorg.types.solver import Mismatch, solving
+from gorg.types.solver import solving
 from gorg.types.terms import RESOLVE, NestType, Renaming, Shape, TensorType, Type, nest_type
 from gorg.types.variables import DTypeVar, Leaf, RowVar, SizeVar, Unknown, is_older
 

@@ -16,9 +16,9 @@ from gorg.graph.walk import flatten_nodes
 from gorg.support.origins import Origin
 from gorg.types import defaulting, parse, sizes
 from gorg.types.constraints import Obligations
+from gorg.types.mismatch import Mismatch
 from gorg.types.schemes import Scheme
 from gorg.types.simplify import simplify
-from gorg.types.solver import Mismatch
 from gorg.types.terms import Renaming, Shape, TensorType, Type, nest_type
 from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown, is_older
 

@@ -16,9 +16,10 @@ from gorg.support.origins import Origin
 from gorg.types import dtypes, names, sizes
 from gorg.types.constraints import Obligations
 from gorg.types.dtypes import DType
+from gorg.types.mismatch import Mismatch
 from gorg.types.promotion import Weak
 from gorg.types.sizes import Poly, Size
-from gorg.types.solver import Mismatch, solving
+from gorg.types.solver import solving
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar, members, resolve_dtype
 

@@ -17,9 +17,10 @@ from gorg.support import frames
 from gorg.support.origins import Origin
 from gorg.types import defaulting, sizes
 from gorg.types.constraints import Comparison, Obligations
+from gorg.types.mismatch import Mismatch
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Symbol
-from gorg.types.solver import Mismatch, Solver, solving
+from gorg.types.solver import Solver, solving
 from gorg.types.terms import NestType, Shape, TensorType
 from gorg.types.variables import DTypeVar, SizeVar
 

@@ -14,7 +14,8 @@ from gorg.ir.halves import HALF
 from gorg.support.origins import Origin, differentiating
 from gorg.types import dtypes
 from gorg.types.constraints import Obligations
-from gorg.types.solver import Mismatch, solving
+from gorg.types.mismatch import Mismatch
+from gorg.types.solver import solving
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar, members
 

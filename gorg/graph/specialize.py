@@ -21,8 +21,9 @@ from gorg.graph.walk import applications
 from gorg.types import defaulting, dtypes, names, sizes
 from gorg.types.constraints import Comparison, Obligations
 from gorg.types.dtypes import DType
+from gorg.types.mismatch import Mismatch
 from gorg.types.sizes import Atom, Poly, Size, Symbol
-from gorg.types.solver import Mismatch, solving
+from gorg.types.solver import solving
 from gorg.types.terms import Renaming, TensorType
 from gorg.types.variables import DTypeVar, Leaf, SizeVar
 

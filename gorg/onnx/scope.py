@@ -24,7 +24,8 @@ from gorg.onnx.protos import UnsupportedError
 from gorg.onnx.sizes import on_sizes
 from gorg.onnx.values import Known, Sizes, Value
 from gorg.types.constraints import Comparison
-from gorg.types.solver import Mismatch, solving
+from gorg.types.mismatch import Mismatch
+from gorg.types.solver import solving
 
 Converter: TypeAlias = Callable[..., Any]
 """`gorg.onnx.converters` says how one is called."""

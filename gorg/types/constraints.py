@@ -180,10 +180,13 @@ class Pending(Watcher):
 
 def pending_on(variable: Unknown) -> list[Pending]:
     """The unsolved constraints that mention it, oldest first."""
-    found = []
+    return [*latest_on(variable)][::-1]
+
+
+def latest_on(variable: Unknown) -> Iterator[Pending]:
+    """The same from the newest back, for a search that can stop early."""
     link = variable.watchers
     while link is not None:
         watcher, link, _ = link
         if isinstance(watcher, Pending) and watcher.active:
-            found.append(watcher)
-    return found[::-1]
+            yield watcher

@@ -21,8 +21,9 @@ from gorg.types.constraints import (
     pending_on,
 )
 from gorg.types.dtypes import DType
+from gorg.types.mismatch import Mismatch
 from gorg.types.promotion import Rule, Weak
-from gorg.types.solver import Mismatch, Solver, solving
+from gorg.types.solver import Solver, solving
 from gorg.types.terms import RESOLVE, Renaming, Shape, TensorType, is_flexible
 from gorg.types.variables import DTypeVar, Element, Leaf, Unknown, assign, resolve_dtype
 

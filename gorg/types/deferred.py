@@ -10,7 +10,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from gorg.types import dtypes
-from gorg.types.constraints import Product, Promotion, pending_on
+from gorg.types.constraints import Product, Promotion, latest_on
 from gorg.types.promotion import MAX_TRIED
 from gorg.types.syntax import parse_scheme
 from gorg.types.terms import RESOLVE, Shape, TensorType
@@ -69,7 +69,7 @@ def solve_promotion(solver: Solver, promotion: Promotion) -> None:
 def _twin(promotion: Promotion) -> Promotion | None:
     """One that waits with the same operands, and so has the same result."""
     rarest = min(promotion.unknown, key=lambda variable: variable.watcher_count)
-    for pending in pending_on(rarest):
+    for pending in latest_on(rarest):
         other = pending.constraint.apply(RESOLVE)
         if isinstance(other, Promotion) and other.formula == promotion.formula:
             return other
@@ -86,7 +86,7 @@ def solve_product(solver: Solver, product: Product) -> None:
     possible = [x for x in PRODUCTS if solver.fits(functools.partial(impose, x, product))]
     if len(possible) > 1:
         # Whichever axis of the right operand is summed over, it is the same in each product.
-        for pending in pending_on(product.right.row) if product.right.row else ():
+        for pending in latest_on(product.right.row) if product.right.row else ():
             other = pending.constraint.apply(RESOLVE)
             if isinstance(other, Product) and other.right == product.right:
                 with solver.blaming(pending):

@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from operator import attrgetter
-from typing import Literal, TypeAlias, cast
+from typing import cast
 
-from gorg.support.origins import Origin
 from gorg.types import broadcasts, deferred, rounding, sizes
 from gorg.types.constraints import (
     Broadcast,
@@ -27,6 +26,7 @@ from gorg.types.constraints import (
     pending_on,
 )
 from gorg.types.dtypes import DType
+from gorg.types.mismatch import Mismatch
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
 from gorg.types.terms import (
@@ -57,39 +57,6 @@ _MAX_WOKEN = 16
 # How many solved applications a scheme keeps: see `_remember`.
 _MAX_REMEMBERED = 256
 _age = attrgetter("serial")
-
-MismatchKind: TypeAlias = Literal["dtype", "size", "bound", "broadcast", "rank", "occurs", "nest"]
-Side: TypeAlias = Element | Size | Shape | Type
-
-
-class Mismatch(Exception):
-    """Two things cannot be equal. `gorg.diagnostics` words this as a `TypeCheckError`.
-
-    kind        left and right
-    dtype       dtypes or dtype variables
-    size        sizes
-    bound       sizes, of which the left is less than the right and must not be
-    broadcast   sizes or shapes, of which neither stretches to the other
-    rank        shapes
-    occurs      shapes, of which one would have to contain itself
-    nest        types
-    """
-
-    def __init__(
-        self, kind: MismatchKind, left: Side, right: Side, blame: Origin | None = None
-    ) -> None:
-        self.kind = kind
-        self.left = _snapshot(left)
-        self.right = _snapshot(right)
-        self.blame = blame
-        """The earlier call whose deferred constraint failed, if any."""
-
-
-def _snapshot(part: Side) -> Side:
-    """A mismatch is read after its transaction is undone, which widens classes again."""
-    if isinstance(part, DTypeVar) and not part.rigid:
-        return DTypeVar(part.allowed, part.name)
-    return part.resolved() if isinstance(part, Type) else part
 
 
 # These two reach solvers that are made deep within ops, under code that cannot pass anything on:
@@ -212,6 +179,9 @@ class Solver:
                 self.unify_sizes(renaming.size(wanted), size)
         return None
 
+    def _wake(self, variable: Unknown) -> None:
+        self._woken.extend(pending_on(variable))
+
     def settle(self) -> None:
         """Try again every constraint whose variables were bound."""
         owner = self.owner
@@ -270,7 +240,7 @@ class Solver:
             return
         assign(element, "allowed", common)
         assign(element, "reason", self._origin)
-        self._woken.extend(pending_on(element))
+        self._wake(element)
 
     @contextmanager
     def blaming(self, earlier: Pending) -> Iterator[None]:
@@ -285,7 +255,7 @@ class Solver:
         """Whether a change is possible at first sight. It is not made."""
         try:
             with transaction(keep=False):
-                change(Solver(Obligations()))
+                change(_Glance(Obligations()))
         except Mismatch:
             return False
         return True
@@ -376,12 +346,12 @@ class Solver:
             # Only a constraint that mentions both can be solved by this, and it is in both lists.
             # Waking the shorter keeps a variable that is renamed again and again from being
             # quadratic.
-            self._woken.extend(pending_on(target))
+            self._wake(target)
             assign(target, "watchers", variable.watchers)
             if isinstance(variable.definition, Pending) and variable.definition.active:
                 assign(target, "definition", variable.definition)
         else:
-            self._woken.extend(pending_on(variable))
+            self._wake(variable)
 
     def defer(self, constraint: Constraint) -> None:
         constraint = constraint.apply(RESOLVE)
@@ -467,6 +437,13 @@ class Solver:
             self.unify_sizes(result, operands[0].sizes[0] if operands else 1)
         else:
             self.defer(Broadcast(Shape((result,)), tuple(operands)))
+
+
+class _Glance(Solver):
+    """It follows nothing up, so its cost does not grow with what waits on a shared variable."""
+
+    def _wake(self, variable: Unknown) -> None:
+        pass
 
 
 def _known_sizes(arguments: Sequence[Type]) -> tuple[tuple[Size, ...], ...] | None:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from benchmarks import agreement, factorisations, profile, scale, workloads
+from benchmarks import agreement, dtypes, factorisations, profile, scale, workloads
 from benchmarks.results import Results, Row, duration
 from benchmarks.step import Target
 from tests.nn.widths import doubles
@@ -97,6 +97,13 @@ def test_each_factorisation_is_compared_with_numpys(capsys, monkeypatch):
     factorisations.main(["--rows", "2"])
     lines = capsys.readouterr().out.splitlines()
     assert [line.partition(":")[0] for line in lines] == list(factorisations.FUNCTIONS)
+
+
+def test_a_complex_product_is_compared_with_numpys(capsys, monkeypatch):
+    monkeypatch.setattr(dtypes, "median_time", lambda call: 1.0)
+    dtypes.main(["c64 product"])
+    errors = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    assert len(errors) == 2 and max(errors) < 1e-5
 
 
 @pytest.mark.sample(name=["mlp"])

@@ -15,8 +15,9 @@ import gorg
 from gorg.types import parse, sizes
 from gorg.types.constraints import Broadcast, Promotion
 from gorg.types.dtypes import BF16, INFO, NAMES
+from gorg.types.mismatch import Mismatch
 from gorg.types.promotion import Weak
-from gorg.types.solver import Mismatch, solving
+from gorg.types.solver import solving
 from gorg.types.variables import DTypeVar, RowVar, SizeVar
 from tests.random_graphs import RandomGraph
 

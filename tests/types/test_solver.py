@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from gorg.types import defaulting, dtypes, parse
 from gorg.types.constraints import Broadcast, Obligations
-from gorg.types.solver import Mismatch, solving
+from gorg.types.mismatch import Mismatch
+from gorg.types.solver import solving
 from gorg.types.terms import RESOLVE, NestType, Renaming, Shape, TensorType
 from gorg.types.variables import DTypeVar, RowVar, SizeVar
 from tests.types.strategies import seeded

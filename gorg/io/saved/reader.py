@@ -29,6 +29,7 @@ from gorg.support.origins import Origin
 from gorg.tree import Structure
 from gorg.types import dtypes, sizes, solver
 from gorg.types.constraints import Comparison
+from gorg.types.mismatch import Mismatch
 from gorg.types.sizes import Size, Symbol
 from gorg.types.syntax import parse, parse_size
 from gorg.types.terms import NestType, Shape, TensorType
@@ -281,6 +282,6 @@ def _check(application: Application, types: Sequence[TensorType]) -> None:
             solving.unify(NestType(tuple(node.type for node in outputs)), NestType(tuple(types)))
             if isinstance(op, BuiltIn):
                 op.check_application(application, solving)
-    except solver.Mismatch as mismatch:
+    except Mismatch as mismatch:
         problem = messages.describe(mismatch)
         raise ValueError(f"{op} at {outputs[0]._origin} is ill typed: {problem}") from None
