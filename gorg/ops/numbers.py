@@ -187,7 +187,9 @@ def _power(name: str, x: Any, y: Any) -> Node:
         return _checked(name, x, y)
     result = call(name, x, y)
     # Python raises for an overflow, and gives a complex root of a negative number.
-    is_new = call("isfinite", x) & call("isfinite", y) & ~call("isfinite", result)
+    is_new = ~call("isfinite", result)
+    if result.dtype is dtypes.F64:  # With complex numbers, it may raise for an infinity too.
+        is_new &= call("isfinite", x) & call("isfinite", y)
     require(~is_new, RangeError, _OUT_OF_RANGE.format("float"))
     return result
 

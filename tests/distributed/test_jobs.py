@@ -122,7 +122,13 @@ MEETING = "gorg.evaluate(gorg.distributed.all_reduce(1))"
 
 
 def run_lines(*lines):
-    return run("-c", "\n".join([IS_SECOND, *lines]), ranks=2, seconds=60)
+    """Open MPI's launcher now and then fails an assertion of its own as it ends a job that is still
+    starting. Its status then says nothing of the ranks', so the job is run again."""
+    for _ in range(3):
+        result = run("-c", "\n".join([IS_SECOND, *lines]), ranks=2, seconds=60)
+        if not re.search(r"^prterun: .*Assertion", result.stderr, re.MULTILINE):
+            break
+    return result
 
 
 @pytest.mark.peer

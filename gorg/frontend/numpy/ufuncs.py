@@ -136,11 +136,16 @@ UFUNCS: dict[str, Row] = {
     "vecmat": lambda x1, x2: xp.matmul(xp.conj(x1)[..., None, :], x2)[..., 0, :],
 }
 
+
+def _log_of_sum(x: Any, axis: Any, keepdims: bool) -> Node:
+    (floats,) = promote([x], Rule.INEXACT)
+    require_class(floats, dtypes.FLOAT)
+    return xp.logsumexp(floats, axis, keepdims=keepdims)
+
+
 _REDUCTIONS: dict[str, Row] = {
     "add": xp.sum,
-    "logaddexp": lambda x, axis, keepdims: xp.logsumexp(
-        promote([x], Rule.INEXACT)[0], axis, keepdims=keepdims
-    ),
+    "logaddexp": _log_of_sum,
     "logical_and": xp.all,
     "logical_or": xp.any,
     "maximum": xp.max,

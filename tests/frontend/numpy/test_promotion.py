@@ -23,11 +23,13 @@ NUMBERS = [True, 3, -2, 300, 2**40, 0.1, 1e30, 2 - 1j]
 REFUSED = {
     r"linalg\.cholesky|scipy\.|logaddexp": COMPLEX,
     r"take|ix_": {BOOL},
+    r"select.*-1": UNSIGNED,  # NumPy wraps this one Python int, where its ufuncs raise.
 }
 # In these, NumPy falls back on the loop for f32, or does not know bf16 for a float at all. gorg
 # keeps to `np.result_type`, and treats it as it does f16.
 NOT_FOR_BF16 = (
-    r"@|matmul|vec|multi_dot|clip|linalg|nan|median|space|gradient|radians|degrees|float_"
+    r"@|matmul|vec|multi_dot|optimize|clip|where\(k, 1\.0|linalg|nan|median|space|gradient|radians"
+    r"|degrees|float_"
 )
 # These are refused when an unknown dtype turns out to be an integer's.
 NEED_THE_DTYPE = r"> -1|quantile\(v, s|full_like|dtype=float"
@@ -158,6 +160,8 @@ def operand(rng):
 def check_ufunc(ufunc, rng):
     operands = [cast(np.array([2.25, 0.7, -1.5]), rng.choice(DTYPES)), operand(rng)][: ufunc.nin]
     rng.shuffle(operands)
+    if ufunc is scipy.special.betaln:  # At 300, SciPy's last three digits are wrong.
+        operands = [30 if type(x) is int and x == 300 else x for x in operands]
     home = "np" if hasattr(np, ufunc.__name__) else "scipy"
     assert_as_numpy(f"{home}.{ufunc.__name__}", ufunc, operands, as_arguments=rng.random() < 0.5)
 

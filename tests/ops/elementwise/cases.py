@@ -24,6 +24,12 @@ def _power(x, y):
     return np.array(wrapped, np.uint64).astype(x.dtype)
 
 
+def _clipped(x):
+    """A zero keeps its sign, as in NumPy's loops for f32 and f64. Its others give the limit's."""
+    clipped = np.clip(x, 0, 1).astype(x.dtype)
+    return np.where(clipped == x, x, clipped)
+
+
 def _reciprocal(x):
     """NumPy leaves that of an integer 0 undefined. A complex one is as `1 / x` is."""
     return np.reciprocal(x) if x.dtype in INEXACT else np.where(x == 0, 0, np.reciprocal(x))
@@ -205,8 +211,7 @@ CASES = [
     Case("multiply-mask", "bool[n]; a[m, n]", lambda mask, x: mask * x, dtypes=NUMBER),
     Case("pow-literal", "a[n]", lambda x: gorg.pow(x, 3), lambda x: x**3, NUMBER, rounding="maths"),
     Case("where-stretched", "bool[n, 1]; a[m]; a[]", gorg.where, np.where),
-    Case("clip", "a[n]", lambda x: gorg.clip(x, 0, 1), lambda x: np.clip(x, 0, 1).astype(x.dtype),
-         NUMBER),
+    Case("clip", "a[n]", lambda x: gorg.clip(x, 0, 1), _clipped, NUMBER),
     Case("astype-f32", "a[n]", lambda x: x.astype(gorg.float32).astype(gorg.float64), step=0.5),
     Case("astype-bool", "a[n]", lambda x: x.astype(gorg.bool)),
     Case("astype-i8", "a[n]", lambda x: gorg.astype(200 * x, gorg.int8),
