@@ -10,7 +10,7 @@ from tests.random_graphs.drawing import is_float, is_inexact, require, sizes_of
 
 def gradients_of(g, y, sources):
     seed = g.beside(y, stretch=False)
-    require(sizes_of(seed) == sizes_of(y))
+    require(sizes_of(seed) == sizes_of(y) and all(map(is_inexact, sources)))
     return g.one_of(gorg.gradients(y, list(dict.fromkeys(sources)), seed=seed))
 
 

@@ -230,11 +230,10 @@ def _share(g: Node, loses: Node, ties: Node) -> Node:
 def _limit(numpy: Callable[..., Any], primitive: str, partials: tuple[Any, ...]) -> Scalar:
     """A tie keeps `x`, with the sign of its zero, as in `np.clip(x, 0, 1)`."""
 
-    def ordered(function: Callable[..., Any], x: Any, y: Any) -> Any:
-        return function(x, y) if x.dtype in COMPLEX else function(y, x)
+    def lower(x: Expr, y: Expr) -> Expr:
+        return apply(primitive, x, y) if x.dtype in COMPLEX else apply(primitive, y, x)
 
-    lower = functools.partial(ordered, functools.partial(apply, primitive))
-    return _arithmetic(ANY, "aaa", functools.partial(ordered, numpy), lower, partials)
+    return _arithmetic(ANY, "aaa", lambda x, y: np.where(x == y, x, numpy(x, y)), lower, partials)
 
 
 def _rounding(numpy: Callable[..., Any], primitive: str) -> Scalar:
