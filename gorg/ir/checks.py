@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -16,9 +15,9 @@ from gorg.errors import GorgError, NumericsError
 from gorg.ir import expr
 from gorg.ir.builder import Builder, escaped
 from gorg.ir.expr import Expr
+from gorg.ir.sizing import Require
 from gorg.ir.stages import ALL_IN_BOUNDS, Check, Index, Tensor
-from gorg.types import dtypes, sizes
-from gorg.types.sizes import Atom
+from gorg.types import dtypes
 
 _GRADES = 4
 _POSITION_BITS = 60
@@ -89,9 +88,9 @@ def _base(depth: int) -> int:
     return 1 << (_POSITION_BITS // max(depth, 1))
 
 
-def failure(check: Check, culprit: int, values: Mapping[Atom, int]) -> GorgError:
-    if check.error is not NumericsError:
-        size = sizes.evaluate(check.size, values)
+def failure(check: Check | Require, culprit: int, size: int) -> GorgError:
+    """Given the values that its culprit, or its index, and its size had when it failed."""
+    if isinstance(check, Require) or check.error is not NumericsError:
         return check.error(check.message.format(index=culprit, size=size))
     code, found = divmod(culprit, _GRADES)
     error = Grade(found).error(check.message)

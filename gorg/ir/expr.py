@@ -18,6 +18,7 @@ import numpy as np
 from gorg.ir import primitives
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, C64, C128, COMPLEX, F32, F64, I64, INEXACT, INFO, DType
+from gorg.types.local_sizes import Local, last_below
 from gorg.types.sizes import Atom, Size
 
 _serials = itertools.count()
@@ -193,21 +194,14 @@ class Reduced(Expr):
     position: int
 
 
-class Turn(Atom):
+class Turn(Local):
     """Which turn a loop of kernels is on, from 0. To each kernel it is one more named size."""
 
-    __slots__ = ("count", "depth")
+    __slots__ = ("depth",)
 
     def __init__(self, depth: int, count: Size | None) -> None:
-        super().__init__(2, next(_serials))
+        super().__init__(count, f"t{depth}")
         self.depth = depth
-        self.count = count
-
-    def bounds(self) -> tuple[Size, Size | None]:
-        return 0, None if self.count is None else self.count - 1
-
-    def __str__(self) -> str:
-        return f"t{self.depth}"
 
 
 class Axis(Atom):
@@ -224,7 +218,7 @@ class Axis(Atom):
         self.extent = extent
 
     def bounds(self) -> tuple[Size, Size]:
-        return 0, self.extent - 1
+        return 0, last_below(self.extent)
 
     def __str__(self) -> str:
         return f"i{self.position}" if self.position >= 0 else "chunk"

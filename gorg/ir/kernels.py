@@ -11,6 +11,7 @@ import attrs
 from gorg.ir import expr, regions, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
 from gorg.ir.regions import Branch, Destination, Loop
+from gorg.ir.sizing import Allocate, Bind, Require
 from gorg.ir.stages import Check, HostCall, Stage, Step, Tensor
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom, Size
@@ -184,6 +185,7 @@ class Kernel:
     - "cumulative": one nest with one reduced axis, whose stores happen at each step along that.
     - "scatter": one nest with one store, which adds to its target, or `overwrites` it, if the
       target's guard holds. Unless it `is_unique`, points may share a target, and go in order.
+      It may read the buffer that it changes, but no element that another point changes.
     """
 
     kind: str
@@ -223,7 +225,22 @@ class Kernel:
         return self.with_nests(nest.rewritten(rule) for nest in self.nests)
 
 
-Launch: TypeAlias = Kernel | Check | HostCall | Loop["Launch"] | Branch["Launch"]
+@attrs.frozen(eq=False)
+class Swap:
+    """Two temporaries of one type exchange their memory. Each has a slot to itself."""
+
+    first: Buffer
+    second: Buffer
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.first, self.second]
+
+    writes = reads
+
+
+Sizing: TypeAlias = Bind | Require | Allocate
+Launch: TypeAlias = Kernel | Check | HostCall | Swap | Sizing | Loop["Launch"] | Branch["Launch"]
 AnyStep: TypeAlias = Step | Launch
 Slots: TypeAlias = Sequence[Sequence[Buffer]]
 

@@ -13,6 +13,7 @@ from gorg.errors import BoundsError, GorgError
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Buffer, Expr, Load
 from gorg.ir.regions import Branch, Loop
+from gorg.ir.sizing import Bind, Require
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import I64, DType
 from gorg.types.sizes import Size
@@ -211,7 +212,9 @@ class HostCall:
         return [tensor.buffer for tensor in self.outputs]
 
 
-Step: TypeAlias = Stage | Scatter | Scalars | Check | HostCall | Loop["Step"] | Branch["Step"]
+Step: TypeAlias = (
+    Stage | Scatter | Scalars | Check | HostCall | Bind | Require | Loop["Step"] | Branch["Step"]
+)
 
 
 def own_load(buffer: Buffer) -> Load:

@@ -19,6 +19,7 @@ import numpy as np
 from gorg.ir.expr import Axis, Computed, Turn
 from gorg.ir.stages import HostCall
 from gorg.types import dtypes
+from gorg.types.local_sizes import Local
 from gorg.types.sizes import Compound, Poly, Symbol
 
 Row: TypeAlias = list[Any]
@@ -28,6 +29,7 @@ _SIZES: dict[type, tuple[str, ...]] = {
     Compound: ("operator", "left", "right"),
     Symbol: ("name",),
     Axis: ("position", "extent"),
+    Local: ("count", "name"),
     Turn: ("depth", "count"),
     Computed: ("value",),
 }

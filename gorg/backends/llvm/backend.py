@@ -197,7 +197,7 @@ class NativeProgram:
             raise AllocationError(f"cannot allocate results of shapes {shapes}")
         check = self._module.fallible[status - 1]
         assert isinstance(check, Check)
-        raise checks.failure(check, culprit, values)
+        raise checks.failure(check, culprit, sizes.evaluate(check.size, values))
 
     def _template(self, values: Mapping[Atom, int], threads: int) -> tuple[np.ndarray, int]:
         """The frame for these sizes, with slots as offsets into the arena, and the arena's size."""

@@ -208,7 +208,8 @@ class Run:
         self._cost = 0
         number, culprit = status.tolist()
         if number:
-            raise checks.failure(self._checks[number - 1], culprit, self._values)
+            check = self._checks[number - 1]
+            raise checks.failure(check, culprit, sizes.evaluate(check.size, self._values))
         self._pause()
 
 

@@ -1,0 +1,74 @@
+"""The steps that deal with sizes while a program runs.
+
+`Bind` and `Require` are *barriers*: a later step may read out of bounds unless they have passed, so
+no pass moves one ahead of them, and no backend starts one before they have.
+"""
+
+from __future__ import annotations
+
+import attrs
+
+from gorg.errors import GorgError, TypeCheckError
+from gorg.ir.expr import Buffer
+from gorg.types.local_sizes import Local, is_local
+from gorg.types.sizes import Size
+
+
+class _WritesNothing:
+    __slots__ = ()
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return []
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return []
+
+
+@attrs.frozen(eq=False)
+class Bind(_WritesNothing):
+    """`size` takes the value of the i64 scalar `source`, or 0 if that is negative.
+
+    It keeps the value until it is bound again, even after the end of the block. So a branch can
+    choose the length of a result, and a loop can lengthen one at each turn.
+    """
+
+    size: Local
+    source: Buffer
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+
+@attrs.frozen(eq=False)
+class Require(_WritesNothing):
+    """Stops the call unless `margin >= 0`, or for an equation `margin == 0`."""
+
+    margin: Size
+    is_equation: bool
+    message: str
+    """With `{index}` and `{size}` to fill in, as that of a `Check` has."""
+    index: Size
+    size: Size
+    error: type[GorgError] = TypeCheckError
+
+
+@attrs.frozen(eq=False)
+class Allocate(_WritesNothing):
+    """Makes room for a buffer that `is_dynamic`, at the present sizes. It can fail.
+
+    The bytes that it held before stay at its start. A negative extent counts as 0. For one of the
+    program's outputs this runs just once, and makes the array that the caller gets.
+    """
+
+    buffer: Buffer
+
+
+Barrier = Bind | Require
+
+
+def is_dynamic(buffer: Buffer) -> bool:
+    """Whether its size is known only while a call runs. It then has a slot to itself."""
+    return is_local(*buffer.shape)
