@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
@@ -12,7 +13,7 @@ import numpy as np
 from gorg.backends.claims import Claim
 from gorg.backends.storage import Storage, cannot_allocate
 from gorg.ir.expr import Buffer
-from gorg.ir.kernels import Interface, Launch, Program, byte_count
+from gorg.ir.kernels import Interface, Launch, Program
 from gorg.ir.pipeline import optimize
 from gorg.ir.scope import Tuning
 from gorg.ir.stages import Step, Tensor
@@ -106,7 +107,9 @@ def shape_of(tensor: Tensor, values: Mapping[Atom, int]) -> tuple[int, ...]:
 
 
 def bytes_of(buffer: Buffer, values: Mapping[Atom, int]) -> int:
-    count = sizes.evaluate(byte_count(buffer), values)
+    """A negative extent, which only code that does not run can have, counts as 0."""
+    extents = (max(sizes.evaluate(extent, values), 0) for extent in buffer.shape)
+    count = math.prod(extents, start=buffer.dtype.itemsize)
     if count >= SIZE_LIMIT:
         raise cannot_allocate(count)
     return count

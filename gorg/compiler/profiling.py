@@ -9,14 +9,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
-from gorg.backends import claims, storage
+from gorg.backends import claims, effort, storage
 from gorg.backends.contract import Backend, Timing
 from gorg.backends.storage import Storage
 from gorg.ir import labels, printing, regions
+from gorg.ir.expr import Axis
 from gorg.ir.kernels import Kernel, Launch, Program, kernels_in
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.stages import HostCall
 from gorg.types import dtypes, sizes
+from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Atom, Size
 
 # Each phase takes about this many seconds, within the least and the most runs.
@@ -38,7 +40,7 @@ class KernelTime:
     ops: tuple[str, ...]
     lines: tuple[str, ...]
     extents: tuple[int, ...]
-    """Of its loops, with the reduced ones last."""
+    """Of its loops, with the reduced ones last. One that varies is its bound, or -1 with none."""
 
 
 @attrs.frozen(repr=False)
@@ -115,12 +117,19 @@ def _summary(
         seconds = statistics.median(timing.seconds for timing in timings)
         count = statistics.median_low(timing.launches for timing in timings)
         # The length of a chunk depends on its number. This is that of the first.
-        known = {leaf: values.get(leaf, 0) for x in extents for leaf in sizes.leaves(x)}
-        shape = tuple(sizes.evaluate(extent, known) for extent in extents)
+        chunks = (leaf for x in extents for leaf in sizes.leaves(x) if isinstance(leaf, Axis))
+        known = dict(values)
+        known.update(dict.fromkeys(chunks, 0))
+        shape = tuple(_greatest(extent, known) for extent in extents)
         ops = labels.names(words)
         rows.append(KernelTime(name, seconds, count, 0, ops, labels.places(words), shape))
     total = sum(row.seconds for row in rows) or 1
     return Profile(tuple(attrs.evolve(row, share=row.seconds / total) for row in rows), len(runs))
+
+
+def _greatest(extent: Size, values: Mapping[Atom, int]) -> int:
+    most = effort.ceiling(extent, values)
+    return -1 if is_local(extent) and most >= effort.LONG else max(most, 0)
 
 
 def _described(launch: Launch, names: Mapping[Kernel, str]) -> tuple[str, list[str], list[Size]]:

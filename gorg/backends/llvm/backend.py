@@ -15,25 +15,40 @@ import numpy as np
 
 from gorg.backends import claims, contract, effort
 from gorg.backends.claims import Claim
-from gorg.backends.llvm import bridge, launching, linker, module, pool, target, timing
+from gorg.backends.llvm import (
+    bridge,
+    heap,
+    launching,
+    linker,
+    module,
+    pool,
+    recycling,
+    target,
+    timing,
+)
 from gorg.backends.llvm.frame import Field, Layout, Request
 from gorg.backends.llvm.module import Module
 from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes, aligned_like, cannot_allocate
 from gorg.errors import AllocationError, GorgError
 from gorg.ir import checks, pipeline, tables
-from gorg.ir.expr import Buffer
+from gorg.ir.expr import Buffer, Turn
 from gorg.ir.kernels import Interface, Program
 from gorg.ir.scope import Tuning
+from gorg.ir.sizing import Allocate, Require, is_dynamic
 from gorg.ir.stages import Check, HostCall, Tensor
 from gorg.support import cache
 from gorg.types import sizes
+from gorg.types.local_sizes import Local, locals_in
 from gorg.types.sizes import Atom, Compound, Poly
 
-TUNING = Tuning(fits_scratch=lambda row: True, few_outputs=64, chunk=16384, has_vectors=True)
+# Scratch memory is laid out before a call starts.
+TUNING = Tuning(
+    fits_scratch=lambda row: not is_dynamic(row), few_outputs=64, chunk=16384, has_vectors=True
+)
 
 # What a cache entry may make anew. The rest of a module, such as constants and host calls, is found
 # among the draft's own objects.
-_STORED = (Module, Layout, Interface, Buffer, Check, Poly, Compound)
+_STORED = (Module, Layout, Interface, Buffer, Check, Require, Allocate, Poly, Compound, Local, Turn)
 
 
 @attrs.frozen
@@ -143,12 +158,12 @@ class NativeProgram:
         if not self._storages:
             return None if workers else plan.function(classes, single=single)
         # A shortcut takes no claim, so with variables it must hold the GIL throughout.
-        if plan.is_long or any(isinstance(x, HostCall) for x in self._module.fallible):
+        if plan.is_long or self._module.calls_python:
             return None
         return plan.function(classes, single=single, veto=claims.count)
 
     def _plan(self, values: Mapping[Atom, int]) -> tuple[bridge.Plan, pool.Pool | None]:
-        work = [sizes.evaluate(amount, values) for amount in self._module.work]
+        work = [effort.ceiling(amount, values) for amount in self._module.work]
         is_shared = max(work, default=0) >= module.PARALLEL_WORK and self._threads > 1
         workers = pool.shared() if is_shared else None
         template, arena_bytes = self._template(values, self._threads if workers else 1)
@@ -157,7 +172,7 @@ class NativeProgram:
         if workers:
             template[Field.PARALLEL] = workers.parallel
             template[Field.POOL] = workers.address
-        if any(sizes.evaluate(cost, values) >= effort.LONG for cost in self._module.costs):
+        if any(effort.ceiling(cost, values) >= effort.LONG for cost in self._module.costs):
             template[Field.SUPERVISE] = launching.supervisor()
         callback = functools.partial(self._callback, values, has_shadows)
         template[Field.CALLBACK] = id(callback)
@@ -172,7 +187,7 @@ class NativeProgram:
             is_long=self._module.layout.has_loops or sum(work) >= module.PARALLEL_WORK,
             spare=self._spare,
             arena_bytes=arena_bytes,
-            allocate=functools.partial(aligned_bytes, arena_bytes),
+            allocate=functools.partial(heap.arena, arena_bytes, len(self._module.layout.entries)),
             fail=functools.partial(self._fail, values),
             owned=(self, callback),
         )
@@ -180,36 +195,40 @@ class NativeProgram:
 
     def _callback(
         self, values: Mapping[Atom, int], has_shadows: bool, claim: Claim, frame: int, request: int
-    ) -> None:
-        """Signal handlers run as it begins."""
+    ) -> np.ndarray | None:
+        """Signal handlers run as it begins. It gives the result that it made, if any."""
         if request == Request.FORKED:
             raise GorgError(
                 "a signal handler forked during a long kernel, and the child cannot go on with"
                 " that call; end the child with os._exit, or fork after the call"
             )
-        if request != Request.POLL:
-            self._call_host(frame, request, values)
+        made = None if request == Request.POLL else self._serve(frame, request, values)
         claim.resume(writing=not has_shadows)
+        return made
 
-    def _fail(self, values: Mapping[Atom, int], status: int, culprit: int) -> NoReturn:
+    def _fail(
+        self, values: Mapping[Atom, int], status: int, culprit: int, size: int = 0
+    ) -> NoReturn:
         if not status:
-            shapes = [contract.shape_of(x, values) for x in self._module.interface.outputs]
+            shapes = [bridge.first_shape(x, values) for x in self._module.interface.outputs]
             raise AllocationError(f"cannot allocate results of shapes {shapes}")
         check = self._module.fallible[status - 1]
-        assert isinstance(check, Check)
-        raise checks.failure(check, culprit, sizes.evaluate(check.size, values))
+        if isinstance(check, Allocate):
+            raise cannot_allocate(culprit)
+        assert isinstance(check, Check | Require)
+        raise checks.failure(check, culprit, size)
 
     def _template(self, values: Mapping[Atom, int], threads: int) -> tuple[np.ndarray, int]:
         """The frame for these sizes, with slots as offsets into the arena, and the arena's size."""
         layout = self._module.layout
         template = np.zeros(layout.length, np.uint64)
         scratch = (sizes.evaluate(size, values) for size in self._module.scratch_bytes)
-        stride = _padded(max(scratch, default=0))
+        stride = _padded(max([0, *scratch]))
         offset = threads * stride
         offsets = []
         for slot in self._module.slots:
             offsets.append(offset)
-            offset += _padded(contract.slot_bytes(slot, values))
+            offset += _padded(0 if is_dynamic(slot[0]) else contract.slot_bytes(slot, values))
         if max(offset, *values.values(), 0) >= contract.SIZE_LIMIT:
             raise cannot_allocate(offset)
         template[Field.THREADS] = threads
@@ -222,19 +241,34 @@ class NativeProgram:
         template[layout.fixed :] = [array.ctypes.data for array in fixed]
         return template, offset
 
-    def _call_host(self, frame: int, number: int, values: Mapping[Atom, int]) -> None:
-        words = (ctypes.c_uint64 * self._module.layout.length).from_address(frame)
+    def _serve(self, frame: int, number: int, values: Mapping[Atom, int]) -> np.ndarray | None:
+        """Make a host call, or the result whose size is now known."""
+        layout = self._module.layout
+        words = (ctypes.c_int64 * layout.length).from_address(frame)
+
+        def shape_of(tensor: Tensor) -> tuple[int, ...]:
+            present = dict(values)
+            present.update((x, words[layout.place_of(x)]) for x in locals_in(tensor.shape))
+            return tuple(max(extent, 0) for extent in contract.shape_of(tensor, present))
 
         def view(tensor: Tensor) -> np.ndarray:
-            shape = contract.shape_of(tensor, values)
+            shape = shape_of(tensor)
             memory = ctypes.c_char * (math.prod(shape) * tensor.dtype.itemsize)
-            address = words[self._module.layout.places[tensor.buffer]]
+            address = words[layout.places[tensor.buffer]]
             return np.ndarray(shape, tensor.dtype, memoryview(memory.from_address(address)))
 
         launch = self._module.fallible[number]
+        if isinstance(launch, Allocate):
+            outputs = self._module.interface.outputs
+            position = [tensor.buffer for tensor in outputs].index(launch.buffer)
+            made = recycling.empty(shape_of(outputs[position]), launch.buffer.dtype)
+            words[Field.POSITION] = position
+            words[layout.places[launch.buffer]] = made.ctypes.data
+            return made
         assert isinstance(launch, HostCall)
         # Inputs are copied, since the op may keep them, and the arena is used again.
         launch.function([view(x).copy() for x in launch.inputs], [*map(view, launch.outputs)])
+        return None
 
 
 def _padded(count: int) -> int:

@@ -24,6 +24,8 @@ from gorg.backends.llvm import linker, memory, recycling
 from gorg.backends.llvm.builder import PTR, Builder, Int, Value, type_text
 from gorg.backends.llvm.frame import POLL_MICROSECONDS, Field, Request
 from gorg.backends.llvm.module import Module
+from gorg.ir.sizing import is_dynamic
+from gorg.ir.stages import Tensor
 from gorg.types.dtypes import I32, I64, U8, DType
 from gorg.types.sizes import Atom
 
@@ -33,6 +35,7 @@ _OBJECTS = {
     "gorg_ndarray": np.ndarray,
     "gorg_declined": NotImplemented,
     "gorg_false": False,
+    "gorg_none": None,
     "gorg_is_writing": "is_writing",
 }
 _ALIGNED_AND_CONTIGUOUS = 0x101
@@ -81,8 +84,8 @@ class Plan:
     """One object: an arena that no call is using, or else a null pointer, which NumPy allows."""
     arena_bytes: int
     allocate: Callable[[], np.ndarray]
-    fail: Callable[[int, int], NoReturn]
-    """Takes the status and the culprit. Status 0 says that the results could not be allocated."""
+    fail: Callable[[int, int, int], NoReturn]
+    """Takes the status, the culprit and its size. Status 0 says that results found no room."""
     owned: object
     """What the addresses in the template point into."""
 
@@ -120,7 +123,7 @@ class Plan:
         }
         words = [header[field] for field in _Plan]
         inputs = [(shape_of(x, self.values), x.dtype) for x in interface.inputs]
-        outputs = [(shape_of(x, self.values), x.dtype) for x in interface.outputs]
+        outputs = [(first_shape(x, self.values), x.dtype) for x in interface.outputs]
         shapes = np.array([size for shape, _ in inputs + outputs for size in shape], np.int64)
         unchecked: Sequence[object] = [None] * len(inputs)
         kinds = [*(classes or unchecked), *(recycling.allocator(*output) for output in outputs)]
@@ -135,6 +138,11 @@ class Plan:
         held = (np.array(words, np.uint64), shapes, self, kinds)
         made: Callable[..., Any] = new(ctypes.addressof(_library()[1]), held, None)
         return made
+
+
+def first_shape(result: Tensor, values: Mapping[Atom, int]) -> tuple[int, ...]:
+    """A result whose size comes from data starts out empty, and is replaced at its `Allocate`."""
+    return (0,) * len(result.shape) if is_dynamic(result.buffer) else shape_of(result, values)
 
 
 def services() -> dict[Field, int]:
@@ -323,7 +331,7 @@ class _CallWriter(Builder):
         with self.when(made.equals(self.null), then_return=self.null):
             self.call_void("Py_DecRef", self.results)
             self.call_void("PyErr_Clear")
-            _apply(_get(self.plan, _Plan.FAIL), 0, 0)
+            _apply(_get(self.plan, _Plan.FAIL), 0, 0, 0)
         self.call("PyTuple_SetItem", I32, self.results, number, made)
 
     def _run(self) -> None:
@@ -338,6 +346,8 @@ class _CallWriter(Builder):
             self.call_void("Py_IncRef", self.declined)
         start = _data(arena)
         _put(frame, Field.SCRATCH, start)
+        _put(frame, Field.HEAP, start)
+        _put(frame, Field.RESULTS, self.results)
         for place in self.loop(self.slots, self.fixed):
             _put(frame, place, self.offset(start, U8, _get(frame, place, I64)))
 
@@ -354,7 +364,8 @@ class _CallWriter(Builder):
             self.call_void("Py_DecRef", self.results)
             with self.when(self.compare("sgt", status, 0)):  # Otherwise Python has raised.
                 culprit = _get(frame, Field.CULPRIT, I64)
-                _apply(_get(self.plan, _Plan.FAIL), status, culprit)
+                size = _get(frame, Field.SIZE, I64)
+                _apply(_get(self.plan, _Plan.FAIL), status, culprit, size)
 
     def _take_arena(self) -> Value:
         """The spare one, unless it is too small or another call has it. The GIL guards it."""
@@ -389,6 +400,10 @@ def _host(b: Builder) -> str:
     b.call("PyObject_SetAttr", I32, claim, _object(b, "gorg_is_writing"), _object(b, "gorg_false"))
     address = b.convert("ptrtoint", frame, I64)
     result = _apply(_get(frame, Field.CALLBACK), claim, address, b.named("%request", I64))
+    with b.when(result.differs(b.null) & result.differs(_object(b, "gorg_none"))):
+        b.call_void("Py_IncRef", result)
+        position = _get(frame, Field.POSITION, I64)
+        b.call("PyTuple_SetItem", I32, _get(frame, Field.RESULTS), position, result)
     b.call_void("Py_DecRef", result)
     b.call_void("PyGILState_Release", state)
     b.do(f"ret {b.select(result.equals(b.null), -1, 0)}")

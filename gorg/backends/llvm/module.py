@@ -8,12 +8,13 @@ kernels that differ only in their buffers are compiled once.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import attrs
 
 from gorg.backends import effort
 from gorg.backends.contract import KernelSource
-from gorg.backends.llvm import launching, linker, memory
+from gorg.backends.llvm import heap, launching, linker, memory
 from gorg.backends.llvm.builder import ATTRIBUTES, PTR, Builder, Int, Value
 from gorg.backends.llvm.frame import Field, Layout
 from gorg.backends.llvm.point import Point
@@ -21,13 +22,14 @@ from gorg.backends.llvm.schedules import SCHEDULES
 from gorg.backends.llvm.schedules.basic import Schedule
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
-from gorg.ir import expr, printing
+from gorg.ir import expr, printing, regions
 from gorg.ir.expr import Buffer, Turn
-from gorg.ir.kernels import Interface, Kernel, Launch, Program, byte_count
+from gorg.ir.kernels import Interface, Kernel, Launch, Program, Swap, byte_count
 from gorg.ir.regions import Branch, Loop
+from gorg.ir.sizing import Allocate, Bind, Require, is_dynamic
 from gorg.ir.stages import ALL_IN_BOUNDS, Check, HostCall
 from gorg.types import sizes
-from gorg.types.dtypes import I32, I64, U8, DType
+from gorg.types.dtypes import BOOL, I32, I64, U8, DType
 from gorg.types.sizes import Atom, Size
 
 PARALLEL_WORK = 400_000
@@ -37,6 +39,8 @@ PARALLEL_WORK = 400_000
 _TURN_WORK = 16
 
 _KERNEL = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
+
+Fallible: TypeAlias = Check | Require | Allocate | HostCall
 
 
 @attrs.frozen
@@ -54,10 +58,16 @@ class Module:
     costs: frozenset[Size]
     exposed_costs: tuple[Size, ...]
     """The `effort.cost` of each kernel, and of each that runs while variables are being written."""
-    fallible: tuple[Check | HostCall, ...]
+    fallible: tuple[Fallible, ...]
     """The launches that can fail, by number."""
     code: bytes = b""
     """The object file, once it is compiled."""
+
+    @property
+    def calls_python(self) -> bool:
+        """Besides to poll."""
+        has_host_call = any(isinstance(x, HostCall) for x in self.fallible)
+        return has_host_call or any(is_dynamic(x.buffer) for x in self.interface.outputs)
 
     def compiled(self, target: Target) -> Module:
         return attrs.evolve(self, code=linker.emit_object(self.text, target))
@@ -84,7 +94,9 @@ class Main:
         self.sources: list[KernelSource] = []
         self.tables: list[str] = []
         self.scratch: set[Size] = set()
-        self.fallible: list[Check | HostCall] = []
+        self.fallible: list[Fallible] = []
+        swaps = (x for x in regions.walk(program.launches) if isinstance(x, Swap))
+        self.swapped = set(regions.writes(swaps))
         self.may_share = False
         """Whether any kernel may run on several threads."""
 
@@ -96,6 +108,7 @@ class Main:
             memory.ZEROS_DEFINITION,
             *self.tables,
             *(_define(name, _KERNEL, body) for body, name in self.functions.items()),
+            *([heap.GROW] if self.layout.entries else []),
             *([launching.TEXT] if self.may_share else []),
             _define("main", "ptr %frame", self.b.body(), "i64", linkage),
             *self.b.declarations,
@@ -118,32 +131,74 @@ class Main:
         frame = b.named("%frame")
         return Point(b, {}, {atom: _word(frame, self.layout.place_of(atom)) for atom in atoms})
 
-    def _launch_all(self, launches: Sequence[Launch], point: Point) -> Size:
-        return sum(self.launch(launch, point) for launch in launches)
+    def _launch_all(self, launches: Sequence[Launch], point: Point) -> None:
+        for launch in launches:
+            self.launch(launch, point)
 
-    def launch(self, launch: Launch, point: Point) -> Size:
-        """Gives the most work that it does, besides that of its loops."""
+    def launch(self, launch: Launch, point: Point) -> None:
         b = self.b
-        work: Size = 0
+        places = self.layout.data_sizes
+        needed = _needed(launch) if places else set()
+        point = point.at({x: memory.read(self.frame, places[x]) for x in places if x in needed})
         match launch:
             case Kernel():
                 work = self._kernel(launch, point)
+                if any(isinstance(atom, Turn) for atom in point.bound):
+                    self._spend(b.maximum(point.index(work), 0))
             case Loop():
                 self._loop(launch, point)
             case Branch():
                 chosen = memory.read(self._pointer(launch.selector))
                 for number, arm in enumerate(launch.blocks):
                     with b.when(chosen.equals(number)):
-                        work += self._launch_all(arm.steps, point)
+                        self._launch_all(arm.steps, point)
             case Check():
-                self.fallible.append(launch)
                 culprit = memory.read(self._pointer(launch.culprit))
-                with b.when(culprit.differs(ALL_IN_BOUNDS), then_return=len(self.fallible)):
-                    memory.write(self.frame, Field.CULPRIT, culprit)
-            case HostCall():
+                self._fail(
+                    launch, culprit.differs(ALL_IN_BOUNDS), culprit, point.index(launch.size)
+                )
+            case Require():
+                is_bad = b.compare(
+                    "ne" if launch.is_equation else "slt", point.index(launch.margin), 0
+                )
+                self._fail(launch, is_bad, point.index(launch.index), point.index(launch.size))
+            case Bind():
+                value = memory.read(self._pointer(launch.source))
+                memory.write(self.frame, places[launch.size], b.maximum(value, 0))
+            case Swap():
+                first, second = (self.layout.places[x] for x in launch.reads)
+                one = memory.read(self.frame, first)
+                memory.write(self.frame, first, memory.read(self.frame, second))
+                memory.write(self.frame, second, one)
+                if is_dynamic(launch.first):
+                    heap.exchange(self._entry(launch.first), self._entry(launch.second))
+            case Allocate() if launch.buffer in self.layout.entries:
+                entry = self._entry(launch.buffer)
+                count = heap.byte_count(point, launch.buffer)
+                with b.when(b.compare("uge", count, memory.read(entry, heap.CAPACITY))):
+                    grew = b.ordered(f"call i1 @grow({entry}, {count})", BOOL)
+                    self._fail(launch, grew.equals(b.constant(False, BOOL)), count, 0)
+                address = memory.read(entry, heap.ADDRESS)
+                memory.write(self.frame, self.layout.places[launch.buffer], address)
+            case Allocate() if launch.buffer not in self.program.interface.arrays:
+                pass  # Nothing uses it.
+            case HostCall() | Allocate():
                 self._call(_word(self.frame, Field.HOST, PTR), len(self.fallible))
                 self.fallible.append(launch)
-        return work
+
+    def _fail(self, launch: Fallible, is_bad: Value, culprit: Int, size: Int) -> None:
+        self.fallible.append(launch)
+        with self.b.when(is_bad, then_return=len(self.fallible)):
+            memory.write(self.frame, Field.CULPRIT, culprit)
+            memory.write(self.frame, Field.SIZE, size)
+
+    def _entry(self, buffer: Buffer) -> Value:
+        return heap.entry(_word(self.frame, Field.HEAP, PTR), self.layout.entries[buffer])
+
+    def _spend(self, work: Int) -> Value:
+        total = memory.read(self.frame, Field.SPENT) + work
+        memory.write(self.frame, Field.SPENT, total)
+        return total
 
     def _call(self, function: Value, *arguments: Int) -> None:
         """It takes the frame first, and gives 0 unless Python has raised an exception."""
@@ -153,7 +208,10 @@ class Main:
         b.return_if(status.differs(0), -1)
 
     def _pointer(self, buffer: Buffer) -> Value:
-        return _word(self.frame, self.layout.places[buffer], PTR)
+        place = self.layout.places[buffer]
+        if is_dynamic(buffer) or buffer in self.swapped:
+            return self.b.ordered(f"load ptr, {self.b.offset(self.frame, I64, place)}")
+        return _word(self.frame, place, PTR)
 
     def _loop(self, loop: Loop[Launch], point: Point) -> None:
         b = self.b
@@ -163,9 +221,8 @@ class Main:
         flag = None if loop.going is None else self._pointer(loop.going)
         for number in b.loop(0, count, flag=flag):
             memory.write(self.frame, self.layout.place_of(turn), number)
-            work = self._launch_all(loop.body.steps, point.at({turn: number}))
-            total = memory.read(spent) + point.index(work + _TURN_WORK)
-            memory.write(spent, 0, total)
+            self._launch_all(loop.body.steps, point.at({turn: number}))
+            total = self._spend(_TURN_WORK)
             with b.when(b.compare("ugt", total, launching.POLL_COST)):
                 memory.write(spent, 0, 0)
                 self._call(_word(self.frame, Field.POLL, PTR))
@@ -185,8 +242,8 @@ class Main:
         else:
             own = Builder(self.b.declarations, self.target)
             needed = _names(schedule.kernel)
-            symbols = [symbol for symbol in self.layout.symbols if symbol in needed]
-            self.scratch.add(_write_kernel(self._start(own, [*symbols, *turns]), schedule))
+            atoms = [atom for atom in point.bound if atom in needed]
+            self.scratch.add(_write_kernel(self._start(own, atoms), schedule))
             body = own.body()
             name = self.functions.setdefault(body, own_name)
             source = "\n\n".join([_define(name, _KERNEL, body), *own.helpers])
@@ -227,6 +284,23 @@ def _word(frame: Value, place: Int, dtype: DType = I64) -> Value:
     if dtype is PTR:
         return b.pure(f"load ptr, {address}", PTR, 1, address)
     return memory.load(b, address, I64, 1)
+
+
+def _needed(launch: Launch) -> set[Atom]:
+    """The sizes that it mentions, besides those of the launches inside it."""
+    found: Sequence[Size] = ()
+    match launch:
+        case Kernel():
+            return _names(launch)
+        case Loop() if launch.turn.count is not None:
+            found = [launch.turn.count]
+        case Check():
+            found = [launch.size]
+        case Require():
+            found = [launch.margin, launch.index, launch.size]
+        case Allocate():
+            found = launch.buffer.shape
+    return {leaf for size in found for leaf in sizes.leaves(size)}
 
 
 def _names(kernel: Kernel) -> set[Atom]:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gorg.backends.storage import aligned_bytes
+from gorg.backends.storage import aligned_bytes, cannot_allocate
 from gorg.types.dtypes import DType
 
 _SIZES = range(1 << 20, 1 << 26)
@@ -27,6 +27,17 @@ def allocator(shape: tuple[int, ...], dtype: DType) -> Callable[[], np.ndarray] 
     """For results of this type, unless they are better left to NumPy."""
     count = math.prod(shape) * dtype.itemsize
     return functools.partial(_empty, shape, dtype, count) if count in _SIZES else None
+
+
+def empty(shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+    """For a result whose size comes from data."""
+    count = math.prod(shape) * dtype.itemsize
+    if count in _SIZES:
+        return _empty(shape, dtype, count)
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise cannot_allocate(count) from None
 
 
 def _empty(shape: tuple[int, ...], dtype: DType, count: int) -> np.ndarray:

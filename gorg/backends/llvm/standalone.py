@@ -27,6 +27,7 @@ from gorg.ir.kernels import Program, byte_count
 from gorg.ir.stages import Check
 from gorg.types.constraints import Comparison
 from gorg.types.dtypes import BOOL, I32, I64, U8, DType
+from gorg.types.local_sizes import is_local
 
 
 class Status(enum.IntEnum):
@@ -131,7 +132,8 @@ class _Entry:
             b.faults.append(b.compare("uge", count, SIZE_LIMIT))
         # A fused kernel may count more points than any buffer holds.
         for work in sorted(generated.work, key=str):
-            b.integer(point.index(work))
+            if not is_local(work):
+                b.integer(point.index(work))
         for condition in conditions:
             sides = point.index(condition.left), point.index(condition.right)
             b.faults.append(b.compare("ne" if condition.operator == "=" else "slt", *sides))

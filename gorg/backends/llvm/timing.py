@@ -19,7 +19,6 @@ from gorg.ir.kernels import Kernel, Launch, Program
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.stages import HostCall
 from gorg.types.dtypes import I32, I64
-from gorg.types.sizes import Size
 
 
 def _units(launches: Sequence[Launch]) -> list[Launch]:
@@ -53,18 +52,18 @@ class TimedMain(module.Main):
         self._totals[...] = 0
         return found
 
-    def launch(self, launch: Launch, point: Point) -> Size:
+    def launch(self, launch: Launch, point: Point) -> None:
         if launch not in self._rows:
-            return super().launch(launch, point)
+            super().launch(launch, point)
+            return
         start = self._now()
-        work = super().launch(launch, point)
+        super().launch(launch, point)
         end = self._now()
         again = self._now()  # A third reading tells what a reading costs.
         amounts = (end - start) - (again - end), self.b.integer(1)
         for place, amount in enumerate(amounts, 2 * self._rows[launch]):
             total = self.b.offset(self._pointer(self._buffer), I64, place)
             memory.write(total, 0, memory.read(total) + amount)
-        return work
 
     def _now(self) -> Value:
         self.b.call("clock_gettime", I32, self.b.constant(time.CLOCK_MONOTONIC, I32), self._time)

@@ -1,0 +1,129 @@
+"""Memory for buffers whose sizes are known only while a call runs.
+
+Each has an *entry*: its address on the C heap, and its capacity in bytes. The entries lie just
+before the arena and last as long as it does, so a warm call finds its pages already mapped.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import weakref
+
+import numpy as np
+
+from gorg.backends.contract import SIZE_LIMIT
+from gorg.backends.llvm import memory, primitives
+from gorg.backends.llvm.builder import Value
+from gorg.backends.llvm.point import Point
+from gorg.backends.storage import ALIGNMENT, aligned_bytes
+from gorg.ir.expr import Buffer
+from gorg.types import sizes
+from gorg.types.dtypes import BOOL, F64, U8
+from gorg.types.sizes import Atom, Compound, Size
+
+ADDRESS, CAPACITY = range(2)
+_ENTRY_BYTES = 16
+
+# It gives false, and leaves the entry as it was, if there is no room for `count` bytes. It asks for
+# twice the capacity first, so that a buffer which grows at each turn is seldom copied.
+GROW = f"""\
+declare ptr @realloc(ptr, i64)
+define internal i1 @grow(ptr %entry, i64 %count) cold noinline nounwind {{
+start:
+  %is_possible = icmp ult i64 %count, {SIZE_LIMIT}
+  br i1 %is_possible, label %generous, label %failed
+generous:
+  %old = load ptr, ptr %entry
+  %capacity.at = getelementptr i64, ptr %entry, i64 {CAPACITY}
+  %capacity = load i64, ptr %capacity.at
+  %least = add i64 %count, {ALIGNMENT}
+  %doubled = shl i64 %capacity, 1
+  %is_enough = icmp ugt i64 %doubled, %least
+  %most = select i1 %is_enough, i64 %doubled, i64 %least
+  %first = call ptr @realloc(ptr %old, i64 %most)
+  %has_first = icmp ne ptr %first, null
+  br i1 %has_first, label %done, label %exact
+exact:
+  %second = call ptr @realloc(ptr %old, i64 %least)
+  %has_second = icmp ne ptr %second, null
+  br i1 %has_second, label %done, label %failed
+done:
+  %new = phi ptr [%first, %generous], [%second, %exact]
+  %room = phi i64 [%most, %generous], [%least, %exact]
+  store ptr %new, ptr %entry
+  store i64 %room, ptr %capacity.at
+  ret i1 true
+failed:
+  ret i1 false
+}}"""
+
+
+def arena(count: int, entries: int) -> np.ndarray:
+    """So many bytes, after so many empty entries."""
+    if not entries:
+        return aligned_bytes(count)
+    start = -(-entries * _ENTRY_BYTES // ALIGNMENT) * ALIGNMENT
+    block = aligned_bytes(start + count)
+    header = block[:start].view(np.uint64)
+    header[:] = 0
+    made = block[start:]
+    weakref.finalize(made, _release, header).atexit = False
+    return made
+
+
+def _release(header: np.ndarray) -> None:
+    free = ctypes.CDLL(None).free
+    for address in header[ADDRESS::2].tolist():
+        free(ctypes.c_void_p(address))
+
+
+def entry(arena_start: Value, number: int) -> Value:
+    return arena_start.builder.offset(arena_start, U8, -_ENTRY_BYTES * (number + 1))
+
+
+def exchange(first: Value, second: Value) -> None:
+    """Of two entries."""
+    for word in (ADDRESS, CAPACITY):
+        one = memory.read(first, word)
+        other = memory.read(second, word)
+        memory.write(first, word, other)
+        memory.write(second, word, one)
+
+
+def byte_count(point: Point, buffer: Buffer) -> Value:
+    """With negative extents as 0. It is `SIZE_LIMIT` if the true count is that or more."""
+    b = point.b
+    zero = b.constant(0, F64)
+    exact = b.integer(buffer.dtype.itemsize)
+    rough = b.constant(buffer.dtype.itemsize, F64)
+    for extent in buffer.shape:
+        exact = b.integer(exact * b.maximum(point.index(extent), 0))
+        rough = b.binary("fmul", rough, _chosen("fcmp ogt", _roughly(point, extent), zero))
+    is_possible = b.binary("fcmp olt", rough, b.constant(SIZE_LIMIT, F64), BOOL)
+    return b.select(is_possible, exact, SIZE_LIMIT)
+
+
+def _roughly(point: Point, size: Size) -> Value:
+    """As a float, which does not wrap around."""
+    b = point.b
+
+    def factor(atom: Atom) -> Value:
+        if not isinstance(atom, Compound):
+            return primitives.cast(b, b.integer(point.bound[atom]), F64)
+        left = _roughly(point, atom.left)
+        right = _roughly(point, atom.right)
+        if atom.operator == "//":
+            return b.binary("fdiv", left, _chosen("fcmp ogt", right, b.constant(1, F64)))
+        return _chosen("fcmp olt" if atom.operator == "min" else "fcmp ogt", left, right)
+
+    multiply = functools.partial(b.binary, "fmul")
+    terms = [
+        functools.reduce(multiply, map(factor, monomial), b.constant(coefficient, F64))
+        for monomial, coefficient in sizes.terms(size)
+    ]
+    return functools.reduce(functools.partial(b.binary, "fadd"), terms or [b.constant(0, F64)])
+
+
+def _chosen(comparison: str, x: Value, y: Value) -> Value:
+    return x.builder.select(x.builder.binary(comparison, x, y, BOOL), x, y)
