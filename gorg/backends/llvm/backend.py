@@ -26,6 +26,7 @@ from gorg.backends.llvm import (
     target,
     timing,
 )
+from gorg.backends.llvm.assembly import PARALLEL_WORK
 from gorg.backends.llvm.frame import Field, Layout, Request
 from gorg.backends.llvm.module import Module
 from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes, aligned_like, cannot_allocate
@@ -63,9 +64,9 @@ class LlvmBackend:
     def build_timed(
         self, program: Program, storages: Sequence[Storage]
     ) -> tuple[NativeProgram, contract.Tally]:
-        main = timing.TimedMain(program, self.target)
-        timed = main.module().compiled(self.target)
-        return NativeProgram(timed, storages, lambda: timed), main
+        assembly = timing.TimedAssembly(program, self.target)
+        timed = module.assemble(assembly).compiled(self.target)
+        return NativeProgram(timed, storages, lambda: timed), assembly
 
 
 def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
@@ -164,7 +165,7 @@ class NativeProgram:
 
     def _plan(self, values: Mapping[Atom, int]) -> tuple[bridge.Plan, pool.Pool | None]:
         work = [effort.ceiling(amount, values) for amount in self._module.work]
-        is_shared = max(work, default=0) >= module.PARALLEL_WORK and self._threads > 1
+        is_shared = max(work, default=0) >= PARALLEL_WORK and self._threads > 1
         workers = pool.shared() if is_shared else None
         template, arena_bytes = self._template(values, self._threads if workers else 1)
         has_shadows = effort.needs_shadows(self._module.exposed_costs, values, self._written)
@@ -184,7 +185,7 @@ class NativeProgram:
             module=self._module,
             values=values,
             template=template,
-            is_long=self._module.layout.has_loops or sum(work) >= module.PARALLEL_WORK,
+            is_long=self._module.layout.has_loops or sum(work) >= PARALLEL_WORK,
             spare=self._spare,
             arena_bytes=arena_bytes,
             allocate=functools.partial(heap.arena, arena_bytes, len(self._module.layout.entries)),

@@ -31,6 +31,7 @@ _TYPES |= {dtype: f"i{8 * dtype.itemsize}" for dtype in dtypes.INTEGRAL}
 _TYPES |= dict.fromkeys(HALF, "i16")
 _SUFFIXES = _TYPES | {PTR: "p0"} | {dtype: dtypes.NAMES[dtype] for dtype in FLOAT - HALF}
 _NAME = re.compile(r"%[\w.]+")
+_RARE = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 _NUMBERED = re.compile(r"(?:(?<=%)|^)(v|loop|if)\d+", re.MULTILINE)
 
 
@@ -140,6 +141,9 @@ class Builder:
         self._numbers = itertools.count()
         self._scopes = [_Scope("entry")]
         self._values: dict[str, Value] = {}
+        self._allocas: list[str] = []
+        self._tags: dict[str, str] = {}
+        """What follows an access through each pointer that has an alias tag."""
         self.null = self.named("null")
         self.helpers: dict[str, None] = {}
         """The functions that `outlined` made, which are among the declarations too."""
@@ -154,7 +158,22 @@ class Builder:
         return self._scopes[-1].lines
 
     def body(self) -> str:
-        return _indented(self.lines)
+        return _indented([*self._allocas, *self.lines])
+
+    def alloca(self, kind: str) -> Value:
+        """Stack memory of this LLVM type, for the whole function."""
+        value = self._new(PTR, 1, 0)
+        self._allocas.append(f"{value.text} = alloca {kind}")
+        return value
+
+    def tag(self, pointer: Value, name: str) -> Value:
+        """Promises that what is reached from it is not reached from a pointer with another tag."""
+        kind = f'!{{!"{name}", !{{!"gorg"}}}}'
+        self._tags[pointer.text] = f", !tbaa !{{{kind}, {kind}, i64 0}}"
+        return pointer
+
+    def tag_text(self, pointer: Value) -> str:
+        return self._tags.get(pointer.text, "")
 
     def _enter(self, block: str) -> _Scope:
         self._scopes.append(_Scope(block))
@@ -314,7 +333,10 @@ class Builder:
             return pointer
         step = self.integer(count)
         text = f"getelementptr i{8 * dtype.itemsize}, {pointer}, {step}"
-        return self.pure(text, PTR, max(pointer.lanes, step.lanes), pointer, step)
+        address = self.pure(text, PTR, max(pointer.lanes, step.lanes), pointer, step)
+        if pointer.text in self._tags:
+            self._tags.setdefault(address.text, self._tags[pointer.text])
+        return address
 
     def loop(
         self,
@@ -360,18 +382,24 @@ class Builder:
         with self.when(condition, then_return=result):
             pass
 
+    def leave(self, result: Int) -> None:
+        """Return. What follows in this scope never runs."""
+        self._start(f"if{next(self._numbers)}", f"ret {self.integer(result)}")
+
     def return_if_set(self, flag: Value) -> None:
         """Leave a function that has no result, if another thread has set this word."""
         word = self.ordered(f"load atomic i64, {flag} monotonic, align 8", I64)
         name = f"if{next(self._numbers)}"
         self._branch(name, word.differs(0), "ret void")
 
-    def _branch(self, name: str, condition: Value, *lines: str) -> None:
-        self._start(name, f"br {condition}, label %{name}, label %{name}.end")
+    def _branch(self, name: str, condition: Value, *lines: str, weights: str = "") -> None:
+        self._start(name, f"br {condition}, label %{name}, label %{name}.end{weights}")
         self._start(f"{name}.end", *lines)
 
     @contextmanager
-    def when(self, condition: Value | None, then_return: Int | None = None) -> Iterator[None]:
+    def when(
+        self, condition: Value | None, then_return: Int | None = None, *, is_rare: bool = False
+    ) -> Iterator[None]:
         """What the block does happens only if `condition` holds. None always holds."""
         if condition is None:
             yield
@@ -383,4 +411,4 @@ class Builder:
         leave = (
             f"br label %{name}.end" if then_return is None else f"ret {self.integer(then_return)}"
         )
-        self._branch(name, condition, *inner.lines, leave)
+        self._branch(name, condition, *inner.lines, leave, weights=_RARE if is_rare else "")

@@ -64,6 +64,10 @@ class Field(enum.IntEnum):
     """The tuple that the call will give."""
     POSITION = 18
     """Where in that tuple an array goes, if `CALLBACK` gives one."""
+    WORK = 19
+    """What loops have taken out of `SPENT` as they polled."""
+    ROOT = 20
+    """While threads share a loop: the call's own frame, of which each worker has a copy."""
 
 
 @attrs.frozen
@@ -107,6 +111,9 @@ class Layout:
     @property
     def has_loops(self) -> bool:
         return self.arrays > self.turns
+
+    def holds(self, atom: Atom) -> bool:
+        return isinstance(atom, Turn) or atom in self.symbols or atom in self.data_sizes
 
     def place_of(self, atom: Atom) -> int:
         if isinstance(atom, Turn):

@@ -7,7 +7,6 @@ before the arena and last as long as it does, so a warm call finds its pages alr
 from __future__ import annotations
 
 import ctypes
-import functools
 import weakref
 
 import numpy as np
@@ -18,9 +17,7 @@ from gorg.backends.llvm.builder import Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.storage import ALIGNMENT, aligned_bytes
 from gorg.ir.expr import Buffer
-from gorg.types import sizes
 from gorg.types.dtypes import BOOL, F64, U8
-from gorg.types.sizes import Atom, Compound, Size
 
 ADDRESS, CAPACITY = range(2)
 _ENTRY_BYTES = 16
@@ -99,31 +96,6 @@ def byte_count(point: Point, buffer: Buffer) -> Value:
     rough = b.constant(buffer.dtype.itemsize, F64)
     for extent in buffer.shape:
         exact = b.integer(exact * b.maximum(point.index(extent), 0))
-        rough = b.binary("fmul", rough, _chosen("fcmp ogt", _roughly(point, extent), zero))
+        rough = b.binary("fmul", rough, primitives.emit(b, "max", F64, point.roughly(extent), zero))
     is_possible = b.binary("fcmp olt", rough, b.constant(SIZE_LIMIT, F64), BOOL)
     return b.select(is_possible, exact, SIZE_LIMIT)
-
-
-def _roughly(point: Point, size: Size) -> Value:
-    """As a float, which does not wrap around."""
-    b = point.b
-
-    def factor(atom: Atom) -> Value:
-        if not isinstance(atom, Compound):
-            return primitives.cast(b, b.integer(point.bound[atom]), F64)
-        left = _roughly(point, atom.left)
-        right = _roughly(point, atom.right)
-        if atom.operator == "//":
-            return b.binary("fdiv", left, _chosen("fcmp ogt", right, b.constant(1, F64)))
-        return _chosen("fcmp olt" if atom.operator == "min" else "fcmp ogt", left, right)
-
-    multiply = functools.partial(b.binary, "fmul")
-    terms = [
-        functools.reduce(multiply, map(factor, monomial), b.constant(coefficient, F64))
-        for monomial, coefficient in sizes.terms(size)
-    ]
-    return functools.reduce(functools.partial(b.binary, "fadd"), terms or [b.constant(0, F64)])
-
-
-def _chosen(comparison: str, x: Value, y: Value) -> Value:
-    return x.builder.select(x.builder.binary(comparison, x, y, BOOL), x, y)

@@ -16,6 +16,8 @@ from gorg.backends.llvm.target import Target, host
 from gorg.support import cache
 
 VERSION = llvmlite.__version__, llvm.llvm_version_info
+SIMPLIFIED = "loop."
+"""LLVM's passes run only on the functions that have this and a number for their name."""
 
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again.
 
@@ -58,13 +60,24 @@ def emit_object(text: str, target: Target, *, quickly: bool = False) -> bytes:
 
 
 def generate(text: str, target: Target, level: int = 2) -> bytes:
-    """Code generation alone. The builder has done what LLVM's passes would, far more cheaply."""
+    """For kernels, code generation alone: the builder does what passes would, far more cheaply."""
     machine = _machine(target, level)
     # A context of its own, since one that is shared keeps every type and constant for good.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
+        if f"@{SIMPLIFIED}" in text:
+            _simplify(module, machine)
         return bytes(machine.emit_object(module))
+
+
+def _simplify(module: Any, machine: Any) -> None:
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    for function in module.functions:
+        if function.name.removeprefix(SIMPLIFIED).isdecimal():
+            builder = llvm.create_pass_builder(machine, options)
+            with builder, builder.getFunctionPassManager() as passes:
+                passes.run(function, builder)
 
 
 def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Any:

@@ -7,8 +7,9 @@ is stored as a byte, which is true unless zero.
 from __future__ import annotations
 
 from gorg.backends.llvm import primitives
-from gorg.backends.llvm.builder import Builder, Int, Value, suffix, type_text
-from gorg.types.dtypes import BOOL, I32, I64, INFO, U8, DType
+from gorg.backends.llvm.builder import PTR, Builder, Int, Value, suffix, type_text
+from gorg.ir.expr import Buffer
+from gorg.types.dtypes import BOOL, COMPLEX, I32, I64, INFO, U8, DType
 
 ZEROS = "@zeros"
 """What a load reads in place of memory that it must not touch. It is as long as any tile."""
@@ -32,13 +33,14 @@ def load(
     The load may be hoisted to depth `floor`, and with None stays in order with the stores.
     """
     stored = _stored(dtype)
+    tag = b.tag_text(at)
     if mask is not None and mask.lanes == 1 and at.lanes == 1:
         # One flag for all the lanes chooses the address, which needs no branch.
         at = b.select(mask, at, b.named(ZEROS))
         mask = None
     if mask is None and at.lanes == 1:
         operands = [at]
-        text = f"load {type_text(stored, lanes)}, {at}, align {stored.itemsize}"
+        text = f"load {type_text(stored, lanes)}, {at}, align {stored.itemsize}{tag}"
     else:
         zeros = b.constant(0, stored, lanes)
         wanted = _lanes_on(b, mask, lanes)
@@ -69,7 +71,7 @@ def store(
     if value.dtype != stored:
         value = primitives.cast(b, value, stored)
     if mask is None and at.lanes == 1:
-        b.do(f"store {value}, {at}, align {stored.itemsize}")
+        b.do(f"store {value}, {at}, align {stored.itemsize}{b.tag_text(at)}")
         return
     name = f"llvm.masked.{'store' if at.lanes == 1 else 'scatter'}.{suffix(value)}.{suffix(at)}"
     alignment = b.constant(stored.itemsize, I32)
@@ -86,6 +88,45 @@ def write(array: Value, index: Int, item: Int) -> None:
     b = array.builder
     value = b.integer(item)
     store(b, b.offset(array, value.dtype, index * value.lanes), value)
+
+
+def read_pointer(words: Value, index: int) -> Value:
+    b = words.builder
+    at = b.offset(words, I64, index)
+    return b.ordered(f"load ptr, {at}{b.tag_text(at)}", PTR)
+
+
+def write_pointer(words: Value, index: int, pointer: Value) -> None:
+    b = words.builder
+    at = b.offset(words, I64, index)
+    b.do(f"store {pointer}, {at}{b.tag_text(at)}")
+
+
+def on_stack(b: Builder, buffer: Buffer, lanes: int = 1) -> Value:
+    """Room for a buffer of constant length, which is used so many elements at a time.
+
+    It is cleared here, since LLVM's passes may do anything with code that depends on an undefined
+    value, even in a lane that is off.
+    """
+    assert isinstance(buffer.length, int)
+    is_complex = buffer.dtype in COMPLEX
+    element = INFO[buffer.dtype].part if is_complex else _stored(buffer.dtype)
+    count = buffer.length * (2 if is_complex else 1) // lanes
+    kind = f"[{count} x {type_text(element, lanes)}]"
+    room = b.alloca(kind)
+    b.do(f"store {kind} zeroinitializer, {room}")
+    return room
+
+
+def copy(target: Value, source: Value, buffer: Buffer) -> None:
+    """The whole of a buffer of constant length."""
+    assert isinstance(buffer.length, int)
+    copy_bytes(target, source, buffer.length * buffer.dtype.itemsize)
+
+
+def copy_bytes(target: Value, source: Value, count: int) -> None:
+    b = target.builder
+    b.call_void("llvm.memcpy.p0.p0.i64", target, source, b.integer(count), b.constant(False, BOOL))
 
 
 def prefetch(at: Value) -> None:

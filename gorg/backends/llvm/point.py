@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import attrs
 
@@ -16,7 +17,7 @@ from gorg.ir.kernels import Nest, Parts
 from gorg.ir.passes import optimistic, short_axes
 from gorg.ir.stages import point_count
 from gorg.types import sizes
-from gorg.types.dtypes import BOOL, I32, I64
+from gorg.types.dtypes import BOOL, F64, I32, I64
 from gorg.types.sizes import Atom, Compound, Monomial, Size, Symbol
 
 # LLVM's strength reduction tries many groupings of the terms of an address. For the offsets in a
@@ -46,16 +47,18 @@ class Point:
     """Compounds of named sizes, which nested ones repeat many times. All points share it."""
     stop: Value | None = None
     """In a kernel that may be long, the word that tells it to give up."""
+    has_vectors: bool = True
+    """False where a kernel is to be written in scalars."""
 
     def check_stop(self, turns: Size | None = None, few: int = 0) -> None:
         """For the start of a loop's body."""
         if self.stop is not None and (turns is None or not sizes.is_nonnegative(few - turns)):
             self.b.return_if_set(self.stop)
 
-    def at(self, positions: Mapping[Any, Int]) -> Point:
+    def at(self, positions: Mapping[Any, Int]) -> Self:
         return attrs.evolve(self, bound={**self.bound, **positions})
 
-    def vector_at(self, axis: Axis, start: Int, lanes: int, stop: Int | None = None) -> Point:
+    def vector_at(self, axis: Axis, start: Int, lanes: int, stop: Int | None = None) -> Self:
         """`lanes` points from `start`, of which those from `stop` on do not exist."""
         b = self.b
         mask = None
@@ -107,6 +110,26 @@ class Point:
 
     def index(self, size: Size, values: Mapping[Expr, Value] | None = None) -> Int:
         return sum(self._terms(size, values or {}))
+
+    def roughly(self, size: Size) -> Value:
+        """As a float, which does not wrap around."""
+        b = self.b
+
+        def factor(atom: Atom) -> Value:
+            if not isinstance(atom, Compound):
+                return primitives.cast(b, b.integer(self.bound[atom]), F64)
+            left = self.roughly(atom.left)
+            right = self.roughly(atom.right)
+            if atom.operator != "//":
+                return primitives.emit(b, atom.operator, F64, left, right)
+            return b.binary("fdiv", left, primitives.emit(b, "max", F64, right, b.constant(1, F64)))
+
+        multiply = functools.partial(b.binary, "fmul")
+        terms = [
+            functools.reduce(multiply, map(factor, monomial), b.constant(coefficient, F64))
+            for monomial, coefficient in sizes.terms(size)
+        ]
+        return functools.reduce(functools.partial(b.binary, "fadd"), terms or [b.constant(0, F64)])
 
     def _terms(self, size: Size, values: Mapping[Expr, Value]) -> list[Int]:
         """Outermost first, so that as much of a sum or product as can be is hoisted."""
@@ -198,8 +221,8 @@ class Point:
             address = self.b.offset(address, load.buffer.dtype, term)
         return self.b.splat(address, self.lanes) if spread else address
 
-    def address(self, load: Load) -> Value:
-        return self._address(load, self._compute(load.operands))
+    def address(self, load: Load, *, spread: bool = False) -> Value:
+        return self._address(load, self._compute(load.operands), spread)
 
     def _load(self, load: Load, values: Mapping[Expr, Value]) -> Value:
         """By the stride between lanes: one element, a run of memory, or else a gather."""
@@ -289,10 +312,7 @@ class Point:
 def _unless_all_zero(name: str, angle: Value) -> Value:
     """sin or cos by libm, a lane at a time. `maths` asks for that only where it is not 0."""
     b = angle.builder
-    is_wanted = primitives.cast(b, angle, BOOL)
-    if angle.lanes > 1:
-        text = b.call_text(f"llvm.vector.reduce.or.{suffix(is_wanted)}", "i1", is_wanted)
-        is_wanted = b.pure(text, BOOL, 1, is_wanted)
+    is_wanted = primitives.any_lane(b, primitives.cast(b, angle, BOOL))
     result = [angle if name == "sin" else b.constant(1, angle.dtype, angle.lanes)]
     # A loop of one turn or none, since a branch has no results. Marked cold, the call does not
     # make the code around it keep its values out of registers.

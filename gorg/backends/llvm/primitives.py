@@ -80,6 +80,22 @@ def has_no_nan(b: Builder, values: Sequence[Value]) -> Value:
     return b.pure(text, BOOL, 1, lanes)
 
 
+def any_lane(b: Builder, mask: Value) -> Value:
+    if mask.lanes == 1:
+        return mask
+    return b.pure(b.call_text(f"llvm.vector.reduce.or.{suffix(mask)}", "i1", mask), BOOL, 1, mask)
+
+
+def fold(b: Builder, primitive: str, x: Value) -> Value:
+    """Combine the two halves of a vector, until one lane is left."""
+    while x.lanes > 1:
+        half = x.lanes // 2
+        low = b.shuffle(x, x, range(half))
+        high = b.shuffle(x, x, range(half, 2 * half))
+        x = emit(b, primitive, x.dtype, low, high)
+    return x
+
+
 def _on_integers(b: Builder, primitive: str, x: Value, y: Value) -> Value:
     sign = "s" if x.dtype in SIGNED else "u"
     match primitive:

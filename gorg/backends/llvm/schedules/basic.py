@@ -30,6 +30,8 @@ _SPAN = 1024
 _ROWS_AHEAD = 4
 # And a reduction 16-bit floats. For 256 MiB of them, this saved 28%, and half as far saved 19%.
 _HALVES_AHEAD = 2048
+# A branch that goes either way at random takes about as long as this many instructions.
+_BRANCH_COST = 16
 
 
 class Schedule:
@@ -49,6 +51,10 @@ class Schedule:
         raise NotImplementedError
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
+        raise NotImplementedError
+
+    def emit_scalars(self, point: Point) -> None:
+        """The whole kernel, as plain loops."""
         raise NotImplementedError
 
     def lanes(self, axis: Axis, roots: Sequence[Expr], registers: int = 1) -> int:
@@ -102,6 +108,10 @@ class Points(Schedule):
         for vector in row.vectors(last, self.across(nest), span=bounds):
             self.finish(vector, nest)
 
+    def emit_scalars(self, point: Point) -> None:
+        for at in point.each(self.nest.axes):
+            self.finish(at, self.nest)
+
     def finish(self, point: Point, nest: Nest) -> None:
         plain = optimistic.reductions(nest)
         self.store(point, nest, self._reduce(point, plain or nest) if nest.reduced else [])
@@ -120,7 +130,7 @@ class Points(Schedule):
         """The lanes are outputs if `point` has several, or else share the last reduced axis."""
         b = point.b
         *outer, last = nest.reduced
-        along = point.axis is None
+        along = point.axis is None and point.has_vectors
         lanes = self.lanes(last, nest.bodies, 2) if along else point.lanes
         totals = [b.splat(start, lanes) for start in identities(point, nest)]
         for row in point.each(outer, totals):
@@ -135,7 +145,7 @@ class Points(Schedule):
         results = []
         for reduction, total in zip(nest.reductions, totals, strict=True):
             if along:
-                total = _fold_lanes(reduction, total)
+                total = primitives.fold(b, stages.combiner(reduction.kind), total)
             results.append(primitives.cast(b, total, reduction.body.dtype))
         return results
 
@@ -155,18 +165,6 @@ def accumulator(reduction: Reduction) -> DType:
 
 def identities(point: Point, nest: Nest) -> list[Value]:
     return point.values([stages.identity(r.kind, accumulator(r)) for r in nest.reductions])
-
-
-def _fold_lanes(reduction: Reduction, total: Value) -> Value:
-    """Combine the two halves of a vector, until one lane is left."""
-    b = total.builder
-    combiner = stages.combiner(reduction.kind)
-    while total.lanes > 1:
-        half = total.lanes // 2
-        low = b.shuffle(total, total, range(half))
-        high = b.shuffle(total, total, range(half, 2 * half))
-        total = primitives.emit(b, combiner, accumulator(reduction), low, high)
-    return total
 
 
 def accumulate(point: Point, reduction: Reduction, total: Value) -> Value:
@@ -232,30 +230,76 @@ class Cumulative(Points):
 
 
 class Scatter(Schedule):
-    """One task, so that updates of one element are added in order, and never race."""
+    """One task, so that updates of one element are added in order, and never race.
+
+    If no two points share a target, a task is a point of the first axis, or a span of the only one.
+    """
+
+    def _span(self) -> int | None:
+        """The part of the first axis that is one task, if there are several."""
+        if not self.kernel.is_unique or not self.nest.axes:
+            return None
+        return _SPAN if len(self.nest.axes) == 1 else 1
 
     def tasks(self, point: Point, threads: Int) -> Int:
-        return 1
+        span = self._span()
+        return 1 if span is None else point.index(sizes.ceil_divide(self.nest.axes[0].extent, span))
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
+        axes = self.nest.axes
+        span = self._span()
+        if span == 1:
+            self._sweep(point.at({axes[0]: task}), axes[1:])
+        elif span is None or self.tasks(point, threads) == 1:
+            self._sweep(point, axes)
+        else:
+            stop = point.b.minimum(task * span + span, point.index(axes[0].extent))
+            self._sweep(point, axes, (task * span, stop))
+
+    def emit_scalars(self, point: Point) -> None:
+        for at in point.each(self.nest.axes):
+            self._update_one(at)
+
+    def _sweep(
+        self, point: Point, axes: Sequence[Axis], span: tuple[Int, Int] | None = None
+    ) -> None:
+        """Over these axes. A `span` is of the only one."""
         nest = self.nest
         (target,) = nest.targets
-        last = nest.axes[-1] if nest.axes else None
+        last = axes[-1] if axes else None
         # Lanes may update only neighbours, which cannot collide, and only under one guard.
-        if last and (expr.stride(target, last) != 1 or last in expr.axes_in(target.operands)):
-            last = None
-        for outer in point.each(nest.axes[:-1] if last else nest.axes):
-            with point.b.when(None if target.guard is None else outer.value(target.guard)):
-                for at in outer.vectors(last, self.lanes(last, nest.values)) if last else [outer]:
-                    if last and len(nest.axes) > 1:
-                        self._prefetch(at, nest)
-                    self._update(at, nest)
+        if last and expr.stride(target, last) == 1 and last not in expr.axes_in(target.operands):
+            for outer in point.each(axes[:-1]):
+                with point.b.when(None if target.guard is None else outer.value(target.guard)):
+                    for at in outer.vectors(last, self.lanes(last, nest.values), span=span):
+                        if len(nest.axes) > 1:
+                            self._prefetch(at, nest)
+                        self._update(at, at.address(target))
+        elif span is None:
+            for at in point.each(axes):
+                self._update_one(at)
+        else:
+            for position in point.b.loop(*span):
+                self._update_one(point.at({axes[0]: position}))
 
-    def _update(self, point: Point, nest: Nest) -> None:
+    def _update_one(self, point: Point) -> None:
         b = point.b
+        nest = self.nest
+        (target,) = nest.targets
+        guard = None if target.guard is None else point.value(target.guard)
+        is_cheap = self.kernel.overwrites and expr.cost(nest.values) <= _BRANCH_COST
+        if guard is not None and nest.axes and is_cheap:
+            # The guard may be as hard to foresee as a mask. A value that it refuses goes aside.
+            self._update(point, b.select(guard, point.address(target), b.alloca("i64")))
+            return
+        with b.when(guard):
+            self._update(point, point.address(target))
+
+    def _update(self, point: Point, address: Value) -> None:
+        b = point.b
+        nest = self.nest
         (target,) = nest.targets
         dtype = target.buffer.dtype
-        address = point.address(target)
         (new,) = point.values(nest.values)
         if not self.kernel.overwrites:
             old = memory.load(b, address, dtype, point.lanes, point.mask, floor=None)

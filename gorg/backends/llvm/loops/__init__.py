@@ -1,0 +1,1 @@
+"""Loops at the speed of C: each nest is a function, with small kernels inline."""
