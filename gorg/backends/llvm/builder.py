@@ -386,6 +386,15 @@ class Builder:
         """Return. What follows in this scope never runs."""
         self._start(f"if{next(self._numbers)}", f"ret {self.integer(result)}")
 
+    def label(self) -> str:
+        """A place to `jump` back to. What differs the next time must be in memory."""
+        name = f"loop{next(self._numbers)}"
+        self._start(name, f"br label %{name}")
+        return name
+
+    def jump(self, label: str) -> None:
+        self._start(f"if{next(self._numbers)}", f"br label %{label}")
+
     def return_if_set(self, flag: Value) -> None:
         """Leave a function that has no result, if another thread has set this word."""
         word = self.ordered(f"load atomic i64, {flag} monotonic, align 8", I64)

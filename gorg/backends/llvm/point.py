@@ -49,6 +49,8 @@ class Point:
     """In a kernel that may be long, the word that tells it to give up."""
     has_vectors: bool = True
     """False where a kernel is to be written in scalars."""
+    loaded: Mapping[Load, Value] = attrs.Factory(dict)
+    """Elements that are in registers already."""
 
     def check_stop(self, turns: Size | None = None, few: int = 0) -> None:
         """For the start of a loop's body."""
@@ -204,6 +206,8 @@ class Point:
                 case Apply(dtype, primitive, arguments):
                     operands = (values[argument] for argument in arguments)
                     values[part] = primitives.emit(b, primitive, dtype, *operands)
+                case Load() if part in self.loaded:
+                    values[part] = self.loaded[part]
                 case Load():
                     values[part] = self._load(part, values)
         return values

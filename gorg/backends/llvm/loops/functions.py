@@ -1,13 +1,14 @@
 """A loop nest as a function of its own, which runs a range of the outermost loop's turns.
 
 Small buffers live on the stack, and light kernels are inline. LLVM's passes run on these functions
-alone: they put the buffers in registers, and carry a stored element to the turn that loads it.
+alone: they put the buffers in registers, and move invariant loads out of loops.
 Each place in the frame has an alias tag, which tells them that two buffers do not overlap.
 """
 
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -17,13 +18,14 @@ from gorg.backends.llvm.assembly import word
 from gorg.backends.llvm.builder import PTR, Int, Value
 from gorg.backends.llvm.frame import Field
 from gorg.backends.llvm.loops import threads
+from gorg.backends.llvm.loops.forwarding import Forwarded, forwarded
 from gorg.backends.llvm.loops.lanes import Lanes
 from gorg.backends.llvm.loops.plans import STRIP_WORK, Form, Plans, short_work
 from gorg.backends.llvm.loops.steps import Steps
 from gorg.backends.llvm.loops.widening import is_small
 from gorg.backends.llvm.point import Point
 from gorg.ir import independence, regions
-from gorg.ir.expr import Buffer
+from gorg.ir.expr import Buffer, Expr, Load
 from gorg.ir.kernels import Kernel, Launch
 from gorg.ir.regions import Loop
 from gorg.ir.stages import HostCall
@@ -65,6 +67,8 @@ class _Function(Steps):
         self._stack = {x: memory.on_stack(self.b, x) for x in self._for_stack()}
         self._spent = self.b.alloca("i64")
         """The work since the last poll."""
+        self._loaded: dict[Kernel, dict[Load, Value]] = defaultdict(dict)
+        """What the last turn has forwarded to each."""
         self.b.tag(self.frame, "frame")
 
     def _for_stack(self) -> list[Buffer]:
@@ -161,15 +165,20 @@ class _Function(Steps):
     def _inline(self, kernel: Kernel, point: Point, *, has_vectors: bool) -> None:
         b = self.b
         schedule = self.assembly.schedule(kernel)
-        pointers = {buffer: self.pointer(buffer.whole) for buffer in schedule.kernel.buffers}
-        # The builder moves no load, since it does not know of the stores of other kernels.
-        here = attrs.evolve(point, pointers=pointers, changing=frozenset(pointers), floor=None)
+        here = self._with_pointers(point, schedule.kernel.buffers)
         with self.noting(kernel):
             if has_vectors:
                 for task in b.loop(0, schedule.tasks(here, 1)):
                     schedule.emit(here, task, 1, b.null)
             else:
-                schedule.emit_scalars(attrs.evolve(here, has_vectors=False))
+                schedule.emit_scalars(
+                    attrs.evolve(here, has_vectors=False, loaded=self._loaded[kernel])
+                )
+
+    def _with_pointers(self, point: Point, buffers: Sequence[Buffer]) -> Point:
+        """The builder then moves no load, since it does not know of other kernels' stores."""
+        pointers = {buffer: self.pointer(buffer.whole) for buffer in buffers}
+        return attrs.evolve(point, pointers=pointers, changing=frozenset(pointers), floor=None)
 
     def run_loop(self, loop: Loop[Launch], point: Point) -> None:
         b = self.b
@@ -194,21 +203,42 @@ class _Function(Steps):
     def _turns(self, loop: Loop[Launch], point: Point, first: Int, last: Int) -> None:
         b = self.b
         widened = self._plans.widened(loop)
-        if widened is not None:
-            lanes = Lanes(self, widened, self.counted)
-            whole = last
-            if widened.has_scalar_tail:
-                whole = first + b.maximum(last - first, 0) // widened.lanes * widened.lanes
-            for start in self.counted(loop, first, whole, widened.lanes, None):
-                lanes.run(point, start, None if widened.has_scalar_tail else last)
-            lanes.finish()
-            if widened.has_scalar_tail:
-                for number in b.loop(whole, last):
-                    self.run_all(loop.body.steps, point.at({loop.turn: number}))
+        if widened is None:
+            self._one_by_one(loop, point, first, last)
             return
+        lanes = Lanes(self, widened, self.counted)
+        whole = last
+        if widened.has_scalar_tail:
+            whole = first + b.maximum(last - first, 0) // widened.lanes * widened.lanes
+        for start in self.counted(loop, first, whole, widened.lanes, None):
+            lanes.run(point, start, None if widened.has_scalar_tail else last)
+        lanes.finish()
+        if widened.has_scalar_tail:
+            for number in b.loop(whole, last):
+                self.run_all(loop.body.steps, point.at({loop.turn: number}))
+
+    def _one_by_one(self, loop: Loop[Launch], point: Point, first: Int, last: Int) -> None:
+        b = self.b
+        cells = {x: memory.on_stack(b, Buffer(x.stored.buffer.dtype, ())) for x in forwarded(loop)}
+
+        def keep(element: Forwarded, value: Expr, at: Point) -> None:
+            buffer = element.stored.buffer
+            found = self._with_pointers(at, [buffer]).value(value)
+            memory.store(b, cells[element], found, dtype=buffer.dtype)
+
+        with b.when(b.compare("slt", first, last) if cells else None):
+            for element in cells:
+                keep(element, element.first, point.at({loop.turn: first}))
         flag = None if loop.going is None else self.pointer(loop.going)
         for number in self.counted(loop, first, last, 1, flag):
-            self.run_all(loop.body.steps, point.at({loop.turn: number}))
+            for element, cell in cells.items():
+                value = memory.read(cell, 0, element.stored.buffer.dtype)
+                for kernel in element.users:
+                    self._loaded[kernel][element.loaded] = value
+            here = point.at({loop.turn: number})
+            self.run_all(loop.body.steps, here)
+            for element in cells:
+                keep(element, element.stored, here)  # LLVM takes the value from the store.
 
     def counted(
         self, loop: Loop[Launch], first: Int, last: Int, step: int, flag: Value | None
@@ -220,11 +250,17 @@ class _Function(Steps):
             yield from b.loop(first, last, step, flag=flag)
         elif flag is None and self._plans.is_leaf(loop):
             strip = max(STRIP_WORK // work // step, 1) * step
-            for start in b.loop(first, last, strip):
-                length = b.minimum(last - start, strip)
-                self.spend(length * work)
-                self._poll_if_due()
-                yield from b.loop(start, start + length, step)
+            self.spend(b.maximum(last - first, 0) * work)
+            following = b.alloca("i64")
+            memory.write(following, 0, first)
+            next_strip = b.label()
+            start = memory.read(following)
+            stop = start + b.minimum(last - start, strip)
+            yield from b.loop(start, stop, step)
+            with b.when(stop.differs(last), is_rare=True):
+                memory.write(following, 0, stop)
+                self.call(word(self.frame, Field.POLL, PTR))
+                b.jump(next_strip)
         else:
             for number in b.loop(first, last, step, flag=flag):
                 yield number

@@ -302,7 +302,9 @@ class Scatter(Schedule):
         dtype = target.buffer.dtype
         (new,) = point.values(nest.values)
         if not self.kernel.overwrites:
-            old = memory.load(b, address, dtype, point.lanes, point.mask, floor=None)
+            old = point.loaded.get(target)
+            if old is None:
+                old = memory.load(b, address, dtype, point.lanes, point.mask, floor=None)
             new = primitives.emit(b, "add", target.dtype, old, new)
         memory.store(b, address, b.splat(new, point.lanes), point.mask, dtype)
 
