@@ -12,7 +12,7 @@ from gorg.graph.bodies import bodies_of
 from gorg.graph.node import Application, Input, Node, Parameter, Proposal, Variable, refuse
 from gorg.graph.op import Op
 from gorg.graph.signature import Condition, Signature
-from gorg.graph.specialize import Typing, specialize, symbols_of
+from gorg.graph.specialize import Typing, leaves_of, specialize, symbols_of
 from gorg.graph.walk import ancestors, applications
 from gorg.ops.effects.updates import (
     are_same,
@@ -21,6 +21,8 @@ from gorg.ops.effects.updates import (
     require_not_overwritten,
 )
 from gorg.tree import Structure
+from gorg.types.local_sizes import Local
+from gorg.types.sizes import Atom
 from gorg.types.terms import TensorType
 
 
@@ -149,6 +151,7 @@ def freeze(
         written_outputs=tuple(outputs),
     )
     _require_determined(frozen)
+    _require_bound(frozen.typing, nodes, set())
     require_committed(proposals, merged)
     return frozen
 
@@ -187,3 +190,29 @@ def _require_determined(frozen: Frozen) -> None:
         for symbol in symbols_of(frozen.typing, node):
             if not signature.determines(symbol):
                 refuse(f"the inputs do not determine the size {symbol} in {tensor}, {node._origin}")
+
+
+def _require_bound(typing: Typing, nodes: Sequence[Node], known: set[Atom]) -> None:
+    """Each local size is used only after it has been bound, and only in the body that binds it."""
+    for node in nodes:
+        made = node._application
+        used = [x for check in typing.checks.get(node, ()) for x in check.comparison.occurrences()]
+        _require_known(node, used, known)
+        if made is not None and node is made.outputs[0]:
+            for body in bodies_of(made.op):
+                if body.index in known:
+                    refuse(f"the index of the loop at {node._origin} is that of one around it")
+                inner = known | {body.index} if body.index else set(known)
+                for parameter in body.parameters:
+                    _require_known(parameter, leaves_of(typing, parameter), known)
+                _require_bound(typing, body.nodes[len(body.parameters) :], inner)
+            known.update(made.op._binds)
+        _require_known(node, leaves_of(typing, node), known)
+
+
+def _require_known(node: Node, used: Iterable[object], known: set[Atom]) -> None:
+    for size in used:
+        if isinstance(size, Local) and size not in known:
+            what = f"the index {size} of a loop" if size.is_index else "a size from data"
+            advice = "; give the input a type" if isinstance(node, Input) else ""
+            refuse(f"{node}, from {node._origin}, needs {what} where that has no value{advice}")

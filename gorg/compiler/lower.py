@@ -18,6 +18,7 @@ import math
 from collections import ChainMap
 from collections.abc import Hashable, Sequence
 
+import attrs
 import numpy as np
 
 from gorg.compiler.freeze import Frozen
@@ -27,28 +28,35 @@ from gorg.graph import evaluate
 from gorg.graph.bodies import Body, Nested
 from gorg.graph.node import Application, Constant, Input, Node, Variable, as_node, refuse, type_of
 from gorg.graph.op import Op, identity_of
+from gorg.graph.ordering import readers_first
 from gorg.graph.reverse import require_type
-from gorg.graph.signature import Condition
+from gorg.graph.signature import FOUND, Condition
 from gorg.graph.specialize import Typing, ground_dtype, specialize
 from gorg.graph.walk import ancestors, applications_of
 from gorg.graph.watching import Test, Watch
 from gorg.ir import checks, expr, halves, labels
-from gorg.ir.builder import Builder
+from gorg.ir.builder import Builder, escaped
 from gorg.ir.checks import Grade
-from gorg.ir.expr import Buffer, Expr, Load
+from gorg.ir.expr import Buffer, Expr, Load, Turn
 from gorg.ir.kernels import Interface
+from gorg.ir.sizing import Measured, Require
 from gorg.ir.stages import HostCall, Index, Scatter, Stage, Tensor
 from gorg.ops.base import BuiltIn, Primitive
 from gorg.ops.creation.arrays import Iota
 from gorg.ops.elementwise.casting import Cast
 from gorg.ops.shapes.broadcasting import SumTo
+from gorg.ops.shapes.measuring import AsSize
 from gorg.support.origins import Origin
-from gorg.types.dtypes import F32, INFO, DType
-from gorg.types.sizes import Atom, Poly
+from gorg.types import sizes
+from gorg.types.constraints import Comparison
+from gorg.types.dtypes import F32, I64, INFO, DType
+from gorg.types.local_sizes import is_local, locals_in
+from gorg.types.sizes import Atom, Poly, Size
 from gorg.types.terms import Shape, TensorType
 
 # Folding is for the arithmetic around literals. Anything larger is left to generated code.
 _MAX_FOLDED = 256
+_MAX_RANGE_STEP = 2**16
 
 
 class Lowering:
@@ -64,7 +72,8 @@ class Lowering:
         """The results of each op on each list of operands, with a scope for each body."""
         self._narrow: dict[Tensor, Tensor] = {}
         """For an f32 tensor that is a cast of 16-bit floats, those. Ops read them in its place."""
-        self._is_repeat = False
+        self._sizes: ChainMap[Atom, Size] = ChainMap()
+        """What each local size of the graph is in the program, with a scope for each body."""
         self._expanding: Origin | None = None
         """That of the outermost op whose expansion is being lowered."""
 
@@ -91,26 +100,88 @@ class Lowering:
         tensors: dict[Node, Tensor],
         watch: Watch | None = None,
     ) -> None:
+        is_reached = True
         for node in watch.nodes if watch else nodes:
+            if node not in tensors:
+                for condition in typing.checks.get(node, ()):
+                    is_reached = is_reached and self._require(condition)
             if node in tensors:
                 pass
             elif isinstance(node, Variable):
                 tensors[node] = self.variables.setdefault(node, _new(node.type))
+            elif not is_reached:
+                tensors[node] = self._unreached(typing.types[node])
             elif isinstance(node, Constant):
-                tensors[node] = self._constant(typing.constant(node), typing.types[node])
+                literal = typing.constant(node)
+                if isinstance(literal, Poly):
+                    size = self._size(literal)
+                    dtype = ground_dtype(typing.types[node])
+                    literal = size if isinstance(size, Poly) else np.array(size).astype(dtype)
+                tensors[node] = self._constant(literal, self._ground(typing.types[node]))
             elif node._application is not None:
                 application = node._application
                 inputs = [tensors[operand] for operand in application.inputs]
-                types = [typing.types[output] for output in application.outputs]
+                types = [self._ground(typing.types[output]) for output in application.outputs]
                 key = (identity_of(application.op), *inputs, *map(_key, types))
                 if key not in self._shared:
                     self._shared[key] = self._apply(application, inputs, types, typing, watch)
-                tensors.update(zip(application.outputs, self._shared[key], strict=True))
+                found = self._bound(application, self._shared[key], types)
+                tensors.update(zip(application.outputs, found, strict=True))
             else:
                 refuse(f"an op's expand may use only its operands, and not {node}")
-            if watch:
+            if watch and is_reached:
                 for test in watch.tests.get(node, ()):
                     self._test(test, node, tensors)
+
+    def _size(self, size: Size) -> Size:
+        """With what each local size of the graph stands for here."""
+        return sizes.substitute(size, self._sizes.get) if self._sizes else size
+
+    def _ground(self, tensor: TensorType) -> TensorType:
+        if not is_local(*tensor.shape.sizes):
+            return tensor
+        return TensorType(tensor.dtype, Shape(tuple(map(self._size, tensor.shape.sizes))))
+
+    def _require(self, condition: Condition) -> bool:
+        """Check it here. False if it is sure to fail, so that nothing after it need make sense."""
+        comparison = condition.comparison
+        margin = self._size(comparison.left - comparison.right)
+        is_equation = comparison.operator == "="
+        index, size = map(self._size, condition.sides)
+        message = escaped(condition.needs) + FOUND
+        self.builder.require(Require(margin, is_equation, message, index, size))
+        return not (sizes.is_nonzero(margin) if is_equation else sizes.is_nonnegative(-margin - 1))
+
+    def _unreached(self, tensor: TensorType) -> Tensor:
+        for size in locals_in(tensor.shape.sizes):
+            if not isinstance(size, Turn | Measured):
+                self._sizes.setdefault(size, 0)
+        shape = [max(x, 0) if isinstance(x, int) else x for x in self._ground(tensor).shape.sizes]
+        return self.builder.map(shape, lambda _: expr.const(0, ground_dtype(tensor)))
+
+    def _bound(
+        self, application: Application, results: list[Tensor], types: list[TensorType]
+    ) -> list[Tensor]:
+        """The results with the sizes of their types, of which the op may have bound some."""
+        binds = application.op._binds
+        fitted = []
+        for result, tensor in zip(results, types, strict=True):
+            if result.shape == tensor.shape.sizes or not (
+                binds or is_local(*result.shape, *tensor.shape.sizes)
+            ):
+                fitted.append(result)
+                continue
+            for size, actual in zip(tensor.shape.sizes, result.shape, strict=True):
+                atom = sizes.as_atom(size)
+                if atom is not None and atom in binds:
+                    self._sizes.setdefault(atom, actual)
+            shape = self._ground(tensor).shape.sizes
+            for size, actual in zip(shape, result.shape, strict=True):
+                if size != actual and isinstance(application.op, Nested | AsSize):
+                    equation = Comparison(size, "=", actual)
+                    self._require(Condition(equation, application.outputs[0]._origin))
+            fitted.append(result if result.shape == shape else self.builder.map(shape, result.at))
+        return fitted
 
     def _test(self, test: Test, node: Node, tensors: dict[Node, Tensor]) -> None:
         """`Test.apply`, as steps."""
@@ -143,6 +214,11 @@ class Lowering:
             self.builder.label = "fill"
             if isinstance(literal, Poly) or literal.ndim == 0:
                 result = self.builder.map(tensor.shape.sizes, lambda _: value)
+            elif _is_range(literal):
+                first, second = map(int, literal[:2])
+                result = self.builder.map(
+                    literal.shape, lambda i: expr.index_value(first + (second - first) * i[0])
+                )
             else:
                 result = _new(tensor)
                 self._constants[result.buffer] = literal
@@ -154,13 +230,24 @@ class Lowering:
     def _body(
         self, typing: Typing, watch: Watch | None, body: Body, inputs: Sequence[Tensor]
     ) -> list[Tensor]:
-        was_repeat = self._is_repeat
-        self._is_repeat = was_repeat or body.is_repeat
+        builder = self.builder
+        was_repeat = builder.is_repeat
+        builder.is_repeat = was_repeat or body.is_repeat
         self._shared = self._shared.new_child()
+        self._sizes = self._sizes.new_child()
+        if body.index is not None:
+            self._sizes[body.index] = builder.loops[-1][1]
         tensors = dict(zip(body.parameters, inputs, strict=True))
-        self._graph(body.nodes, typing, tensors, watch and watch.inside(body))
+        # The order matters where a size is bound, since no later step can go back past that.
+        order = readers_first(body.applications)
+        nodes = body.nodes
+        if order != body.applications:
+            roots = (made.outputs[0] for made in order)
+            nodes = ancestors([*body.parameters, *roots, *body.results], body.parameter_set)
+        self._graph(nodes, typing, tensors, watch and watch.inside(body))
+        self._sizes = self._sizes.parents
         self._shared = self._shared.parents
-        self._is_repeat = was_repeat
+        builder.is_repeat = was_repeat
         return [tensors[node] for node in body.results]
 
     def _apply(
@@ -182,7 +269,7 @@ class Lowering:
             return list(
                 op.lower(self.builder, functools.partial(self._body, typing, watch), *inputs)
             )
-        if op._runs_once and self._is_repeat:
+        if op._runs_once and self.builder.is_repeat:
             return [self._constant(np.array(False), types[0])]
         if not isinstance(op, Primitive):
             return self._host_call(application, inputs, types)
@@ -265,7 +352,11 @@ class Lowering:
             roots = [copies.get(root, root) for root in roots]
         nodes = ancestors(roots)
         typing = specialize(nodes)
-        self.conditions += [Condition(c.comparison, origin) for c in typing.conditions]
+        for condition in typing.conditions:
+            is_in_body = len(self._sizes.maps) > 1
+            (self._require if is_in_body else self.conditions.append)(
+                attrs.evolve(condition, origin=origin)
+            )
         tensors: dict[Node, Tensor] = dict(zip(operands, inputs, strict=True))
         outer = self._expanding
         self._expanding = outer or origin
@@ -291,7 +382,7 @@ class Lowering:
 
         outputs = [_new(tensor) for tensor in types]
         is_effect = application.op._is_effect
-        self.builder.steps.append(
+        self.builder.add_last(
             HostCall(function, tuple(inputs), tuple(outputs), is_effect, self.builder.label)
         )
         return outputs
@@ -315,6 +406,16 @@ def _is_uniform(array: np.ndarray) -> bool:
         return array.size > 0 and not any(array.strides)
     bits = array.tobytes()
     return bits == bits[: array.itemsize] * array.size
+
+
+def _is_range(array: np.ndarray) -> bool:
+    """Such indices are worth more as arithmetic than as a table. Steps are small, and never wrap."""
+    if array.dtype != I64 or array.ndim != 1 or len(array) < 3:
+        return False
+    first, second, third = map(int, array[:3])
+    if third - second != second - first or max(abs(first), abs(second - first)) > _MAX_RANGE_STEP:
+        return False
+    return bool((np.diff(array) == second - first).all())
 
 
 def _is_small(tensor: TensorType) -> bool:

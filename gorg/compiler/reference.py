@@ -16,6 +16,7 @@ from gorg.graph.node import Constant, Node
 from gorg.graph.specialize import ground_dtype
 from gorg.graph.watching import Watch
 from gorg.ir.expr import Buffer
+from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Atom
 
 
@@ -34,15 +35,15 @@ class Interpreter:
         frozen = self.frozen
         kept = [*frozen.outputs, *frozen.updates.values()]
         for tensor in set(frozen.typing.types.values()):
-            bytes_of(Buffer(ground_dtype(tensor), tensor.shape.sizes), values)
-
-        interpretation = Interpretation(frozen.typing, values, self.watch)
+            if not is_local(*tensor.shape.sizes):
+                bytes_of(Buffer(ground_dtype(tensor), tensor.shape.sizes), values)
 
         def call(claim: Claim, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
             computed: dict[Node, np.ndarray] = dict(zip(frozen.inputs, arrays, strict=True))
             try:
                 # Copies, because an update may be a view of a variable that another overwrites.
                 computed.update({x: x._storage.on_host().copy() for x in frozen.variables})
+                interpretation = Interpretation(frozen.typing, dict(values), self.watch)
                 interpretation.compute(frozen.nodes, computed, kept)
                 outputs = [np.array(computed[node], order="C") for node in frozen.outputs]
             except MemoryError as error:

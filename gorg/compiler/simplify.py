@@ -25,11 +25,11 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from gorg.graph.bodies import Body, bodies_of
-from gorg.graph.node import Application, Node
+from gorg.graph import twins
+from gorg.graph.bodies import Body, Nested, bodies_of
+from gorg.graph.node import Application, Constant, Node, rebound
 from gorg.graph.op import Op
-from gorg.graph.walk import Either, Older, ancestors, applications_of, attribute_to
-from gorg.ops.control.base import Control
+from gorg.graph.walk import Either, Older, ancestors, applications_of, attribute_to, needs
 from gorg.ops.elementwise.casting import astype, is_float
 from gorg.ops.rewrites import table
 from gorg.ops.rewrites.compensation import Compensation
@@ -81,7 +81,9 @@ class Simplifier:
 
     def add(self, written: Iterable[Application]) -> None:
         """They come in order. A pattern looks only at applications that have been added."""
-        _rewrite(written, self._replacement, self.makers)
+        every = twins.merged(written)
+        self.skipped.update({x.outputs[0]: () for x in every if twins.is_merged(x)})
+        _rewrite(every, self._replacement, self.makers)
 
     def copies(
         self,
@@ -96,10 +98,16 @@ class Simplifier:
         """
         bodies = {} if bodies is None else bodies
         makers = self.makers
-        needed = [x for x in ancestors(roots, known, makers) if x in makers and x not in known]
-        _place_new_nodes(needed, makers)
+        needed = [x for x in ancestors(roots, known, makers) if x not in known]
+        _place_new_nodes([x for x in needed if x in makers], makers)
         copies: dict[Node, Node] = {}
-        for made in dict.fromkeys(makers[node] for node in needed):
+        for made in dict.fromkeys(makers.get(node, node) for node in needed):
+            if isinstance(made, Node):
+                if isinstance(made, Constant) and not copies.keys().isdisjoint(needs(made)):
+                    binders = {size: copies.get(x, x) for size, x in made._binders.items()}
+                    copies[made] = rebound(made, binders)
+                    copies[made]._serial = made._serial
+                continue
             op = _with_simple_bodies(made.op, bodies) if bodies_of(made.op) else made.op
             is_replaced = made.outputs[0] in self.skipped or op is not made.op
             if is_replaced or not copies.keys().isdisjoint(made.inputs):
@@ -197,7 +205,7 @@ def _with_simple_bodies(op: Op, bodies: dict[Body, Body]) -> Op:
     simple = tuple(bodies[body] for body in bodies_of(op))
     if simple == bodies_of(op):
         return op
-    assert isinstance(op, Control)
+    assert isinstance(op, Nested)
     return op.with_bodies(simple)
 
 
@@ -208,4 +216,4 @@ def _simple_body(body: Body, bodies: dict[Body, Body]) -> Body:
         return body
     results = (copies.get(node, node) for node in body.results)
     effects = (copies.get(node, node) for node in body.effects)
-    return Body(body.parameters, results, effects, is_repeat=body.is_repeat)
+    return Body(body.parameters, results, effects, is_repeat=body.is_repeat, index=body.index)

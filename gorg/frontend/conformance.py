@@ -105,7 +105,8 @@ def _is_inferred(declared: Declared, function: Callable[..., Any]) -> bool:
 def _check(declared: Declared, function: Callable[..., Any], labels: Sequence[str]) -> None:
     beginning = Unknown().serial
     shown = {leaf for part in declared.scheme.parameters for leaf in part.occurrences()}
-    unnamed = (x for x in declared.scheme.quantified if isinstance(x, SizeVar) and not x.name)
+    every = (x for x in declared.scheme.quantified if isinstance(x, SizeVar))
+    unnamed = (x for x in every if not x.name or x.name.startswith("?"))
     # A rigid size is never 1 and solves no equation, so what conditions tie is left flexible.
     equations = (x for x in declared.scheme.conditions if isinstance(x, Comparison))
     tied = declared.stretchable | mentioned(x for x in equations if x.operator == "=")

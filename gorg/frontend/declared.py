@@ -24,6 +24,7 @@ from gorg.ops.elementwise.table import call
 from gorg.support.origins import Origin
 from gorg.types import defaulting, names, parse, sizes
 from gorg.types.constraints import Broadcast, Comparison, Constraint, Obligations, Pending, Product
+from gorg.types.local_sizes import Local
 from gorg.types.mismatch import Mismatch
 from gorg.types.schemes import Scheme
 from gorg.types.solver import solving
@@ -63,6 +64,8 @@ class Declared:
         scheme = parse(signature) if isinstance(signature, str) else signature
         if not isinstance(scheme, Scheme):
             refuse(f"a signature is a function type such as 'f32[n] -> f32[]', not {signature!r}")
+        if any(isinstance(leaf, Local) for leaf in scheme.occurrences()):
+            scheme = parse(str(scheme))  # Each trace has its own sizes from data.
         self.scheme = scheme
         self.function_name = function_name
         self.origin = attrs.evolve(Origin.here(), entry=f"signature of {function_name}")

@@ -15,9 +15,10 @@ from gorg.graph.guesses import Guess
 from gorg.graph.signature import Condition
 from gorg.types import sizes
 from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import is_local
 from gorg.types.simplify import implies, strongest
 from gorg.types.sizes import Size, Symbol
-from gorg.types.terms import Renaming
+from gorg.types.terms import Renaming, Shape, TensorType
 
 Shapes = tuple[tuple[int, ...], ...]
 Pattern = tuple[tuple[Size, ...], ...]
@@ -90,16 +91,24 @@ class Family:
             if signature.misfit(shapes) is None:
                 known = Renaming(frozenset())
                 known.sizes.update(signature.bind(shapes))
-                ours = [tensor.apply(known) for tensor in frozen.output_types]
-                theirs = exact._frozen.output_types
+                ours = [_outline(tensor.apply(known)) for tensor in frozen.output_types]
+                theirs = [*map(_outline, exact._frozen.output_types)]
                 if (ours, structure) != (theirs, exact._structure):
                     raise TypeCheckError(f"with symbolic sizes it gives {ours}, and not {theirs}")
+
+
+def _outline(tensor: TensorType) -> TensorType:
+    """With one name for every size from data, since each trace has its own."""
+    shape = (Symbol("?").size if is_local(size) else size for size in tensor.shape.sizes)
+    return TensorType(tensor.dtype, Shape(tuple(shape)))
 
 
 def conditions(guess: Guess, frozen: Frozen) -> list[Condition]:
     """What a symbolic trace needs of a call, beyond what the nodes that were kept ask for."""
     origins = {comparison.simplified(): origin for comparison, origin in guess.assumptions}
     for node, size in frozen.typing.literals.items():
+        if is_local(size):  # See `symbolic._may_overflow`.
+            continue
         # Python's ints do not overflow.
         large = dict.fromkeys(sizes.leaves(size), _LARGE_SIZE)
         value = sizes.evaluate(size, large)

@@ -19,7 +19,8 @@ from gorg.graph.symbolic import SymbolicSize
 from gorg.graph.walk import applications
 from gorg.ops.base import as_int
 from gorg.types import defaulting, sizes
-from gorg.types.constraints import Comparison, Obligations
+from gorg.types.constraints import Comparison, Obligations, Pending
+from gorg.types.local_sizes import is_local
 from gorg.types.solver import solving
 from gorg.types.terms import RESOLVE, NestType, Type
 from gorg.types.variables import DTypeVar
@@ -91,19 +92,36 @@ def nest_of(declared: Type) -> Any:
 
 
 def obligations(roots: Sequence[Node]) -> tuple[list[Node], list[Obligations]]:
-    """The nodes that `roots` need, and the owners of every constraint that those rest on."""
-    nodes = with_bodies(reachable(roots, {})[0])
+    """The nodes that `roots` need, and the owners of every constraint that those rest on.
+
+    A condition that is checked only where it is reached is no part of a type, and is left out.
+    """
+    outermost = reachable(roots, {})[0]
+    nodes = with_bodies(outermost)
+    certain = with_bodies(outermost, only_certain=True)
     owners = [application.obligations for application in applications(nodes)]
-    for node in nodes:
+    uncertain = set(owners).difference(x.obligations for x in applications(certain))
+    for node in certain:
         if isinstance(node, Constant):
             for size in node.type.shape.sizes:
                 if not sizes.is_nonnegative(size):
                     owners.append(Obligations(node._origin))
                     with solving(owners[-1]) as solver:
                         solver.require(Comparison(size, ">=", 0))
+
+    def is_of_the_type(pending: Pending) -> bool:
+        condition = pending.constraint.apply(RESOLVE)
+        if not isinstance(condition, Comparison):
+            return True
+        return pending.owner not in uncertain and not is_local(condition.left, condition.right)
+
+    def trimmed(owner: Obligations) -> Obligations:
+        kept = list(filter(is_of_the_type, owner.unsolved()))
+        return owner if len(kept) == len(owner.unsolved()) else Obligations(owner.origin, kept)
+
     leaves = {leaf for node in nodes for leaf in node.type.occurrences()}
     pendings = defaulting.relevant(leaves, owners)
-    return nodes, list(dict.fromkeys(pending.owner for pending in pendings))
+    return nodes, [*map(trimmed, dict.fromkeys(pending.owner for pending in pendings))]
 
 
 def dtypes_in(nodes: Sequence[Node], owners: Sequence[Obligations]) -> list[DTypeVar]:

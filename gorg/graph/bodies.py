@@ -8,22 +8,25 @@ deriving one from another, copies no node.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeAlias
 
 import attrs
 import numpy as np
 
 from gorg.graph import scope
 from gorg.graph.node import Application, Constant, Node, Parameter, UniqueId, refuse, splat
-from gorg.graph.op import Dual, Op
+from gorg.graph.op import Dual, Op, showing
 from gorg.graph.walk import Older, ancestors, applications
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
 from gorg.support.origins import Origin
 from gorg.types import sizes
+from gorg.types.local_sizes import Local, locals_in
 from gorg.types.sizes import Poly
+from gorg.types.solver import perhaps_unreached
 from gorg.types.terms import NestType, Shape, TensorType
 
 
@@ -35,8 +38,13 @@ class Body:
         effects: Iterable[Node] = (),
         *,
         is_repeat: bool = False,
+        index: Local | None = None,
     ) -> None:
-        """A body that `is_repeat` computes again what another has, so it has no effects."""
+        """A body that `is_repeat` computes again what another has, so it prints nothing.
+
+        In a loop, `index` is the size that stands for the position.
+        """
+        self.index = index
         self.parameters = tuple(parameters)
         self.results = tuple(results)
         self.effects = tuple(effects)
@@ -47,6 +55,10 @@ class Body:
         return f"<body: {' -> '.join(map(str, parts))}>"
 
     @functools.cached_property
+    def parameter_set(self) -> frozenset[Node]:
+        return frozenset(self.parameters)
+
+    @functools.cached_property
     def nodes(self) -> list[Node]:
         """Each after its inputs, and the parameters first."""
         own = dict.fromkeys(self.parameters)
@@ -55,6 +67,25 @@ class Body:
     @functools.cached_property
     def applications(self) -> list[Application]:
         return applications(self.nodes[len(self.parameters) :])
+
+    def derived(self, parameters: Iterable[Node], results: Iterable[Node]) -> Body:
+        """A body that does what this does, and more."""
+        return Body(parameters, results, self.effects, is_repeat=True, index=self.index)
+
+    @contextlib.contextmanager
+    def reopened(self) -> Iterator[None]:
+        """For building further nodes among its own."""
+        binders: dict[Local, Node | None] = {}
+        for application in self.applications:
+            for size in application.op._binds:
+                binders.setdefault(size, showing(application, size))
+        with scope.binding(binders | given_sizes(self.parameters)), perhaps_unreached():
+            yield
+
+
+def given_sizes(nodes: Iterable[Node]) -> dict[Local, None]:
+    """For `scope.binding`: the local sizes that come with these nodes."""
+    return dict.fromkeys(locals_in(size for node in nodes for size in node.type.shape.sizes))
 
 
 Run: TypeAlias = Callable[[Body, Sequence[np.ndarray], int | None], list[np.ndarray]]
@@ -74,8 +105,17 @@ class Nested(Op):
     def bodies(self) -> tuple[Body, ...]:
         raise NotImplementedError
 
+    def with_bodies(self, bodies: Sequence[Body]) -> Self:
+        """The same op with others in place of its `bodies`."""
+        raise NotImplementedError
+
+    @property
+    def always_runs(self) -> bool:
+        """Whether each of its bodies is sure to, so that their conditions are its own."""
+        return False
+
     def run(self, call: Run, results: Sequence[TensorType], *inputs: np.ndarray) -> Sequence[Any]:
-        """`do`, given the types of its results and a way to compute a body."""
+        """`do`, given a way to compute a body, and its results' types but for what it binds."""
         raise NotImplementedError
 
     def trimmed(self, results: list[TensorType], read: Sequence[bool]) -> list[TensorType]:
@@ -93,12 +133,15 @@ def bodies_of(op: Op | None) -> tuple[Body, ...]:
     return op.bodies if isinstance(op, Nested) else ()
 
 
-def with_bodies(nodes: Iterable[Node]) -> list[Node]:
-    """These nodes, and those in the bodies of their ops, at any depth."""
+def with_bodies(nodes: Iterable[Node], *, only_certain: bool = False) -> list[Node]:
+    """These nodes, and those in their ops' bodies at any depth, or in those that always run."""
     found = dict.fromkeys(nodes)
     pending = applications(found)
     for application in pending:
-        for body in bodies_of(application.op):
+        op = application.op
+        if not isinstance(op, Nested) or (only_certain and not op.always_runs):
+            continue
+        for body in op.bodies:
             found.update(dict.fromkeys(body.nodes))
             pending += body.applications
     return list(found)
@@ -120,7 +163,7 @@ def with_first_axis(size: sizes.Size, node: Node) -> TensorType:
 class Trace:
     """Runs functions on parameters that were made after it began, and finds what they captured."""
 
-    outside: Older = attrs.Factory(Older.than_now)
+    outside: Container[Node] = attrs.Factory(Older.than_now)
 
     def call(
         self, function: Callable[[], Any], position: Node | None = None
@@ -141,7 +184,9 @@ class Trace:
                 )
         return nodes
 
-    def captured(self, nodes: Sequence[Node], own: Sequence[Node]) -> list[Node]:
+    def captured(
+        self, nodes: Sequence[Node], own: Sequence[Node], index: Local | None = None
+    ) -> list[Node]:
         """The further parameters that close a body, so that its operands decide all about it."""
         known = set(own)
         found = [
@@ -152,13 +197,24 @@ class Trace:
             or isinstance(node, UniqueId)
             or not (node._application or isinstance(node, Constant))
         ]
-        shown = set(NestType(tuple(x.type for x in (*own, *found))).standing_alone())
-        needed = (
-            leaf
-            for node in nodes
-            if isinstance(node, Constant)
-            for size in (*node.type.shape.sizes, node._literal)
-            if isinstance(size, Poly)
-            for leaf in size.leaves
-        )
-        return found + [splat((leaf.size,)) for leaf in dict.fromkeys(needed) if leaf not in shown]
+        return found + sizes_to_pass(nodes, [*own, *found], index)
+
+
+def sizes_to_pass(
+    nodes: Sequence[Node], parameters: Sequence[Node], index: Local | None = None
+) -> list[Node]:
+    """A splat for each size from outside that a body's constants have, and no parameter shows."""
+    shown: set[object] = {index, *NestType(tuple(x.type for x in parameters)).standing_alone()}
+    own = set(parameters)
+    shown.update(
+        size for made in applications(x for x in nodes if x not in own) for size in made.op._binds
+    )
+    needed = (
+        leaf
+        for node in nodes
+        if isinstance(node, Constant)
+        for size in (*node.type.shape.sizes, node._literal)
+        if isinstance(size, Poly)
+        for leaf in size.leaves
+    )
+    return [splat((leaf.size,)) for leaf in dict.fromkeys(needed) if leaf not in shown]

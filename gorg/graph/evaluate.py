@@ -34,6 +34,7 @@ from gorg.ir import checks, halves
 from gorg.support.origins import Origin
 from gorg.types import dtypes, sizes
 from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import Local
 from gorg.types.sizes import Atom, Poly
 from gorg.types.terms import RESOLVE, Shape, TensorType, is_flexible
 from gorg.types.variables import DTypeVar, members
@@ -63,7 +64,10 @@ def run(
     expected: Sequence[TensorType],
     do: Callable[..., Any] | None = None,
 ) -> list[np.ndarray]:
-    """Call `do`, and hold its results to the types that the scheme promised."""
+    """Call `do`, and hold its results to the types that the scheme promised.
+
+    A size that is not a number is one that the op binds, and may be any.
+    """
     op = application.op
     origin = application.outputs[0]._origin
     is_widened = do is None and _needs_widening(op, inputs)
@@ -85,7 +89,11 @@ def run(
         pairs = zip(arrays, expected, strict=True)
         arrays = [_rounded(array, ground_dtype(tensor), op, inputs) for array, tensor in pairs]
     for array, tensor in zip(arrays, expected, strict=True):
-        if array.dtype != tensor.dtype or array.shape != tensor.shape.sizes:
+        shape = tensor.shape.sizes
+        if op._binds:
+            axes = zip(shape, array.shape, strict=True)
+            shape = tuple(size if isinstance(size, int) else actual for size, actual in axes)
+        if array.dtype != tensor.dtype or array.shape != shape:
             found = f"{dtypes.NAMES.get(array.dtype, array.dtype)}{list(array.shape)}"
             raise TypeCheckError(
                 f"{op}.do returned {found}, but its type says {tensor}    {origin}"
@@ -136,7 +144,8 @@ class Interpretation:
     """Runs graphs whose nodes have these types, and whose sizes have the `known` values."""
 
     typing: Typing
-    known: Mapping[Atom, int]
+    known: dict[Atom, int]
+    """It gains the sizes that ops bind."""
     watch: Watch | None = None
     is_repeat: bool = False
     """Whether a derivative is computing a body again, so that effects are left out."""
@@ -154,6 +163,8 @@ class Interpretation:
         read = None
         for node in self.watch.nodes if self.watch else nodes:
             made = node._application
+            for condition in () if node in computed else self.typing.checks.get(node, ()):
+                condition.require(self.known)
             if node in computed:
                 pass
             elif isinstance(node, Constant):
@@ -166,16 +177,29 @@ class Interpretation:
                     read = set(kept).union(*(x.inputs for x in applications(nodes)))
                 results = self._apply(made, [computed[x] for x in made.inputs], read)
                 computed.update(zip(made.outputs, results, strict=True))
+                if made.op._binds:
+                    self._bind(made.outputs, results)
             if self.watch:
                 for test in self.watch.tests.get(node, ()):
                     test.apply(computed[node], computed)
+
+    def _bind(self, outputs: Sequence[Node], arrays: Sequence[np.ndarray]) -> None:
+        for node, array in zip(outputs, arrays, strict=True):
+            for size, actual in zip(self.typing.types[node].shape.sizes, array.shape, strict=True):
+                atom = sizes.as_atom(size)
+                if isinstance(atom, Local):
+                    self.known.setdefault(atom, actual)
+
+    def _expected(self, node: Node) -> TensorType:
+        tensor = self.typing.types[node]
+        shape = (sizes.substitute(size, self.known.get) for size in tensor.shape.sizes)
+        return TensorType(tensor.dtype, Shape(tuple(shape)))
 
     def _apply(
         self, application: Application, inputs: Sequence[np.ndarray], read: Container[Node] | None
     ) -> list[np.ndarray]:
         op = application.op
-        types = [self.typing.types[output] for output in application.outputs]
-        expected = [TensorType(t.dtype, Shape(concrete_shape(t, self.known))) for t in types]
+        expected = [*map(self._expected, application.outputs)]
         if self.is_repeat and op._runs_once:
             return [np.array(False)]
         if not isinstance(op, Nested):
@@ -189,7 +213,9 @@ class Interpretation:
         self, origin: Origin, body: Body, arrays: Sequence[np.ndarray], position: int | None
     ) -> list[np.ndarray]:
         watch = self.watch and self.watch.inside(body)
-        inner = Interpretation(self.typing, self.known, watch, self.is_repeat or body.is_repeat)
+        inner = Interpretation(self.typing, {**self.known}, watch, self.is_repeat or body.is_repeat)
+        if body.index is not None and position is not None:
+            inner.known[body.index] = position
         computed = dict(zip(body.parameters, arrays, strict=True))
         try:
             inner.compute(body.nodes, computed, body.results)
@@ -208,6 +234,8 @@ class Evaluator:
         self.computed: dict[Node, np.ndarray] = {}
         self.simplifier = hooks.rewrites.Simplifier()
         self._issued: Counter[object] = Counter()
+        self._sizes: dict[Atom, int] = {}
+        """Those from data, so far."""
         self._fed: dict[Node, tuple[np.ndarray, bool]] = {}
         if not isinstance(feed, Mapping | None):
             refuse(f"a feed is a dict from inputs to arrays, not a {type(feed).__name__}")
@@ -243,7 +271,8 @@ class Evaluator:
         if self.is_watched:
             self._watch(nodes, roots, typing)
         else:
-            Interpretation(typing, {}).compute(nodes, self.computed, roots if is_last else None)
+            kept = roots if is_last else None
+            Interpretation(typing, self._sizes).compute(nodes, self.computed, kept)
 
     def _read(self, variables: Sequence[Variable]) -> None:
         """At one moment, though another thread may be updating them."""
@@ -258,7 +287,8 @@ class Evaluator:
         given.update(node for node in self._fed if node.name is None)
         # Nothing of a request that fails is kept, so that it fails again.
         found = ChainMap({}, self.computed)
-        Interpretation(typing, {}, Watch(nodes, roots, typing, given)).compute(nodes, found)
+        watch = Watch(nodes, roots, typing, given)
+        Interpretation(typing, self._sizes, watch).compute(nodes, found)
         self.computed.update(found.maps[0])
 
     def _specialize(self, nodes: Sequence[Node]) -> Typing:
@@ -272,7 +302,8 @@ class Evaluator:
                 refuse(f"{node} has no value: add it to the feed")
             elif isinstance(node, Parameter):
                 node.escaped()
-        typing = specialize(nodes, given, self._sizes_in_feed(nodes), self._issued)
+        known = self._sizes_in_feed(nodes) | self._sizes
+        typing = specialize(nodes, given, known, self._issued)
         for node in typing.types:
             for symbol in symbols_of(typing, node):
                 refuse(f"the feed does not determine the size {symbol}, which {node} has")

@@ -16,6 +16,7 @@ from gorg.support import frames
 from gorg.support.origins import Origin
 from gorg.types import budget
 from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import is_local
 from gorg.types.solver import recording
 from gorg.types.terms import RESOLVE
 
@@ -49,7 +50,9 @@ def watching() -> Iterator[Guess]:
         guess.doubts.append(spent.problem)
     for pending in deferred:
         if pending.active and isinstance(pending.constraint, Comparison):
-            guess.assumptions.append((pending.constraint.apply(RESOLVE), pending.owner.origin))
+            comparison = pending.constraint.apply(RESOLVE)
+            if not is_local(comparison.left, comparison.right):  # Such a one is checked later.
+                guess.assumptions.append((comparison, pending.owner.origin))
 
 
 def is_guessing() -> bool:

@@ -16,15 +16,19 @@ from gorg.support.origins import Origin
 from gorg.types import dtypes, names, sizes
 from gorg.types.constraints import Obligations
 from gorg.types.dtypes import DType
+from gorg.types.local_sizes import Local, locals_in
 from gorg.types.mismatch import Mismatch
 from gorg.types.promotion import Weak
 from gorg.types.sizes import Poly, Size
 from gorg.types.solver import solving
-from gorg.types.terms import Shape, TensorType
+from gorg.types.terms import RESOLVE, Shape, TensorType
 from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar, members, resolve_dtype
 
 if TYPE_CHECKING:
     from gorg.graph.op import Op
+
+
+_NO_BINDERS: Mapping[Local, Node] = {}
 
 
 @attrs.frozen(eq=False)
@@ -53,6 +57,8 @@ class Application:
     """The step of an optimiser in which its result is the new value of a variable."""
     follows_rewrite: bool | None = None
     """Kept by `compensation.context`, so that no gradient walks what an earlier one has."""
+    repeats: tuple[Node | None, ...] = ()
+    """For each output, the earlier node that has the same value, if any: see `twins.py`."""
 
     def pack(self, parts: Any) -> Any:
         """One thing per output, in the form that the op's methods take."""
@@ -77,6 +83,7 @@ class Node(Operators):
     __slots__ = (
         "__weakref__",
         "_application",
+        "_as_size",
         "_is_deliberate",
         "_name",
         "_origin",
@@ -96,6 +103,7 @@ class Node(Operators):
         self._application = application
         self._name = name
         self._serial = next(scope.serials)
+        self._as_size: Size | None = None  # See `measuring.size_of`.
         self._is_deliberate: bool | None = None  # See `stretching.is_deliberate`.
 
     @property
@@ -189,11 +197,15 @@ class Constant(Node):
     So this is also how ops are told sizes and dtypes: see `splat`.
     """
 
-    __slots__ = ("_literal",)
+    __slots__ = ("_binders", "_literal")
 
     def __init__(self, type: TensorType, origin: Origin, literal: np.ndarray | Poly) -> None:
         super().__init__(type, origin)
         self._literal = literal
+        shape = RESOLVE.shape(type.shape).sizes
+        local = locals_in((*shape, literal) if isinstance(literal, Poly) else shape)
+        self._binders: Mapping[Local, Node] = scope.binders_of(local) if local else _NO_BINDERS
+        """The nodes that must come first, since they bind its sizes."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         literal = None if isinstance(self, UniqueId) else self._literal
@@ -345,6 +357,13 @@ def splat(shape: Shape | tuple[Size, ...], dtype: Element = dtypes.BOOL, fill: i
     """
     shape = shape if isinstance(shape, Shape) else Shape(shape)
     return Constant(TensorType(dtype, shape), Origin.here(), np.array(bool(fill)))
+
+
+def rebound(node: Constant, binders: Mapping[Local, Node]) -> Constant:
+    """The same constant, for a graph in which other nodes bind its sizes."""
+    copy = Constant(node._type, node._origin, node._literal)
+    copy._binders = binders
+    return copy
 
 
 def like(node: Node, fill: int = 0) -> Constant:

@@ -17,6 +17,7 @@ from gorg.support import frames
 from gorg.support.origins import Origin
 from gorg.types import defaulting, sizes
 from gorg.types.constraints import Comparison, Obligations
+from gorg.types.local_sizes import Local
 from gorg.types.mismatch import Mismatch
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Symbol
@@ -142,7 +143,19 @@ class Op:
             raise hooks.messages.ill_typed(mismatch, self, inputs, origin, scheme) from None
         application = Application(self, inputs, obligations, isinstance(result, NestType))
         application.outputs = tuple([Node(x, origin, application) for x in result.tensors()])
+        for size in self._binds:
+            size.binder = size.binder if size.binder is not None else showing(application, size)
         return application.pack(application.outputs)
+
+    @property
+    def _binds(self) -> Sequence[Local]:
+        """The sizes of its results that only running it tells. Each stands alone on some axis."""
+        return ()
+
+    @property
+    def _overwrites(self) -> Mapping[int, int]:
+        """For each result that is an operand with some elements changed, or none, that operand."""
+        return {0: 0} if self._is_alias else {}
 
     @property
     def _is_effect(self) -> bool:
@@ -207,6 +220,13 @@ class Effect(Op):
     @property
     def _runs_once(self) -> bool:
         return True
+
+
+def showing(application: Application, size: Local) -> Node:
+    """An output that has a size which the op binds."""
+    pairs = itertools.zip_longest(application.outputs, application.repeats)
+    outputs = (own if earlier is None else earlier for own, earlier in pairs)
+    return next(node for node in outputs if size.size in node.type.shape.sizes)
 
 
 def _settle_literals(inputs: Sequence[Node], operands: Sequence[Any], solver: Solver) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextvars
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
@@ -17,6 +17,7 @@ from gorg.errors import GorgError
 from gorg.graph import hooks
 from gorg.support import frames
 from gorg.support.origins import Origin
+from gorg.types.local_sizes import Local
 
 if TYPE_CHECKING:
     from gorg.graph.node import Node, Proposal, Variable
@@ -127,6 +128,31 @@ def unrecorded() -> Iterator[None]:
         yield
     finally:
         current.reset(token)
+
+
+_binders: contextvars.ContextVar[Mapping[Local, Node | None] | None] = contextvars.ContextVar(
+    "binders", default=None
+)
+
+
+@contextmanager
+def binding(binders: Mapping[Local, Node | None]) -> Iterator[None]:
+    """Say which node binds each size, in a body that is being derived. None is for its parameters.
+
+    A loop and its gradient have the same sizes in their types, and each binds them for itself.
+    """
+    token = _binders.set({**(_binders.get() or {}), **binders})
+    try:
+        yield
+    finally:
+        _binders.reset(token)
+
+
+def binders_of(some: Iterable[Local]) -> dict[Local, Node]:
+    """For those of the sizes that come from data in the present graph or body."""
+    given = _binders.get() or {}
+    found = ((size, given.get(size, size.binder)) for size in some)
+    return {size: binder for size, binder in found if binder is not None}
 
 
 def add_effect(node: Node) -> None:

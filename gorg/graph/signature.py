@@ -6,14 +6,17 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
+from gorg.errors import TypeCheckError
 from gorg.graph import hooks
 from gorg.support.origins import Origin
-from gorg.types import sizes
+from gorg.types import names, sizes
 from gorg.types.constraints import Comparison
 from gorg.types.sizes import Atom, Size
 from gorg.types.terms import TensorType
 
 Shapes = Sequence[tuple[int, ...]]
+
+FOUND = ", but they are {index} and {size}"
 
 
 @attrs.frozen
@@ -22,6 +25,26 @@ class Condition:
 
     comparison: Comparison
     origin: Origin | None
+
+    @property
+    def needs(self) -> str:
+        at = self.origin
+        needer = f"the {at.name} at {at}" if at else "this function"
+        name = names.readable(self.comparison.occurrences(), blanks=False)
+        return f"{needer} needs {self.comparison.show(name)}"
+
+    @property
+    def sides(self) -> tuple[Size, Size]:
+        """As `needs` shows them, for an error while a call runs: see `FOUND`."""
+        simple = self.comparison.simplified()
+        if isinstance(simple.left, int):
+            return simple.right, simple.left
+        return simple.left, simple.right
+
+    def require(self, values: Mapping[Atom, int]) -> None:
+        if not self.comparison.holds(values):
+            index, size = (sizes.evaluate(side, values) for side in self.sides)
+            raise TypeCheckError(self.needs + FOUND.format(index=index, size=size))
 
 
 @attrs.frozen
@@ -117,11 +140,9 @@ class Signature:
         return values
 
     def _unmet(self, condition: Condition, values: Mapping[Atom, int]) -> Misfit:
-        at = condition.origin
-        needer = f"the {at.name} at {at}" if at else "this function"
         mentioned = set(condition.comparison.occurrences())
         used = [found for symbol, found in self._solutions.items() if symbol in mentioned]
-        problem = f"{needer} needs {condition.comparison.show(str)}"
+        problem = condition.needs
         if used:
             problem += f", but {self._sources(used, values)}"
         return Misfit(problem, [found.argument for found in used])

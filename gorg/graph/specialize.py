@@ -19,12 +19,14 @@ from gorg.graph.node import Constant, Input, Node, UniqueId, refuse
 from gorg.graph.signature import Condition
 from gorg.graph.walk import applications
 from gorg.types import defaulting, dtypes, names, sizes
-from gorg.types.constraints import Comparison, Obligations
+from gorg.types.constraints import Comparison, Obligations, Pending
 from gorg.types.dtypes import DType
+from gorg.types.local_sizes import Local, is_local
 from gorg.types.mismatch import Mismatch
+from gorg.types.simplify import implies
 from gorg.types.sizes import Atom, Poly, Size, Symbol
 from gorg.types.solver import solving
-from gorg.types.terms import Renaming, TensorType
+from gorg.types.terms import Renaming, TensorType, is_flexible
 from gorg.types.variables import DTypeVar, Leaf, SizeVar
 
 _MAX_NODES = 1_000_000  # More would take over ten minutes and ten gigabytes to compile.
@@ -36,6 +38,10 @@ class Typing:
     literals: dict[Node, Size]
     """The value of each constant that is a size."""
     conditions: list[Condition]
+    """Those that a call checks on entry."""
+    checks: dict[Node, list[Condition]]
+    """The rest, by the constant or the first output that needs them: where it may not be reached,
+    or where they have a local size."""
 
     def constant(self, node: Constant) -> np.ndarray | Poly:
         """A constant's literal in its final dtype, not yet broadcast."""
@@ -62,6 +68,7 @@ def specialize(
     What inference left open is defaulted, and each size that is still free gets a name. The
     nodes in bodies get types too. `issued` counts the unique ids that each owner already has.
     """
+    certain = set(with_bodies(nodes, only_certain=True))
     nodes = with_bodies(nodes)
     if len(nodes) > _MAX_NODES:
         refuse(
@@ -83,10 +90,24 @@ def specialize(
     for unique in sorted(unnumbered, key=lambda node: node._serial):
         literals[unique] = issued[unique._owner]
         issued[unique._owner] += 1
-    owners = [application.obligations for application in applications(nodes)]
+    owners: dict[Obligations, list[Node]] = {}
+    for application in applications(nodes):
+        owners.setdefault(application.obligations, []).append(application.outputs[0])
     variables: list[Leaf] = [*renaming.rows, *renaming.sizes, *renaming.dtypes]
+    solvable: list[Pending] = []
+    needed: list[tuple[Condition, Sequence[Node]]] = []
+    for pending in defaulting.relevant(variables, owners):
+        users = owners.get(pending.owner, [])
+        comparison = pending.constraint
+        if isinstance(comparison, Comparison) and users and certain.isdisjoint(users):
+            comparison = comparison.apply(renaming)
+            # That it is false is no error yet. But an equation may still decide a variable.
+            if comparison.operator == ">=" or not any(map(is_flexible, comparison.occurrences())):
+                needed.append((Condition(comparison, pending.owner.origin), users))
+                continue
+        solvable.append(pending)
     try:
-        copies = defaulting.copy_constraints(defaulting.relevant(variables, owners), renaming)
+        copies = defaulting.copy_constraints(solvable, renaming)
         for node, wanted in (given or {}).items():
             _impose(node, types[node], wanted)
         elements = list(renaming.dtypes.values())
@@ -98,7 +119,10 @@ def specialize(
         defaulting.default_shapes(types.values(), copies)
     except Mismatch as mismatch:
         refuse(hooks.messages.describe(mismatch))
-    return _named(types, literals, copies)
+    for original, copy in zip(solvable, copies, strict=True):
+        left = (x.constraint for x in copy.unsolved() if isinstance(x.constraint, Comparison))
+        needed += [(Condition(x, copy.origin), owners.get(original.owner, [])) for x in left]
+    return _named(types, literals, needed, certain)
 
 
 def size_names(types: Iterable[TensorType]) -> Renaming:
@@ -111,26 +135,39 @@ def size_names(types: Iterable[TensorType]) -> Renaming:
 
 
 def _named(
-    types: Mapping[Node, TensorType], literals: Mapping[Node, Size], copies: Sequence[Obligations]
+    types: Mapping[Node, TensorType],
+    literals: Mapping[Node, Size],
+    unsolved: Sequence[tuple[Condition, Sequence[Node]]],
+    certain: set[Node],
 ) -> Typing:
-    """With names for the free sizes, and what is unsolved as conditions."""
+    """With names for the free sizes. Each unsolved condition comes with the nodes that need it."""
     types = {node: tensor.resolved() for node, tensor in types.items()}
     naming = size_names(types.values())
     if naming.sizes:
         types = {node: tensor.apply(naming) for node, tensor in types.items()}
     literals = {node: naming.size(size) for node, size in literals.items()}
 
-    conditions = [
-        Condition(pending.constraint.apply(naming), copy.origin)
-        for copy in copies
-        for pending in copy.unsolved()
-        if isinstance(pending.constraint, Comparison)
-    ]
+    needed = [(Condition(x.comparison.apply(naming), x.origin), users) for x, users in unsolved]
     for node, tensor in types.items():
         if isinstance(node, Constant):
             found = _constant_bounds(tensor, literals.get(node))
-            conditions += [Condition(comparison, node._origin) for comparison in found]
-    return Typing(types, literals, _essential(conditions))
+            needed += [(Condition(comparison, node._origin), [node]) for comparison in found]
+
+    on_entry = []
+    later = []
+    for condition, users in needed:
+        comparison = condition.comparison
+        if is_local(comparison.left, comparison.right) or (users and certain.isdisjoint(users)):
+            later.append((condition, users))
+        else:
+            on_entry.append(condition)
+    on_entry = _essential(on_entry)
+    checks: dict[Node, list[Condition]] = {}
+    for condition, users in later:
+        if not any(implies(known.comparison, condition.comparison) for known in on_entry):
+            for node in users:
+                checks.setdefault(node, []).append(condition)
+    return Typing(types, literals, on_entry, checks)
 
 
 def _impose(node: Node, actual: TensorType, wanted: TensorType) -> None:
@@ -164,6 +201,11 @@ def _essential(conditions: Iterable[Condition]) -> list[Condition]:
     return [condition for _, condition in strongest.values()]
 
 
-def symbols_of(typing: Typing, node: Node) -> Iterable[Atom]:
+def leaves_of(typing: Typing, node: Node) -> Iterable[Atom]:
     every = (*typing.types[node].shape.sizes, typing.literals.get(node, 0))
     return itertools.chain.from_iterable(map(sizes.leaves, every))
+
+
+def symbols_of(typing: Typing, node: Node) -> Iterable[Atom]:
+    """Those that a call must know before it starts."""
+    return (leaf for leaf in leaves_of(typing, node) if not isinstance(leaf, Local))

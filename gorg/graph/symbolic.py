@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn, TypeGuard
 
 import numpy as np
@@ -16,6 +16,7 @@ from gorg.graph.protocols import Dispatching
 from gorg.tree.containers import PlainTuple
 from gorg.types import sizes, syntax
 from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import Local, is_local
 from gorg.types.promotion import Weak
 from gorg.types.sizes import Size
 from gorg.types.variables import resolve_size
@@ -30,6 +31,9 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
     "remainder": operator.mod,
     "power": operator.pow,
 }
+# What sizes are taken to stay below, in deciding whether arithmetic on an index needs a check.
+_LARGEST_NAMED = 2**31
+_LARGEST_FROM_DATA = 2**44
 _DIVISIONS = operator.truediv, operator.floordiv, operator.mod
 _OF_SIZES: dict[str, Callable[..., Size]] = {
     "absolute": lambda size: sizes.maximum(size, -size),
@@ -48,11 +52,13 @@ _COMPARISONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _needs_a_number(template: str) -> Callable[..., NoReturn]:
-    def method(self: SymbolicSize, other: Any = None) -> NoReturn:
-        self._undecided(template.format(self, other))
+def _of_numbers(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """An operator that the algebra of sizes lacks, and its reflection."""
 
-    return method
+    def forward(self: SymbolicSize, *others: Any) -> Any:
+        return self._as_nodes(function, self, *others)
+
+    return forward, lambda self, other: self._as_nodes(function, other, self)
 
 
 def _both(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -87,13 +93,15 @@ class SymbolicSize(Dispatching):
             if isinstance(operand, np.integer) and not isinstance(operand, np.int64):
                 guesses.note(f"a size is combined with a {type(operand).__name__}")
         if function in _DIVISIONS and isinstance(right, SymbolicSize):
+            if is_local(as_size(right)) and not sizes.is_nonnegative(as_size(right) - 1):
+                return self._as_nodes(function, left, right)
             guesses.assume(Comparison(as_size(right), ">=", 1))
         if not (is_size(left) and is_size(right)):
             return self._as_nodes(function, left, right)
         a = as_size(left)
         b = as_size(right)
         if function is operator.pow:
-            if isinstance(b, int) and b >= 0:
+            if isinstance(b, int) and b >= 0 and not _may_overflow([a] * min(b, 64)):
                 return self._result(sizes.product([a] * b), left, right)
             if not isinstance(b, int):
                 guesses.note(f"{left} ** {right} may be too large for any dtype")
@@ -105,7 +113,10 @@ class SymbolicSize(Dispatching):
                 return self._as_nodes(function, left, right)
             if not (isinstance(b, int) or sizes.is_nonnegative(b) or guesses.is_guessing()):
                 return self._as_nodes(function, left, right)
-        return self._result(function(a, b), left, right)
+        result = function(a, b)
+        if _may_overflow([result]):
+            return self._as_nodes(function, left, right)
+        return self._result(result, left, right)
 
     def _result(self, size: Size, *operands: Any) -> Any:
         """NumPy's int if an operand is one."""
@@ -166,14 +177,14 @@ class SymbolicSize(Dispatching):
     def __round__(self, digits: int | None = None) -> Any:
         return self if digits is None or digits >= 0 else round(int(self), digits)
 
-    __and__ = __rand__ = _needs_a_number("{} & {}")
-    __or__ = __ror__ = _needs_a_number("{} | {}")
-    __xor__ = __rxor__ = _needs_a_number("{} ^ {}")
-    __lshift__ = _needs_a_number("{} << {}")
-    __rlshift__ = _needs_a_number("{1} << {0}")
-    __rshift__ = _needs_a_number("{} >> {}")
-    __rrshift__ = _needs_a_number("{1} >> {0}")
-    __invert__ = _needs_a_number("~{}")
+    __and__, __rand__ = _of_numbers(operator.and_)
+    __or__, __ror__ = _of_numbers(operator.or_)
+    __xor__, __rxor__ = _of_numbers(operator.xor)
+    __lshift__, __rlshift__ = _of_numbers(operator.lshift)
+    __rshift__, __rrshift__ = _of_numbers(operator.rshift)
+
+    def __invert__(self) -> Any:
+        return -self - 1
 
     def _undecided(self, question: str) -> NoReturn:
         raise hooks.advice.undecided(self, question)
@@ -185,15 +196,18 @@ class SymbolicSize(Dispatching):
             other = int(other)
         if not is_size(other):
             if isinstance(other, numbers.Number):
-                self._undecided(f"{self} {symbol} {other}")
+                return hooks.numbers.undecided(symbol, self, other)
             if not isinstance(other, str | tuple | list | Dispatching | None):
                 guesses.note(f"a size is compared with a {type(other).__name__}")
             return NotImplemented
         answer = yes(as_size(self) - as_size(other))
-        return self._undecided(f"{self} {symbol} {other}") if answer is None else answer
+        return hooks.numbers.undecided(symbol, self, other) if answer is None else answer
 
     def __eq__(self, other: object) -> Any:
         return self._compare("==", other, _is_zero)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare("!=", other, _is_nonzero)
 
     def __ge__(self, other: Any) -> Any:
         return self._compare(">=", other, _is_nonnegative)
@@ -282,6 +296,27 @@ def _is_plain_scalar(value: object) -> bool:
 
 def _is_zero(size: Size) -> bool | None:
     return True if sizes.is_zero(size) else False if sizes.is_nonzero(size) else None
+
+
+def _is_nonzero(size: Size) -> bool | None:
+    answer = _is_zero(size)
+    return None if answer is None else not answer
+
+
+def _may_overflow(factors: Sequence[Size]) -> bool:
+    """Whether a product with a local size is better left to Python's ints, which are checked."""
+    return is_local(*factors) and math.prod(map(_magnitude, factors)) >= 2**63
+
+
+def _magnitude(size: Size) -> int:
+    def of(atom: sizes.Atom) -> int:
+        if isinstance(atom, sizes.Compound):
+            return max(_magnitude(atom.left), _magnitude(atom.right))
+        if not isinstance(atom, Local):
+            return _LARGEST_NAMED
+        return _LARGEST_FROM_DATA if atom.count is None else _magnitude(atom.count)
+
+    return sum(abs(c) * math.prod(map(of, monomial)) for monomial, c in sizes.terms(size))
 
 
 def _is_nonnegative(size: Size) -> bool | None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from typing import Any
 
 from gorg import tree
-from gorg.graph.node import Application, Node, as_node
+from gorg.graph.node import Application, Constant, Node, as_node
 from gorg.graph.scope import serials
 from gorg.support.origins import Origin
 
@@ -57,7 +57,10 @@ def ancestors(
         application = makers.get(node, node._application) if makers else node._application
         if node in done:
             continue
-        if application is None or node in stop:
+        if application is None and not expanded and node not in stop and needs(node):
+            stack.append((node, True))
+            stack.extend((binder, False) for binder in needs(node))
+        elif application is None or node in stop:
             done[node] = None
         elif expanded:
             done.update(dict.fromkeys(application.outputs))
@@ -65,6 +68,11 @@ def ancestors(
             stack.append((node, True))
             stack.extend((operand, False) for operand in reversed(application.inputs))
     return list(done)
+
+
+def needs(node: Node) -> Collection[Node]:
+    """What must be computed before it: its inputs, or for a constant the binders of its sizes."""
+    return node._binders.values() if isinstance(node, Constant) else node.inputs
 
 
 def attribute_to(origin: Origin, roots: Iterable[Node], older: Older) -> None:

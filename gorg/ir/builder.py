@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import operator
+import itertools
 from collections import ChainMap, Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from typing import Any
 
-from gorg.ir import expr, stages
-from gorg.ir.expr import Axis, Buffer, Const, Expr, Load, Turn
+import attrs
+
+from gorg.errors import BoundsError
+from gorg.ir import affine, expr, regions, stages
+from gorg.ir.expr import Axis, Buffer, Const, Expr, IndexValue, Load, Turn
 from gorg.ir.regions import Block, Branch, Carry, Destination, Loop
-from gorg.ir.stages import ALL_IN_BOUNDS, Check, Index, Scatter, Stage, Step, Tensor, loop_over
+from gorg.ir.sizing import Bind, Measured, Require
+from gorg.ir.stages import (
+    ALL_IN_BOUNDS,
+    Check,
+    HostCall,
+    Index,
+    Scatter,
+    Stage,
+    Step,
+    Tensor,
+    loop_over,
+)
 from gorg.support.origins import Origin
 from gorg.types import sizes
 from gorg.types.dtypes import COMPLEX, I64, DType
+from gorg.types.local_sizes import Local, locals_in
 from gorg.types.sizes import Size
 
-# Up to this many arms write a constant result themselves, which saves a pass over it afterwards.
+# Up to this many arms write a constant result themselves, which saves a pass over it beforehand.
 _MOST_FILLS = 3
 
 
@@ -39,8 +54,13 @@ class Builder:
         """That of the sums being lowered: see `Stage`."""
         self.loops: list[tuple[Origin | None, Size]] = []
         """The place and the position of each enclosing loop."""
-        self._computed: ChainMap[Hashable, Buffer] = ChainMap()
-        self._checked: ChainMap[Buffer, None] = ChainMap()
+        self.is_repeat = False
+        """Whether only a derivative needs the steps that are being made."""
+        self._computed: ChainMap[Hashable, Any] = ChainMap()
+        """The buffer of each stage, the size of each bound scalar, and the checks so far."""
+        self._numbers = itertools.count()
+        self._barriers = 0
+        """Where the next barrier goes: as early as it can, so that it parts no two kernels."""
         self._unclaimed: set[Buffer] = set()
         """What steps of this block write, and `claim` has not given out."""
         self._private: set[Buffer] = set()
@@ -49,6 +69,47 @@ class Builder:
     def _add(self, step: Step) -> None:
         self.steps.append(step)
         self._unclaimed.update(step.writes)
+
+    def _new_size(self) -> Local:
+        return Measured(None, f"k{next(self._numbers)}")
+
+    def _add_barrier(self, *steps: Step) -> None:
+        self.steps[self._barriers : self._barriers] = steps
+        self._barriers += len(steps)
+
+    def add_last(self, step: Step) -> None:
+        """A step that no later barrier may come before: it has an effect, or binds a size."""
+        self.steps.append(step)
+        self._barriers = len(self.steps)
+
+    def bind(self, count: Tensor) -> Size:
+        """An i64 scalar as a size, or 0 if it is negative."""
+        known = expr.known_index(count.at(()))
+        if known is not None and not expr.computed_in([known]):
+            return sizes.maximum(known, 0)
+        key = Bind, count.buffer
+        if key not in self._computed:
+            self._computed[key] = self._new_size()
+            self.add_last(Bind(self._computed[key], count.buffer))
+        size: Size = self._computed[key].size
+        return size
+
+    def require(self, condition: Require) -> None:
+        """Unless it is sure to hold."""
+        margin = condition.margin
+        holds = sizes.is_zero(margin) if condition.is_equation else sizes.is_nonnegative(margin)
+        key = Require, margin, condition.is_equation
+        if not holds and key not in self._computed:
+            self._computed[key] = None
+            self._add_barrier(condition)
+
+    def require_position(self, index: Size, last: Size, message: str, size: Size) -> None:
+        """`check`, for a `turn_position`."""
+        self.require(Require(last - index, False, self._placed(message), index, size, BoundsError))
+
+    def _placed(self, message: str) -> str:
+        place = f"{self.place.name} at {self.place}" if self.place else self.label
+        return f"{escaped(place)}: {message}"
 
     def map(self, shape: Sequence[Size], element: Callable[[Index], Expr]) -> Tensor:
         return self._stage(shape, element(loop_over(tuple(shape))[1]))
@@ -152,6 +213,12 @@ class Builder:
         if buffer is result.buffer:
             self._add(Stage(buffer, body, self.label, reduction, reduced, self.may_contract))
         fill = body if isinstance(body, Const) and not reduced else None
+        if (
+            isinstance(body, IndexValue)
+            and not (reduced or body.operands)
+            and affine.is_short(body.index)
+        ):
+            return Tensor(buffer, result.shape, formula=body.index)
         return Tensor(buffer, result.shape, fill)
 
     def scatter(
@@ -186,26 +253,27 @@ class Builder:
             reportable = expr.apply("max", value, ALL_IN_BOUNDS + 1)
             return expr.select(is_valid(value), ALL_IN_BOUNDS, reportable)
 
-        worst = self.reduce("max", (), indices.shape, culprit)
-        place = f"{self.place.name} at {self.place}" if self.place else self.label
-        self.stop_at(worst, Check(worst.buffer, f"{escaped(place)}: {message}", size))
+        if culprit((), loop_over(indices.shape)[1]) is not stages.identity("max", I64):
+            worst = self.reduce("max", (), indices.shape, culprit)
+            self.stop_at(worst, Check(worst.buffer, self._placed(message), size))
 
     def stop_at(self, culprit: Tensor, check: Check) -> None:
         """Add the check, unless it cannot fail or another has come first."""
-        if culprit.buffer not in self._checked and culprit.fill is not stages.identity("max", I64):
-            self._checked[culprit.buffer] = None
+        key = Check, culprit.buffer
+        if key not in self._computed and culprit.fill is not stages.identity("max", I64):
+            self._computed[key] = None
             self.steps.append(check)
 
     @contextlib.contextmanager
     def _block(self) -> Iterator[list[Step]]:
         """What is computed inside is not there to be used again after it."""
-        outer = self.steps, self._computed, self._checked, self._unclaimed
+        outer = self.steps, self._computed, self._barriers, self._unclaimed
         self.steps = []
         self._computed = self._computed.new_child()
-        self._checked = self._checked.new_child()
+        self._barriers = 0
         self._unclaimed = set()
         yield self.steps
-        self.steps, self._computed, self._checked, self._unclaimed = outer
+        self.steps, self._computed, self._barriers, self._unclaimed = outer
 
     def loop(
         self,
@@ -216,16 +284,20 @@ class Builder:
         reverse: bool = False,
         while_first: bool = False,
         may_reorder: bool = False,
+        pieces: int = 0,
     ) -> list[Tensor]:
         """The last carries, and each further result of `body`, stacked.
 
         `body` takes the position and the carries, and gives the next carries and any more. With
-        `while_first`, the loop ends as soon as the first carry, a bool, is false.
+        `while_first`, the loop ends as soon as the first carry, a bool, is false. The last `pieces`
+        results are joined end to end instead, and each has a further stack of where they start.
         """
         turn = Turn(len(self.loops), count)
         position = count - 1 - turn.size if reverse and count is not None else turn.size
         starts = [self.copy(tensor) for tensor in initial]
         carried = [Tensor.new(tensor.dtype, tensor.shape) for tensor in initial]
+        grown: dict[Size | None, Local] = {}
+        """The length of the outputs that grow, by that of their pieces. None is for the stacks."""
         self.loops.append((self.place, position))
         with self._block() as steps:
             results = body(position, carried)
@@ -234,30 +306,73 @@ class Builder:
                 if 0 not in now.shape:
                     following = now if new.buffer is now.buffer else self.claim(new)
                     carries.append(Carry(start.buffer, now.buffer, following.buffer))
-            rows = [self.copy(tensor) for tensor in results[len(initial) :]]
+            rows = results[len(initial) : len(results) - pieces]
+            exports: dict[Buffer, Destination] = {}
+            tapes = []
+            for piece in results[len(results) - pieces :]:
+                tape, start = self._joined(piece, grown, exports)
+                tapes.append(tape)
+                rows.append(start)
+            if while_first and rows:
+                grown[None] = self._new_size()
+                self._add_barrier(*_binding(grown[None], turn.size + 1))
+            length = grown[None].size if None in grown else count or 0
+            stacks = [Tensor.new(row.dtype, (length, *row.shape)) for row in rows]
+            for row, stack in zip(rows, stacks, strict=True):
+                if 0 not in stack.shape:
+                    prefix = () if length == 1 else (position,)
+                    exports[self.copy(row).buffer] = Destination(stack.buffer, prefix)
         self.loops.pop()
-        stacks = [Tensor.new(row.dtype, (count or 0, *row.shape)) for row in rows]
+        stacks[len(stacks) - pieces : len(stacks) - pieces] = tapes
         if count == 0:
-            return [*initial, *stacks]
-        exports = {
-            row.buffer: Destination(stack.buffer, () if count == 1 else (position,))
-            for row, stack in zip(rows, stacks, strict=True)
-            if 0 not in row.shape
-        }
+            return [*initial, *(Tensor.new(x.dtype, (0, *x.shape[1:])) for x in stacks)]
         kept = self._hoist(steps, turn, {carry.current for carry in carries})
+        for size in grown.values():
+            self.steps += _binding(size, 0, is_exported=False)
         going = carried[0].buffer if while_first else None
-        self._add(Loop(turn, going, tuple(carries), Block(kept, exports), may_reorder))
+        block = Block(kept, exports)
+        loop = Loop(turn, going, tuple(carries), block, may_reorder, sizes=tuple(grown.values()))
+        self._add_region(attrs.evolve(loop, is_repeat=self.is_repeat or may_reorder))
         return [*carried, *stacks]
 
+    def _joined(
+        self, piece: Tensor, grown: dict[Size | None, Local], exports: dict[Buffer, Destination]
+    ) -> tuple[Tensor, Tensor]:
+        """The output that has every turn's piece, and where this one starts."""
+        (length,) = piece.shape
+        if length not in grown:
+            grown[length] = self._new_size()
+            self._add_barrier(*_binding(grown[length], grown[length].size + length))
+        start = grown[length].size - length
+        tape = Tensor.new(piece.dtype, (grown[length].size,))
+        if length != 0:
+            place = (
+                Destination(tape.buffer, (start,))
+                if length == 1
+                else Destination(tape.buffer, (), start)
+            )
+            exports[self.copy(piece).buffer] = place
+        return tape, self.map((), lambda _: expr.index_value(start))
+
+    def _add_region(self, region: Loop[Step] | Branch[Step]) -> None:
+        """What it lengthens is not there to be claimed, since a result cannot grow."""
+        is_last = region.sizes or any(isinstance(x, HostCall) for x in regions.walk([region]))
+        (self.add_last if is_last else self.steps.append)(region)
+        fixed = (x for x in region.writes if set(region.sizes).isdisjoint(locals_in(x.shape)))
+        self._unclaimed.update(fixed)
+
     def _hoist(self, steps: list[Step], turn: Turn, changing: set[Buffer]) -> tuple[Step, ...]:
-        """Move before the loop what is the same on every turn. It is safe: no stage can fail."""
+        """Move before the loop what is the same on every turn, and is safe if there is none."""
+        inner = {turn, *(x.size for x in regions.walk(steps) if isinstance(x, Bind))}
+        has_conditions = any(isinstance(step, Require) for step in steps)
         kept = []
         for step in steps:
             if (
                 isinstance(step, Stage)
                 and step.buffer not in self._private
                 and changing.isdisjoint(step.reads)
-                and not any(turn in sizes.leaves(index) for index in expr.indices([step.body]))
+                and inner.isdisjoint(step.sizes)
+                and not (has_conditions and not all(map(stages.is_in_bounds, step.loads)))
             ):
                 self._add(step)
             else:
@@ -266,7 +381,10 @@ class Builder:
         return tuple(kept)
 
     def branch(self, selector: Tensor, arms: Sequence[Callable[[], list[Tensor]]]) -> list[Tensor]:
-        """What the arm gives whose number is `selector`, or else the nearest."""
+        """What the arm gives whose number is `selector`, or else the nearest.
+
+        Where their sizes differ, or are their own, the result has a new one.
+        """
         number = stages.widened(selector.at(()))
         clamped = expr.apply("min", expr.apply("max", number, 0), len(arms) - 1)
         self.label = "select"
@@ -277,31 +395,44 @@ class Builder:
             with self._block() as steps:
                 given.append(arm())
             bodies.append(steps)
+        made = {buffer for steps in bodies for buffer in regions.writes(steps)}
+        inner = {x.size for steps in bodies for x in regions.walk(steps) if isinstance(x, Bind)}
+        new: dict[tuple[Size, ...], Local] = {}
+
+        def joint(found: tuple[Size, ...]) -> Size:
+            if len(set(found)) == 1 and inner.isdisjoint(locals_in(found)):
+                return found[0]
+            if found not in new:
+                new[found] = self._new_size()
+                for steps, size in zip(bodies, found, strict=True):
+                    steps += _binding(new[found], size)
+            return new[found].size
+
         exports: list[dict[Buffer, Destination]] = [{} for _ in arms]
+        defaults: dict[Buffer, Buffer] = {}
         results = []
         for column in zip(*given, strict=True):
-            result = Tensor.new(column[0].dtype, column[0].shape)
-            default = _usual_fill(column)
-            writers = [k for k, x in enumerate(column) if default is None or x.fill is not default]
-            for k in writers if 0 not in result.shape else ():
-                with self._block() as steps:
-                    exports[k][self.copy(column[k]).buffer] = Destination(result.buffer)
-                bodies[k] += steps
-            results.append((result, writers, default))
+            shape = tuple(map(joint, zip(*(x.shape for x in column), strict=True)))
+            result = Tensor.new(column[0].dtype, shape)
+            results.append(result)
+            if 0 in shape:
+                continue
+            default = _default(column, made) if shape == column[0].shape else None
+            if default is not None:
+                defaults[result.buffer] = self.copy(default).buffer
+            for steps, sent, tensor in zip(bodies, exports, column, strict=True):
+                if default is None or _value_of(tensor) is not _value_of(default):
+                    own = Buffer(result.dtype, result.buffer.shape)
+                    steps.append(Stage(own, tensor.at(loop_over(shape)[1]), "copy"))
+                    sent[own] = Destination(result.buffer)
         blocks = (Block(tuple(steps), sent) for steps, sent in zip(bodies, exports, strict=True))
-        self._add(Branch(chosen.buffer, tuple(blocks)))
-        self.label = "select"
-        return [self._or_default(chosen, *parts) for parts in results]
+        self._add_region(Branch(chosen.buffer, tuple(blocks), defaults, tuple(new.values())))
+        return results
 
-    def _or_default(
-        self, chosen: Tensor, result: Tensor, writers: Sequence[int], default: Expr | None
-    ) -> Tensor:
-        """`result` if the chosen arm is one of the `writers`."""
-        if default is None:
-            return result
-        tests = (chosen.at(()).equals(number) for number in writers)
-        is_written = functools.reduce(operator.or_, tests) if writers else expr.FALSE
-        return self.map(result.shape, lambda i: expr.select(is_written, result.at(i), default))
+
+def _binding(size: Local, value: Size, *, is_exported: bool = True) -> list[Step]:
+    source = Buffer(I64, ())
+    return [Stage(source, expr.index_value(value), "size"), Bind(size, source, is_exported)]
 
 
 def _mixes_parts(reduction: str, dtype: DType) -> bool:
@@ -309,10 +440,20 @@ def _mixes_parts(reduction: str, dtype: DType) -> bool:
     return dtype in COMPLEX and stages.combiner(reduction) != "add"
 
 
-def _usual_fill(column: Sequence[Tensor]) -> Expr | None:
-    """The constant that most arms give for one result, if it would take many kernels to write.
+def _value_of(tensor: Tensor) -> object:
+    return tensor.buffer if tensor.fill is None else tensor.fill
 
-    In a gradient, each arm gives zeros for the weights of all the others.
+
+def _default(column: Sequence[Tensor], made: Container[Buffer]) -> Tensor | None:
+    """What a result is to start as, so that the arms which give that have nothing to do.
+
+    It is an array that they hand on. Or it is a constant that would take many kernels to write: in
+    a gradient, each arm gives zeros for the weights of all the others.
     """
-    fill, count = Counter([tensor.fill for tensor in column]).most_common(1)[0]
-    return fill if count > max(len(column) // 2, _MOST_FILLS) else None
+    if not column[0].buffer.shape:
+        return None
+    outer = [x for x in column if x.fill is not None or x.buffer not in made]
+    for value, count in Counter(map(_value_of, outer)).most_common():
+        if isinstance(value, Buffer) or count > max(len(column) // 2, _MOST_FILLS):
+            return next(x for x in outer if _value_of(x) is value)
+    return None

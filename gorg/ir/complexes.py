@@ -89,6 +89,8 @@ def split_scalars(launch: Launch) -> list[Launch]:
     if isinstance(launch, Loop):
         carries = (map(_as_real, (x.initial, x.current, x.following)) for x in launch.carries)
         launch = attrs.evolve(launch, carries=tuple(Carry(*buffers) for buffers in carries))
+    if isinstance(launch, Branch):
+        launch = attrs.evolve(launch, defaults={x: x for x in map(_as_real, launch.defaults)})
     return [launch.map_blocks(_block) if isinstance(launch, Loop | Branch) else launch]
 
 

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, TypeAlias
 import attrs
 import numpy as np
 
-from gorg.ir import primitives
+from gorg.ir import affine, primitives
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, C64, C128, COMPLEX, F32, F64, I64, INEXACT, INFO, DType
 from gorg.types.local_sizes import Local, last_below
@@ -199,6 +199,9 @@ class Turn(Local):
 
     __slots__ = ("depth",)
 
+    may_hold_graph = False
+    is_index = False  # To the solver, which meets one in an expansion, it may be any size.
+
     def __init__(self, depth: int, count: Size | None) -> None:
         super().__init__(count, f"t{depth}")
         self.depth = depth
@@ -243,25 +246,24 @@ def as_index(value: Expr) -> Size:
     offset: Size = 0
     while isinstance(value, Apply) and value.primitive == "add":
         left, right = value.arguments
-        if _known_index(right) is None:
+        if known_index(right) is None:
             left, right = right, left
-        known = _known_index(right)
+        known = known_index(right)
         if known is None:
             break
         offset = offset + known
         value = left
-    rest = _known_index(value)
+    rest = known_index(value)
     return offset + (Computed(value).size if rest is None else rest)
 
 
-def _known_index(value: Expr) -> Size | None:
+def known_index(value: Expr) -> Size | None:
+    """Of an i64."""
     match value:
         case Const():
             return int(value.value)
         case IndexValue(_, index):
             return index
-        case Apply(_, "mul", (IndexValue(_, index), Const() as factor)):
-            return index * int(factor.value)
     return None
 
 
@@ -287,14 +289,15 @@ def at_least(index: Size, bound: Size) -> Expr:
     return index_value(index - bound) >= 0
 
 
+def is_position(index: Size, extent: Size) -> bool:
+    return sizes.is_nonnegative(index) and sizes.is_nonnegative(extent - 1 - index)
+
+
 def load(buffer: Buffer, index: Iterable[Size], guard: Expr | None = None) -> Expr:
     if guard is FALSE or 0 in buffer.shape:
         return const(0, buffer.dtype)
     index = tuple(index)
-    if guard is not None and all(
-        sizes.is_nonnegative(position) and sizes.is_nonnegative(extent - 1 - position)
-        for position, extent in zip(index, buffer.shape, strict=True)
-    ):
+    if guard is not None and all(map(is_position, index, buffer.shape)):
         guard = None
     return Load(buffer.dtype, buffer, index, None if guard is TRUE else guard)
 
@@ -309,6 +312,10 @@ def apply(primitive: str, *operands: Operand) -> Expr:
     assert primitive in primitives.ALL, primitive
     arguments = _of_one_dtype(operands)
     dtype = arguments[0].dtype
+    if dtype == I64 and any(isinstance(x, IndexValue) for x in arguments):
+        folded = affine.folded(primitive, *map(known_index, arguments))
+        if folded is not None:
+            return const(folded, BOOL) if isinstance(folded, bool) else index_value(folded)
     match primitive:
         case "and" if dtype == BOOL:
             return _both(*arguments)
@@ -363,11 +370,6 @@ def _comparison(primitive: str, left: Expr, right: Expr) -> Expr:
     match left, right:
         case Const(value=a), Const(value=b):
             return const({"lt": a < b, "le": a <= b, "eq": a == b}[primitive], BOOL)
-        case Const(value=bound), IndexValue(_, index) if primitive == "le":
-            if sizes.is_nonnegative(index - int(bound)):
-                return TRUE
-            if sizes.is_nonnegative(int(bound) - 1 - index):
-                return FALSE
     return Apply(BOOL, primitive, (left, right))
 
 

@@ -11,7 +11,7 @@ import attrs
 from gorg.ir import expr, regions, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
 from gorg.ir.regions import Branch, Destination, Loop
-from gorg.ir.sizing import Allocate, Bind, Require
+from gorg.ir.sizing import Allocate, Barrier, Bind, Require
 from gorg.ir.stages import Check, HostCall, Stage, Step, Tensor
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom, Size
@@ -289,14 +289,32 @@ def kernels_in(launches: Iterable[Launch]) -> list[Kernel]:
 
 def can_fail(launch: Launch) -> bool:
     """A check or a host call can. A loop or a branch may hold one, and Ctrl-C can stop a loop."""
-    return not isinstance(launch, Kernel)
+    return not isinstance(launch, Kernel | Swap)
+
+
+def is_barrier(step: AnyStep) -> bool:
+    """Whether every later step must stay later: see `sizing.py`."""
+    return isinstance(step, Barrier) or (isinstance(step, Loop | Branch) and bool(step.sizes))
+
+
+def mutated(launch: Launch) -> list[Buffer]:
+    """The buffers that it changes, and that something before it must have initialised."""
+    match launch:
+        case Kernel("scatter"):
+            return launch.writes
+        case Loop():
+            return [carry.current for carry in launch.carries]
+        case Branch():
+            return list(launch.defaults)
+    return []
 
 
 def copied(launch: Launch) -> Buffer | None:
     """What the launch makes a copy of, if that is all it does."""
     match launch:
         case Kernel("map", [Nest(stores=[store])]):
-            return stages.copied(store.value, store.target.buffer.shape)
+            if stages.is_pointwise(store.target):
+                return stages.copied(store.value, store.target.buffer.shape)
     return None
 
 
@@ -312,21 +330,9 @@ def redirect(destinations: Mapping[Buffer, Destination]) -> Callable[[Expr], Exp
             return part
         destination = destinations[part.buffer]
         index = (*destination.prefix, *part.index)
+        if destination.shift != 0:
+            index = (*index[:-1], index[-1] + destination.shift)
         dropped = len(index) - len(destination.buffer.shape)
         return expr.load(destination.buffer, index[dropped:], part.guard)
 
     return rule
-
-
-def pinned(launches: Iterable[Launch]) -> set[Buffer]:
-    """Those that cannot be `moved`, since only a kernel can be told where a buffer has gone."""
-    return set(regions.reads(x for x in launches if not isinstance(x, Kernel)))
-
-
-def moved(launches: Iterable[Launch], destinations: Mapping[Buffer, Destination]) -> list[Launch]:
-    """With these buffers at their destinations. Only kernels may use them."""
-    rule = redirect(destinations)
-    return [
-        x.rewritten(rule) if isinstance(x, Kernel) and destinations.keys() & x.buffers else x
-        for x in launches
-    ]

@@ -13,19 +13,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from gorg.ir import complexes, printing, regions
+from gorg.ir.buffers import assign
 from gorg.ir.kernels import Interface, Program, Slots
 from gorg.ir.passes import (
     contractions,
-    destinations,
     fuse,
     inline,
     layouts,
-    memory,
     recurrences,
     reshape_loops,
-    rollback,
     rows,
-    scatters,
     short_axes,
     slots,
     split_kernels,
@@ -61,10 +58,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     launches = run(rows.fuse_rows, launches)
 
     # Buffers. From here on one may be written more than once.
-    launches = run(scatters.chain_scatters, launches)
-    launches = run(destinations.write_to_destinations, launches)
-    launches = run(memory.place_updates, launches)
-    launches = run(rollback.update_with_rollback, launches)
+    launches = run(assign.assign_buffers, launches)
 
     # The loops of each kernel. These come late, since fusion compares axes.
     launches = run(reshape_loops.merge_axes, launches)

@@ -12,8 +12,19 @@ from typing import Any
 
 from gorg.ir import expr, labels, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
-from gorg.ir.kernels import AnyStep, Interface, Kernel, Nest, Program, Slots, Store, byte_count
+from gorg.ir.kernels import (
+    AnyStep,
+    Interface,
+    Kernel,
+    Nest,
+    Program,
+    Slots,
+    Store,
+    Swap,
+    byte_count,
+)
 from gorg.ir.regions import Block, Branch, Loop
+from gorg.ir.sizing import Allocate, Bind, Require
 from gorg.ir.stages import Check, HostCall, Scalars, Scatter, Stage
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom, Size
@@ -124,9 +135,21 @@ class Listing:
                 yield _heading("host call", step.label.split())
                 outputs = ", ".join(map(self.name, step.writes))
                 yield f"  {outputs} = do({', '.join(map(self.name, step.reads))})"
+            case Bind():
+                yield f"size {step.size} = {self.name(step.source)}"
+            case Require():
+                test = f"{step.margin} {'==' if step.is_equation else '>='} 0"
+                yield f"require {test}, or raise {step.error.__name__}"
+            case Allocate():
+                yield f"allocate {self.name(step.buffer)}"
+            case Swap():
+                yield f"swap {self.name(step.first)} and {self.name(step.second)}"
             case Loop():
                 yield from self._loop(step)
             case Branch():
+                for own, first in step.defaults.items():
+                    if own is not first:
+                        yield f"default {self.name(own)} = {self.name(first)}"
                 for number, arm in enumerate(step.blocks):
                     yield f"if {self.name(step.selector)} == {number}:"
                     yield from _indented(self._block(arm))
@@ -172,6 +195,7 @@ class Listing:
         for own, destination in block.exports.items():
             if own is not destination.buffer:
                 prefix = str(list(destination.prefix)) if destination.prefix else ""
+                prefix += "" if destination.shift == 0 else f"[{destination.shift}:]"
                 yield f"export {self.name(destination.buffer)}{prefix} = {self.name(own)}"
 
 

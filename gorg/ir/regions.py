@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import attrs
 
 from gorg.ir.expr import Buffer, Turn
+from gorg.types.local_sizes import Local
 from gorg.types.sizes import Size
 
 S = TypeVar("S")
@@ -25,6 +26,8 @@ class Destination:
 
     buffer: Buffer
     prefix: tuple[Size, ...] = ()
+    shift: Size = 0
+    """Where it starts on the last axis, which may be longer than its own."""
 
 
 @attrs.frozen(eq=False)
@@ -78,6 +81,10 @@ class Loop(Generic[_S_co]):
     """Whether its sums may be added in any order, as a derivative's may and a user's may not."""
     stride: int = 1
     """How many turns one run of the body takes. Only a backend's own steps take several."""
+    sizes: tuple[Local, ...] = ()
+    """Those that it binds for the steps after it: the lengths of its stacks that grow."""
+    is_repeat: bool = False
+    """Whether only a derivative needs it, so that its checks alone are no reason to run it."""
 
     @property
     def blocks(self) -> tuple[Block[_S_co], ...]:
@@ -107,23 +114,27 @@ class Loop(Generic[_S_co]):
 class Branch(Generic[_S_co]):
     """Runs the block whose number is the i64 `selector`.
 
-    A destination that this one does not export to is left with any values.
+    A result that this one does not export has the value of its default. Nothing else reads that, so
+    the two can be one buffer.
     """
 
     selector: Buffer
     blocks: tuple[Block[_S_co], ...]
+    defaults: Mapping[Buffer, Buffer] = attrs.Factory(dict)
+    sizes: tuple[Local, ...] = ()
+    """Those that each arm binds for the steps after it."""
 
     @property
     def reads(self) -> list[Buffer]:
-        return [self.selector, *reads(self.blocks)]
+        return [self.selector, *self.defaults.values(), *reads(self.blocks)]
 
     @property
     def writes(self) -> list[Buffer]:
-        return _exported(self.blocks)
+        return list(dict.fromkeys([*self.defaults, *_exported(self.blocks)]))
 
     def map_blocks(self: Branch[Any], change: Callable[[Block[Any]], Block[S]]) -> Branch[S]:
         arms = tuple(map(change, self.blocks))
-        return self if arms == self.blocks else Branch(self.selector, arms)
+        return self if arms == self.blocks else attrs.evolve(self, blocks=arms)
 
 
 def _exported(blocks: Iterable[Block[object]]) -> list[Buffer]:

@@ -14,6 +14,15 @@ from gorg.types.local_sizes import Local, is_local
 from gorg.types.sizes import Size
 
 
+class Measured(Local):
+    """A size that `Bind` gives a value. Those of one program are numbered, for its listing."""
+
+    __slots__ = ()
+
+    may_hold_graph = False
+    is_index = False
+
+
 class _WritesNothing:
     __slots__ = ()
 
@@ -36,6 +45,8 @@ class Bind(_WritesNothing):
 
     size: Local
     source: Buffer
+    is_exported: bool = False
+    """Whether the size is one of the `sizes` of the loop or branch around it."""
 
     @property
     def reads(self) -> list[Buffer]:

@@ -16,7 +16,8 @@ from gorg.ir.regions import Branch, Loop
 from gorg.ir.sizing import Bind, Require
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import I64, DType
-from gorg.types.sizes import Size
+from gorg.types.local_sizes import Local, is_local, locals_in
+from gorg.types.sizes import Atom, Size
 
 Index: TypeAlias = tuple[Size, ...]
 
@@ -74,6 +75,12 @@ class _Definition:
     def writes(self) -> list[Buffer]:
         return [self.buffer]
 
+    @functools.cached_property
+    def sizes(self) -> list[Local]:
+        """The local ones that it needs."""
+        ends = [*self.buffer.shape, *extents(self.axes)]  # type: ignore[attr-defined]
+        return locals_in([*ends, *expr.indices(self.expressions)])
+
 
 @attrs.frozen(eq=False)
 class Stage(_Definition):
@@ -125,7 +132,8 @@ class Scatter(_Definition):
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
-        return self.body, self.start, *self.target.operands
+        positions = map(expr.index_value, self.target.index)
+        return self.body, self.start, *self.target.operands, *positions
 
 
 @attrs.frozen(eq=False)
@@ -174,6 +182,8 @@ class Tensor:
     shape: tuple[Size, ...]
     fill: Expr | None = None
     """The value of every element, if they are one constant."""
+    formula: Size | None = None
+    """Or in terms of the buffer's own axes, if they are i64 that follow from sizes alone."""
 
     @staticmethod
     def new(dtype: DType, shape: Sequence[Size]) -> Tensor:
@@ -188,7 +198,22 @@ class Tensor:
         if self.fill is not None:
             return self.fill
         pairs = zip(index[len(index) - len(self.shape) :], self.shape, strict=True)
-        return expr.load(self.buffer, [position for position, size in pairs if size != 1], guard)
+        own = [position for position, size in pairs if size != 1]
+        if self.formula is None:
+            return expr.load(self.buffer, own, guard)
+        moves: dict[Atom, Size] = dict(zip(axes_of(self.buffer.shape), own, strict=True))
+        return expr.index_value(sizes.substitute(self.formula, moves.get))
+
+    @property
+    def turn_position(self) -> Size | None:
+        """Its value, if it is one number that a loop's turn or the like decides, and not negative.
+
+        As an index it is checked by a `Require`, after which it can be used as it is.
+        """
+        found = None if self.shape else self.formula
+        return (
+            found if found is not None and is_local(found) and sizes.is_nonnegative(found) else None
+        )
 
 
 @attrs.frozen(eq=False)
@@ -230,6 +255,11 @@ def temporary(dtype: DType, axes: Sequence[Axis]) -> Load:
 def is_pointwise(load: Load) -> bool:
     """Whether a stage of the buffer's shape reads, at each point, that very point."""
     return load.guard is None and load.index == own_index(load.buffer)
+
+
+def is_in_bounds(load: Load) -> bool:
+    """Whether that can be proved, so that it rests on no `Require`."""
+    return all(map(expr.is_position, load.index, load.buffer.shape))
 
 
 def copied(body: Expr, shape: tuple[Size, ...]) -> Buffer | None:

@@ -17,6 +17,7 @@ import attrs
 import numpy as np
 
 from gorg.ir.expr import Axis, Computed, Turn
+from gorg.ir.sizing import Measured
 from gorg.ir.stages import HostCall
 from gorg.types import dtypes
 from gorg.types.local_sizes import Local
@@ -30,6 +31,7 @@ _SIZES: dict[type, tuple[str, ...]] = {
     Symbol: ("name",),
     Axis: ("position", "extent"),
     Local: ("count", "name"),
+    Measured: ("count", "name"),
     Turn: ("depth", "count"),
     Computed: ("value",),
 }

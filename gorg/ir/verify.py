@@ -13,14 +13,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from gorg.ir import expr, kernels, primitives, regions, stages
+from gorg.ir import expr, primitives, regions, stages
+from gorg.ir.buffers.reads import conflicts
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Expr, IndexValue, Load, Reduced, Turn
-from gorg.ir.kernels import AnyStep, Interface, Kernel, Nest, Slots
+from gorg.ir.kernels import AnyStep, Interface, Kernel, Nest, Slots, Swap
 from gorg.ir.printing import Listing
 from gorg.ir.regions import Block, Branch, Loop
+from gorg.ir.sizing import Bind, Require
 from gorg.ir.stages import Check, HostCall, Scalars, Scatter, Stage
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, I64, DType
+from gorg.types.local_sizes import Local
 from gorg.types.sizes import Atom
 
 _REDUCTIONS = ("sum", "prod", "max", "min", "dot")
@@ -87,6 +90,8 @@ class _Flow:
         self._defined = set(self._readable)
         """Also those whose blocks have ended."""
         self._turns: list[Turn] = []
+        self._sizes: list[Local] = []
+        """Those that are bound."""
 
     def check(self, steps: Sequence[AnyStep]) -> None:
         self._has_kernels = any(isinstance(step, Kernel) for step in regions.walk(steps))
@@ -105,6 +110,7 @@ class _Flow:
         """Gives what the steps write. Kernels may write the `shared` buffers, from outside."""
         local = set(regions.writes(steps)) - self._readable
         written: set[Buffer] = set()
+        bound = len(self._sizes)
         for step in steps:
             try:
                 self._step(step, written, shared)
@@ -112,9 +118,12 @@ class _Flow:
                 error.step = error.step or step
                 raise
             written.update(step.writes)
+            if isinstance(step, Bind | Loop | Branch):
+                self._sizes += [step.size] if isinstance(step, Bind) else step.sizes
             self._readable.update(step.writes)
         _check_initial_values(steps)
         self._readable -= local
+        del self._sizes[bound:]
         return written
 
     def _step(self, step: AnyStep, written: set[Buffer], shared: Collection[Buffer]) -> None:
@@ -125,7 +134,7 @@ class _Flow:
             may_change = self._has_kernels and (buffer in written or buffer in shared)
             _require(may_change or buffer not in self._defined, "{} is defined twice", buffer)
         if not isinstance(step, Loop | Branch):
-            self._forms.check(step, tuple(self._turns))
+            self._forms.check(step, (*self._turns, *self._sizes))
             self._read(_needed(step))
         self._defined.update(step.writes)
         if isinstance(step, Loop):
@@ -133,6 +142,9 @@ class _Flow:
         elif isinstance(step, Branch):
             _require_scalar(step.selector, I64, "selector")
             self._read([step.selector])
+            for own, first in step.defaults.items():
+                _require_alike(own, first)
+                self._read([first])
             for arm in step.blocks:
                 self._inner(arm, step)
 
@@ -157,13 +169,15 @@ class _Flow:
         for carry in loop.carries:
             _require_alike(carry.current, carry.initial)
             _require_alike(carry.current, carry.following)
-            _require_written(carry.initial, written, "first value")
+            if carry.initial is not carry.current or carry.current not in self._readable:
+                _require_written(carry.initial, written, "first value")
 
+        carried -= self._readable
         self._readable |= carried
         self._turns.append(loop.turn)
         inside = self._inner(loop.body, loop)
         self._turns.pop()
-        self._readable -= carried - written
+        self._readable -= carried
         for new in loop.updates.values():
             _require_written(new, inside, "next value")
 
@@ -172,9 +186,11 @@ class _Flow:
         missing = set(Block(block.steps).reads).difference(block.reads)
         _require(not missing, "{} is read in a closed block that does not capture it", *missing)
         for own, destination in block.exports.items():
-            _require_written(own, written, "export")
             whole = destination.buffer
-            fits = own.dtype == whole.dtype and own.shape == whole.shape[len(destination.prefix) :]
+            if own is not whole or own not in self._readable:
+                _require_written(own, written, "export")
+            is_alike = own.shape == whole.shape[len(destination.prefix) :] or destination.shift != 0
+            fits = own.dtype == whole.dtype and is_alike
             _require(fits, "{} does not fit its destination in {}", own, whole)
         return written
 
@@ -184,6 +200,8 @@ def _needed(step: AnyStep) -> list[Buffer]:
     match step:
         case Kernel("scatter"):
             return step.buffers
+        case Swap():
+            return []
         case Kernel("row"):
             found = []
             stored: set[Buffer] = set()
@@ -227,8 +245,13 @@ def _check_failures(variables: Collection[Buffer], launches: Sequence[Any]) -> N
     changed: set[Buffer] = set()
     backups: set[tuple[Buffer, Buffer]] = set()  # A variable, and where old elements of it are.
     for launch in launches:
+        if isinstance(launch, Branch) and not changed:
+            for arm in launch.blocks:
+                _check_failures(variables, arm.steps)
+            changed.update(buffer for buffer in launch.writes if buffer in variables)
+            continue
         changed.update(buffer for buffer in launch.writes if buffer in variables)
-        if kernels.can_fail(launch):
+        if not isinstance(launch, Kernel):
             _require(not changed, "it can fail after {} has changed", *changed, step=launch)
             continue
         target = launch.writes[0]
@@ -246,10 +269,10 @@ class _Forms:
         self._symbols = frozenset(symbols)
         self._atoms: dict[Expr, list[Atom]] = {}
         """Of each expression, those that it names itself."""
-        self._checked: set[tuple[AnyStep, tuple[Turn, ...]]] = set()
+        self._checked: set[tuple[AnyStep, tuple[Local, ...]]] = set()
 
-    def check(self, step: AnyStep, turns: tuple[Turn, ...]) -> None:
-        """`turns` are those of the loops around it."""
+    def check(self, step: AnyStep, turns: tuple[Local, ...]) -> None:
+        """`turns` are those of the loops around it, and the other sizes that are bound."""
         if (step, turns) in self._checked:
             return
         self._turns = turns
@@ -269,6 +292,12 @@ class _Forms:
                     self._nest(nest, step)
             case Check():
                 _require_scalar(step.culprit, I64, "culprit")
+            case Bind():
+                _require_scalar(step.source, I64, "size")
+            case Require():
+                self._expressions([expr.index_value(step.margin)], ())
+            case Swap():
+                _require_alike(step.first, step.second)
             case HostCall():
                 for tensor in (*step.inputs, *step.outputs):
                     fits = tensor.buffer.shape == tuple(size for size in tensor.shape if size != 1)
@@ -404,7 +433,7 @@ def _check_kind(kernel: Kernel) -> None:
     _require(kernel.writes, "a kernel stores nothing")
     if kernel.kind == "scatter":
         (changed,) = kernel.writes
-        _require(changed not in kernel.reads, "a scatter reads {}, which it changes", changed)
+        _require(not conflicts(kernel, changed), "a scatter reads {}, which it changes", changed)
 
 
 def _check_independent(nest: Nest, kernel: Kernel) -> None:

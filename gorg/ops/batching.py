@@ -4,29 +4,48 @@
     y = sum(x * w, -1)      =>    ys = sum(xs * w, -1)
 
 Most built-in ops already treat their leading axes alike, and their schemes show it. The few that
-do not have a `vmap` method. Any other op runs in a loop over the lanes.
+do not have a `vmap` method. Any other op runs in a loop over the lanes, whose turns are independent.
+So does all around it, where it binds a size or would copy an array at each turn of a loop.
 """
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import attrs
 
-from gorg.graph.bodies import Body, bodies_of, parameter, with_first_axis
-from gorg.graph.node import Application, Node, known_sizes, splat
+from gorg.graph import scope, twins
+from gorg.graph.bodies import Body, Trace, bodies_of, given_sizes, parameter, with_first_axis
+from gorg.graph.node import Application, Constant, Node, known_sizes, refuse, splat
 from gorg.graph.op import Op
+from gorg.graph.ordering import has_effect
 from gorg.graph.reverse import between
-from gorg.graph.walk import Older, attribute_to
+from gorg.graph.walk import Older, ancestors, applications, attribute_to, needs
 from gorg.ops.base import BuiltIn
 from gorg.ops.control.loops import Scan
 from gorg.ops.lanes import Lanes
 from gorg.ops.shapes.broadcasting import BroadcastTo
 from gorg.ops.shapes.layout import rearrange
 from gorg.types.constraints import Broadcast
+from gorg.types.local_sizes import locals_in
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
+
+
+class _Apart(Exception):
+    """The lanes cannot go through this body or graph together."""
+
+
+@attrs.frozen
+class _Outside:
+    """The nodes that are not among these, and are not constants, which any body can hold."""
+
+    inside: Container[Node]
+
+    def __contains__(self, node: object) -> bool:
+        return node not in self.inside and not isinstance(node, Constant)
 
 
 @attrs.frozen
@@ -34,8 +53,49 @@ class Batch:
     """A `Batcher`, which is where the public methods are described."""
 
     count: Size
+    is_in_loop: bool = False
+
+    def in_loop(self) -> Batch:
+        return Batch(self.count, is_in_loop=True)
 
     def graph(
+        self, every: Iterable[Application], given: Mapping[Node, Lanes], wanted: Iterable[Node]
+    ) -> list[Lanes]:
+        every = list(every)
+        wanted = list(wanted)
+        try:
+            return self._together(every, given, wanted)
+        except _Apart:
+            return self._lane_by_lane(every, given, wanted)
+
+    def _lane_by_lane(
+        self, every: Sequence[Application], given: Mapping[Node, Lanes], wanted: Sequence[Node]
+    ) -> list[Lanes]:
+        inside = set(given)
+        for made in every:
+            constants = (x for x in made.inputs if isinstance(x, Constant))
+            if not inside.isdisjoint(itertools.chain(made.inputs, *map(needs, constants))):
+                inside.update(made.outputs)
+        results = [
+            x for x in dict.fromkeys(wanted) if x in inside or not inside.isdisjoint(needs(x))
+        ]
+        shown = given_sizes(results)
+        if not inside.isdisjoint(scope.binders_of(shown).values()):
+            refuse(
+                "a result of vmap has a size from data, which may differ between the elements"
+                " that are mapped; reduce it, or keep its shape with gorg.where"
+            )
+        trace = Trace(_Outside(inside - set(given)))
+        scanned = [node for node, lanes in given.items() if lanes.differ]
+        captured = trace.captured(ancestors(results, trace.outside), scanned)
+        captured += [splat((size.size,)) for size in shown]
+        operands = (given[node].node if node in given else node for node in (*scanned, *captured))
+        effects = [made.outputs[0] for made in applications(results) if has_effect(made)]
+        scan = Scan(Body([*scanned, *captured], results, effects), self.count, 0, len(scanned))
+        stacks = dict(zip(results, scan.on(*operands), strict=True))
+        return [Lanes(stacks[x]) if x in stacks else Lanes(x, differ=False) for x in wanted]
+
+    def _together(
         self, every: Iterable[Application], given: Mapping[Node, Lanes], wanted: Iterable[Node]
     ) -> list[Lanes]:
         known = dict(given)
@@ -54,15 +114,20 @@ class Batch:
 
     def _apply(self, application: Application, inputs: list[Lanes]) -> list[Lanes]:
         op = application.op
+        if op._binds:
+            raise _Apart
         if not any(x.differ for x in inputs):
             return [Lanes(node, differ=False) for node in _outputs(op, (x.node for x in inputs))]
         if isinstance(op, BuiltIn):
             # The scheme of an op with bodies quantifies nothing, so no axis can pass through it.
             if not bodies_of(op) and _passes_leading_axes(op.type(), inputs):
                 return self._by_scheme(application, inputs)
-            found = op.vmap(self, application, inputs)
-            if found is not None:
-                return found
+            with contextlib.suppress(_Apart):
+                found = op.vmap(self, application, inputs)
+                if found is not None:
+                    return found
+        if self.is_in_loop and op._overwrites:
+            raise _Apart
         return self._one_by_one(application, inputs)
 
     def _by_scheme(self, application: Application, inputs: list[Lanes]) -> list[Lanes]:
@@ -113,17 +178,16 @@ class Batch:
     def body(
         self, body: Body, given: Mapping[Node, Lanes], differ: Sequence[bool]
     ) -> tuple[Body, list[bool]]:
-        found = self.graph(body.applications, given, [*body.results, *body.effects])
-        results = found[: len(body.results)]
-        effects = found[len(body.results) :]
-        flags = [x.differ or bool(marked) for x, marked in itertools.zip_longest(results, differ)]
-        batched = Body(
-            (given[node].node if node in given else node for node in body.parameters),
-            (self.whole(x) if flag else x.node for x, flag in zip(results, flags, strict=True)),
-            (x.node for x in effects),
-            is_repeat=body.is_repeat,
-        )
-        return batched, flags
+        parameters = [given[node].node if node in given else node for node in body.parameters]
+        with body.reopened(), scope.binding(dict.fromkeys(locals_in([self.count]))):
+            every = twins.merged(body.applications)
+            found = self._together(every, given, [*body.results, *body.effects])
+            pairs = itertools.zip_longest(found[: len(body.results)], differ)
+            flags = [x.differ or bool(flag) for x, flag in pairs]
+            marked = zip(found, flags, strict=False)
+            results = [self.whole(x) if flag else x.node for x, flag in marked]
+        effects = (x.node for x in found[len(body.results) :])
+        return Body(parameters, results, effects, is_repeat=body.is_repeat, index=body.index), flags
 
 
 def _outputs(op: Op, operands: Iterable[Node]) -> Sequence[Node]:

@@ -29,6 +29,9 @@ class Batcher(Protocol):
     def count(self) -> Size:
         """The number of lanes."""
 
+    def in_loop(self) -> Batcher:
+        """For the body of a loop."""
+
     def whole(self, x: Lanes) -> Node:
         """`x` with an axis for the lanes, even if they are all the same."""
 

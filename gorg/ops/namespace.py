@@ -9,7 +9,7 @@ from math import e, inf, nan, pi
 
 from gorg.graph.leaves import constant
 from gorg.ops.by_indices import by_indices
-from gorg.ops.control.functions import cond, scan, switch, while_loop
+from gorg.ops.control.functions import cond, fori_loop, scan, switch, while_loop
 from gorg.ops.creation.arrays import (
     arange,
     asarray,
@@ -98,7 +98,8 @@ __all__ = [
     "cosh", "count_nonzero", "cumulative_prod", "cumulative_sum", "debug_print", "diag", "diff",
     "digamma", "divide", "dynamic_slice", "dynamic_update_slice", "e", "einsum", "empty",
     "empty_like", "equal", "erf", "erfc", "exp", "expand_dims", "expm1", "eye", "finfo", "flip",
-    "float16", "float32", "float64", "floor", "floor_divide", "from_dlpack", "full", "full_like",
+    "float16", "float32", "float64", "floor", "floor_divide", "fori_loop", "from_dlpack", "full",
+    "full_like",
     "greater", "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16", "int32", "int64",
     "interp", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "lgamma", "linspace",
     "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",

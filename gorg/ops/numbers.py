@@ -11,7 +11,7 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -260,6 +260,7 @@ _OPERATORS: dict[Callable[..., Any], tuple[str, Callable[..., Node]]] = {
     operator.eq: ("equal", _comparison),
     operator.ne: ("not_equal", _comparison),
 }
+_SYMBOLS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
 _OF_BOOLS = (operator.and_, operator.or_, operator.xor, operator.invert)
 
 
@@ -407,6 +408,29 @@ class Measure(_OfSizes, Number):
     """A Python number such as `1 / n`."""
 
     __slots__ = ()
+
+
+class Undecided(Measure):
+    """A comparison of sizes that their types do not decide. `cond` and `where` can take it."""
+
+    __slots__ = ("_question", "_subject")
+    _question: str
+    _subject: SymbolicSize
+
+    def __bool__(self) -> NoReturn:
+        self._subject._undecided(self._question)
+
+
+def undecided(symbol: str, size: SymbolicSize, other: Any) -> Node:
+    if isinstance(other, np.generic):
+        other = other.item()
+    if not is_number(other) and not isinstance(other, SymbolicSize):
+        size._undecided(f"{size} {symbol} {other}")
+    name, apply = _OPERATORS[getattr(operator, _SYMBOLS[symbol])]
+    result = alias(apply(name, as_operand(size), other), Undecided)
+    result._question = f"{size} {symbol} {other}"
+    result._subject = size
+    return result
 
 
 def of_ufunc(row: Callable[..., Any], *operands: Any) -> Any:

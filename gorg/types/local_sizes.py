@@ -7,7 +7,7 @@ or the op that first has it in a result. A condition that mentions one is checke
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from gorg.types import sizes
@@ -19,14 +19,20 @@ _serials = itertools.count()
 class Local(Atom):
     __slots__ = ("binder", "count", "name")
 
+    may_hold_graph = True
+
     def __init__(self, count: Size | None = None, name: str | None = None) -> None:
         super().__init__(2, next(_serials))
         self.count = count
         """What it is less than, if that is known."""
         self.name = name
         """That of a loop's index. A size from data has none."""
-        self.binder: Callable[[], Any] = lambda: None
-        """A weak reference to a node whose op binds it. Caches of sizes must keep no graph."""
+        self.binder: Any = None
+        """The first node whose op bound it, if it is from data."""
+
+    @property
+    def is_index(self) -> bool:
+        return self.name is not None
 
     def bounds(self) -> tuple[Size, Size | None]:
         return 0, None if self.count is None else last_below(self.count)

@@ -6,10 +6,12 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
+from gorg.types.local_sizes import Local
 from gorg.types.sizes import Symbol
 from gorg.types.variables import DTypeVar, Leaf, Namer, RowVar, SizeVar, Unknown
 
 _LETTERS = {DTypeVar: "abcdegh", RowVar: "stuvwr", SizeVar: "nmkpqhdlij"}
+_PRIME = "'"
 
 
 def _supply(letters: str) -> Iterator[str]:
@@ -22,11 +24,17 @@ def readable(occurrences: Iterable[Leaf], *, blanks: bool) -> Namer:
     """Distinct names for variables, which keep the ones that a user gave them.
 
     With `blanks`, an unknown size is `_`, or `_1`, `_2` and so on if it occurs more than once:
-    outside a scheme, a name would read as a rigid size.
+    outside a scheme, a name would read as a rigid size. Sizes from data are `?1`, `?2` and so on.
     """
     counts = Counter(occurrences)
     names: dict[Leaf, str] = {leaf: leaf.name for leaf in counts if isinstance(leaf, Symbol)}
     taken: set[tuple[type, str]] = {(SizeVar, name) for name in names.values()}
+    from_data = (f"?{number}" for number in itertools.count(1))
+    for local in (leaf for leaf in counts if isinstance(leaf, Local)):
+        primed = (f"{local.name}{_PRIME * count}" for count in itertools.count())
+        supply = primed if local.is_index else from_data
+        names[local] = next(name for name in supply if (SizeVar, name) not in taken)
+        taken.add((SizeVar, names[local]))
     numbered = (f"_{number}" for number in itertools.count(1))
     supplies = {kind: _supply(letters) for kind, letters in _LETTERS.items()}
     unknowns = [leaf for leaf in counts if isinstance(leaf, Unknown)]

@@ -36,13 +36,21 @@ def is_nonnegative(size: Size) -> bool:
     return bool(found)
 
 
-@functools.lru_cache(maxsize=4096)
 def verdict(size: Size) -> bool | None:
-    """None if the steps ran out. A long sum has more, to be taken apart term by term."""
+    """None if the steps ran out."""
+    is_cached = not any(leaf.may_hold_graph for leaf in sizes.leaves(size))
+    return _cached_verdict(size) if is_cached else _verdict(size)
+
+
+def _verdict(size: Size) -> bool | None:
+    """A long sum has more steps, to be taken apart term by term."""
     proof = _Proof(budget.PROOF_STEPS + _MAX_DEPTH * 2 * len(sizes.terms(size)))
     if proof.holds(size, _MAX_DEPTH):
         return True
     return None if proof.steps < 0 else False
+
+
+_cached_verdict = functools.lru_cache(maxsize=4096)(_verdict)
 
 
 @attrs.define

@@ -12,6 +12,7 @@ from fractions import Fraction
 
 from gorg.types import sizes
 from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import locals_in
 from gorg.types.sizes import Atom, Size
 
 _HUGE = 2**100
@@ -30,8 +31,10 @@ def pins_a_name(left: Size, right: Size) -> bool:
     """Whether an equation between rigid sizes would fix a name, as `n = 32` or `n//2 = m` does.
 
     Those are errors. One that is only about rounding, or about which operand of a `min` is less,
-    is a condition instead.
+    is a condition instead. So is one with a size from data, which no type could have told.
     """
+    if not all(size.is_index for size in locals_in([left, right])):
+        return False
     found = sizes.compounds(left - right)
     if not found:
         return True

@@ -34,6 +34,8 @@ class Atom:
     """How many parts it has, written out in full."""
     nesting = 0
     """How deep compounds go in it."""
+    may_hold_graph = False
+    """Whether a cache that kept it could keep nodes, and so their arrays."""
 
     def __init__(self, *key: Any) -> None:
         self.key = key

@@ -26,6 +26,7 @@ from gorg.types.constraints import (
     pending_on,
 )
 from gorg.types.dtypes import DType
+from gorg.types.local_sizes import Local, is_local
 from gorg.types.mismatch import Mismatch
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Size
@@ -63,6 +64,7 @@ _age = attrgetter("serial")
 # a user's function that `jit` traces, and the ops that a saved graph applies again.
 _recorded: ContextVar[list[Pending] | None] = ContextVar("recorded", default=None)
 _assumed: ContextVar[frozenset[Size]] = ContextVar("assumed", default=frozenset())
+_may_not_run: ContextVar[bool] = ContextVar("may_not_run", default=False)
 
 
 @contextmanager
@@ -88,6 +90,20 @@ def assuming(conditions: Iterable[Comparison]) -> Iterator[None]:
         yield
     finally:
         _assumed.reset(token)
+
+
+@contextmanager
+def perhaps_unreached(is_so: bool = True) -> Iterator[None]:
+    """For code that may not run. A bound that cannot hold is then an error only if it does."""
+    token = _may_not_run.set(is_so or may_not_run())
+    try:
+        yield
+    finally:
+        _may_not_run.reset(token)
+
+
+def may_not_run() -> bool:
+    return _may_not_run.get()
 
 
 def _is_assumed(left: Size, right: Size) -> bool:
@@ -301,7 +317,9 @@ class Solver:
             return
         variables = [v for v in sizes.leaves(difference) if isinstance(v, SizeVar) and not v.rigid]
         solutions = []
-        for variable in sorted(variables, key=_age, reverse=True):
+        # A variable from outside a loop must not come to depend on its index.
+        is_open = not is_local(difference) or len(sizes.terms(difference)) == 2
+        for variable in sorted(variables if is_open else (), key=_age, reverse=True):
             # A variable is bound only where it occurs linearly and divides out.
             slope, rest = sizes.split_linear(difference, variable) or (0, 0)
             if isinstance(slope, int) and slope:
@@ -332,7 +350,7 @@ class Solver:
             case Comparison(left, "=", right):
                 self.unify_sizes(left, right)
             case Comparison(left, _, right) if not sizes.is_nonnegative(left - right):
-                if sizes.is_nonnegative(right - left - 1):
+                if sizes.is_nonnegative(right - left - 1) and not may_not_run():
                     raise Mismatch("bound", left, right)
                 self.defer(constraint)
 
@@ -461,7 +479,7 @@ def _remember(scheme: Scheme, key: tuple[tuple[Size, ...], ...], result: Type) -
     if not isinstance(result, TensorType) or result.shape.row or not scheme.is_closed:
         return
     every = (size for shape in (*key, result.shape.sizes) for size in shape)
-    if not any(isinstance(leaf, Unknown) for size in every for leaf in sizes.leaves(size)):
+    if not any(isinstance(leaf, Unknown | Local) for size in every for leaf in sizes.leaves(size)):
         if len(scheme.solved) >= _MAX_REMEMBERED:
             scheme.solved.clear()
         scheme.solved[key] = result.shape

@@ -7,7 +7,7 @@ shape     = "[" [".." name] sizes "]"
 condition = shape "=" ("broadcast" | "matmul") "(" shapes ")"
           | dtype "=" rule "(" dtypes, "int", "float" and "complex" ")"
           | size ("=" | ">=" | "<=" | ">" | "<") size
-size      = ints, names and "_" under + - * // %, min(a, b) and max(a, b)
+size      = ints, names, "_" and "?1" under + - * // %, min(a, b) and max(a, b)
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from gorg.types.sizes import Size, Symbol
 from gorg.types.terms import MAX_RANK, NestType, Shape, TensorType, Type
 from gorg.types.variables import DTypeVar, Element, RowVar, SizeVar
 
-_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\w+|->|\.\.|//|>=|<=|==|\S')
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\?\d+|\w+|->|\.\.|//|>=|<=|==|\S')
 _MAX_NESTING = 50
 _MAX_TERMS = 4096
 _RULES = {rule.value: rule for rule in Rule}
@@ -64,9 +64,19 @@ def parse_size(text: str) -> Size:
     return parser.finish(parser.size())
 
 
+def parse_saved(text: str, local: Callable[[str], Size]) -> Any:
+    """A type or a size from a file, where `local` gives what a name such as `?1` stands for."""
+    parser = _Parser(text, quantify=False, local=local)
+    return parser.finish(parser.type() if "[" in text else parser.size())
+
+
 class _Parser:
-    def __init__(self, text: str, quantify: bool) -> None:
+    def __init__(
+        self, text: str, quantify: bool, local: Callable[[str], Size] | None = None
+    ) -> None:
         self.text = text
+        self.local = local or (lambda name: self.sizes.setdefault(name, SizeVar(name)).size)
+        """In a signature, a size from data is whatever the body makes it."""
         self.quantify = quantify
         """Whether the names of sizes are variables, as in a scheme, and not symbols."""
         self.tokens = [(match.group(), match.start()) for match in _TOKEN.finditer(text)]
@@ -280,6 +290,8 @@ class _Parser:
         if self.accept("("):
             inner = self.until(")", self.size)
             return inner[0] if len(inner) == 1 else self.fail("one size in the brackets before")
+        if re.fullmatch(r"\?\d+", self.next):
+            return self.local(self.take())
         name = self.name("a size")
         if name in ("min", "max") and self.accept("("):
             operands = self.until(")", self.size) or self.fail(f"sizes in the {name} before")

@@ -10,6 +10,7 @@ import attrs
 
 from gorg.tree import Opaque, Structure
 from gorg.types import dtypes, names, sizes
+from gorg.types.local_sizes import Local
 from gorg.types.sizes import Atom, Size
 from gorg.types.variables import (
     DTypeVar,
@@ -173,6 +174,8 @@ class Type(Opaque):
 
 
 def _fixed_name(leaf: Leaf) -> str:
+    if isinstance(leaf, Local):
+        return f"?{leaf.key}"
     return (leaf.name or f"#{leaf.serial}") if isinstance(leaf, Unknown) else str(leaf)
 
 

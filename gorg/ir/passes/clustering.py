@@ -10,8 +10,9 @@ import attrs
 
 from gorg.ir import regions
 from gorg.ir.expr import Buffer
-from gorg.ir.kernels import AnyStep
+from gorg.ir.kernels import AnyStep, is_barrier
 from gorg.ir.regions import Branch, Loop
+from gorg.ir.sizing import Bind
 from gorg.ir.stages import Check, HostCall
 
 # How many groups may be postponed so that one can take an item; it keeps clustering linear.
@@ -44,6 +45,7 @@ def cluster(
     groups: list[_Group[_T]] = []
     producer: dict[Buffer, _Group[_T]] = {}
     last_reader: dict[Buffer, _Group[_T]] = {}
+    barrier = -1
     for item in items:
         reads = [buffer for member in item for buffer in needs(member)]
         needed = dict.fromkeys(producer[buffer] for buffer in reads if buffer in producer)
@@ -51,7 +53,7 @@ def cluster(
         producers = sorted(needed, key=lambda group: (-group.depth, -group.position))
         # Sharing the read of a scalar saves nothing.
         siblings = [last_reader[b] for b in reads if b in last_reader and b.shape]
-        for group in dict.fromkeys(producers + siblings):
+        for group in dict.fromkeys(x for x in producers + siblings if x.position > barrier):
             postponed = [] if group.position >= ready else _postponable(group, needed)
             if postponed is not None and fits(group.members + item):
                 group.members += item
@@ -61,6 +63,8 @@ def cluster(
         else:
             group = _Group(list(item), next(positions))
             groups.append(group)
+        if is_barrier(item[0]):
+            barrier = group.position
         for other in needed:
             if other is not group:
                 other.consumers[group] = None
@@ -79,7 +83,7 @@ def _postponable(group: _Group[_T], needed: Collection[_Group[_T]]) -> list[_Gro
     found = [group]
     for member in found:
         for other in member.consumers:
-            is_pinned = isinstance(other.members[0], Check | HostCall | Loop | Branch)
+            is_pinned = isinstance(other.members[0], Check | HostCall | Bind | Loop | Branch)
             if is_pinned or other in needed or len(found) > _MAX_POSTPONED:
                 return None
             if other not in found:

@@ -46,6 +46,9 @@ def fuse_stages(steps: Sequence[Step], scope: Scope) -> Sequence[Launch]:
         *earlier, last = group
         own = {stage.buffer for stage in earlier}
         inner = [load for load in last.loads if load.buffer in own]
+        # A plain copy stays alone, since buffer assignment may leave it out.
+        if _is_copy(earlier[0]) or (_is_copy(last) and not inner):
+            return False
         reducing = [stage for stage in earlier if stage.reduction]
         # A nest takes its reductions first, so they cannot use its other values.
         if last.reduction and (inner or not _share_reduction(last, reducing)):
@@ -62,6 +65,11 @@ def fuse_stages(steps: Sequence[Step], scope: Scope) -> Sequence[Launch]:
     for group in groups:
         stored |= set(regions.reads(group)).difference(regions.writes(group))
     return [launch for group in groups for launch in _launches(group, stored)]
+
+
+def _is_copy(stage: Stage) -> bool:
+    shape = stage.buffer.shape
+    return bool(shape) and not stage.reduction and stages.copied(stage.body, shape) is not None
 
 
 def _share_reduction(stage: Stage, others: Sequence[Stage]) -> bool:

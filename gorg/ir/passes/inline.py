@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import TypeAlias
 
 import attrs
@@ -118,6 +118,7 @@ class Substitution:
 
     def __init__(self) -> None:
         self._chosen: dict[Buffer, Stage] = {}
+        self._reading: dict[Buffer, list[Buffer]] = defaultdict(list)
         self._absorbed: list[str] = []
         """The labels of what has gone into the present step."""
 
@@ -125,6 +126,14 @@ class Substitution:
         """Unless its indices would grow too long. The stage itself is left for `prune`."""
         if _has_short_indices(stage):
             self._chosen[stage.buffer] = stage
+            for buffer in stage.reads:
+                self._reading[buffer].append(stage.buffer)
+
+    def forget(self, buffers: Set[Buffer]) -> None:
+        """From here on, the stages that read these are loaded again."""
+        for buffer in buffers & self._reading.keys():
+            for reader in self._reading.pop(buffer):
+                self._chosen.pop(reader, None)
 
     def into_stage(self, stage: Stage) -> Stage:
         if self._chosen.keys().isdisjoint(stage.reads):

@@ -29,8 +29,8 @@ from gorg.ir.expr import Apply, Buffer, Load, Turn
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.scope import Scope
 from gorg.ir.stages import Stage, Step
-from gorg.types import sizes
 from gorg.types.dtypes import COMPLEX
+from gorg.types.local_sizes import Local, locals_in
 
 
 def transpose_operands(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
@@ -47,12 +47,17 @@ def _block(
             step = step.map_blocks(lambda arm: arm.with_steps(_block(arm.steps, None, [])))
         elif isinstance(step, Loop):
             own = set(regions.writes([step, *step.body.steps]))
-            body = step.body.with_steps(_block(step.body.steps, own, hoisted=result))
+            changing_here = None if any(map(kernels.is_barrier, step.body.steps)) else own
+            body = step.body.with_steps(_block(step.body.steps, changing_here, hoisted=result))
             step = attrs.evolve(step, body=body)
         elif isinstance(step, Stage) and step.reduction == "dot":
             step = _contraction(step, changing, hoisted, result)
         result.append(step)
     return result
+
+
+def _named_in(load: Load) -> list[Local]:
+    return locals_in([load.address, *stages.extents(expr.axes_in([load]))])
 
 
 def _contraction(
@@ -68,7 +73,7 @@ def _contraction(
     is_invariant = (
         changing is not None
         and right.buffer not in changing
-        and not any(isinstance(leaf, Turn) for leaf in sizes.leaves(right.address))
+        and not any(isinstance(leaf, Turn) for leaf in _named_in(right))
     )
     # A kernel can transpose as it packs, but a loop would do that again on every turn.
     # Nor can it while it takes complex numbers apart.

@@ -30,13 +30,14 @@ from typing import TypeAlias
 import attrs
 
 from gorg.ir import expr, regions, stages
-from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
-from gorg.ir.kernels import byte_count
+from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load, Turn
+from gorg.ir.kernels import byte_count, is_barrier
 from gorg.ir.passes import views
 from gorg.ir.regions import Block, Carry, Destination, Loop
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Scatter, Stage, Step
 from gorg.types import sizes
+from gorg.types.local_sizes import locals_in
 from gorg.types.sizes import Size
 
 # Smaller products are better off as scalars in the loop.
@@ -63,6 +64,7 @@ def _batched(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
         step: _Mover(step, known)
         for step in steps
         if isinstance(step, Loop) and step.going is None and step.turn.count not in (None, 1)
+        if not any(map(is_barrier, step.body.steps))
     }
     # No loop is finished until all have been seen, since a later one may make it keep a product.
     result: list[Step] = []
@@ -74,8 +76,9 @@ def _batched(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
 def _is_product(step: Step | None) -> bool:
     if not isinstance(step, Stage) or step.reduction != "dot":
         return False
+    is_triangular = any(isinstance(x, Turn) for x in locals_in(stages.extents(step.axes)))
     work = step.buffer.length * stages.point_count(step.reduced)
-    is_plain = not any(load.operands for load in step.loads)
+    is_plain = not any(load.operands for load in step.loads) and not is_triangular
     return is_plain and not sizes.is_nonnegative(_LEAST_WORK - work)
 
 

@@ -27,7 +27,7 @@ from collections.abc import Sequence
 
 from gorg.ir import labels, regions, stages
 from gorg.ir.expr import Buffer
-from gorg.ir.kernels import Kernel, Launch, redirect
+from gorg.ir.kernels import Kernel, Launch, copied, redirect
 from gorg.ir.passes.clustering import cluster
 from gorg.ir.passes.fuse import MAX_BUFFERS
 from gorg.ir.regions import Destination
@@ -56,6 +56,7 @@ def _needs(launch: Launch) -> list[Buffer]:
 def _row_rank(group: Sequence[Launch]) -> int:
     """The number of leading axes that the launches can share as rows, or 0."""
     kernels = [x for x in group if isinstance(x, Kernel) and x.kind in ("map", "reduce")]
+    kernels = [kernel for kernel in kernels if copied(kernel) is None]  # It may be left out.
     nests = [kernel.nests[0] for kernel in kernels]
     reducing = [nest for nest in nests if nest.reduced]
     if len(nests) < len(group) or not reducing or len(nests) > _MAX_NESTS:

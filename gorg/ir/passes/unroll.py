@@ -21,6 +21,7 @@ from collections.abc import Collection, Sequence
 
 from gorg.ir import expr, stages
 from gorg.ir.expr import Axis, Buffer, Expr, Load
+from gorg.ir.kernels import is_barrier
 from gorg.ir.passes.short_axes import combined, points_of, reduction_of
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Check, Index, Scalars, Scatter, Stage, Step
@@ -54,7 +55,7 @@ def unroll(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
         else:
             # What may have an effect must not overtake a check.
             overtakes = run.checks and not isinstance(step, Stage | Scatter | Check)
-            if overtakes or not run.elements.keys().isdisjoint(step.reads):
+            if overtakes or is_barrier(step) or not run.elements.keys().isdisjoint(step.reads):
                 result += run.steps()
                 run = _Run(readers)
             result.append(step)

@@ -19,10 +19,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from gorg.ir import expr, regions, stages
-from gorg.ir.expr import Axis, Load
+from gorg.ir import expr, stages
+from gorg.ir.expr import Axis, Buffer, Load
 from gorg.ir.passes.inline import CHEAP, Substitution
 from gorg.ir.passes.prune import prune
+from gorg.ir.regions import Branch, Loop
 from gorg.ir.scope import Scope
 from gorg.ir.stages import Scatter, Stage, Step
 from gorg.types import sizes
@@ -30,18 +31,50 @@ from gorg.types import sizes
 
 def inline_views(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
     views = Substitution()
+    lasting = {*scope.interface.constants, *(x.buffer for x in scope.interface.inputs)}
 
-    def inlined(step: Step) -> Sequence[Step]:
-        if isinstance(step, Scatter):
-            return [views.into_scatter(step)]
-        if not isinstance(step, Stage):
-            return [step]
-        parts = _following_inputs(views.into_stage(step))
-        if _is_view(parts[-1]):
-            views.choose(parts[-1])
-        return parts
+    def block(steps: Sequence[Step]) -> list[Step]:
+        result: list[Step] = []
+        spent: set[Buffer] = set()
+        """What an update may have overwritten by now."""
+        for step, overwritten in zip(steps, _overwritten(steps), strict=True):
+            spent.update(x for x in overwritten if x not in lasting)
+            if isinstance(step, Loop | Branch):
+                # The old elements that it wants must be read before, so their views stay stages.
+                views.forget(spent)
+                result.append(step.map_blocks(lambda x: x.with_steps(block(x.steps))))
+            elif isinstance(step, Stage):
+                result += _following_inputs(views.into_stage(step))
+                assert isinstance(result[-1], Stage)
+                if _is_view(result[-1]):
+                    views.choose(result[-1])
+            else:
+                result.append(views.into_scatter(step) if isinstance(step, Scatter) else step)
+        return result
 
-    return prune(regions.map_steps(prune(steps, scope.kept), inlined), scope.kept)
+    return prune(block(prune(steps, scope.kept)), scope.kept)
+
+
+def _overwritten(steps: Sequence[Step]) -> list[set[Buffer]]:
+    """For each step, the buffers that it would like to change in place."""
+    sources = {
+        step.buffer: stages.copied(step.body, step.buffer.shape)
+        for step in steps
+        if isinstance(step, Stage) and not step.reduction
+    }
+    found: list[set[Buffer | None]] = []
+    for step in steps:
+        match step:
+            case Scatter():
+                found.append({stages.copied(step.start, step.buffer.shape)})
+            case Loop():
+                found.append({sources.get(carry.initial) for carry in step.carries})
+            case Branch():
+                inner = (x for arm in step.blocks for x in _overwritten(arm.steps))
+                found.append({*map(sources.get, step.defaults.values())}.union(*inner))
+            case _:
+                found.append(set())
+    return [{x for x in some if x is not None and x.shape} for some in found]
 
 
 def _is_view(stage: Stage) -> bool:

@@ -1,43 +1,63 @@
-"""The op behind `cond` and `switch`. A derivative is a branch that computes the arm again."""
+"""The op behind `cond`, `switch` and `checkpoint`. Its gradient computes the arm again."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import attrs
 import numpy as np
 
-from gorg.graph.bodies import Body, Lower, Run, parameter
+from gorg.graph import scope
+from gorg.graph.bodies import Body, Lower, Run, given_sizes, parameter
 from gorg.graph.forward import push_forward
-from gorg.graph.node import Application, Node, like
-from gorg.graph.reverse import backpropagate, varying_nodes
+from gorg.graph.node import Application, Node, like, splat
+from gorg.graph.reverse import varying_nodes
+from gorg.graph.twins import apply_twin
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
 from gorg.ops import saved
-from gorg.ops.base import BuiltIn
-from gorg.ops.control.base import Control, types_of
+from gorg.ops.base import BuiltIn, replaced
+from gorg.ops.control.base import Chain, Control, Reversed, chains_of, types_of
+from gorg.ops.control.reversal import Backward, Setting, reverse_body
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import where
 from gorg.ops.lanes import Batcher, Lanes
+from gorg.ops.shapes.measuring import fitted
 from gorg.types import dtypes
+from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import Local
 from gorg.types.schemes import Scheme
 from gorg.types.solver import Solver
-from gorg.types.terms import Shape, TensorType
+from gorg.types.terms import NestType, Shape, TensorType
 from gorg.types.variables import Element
 
 
-@saved.op(
-    "Switch", arms=saved.tuple_of(saved.instance_of(Body)), selector=saved.instance_of(np.dtype)
-)
+def _is_choice(value: Any) -> bool:
+    match value:
+        case (int(), int(axis), Local()):
+            return saved.COUNT(value[0]) and saved.AXIS(axis)
+    return False
+
+
+_SAVED_FIELDS: dict[str, saved.Check] = {
+    "arms": saved.tuple_of(saved.instance_of(Body)),
+    "selector": saved.instance_of(np.dtype),
+    "chosen": saved.tuple_of(_is_choice),
+}
+
+
+@saved.op("Switch", **_SAVED_FIELDS)
 @attrs.frozen
 class Switch(Control):
     """The operands are the number of an arm, and then the parameters, which all arms share."""
 
     arms: tuple[Body, ...]
     selector: Element
+    chosen: tuple[tuple[int, int, Local], ...] = ()
+    """Where the arm decides a size: the number of the result, the axis, and the size."""
 
     title = "switch"
 
@@ -55,7 +75,40 @@ class Switch(Control):
     def _type(self) -> Scheme:
         first = self.arms[0]
         parameters = TensorType(self.selector, Shape()), *(x.type for x in first.parameters)
-        return Scheme(parameters, types_of(first.results))
+        return Scheme(parameters, self._results(first))
+
+    def _results(self, arm: Body) -> NestType:
+        found = [node.type for node in arm.results]
+        for number, axis, size in self.chosen:
+            shape = found[number].shape
+            axes = replaced(shape.sizes, axis, size.size)
+            found[number] = TensorType(found[number].dtype, Shape(axes, shape.row))
+        return NestType(tuple(found))
+
+    @property
+    def _binds(self) -> Sequence[Local]:
+        return [size for _, _, size in self.chosen]
+
+    @property
+    def always_runs(self) -> bool:
+        return len(self.arms) == 1
+
+    @functools.cached_property
+    def _chains(self) -> list[dict[int, Chain]]:
+        sized = {number for number, _, _ in self.chosen}
+        plain = [k for k in range(len(self.arms[0].results)) if k not in sized]
+        return [chains_of(arm, plain) for arm in self.arms]
+
+    @functools.cached_property
+    def _overwrites(self) -> Mapping[int, int]:
+        """What any arm updates in place, or hands on. Another arm may replace it whole."""
+        free = {node: k for k, node in enumerate(self.arms[0].parameters, 1)}
+        found: dict[int, int] = {}
+        for chains in self._chains:
+            for number, chain in chains.items():
+                if number not in found and chain[0] in free:
+                    found[number] = free.pop(chain[0])
+        return found
 
     def type(self) -> Scheme:
         return self._type
@@ -76,62 +129,111 @@ class Switch(Control):
             found.append([node in varying for node in arm.results])
         return [any(column) for column in zip(*found, strict=True)]
 
-    def _pull_back(
-        self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
-    ) -> Sequence[Node | None]:
+    def reversed(
+        self,
+        application: Application,
+        grads: Sequence[Node | None],
+        wanted: Sequence[bool],
+        totals: Mapping[int, Node],
+        undone: Collection[int],
+    ) -> Reversed:
         own = self.arms[0].parameters
+        inputs = application.inputs
         given = {k: grad for k, grad in enumerate(grads) if grad is not None}
         seeds = {k: parameter(grad.type) for k, grad in given.items()}
+        sums = {own[k - 1]: parameter(total.type) for k, total in totals.items()}
+        finals = {k: parameter(application.outputs[k].type) for k in undone}
+        lost = {own[self._overwrites[k] - 1]: self._overwrites[k] for k in undone}
         sources = list(itertools.compress(own, wanted[1:]))
-        found = []
-        for arm in self.arms:
-            seeded = [(arm.results[k], seed) for k, seed in seeds.items()]
-            by_node = backpropagate(arm.applications, seeded, sources)
-            found.append([by_node.get(node) for node in sources])
-        pulled = self._derivative(application, seeds, given, found, sources)
-        by_source = dict(zip(sources, pulled, strict=True))
-        return [None, *map(by_source.get, own)]
+
+        def reverse(arm: Body, chains: Mapping[int, Chain]) -> Backward:
+            usable = {k: x for k, x in chains.items() if k in finals and x[0] in lost}
+            starts = {chain[0] for chain in usable.values()}
+            passing = [node for node in lost if node not in starts]
+            setting = Setting([*usable.values()], [finals[k] for k in usable], passing)
+            with arm.reopened(), scope.binding(given_sizes(seeds.values())):
+                seeded = [(arm.results[k], fitted(x, arm.results[k])) for k, x in seeds.items()]
+                return reverse_body(arm, seeded, sources, sums, setting)
+
+        found = list(map(reverse, self.arms, self._chains if undone else [{}] * len(self.arms)))
+        reached = [x for x in sources if any(y.grads.get(x) is not sums.get(x) for y in found)]
+        if not reached and not undone:
+            return Reversed()
+
+        operands = {node: x for node, x in zip(own, inputs[1:], strict=True) if node not in lost}
+        operands |= {seeds[k]: grad for k, grad in given.items()}
+        operands |= {sums[own[k - 1]]: total for k, total in totals.items()}
+        operands |= {node: application.outputs[k] for k, node in finals.items()}
+        records = [record for back in found for record in back.records]
+        recorded = self._recording(application, found) if records else []
+        for record, node in zip(records, recorded, strict=True):
+            if record.tape is None:
+                operands[record.parameter] = node
+            else:
+                operands |= {record.tape: node, record.parameter: splat((), dtypes.I64)}
+        # Where each arm has a weight of its own, nearly every result is zero. So the zeros are
+        # operands, made once for all arms.
+        zeros = {x: like(x) for x in reached if any(x not in back.grads for back in found)}
+        operands |= {node: node for node in zeros.values()}
+        arms = tuple(
+            Body(
+                operands,
+                [*((zeros | back.grads)[x] for x in reached), *(back.restored[x] for x in lost)],
+                is_repeat=True,
+            )
+            for back in found
+        )
+        outputs = attrs.evolve(self, arms=arms, chosen=())(inputs[0], *operands.values())
+        places = {node: k for k, node in enumerate(own, 1)}
+        pulled = {places[node]: x for node, x in zip(reached, outputs, strict=False)}
+        restored = dict(zip(lost.values(), outputs[len(reached) :], strict=True))
+        return Reversed(pulled, restored, recorded)
+
+    def _recording(self, application: Application, found: Sequence[Backward]) -> list[Node]:
+        """The further outputs of a twin, in which each arm gives its own records."""
+        records = [record for back in found for record in back.records]
+        count = len(application.outputs)
+        blanks = {
+            x.parameter: like(x.value) if x.tape is None else splat((0,), x.value.dtype)
+            for x in records
+        }
+        arms = []
+        for arm, back in zip(self.arms, found, strict=True):
+            more = blanks | {record.parameter: record.value for record in back.records}
+            arms.append(arm.derived(arm.parameters, [*arm.results, *more.values()]))
+        tapes = ((k, -1, x.length) for k, x in enumerate(records, count) if x.tape is not None)
+        twin = attrs.evolve(self, arms=tuple(arms), chosen=(*self.chosen, *tapes))
+        return apply_twin(twin, application.inputs, application, range(count))[count:]
 
     def _push_forward(
         self, application: Application, tangents: Sequence[Node | None]
     ) -> Sequence[Node | None]:
-        own = self.arms[0].parameters
+        """A twin, whose arms give the tangents too."""
+        first = self.arms[0]
+        count = len(first.results)
         given = {k: tangent for k, tangent in enumerate(tangents[1:]) if tangent is not None}
-        seeds = {k: parameter(own[k].type) for k in given}
-        start = {own[k]: seed for k, seed in seeds.items()}
+        seeds = {first.parameters[k]: parameter(first.parameters[k].type) for k in given}
         found = []
         for arm in self.arms:
-            by_node = push_forward(arm.applications, start)
-            found.append([by_node.get(node) for node in arm.results])
-        return self._derivative(application, seeds, given, found, self.arms[0].results)
-
-    def _derivative(
-        self,
-        application: Application,
-        seeds: Mapping[int, Node],
-        given: Mapping[int, Node],
-        found: Sequence[Sequence[Node | None]],
-        wanted: Sequence[Node],
-    ) -> list[Node | None]:
-        """The derivative of each `wanted` node in the arm that is taken, if any arm has one.
-
-        `found` has a row of them for each arm, with None for zeros. They are computed from
-        `seeds`, further parameters that stand for the nodes `given`.
-        """
-        reached = [k for k in range(len(wanted)) if any(row[k] is not None for row in found)]
-        # Where each arm has a weight of its own, nearly every result is zero. So the zeros are
-        # operands, made once for all arms.
-        zeros = {k: like(wanted[k]) for k in reached if any(row[k] is None for row in found)}
-        parameters = [*self.arms[0].parameters, *seeds.values(), *zeros.values()]
+            with arm.reopened():
+                found.append(push_forward(arm.applications, seeds))
+        pairs = list(zip(self.arms, found, strict=True))
+        reached = [k for k in range(count) if any(arm.results[k] in row for arm, row in pairs)]
+        if not reached:
+            return [None] * count
         arms = []
-        for row in found:
-            own = {k: node for k, node in enumerate(row) if node is not None}
-            results = [own[k] if k in own else zeros[k] for k in reached]
-            arms.append(Body(parameters, results, is_repeat=True))
-        operands = [*application.inputs, *given.values(), *zeros.values()]
-        outputs = Switch(tuple(arms), self.selector)(*operands) if reached else ()
-        by_number = dict(zip(reached, outputs, strict=True))
-        return [by_number.get(k) for k in range(len(wanted))]
+        for arm, row in pairs:
+            with arm.reopened():
+                primals = (arm.results[k] for k in reached)
+                pushed = [fitted(row[x], x) if x in row else like(x) for x in primals]
+            arms.append(arm.derived([*arm.parameters, *seeds.values()], [*arm.results, *pushed]))
+        places = {k: place for place, k in enumerate(reached, count)}
+        more = ((places[k], axis, size) for k, axis, size in self.chosen if k in places)
+        twin = attrs.evolve(self, arms=tuple(arms), chosen=(*self.chosen, *more))
+        outputs = apply_twin(
+            twin, [*application.inputs, *given.values()], application, range(count)
+        )
+        return [outputs[places[k]] if k in places else None for k in range(count)]
 
     def vmap(
         self, batch: Batcher, application: Application, inputs: list[Lanes]
@@ -139,8 +241,7 @@ class Switch(Control):
         selector, *operands = inputs
         if not selector.differ:
             return self._same_arm(batch, selector.node, operands)
-        ops = (made.op for arm in self.arms for made in arm.applications)
-        if all(isinstance(op, BuiltIn) and op.is_speculatable for op in ops):
+        if all(_cannot_fail(made) for arm in self.arms for made in arm.applications):
             return self._every_arm(batch, selector.node, operands)
         return None
 
@@ -172,8 +273,29 @@ class Switch(Control):
         return [*map(Lanes, chosen)]
 
     def is_valid(self, operands: int) -> bool:
-        return bool(self.arms) and self.selector in dtypes.BITS
+        has_axes = all(
+            arm.results[k].ndim >= -axis for k, axis, _ in self.chosen for arm in self.arms
+        )
+        return bool(self.arms) and self.selector in dtypes.BITS and has_axes
 
     def check_application(self, application: Application, solver: Solver) -> None:
         for arm in self.arms:
-            solver.unify(types_of(arm.results), types_of(application.outputs))
+            solver.unify(self._results(arm), types_of(application.outputs))
+
+
+def _cannot_fail(made: Application) -> bool:
+    """Not even for a condition on sizes, which counts only in an arm that is taken."""
+    conditions = (x for x in made.obligations.unsolved() if isinstance(x.constraint, Comparison))
+    return isinstance(made.op, BuiltIn) and made.op.is_speculatable and not any(conditions)
+
+
+@saved.op("Checkpoint", **_SAVED_FIELDS)
+@attrs.frozen
+class Checkpoint(Switch):
+    """One arm, so that nothing in it is shared with its gradient. It undoes no update either."""
+
+    title = "checkpoint"
+
+    @property
+    def _overwrites(self) -> Mapping[int, int]:
+        return {}

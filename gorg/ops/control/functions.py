@@ -8,28 +8,34 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gorg import tree
 from gorg.errors import BadValueError, TypeCheckError
 from gorg.graph import scope, symbolic
 from gorg.graph.bodies import Body, Trace, bodies_of, parameter, without_first_axis
 from gorg.graph.node import Node, as_node, known_sizes, refuse, splat
 from gorg.graph.reverse import require_type
-from gorg.graph.walk import flatten_nodes
+from gorg.graph.walk import applications, flatten_nodes
 from gorg.ops import numbers
 from gorg.ops.base import as_length, require_integers, require_rank
-from gorg.ops.control import joins
 from gorg.ops.control.base import Control
-from gorg.ops.control.branches import Switch
-from gorg.ops.control.joins import Join
-from gorg.ops.control.loops import Scan, While
+from gorg.ops.control.branches import Checkpoint, Switch
+from gorg.ops.control.joins import Carries, Join, flattened, nested_like
+from gorg.ops.control.loops import POSITION, Scan, While
 from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.printing import After
 from gorg.ops.elementwise.casting import as_bool
-from gorg.types import dtypes
+from gorg.ops.elementwise.table import call
+from gorg.ops.shapes.measuring import as_bound, as_data, size_of
+from gorg.types import dtypes, sizes
+from gorg.types.local_sizes import Local, is_local, locals_in
+from gorg.types.mismatch import Mismatch
 from gorg.types.sizes import Size
+from gorg.types.solver import perhaps_unreached
 from gorg.types.terms import Shape, TensorType
 
-POSITION = TensorType(dtypes.I64, Shape())
+_OF_SIZES = ("size", "broadcast", "bound")
 
 
 def _require_callable(**functions: Any) -> None:
@@ -48,62 +54,6 @@ def _require_parameters(function: Callable[..., Any], name: str, *arguments: str
                 f"{name} is called as {name}({', '.join(arguments)}), and takes"
                 f" ({', '.join(signature.parameters)}); several values come as one tuple"
             )
-
-
-def _flattened(nest: Any) -> tuple[list[Any], tree.Structure]:
-    leaves, structure = tree.flatten(nest)
-    return joins.operands(leaves), structure
-
-
-def _nested_like(nest: Any, structure: tree.Structure, problem: str) -> list[Any]:
-    try:
-        leaves = structure.leaves_of(nest)
-    except TypeCheckError:
-        leaves = None
-    # A nest in the place of a leaf would be stacked into one array.
-    if leaves is None or any(tree.flatten(leaf)[1] != tree.LEAF for leaf in leaves):
-        refuse(f"{problem} {structure} and {tree.flatten(nest)[1]}")
-    return joins.operands(leaves)
-
-
-class _Carries:
-    """The nest that a loop carries. Each leaf has the promoted type of all its values."""
-
-    def __init__(self, init: Any) -> None:
-        self._given, self._structure = _flattened(init)
-        self._joins = [Join.of([value]) for value in self._given]
-
-    def starts(self) -> list[Node]:
-        return [join.carried(x) for join, x in zip(self._joins, self._given, strict=True)]
-
-    def parameters(self) -> list[Node]:
-        shapes = (Shape() if numbers.is_number(x) else x.type.shape for x in self._given)
-        pairs = zip(self._joins, shapes, strict=True)
-        return [parameter(TensorType(join.dtype, shape)) for join, shape in pairs]
-
-    def nest(self, nodes: Sequence[Node]) -> Any:
-        return self._structure.fill(map(Join.present, self._joins, nodes))
-
-    def following(self, nest: Any, carries: Sequence[Node]) -> list[Node] | None:
-        """The next values. None if one needs a wider type, with which to trace the step again."""
-        problem = "the carry must keep its nesting, but goes in and out as"
-        found = _nested_like(nest, self._structure, problem)
-        before = self._joins
-        self._joins = [*map(Join.widened, before, found)]
-        names = self._structure.names("the carry")
-        rows = zip(names, carries, before, self._joins, found, strict=True)
-        for name, carry, old, new, value in rows:
-            node = splat((), new.dtype) if numbers.is_number(value) else value
-            problem = (
-                f"{name} must keep its type, but goes in as {carry.type} and comes out as {{}}"
-            )
-            require_type(node, TensorType(node.dtype, carry.type.shape), problem)
-            # An unknown dtype might be widened for ever, so that of an array is required to stay.
-            if new.is_open and not old.is_number:
-                require_type(splat(node.type.shape, new.dtype), carry.type, problem)
-        if not all(map(Join.is_same, before, self._joins)):
-            return None
-        return [*map(Join.carried, self._joins, found)]
 
 
 def _condition(value: Any, what: str) -> Node:
@@ -159,15 +109,32 @@ def scan(
     _require_parameters(f, "f", "carry", "x")
     if symbolic.is_size(xs):
         refuse(f"xs is what is scanned; for a number of steps, write length={xs}")
-    state = _Carries(init)
     arrays, elements = flatten_nodes(xs)
     count = _steps(arrays, elements, length)
 
-    def step() -> tuple[list[Node] | None, Any]:
-        pair = f(state.nest(carries), elements.fill(scanned))
+    def step(carry: Any, scanned: list[Node]) -> tuple[Any, Any]:
+        pair = f(carry, elements.fill(scanned))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             refuse(f"f must return a pair, (carry, y), where y may be None; it returned {pair!r}")
-        return state.following(pair[0], carries), pair[1]
+        return pair[0], pair[1]
+
+    return _scan(step, init, arrays, count, reverse=bool(reverse))
+
+
+def _scan(
+    f: Callable[[Any, list[Node]], tuple[Any, Any]],
+    init: Any,
+    arrays: Sequence[Node],
+    count: Size,
+    *,
+    reverse: bool = False,
+    index: Local | None = None,
+) -> tuple[Any, Any]:
+    state = Carries(init)
+
+    def step() -> tuple[list[Node] | None, Any]:
+        carry, y = f(state.nest(carries), scanned)
+        return state.following(carry, carries), y
 
     following = None
     while following is None:
@@ -175,22 +142,68 @@ def scan(
         position = parameter(POSITION)
         carries = state.parameters()
         scanned = [parameter(without_first_axis(node)) for node in arrays]
-        (following, row), effects = trace.call(step, position)
+        # With a named count, a body that can only fail is taken for a mistake.
+        with perhaps_unreached(count == 0 or is_local(count)):
+            (following, row), effects = trace.call(step, position)
     ys, stacks = flatten_nodes(row)
-    for y in ys:  # A stack needs a rank.
-        known_sizes(y)
-    # One effect is a result too, so that a loop with no other still has a node to hang on.
-    results = [*following, *ys, *effects[:1]]
+    # With no result at all, its effects would have no node to hang on.
+    results = [*following, *ys] or [splat(())]
     nodes = trace.inner([*effects, *results], "a loop")
+    inner = _bound_in(nodes, trace)
+    for y, name in zip(ys, stacks.names("y"), strict=True):
+        if not inner.isdisjoint(locals_in(known_sizes(y))):
+            refuse(f"{name} is {y.type}, whose size may differ between steps, so it has no stack")
     if position in set(nodes):
         scanned.append(position)
         arrays = [*arrays, iota(count)]
-    captured = trace.captured(nodes, [*carries, *scanned])
-    body = Body([*carries, *scanned, *captured], results, effects)
-    op = Scan(body, count, len(carries), len(scanned), bool(reverse))
+    captured = trace.captured(nodes, [*carries, *scanned], index)
+    body = Body([*carries, *scanned, *captured], results, effects, index=index)
+    op = Scan(body, count, len(carries), len(scanned), reverse=reverse)
     outputs = _with_effects(op.on(*state.starts(), *arrays, *captured), op)
     stacked = outputs[len(carries) : len(carries) + len(ys)]
     return state.nest(outputs[: len(carries)]), stacks.fill(stacked)
+
+
+def _bound_in(nodes: Sequence[Node], trace: Trace) -> set[Local]:
+    made = applications(node for node in nodes if node not in trace.outside)
+    return {size for application in made for size in application.op._binds}
+
+
+def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any) -> Any:
+    """`int -> int -> (int -> c -> c) -> c -> c`: `carry = body(i, carry)` over that range.
+
+    The bounds are ints, sizes or integer scalars. `i` is an int that can also be used as a size.
+
+    >>> def forward(lower, b):
+    ...     def row(i, x):
+    ...         return x.at[i].set((b[i] - lower[i, :i] @ x[:i]) / lower[i, i])
+    ...     return gorg.fori_loop(0, b.shape[0], row, gorg.zeros_like(b))
+    >>> gorg.jit(forward)(np.array([[2.0, 0.0], [1.0, 1.0]]), np.array([4.0, 5.0]))
+    array([2., 3.])
+    """
+    _require_callable(body=body)
+    _require_parameters(body, "body", "i", "carry")
+    start = as_bound(lower, "lower")
+    stop = as_bound(upper, "upper")
+    if isinstance(start, Node) or isinstance(stop, Node):
+        first = as_data(start)
+        count = size_of(call("maximum", as_data(stop), first) - first)
+    else:
+        count = sizes.maximum(stop - start, 0)
+    if isinstance(start, Node):
+        steps = [iota(count) + start]
+        return _scan(lambda c, i: (body(numbers.number(*i), c), None), init, steps, count)[0]
+    # Of an index with no value, or one alone, proofs would say things that no other loop has.
+    index = Local(None if count in (0, 1) else count, _first_parameter(body))
+    i = symbolic.public(start + index.size, as_node)
+    return _scan(lambda c, _: (body(i, c), None), init, [], count, index=index)[0]
+
+
+def _first_parameter(function: Callable[..., Any]) -> str:
+    """What types are to call the index."""
+    code = getattr(function, "__code__", None)
+    name: str = code.co_varnames[0] if code and code.co_argcount == 2 else "i"
+    return "i" if name == "_" else name
 
 
 def while_loop(
@@ -198,8 +211,8 @@ def while_loop(
 ) -> Any:
     """`(c -> bool[]) -> (c -> c) -> c -> c`: while `cond(carry)`, `carry = body(carry)`.
 
-    With `max_steps` it has reverse mode, at a cost that grows with `max_steps`, and a call that
-    needs more steps raises `BoundsError`.
+    Its gradient costs the steps that it takes. With `max_steps`, a call that needs more steps raises
+    `BoundsError`.
 
     >>> gorg.evaluate(gorg.while_loop(lambda x: x < 100, lambda x: 2 * x, 3))
     np.int64(192)
@@ -208,7 +221,7 @@ def while_loop(
     _require_parameters(cond, "cond", "carry")
     _require_parameters(body, "body", "carry")
     count = None if max_steps is None else as_length(max_steps, "max_steps")
-    state = _Carries(init)
+    state = Carries(init)
 
     def goes_on(carries: Sequence[Node]) -> Node:
         return _condition(cond(state.nest(carries)), "the result of cond")
@@ -224,7 +237,8 @@ def while_loop(
         # The loop carries its condition and its position before what the user gave.
         own = [parameter(TensorType(dtypes.BOOL, Shape())), parameter(POSITION)]
         own += state.parameters()
-        results, effects = trace.call(step, own[1])
+        with perhaps_unreached():
+            results, effects = trace.call(step, own[1])
     starts = state.starts()
     going, before = Trace().call(lambda: goes_on(starts))
     for effect in before:
@@ -236,17 +250,40 @@ def while_loop(
     return state.nest(outputs[2:])
 
 
-def _branch(selector: Node, branches: dict[str, Callable[..., Any]], operands: Any) -> Any:
+def _traced_arms(
+    trace: Trace, arms: Sequence[Callable[[], Any]], taken: int | None
+) -> list[tuple[Any, list[Node]]]:
+    """If it is known which is `taken`, another need not make sense at these sizes."""
+    found: dict[int, tuple[Any, list[Node]]] = {}
+    for number, arm in enumerate(arms):
+        try:
+            with perhaps_unreached(number != taken):
+                found[number] = trace.call(arm)
+        except TypeCheckError as error:
+            is_of_sizes = isinstance(error.mismatch, Mismatch) and error.mismatch.kind in _OF_SIZES
+            if taken in (None, number) or not is_of_sizes:
+                raise
+    return [found[k] if k in found else (found[taken or 0][0], []) for k in range(len(arms))]
+
+
+def _branch(
+    selector: Node,
+    branches: dict[str, Callable[..., Any]],
+    operands: Any,
+    taken: int | None,
+    kind: type[Switch] = Switch,
+) -> Any:
     _require_callable(**branches)
     arguments = tree.map(numbers.as_operand, operands)
     trace = Trace()
-    traced = [trace.call(functools.partial(f, *arguments)) for f in branches.values()]
+    calls = [functools.partial(f, *arguments) for f in branches.values()]
+    traced = _traced_arms(trace, calls, taken)
     first = next(iter(branches))
-    expected, structure = _flattened(traced[0][0])
+    expected, structure = flattened(traced[0][0])
     rows = [expected]
     for name, (result, _) in list(zip(branches, traced, strict=True))[1:]:
         rows.append(
-            _nested_like(result, structure, f"{first} and {name} must give one nesting, not")
+            nested_like(result, structure, f"{first} and {name} must give one nesting, not")
         )
     types = [Join.of(column) for column in zip(*rows, strict=True)]
     arms: list[tuple[list[Node], list[Node]]] = []
@@ -262,9 +299,25 @@ def _branch(selector: Node, branches: dict[str, Callable[..., Any]], operands: A
         arms.append((leaves or [splat(())], effects))
         nodes += trace.inner([*effects, *leaves], "a branch")
     captured = trace.captured(list(dict.fromkeys(nodes)), [])
-    op = Switch(tuple(Body(captured, *arm) for arm in arms), selector.dtype)
+    chosen = _chosen_sizes([leaves for leaves, _ in arms], _bound_in(nodes, trace))
+    op = kind(tuple(Body(captured, *arm) for arm in arms), selector.dtype, chosen)
     outputs = _with_effects(op(selector, *captured), op)
     return structure.fill(map(Join.present, types, outputs))
+
+
+def _chosen_sizes(
+    results: Sequence[Sequence[Node]], inner: set[Local]
+) -> tuple[tuple[int, int, Local], ...]:
+    """A new size wherever the arms' may differ, or is one that an arm has found for itself."""
+    new: dict[tuple[Size, ...], Local] = {}
+    chosen = []
+    for number, column in enumerate(zip(*results, strict=True)):
+        backward = (node.type.shape.sizes[::-1] for node in column)
+        for place, found in enumerate(zip(*backward, strict=True)):
+            local = locals_in(found)
+            if local and (len(set(found)) > 1 or not inner.isdisjoint(local)):
+                chosen.append((number, -1 - place, new.setdefault(found, Local())))
+    return tuple(chosen)
 
 
 def cond(
@@ -276,7 +329,9 @@ def cond(
     >>> gorg.evaluate(gorg.cond(x > 0, gorg.sqrt, lambda x: -x, x), {x: -4.0})
     np.float64(4.0)
     """
-    return _branch(_condition(pred, "pred"), {"if_false": if_false, "if_true": if_true}, operands)
+    arms = {"if_false": if_false, "if_true": if_true}
+    taken = int(pred) if isinstance(pred, bool | np.bool_) else None
+    return _branch(_condition(pred, "pred"), arms, operands, taken)
 
 
 def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
@@ -289,4 +344,11 @@ def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -
         refuse(f"branches is a list of at least one function, not {branches!r}", BadValueError)
     selector = as_node(index)
     require_integers(selector, Shape(), "the index must be one integer, not {}")
-    return _branch(selector, {f"branch {k}": f for k, f in enumerate(branches)}, operands)
+    arms = {f"branch {k}": f for k, f in enumerate(branches)}
+    taken = min(max(int(index), 0), len(arms) - 1) if symbolic.is_int(index) else None
+    return _branch(selector, arms, operands, taken)
+
+
+def checkpointed(function: Callable[[], Any]) -> Any:
+    """What it gives, from nodes that its gradient does not keep."""
+    return _branch(splat(()), {"f": function}, (), 0, Checkpoint)

@@ -7,11 +7,17 @@ from typing import Any
 
 import attrs
 
-from gorg.graph.node import Node, as_node
+from gorg import tree
+from gorg.errors import TypeCheckError
+from gorg.graph.bodies import parameter
+from gorg.graph.node import Node, as_node, refuse, splat
+from gorg.graph.reverse import require_type
 from gorg.ops import numbers
 from gorg.ops.elementwise.casting import converted, result_dtype, weak_type
+from gorg.ops.shapes.measuring import fitted
 from gorg.types.dtypes import BOOL, I64
 from gorg.types.promotion import Rule, Weak
+from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import DTypeVar, Element, resolve_dtype
 
 
@@ -68,3 +74,59 @@ class Join:
 
 def _kind(value: Any) -> Element | Weak:
     return weak_type(value) or as_node(value).dtype
+
+
+def flattened(nest: Any) -> tuple[list[Any], tree.Structure]:
+    leaves, structure = tree.flatten(nest)
+    return operands(leaves), structure
+
+
+def nested_like(nest: Any, structure: tree.Structure, problem: str) -> list[Any]:
+    try:
+        leaves = structure.leaves_of(nest)
+    except TypeCheckError:
+        leaves = None
+    # A nest in the place of a leaf would be stacked into one array.
+    if leaves is None or any(tree.flatten(leaf)[1] != tree.LEAF for leaf in leaves):
+        refuse(f"{problem} {structure} and {tree.flatten(nest)[1]}")
+    return operands(leaves)
+
+
+class Carries:
+    """The nest that a loop carries. Each leaf has the promoted type of all its values."""
+
+    def __init__(self, init: Any) -> None:
+        self._given, self._structure = flattened(init)
+        self._joins = [Join.of([value]) for value in self._given]
+
+    def starts(self) -> list[Node]:
+        return [join.carried(x) for join, x in zip(self._joins, self._given, strict=True)]
+
+    def parameters(self) -> list[Node]:
+        shapes = (Shape() if numbers.is_number(x) else x.type.shape for x in self._given)
+        pairs = zip(self._joins, shapes, strict=True)
+        return [parameter(TensorType(join.dtype, shape)) for join, shape in pairs]
+
+    def nest(self, nodes: Sequence[Node]) -> Any:
+        return self._structure.fill(map(Join.present, self._joins, nodes))
+
+    def following(self, nest: Any, carries: Sequence[Node]) -> list[Node] | None:
+        """The next values. None if one needs a wider type, with which to trace the step again."""
+        problem = "the carry must keep its nesting, but goes in and out as"
+        found = nested_like(nest, self._structure, problem)
+        before = self._joins
+        self._joins = [*map(Join.widened, before, found)]
+        names = self._structure.names("the carry")
+        rows = zip(names, carries, before, self._joins, found, strict=True)
+        for name, carry, old, new, value in rows:
+            node = splat((), new.dtype) if numbers.is_number(value) else value
+            problem = (
+                f"{name} must keep its type, but goes in as {carry.type} and comes out as {{}}"
+            )
+            require_type(node, TensorType(node.dtype, carry.type.shape), problem)
+            # An unknown dtype might be widened for ever, so that of an array is required to stay.
+            if new.is_open and not old.is_number:
+                require_type(splat(node.type.shape, new.dtype), carry.type, problem)
+        if not all(map(Join.is_same, before, self._joins)):
+            return None
+        return [*map(fitted, map(Join.carried, self._joins, found), carries)]

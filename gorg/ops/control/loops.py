@@ -1,46 +1,47 @@
-"""The ops behind `scan` and `while_loop`.
+"""The ops behind `scan`, `fori_loop` and `while_loop`.
 
-A gradient is another loop, which goes the other way and computes each step again from the carries
-that the first one stacked. So memory grows with the carry alone, whatever the body does.
+A gradient is a scan that goes the other way, with the body that `reversal.py` makes. What that
+needs from each turn is stacked by a twin of the first loop.
 
     for t in range(n):              for t in reversed(range(n)):
-        history[t] = c        =>        dc, dx[t], d = vjp(step, history[t], x[t], w)(dc)
-        c = step(c, x[t], w)            dw += d
+        history[t] = c        =>        dc, dx[t], dw = vjp(step, history[t], x[t], w)(dc, dw)
+        c = step(c, x[t], w)
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import attrs
 import numpy as np
 
-from gorg.errors import BoundsError, NoDerivativeError
-from gorg.graph.bodies import Body, Lower, Run, parameter, with_first_axis, without_first_axis
-from gorg.graph.evaluate import concrete_shape
+from gorg.errors import BoundsError
+from gorg.graph.bodies import Body, Lower, Run, parameter, with_first_axis
 from gorg.graph.forward import push_forward
-from gorg.graph.node import Application, Node, known_sizes, like, refuse, splat
-from gorg.graph.reverse import backpropagate, pull_back, varying_nodes
+from gorg.graph.node import Application, Node, like, splat
+from gorg.graph.reverse import varying_nodes
 from gorg.graph.specialize import ground_dtype
-from gorg.graph.walk import applications
+from gorg.graph.twins import apply_twin
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
 from gorg.ops import saved
-from gorg.ops.control.base import Control, types_of
-from gorg.ops.control.branches import Switch
-from gorg.ops.effects.printing import After
+from gorg.ops.control.base import Chain, Control, Reversed, chains_of, types_of
+from gorg.ops.control.reversal import Record, Setting, piece_of, reverse_body
 from gorg.ops.elementwise.casting import astype, widened
-from gorg.ops.indexing.gathering import accumulated
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.ops.shapes.layout import moveaxis
-from gorg.types import dtypes
+from gorg.ops.shapes.measuring import fitted
+from gorg.types import dtypes, sizes
+from gorg.types.local_sizes import Local
 from gorg.types.schemes import Scheme
 from gorg.types.sizes import Poly, Size
 from gorg.types.solver import Solver
 from gorg.types.terms import NestType, Shape, TensorType
+
+POSITION = TensorType(dtypes.I64, Shape())
 
 _T = TypeVar("_T")
 _TOO_LONG = "the condition still holds after max_steps={size} steps"
@@ -50,6 +51,7 @@ _SAVED_FIELDS: dict[str, saved.Check] = {
     "count": saved.optional(lambda size: isinstance(size, Poly) or saved.COUNT(size)),
     "carried": saved.COUNT,
     "scanned": saved.COUNT,
+    "joined": saved.tuple_of(saved.instance_of(Local)),
 }
 
 
@@ -57,12 +59,20 @@ _SAVED_FIELDS: dict[str, saved.Check] = {
 class Looping(Control):
     """The operands are: a splat whose size is the count, the first carries, arrays to scan along
     their first axis, and what the body captured. The body takes the last three, with an element
-    of each scanned array, and gives the next carries, then values to stack."""
+    of each scanned array, and gives the next carries, then values to stack, then pieces.
+
+    A piece has one axis, whose length may differ from turn to turn. Its output has all the pieces
+    end to end. After those outputs comes, for each, a stack of where the pieces start.
+    """
 
     body: Body
     count: Size | None
     carried: int
     scanned: int = 0
+    joined: tuple[Local, ...] = ()
+    """The length of each output that is made of pieces."""
+
+    is_loop = True
 
     @property
     def bodies(self) -> tuple[Body, ...]:
@@ -75,6 +85,15 @@ class Looping(Control):
     def grounded(self, first: TensorType) -> Self:
         return self if self.count is None else attrs.evolve(self, count=first.shape.sizes[0])
 
+    @property
+    def rows(self) -> Size:
+        """How many each stack has."""
+        return self.count or 0
+
+    @property
+    def first_piece(self) -> int:
+        return len(self.body.results) - len(self.joined)
+
     def split(self, parts: Sequence[_T]) -> tuple[list[_T], list[_T], list[_T]]:
         """One thing for each of the body's parameters: carries, scanned, captured."""
         end = self.carried + self.scanned
@@ -83,13 +102,17 @@ class Looping(Control):
     @functools.cached_property
     def _type(self) -> Scheme:
         carries, scanned, captured = self.split(self.body.parameters)
-        count = 0 if self.count is None else self.count
+        results = self.body.results
+        count = self.count or 0
         states = [node.type for node in carries]
         parameters = [TensorType(dtypes.BOOL, Shape((count,))), *states]
         parameters += [with_first_axis(count, node) for node in scanned]
         parameters += [node.type for node in captured]
-        stacks = [with_first_axis(count, node) for node in self.body.results[self.carried :]]
-        return Scheme(tuple(parameters), NestType((*states, *stacks)))
+        stacks = [with_first_axis(self.rows, x) for x in results[self.carried : self.first_piece]]
+        pieces = zip(results[self.first_piece :], self.joined, strict=True)
+        tapes = [TensorType(node.dtype, Shape((length.size,))) for node, length in pieces]
+        starts = [TensorType(dtypes.I64, Shape((self.rows,)))] * len(tapes)
+        return Scheme(tuple(parameters), NestType((*states, *stacks, *tapes, *starts)))
 
     def type(self) -> Scheme:
         return self._type
@@ -97,6 +120,45 @@ class Looping(Control):
     def on(self, *operands: Node) -> tuple[Node, ...]:
         outputs: tuple[Node, ...] = self(splat((self.count or 0,)), *operands)
         return outputs
+
+    @property
+    def _binds(self) -> Sequence[Local]:
+        return self.joined
+
+    @functools.cached_property
+    def _chains(self) -> dict[int, Chain]:
+        """Of the carries that stay in their own memory, or that only change places."""
+        chains = chains_of(self.body, range(self.carried))
+        count = None
+        while count != len(chains):
+            count = len(chains)
+            kept = {self.body.parameters[k] for k in chains}
+            chains = {k: chain for k, chain in chains.items() if chain[0] in kept}
+        return chains
+
+    @property
+    def _overwrites(self) -> Mapping[int, int]:
+        return {k: 1 + k for k in self._chains}
+
+    def can_accumulate(self, operand: int) -> bool:
+        return operand > self.carried + self.scanned
+
+    def _collected(
+        self, results: Sequence[TensorType], turns: Sequence[Sequence[np.ndarray]], order: int = 1
+    ) -> list[np.ndarray]:
+        """For `run`: the outputs after the carries, from what each turn gave for them."""
+        stacks = []
+        for k, tensor in enumerate(results[self.carried : self.first_piece]):
+            rows = [found[k] for found in turns[::order]] if tensor.shape.sizes[0] != 0 else []
+            shape = [max(sizes.evaluate(size, {}), 0) for size in tensor.shape.sizes[1:]]
+            stacks.append(np.array(rows, ground_dtype(tensor)).reshape(len(rows), *shape))
+        starts = []
+        for k in range(self.first_piece, len(self.body.results)):
+            pieces = [np.empty(0, ground_dtype(results[k]))]
+            pieces += [found[k - self.carried] for found in turns]
+            stacks.append(np.concatenate(pieces))
+            starts.append(np.cumsum([*map(len, pieces)], dtype=np.int64)[:-1][::order])
+        return stacks + starts
 
     def _propagated(self, marked: Sequence[bool]) -> tuple[list[bool], list[bool]]:
         """Which of the body's parameters and results vary, on any turn, if the `marked` ones do."""
@@ -111,39 +173,159 @@ class Looping(Control):
             flags[: self.carried] = carries
 
     def _varying(self, inputs: Sequence[bool]) -> Sequence[bool]:
-        return self._propagated(inputs[1:])[1]
+        return self._propagated(inputs[1:])[1] + [False] * len(self.joined)
+
+    def _twin(
+        self, twin: Looping, operands: Sequence[Node], application: Application, places: list[int]
+    ) -> list[Node]:
+        """`places` says where each of this body's results is among the twin's."""
+        starts = [place + len(twin.joined) for place in places[self.first_piece :]]
+        return apply_twin(twin, [application.inputs[0], *operands], application, places + starts)
 
     def _push_forward(
         self, application: Application, tangents: Sequence[Node | None]
     ) -> Sequence[Node | None]:
-        """The same loop again, with a tangent beside each operand that has one."""
+        """A twin, with a tangent beside each operand and result that has one."""
         body = self.body
         operands = application.inputs[1:]
         flags, varying = self._propagated([tangent is not None for tangent in tangents[1:]])
         seeds = {x: parameter(x.type) for x in itertools.compress(body.parameters, flags)}
-        found = push_forward(body.applications, seeds)
-        pushed = {
-            k: found[node] if node in found else like(node)
-            for k, node in enumerate(body.results)
-            if varying[k]
-        }
+        with body.reopened():
+            found = push_forward(body.applications, seeds)
+            pushed = [fitted(found[x], x) if x in found else like(x) for x in body.results]
         given = [like(x) if t is None else t for x, t in zip(operands, tangents[1:], strict=True)]
 
-        def beside(primals: Sequence[Node], duals: Sequence[Any]) -> list[Node]:
-            """The carries and then their tangents, and likewise the scanned and the captured."""
-            joined: list[Node] = []
-            groups = zip(self.split(primals), self.split(duals), self.split(flags), strict=True)
-            for own, more, marks in groups:
-                joined += [*own, *itertools.compress(more, marks)]
-            return joined
-
-        parameters = beside(body.parameters, [*map(seeds.get, body.parameters)])
-        both = Body(parameters, (*body.results[: self.carried], *pushed.values()), is_repeat=True)
+        taken = functools.partial(_beside, flags, [self.carried, self.carried + self.scanned])
+        made = functools.partial(_beside, varying, [self.carried, self.first_piece])
+        numbers = range(len(body.results))
+        order = made(numbers, [~k for k in numbers])  # A tangent has the complement of its number.
+        parameters = taken(body.parameters, [*map(seeds.get, body.parameters)])
+        both = body.derived(parameters, made(body.results, pushed))
         carried, scanned, _ = (len(marks) + sum(marks) for marks in self.split(flags))
-        loop = attrs.evolve(self, body=both, carried=carried, scanned=scanned)
-        outputs = loop.on(*beside(operands, given))
-        ends = dict(zip(pushed, outputs[self.carried :], strict=True))
-        return [ends.get(k) for k in range(len(body.results))]
+        joined = (*self.joined, *itertools.compress(self.joined, varying[self.first_piece :]))
+        loop = attrs.evolve(self, body=both, carried=carried, scanned=scanned, joined=joined)
+        places = [order.index(k) for k in numbers]
+        outputs = self._twin(loop, taken(operands, given), application, places)
+        ends = dict(zip(order, outputs, strict=False))
+        return [ends.get(~k) for k in range(len(application.outputs))]
+
+    def _recording(
+        self, application: Application, records: Sequence[Record]
+    ) -> tuple[Looping, Sequence[Node]]:
+        """A twin that gives the records too, if this loop does not, and its outputs."""
+        results = self.body.results
+        known = set(results[self.carried : self.first_piece])
+        stacked = [x.value for x in records if x.tape is None and x.value not in known]
+        pieces = [x for x in records if x.tape is not None]
+        loop = self._with_rows()
+        if loop is self and not stacked and not pieces:
+            return self, application.outputs
+        if not known and not stacked:  # Only a stack shows how many turns there were.
+            stacked.append(splat(()))
+        end = self.first_piece
+        more = [*results[:end], *stacked, *results[end:], *(x.value for x in pieces)]
+        joined = (*self.joined, *(x.length for x in pieces))
+        loop = attrs.evolve(loop, body=self.body.derived(self.body.parameters, more), joined=joined)
+        places = [k + len(stacked) * (k >= end) for k in range(len(results))]
+        return loop, self._twin(loop, application.inputs[1:], application, places)
+
+    def _with_rows(self) -> Self:
+        """One that can have stacks."""
+        return self
+
+    def reversed(
+        self,
+        application: Application,
+        grads: Sequence[Node | None],
+        wanted: Sequence[bool],
+        totals: Mapping[int, Node],
+        undone: Collection[int],
+    ) -> Reversed:
+        body = self.body
+        own = body.parameters
+        outputs = application.outputs
+        flags, varying = self._propagated(wanted[1:])
+        carries, scanned, captured = self.split(range(len(own)))
+
+        # The operands of the backward loop, by the parameter that each is for.
+        first: dict[Node, Node] = {}
+        along: dict[Node, Node] = {}
+        fixed: dict[Node, Node] = {}
+
+        def passed(into: dict[Node, Node], operand: Node, tensor: TensorType) -> Node:
+            node = parameter(tensor)
+            into[node] = operand
+            return node
+
+        states = [k for k in carries if flags[k]]
+        seeds = {}
+        for k in states:
+            grad = grads[k]
+            seeds[k] = passed(first, like(outputs[k]) if grad is None else grad, own[k].type)
+        sums = {}
+        for k in itertools.compress(captured, flags[len(own) - len(captured) :]):
+            start = totals[k + 1] if k + 1 in totals else like(widened(like(own[k])))
+            sums[k] = parameter(TensorType(start.dtype, own[k].type.shape)), start
+        finals = [passed(first, outputs[k], own[k].type) for k in self._chains]
+        starts = {chain[0] for chain in self._chains.values()}
+        setting = Setting(
+            chains=[*self._chains.values()],
+            finals=finals,
+            passing={own[k] for k in carries} - starts,
+            varying=[own[k] for k in scanned],
+            is_loop=True,
+        )
+        with body.reopened():
+            for k, grad in enumerate(grads[: len(body.results)]):
+                if k < self.carried or grad is None or not varying[k]:
+                    continue
+                if k < self.first_piece:
+                    seeds[k] = passed(along, grad, body.results[k].type)
+                else:
+                    start = passed(along, outputs[k + len(self.joined)], POSITION)
+                    seeds[k] = piece_of(passed(fixed, grad, grad.type), start, body.results[k])
+            seeded = [(body.results[k], seed) for k, seed in seeds.items()]
+            sources = list(itertools.compress(own, flags))
+            running = {own[k]: total for k, (total, _) in sums.items()}
+            back = reverse_body(body, seeded, sources, running, setting)
+            results = [back.grads[own[k]] if own[k] in back.grads else like(own[k]) for k in states]
+        results += [back.restored[own[k]] for k in self._chains]
+        added = [k for k, (total, _) in sums.items() if back.grads[own[k]] is not total]
+        first.update(sums[k] for k in added)
+        stacked = [k for k in scanned if own[k] in back.grads]
+        results += [back.grads[own[k]] for k in (*added, *stacked)]
+        if not states and not added and not stacked and not undone:
+            return Reversed()
+
+        forward, kept = self._recording(application, back.records)
+        for record in back.records:
+            place = forward._place_of(record)
+            if record.tape is not None:
+                fixed[record.tape] = kept[place]
+                place += len(forward.joined)
+            along[record.parameter] = kept[place]
+        along |= {own[k]: application.inputs[1 + k] for k in scanned}
+        fixed |= {own[k]: application.inputs[1 + k] for k in captured}
+        steps = Body([*first, *along, *fixed], results, is_repeat=True, index=body.index)
+        backward = Scan(steps, forward.rows, len(first), len(along), reverse=not self.is_backward)
+        ends = iter(backward.on(*first.values(), *along.values(), *fixed.values()))
+        found = {1 + k: next(ends) for k in states}
+        restored = {1 + k: next(ends) for k in self._chains}
+        found |= {1 + k: next(ends) for k in (*added, *stacked)}
+        found |= {1 + k: astype(found[1 + k], own[k].dtype) for k in added if k + 1 not in totals}
+        earlier = set(outputs)
+        return Reversed(found, restored, [node for node in kept if node not in earlier])
+
+    @property
+    def is_backward(self) -> bool:
+        return False
+
+    def _place_of(self, record: Record) -> int:
+        """Among the results of a twin that gives it."""
+        if record.tape is not None:
+            return self.first_piece + self.joined.index(record.length)
+        results = self.body.results
+        return next(k for k in range(self.carried, self.first_piece) if results[k] is record.value)
 
     def vmap(
         self, batch: Batcher, application: Application, inputs: list[Lanes]
@@ -151,6 +333,7 @@ class Looping(Control):
         """One loop whose step does all lanes."""
         operands = inputs[1:]
         differ = [x.differ for x in operands]
+        batch = batch.in_loop()
         while True:  # A carry differs between lanes from the start if it does after any turn.
             carried = differ[: self.carried]
             if not self._lanes_end_together(carried):
@@ -161,8 +344,7 @@ class Looping(Control):
             differ[: self.carried] = results[: self.carried]
         starts, scanned, captured = self.split(operands)
         # Scanned and stacked arrays have the turns' axis first, and the lanes' axis after it.
-        outputs = Looping.on(
-            attrs.evolve(self, body=body),
+        outputs = attrs.evolve(self, body=body).on(
             *(batch.whole(x) if flag else x.node for x, flag in zip(starts, carried, strict=True)),
             *(moveaxis(x.node, 0, 1) if x.differ else x.node for x in scanned),
             *(x.node for x in captured),
@@ -175,9 +357,24 @@ class Looping(Control):
     def _lanes_end_together(self, carries_differ: Sequence[bool]) -> bool:
         return True
 
+    def is_valid(self, operands: int) -> bool:
+        pieces = self.body.results[max(self.first_piece, 0) :]
+        fits = self.carried <= self.first_piece and self.carried + self.scanned < operands
+        return fits and all(node.ndim == 1 for node in pieces)
+
     def check_application(self, application: Application, solver: Solver) -> None:
         following = self.body.results[: self.carried]
         solver.unify(types_of(following), types_of(application.outputs[: self.carried]))
+
+
+def _beside(
+    marks: Sequence[bool], ends: Sequence[int], primals: Sequence[Any], duals: Sequence[Any]
+) -> list[Any]:
+    """The carries and then their tangents, if marked, and likewise for each further kind."""
+    joined: list[Any] = []
+    for span in itertools.starmap(slice, itertools.pairwise([0, *ends, None])):
+        joined += [*primals[span], *itertools.compress(duals[span], marks[span])]
+    return joined
 
 
 @saved.op("Scan", **_SAVED_FIELDS, reverse=saved.FLAG)
@@ -187,32 +384,35 @@ class Scan(Looping):
 
     title = "scan"
 
-    def on(self, *operands: Node) -> tuple[Node, ...]:
-        """It also stacks each carry, which costs nothing unless a gradient comes to need that."""
-        body = self.body
-        stacked = set(body.results[self.carried :])
-        carries = (node for node in body.parameters[: self.carried] if node not in stacked)
-        more = [node for node in carries if node.type.shape.row is None]  # A stack needs a rank.
-        full = Body(body.parameters, (*body.results, *more), body.effects, is_repeat=body.is_repeat)
-        return Looping.on(attrs.evolve(self, body=full), *operands)[: len(body.results)]
+    @property
+    def is_backward(self) -> bool:
+        return self.reverse
+
+    @property
+    def always_runs(self) -> bool:
+        return sizes.is_nonnegative(self.rows - 1)
 
     def trimmed(self, results: list[TensorType], read: Sequence[bool]) -> list[TensorType]:
         """A stack that is not read has no rows."""
         trimmed = list(results)
-        for k, stack in enumerate(results[self.carried :], self.carried):
+        for k, stack in enumerate(results[self.carried : self.first_piece], self.carried):
             if not read[k]:
                 trimmed[k] = TensorType(stack.dtype, Shape((0, *stack.shape.sizes[1:])))
         return trimmed
 
     def run(self, call: Run, results: Sequence[TensorType], *inputs: np.ndarray) -> Sequence[Any]:
         carries, scanned, captured = self.split(inputs[1:])
-        stacks = [np.empty(concrete_shape(x, {}), ground_dtype(x)) for x in results[self.carried :]]
-        for turn in range(len(inputs[0]))[:: -1 if self.reverse else 1]:
+        is_kept = [x.shape.sizes[0] != 0 for x in results[self.carried : self.first_piece]]
+        is_kept += [True] * len(self.joined)
+        order = -1 if self.reverse else 1
+        turns: list[list[Any]] = []
+        for turn in range(len(inputs[0]))[::order]:
             found = call(self.body, [*carries, *(x[turn, ...] for x in scanned), *captured], turn)
             carries = found[: self.carried]
-            for stack, value in zip(stacks, found[self.carried :], strict=True):
-                stack[turn : turn + 1] = value  # A slice, since a trimmed stack has no rows.
-        return [*carries, *stacks]
+            if any(is_kept):
+                rest = zip(found[self.carried :], is_kept, strict=True)
+                turns.append([np.array(value) if flag else None for value, flag in rest])
+        return [*carries, *self._collected(results, turns, order)]
 
     def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:
         initial, scanned, captured = self.split(inputs[1:])
@@ -223,99 +423,64 @@ class Scan(Looping):
         def step(position: Size, carries: list[Tensor]) -> list[Tensor]:
             return call(self.body, [*carries, *(element(x, position) for x in scanned), *captured])
 
-        count = inputs[0].shape[0]
-        is_derived = self.body.is_repeat  # A loop that the user wrote keeps its order.
-        return builder.loop(count, initial, step, reverse=self.reverse, may_reorder=is_derived)
-
-    def _history(self, inputs: Sequence[Node], outputs: Sequence[Node]) -> list[Node]:
-        """Each carry as it was before each turn."""
-        carries = self.body.parameters[: self.carried]
-        stacks = dict(zip(self.body.results[self.carried :], outputs[self.carried :], strict=True))
-        if all(node in stacks for node in carries):
-            return [stacks[node] for node in carries]
-        for node in carries:  # A rank that was unknown when the loop was built is needed now.
-            known_sizes(node)
-        body = Body(
-            self.body.parameters, self.body.results[: self.carried] + carries, is_repeat=True
+        return builder.loop(
+            inputs[0].shape[0],
+            initial,
+            step,
+            reverse=self.reverse,
+            may_reorder=self.body.is_repeat,  # A loop that the user wrote keeps its order.
+            pieces=len(self.joined),
         )
-        return list(attrs.evolve(self, body=body).on(*inputs[1:])[self.carried :])
-
-    def _pull_back(
-        self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
-    ) -> Sequence[Node | None]:
-        body = self.body
-        inputs = application.inputs
-        outputs = application.outputs
-        flags, varying = self._propagated(wanted[1:])
-
-        # The numbers of the results that have a gradient, and a parameter that stands for each.
-        states = [k for k in range(self.carried) if flags[k]]
-        stacks = [k for k in range(self.carried, len(grads)) if varying[k] and grads[k] is not None]
-        seeds = {k: parameter(body.parameters[k].type) for k in states}
-        seeds |= {k: parameter(without_first_axis(outputs[k])) for k in stacks}
-
-        # One turn's gradients, by the number of the body's parameter.
-        seeded = [(body.results[k], seed) for k, seed in seeds.items()]
-        found = backpropagate(body.applications, seeded, itertools.compress(body.parameters, flags))
-        pulled = {k: found[x] for k, x in enumerate(body.parameters) if flags[k] and x in found}
-        _, scanned, captured = self.split(range(len(flags)))
-        scanned = [k for k in scanned if k in pulled]
-        captured = [k for k in captured if k in pulled]
-        totals = {k: parameter(widened(like(body.parameters[k])).type) for k in captured}
-
-        # Its carries are the gradients of the first loop's carries, and of what that captured.
-        parameters = [*(seeds[k] for k in states), *totals.values(), *(seeds[k] for k in stacks)]
-        results = [pulled[k] if k in pulled else like(seeds[k]) for k in states]
-        results += [accumulated(totals[k], pulled[k]) for k in captured]
-        results += [pulled[k] for k in scanned]
-        if not results:
-            return [None] * len(inputs)
-        backward = Scan(
-            Body([*parameters, *body.parameters], results, is_repeat=True),
-            self.count,
-            carried=len(states) + len(captured),
-            scanned=len(stacks) + self.carried + self.scanned,
-            reverse=not self.reverse,
-        )
-        given = {k: like(outputs[k]) if g is None else g for k, g in enumerate(grads) if k in seeds}
-        ends = backward.on(
-            *(given[k] for k in states),
-            *map(like, totals.values()),
-            *(given[k] for k in stacks),
-            *self._history(inputs, outputs),
-            *inputs[1 + self.carried :],
-        )
-        by_parameter = dict(zip([*states, *captured, *scanned], ends, strict=True))
-        by_parameter |= {k: astype(by_parameter[k], body.parameters[k].dtype) for k in captured}
-        return [None, *(by_parameter.get(k) if flag else None for k, flag in enumerate(wanted[1:]))]
 
     def is_valid(self, operands: int) -> bool:
-        return self.count is not None and self.carried + self.scanned < operands
+        return self.count is not None and super().is_valid(operands)
 
 
-@saved.op("While", **_SAVED_FIELDS)
+@saved.op("While", **_SAVED_FIELDS, turns=saved.optional(saved.instance_of(Local)))
 @attrs.frozen
 class While(Looping):
     """The first carry is the condition. It is an error for it to hold still after `count` turns."""
 
+    turns: Local | None = None
+    """How many it takes, if it has stacks."""
+
     title = "while_loop"
+
+    @property
+    def rows(self) -> Size:
+        return 0 if self.turns is None else self.turns.size
+
+    @property
+    def _binds(self) -> Sequence[Local]:
+        return self.joined if self.turns is None else (self.turns, *self.joined)
+
+    def _with_rows(self) -> Self:
+        return attrs.evolve(self, turns=Local()) if self.turns is None else self
 
     def run(self, call: Run, results: Sequence[TensorType], *inputs: np.ndarray) -> Sequence[Any]:
         carries, _, captured = self.split(inputs[1:])
+        turns = []
         for turn in itertools.count():
             if not carries[0]:
                 break
             if self.count is not None and turn == len(inputs[0]):
                 raise BoundsError(_TOO_LONG.format(size=turn))
-            carries = call(self.body, [*carries, *captured], turn)
-        return carries
+            found = call(self.body, [*carries, *captured], turn)
+            carries = found[: self.carried]
+            if self.turns is not None:
+                turns.append([*map(np.array, found[self.carried :])])
+        return [*carries, *self._collected(results, turns)]
 
     def lower(self, builder: Builder, call: Lower, *inputs: Tensor) -> Sequence[Tensor]:
         initial, _, captured = self.split(inputs[1:])
         count = None if self.count is None else inputs[0].shape[0]
         place = builder.place
         results = builder.loop(
-            count, initial, lambda _, now: call(self.body, [*now, *captured]), while_first=True
+            count,
+            initial,
+            lambda _, now: call(self.body, [*now, *captured]),
+            while_first=True,
+            pieces=len(self.joined),
         )
         if count is not None:
             # Lowering the body changed these, and the error is the loop's own.
@@ -324,31 +489,12 @@ class While(Looping):
             builder.check(results[0], lambda going: going.equals(0), _TOO_LONG, count)
         return results
 
-    def _pull_back(
-        self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
-    ) -> Sequence[Node | None]:
-        """As a scan of `count` turns, of which those after the last do nothing."""
-        if self.count is None:
-            refuse(
-                f"the while_loop at {application.outputs[0]._origin} has no reverse mode without"
-                " max_steps; give it max_steps=, or use forward mode (jvp)",
-                NoDerivativeError,
-            )
-        own = self.body.parameters
-        ended = Body(own, own[: self.carried], is_repeat=True)
-        going = Body(own, self.body.results, is_repeat=True)
-        step = Switch((ended, going), own[0].dtype)
-        scan = Scan(Body(own, step(own[0], *own), is_repeat=True), self.count, self.carried)
-        (same,) = applications(scan.on(*application.inputs[1:]))
-        # The scan would stop quietly at `count`. It is the loop itself that raises.
-        grads = [None if x is None else After()(x, application.outputs[0]) for x in grads]
-        return pull_back(same, [*grads, *[None] * (len(same.outputs) - len(grads))], wanted)
-
     def _lanes_end_together(self, carries_differ: Sequence[bool]) -> bool:
         return not carries_differ[0]
 
     def is_valid(self, operands: int) -> bool:
-        return not self.scanned and len(self.body.results) == self.carried < operands
+        has_rows = (self.turns is not None) == (len(self.body.results) > self.carried)
+        return not self.scanned and has_rows and super().is_valid(operands)
 
     def check_application(self, application: Application, solver: Solver) -> None:
         super().check_application(application, solver)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -77,6 +77,10 @@ class After(Primitive):
     """The first operand, in a node that needs the second too."""
 
     signature = "a[..s] -> b[..t] -> a[..s]"
+
+    @property
+    def _overwrites(self) -> Mapping[int, int]:
+        return {0: 0}
 
     def do(self, x: np.ndarray, other: np.ndarray) -> Any:
         return x

@@ -6,7 +6,6 @@ The functions that make the positions have checked them: see positions.py.
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +16,6 @@ from gorg.graph import symbolic
 from gorg.graph.leaves import checked_shape
 from gorg.graph.node import (
     Application,
-    Constant,
     Node,
     as_node,
     concrete_dtype,
@@ -28,14 +26,13 @@ from gorg.graph.node import (
 )
 from gorg.graph.reverse import require_type
 from gorg.ir.builder import Builder
-from gorg.ir.halves import HALF
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, from_end, require_integers
-from gorg.ops.by_indices import ByIndices, ByIndicesDiff, as_positions, by_indices
+from gorg.ops.by_indices import ByIndices, as_positions, by_indices
 from gorg.ops.creation.arrays import iota, positions_along
-from gorg.ops.elementwise.casting import Cast, assigned, astype, is_float
-from gorg.ops.elementwise.table import Elementwise, where
+from gorg.ops.elementwise.casting import assigned, astype, is_float
+from gorg.ops.elementwise.table import where
 from gorg.ops.indexing.positions import Position, grid, lane_numbers
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.ops.shapes.broadcasting import BroadcastTo, broadcast_arrays, stretch_like
@@ -45,8 +42,8 @@ from gorg.types.sizes import Size
 from gorg.types.terms import MAX_RANK, Shape, TensorType
 from gorg.types.variables import DTypeVar
 
-# A sum may share its terms, and have exponentially many when it is written out.
-_MAX_TERMS = 64
+# No array has more elements than this many bits can number.
+_COUNT_BITS = 48
 
 
 @saved.op("Gather", rank=saved.between(1, MAX_RANK))
@@ -98,12 +95,32 @@ class Put(Primitive):
         x, values, *positions = inputs
         to_values = gather(grad, *positions)
         if self.overwrites and not self.is_unique:
-            # Writing the values' numbers in their place shows which of them are overwritten.
-            numbers = reshape(iota(sizes.product(known_sizes(values))), values.shape)
-            winners = self(splat(x.type.shape, dtypes.I64), numbers, *positions)
-            to_values = where(gather(winners, *positions) == numbers, to_values, 0)
+            # Writing the values' numbers in their place shows which of them are overwritten. They
+            # go in the gradient, which is zeroed there next, so this too can be done in place.
+            for digits in _numbering(values):
+                is_alike = digits.dtype is grad.dtype
+                winners = self(
+                    grad if is_alike else splat(x.type.shape, digits.dtype), digits, *positions
+                )
+                grad = winners if is_alike else grad
+                to_values = where(gather(winners, *positions) == digits, to_values, 0)
         to_x = self(grad, like(values), *positions) if self.overwrites else grad
         return [to_x, to_values, *[None] * self.rank]
+
+    def _push_forward(
+        self, application: Application, tangents: Sequence[Node | None]
+    ) -> Sequence[Node | None]:
+        """Transposing `sym_diff` would add two whole arrays."""
+        x, values, *positions = application.inputs
+        of_x, of_values, *_ = tangents
+        if of_values is None and not self.overwrites:
+            return [of_x]
+        of_x = like(x) if of_x is None else of_x
+        return [self(of_x, like(values) if of_values is None else of_values, *positions)]
+
+    @property
+    def _overwrites(self) -> Mapping[int, int]:
+        return {0: 0}
 
     def lower(
         self, builder: Builder, shape: Index, x: Tensor, values: Tensor, *positions: Tensor
@@ -122,44 +139,16 @@ class Put(Primitive):
         return dict(enumerate(inputs[0].type.shape.sizes, 2))
 
 
-def accumulated(total: Node, gradient: Node) -> Node:
-    """Their sum, in which the gradient of a gather is added straight to the elements it came from.
-
-    As a loop's carry that costs those elements, where adding it whole would cost all on each turn.
-    The total of 16-bit floats is an f32.
-    """
-    start = total
-    terms = [gradient]
-    rest = []
-    for term in terms:  # The list grows as sums are taken apart.
-        op = term.op
-        operands = term.inputs
-        is_sum = op == Elementwise("add") and all(x.type.shape == term.type.shape for x in operands)
-        if (is_sum or _is_cast_of_halves(term)) and len(terms) < _MAX_TERMS:
-            terms += operands if is_sum else operands[:1]
-        elif isinstance(op, ByIndicesDiff) and term.type.shape.row is None:
-            _, *indices, part = operands
-            add = Put(total.ndim, overwrites=False, is_unique=op.rank == 0)
-            total = add(total, astype(part, total.dtype), *op._positions(total, indices))
-        elif isinstance(op, Put) and not op.overwrites and _is_zeros(operands[0]):
-            total = op(total, astype(operands[1], total.dtype), *operands[2:])
-        else:
-            rest.append(term)
-    if total is start:  # Nothing was a scatter, so the terms keep their order of rounding.
-        rest = [gradient]
-    return functools.reduce(operator.add, (astype(x, total.dtype) for x in rest), total)
-
-
-def _is_cast_of_halves(node: Node) -> bool:
-    """To or from f32."""
-    found = set(map(concrete_dtype, [node, *node.inputs[:1]]))
-    return isinstance(node.op, Cast) and any(found == {x, dtypes.F32} for x in HALF)
-
-
-def _is_zeros(node: Node) -> bool:
-    return (
-        type(node) is Constant and isinstance(node._literal, np.ndarray) and not node._literal.any()
-    )
+def _numbering(values: Node) -> list[Node]:
+    """Each element's number, as digits that its own dtype holds exactly. As i64 if that is open."""
+    count = sizes.product(known_sizes(values))
+    numbers = reshape(iota(count), values.shape)
+    dtype = concrete_dtype(values)
+    if dtype is None:
+        return [numbers]
+    bits = int(dtypes.finfo(dtype).nmant)
+    needed = max(count - 1, 1).bit_length() if isinstance(count, int) else _COUNT_BITS
+    return [astype((numbers >> shift) & (2**bits - 1), dtype) for shift in range(0, needed, bits)]
 
 
 def put(
@@ -210,9 +199,7 @@ def dynamic_slice(x: Any, start_indices: Any, slice_sizes: Any) -> Node:
 def dynamic_update_slice(x: Any, update: Any, start_indices: Any) -> Node:
     """`a[n] -> a[k] -> i64[] -> a[n]`: `x` with the block that `dynamic_slice` reads replaced.
 
-    As the new value of a variable or a carry, it costs the block and not the whole. It is still a
-    whole copy inside a branch, or for a variable whose new value a loop reads, or that is read both
-    before and after a checked index: a call that raises must leave the variable as it was.
+    Where nothing reads `x` afterwards, it costs the block and not the whole, as `x.at` does.
 
     >>> gorg.evaluate(gorg.dynamic_update_slice(np.zeros(4), np.ones(2), [-3]))
     array([0., 1., 1., 0.])

@@ -79,7 +79,10 @@ class Indexing(Primitive):
         if self.is_checked:
             return
         for array, size in zip(indices, whole.shape[self.axis :], strict=False):
-            builder.check(array, functools.partial(is_within, size=size), _OUT_OF_BOUNDS, size)
+            if array.turn_position is None:
+                builder.check(array, functools.partial(is_within, size=size), _OUT_OF_BOUNDS, size)
+            else:
+                builder.require_position(array.turn_position, size - 1, _OUT_OF_BOUNDS, size)
 
     def _address(self, whole: Tensor, indices: Sequence[Tensor], at: Index) -> tuple[Index, Expr]:
         """Where an element of the part is in the whole, and whether that is in bounds."""
@@ -89,7 +92,9 @@ class Indexing(Primitive):
         guard: Expr = expr.TRUE
         for array, size in zip(indices, whole.shape[start:], strict=False):
             index = array.at(at[start:stop])
-            if self._takes_positions:
+            if array.turn_position is not None and not self.is_checked:
+                position, fits = array.turn_position, expr.TRUE
+            elif self._takes_positions:
                 position = expr.as_index(index)
                 fits = expr.at_least(size, 1)  # An empty axis had no position to clamp to.
             else:
@@ -153,6 +158,9 @@ class Position(Primitive):
             position = wrapped(widened(indices.at(at)))
             return expr.apply("max", expr.apply("min", position, last), 0)
 
+        if indices.turn_position is not None:
+            builder.require_position(indices.turn_position, size - width, self._problem, size)
+            return indices
         builder.check(indices, fits, self._problem, size)
         return builder.map(indices.shape, clamped)
 

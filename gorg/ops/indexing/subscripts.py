@@ -5,37 +5,41 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gorg.errors import BadValueError, StaticBoundsError
-from gorg.graph import guesses, symbolic
-from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse, splat
+from gorg.errors import StaticBoundsError
+from gorg.graph import symbolic
+from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.ops.base import from_end, literal_of, resized
 from gorg.ops.by_indices import by_indices
-from gorg.ops.effects.printing import After
 from gorg.ops.indexing.gathering import as_indices, gather, put
 from gorg.ops.indexing.positions import fancy_positions, grid
+from gorg.ops.indexing.ranges import Range, from_start, sliced
 from gorg.ops.indexing.slicing import take_range
-from gorg.ops.shapes.layout import flip, rearrange
-from gorg.types import dtypes, sizes
-from gorg.types.constraints import Comparison
+from gorg.ops.shapes.layout import rearrange
+from gorg.types import dtypes
+from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
+from gorg.types.solver import may_not_run
 from gorg.types.variables import transaction
 
 
-def index(x: Node, key: Any, *, clamped: bool = False) -> Node:
+def index(
+    x: Node, key: Any, *, clamped: bool = False, ranges: dict[int, Range] | None = None
+) -> Node:
     """NumPy's indexing by ints, slices, None, `...`, arrays of integers and constant masks.
 
-    With `clamped`, even a call that is about to raise reads only elements of `x`.
+    With `clamped`, even a call that is about to raise reads only elements of `x`. Arrays of one
+    shape that are given one dict of `ranges` also get the same sizes from data.
     """
     written = _without_masks(x, key if isinstance(key, tuple) else (key,))
-    entries = _expand_ellipsis(x, written)
+    entries = _with_positions_as_data(x, _expand_ellipsis(x, written))
     places = [k for k, entry in enumerate(entries) if _is_array(entry)]
     if len(places) == 1 and not clamped and not as_indices(entries[places[0]]).ndim:
         # One position is taken first, so that its gradient is of one row, and not of a column.
         (place,) = places
         x = by_indices(x, as_indices(entries[place]), -_count_axes(entries[place:]))
         del entries[place]
-    x = _basic_index(x, entries)
+    x = _basic_index(x, entries, {} if ranges is None else ranges)
     result_axes = [entry for entry in entries if not symbolic.is_size(entry)]
     arrays = {
         axis: as_indices(entry)
@@ -55,14 +59,32 @@ def index(x: Node, key: Any, *, clamped: bool = False) -> Node:
     return gather(x, *fancy_positions(known_sizes(x), arrays, 0 if is_apart else min(arrays)))
 
 
-def _basic_index(x: Node, entries: Sequence[Any]) -> Node:
+def _with_positions_as_data(x: Node, entries: Sequence[Any]) -> list[Any]:
+    """A position that types cannot place counts from the end, or raises, as any data does."""
+    axes = iter(last_sizes(x, _count_axes(entries)))
+    found = []
+    for entry in entries:
+        size = 0 if entry is None else next(axes)
+        if symbolic.is_size(entry):
+            position = symbolic.as_size(entry)
+            if is_local(position, size) or (may_not_run() and _is_outside(position, size)):
+                entry = as_node(entry)
+        found.append(entry)
+    return found
+
+
+def _is_outside(position: Size, size: Size) -> bool:
+    return isinstance(position, int) and isinstance(size, int) and not -size <= position < size
+
+
+def _basic_index(x: Node, entries: Sequence[Any], ranges: dict[int, Range]) -> Node:
     """Apply the ints, slices and Nones. An axis that an array indexes is left whole."""
     used = [entry for entry in entries if entry is not None]
     for axis, (entry, size) in enumerate(
         zip(used, last_sizes(x, len(used)), strict=True), -len(used)
     ):
         if isinstance(entry, slice):
-            x = _sliced(x, axis, size, entry)
+            x = sliced(x, axis, size, entry, ranges)
         elif not _is_array(entry):
             x = take_range(x, axis, _position(symbolic.as_size(entry), size), 1)
 
@@ -150,7 +172,9 @@ class At:
         with transaction():
             # Each element of x[key] is told where it came from.
             plain = _without_masks(x, key)
-            positions = [index(line, plain, clamped=True) for line in grid(known_sizes(x))]
+            ranges: dict[int, Range] = {}
+            lines = grid(known_sizes(x))
+            positions = [index(line, plain, clamped=True, ranges=ranges) for line in lines]
             if not positions:  # A scalar has no grid, and its key is still to be checked.
                 index(x, key)
             arrays = (entry for entry in key if _is_array(entry) and not _is_mask(entry))
@@ -178,79 +202,7 @@ def _expand_ellipsis(x: Node, entries: Sequence[Any]) -> list[Any]:
     return [*entries[:place], *[slice(None)] * missing, *entries[place + 1 :]]
 
 
-def _from_start(bound: Size, size: Size) -> Size:
-    """A negative bound counts from the end. So does `-k`, for a symbolic `k`."""
-    if isinstance(bound, int):
-        return bound + size if bound < 0 else bound
-    if not sizes.is_nonnegative(-bound):
-        guesses.assume(Comparison(bound, ">=", 0))
-        return bound
-    # Where k is 0, -k is the start and not the end.
-    return size + bound if sizes.is_nonzero(bound) else (size + bound) * sizes.minimum(-bound, 1)
-
-
-def _if_not_negative(x: Node, size: Size, *bounds: Size | None) -> Node:
-    """`x`, with the condition that each bound that `_from_start` took to be a position is one."""
-    for bound in bounds:
-        if not isinstance(bound, sizes.Poly) or sizes.is_nonnegative(-bound):
-            continue
-        # `size - 1` is negative only for an empty axis, of which every slice is the same.
-        if not sizes.is_nonnegative(bound) and bound != size - 1:
-            x = After()(x, splat((bound,)))
-    return x
-
-
 def _position(position: Size, size: Size) -> Size:
-    if isinstance(position, int) and isinstance(size, int) and not -size <= position < size:
+    if _is_outside(position, size):
         refuse(f"index {position} is out of bounds for an axis of size {size}", StaticBoundsError)
-    return _from_start(position, size)
-
-
-def _sliced(x: Node, axis: int, size: Size, entry: slice) -> Node:
-    """A slice of a known size clamps, as in NumPy. One of a symbolic size must fit instead."""
-    parts = entry.start, entry.stop, entry.step
-    for part in parts:
-        if part is not None and not symbolic.is_size(part):
-            is_data = isinstance(part, Node)
-            advice = "; for a start that is data, use gorg.dynamic_slice" if is_data else ""
-            refuse(
-                f"a slice takes ints and sizes, which fix its length, not {part!r}{advice}",
-                given=part,
-            )
-    start, stop, step = (None if part is None else symbolic.as_size(part) for part in parts)
-    step = 1 if step is None else step
-    if not isinstance(step, int) or step == 0:
-        refuse(f"the step of a slice is a number other than 0, not {step}", BadValueError)
-    if isinstance(size, int) and isinstance(start, int | None) and isinstance(stop, int | None):
-        first, count = _clamped_range(size, start, stop, step)
-    else:
-        first, count = _symbolic_range(size, start, stop, step)
-        if step != 1 or count == 0:  # Otherwise a bound that is negative does not fit.
-            x = _if_not_negative(x, size, start, stop)
-    # A backward slice is a forward one of the reversed axis.
-    x = flip(x, axis) if step < 0 else x
-    stride = 1 if count in (0, 1) else abs(step)  # A step that is never taken may be any size.
-    return x if (first, count) == (0, size) else take_range(x, axis, first, count, stride)
-
-
-def _clamped_range(size: int, start: int | None, stop: int | None, step: int) -> tuple[Size, Size]:
-    """The first position, counted in the direction of `step`, and the number of elements."""
-    picked = range(size)[start:stop:step]
-    if not picked:
-        return 0, 0
-    return picked[0] if step > 0 else size - 1 - picked[0], len(picked)
-
-
-def _symbolic_range(
-    size: Size, start: Size | None, stop: Size | None, step: int
-) -> tuple[Size, Size]:
-    """The same, for bounds that must fit."""
-
-    def along_step(bound: Size) -> Size:
-        position = _from_start(bound, size)
-        return position if step > 0 else size - 1 - position
-
-    first = 0 if start is None else along_step(start)
-    end = size if stop is None else along_step(stop)
-    count = sizes.ceil_divide(end - first, abs(step))
-    return (0, 0) if sizes.is_nonnegative(-count) else (first, count)
+    return from_start(position, size)
