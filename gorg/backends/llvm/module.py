@@ -1,42 +1,29 @@
-"""A whole program as one LLVM module: its kernels, and a `main` that launches them in order.
+"""A whole program as one LLVM module: its kernels and loops, and a `main` that runs them in order.
 
 `main` takes a frame, and gives 0, or 1 more than the number of the launch that failed, or -1 if
-Python raised an exception. A kernel finds its buffers through a table of places in the frame, so
-kernels that differ only in their buffers are compiled once.
+Python raised an exception.
 """
 
 from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
 
 import attrs
 
 from gorg.backends import effort
 from gorg.backends.contract import KernelSource
-from gorg.backends.llvm import launching, linker, memory
-from gorg.backends.llvm.builder import ATTRIBUTES, PTR, Builder, Int, Value
-from gorg.backends.llvm.frame import Field, Layout
+from gorg.backends.llvm import linker, memory
+from gorg.backends.llvm.assembly import Assembly, Fallible
+from gorg.backends.llvm.frame import Layout
+from gorg.backends.llvm.loops import functions
+from gorg.backends.llvm.loops.plans import Plans
+from gorg.backends.llvm.loops.steps import Steps
 from gorg.backends.llvm.point import Point
-from gorg.backends.llvm.schedules import SCHEDULES
-from gorg.backends.llvm.schedules.basic import Schedule
 from gorg.backends.llvm.target import Target
-from gorg.backends.storage import ALIGNMENT
-from gorg.ir import expr, printing
-from gorg.ir.expr import Buffer, Turn
-from gorg.ir.kernels import Interface, Kernel, Launch, Program, byte_count
-from gorg.ir.regions import Branch, Loop
-from gorg.ir.stages import ALL_IN_BOUNDS, Check, HostCall
-from gorg.types import sizes
-from gorg.types.dtypes import I32, I64, U8, DType
-from gorg.types.sizes import Atom, Size
-
-PARALLEL_WORK = 400_000
-"""Below this much `Schedule.work`, a few microseconds, threads cost more than they save."""
-
-# What a turn counts for besides its kernels, so that even an empty loop comes to poll.
-_TURN_WORK = 16
-
-_KERNEL = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
+from gorg.ir.expr import Buffer
+from gorg.ir.kernels import Interface, Launch, Program
+from gorg.ir.regions import Loop
+from gorg.ir.sizing import is_dynamic
+from gorg.ir.stages import HostCall
+from gorg.types.sizes import Size
 
 
 @attrs.frozen
@@ -50,14 +37,20 @@ class Module:
     scratch_bytes: frozenset[Size]
     """A thread needs the greatest of these."""
     work: frozenset[Size]
-    """Of each kernel."""
+    """Of each kernel that is called, and each loop that threads may share."""
     costs: frozenset[Size]
     exposed_costs: tuple[Size, ...]
-    """The `effort.cost` of each kernel, and of each that runs while variables are being written."""
-    fallible: tuple[Check | HostCall, ...]
+    """The `effort.cost` of the same, and of each that runs while variables are being written."""
+    fallible: tuple[Fallible, ...]
     """The launches that can fail, by number."""
     code: bytes = b""
     """The object file, once it is compiled."""
+
+    @property
+    def calls_python(self) -> bool:
+        """Besides to poll."""
+        has_host_call = any(isinstance(x, HostCall) for x in self.fallible)
+        return has_host_call or any(is_dynamic(x.buffer) for x in self.interface.outputs)
 
     def compiled(self, target: Target) -> Module:
         return attrs.evolve(self, code=linker.emit_object(self.text, target))
@@ -65,208 +58,36 @@ class Module:
 
 def generate(program: Program, target: Target, linkage: str = "external") -> Module:
     """`linkage` is that of `main`."""
-    return Main(program, target).module(linkage)
+    return assemble(Assembly(program, target), linkage)
 
 
-class Main:
-    """Writes `main`, and collects the kernels that it calls."""
-
-    def __init__(self, program: Program, target: Target) -> None:
-        self.program = program
-        self.layout = Layout.of(program)
-        self.target = target
-        self.b = Builder({})
-        self.exposed = effort.exposed(program)
-        self.frame = self.b.named("%frame")
-        self.functions: dict[str, str] = {}
-        """The name of each distinct kernel, by its body."""
-        self.schedules: list[Schedule] = []
-        self.sources: list[KernelSource] = []
-        self.tables: list[str] = []
-        self.scratch: set[Size] = set()
-        self.fallible: list[Check | HostCall] = []
-        self.may_share = False
-        """Whether any kernel may run on several threads."""
-
-    def module(self, linkage: str = "external") -> Module:
-        start = self._start(self.b, self.layout.symbols)
-        self._launch_all(self.program.launches, start)
-        self.b.do("ret i64 0")
-        parts = [
-            memory.ZEROS_DEFINITION,
-            *self.tables,
-            *(_define(name, _KERNEL, body) for body, name in self.functions.items()),
-            *([launching.TEXT] if self.may_share else []),
-            _define("main", "ptr %frame", self.b.body(), "i64", linkage),
-            *self.b.declarations,
-        ]
-        return Module(
-            text="\n\n".join(parts),
-            kernels=tuple(self.sources),
-            interface=self.program.interface,
-            slots=self.program.slots,
-            layout=self.layout,
-            scratch_bytes=frozenset(self.scratch),
-            work=frozenset(schedule.work for schedule in self.schedules),
-            costs=frozenset(schedule.cost for schedule in self.schedules),
-            exposed_costs=tuple(map(effort.cost, self.exposed)),
-            fallible=tuple(self.fallible),
-        )
-
-    def _start(self, b: Builder, atoms: Iterable[Atom]) -> Point:
-        """A point that knows these named sizes and turns, from the frame."""
-        frame = b.named("%frame")
-        return Point(b, {}, {atom: _word(frame, self.layout.place_of(atom)) for atom in atoms})
-
-    def _launch_all(self, launches: Sequence[Launch], point: Point) -> Size:
-        return sum(self.launch(launch, point) for launch in launches)
-
-    def launch(self, launch: Launch, point: Point) -> Size:
-        """Gives the most work that it does, besides that of its loops."""
-        b = self.b
-        work: Size = 0
-        match launch:
-            case Kernel():
-                work = self._kernel(launch, point)
-            case Loop():
-                self._loop(launch, point)
-            case Branch():
-                chosen = memory.read(self._pointer(launch.selector))
-                for number, arm in enumerate(launch.blocks):
-                    with b.when(chosen.equals(number)):
-                        work += self._launch_all(arm.steps, point)
-            case Check():
-                self.fallible.append(launch)
-                culprit = memory.read(self._pointer(launch.culprit))
-                with b.when(culprit.differs(ALL_IN_BOUNDS), then_return=len(self.fallible)):
-                    memory.write(self.frame, Field.CULPRIT, culprit)
-            case HostCall():
-                self._call(_word(self.frame, Field.HOST, PTR), len(self.fallible))
-                self.fallible.append(launch)
-        return work
-
-    def _call(self, function: Value, *arguments: Int) -> None:
-        """It takes the frame first, and gives 0 unless Python has raised an exception."""
-        b = self.b
-        listed = ", ".join(str(b.integer(x)) for x in (self.frame, *arguments))
-        status = b.ordered(f"call i64 {function.text}({listed})", I64)
-        b.return_if(status.differs(0), -1)
-
-    def _pointer(self, buffer: Buffer) -> Value:
-        return _word(self.frame, self.layout.places[buffer], PTR)
-
-    def _loop(self, loop: Loop[Launch], point: Point) -> None:
-        b = self.b
-        turn = loop.turn
-        count = 2**63 - 1 if turn.count is None else point.index(turn.count)
-        spent = b.offset(self.frame, I64, Field.SPENT)
-        flag = None if loop.going is None else self._pointer(loop.going)
-        for number in b.loop(0, count, flag=flag):
-            memory.write(self.frame, self.layout.place_of(turn), number)
-            work = self._launch_all(loop.body.steps, point.at({turn: number}))
-            total = memory.read(spent) + point.index(work + _TURN_WORK)
-            memory.write(spent, 0, total)
-            with b.when(b.compare("ugt", total, launching.POLL_COST)):
-                memory.write(spent, 0, 0)
-                self._call(_word(self.frame, Field.POLL, PTR))
-
-    def _kernel(self, kernel: Kernel, point: Point) -> Size:
-        """Writes the kernel and its launch, and gives its work."""
-        schedule = SCHEDULES[kernel.kind](kernel, self.target)
-        self.schedules.append(schedule)
-        own_name = printing.kernel_name(kernel, len(self.sources))
-        turns = [atom for atom in point.bound if isinstance(atom, Turn)]
-        if kernel.is_scalar and turns:  # A call would cost about as much as the kernel.
-            pointers = {buffer: self._pointer(buffer.whole) for buffer in schedule.kernel.buffers}
-            here = attrs.evolve(point, pointers=pointers, changing=frozenset(pointers), floor=None)
-            start = len(self.b.lines)
-            here.store(schedule.nest)
-            source = "\n".join(["; within @gorg_main", *self.b.lines[start:]])
-        else:
-            own = Builder(self.b.declarations, self.target)
-            needed = _names(schedule.kernel)
-            symbols = [symbol for symbol in self.layout.symbols if symbol in needed]
-            self.scratch.add(_write_kernel(self._start(own, [*symbols, *turns]), schedule))
-            body = own.body()
-            name = self.functions.setdefault(body, own_name)
-            source = "\n\n".join([_define(name, _KERNEL, body), *own.helpers])
-            self._call_kernel(name, schedule, point, is_exposed=kernel in self.exposed)
-        self.sources.append(KernelSource(own_name, source))
-        return schedule.work
-
-    def _call_kernel(self, name: str, schedule: Schedule, point: Point, is_exposed: bool) -> None:
-        b = self.b
-        table = b.named(f"@table{len(self.tables)}")
-        entries = [f"i32 {self.layout.places[x.whole]}" for x in schedule.kernel.buffers]
-        self.tables.append(
-            f"{table.text} = internal constant [{len(entries)} x i32] [{', '.join(entries)}]"
-        )
-        threads = _threads(point, schedule.work)
-        tasks = b.integer(schedule.tasks(point, threads))
-        if isinstance(threads, int):
-            b.do(f"call void @gorg_{name}({self.frame}, {table}, i64 0, {tasks}, i64 0)")
-            return
-        self.may_share = True
-        # With a cost of 0, the launch makes no way for signals.
-        cost = point.index(schedule.cost)
-        if is_exposed:
-            cost *= _word(self.frame, Field.HAS_SHADOWS)
-        self._call(b.named("@launch"), b.named(f"@gorg_{name}"), table, tasks, threads, cost)
+def assemble(assembly: Assembly, linkage: str = "external") -> Module:
+    program = assembly.program
+    main = _Main(assembly)
+    main.run_all(program.launches, assembly.start(main.b, assembly.layout.symbols))
+    main.b.do("ret i64 0")
+    assembly.define("@gorg_main", "ptr %frame", main.b, "i64", linkage)
+    names = assembly.names.items()
+    return Module(
+        text="\n\n".join([memory.ZEROS_DEFINITION, *assembly.definitions, *assembly.declarations]),
+        kernels=tuple(KernelSource(name, assembly.sources.get(x, "")) for x, name in names),
+        interface=program.interface,
+        slots=program.slots,
+        layout=assembly.layout,
+        scratch_bytes=frozenset(assembly.scratch),
+        work=frozenset(assembly.work),
+        costs=frozenset(assembly.costs),
+        exposed_costs=tuple(map(effort.cost, assembly.exposed)),
+        fallible=tuple(assembly.fallible),
+    )
 
 
-def _define(
-    name: str, parameters: str, body: str, result: str = "void", linkage: str = "internal"
-) -> str:
-    return f"define {linkage} {result} @gorg_{name}({parameters}) {ATTRIBUTES} {{\n{body}\n}}"
+class _Main(Steps):
+    """It calls a function for each kernel, and for each outermost loop."""
 
+    def __init__(self, assembly: Assembly) -> None:
+        super().__init__(assembly)
+        self._plans = Plans(assembly)
 
-def _word(frame: Value, place: Int, dtype: DType = I64) -> Value:
-    """A word of the frame, as an integer or a pointer. It may be read at any time."""
-    b = frame.builder
-    address = b.offset(frame, I64, place)
-    if dtype is PTR:
-        return b.pure(f"load ptr, {address}", PTR, 1, address)
-    return memory.load(b, address, I64, 1)
-
-
-def _names(kernel: Kernel) -> set[Atom]:
-    """The named sizes that it needs, of a program's perhaps hundreds."""
-    found = [size for buffer in kernel.scratch for size in buffer.shape]
-    for nest in kernel.nests:
-        found += [axis.extent for axis in (*kernel.rows, *nest.axes, *nest.reduced)]
-        found += expr.indices(nest.expressions)
-    return {leaf for size in found for leaf in sizes.leaves(size)}
-
-
-def _threads(point: Point, work: Size) -> Int:
-    if isinstance(work, int) and work < PARALLEL_WORK:
-        return 1
-    b = point.b
-    is_large = b.compare("sge", point.index(work), PARALLEL_WORK)
-    return b.select(is_large, _word(b.named("%frame"), Field.THREADS), 1)
-
-
-def _write_kernel(point: Point, schedule: Schedule) -> Size:
-    """Writes a function that runs a range of tasks, and gives the private memory that it needs."""
-    b = point.b
-    kernel = schedule.kernel
-    frame = b.named("%frame")
-    pointers: dict[Buffer, Value] = {}
-    for position, buffer in enumerate(kernel.buffers):
-        place = memory.load(b, b.offset(b.named("%table"), I32, position), I32, 1)
-        pointers[buffer] = _word(frame, b.convert("zext", place, I64), PTR)
-    own = b.named("%worker", I64) * _word(frame, Field.SCRATCH_STRIDE)
-    scratch = b.offset(_word(frame, Field.SCRATCH, PTR), U8, own)
-    used: Size = schedule.scratch_bytes
-    for buffer in kernel.scratch:
-        pointers[buffer] = b.offset(scratch, U8, point.index(used))
-        used = used + sizes.ceil_divide(byte_count(buffer), ALIGNMENT) * ALIGNMENT
-    is_brief = isinstance(schedule.cost, int) and schedule.cost < effort.LONG
-    stop = None if is_brief else b.offset(frame, I64, Field.STOP)
-    changing = frozenset([*kernel.writes, *kernel.scratch])
-    point = attrs.evolve(point, pointers=pointers, changing=changing, stop=stop)
-    for task in b.loop(b.named("%first", I64), b.named("%last", I64)):
-        point.check_stop()
-        schedule.emit(point, task, _threads(point, schedule.work), scratch)
-    b.do("ret void")
-    return used
+    def run_loop(self, loop: Loop[Launch], point: Point) -> None:
+        functions.call(self, self._plans, loop, point)
