@@ -11,7 +11,6 @@ import numpy as np
 
 from gorg.errors import BadValueError
 from gorg.graph.node import Node, as_node, last_sizes, like, refuse, splat
-from gorg.graph.reverse import require_type
 from gorg.ops.base import require_rank
 from gorg.ops.elementwise.casting import as_float, astype, promote, widened
 from gorg.ops.elementwise.complexes import conj, real
@@ -22,6 +21,7 @@ from gorg.ops.reductions import reduce
 from gorg.ops.reductions.parts import squared_magnitude
 from gorg.ops.shapes import diagonals
 from gorg.ops.shapes.broadcasting import stretch_like
+from gorg.ops.shapes.extents import conformed
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import RowVar, SizeVar
@@ -58,8 +58,7 @@ def _square(x: Any) -> Node:
     matrix = as_float(x)
     size = SizeVar().size
     wanted = TensorType(matrix.dtype, Shape((size, size), RowVar()))
-    require_type(matrix, wanted, "the last two axes must be a square matrix, and this is {}")
-    return matrix
+    return conformed(matrix, wanted, "the last two axes must be a square matrix, and this is {}")
 
 
 def _factored(x: Any) -> tuple[Node, ...]:
@@ -70,11 +69,11 @@ def _factored(x: Any) -> tuple[Node, ...]:
 def _system(a: Any, b: Any) -> tuple[Node, Node]:
     """The matrix and the right-hand side, checked here so that an error speaks of those."""
     matrix, right = promote(map(as_float, (a, b)))
-    size = last_sizes(_square(matrix), 1)[0]
+    matrix = _square(matrix)
+    size = last_sizes(matrix, 1)[0]
     shape = Shape((size,)) if _is_vector(right) else Shape((size, SizeVar().size), RowVar())
     problem = f"the matrix is {matrix.type}, so the right-hand side needs {size} rows, and is {{}}"
-    require_type(right, TensorType(right.dtype, shape), problem)
-    return matrix, right
+    return matrix, conformed(right, TensorType(right.dtype, shape), problem)
 
 
 def _is_vector(x: Node) -> bool:

@@ -24,7 +24,6 @@ from gorg.support.origins import Origin
 _MAX_QUOTED = 40
 
 _OWN_OP = "a gorg.Op can call it on the host, with the derivative that you give"
-_MASK = "its shape would depend on the data; keep every element, with np.where(mask, x, 0)"
 _NEW = "a node cannot be changed; build a new one"
 _CHOOSE = f"{_NEW}: for values with the shape of x, or one value, x = np.where(mask, values, x)"
 _LEAST_SQUARES = f"least squares is not built; {_OWN_OP}"
@@ -43,15 +42,12 @@ _STEPS = "write the steps with gorg.scan, which has a gradient"
 
 # By the name of a function of NumPy's, or else by the name in SciPy's subpackage.
 _INSTEAD = {
-    **dict.fromkeys(["argwhere", "compress", "extract", "flatnonzero", "nonzero"], _MASK),
     **dict.fromkeys(["copyto", "putmask"], _CHOOSE),
     **dict.fromkeys(["linalg.lstsq", "linalg.pinv", "polyfit"], _LEAST_SQUARES),
     **dict.fromkeys(["AxisConcatenator", "CClass", "RClass"], _LINE),
     "add.at": "write x = gorg.asarray(x).at[index].add(values)",
     "apply_along_axis": "for axis 1 of a matrix, write gorg.vmap(f)(x)",
     "argpartition": "write np.argsort(x)",
-    "bincount": "where count is above every index,"
-    " write gorg.zeros(count).at[indices].add(weights)",
     "digitize": "for bins that increase,"
     " write np.searchsorted(bins, x, 'left' if right else 'right')",
     "fill_diagonal": "for one value, write x = np.where(gorg.eye(*x.shape, dtype=bool), value, x)",
@@ -72,7 +68,6 @@ _INSTEAD = {
     "put_along_axis": f"{_NEW}: for axis 1 of a matrix,"
     " x = gorg.asarray(x).at[np.arange(len(x))[:, None], indices].set(values)",
     "take": "write gorg.take(array, indices, axis)",
-    "unique": "its shape would depend on the data; call it before, and pass in the result",
     "vectorize": "write gorg.vmap(f)(x.ravel()).reshape(x.shape)",
     "scipy.integrate.cumulative_trapezoid": "along the last axis,"
     " write np.cumsum(np.diff(x) * (y[..., 1:] + y[..., :-1]) / 2, -1)",
@@ -342,8 +337,10 @@ def _for_call(call: ast.Call) -> str | None:
         return f"write .astype({'int' if function is int else f'np.{name}'})"
     if name in _BUILT_IN and function is getattr(builtins, name):
         return _BUILT_IN[name]
-    if function is range or any(function is other for other in _FROM_SIZES):
-        return "a length cannot be a node: use an int or a size, or loop with gorg.while_loop"
+    if function is range:
+        return "range needs a number: loop with gorg.fori_loop, whose bounds may be nodes"
+    if any(function is other for other in _FROM_SIZES):
+        return f"np.{name} needs a number, and gorg.{name} takes a node"
     if is_list and (isinstance(function, np.ufunc) or hasattr(np, name)):
         return f"NumPy does not look inside a list: pass gorg.asarray({operand})"
     return _METHODS.get(call.func.attr) if isinstance(call.func, ast.Attribute) else None

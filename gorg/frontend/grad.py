@@ -32,6 +32,7 @@ from gorg.ops import numbers
 from gorg.ops.effects.modes import require_mode_for_weights
 from gorg.ops.elementwise.casting import assigned, astype, weak_type
 from gorg.ops.elementwise.table import call
+from gorg.ops.shapes.extents import conformed
 from gorg.support.pickling import remakeable
 from gorg.tree import derived
 from gorg.types.promotion import Weak
@@ -118,9 +119,8 @@ def _matched(nest: Any, model: Any, what: str, other: str) -> dict[Node, Node]:
     for node, leaf, name in zip(nodes, leaves, structure.names(what), strict=True):
         if may_be_float(node):
             given = assigned(leaf, node.dtype)
-            require_type(
-                given, node.type, f"{name} is {{}}, but its part of {other} is {node.type}"
-            )
+            problem = f"{name} is {{}}, but its part of {other} is {node.type}"
+            given = conformed(given, node.type, problem)
             found[node] = found[node] + given if node in found else given
     return found
 

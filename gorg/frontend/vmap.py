@@ -12,12 +12,12 @@ from gorg.frontend.eager import transformed
 from gorg.graph import scope, symbolic
 from gorg.graph.bodies import Trace, parameter, without_first_axis
 from gorg.graph.node import Node, as_node, known_sizes, refuse
-from gorg.graph.reverse import require_type
 from gorg.graph.walk import applications, flatten_nodes
 from gorg.ops.batching import Batch
 from gorg.ops.control.loops import POSITION
 from gorg.ops.creation.arrays import iota
 from gorg.ops.lanes import Lanes
+from gorg.ops.shapes.extents import conformed
 from gorg.ops.shapes.layout import moveaxis
 from gorg.support.pickling import remakeable
 from gorg.types.terms import Shape, TensorType
@@ -72,14 +72,13 @@ def _mapped(
         if is_listed[number]:
             problem += ", or if this is from a list of numbers, make that an array"
         array = moveaxis(array, _checked(axis, array.ndim, problem), 0)
-        arrays[number] = array
         size, *rest = known_sizes(array)
         if batch is None:
             batch = Batch(size)
             first = name
         wanted = TensorType(array.dtype, Shape((batch.count, *rest)))
         problem = f"the mapped axis has size {batch.count} in {first}, and {size} in {name}"
-        require_type(array, wanted, problem)
+        arrays[number] = conformed(array, wanted, problem)
     if batch is None:
         refuse("no argument is mapped; in_axes must have an int for at least one", BadValueError)
     return batch, arrays

@@ -11,7 +11,6 @@ from gorg.graph.leaves import constant
 from gorg.ops.by_indices import by_indices
 from gorg.ops.control.functions import cond, fori_loop, scan, switch, while_loop
 from gorg.ops.creation.arrays import (
-    arange,
     asarray,
     empty,
     empty_like,
@@ -24,6 +23,7 @@ from gorg.ops.creation.arrays import (
     zeros_like,
 )
 from gorg.ops.creation.grids import linspace, meshgrid, one_hot
+from gorg.ops.creation.sequences import arange
 from gorg.ops.effects.checking import check_numerics
 from gorg.ops.effects.printing import debug_print
 from gorg.ops.effects.state import stop_gradient, with_updates
@@ -32,6 +32,7 @@ from gorg.ops.elementwise.complexes import conj, imag, real
 from gorg.ops.elementwise.functions import *  # noqa: F403
 from gorg.ops.elementwise.table import clip, where
 from gorg.ops.indexing.gathering import dynamic_slice, dynamic_update_slice, take, take_along_axis
+from gorg.ops.indexing.masks import nonzero
 from gorg.ops.indexing.slicing import concat, stack, unstack
 from gorg.ops.products.contraction import tensordot, vecdot
 from gorg.ops.products.einsum import einsum
@@ -52,8 +53,9 @@ from gorg.ops.reductions.reduce import (
     sum,
     var,
 )
-from gorg.ops.shapes.broadcasting import broadcast_arrays, broadcast_to
+from gorg.ops.shapes.broadcasting import broadcast_arrays
 from gorg.ops.shapes.diagonals import diag, eye, tril, triu
+from gorg.ops.shapes.extents import broadcast_to
 from gorg.ops.shapes.layout import (
     expand_dims,
     flip,
@@ -65,6 +67,7 @@ from gorg.ops.shapes.layout import (
 )
 from gorg.ops.shapes.padding import pad, roll
 from gorg.ops.shapes.repeating import repeat, tile
+from gorg.ops.sorting.distinct import unique_all, unique_counts, unique_inverse, unique_values
 from gorg.ops.sorting.ordering import argsort, sort, top_k
 from gorg.ops.sorting.searching import interp, searchsorted
 from gorg.ops.standard import can_cast, finfo, iinfo, isdtype, result_type
@@ -99,18 +102,18 @@ __all__ = [
     "digamma", "divide", "dynamic_slice", "dynamic_update_slice", "e", "einsum", "empty",
     "empty_like", "equal", "erf", "erfc", "exp", "expand_dims", "expm1", "eye", "finfo", "flip",
     "float16", "float32", "float64", "floor", "floor_divide", "fori_loop", "from_dlpack", "full",
-    "full_like",
-    "greater", "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16", "int32", "int64",
-    "interp", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal", "lgamma", "linspace",
-    "log", "log1p", "log2", "log10", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max", "maximum", "mean", "meshgrid",
-    "min", "minimum", "moveaxis", "multiply", "nan", "negative", "newaxis", "nextafter",
-    "not_equal", "one_hot", "ones", "ones_like", "pad", "permute_dims", "pi", "positive", "pow",
-    "prod", "real", "reciprocal", "remainder", "repeat", "reshape", "result_type", "roll", "round",
-    "rsqrt", "scan", "searchsorted", "sigmoid", "sign", "signbit", "sin", "sinh", "softplus",
-    "sort", "sqrt", "square", "squeeze", "stack", "std", "stop_gradient", "subtract", "sum",
-    "switch", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k", "tril",
-    "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unstack", "var", "vecdot", "where",
-    "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
+    "full_like", "greater", "greater_equal", "hypot", "iinfo", "imag", "inf", "int8", "int16",
+    "int32", "int64", "interp", "isdtype", "isfinite", "isinf", "isnan", "less", "less_equal",
+    "lgamma", "linspace", "log", "log1p", "log2", "log10", "logaddexp", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul", "matrix_transpose", "max",
+    "maximum", "mean", "meshgrid", "min", "minimum", "moveaxis", "multiply", "nan", "negative",
+    "newaxis", "nextafter", "nonzero", "not_equal", "one_hot", "ones", "ones_like", "pad",
+    "permute_dims", "pi", "positive", "pow", "prod", "real", "reciprocal", "remainder", "repeat",
+    "reshape", "result_type", "roll", "round", "rsqrt", "scan", "searchsorted", "sigmoid", "sign",
+    "signbit", "sin", "sinh", "softplus", "sort", "sqrt", "square", "squeeze", "stack", "std",
+    "stop_gradient", "subtract", "sum", "switch", "take", "take_along_axis", "tan", "tanh",
+    "tensordot", "tile", "top_k", "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64",
+    "unique_all", "unique_counts", "unique_inverse", "unique_values", "unstack", "var", "vecdot",
+    "where", "while_loop", "with_updates", "xlogy", "zeros", "zeros_like",
 ]
 # fmt: on

@@ -29,25 +29,13 @@ _KINDS = {
     "complex floating": dtypes.COMPLEX,
     "numeric": dtypes.NUMBER,
 }
-_DEPENDS = "would give a shape that depends on the data"
-_UNIQUE = (
-    f"{_DEPENDS}\n  call NumPy's on the array and pass the result in;"
-    " or, with s = gorg.sort(x), a new value starts wherever gorg.diff(s) != 0"
-)
-_LEFT_OUT = {
-    "nonzero": f"{_DEPENDS}\n  write gorg.where(mask, x, 0) for x[mask],"
-    " gorg.count_nonzero(mask) for how many, or gorg.argmax(mask) for the first",
-    **dict.fromkeys(["unique_all", "unique_counts", "unique_inverse", "unique_values"], _UNIQUE),
-    "unique": _UNIQUE,
-    "fft": "is not built yet",
-}
+_LEFT_OUT = {"fft": "is not built yet"}
 
 
 def missing(name: str) -> NoReturn:
     """For a name that `gorg` does not have."""
     if name in _LEFT_OUT:
-        problem, *advice = f"there is no gorg.{name}: it {_LEFT_OUT[name]}".split("\n  ")
-        raise layout.located(LeftOutError(problem, advice=advice))
+        raise layout.located(LeftOutError(f"there is no gorg.{name}: it {_LEFT_OUT[name]}"))
     raise AttributeError(f"module 'gorg' has no attribute {name!r}")
 
 
@@ -56,8 +44,8 @@ class Info:
 
     def capabilities(self) -> dict[str, Any]:
         return {
-            "boolean indexing": False,
-            "data-dependent shapes": False,
+            "boolean indexing": True,
+            "data-dependent shapes": True,
             "max dimensions": MAX_RANK,
         }
 

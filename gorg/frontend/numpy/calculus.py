@@ -14,7 +14,6 @@ from gorg.errors import BadValueError
 from gorg.frontend.numpy.layout import along, at_least, laid_along, length, windows
 from gorg.graph import symbolic
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
-from gorg.graph.reverse import require_type
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end, literal_of
 from gorg.ops.elementwise.casting import (
@@ -26,6 +25,7 @@ from gorg.ops.elementwise.casting import (
     weak_type,
     widened,
 )
+from gorg.ops.shapes.extents import conformed, provided
 from gorg.types import dtypes, sizes
 from gorg.types.terms import Shape, TensorType
 
@@ -98,7 +98,7 @@ def _slope(f: Node, spacing: Node, axis: int, edge_order: int) -> Node:
     if not spacing.ndim:
         return _even_slope(f, spacing, axis, edge_order).astype(f.dtype)
     points = TensorType(spacing.dtype, Shape(last_sizes(f, -axis)[:1]))
-    require_type(spacing, points, f"the coordinates must be {points}, not {{}}")
+    spacing = conformed(spacing, points, f"the coordinates must be {points}, not {{}}")
     return _uneven_slope(f, laid_along(_steps(spacing), axis), axis, edge_order).astype(f.dtype)
 
 
@@ -122,6 +122,7 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     for size in (known_sizes(x)[axis] for axis in axes):
         if isinstance(size, int) and size <= edge_order:
             refuse(f"an axis needs {edge_order + 1} points, and one has {size}", BadValueError)
+        x = provided(x, size, edge_order + 1, f"an axis needs {edge_order + 1} points")
     pairs = zip(spacings, axes, strict=True)
     found = tuple(_slope(x, spacing, axis, edge_order) for spacing, axis in pairs)
     return found[0] if len(found) == 1 else found
@@ -137,6 +138,7 @@ def convolution(a: Any, v: Any, mode: str, *, correlates: bool) -> Node:
     (k,) = known_sizes(kernel)
     short = sizes.minimum(n, k)
     long = sizes.maximum(n, k)
+    x = provided(x, short, 1, "neither vector can be empty")
     # Of an even number of elements, `correlate` centres on the other if its operands are swapped.
     is_swapped = sizes.minimum(sizes.maximum(k - n, 0), 1) if correlates else 0
     start, count = {

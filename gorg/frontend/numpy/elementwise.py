@@ -33,9 +33,11 @@ from gorg.types.promotion import Rule
 _LOG_2 = math.log(2)
 
 
-def where(condition: Any, x: Any = None, y: Any = None) -> Node:
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if x is None and y is None:
+        return xp.nonzero(condition)
     if x is None or y is None:
-        refuse("the shape of the positions would depend on the data; write np.where(mask, x, y)")
+        refuse("give both x and y, or neither", BadValueError)
     return xp.where(condition, x, y)
 
 

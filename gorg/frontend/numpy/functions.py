@@ -9,7 +9,16 @@ from typing import Any
 import numpy as np
 
 from gorg import linalg
-from gorg.frontend.numpy import Row, calculus, creation, elementwise, layout, matrices, reductions
+from gorg.frontend.numpy import (
+    Row,
+    calculus,
+    creation,
+    elementwise,
+    layout,
+    matrices,
+    reductions,
+    selection,
+)
 from gorg.frontend.numpy.elementwise import filled
 from gorg.frontend.numpy.layout import at_least, joined, ravel
 from gorg.frontend.scipy import special
@@ -177,6 +186,17 @@ FUNCTIONS: dict[str, Row] = {
     "sort": partial(reductions.sorting, xp.sort),
     "trapezoid": calculus.trapezoid,
     "unravel_index": layout.unravel_index,
+
+    # Sizes from data.
+    **{name: getattr(xp, name) for name in [
+        "nonzero", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    ]},
+    "argwhere": selection.argwhere,
+    "bincount": selection.bincount,
+    "compress": selection.compress,
+    "extract": selection.extract,
+    "flatnonzero": selection.flatnonzero,
+    "unique": selection.unique,
 
     # Products.
     "cross": matrices.cross,

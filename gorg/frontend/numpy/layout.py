@@ -19,6 +19,7 @@ from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end, listed
 from gorg.ops.elementwise.casting import assigned, is_complex, weak_type
 from gorg.ops.indexing.gathering import as_indices
+from gorg.ops.shapes.extents import provided
 from gorg.ops.shapes.layout import rearrange
 from gorg.types import sizes
 from gorg.types.promotion import Weak
@@ -206,6 +207,7 @@ def windows(x: Any, window_shape: Any, axis: Any = None) -> Node:
         taken = symbolic.as_size(width)
         if sizes.is_nonnegative(-taken) or sizes.is_nonnegative(taken - size - 1):
             refuse(f"a window has from 1 to {size} elements, not {width}", BadValueError)
+        x = provided(x, size, taken, "a window cannot be longer than its axis")
         # Counted from a slice, whose type requires that a symbolic size is large enough.
         starts = xp.arange(length(along(x, axis, slice(width - 1, None)), axis))
         x = xp.moveaxis(along(x, axis, starts[:, None] + xp.arange(width)), axis + 1, -1)

@@ -11,7 +11,6 @@ from gorg import linalg
 from gorg.errors import BadValueError, LinAlgError, NotSquareError, TypeCheckError
 from gorg.frontend.numpy.layout import length
 from gorg.graph.node import Node, as_node, refuse
-from gorg.graph.reverse import require_type
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end
 from gorg.ops.effects.checking import guarded
@@ -19,6 +18,7 @@ from gorg.ops.elementwise.casting import as_float, promote_arrays
 from gorg.ops.linalg import pivoted
 from gorg.ops.linalg.rows import column_numbers, row_numbers
 from gorg.ops.linalg.triangular import Cholesky
+from gorg.ops.shapes.extents import conformed
 from gorg.types.terms import Shape, TensorType
 from gorg.types.variables import RowVar, SizeVar
 
@@ -27,12 +27,11 @@ def _square(a: Any) -> Node:
     x = as_node(a)
     square = TensorType(x.dtype, Shape((SizeVar().size,) * 2, RowVar()))
     try:
-        require_type(x, square, "the last two axes must be a square matrix, and this is {}")
+        return conformed(x, square, "the last two axes must be a square matrix, and this is {}")
     except TypeCheckError as error:
         refusal = NotSquareError(*error.args)
         vars(refusal).update(vars(error))
         raise refusal from None
-    return x
 
 
 def _with_no_zero_pivot(factor: Node, problem: str) -> Node:

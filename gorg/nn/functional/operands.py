@@ -8,6 +8,7 @@ from gorg.graph.node import Node, concrete_dtype
 from gorg.graph.reverse import require_type
 from gorg.ops.elementwise.casting import astype, is_exact
 from gorg.ops.elementwise.widths import as_data, require_dtype
+from gorg.ops.shapes.extents import conformed
 from gorg.types import dtypes
 from gorg.types.sizes import Size
 from gorg.types.terms import Shape, TensorType
@@ -50,5 +51,4 @@ def shaped(name: str, value: Any, model: Node, shape: Shape, reason: str = "") -
     """`value`, which must have this shape without stretching, in the dtype of `model`."""
     node = beside(name, value, model)
     wanted = TensorType(model.dtype, shape)
-    require_type(node, wanted, f"{name} must be {wanted}{reason}, not {{}}")
-    return node
+    return conformed(node, wanted, f"{name} must be {wanted}{reason}, not {{}}")

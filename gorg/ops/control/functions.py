@@ -27,6 +27,7 @@ from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.printing import After
 from gorg.ops.elementwise.casting import as_bool
 from gorg.ops.elementwise.table import call
+from gorg.ops.shapes.extents import as_extent
 from gorg.ops.shapes.measuring import as_bound, as_data, size_of
 from gorg.types import dtypes, sizes
 from gorg.types.local_sizes import Local, is_local, locals_in
@@ -74,7 +75,7 @@ def _with_effects(outputs: Sequence[Node], op: Control) -> Sequence[Node]:
 
 def _steps(arrays: Sequence[Node], structure: tree.Structure, length: Any) -> Size:
     """How many a scan takes, which all its arrays and `length` must agree on."""
-    count = None if length is None else as_length(length, "length")
+    count = None if length is None else as_extent(length, "length")
     for name, array in zip(structure.names("xs"), arrays, strict=True):
         shape = known_sizes(array)
         if not shape:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +9,6 @@ import attrs
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph import symbolic
 from gorg.graph.leaves import as_element, constant
 from gorg.graph.node import Node, as_node, holds_nodes, last_sizes, refuse, splat
 from gorg.ir import expr
@@ -19,8 +16,8 @@ from gorg.ir.builder import Builder
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, check_device
-from gorg.ops.elementwise.casting import astype, converted
-from gorg.ops.shapes.broadcasting import as_shape, broadcast_to
+from gorg.ops.elementwise.casting import converted
+from gorg.ops.shapes.extents import broadcast_to, template
 from gorg.ops.shapes.layout import rearrange
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Size
@@ -72,17 +69,19 @@ def positions_along(x: Node, axis: int) -> Node:
 def zeros(shape: Any, dtype: Any = None, *, device: None = None) -> Node:
     """`f64[..s]`: zeros, of f64 unless a dtype is given. Sizes may be symbolic.
 
+    An integer scalar gives a size from data. If it is negative, the call raises `ValueError`.
+
     >>> gorg.zeros((gorg.input("x", "f32[n]").shape[0] + 1, 2)).type
     f64[n + 1, 2]
     """
     check_device(device)
-    return splat(as_shape(shape), dtypes.F64 if dtype is None else as_element(dtype))
+    return template(shape, dtypes.F64 if dtype is None else as_element(dtype))
 
 
 def ones(shape: Any, dtype: Any = None, *, device: None = None) -> Node:
     """`f64[..s]`: ones, as `zeros` makes zeros."""
     check_device(device)
-    return splat(as_shape(shape), dtypes.F64 if dtype is None else as_element(dtype), fill=1)
+    return template(shape, dtypes.F64 if dtype is None else as_element(dtype), fill=1)
 
 
 def empty(shape: Any, dtype: Any = None, *, device: None = None) -> Node:
@@ -145,34 +144,3 @@ def from_dlpack(x: Any, /, *, device: None = None, copy: bool | None = None) -> 
     if not isinstance(x, Node) and not hasattr(x, "__dlpack__"):
         refuse(f"a {type(x).__name__} has no __dlpack__; use gorg.asarray")
     return asarray(x, device=device, copy=copy)
-
-
-def _is_finite(value: object) -> bool:
-    return isinstance(value, numbers.Real) and math.isfinite(value)
-
-
-def arange(
-    start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: None = None
-) -> Node:
-    """`i64[n]`, or `f64[n]` from floats: a range, as in NumPy. Its ends may be symbolic sizes.
-
-    >>> gorg.arange(1, gorg.input("x", "f32[n]").shape[0]).type
-    i64[n - 1]
-    """
-    check_device(device)
-    start, stop = (0, start) if stop is None else (start, stop)
-    if not _is_finite(step) or step == 0:
-        refuse(f"the step is a number other than 0, not {step}", BadValueError)
-    if all(map(symbolic.is_size, (start, stop, step))):
-        span = (symbolic.as_size(stop) - symbolic.as_size(start)) * (1 if step > 0 else -1)
-        count = sizes.ceil_divide(span, abs(int(step)))
-        steps = iota(0 if sizes.is_nonnegative(-count) else count)
-        steps = steps if step == 1 else steps * step
-        result = steps if symbolic.as_size(start) == 0 else steps + start
-    elif holds_nodes((start, stop)):
-        refuse("the length must follow from the types: give ints or sizes, and scale the result")
-    elif _is_finite(start) and _is_finite(stop):
-        return asarray(np.arange(start, stop, step, dtype=np.float64), dtype)
-    else:
-        refuse(f"start and stop are finite numbers, not {start!r} and {stop!r}", BadValueError)
-    return result if dtype is None else astype(result, dtype)

@@ -9,16 +9,17 @@ import numpy as np
 from gorg.errors import BadValueError
 from gorg.graph import guesses, symbolic
 from gorg.graph.leaves import as_element
-from gorg.graph.node import Node, as_node, holds_nodes, refuse, splat
+from gorg.graph.node import Node, as_node, holds_nodes, known_sizes, refuse, splat
 from gorg.graph.reverse import may_be_float
 from gorg.ops import numbers
 from gorg.ops.base import as_count, check_device
-from gorg.ops.creation.arrays import asarray, iota
+from gorg.ops.creation.arrays import Iota, asarray
 from gorg.ops.elementwise.casting import astype, open_width, promote, weak_type
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.indexing.gathering import as_indices
 from gorg.ops.reductions.softmax import IsLabel
 from gorg.ops.shapes.broadcasting import broadcast_arrays
+from gorg.ops.shapes.extents import template
 from gorg.ops.shapes.layout import moveaxis, rearrange, reshape
 from gorg.types import dtypes, sizes
 from gorg.types.promotion import Rule, Weak
@@ -36,14 +37,15 @@ def linspace(
 ) -> Node:
     """`forall a: Float. a[] -> a[] -> a[n]`: `num` evenly spaced values, which may be a size.
 
-    The ends may be nodes, or arrays, whose axes follow the new one. Numbers alone give f64.
-    With a symbolic `num`, f32 values are computed in f32.
+    It may also be an integer scalar. The ends may be nodes, or arrays, whose axes follow the new
+    one. Numbers alone give f64. With a symbolic `num`, f32 values are computed in f32.
 
     >>> gorg.evaluate(gorg.linspace(0, 1, 4, endpoint=False))
     array([0.  , 0.25, 0.5 , 0.75])
     """
     check_device(device)
-    count = as_count(num, "num")
+    line = template([num]) if isinstance(num, Node) else splat((as_count(num, "num"),))
+    (count,) = known_sizes(line)
     ends = [start, stop]
     if all(map(numbers.is_number, ends)) and not any(weak_type(x) is Weak.COMPLEX for x in ends):
         is_narrow = dtype is not None and as_element(dtype) is dtypes.F32
@@ -53,7 +55,7 @@ def linspace(
         wide = dtypes.F32 if is_narrow and not guesses.is_guessing() else dtypes.F64
         ends = [asarray(end, wide) for end in ends]
     first, last = broadcast_arrays(*promote(ends, Rule.QUOTIENT))
-    position = rearrange(iota(count), 1, [0, *[None] * first.ndim])
+    position = rearrange(Iota()(line), 1, [0, *[None] * first.ndim])
     steps = symbolic.public(sizes.maximum(count - bool(endpoint), 1), as_node)
     result: Node = astype(position, first.dtype) * ((last - first) / steps) + first
     result = where(position == steps, last, result)  # The end is exact, whatever was rounded.

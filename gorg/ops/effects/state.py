@@ -8,11 +8,11 @@ from typing import Any
 from gorg import tree
 from gorg.graph import scope
 from gorg.graph.node import Node, Proposal, Variable, as_node, refuse
-from gorg.graph.reverse import require_type
 from gorg.ops.effects.modes import require_mode
 from gorg.ops.effects.updates import proposal_of
 from gorg.ops.elementwise.casting import assigned
 from gorg.ops.elementwise.table import Elementwise, call
+from gorg.ops.shapes.extents import conformed
 from gorg.support.origins import Origin
 
 
@@ -24,8 +24,8 @@ def checked_updates(updates: Any) -> dict[Variable, Node]:
     for variable, value in updates.items():
         if not isinstance(variable, Variable):
             refuse(f"only a variable can be updated, and {variable!r} is not one")
-        checked[variable] = assigned(value, variable.dtype)
-        require_type(checked[variable], variable.type, f"{{}} cannot be the update of {variable}")
+        problem = f"{{}} cannot be the update of {variable}"
+        checked[variable] = conformed(assigned(value, variable.dtype), variable.type, problem)
     # A module's parameter that is trained by hand. A plain variable may be a total of predictions.
     weights = (x for x in checked if x._trainable and type(x) is not Variable)
     by_hand = [checked[x] for x in weights if proposal_of(checked[x]) is None]

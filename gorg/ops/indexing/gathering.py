@@ -151,15 +151,21 @@ def _numbering(values: Node) -> list[Node]:
     return [astype((numbers >> shift) & (2**bits - 1), dtype) for shift in range(0, needed, bits)]
 
 
-def put(
-    x: Node, values: Any, positions: Sequence[Node], *, overwrites: bool, is_unique: bool
-) -> Node:
-    """`values` is cast as by `+=`, and broadcasts."""
-    values = assigned(values, x.dtype)
+def values_for(x: Node, given: Any) -> Node:
+    """Cast to the dtype of `x`, as by `+=`."""
+    values = assigned(given, x.dtype)
     is_float_literal = isinstance(values.dtype, DTypeVar) and is_float(values.dtype)
     what = "floats" if is_float_literal else f"values of type {values.type}"
     problem = f"{what} would change the dtype of {x.type}; use astype"
     require_type(values, TensorType(x.dtype, values.type.shape), problem)
+    return values
+
+
+def put(
+    x: Node, values: Any, positions: Sequence[Node], *, overwrites: bool, is_unique: bool
+) -> Node:
+    """`values` is cast as by `+=`, and broadcasts."""
+    values = values_for(x, values)
     if not positions:
         return stretch_like(values if overwrites else x + values, x)
     if values.type.shape != positions[0].type.shape:

@@ -8,15 +8,21 @@ from typing import Any
 from gorg.errors import StaticBoundsError
 from gorg.graph import symbolic
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
-from gorg.graph.reverse import require_type
-from gorg.ops.base import from_end, literal_of, resized
 from gorg.ops.by_indices import by_indices
-from gorg.ops.indexing.gathering import as_indices, gather, put
+from gorg.ops.indexing.gathering import as_indices, gather, put, values_for
+from gorg.ops.indexing.masking import (
+    Choice,
+    Key,
+    count_axes,
+    is_array,
+    is_mask,
+    selected,
+    without_masks,
+)
 from gorg.ops.indexing.positions import fancy_positions, grid
 from gorg.ops.indexing.ranges import Range, from_start, sliced
 from gorg.ops.indexing.slicing import take_range
-from gorg.ops.shapes.layout import rearrange
-from gorg.types import dtypes
+from gorg.ops.shapes.layout import rearrange, squeeze
 from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
 from gorg.types.solver import may_not_run
@@ -26,31 +32,35 @@ from gorg.types.variables import transaction
 def index(
     x: Node, key: Any, *, clamped: bool = False, ranges: dict[int, Range] | None = None
 ) -> Node:
-    """NumPy's indexing by ints, slices, None, `...`, arrays of integers and constant masks.
+    """NumPy's indexing by ints, slices, None, `...`, arrays of integers and masks.
 
     With `clamped`, even a call that is about to raise reads only elements of `x`. Arrays of one
     shape that are given one dict of `ranges` also get the same sizes from data.
     """
-    written = _without_masks(x, key if isinstance(key, tuple) else (key,))
+    key = key if isinstance(key, tuple) else (key,)
+    picked = selected(x, key)
+    if picked is not None:
+        return picked
+    x, written, _ = without_masks(x, key)
     entries = _with_positions_as_data(x, _expand_ellipsis(x, written))
-    places = [k for k, entry in enumerate(entries) if _is_array(entry)]
+    places = [k for k, entry in enumerate(entries) if is_array(entry)]
     if len(places) == 1 and not clamped and not as_indices(entries[places[0]]).ndim:
         # One position is taken first, so that its gradient is of one row, and not of a column.
         (place,) = places
-        x = by_indices(x, as_indices(entries[place]), -_count_axes(entries[place:]))
+        x = by_indices(x, as_indices(entries[place]), -count_axes(entries[place:]))
         del entries[place]
     x = _basic_index(x, entries, {} if ranges is None else ranges)
     result_axes = [entry for entry in entries if not symbolic.is_size(entry)]
     arrays = {
         axis: as_indices(entry)
         for axis, entry in enumerate(result_axes, -len(result_axes))
-        if _is_array(entry)
+        if is_array(entry)
     }
     if not arrays:
         return x
 
     # As in NumPy: if a slice separates arrays or ints, the arrays' axes come first.
-    advanced = [k for k, entry in enumerate(written) if symbolic.is_size(entry) or _is_array(entry)]
+    advanced = [k for k, entry in enumerate(written) if symbolic.is_size(entry) or is_array(entry)]
     is_apart = advanced[-1] - advanced[0] >= len(advanced)
     if len(arrays) == 1 and not is_apart and not clamped:
         ((axis, indices),) = arrays.items()
@@ -61,7 +71,7 @@ def index(
 
 def _with_positions_as_data(x: Node, entries: Sequence[Any]) -> list[Any]:
     """A position that types cannot place counts from the end, or raises, as any data does."""
-    axes = iter(last_sizes(x, _count_axes(entries)))
+    axes = iter(last_sizes(x, count_axes(entries)))
     found = []
     for entry in entries:
         size = 0 if entry is None else next(axes)
@@ -85,7 +95,7 @@ def _basic_index(x: Node, entries: Sequence[Any], ranges: dict[int, Range]) -> N
     ):
         if isinstance(entry, slice):
             x = sliced(x, axis, size, entry, ranges)
-        elif not _is_array(entry):
+        elif not is_array(entry):
             x = take_range(x, axis, _position(symbolic.as_size(entry), size), 1)
 
     order: list[int | None] = []
@@ -95,46 +105,6 @@ def _basic_index(x: Node, entries: Sequence[Any], ranges: dict[int, Range]) -> N
         if not symbolic.is_size(entry):
             order.append(source)
     return rearrange(x, len(used), order)
-
-
-def _count_axes(entries: Sequence[Any]) -> int:
-    """How many axes of the array these entries stand for, apart from those of a `...`."""
-    return sum(entry is not None and entry is not ... for entry in entries)
-
-
-def _is_mask(entry: object) -> bool:
-    return _is_array(entry) and as_node(entry).dtype is dtypes.BOOL
-
-
-def _without_masks(x: Node, key: tuple[Any, ...]) -> tuple[Any, ...]:
-    """With each mask as the positions at which it is true, an array for each of its axes."""
-    entries: list[Any] = []
-    mask_sizes: dict[int, int] = {}
-    for entry in key:
-        if not _is_mask(entry):
-            entries.append(entry)
-            continue
-        mask = literal_of(as_node(entry))
-        if mask is None:
-            refuse(
-                "a mask that is computed would give a shape that depends on the data; write"
-                " gorg.where(mask, x, 0) for x[mask], and gorg.where(mask, v, x) for x[mask] = v"
-            )
-        if mask.ndim == 0:
-            refuse("a lone bool is not an index; write x[None] to add an axis")
-        mask_sizes.update(enumerate(mask.shape, len(entries)))
-        entries += mask.nonzero()
-    for place, length in mask_sizes.items():
-        if any(entry is ... for entry in entries[:place]):
-            axis = from_end(x, -_count_axes(entries[place:]))
-        else:
-            axis = from_end(x, _count_axes(entries[:place]))
-        size = last_sizes(x, -axis)[0]
-        problem = f"the mask has size {length} where {{}} has {size}"
-        if isinstance(size, int) and size != length:
-            refuse(problem.format(x.type), StaticBoundsError)
-        require_type(x, resized(x, axis, length).type, problem)
-    return tuple(entries)
 
 
 class At:
@@ -170,22 +140,33 @@ class At:
         if key is None:
             refuse("x.at needs an index, as in x.at[i], or x.at[...] for all of x")
         with transaction():
-            # Each element of x[key] is told where it came from.
-            plain = _without_masks(x, key)
-            ranges: dict[int, Range] = {}
-            lines = grid(known_sizes(x))
-            positions = [index(line, plain, clamped=True, ranges=ranges) for line in lines]
-            if not positions:  # A scalar has no grid, and its key is still to be checked.
-                index(x, key)
-            arrays = (entry for entry in key if _is_array(entry) and not _is_mask(entry))
-            is_unique = not any(as_node(entry).ndim for entry in arrays)
-            return put(x, values, positions, overwrites=overwrites, is_unique=is_unique)
+            return _assigned(x, key, values_for(x, values), overwrites=overwrites)
 
 
-def _is_array(entry: object) -> bool:
-    return not (
-        entry is None or entry is ... or isinstance(entry, slice) or symbolic.is_size(entry)
-    )
+def _assigned(x: Node, key: Key, values: Node, *, overwrites: bool) -> Node:
+    ranges: dict[int, Range] = {}
+    choice = Choice.of(x, key, values)
+    if choice is not None:
+        key = choice.key
+        part = index(x, key, ranges=ranges)
+        values = choice.applied(part, values, overwrites=overwrites)
+        if all(map(_is_whole, key)):
+            return values
+        overwrites = True
+    # Each element of x[key] is told where it came from.
+    x, plain, added = without_masks(x, key)
+    positions = [index(line, plain, clamped=True, ranges=ranges) for line in grid(known_sizes(x))]
+    if not positions:  # A scalar has no grid, and its key is still to be checked.
+        index(x, key)
+    arrays = (entry for entry in key if is_array(entry) and not is_mask(entry))
+    is_unique = not any(as_node(entry).ndim for entry in arrays)
+    return squeeze(put(x, values, positions, overwrites=overwrites, is_unique=is_unique), added)
+
+
+def _is_whole(entry: object) -> bool:
+    if not isinstance(entry, slice):
+        return entry is ...
+    return entry.start is None and entry.stop is None and entry.step is None
 
 
 def _expand_ellipsis(x: Node, entries: Sequence[Any]) -> list[Any]:
@@ -195,7 +176,7 @@ def _expand_ellipsis(x: Node, entries: Sequence[Any]) -> list[Any]:
         refuse("an index can have only one `...`")
     if ellipses == [0] and x.type.shape.row is not None:
         return list(entries[1:])
-    missing = len(known_sizes(x)) - _count_axes(entries)
+    missing = len(known_sizes(x)) - count_axes(entries)
     if missing < 0:
         refuse(f"too many indices for {x.type}", StaticBoundsError)
     place = ellipses[0] if ellipses else len(entries)

@@ -12,13 +12,13 @@ import numpy as np
 
 from gorg.errors import BadValueError
 from gorg.graph.node import Node, known_sizes, last_sizes, refuse
-from gorg.graph.reverse import require_type
 from gorg.ops.base import require_rank, resized
 from gorg.ops.indexing.gathering import gather
 from gorg.ops.indexing.positions import grid
 from gorg.ops.products.contraction import Labels, contract, of_numbers
 from gorg.ops.products.planning import Planner
 from gorg.ops.reductions import reduce
+from gorg.ops.shapes.extents import conformed
 from gorg.ops.shapes.layout import rearrange
 from gorg.types.sizes import Size
 
@@ -108,13 +108,15 @@ def _expand_ellipsis(written: Subscripts, count: int) -> tuple[Hashable, ...]:
     return tuple(label for part in written for label in (hidden if part is ... else [part]))
 
 
-def _require(term: _Term, extents: Mapping[Hashable, Size]) -> None:
+def _with_extents(term: _Term, extents: Mapping[Hashable, Size]) -> _Term:
     """Each label in `extents` must have that size."""
+    node = term.node
     for axis, (label, size) in enumerate(term.sizes(), -len(term.labels)):
         if extents.get(label, size) != size:
             name = "an axis under '...'" if isinstance(label, tuple) else f"subscript {label!r}"
             problem = f"{name} has size {extents[label]}, but {size} in {{}}"
-            require_type(term.node, resized(term.node, axis, extents[label]).type, problem)
+            node = conformed(node, resized(node, axis, extents[label]).type, problem)
+    return _Term(node, term.labels)
 
 
 def _arranged(term: _Term, labels: Sequence[Hashable]) -> _Term:
@@ -127,7 +129,7 @@ def _diagonal(term: _Term) -> _Term:
     extents = dict(term.sizes())
     if len(extents) == len(term.labels):
         return term
-    _require(term, extents)
+    term = _with_extents(term, extents)
     lead = known_sizes(term.node)[: -len(term.labels)]
     lines = grid([*lead, *extents.values()])
     own = dict(zip(extents, lines[len(lead) :], strict=True))
@@ -138,9 +140,7 @@ def _diagonal(term: _Term) -> _Term:
 def _unstretched(term: _Term, extents: Mapping[Hashable, Size]) -> _Term:
     """Without the axes of size 1 that broadcast."""
     kept = [label for label, size in term.sizes() if size != 1 or label not in extents]
-    term = _arranged(term, kept)
-    _require(term, extents)
-    return term
+    return _with_extents(_arranged(term, kept), extents)
 
 
 def _summed(term: _Term, uses: Counter[Hashable]) -> _Term:

@@ -99,15 +99,6 @@ def as_shape(shape: Any) -> Shape:
     return checked_shape(symbolic.as_sizes(shape))
 
 
-def broadcast_to(x: Any, shape: Any) -> Node:
-    """`a[..s] -> a[..t]`: `x` stretched to `shape`. Only a size that is 1 in the type stretches.
-
-    >>> gorg.broadcast_to(gorg.input("x", "f32[1, 3]"), ("n", 3)).type
-    f32[n, 3]
-    """
-    return BroadcastTo()(as_node(x), splat(as_shape(shape)))
-
-
 def broadcast_arrays(*arrays: Any) -> list[Node]:
     """`a[..s] -> b[..t] -> (a[..u], b[..u])`, for any number of arrays: each in their joint shape.
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from gorg.graph import symbolic
-from gorg.graph.leaves import checked_shape
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse, splat
 from gorg.ops.base import as_int, check_device
 from gorg.ops.creation.arrays import iota, positions_along
+from gorg.ops.effects.printing import After
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import where
 from gorg.ops.indexing.gathering import gather
 from gorg.ops.indexing.positions import grid
 from gorg.ops.indexing.slicing import Unslice
+from gorg.ops.shapes.extents import template
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Size
 
@@ -38,8 +39,12 @@ def eye(
     """
     check_device(device)
     n_cols = n_rows if n_cols is None else n_cols
-    rows, columns = checked_shape(symbolic.as_sizes((n_rows, n_cols))).sizes
-    return astype(_is_on(rows, columns, _offset(k)), dtypes.F64 if dtype is None else dtype)
+    blank = template((n_rows, n_cols))
+    rows, columns = known_sizes(blank)
+    is_on = _is_on(rows, columns, _offset(k))
+    if blank.op:  # It checks the sizes that are data.
+        is_on = After()(is_on, blank)
+    return astype(is_on, dtypes.F64 if dtype is None else dtype)
 
 
 def diagonal(x: Any, offset: int = 0) -> Node:

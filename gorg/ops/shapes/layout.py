@@ -30,6 +30,7 @@ from gorg.ops.base import (
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.types import sizes
 from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
 from gorg.types.terms import MAX_RANK
 
@@ -224,6 +225,8 @@ def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Node:
     if axis is None:
         axis = [position for position, size in enumerate(known_sizes(x)) if size == 1]
         for size in known_sizes(x):
+            if is_local(size) and not sizes.is_nonzero(size - 1):
+                refuse(f"a size of {x.type} may or may not be 1; give the axes to drop")
             if not isinstance(size, int):  # The axis stays, which is wrong if its size is 1.
                 guesses.assume(Comparison(size, ">=", 2))
     dropped = all_from_end(x, axis)

@@ -10,8 +10,7 @@ import numpy as np
 
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
-from gorg.graph.node import Node, as_node, last_sizes, refuse, splat
-from gorg.graph.reverse import require_type
+from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse, splat
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
@@ -27,9 +26,16 @@ from gorg.ops.base import (
     resized,
 )
 from gorg.ops.creation.arrays import asarray
-from gorg.ops.indexing.gathering import gather_along
+from gorg.ops.effects.checking import guarded
+from gorg.ops.elementwise.casting import astype, is_float
+from gorg.ops.elementwise.table import where
+from gorg.ops.indexing.gathering import gather, gather_along, put
+from gorg.ops.indexing.masks import true_positions
+from gorg.ops.reductions.cumulative import cumulative_sum
 from gorg.ops.shapes.broadcasting import wide_sum
+from gorg.ops.shapes.extents import as_extent, conformed
 from gorg.ops.shapes.layout import rearrange, reshape
+from gorg.ops.shapes.measuring import size_of
 from gorg.types import dtypes
 from gorg.types.sizes import Size
 
@@ -130,7 +136,8 @@ def tile(x: Any, repetitions: Any) -> Node:
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Node:
     """`a[..s, n] -> a[..s, k*n]`: each element so many times, along an axis or in the flat `x`.
 
-    `repeats` is an int, a size, or a constant array with a count for each element of the axis.
+    `repeats` is one count, which may be a size, or a vector with a count for each element of the
+    axis. Counts that are computed give a size from data, and a negative one raises `ValueError`.
 
     >>> gorg.evaluate([gorg.repeat([1, 2], 2), gorg.repeat([1, 2, 3], [2, 0, 1])])
     [array([1, 1, 2, 2]), array([1, 1, 3])]
@@ -139,19 +146,35 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Node:
     axis = from_end(x, -1 if axis is None else axis)
     if symbolic.is_size(repeats):
         return copied(x, axis, as_count(repeats, "repeats"), is_tiled=False)
-    counts = literal_of(as_node(repeats))
-    if counts is None:
-        refuse(
-            "counts that are computed would give a shape that depends on the data;"
-            " give an int, a size or a constant array, or compute indices for gorg.take"
-        )
-    if counts.ndim > 1 or (counts.dtype not in dtypes.BITS and counts.size):
-        refuse(f"repeats is one integer or a vector of them, not {asarray(repeats).type}")
-    if (counts < 0).any():
+    given = as_node(repeats)
+    shape = known_sizes(given)
+    if len(shape) > 1 or (is_float(given.dtype) and shape != (0,)):
+        refuse(f"repeats is one integer or a vector of them, not {given.type}")
+    counts = literal_of(given)
+    if counts is not None and (counts < 0).any():
         refuse(f"repeats cannot be negative, as {counts.min()} is", BadValueError)
-    if counts.size == 1:
-        return copied(x, axis, int(counts.item()), is_tiled=False)
-    problem = f"there are {len(counts)} counts, which is not the size of that axis of {{}}"
-    require_type(x, resized(x, axis, len(counts)).type, problem)
-    sources = np.repeat(np.arange(len(counts)), counts.astype(np.int64))
-    return gather_along(x, asarray(sources.reshape(-1, *[1] * (-axis - 1))), axis)
+    if shape in ((), (1,)):
+        count = astype(given[0] if shape else given, dtypes.I64)
+        size = as_extent(count if counts is None else counts.astype(np.int64).item(), "repeats")
+        return copied(x, axis, size, is_tiled=False)
+    problem = f"there are {shape[0]} counts, which is not the size of that axis of {{}}"
+    x = conformed(x, resized(x, axis, shape[0]).type, problem)
+    if counts is None:
+        sources = _sources(astype(given, dtypes.I64))
+    else:
+        sources = asarray(np.repeat(np.arange(len(counts)), counts.astype(np.int64)))
+    return gather_along(x, rearrange(sources, 1, [0, *[None] * (-axis - 1)]), axis)
+
+
+def _sources(counts: Node) -> Node:
+    """Each position, so many times. A running sum of marks at their starts numbers the runs."""
+    ends = cumulative_sum(counts)
+    is_valid = ((counts >= 0) & (ends >= 0)).all()  # The first sum that wraps is negative.
+    # Even in a call that is about to raise, every position is in range.
+    counts = where(is_valid, counts, 0)
+    problem = "repeats cannot be negative, or add up to more than an array can hold"
+    total = size_of(guarded(counts.sum(), is_valid, BadValueError, problem))
+    kept = true_positions(counts > 0)
+    starts = gather(ends - counts, kept)
+    marks = put(splat((total,), dtypes.I64), 1, [starts], overwrites=True, is_unique=True)
+    return gather(kept, cumulative_sum(marks) - 1)

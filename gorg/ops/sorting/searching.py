@@ -17,12 +17,13 @@ from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
-from gorg.ops.base import Primitive, require_integers, require_rank
+from gorg.ops.base import Primitive, require_rank
 from gorg.ops.by_indices import by_indices
 from gorg.ops.elementwise.casting import astype, promote_arrays, result_dtype
 from gorg.ops.elementwise.complexes import imag, real
 from gorg.ops.elementwise.table import call, is_real, where
 from gorg.ops.indexing.gathering import gather
+from gorg.ops.shapes.extents import conformed
 from gorg.types import dtypes
 from gorg.types.promotion import Rule
 from gorg.types.terms import TensorType
@@ -74,7 +75,7 @@ def searchsorted(x1: Any, x2: Any, side: str = "left", sorter: Any = None) -> No
     if sorter is not None:
         order = as_node(sorter)
         problem = f"sorter has an index for each of {table.type}, and is not {{}}"
-        require_integers(order, table.type.shape, problem)
+        order = conformed(order, TensorType(DTypeVar(dtypes.INTEGRAL), table.type.shape), problem)
         table = by_indices(table, order)
     return SearchSorted(side == "right")(table, queries)
 
@@ -96,7 +97,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Nod
     fp = as_node(fp)
     require_rank(xp, 1, "xp is a vector, not {}")
     problem = "fp has a value for each of xp, and is not {}"
-    require_type(fp, TensorType(fp.dtype, xp.type.shape), problem)
+    fp = conformed(fp, TensorType(fp.dtype, xp.type.shape), problem)
     if is_real(fp):
         return _interpolated(x, xp, fp, left, right)
     dtype = result_dtype(Rule.PROMOTE, [fp.dtype, dtypes.F64])
