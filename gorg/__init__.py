@@ -21,6 +21,8 @@ from gorg.errors import FormatError as FormatError
 from gorg.errors import GorgError as GorgError
 from gorg.errors import NumericsError as NumericsError
 from gorg.errors import TypeCheckError as TypeCheckError
+from gorg.frontend.custom_derivatives import checkpoint as checkpoint
+from gorg.frontend.custom_derivatives import custom_vjp as custom_vjp
 from gorg.frontend.grad import grad as grad
 from gorg.frontend.grad import jvp as jvp
 from gorg.frontend.grad import value_and_grad as value_and_grad
@@ -74,9 +76,9 @@ else:
     __all__ = [
         "BoundsError", "BroadcastWarning", "DeviceError", "Dual", "Executable", "FormatError",
         "GorgError", "Node", "NumericsError", "Op", "Tape", "TypeCheckError", "check_gradients",
-        "compile", "devices", "evaluate", "grad", "gradients", "hessian", "infer", "input",
-        "jacobian", "jit", "jvp", "linalg", "nn", "ops", "optim", "random", "tree", "types",
-        "value_and_grad", "variable", "vjp", "vmap",
+        "checkpoint", "compile", "custom_vjp", "devices", "evaluate", "grad", "gradients",
+        "hessian", "infer", "input", "jacobian", "jit", "jvp", "linalg", "nn", "ops", "optim",
+        "random", "tree", "types", "value_and_grad", "variable", "vjp", "vmap",
     ]
     # fmt: on
     __all__ += [*_LATE_FUNCTIONS, *_namespace.__all__]  # noqa: PLE0604

@@ -12,7 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from gorg.backends.storage import Storage
 from gorg.ir import expr, stages
 from gorg.ir.expr import Expr
-from gorg.ir.kernels import Kernel, Program, can_fail, kernels_in
+from gorg.ir.kernels import Kernel, Launch, Program, can_fail, kernels_in
+from gorg.ir.regions import Branch
 from gorg.types import sizes
 from gorg.types.local_sizes import Local
 from gorg.types.sizes import Atom, Compound, Size
@@ -94,13 +95,22 @@ def _range_of_atom(
 def exposed(program: Program) -> dict[Kernel, None]:
     """The kernels that write a variable, and those after them, up to a launch that can fail."""
     found: dict[Kernel, None] = {}
-    is_whole = True
-    for launch in program.launches:
-        if can_fail(launch):
-            is_whole = True
-        elif not is_whole or not program.interface.updates.keys().isdisjoint(launch.writes):
-            is_whole = False
-            found |= dict.fromkeys(kernels_in([launch]))
+    variables = program.interface.updates.keys()
+
+    def is_whole_after(launches: Sequence[Launch]) -> bool:
+        is_whole = True
+        for launch in launches:
+            has_written = not variables.isdisjoint(launch.writes)
+            if isinstance(launch, Branch) and has_written:
+                is_whole = all([is_whole_after(arm.steps) for arm in launch.blocks])  # noqa: C419
+            elif can_fail(launch):
+                is_whole = True
+            elif not is_whole or has_written:
+                is_whole = False
+                found.update(dict.fromkeys(kernels_in([launch])))
+        return is_whole
+
+    is_whole_after(program.launches)
     return found
 
 

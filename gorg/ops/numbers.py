@@ -417,7 +417,7 @@ class Undecided(Measure):
     _question: str
     _subject: SymbolicSize
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> NoReturn:  # noqa: PLE0304
         self._subject._undecided(self._question)
 
 

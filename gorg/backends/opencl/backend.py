@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -19,6 +20,7 @@ from gorg.backends.opencl.target import Target
 from gorg.backends.storage import Storage
 from gorg.ir.kernels import Program
 from gorg.ir.scope import Tuning
+from gorg.ir.sizing import is_dynamic
 from gorg.types.sizes import Atom
 
 
@@ -92,7 +94,7 @@ class DeviceProgram:
         self._pool: list[_Workspace] = []
 
     def prepare(self, values: Mapping[Atom, int]) -> contract.Call:
-        counts = [contract.slot_bytes(slot, values) for slot in self._pooled]
+        counts = [0 if is_dynamic(x[0]) else contract.slot_bytes(x, values) for x in self._pooled]
         costs = map(effort.cost, self._exposed)
         has_shadows = effort.needs_shadows(costs, values, self._written, self._driver.target.budget)
         shadow_counts = [storage.host.nbytes for storage in self._written if has_shadows]
@@ -104,7 +106,10 @@ class DeviceProgram:
     def _call(self, plan: _Plan, claim: Claim, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         driver = self._driver
         interface = self._interface
-        outputs = running.empty(interface.outputs, plan.values)
+        outputs: list[Any] = [
+            None if is_dynamic(x.buffer) else running.empty([x], plan.values)[0]
+            for x in interface.outputs
+        ]
         with signals.Gate() as gate, driver.in_use():
             workspace = self._workspace(plan)
             copies = {storage: storage.on_device(driver) for storage in self._storages}
@@ -117,16 +122,15 @@ class DeviceProgram:
                 for storage in self._written:
                     storage.changed_on_device(driver, copies[storage])
 
-            checks = self._module.checks
-            run = self._run(
-                driver, memories, self._places, plan.values, checks, claim, gate, on_writing
-            )
+            state = memories, self._places, dict(plan.values), self._module.checks
+            run = self._run(driver, *state, claim, gate, on_writing, interface.outputs, outputs)
             run.send(interface.inputs, arrays)
             run.perform(plan.steps)
             run.fetch([tensor.buffer for tensor in interface.outputs], outputs)
             if plan.has_shadows:
                 run.expose(True)
             # After a failure it is dropped instead, so a pooled workspace has a clear status.
+            workspace.memories = memories[: len(workspace.memories)]
             self._pool.append(workspace)
             return claim.finish(outputs.copy)
 
@@ -135,7 +139,7 @@ class DeviceProgram:
         try:
             workspace = self._pool.pop()
         except IndexError:
-            status = driver.upload(np.zeros(2, STATUS.dtype))
+            status = driver.upload(np.zeros(STATUS.shape, STATUS.dtype))
             workspace = _Workspace([None] * len(plan.counts), status)
         if workspace.fitted is not plan:
             memories = workspace.memories

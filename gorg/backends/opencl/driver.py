@@ -235,9 +235,10 @@ class Driver:
             with self.in_use():
                 self.wait([self.read(memory, array)])
 
-    def duplicate(self, memory: Memory) -> Memory:
-        other = self.allocate(memory.size)
-        self._cl.enqueue_copy(self._queue, other, memory)
+    def duplicate(self, memory: Memory, count: int | None = None) -> Memory:
+        """With `count`, it has that many bytes, and starts with as many of the others as fit."""
+        other = self.allocate(memory.size if count is None else count)
+        self._cl.enqueue_copy(self._queue, other, memory, byte_count=min(memory.size, other.size))
         return other
 
     def write(self, memory: Memory, array: np.ndarray) -> Transfer:

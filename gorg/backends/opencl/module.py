@@ -11,13 +11,14 @@ from gorg.backends.contract import KernelSource
 from gorg.backends.opencl import contraction, cumulative, maps, point, primitives, rows, serial
 from gorg.backends.opencl.builder import Builder, memory_type
 from gorg.backends.opencl.point import Grid
-from gorg.backends.opencl.serial import STATUS
+from gorg.backends.opencl.serial import STATUS, Fallible
 from gorg.backends.opencl.target import Target
 from gorg.errors import DeviceError
 from gorg.ir import complexes, printing, regions
 from gorg.ir.expr import Buffer
-from gorg.ir.kernels import Kernel, Launch, Program, kernels_in
+from gorg.ir.kernels import Kernel, Launch, Program, Sizing, Swap, kernels_in
 from gorg.ir.regions import Block, Branch, Loop
+from gorg.ir.sizing import Allocate, Bind, Require
 from gorg.ir.stages import Check, HostCall
 from gorg.types.sizes import Size
 
@@ -33,8 +34,8 @@ _SCHEDULES: dict[str, Callable[[Builder, Kernel, Target], Grid]] = {
 _ALONE = Grid(1, 1)
 _CHECK = """\
 kernel __attribute__((reqd_work_group_size(1, 1, 1)))
-void check(global long *status, global const long *culprit, long number) {
-    record(status, culprit[0], number);
+void check(global long *status, global const long *culprit, long number, long size) {
+    record(status, culprit[0], number, size);
 }
 """
 
@@ -51,7 +52,7 @@ class Dispatch:
     """What it runs."""
 
 
-Step: TypeAlias = Dispatch | HostCall | Loop["Step"] | Branch["Step"]
+Step: TypeAlias = Dispatch | HostCall | Swap | Sizing | Loop["Step"] | Branch["Step"]
 """The host drives these loops and branches."""
 
 
@@ -62,7 +63,7 @@ class Module:
     group_sizes: Mapping[str, int]
     """Of each function of the source."""
     kernels: tuple[KernelSource, ...]
-    checks: tuple[Check, ...]
+    checks: tuple[Fallible, ...]
     slots: tuple[tuple[Buffer, ...], ...]
     """The program's, and one for each row that did not fit in local memory."""
 
@@ -82,7 +83,7 @@ class _Writer:
     def __init__(self, program: Program, target: Target) -> None:
         self.variables = program.interface.updates.keys()
         self.target = target
-        self.checks = tuple(x for x in regions.walk(program.launches) if isinstance(x, Check))
+        self.checks = tuple(x for x in regions.walk(program.launches) if isinstance(x, Fallible))
         self.numbers = {check: number for number, check in enumerate(self.checks, 1)}
         self.kernels: list[KernelSource] = []
         self.spilled: list[Buffer] = []
@@ -96,8 +97,10 @@ class _Writer:
             case Check():
                 self.group_sizes["check"] = 1
                 buffers = (STATUS, launch.culprit)
-                return Dispatch("check", buffers, (self.numbers[launch],), _ALONE, launch)
-            case HostCall():
+                return Dispatch(
+                    "check", buffers, (self.numbers[launch], launch.size), _ALONE, launch
+                )
+            case HostCall() | Swap() | Bind() | Require() | Allocate():
                 return launch
         dispatch = self._serial(launch)
         if dispatch is None:
@@ -132,7 +135,7 @@ class _Writer:
 
     def _serial(self, region: serial.Region) -> Dispatch | None:
         """A whole loop or branch as one function, which is the source of each kernel in it."""
-        if not serial.is_small(region):
+        if not serial.is_small(region) or not self.variables.isdisjoint(region.writes):
             return None
         b = Builder()
         (real,) = complexes.split_scalars(region)

@@ -20,15 +20,17 @@ from gorg.backends.claims import Claim
 from gorg.backends.opencl import module
 from gorg.backends.opencl.driver import Driver, Function, Memory, Transfer
 from gorg.backends.opencl.module import Dispatch
-from gorg.backends.opencl.serial import STATUS
+from gorg.backends.opencl.serial import STATUS, Fallible
 from gorg.backends.signals import Gate
 from gorg.errors import AllocationError
 from gorg.ir import checks, regions
-from gorg.ir.expr import Buffer, Turn
-from gorg.ir.kernels import Kernel, Launch
+from gorg.ir.expr import Buffer
+from gorg.ir.kernels import Kernel, Launch, Sizing, Swap
 from gorg.ir.regions import Branch, Loop
-from gorg.ir.stages import Check, HostCall, Tensor
+from gorg.ir.sizing import Allocate, Bind, Require, is_dynamic
+from gorg.ir.stages import HostCall, Tensor
 from gorg.types import sizes
+from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Atom, Size
 
 MAX_QUEUED = 128
@@ -38,18 +40,24 @@ _GLANCE_SECONDS = 0.001
 
 @attrs.frozen
 class Queued:
+    """What depends on a local size is worked out again at each launch."""
+
     function: Function
     places: tuple[int, ...]
-    numbers: tuple[bytes | Turn, ...]
-    groups: int
+    numbers: tuple[bytes | Size, ...]
+    groups: Size
     group_size: int
     launch: Launch
-    cost: int
+    cost: Size
     is_exposed: bool
     """Whether variables may be half-written while it runs."""
+    dynamic: tuple[Buffer, ...]
+    """Its buffers of local sizes, among which may be some that only this backend needs."""
+    has_conditions: bool
+    """Whether it holds a `Require`, which nothing may overtake."""
 
 
-Step: TypeAlias = Queued | HostCall | Loop["Step"] | Branch["Step"]
+Step: TypeAlias = Queued | HostCall | Swap | Sizing | Loop["Step"] | Branch["Step"]
 """A step of a module, for known sizes."""
 
 
@@ -60,24 +68,29 @@ def bind(
     values: Mapping[Atom, int],
     exposed: Container[Launch],
 ) -> list[Step]:
-    def number(size: Size) -> bytes | Turn:
-        atom = sizes.as_atom(size)
-        return atom if isinstance(atom, Turn) else struct.pack("q", sizes.evaluate(size, values))
+    def known(size: Size) -> Size:
+        return size if is_local(size) else sizes.evaluate(size, values)
 
     def bound(step: Dispatch) -> Queued:
         cost = effort.cost(step.launch) if isinstance(step.launch, Kernel) else 0
         return Queued(
             function=functions[step.function],
             places=tuple(places[buffer] for buffer in step.buffers),
-            numbers=tuple(map(number, step.sizes)),
-            groups=sizes.evaluate(step.grid.groups, values),
+            numbers=tuple(x if is_local(x) else _packed(x, values) for x in step.sizes),
+            groups=known(step.grid.groups),
             group_size=step.grid.group_size,
             launch=step.launch,
-            cost=sizes.evaluate(cost, values),
+            cost=known(cost),
             is_exposed=step.launch in exposed,
+            dynamic=tuple(filter(is_dynamic, step.buffers)),
+            has_conditions=any(isinstance(x, Require) for x in regions.walk([step.launch])),
         )
 
     return regions.map_steps(steps, lambda x: [bound(x) if isinstance(x, Dispatch) else x])
+
+
+def _packed(size: Size, values: Mapping[Atom, int]) -> bytes:
+    return struct.pack("q", sizes.evaluate(size, values))
 
 
 @attrs.define
@@ -85,16 +98,20 @@ class Run:
     """One call in progress."""
 
     _driver: Driver
-    _memories: Sequence[Memory]
+    _memories: list[Memory]
+    """A swap exchanges two, and a buffer that grows gets another."""
     _places: Mapping[Buffer, int]
-    _values: Mapping[Atom, int]
-    _checks: Sequence[Check]
+    _values: dict[Atom, int]
+    """With the local sizes so far, and the turns."""
+    _checks: Sequence[Fallible]
     _claim: Claim
     _gate: Gate
     _on_writing: Callable[[], None]
     """Says that the variables' newest values are on the device."""
+    _outputs: Sequence[Tensor]
+    results: list[Any]
+    """For each of those, its array. One with a local size has None until it is allocated."""
     _is_exposed: bool = False
-    _turns: dict[Turn, bytes] = attrs.Factory(dict)
     _sending: list[Transfer] = attrs.Factory(list)
     _queued: int = 0
     _cost: int = 0
@@ -103,6 +120,10 @@ class Run:
 
     def perform(self, steps: Sequence[Step]) -> None:
         for step in steps:
+            if isinstance(step, Swap):
+                a, b = (self._places[buffer] for buffer in step.reads)
+                self._memories[a], self._memories[b] = self._memories[b], self._memories[a]
+                continue
             is_exposed = isinstance(step, Queued) and step.is_exposed
             if is_exposed:
                 self._catch_up()
@@ -120,6 +141,34 @@ class Run:
                     self.fetch(step.reads, inputs)
                     self._pause(step.function, inputs, outputs)
                     self.send(step.outputs, outputs)
+                case Bind():
+                    self._values[step.size] = max(self._scalar(step.source), 0)
+                case Require():
+                    self._require(step)
+                case Allocate():
+                    self._allocate(step.buffer)
+                    for number, tensor in enumerate(self._outputs):
+                        if tensor.buffer is step.buffer:
+                            (self.results[number],) = empty([tensor], self._values)
+
+    def _require(self, step: Require) -> None:
+        margin = sizes.evaluate(step.margin, self._values)
+        if margin < 0 or (margin and step.is_equation):
+            self.fetch([], [])  # An earlier check may have failed.
+            found = (sizes.evaluate(size, self._values) for size in (step.index, step.size))
+            raise checks.failure(step, *found)
+
+    def _allocate(self, buffer: Buffer) -> None:
+        """It at least doubles, unless the device is to tell of any access past the end."""
+        driver = self._driver
+        place = self._places[buffer]
+        count = contract.bytes_of(buffer, self._values)
+        held = self._memories[place].size
+        if count > held or (driver.target.checks_memory and max(count, 1) != held):
+            driver.require_room([count])
+            roomy = max(count, min(2 * held, driver.allocation_bytes))
+            wanted = count if driver.target.checks_memory else roomy
+            self._memories[place] = driver.duplicate(self._memories[place], wanted)
 
     def expose(self, is_exposed: bool) -> None:
         """Say whether what is queued next may leave variables half-written."""
@@ -142,16 +191,21 @@ class Run:
 
     def _launch(self, step: Queued) -> None:
         """Nothing can stop a launch, so a long kernel takes several, of some work-groups each."""
+        values = self._values
+        for buffer in step.dynamic:
+            self._allocate(buffer)
         arguments = [self._memories[place] for place in step.places]
-        arguments += [x if isinstance(x, bytes) else self._turns[x] for x in step.numbers]
+        arguments += [x if isinstance(x, bytes) else _packed(x, values) for x in step.numbers]
+        count = sizes.evaluate(step.groups, values)
+        cost = sizes.evaluate(step.cost, values)
         units = self._driver.target.compute_units
         budget = self._driver.target.budget
         # As many groups as the budget pays for, in a multiple that keeps every unit busy.
-        at_once = max(step.groups * budget // max(step.cost, 1) // units, 1) * units
-        for first in range(0, step.groups, at_once):
-            groups = range(first, min(first + at_once, step.groups))
+        at_once = max(count * budget // max(cost, 1) // units, 1) * units
+        for first in range(0, count, at_once):
+            groups = range(first, min(first + at_once, count))
             self._driver.launch(step.function, arguments, groups, step.group_size)
-            self._cost += step.cost * len(groups) // step.groups
+            self._cost += cost * len(groups) // count
             if self._cost >= budget and not step.is_exposed:
                 # The host stays one piece ahead, so that the device is never idle.
                 has_ended = self._driver.progress()
@@ -159,6 +213,8 @@ class Run:
                 self._has_ended = has_ended
                 self._cost = 0
         self._queued += 1
+        if step.has_conditions:
+            self.fetch([], [])
 
     def _catch_up(self) -> None:
         """Wait for the last long piece of work. The driver's own wait lets no signal in."""
@@ -179,7 +235,7 @@ class Run:
                     return
             elif self._queued >= MAX_QUEUED or (first and stride > 1):
                 self.fetch([], [])
-            self._turns[loop.turn] = struct.pack("q", first)
+            self._values[loop.turn] = first
             self.perform(loop.body.steps)
 
     def _scalar(self, buffer: Buffer) -> int:
@@ -198,7 +254,7 @@ class Run:
         """Wait once, for the buffers and the status together, and raise if a check failed."""
         self._catch_up()
         driver = self._driver
-        status = np.zeros(2, STATUS.dtype)
+        status = np.zeros(STATUS.shape, STATUS.dtype)
         wanted = [(x, array) for x, array in zip(buffers, arrays, strict=True) if array.size]
         if self._checks:
             wanted.append((STATUS, status))
@@ -206,10 +262,9 @@ class Run:
         self._sending = []
         self._queued = 0
         self._cost = 0
-        number, culprit = status.tolist()
+        number, culprit, size = status.tolist()
         if number:
-            check = self._checks[number - 1]
-            raise checks.failure(check, culprit, sizes.evaluate(check.size, self._values))
+            raise checks.failure(self._checks[number - 1], culprit, size)
         self._pause()
 
 

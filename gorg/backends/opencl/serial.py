@@ -16,20 +16,23 @@ from gorg.ir import expr, regions
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Kernel, Launch, byte_count
 from gorg.ir.regions import Branch, Loop
+from gorg.ir.sizing import Require
 from gorg.ir.stages import Check
 from gorg.types import sizes
 from gorg.types.dtypes import I64
 
 Region: TypeAlias = Loop[Launch] | Branch[Launch]
+Fallible: TypeAlias = Check | Require
 
-STATUS = Buffer(I64, (2,))
-"""Zeros, or else the number of the first check that failed, counted from 1, and its culprit."""
+STATUS = Buffer(I64, (3,))
+"""Zeros, or else the number of the first check that failed, from 1, its culprit and its size."""
 
 RECORD = """\
-void record(global long *status, long culprit, long number) {
+void record(global long *status, long culprit, long number, long size) {
     if (culprit != LONG_MIN && status[0] == 0) {
         status[0] = number;
         status[1] = culprit;
+        status[2] = size;
     }
 }
 """
@@ -46,7 +49,7 @@ def _work(launches: Sequence[Launch]) -> int:
         match launch:
             case Kernel("map" | "scatter", (nest,)) if not nest.axes:
                 total += expr.cost(nest.values) + 4 * (len(nest.loads) + len(nest.stores))
-            case Check():
+            case Check() | Require():
                 total += 1
             case Branch():
                 total += max(_work(arm.steps) for arm in launch.blocks)
@@ -75,7 +78,7 @@ def is_small(region: Region) -> bool:
     return work <= MAX_WORK and isinstance(private, int) and private <= _MAX_PRIVATE_BYTES
 
 
-def emit(b: Builder, region: Region, numbers: Mapping[Check, int]) -> None:
+def emit(b: Builder, region: Region, numbers: Mapping[Fallible, int]) -> None:
     """For a loop, the argument that stands for its turn is the first one to take.
 
     Temporaries are private, so the buffers that are left are all live together, and never overlap.
@@ -94,7 +97,7 @@ def emit(b: Builder, region: Region, numbers: Mapping[Check, int]) -> None:
     _turns(point, region, first, b.let("last", last), numbers)
 
 
-def _launches(point: Point, launches: Sequence[Launch], numbers: Mapping[Check, int]) -> None:
+def _launches(point: Point, launches: Sequence[Launch], numbers: Mapping[Fallible, int]) -> None:
     b = point.b
     for launch in launches:
         match launch:
@@ -102,7 +105,12 @@ def _launches(point: Point, launches: Sequence[Launch], numbers: Mapping[Check, 
                 maps.store(point, launch)
             case Check(culprit):
                 found = point.value(expr.load(culprit, ()))
-                b.line(f"{call('record', b.buffers[STATUS], found, numbers[launch])};")
+                _record(point, found, launch, numbers)
+            case Require():
+                margin = b.let("margin", point.index(launch.margin))
+                with b.when(f"{margin} {'!=' if launch.is_equation else '<'} 0"):
+                    _record(point, point.index(launch.index), launch, numbers)
+                    b.line("return;")
             case Branch(selector, arms):
                 chosen = point.value(expr.load(selector, ()))
                 for number, arm in enumerate(arms):
@@ -112,8 +120,13 @@ def _launches(point: Point, launches: Sequence[Launch], numbers: Mapping[Check, 
                 _turns(point, launch, 0, point.index(turn.count), numbers)
 
 
+def _record(point: Point, culprit: Int, check: Fallible, numbers: Mapping[Fallible, int]) -> None:
+    status = point.b.buffers[STATUS]
+    point.b.line(f"{call('record', status, culprit, numbers[check], point.index(check.size))};")
+
+
 def _turns(
-    point: Point, loop: Loop[Launch], first: Int, last: Int, numbers: Mapping[Check, int]
+    point: Point, loop: Loop[Launch], first: Int, last: Int, numbers: Mapping[Fallible, int]
 ) -> None:
     b = point.b
     for turn in b.loop("turn", first, last):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -15,11 +16,12 @@ import numpy as np
 
 from gorg.compiler.freeze import Closed, freeze
 from gorg.diagnostics import messages
+from gorg.graph import scope
 from gorg.graph.bodies import Body
 from gorg.graph.node import Application, Constant, Input, Node, Parameter, Variable, type_of
 from gorg.graph.op import Op
 from gorg.graph.signature import Condition
-from gorg.graph.walk import ancestors
+from gorg.graph.walk import Older, attribute_to
 from gorg.io.saved import custom, nests
 from gorg.ops.base import BuiltIn
 from gorg.ops.catalogue import OPS, RECORDS
@@ -29,10 +31,11 @@ from gorg.support.origins import Origin
 from gorg.tree import Structure
 from gorg.types import dtypes, sizes, solver
 from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import Local
 from gorg.types.mismatch import Mismatch
-from gorg.types.sizes import Size, Symbol
-from gorg.types.syntax import parse, parse_size
-from gorg.types.terms import NestType, Shape, TensorType
+from gorg.types.sizes import Poly, Size, Symbol
+from gorg.types.syntax import parse_saved
+from gorg.types.terms import NestType, Shape, TensorType, Type
 
 _T = TypeVar("_T")
 
@@ -57,20 +60,6 @@ def _all_at(items: Sequence[_T], numbers: Any) -> list[_T]:
     return [_at(items, number) for number in _typed(numbers, list)]
 
 
-def _size(text: Any) -> Size:
-    size = parse_size(_typed(text, str))
-    if not all(isinstance(leaf, Symbol) for leaf in sizes.leaves(size)):
-        raise ValueError(f"the size {text!r} is not ground")
-    return size
-
-
-def _type(text: str) -> TensorType:
-    tensor = _typed(parse(text), TensorType)
-    if not all(isinstance(leaf, Symbol) for leaf in tensor.occurrences()):
-        raise ValueError(f"the type {text!r} is not ground")
-    return tensor
-
-
 class Reader:
     """With `is_trusted`, as a pickle has to be, positions are left as they are."""
 
@@ -82,7 +71,9 @@ class Reader:
         self._is_trusted = is_trusted
         self._origins: list[Origin] = []
         self._ranges = Ranges()
-        self._type = functools.cache(_type)
+        self._locals: ChainMap[str, Local] = ChainMap()
+        """Those that have been bound so far, with a scope for each body."""
+        self._parsed: dict[str, Any] = {}
 
     def read(self, document: Mapping[str, Any]) -> Closed:
         self._require_ops(document["nodes"])
@@ -103,6 +94,32 @@ class Reader:
         derived = {condition.comparison for condition in frozen.typing.conditions}
         further = tuple(x for x in conditions if x.comparison not in derived)
         return Closed(frozen, structure, further, _typed(document["watch"], bool))
+
+    def _ground(self, text: Any) -> Any:
+        """A type or a size, with no variable in it."""
+        if _typed(text, str) in self._parsed:
+            return self._parsed[text]
+        found = parse_saved(text, self._local)
+        leaves = found.occurrences() if isinstance(found, Type) else sizes.leaves(found)
+        if not all(isinstance(leaf, Symbol | Local) for leaf in leaves):
+            raise ValueError(f"{text!r} is not ground")
+        if "?" not in text:
+            self._parsed[text] = found
+        return found
+
+    def _local(self, name: str) -> Size:
+        if name not in self._locals:
+            raise ValueError(f"nothing binds the size {name}")
+        return self._locals[name].size
+
+    def _type(self, text: Any) -> TensorType:
+        return _typed(self._ground(text), TensorType)
+
+    def _size(self, text: Any) -> Size:
+        found: Size = self._ground(text)
+        if not isinstance(found, int | Poly):
+            raise ValueError(f"{text!r} is not a size")
+        return found
 
     def _require_ops(self, entries: list[Any]) -> None:
         """One error names them all."""
@@ -136,18 +153,17 @@ class Reader:
         if operator not in ("=", ">="):
             raise ValueError(f"a condition cannot be {operator!r}")
         origin = None if at is None else _at(self._origins, at)
-        return Condition(Comparison(_size(left), operator, _size(right)), origin)
+        return Condition(Comparison(self._size(left), operator, self._size(right)), origin)
 
     def _nodes(self, parameters: list[Node], entries: Any, *, is_body: bool = False) -> list[Node]:
         """An entry can refer only to earlier ones, so the graph has no cycle."""
         nodes = list(parameters)
         for entry in _typed(entries, list):
             origin = _at(self._origins, entry["at"])
-            types = [self._type(text) for text in _typed(entry["types"], list)]
             if "of" in entry:
-                made = self._apply(entry, _all_at(nodes, entry["of"]), types, origin)
+                made = self._apply(entry, _all_at(nodes, entry["of"]), origin)
             else:
-                made = [self._leaf(entry, origin, *types)]
+                made = [self._leaf(entry, origin, *map(self._type, _typed(entry["types"], list)))]
                 if is_body and not isinstance(made[0], Constant):
                     raise ValueError(f"a body must take {made[0]} as a parameter")
             for node in made:
@@ -160,7 +176,7 @@ class Reader:
             case {"input": str(name)}:
                 return Input(tensor, origin, name=name)
             case {"size": text}:
-                size = _size(text)
+                size = self._size(text)
                 return Constant(tensor, origin, np.array(size) if isinstance(size, int) else size)
             case {"constant": str(key)}:
                 array = self._array(key)
@@ -188,19 +204,17 @@ class Reader:
         # Types compare dtypes by identity, which pickling an array does not keep.
         return array.view(dtypes.as_dtype(array.dtype))
 
-    def _apply(
-        self, entry: Any, inputs: list[Node], types: list[TensorType], origin: Origin
-    ) -> list[Node]:
+    def _apply(self, entry: Any, inputs: list[Node], origin: Origin) -> list[Node]:
         op = self._op(entry, inputs, origin)
+        types = [self._type(text) for text in _typed(entry["types"], list)]
         if len(inputs) != op.arity:
             raise ValueError(f"{op} at {origin} takes {op.arity} operands, not {len(inputs)}")
+        older = Older.than_now()
         operands = inputs if self._is_trusted else self._ranges.confined(op, inputs)
         result = op(*operands)
         outputs = result if isinstance(result, tuple) else (result,)
         # They were built from the line that called `load`, and errors should be about the first.
-        made = ancestors(outputs, stop=set(inputs))
-        for node in {*made} - {*inputs}:
-            node._origin = origin
+        attribute_to(origin, outputs, older)
         application = outputs[0]._application
         assert application is not None
         application.obligations.origin = origin
@@ -247,21 +261,34 @@ class Reader:
             case {"dtype": str(name)} if name in dtypes.BY_NAME:
                 return dtypes.BY_NAME[name]
             case {"size": text}:
-                return _size(text)
+                return self._size(text)
+            case {"local": str(name)}:
+                return self._locals.setdefault(name, Local())
             case {"nest": nest}:
                 return nests.decode(nest, decode)
             case {"record": [str(name), dict(fields)]} if name in RECORDS.by_name:
                 given = {key: decode(part) for key, part in fields.items()}
                 return RECORDS.by_name[name].build(given)
             case {"body": body} if parameters is not None:
-                nodes = self._nodes(list(parameters), body["nodes"], is_body=True)
-                results, effects = (_all_at(nodes, body[part]) for part in ("outputs", "effects"))
-                return Body(parameters, results, effects, is_repeat=_typed(body["is_repeat"], bool))
+                return self._body(body, parameters)
             case {"object": str(key)} if self._is_trusted:
                 return self._table[key]
             case {"omitted": str()}:
                 return custom.OMITTED
         raise ValueError(f"{value!r:.100} is not a value")
+
+    def _body(self, body: Any, parameters: Sequence[Node]) -> Body:
+        """Its index has no bounds, since the file need not have kept to them."""
+        index = Local() if "index" in body else None
+        outer = dict.fromkeys(self._locals.values())
+        own = {} if index is None else {_typed(body["index"], str): index}
+        self._locals = self._locals.new_child(own)
+        with scope.binding(outer), solver.perhaps_unreached():
+            nodes = self._nodes(list(parameters), body["nodes"], is_body=True)
+        self._locals = self._locals.parents
+        results, effects = (_all_at(nodes, body[part]) for part in ("outputs", "effects"))
+        is_repeat = _typed(body["is_repeat"], bool)
+        return Body(parameters, results, effects, is_repeat=is_repeat, index=index)
 
 
 def _built_in(name: str, parameters: Mapping[str, Any], operands: int) -> Op:

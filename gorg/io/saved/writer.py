@@ -18,10 +18,12 @@ from gorg.graph.walk import ancestors
 from gorg.io.saved import custom, nests
 from gorg.ops.catalogue import OPS, RECORDS
 from gorg.ops.control.base import Control
+from gorg.ops.control.custom import CustomVjp
 from gorg.ops.saved import Entry
 from gorg.support.origins import Origin
 from gorg.tree import Structure
 from gorg.types import dtypes, sizes
+from gorg.types.local_sizes import Local
 from gorg.types.sizes import Poly
 
 VERSION = 1
@@ -47,6 +49,7 @@ class Writer:
         self._written: dict[Hashable, Any] = {}
         self._places: dict[tuple[Any, ...], int] = {}
         self._origins: dict[tuple[Any, ...], int] = {}
+        self._locals: dict[Local, str] = {}
 
         updates = frozen.updates
         roots = [*frozen.inputs, *frozen.effects, *frozen.outputs, *updates, *updates.values()]
@@ -54,7 +57,7 @@ class Writer:
         conditions: dict[tuple[str, ...], Origin | None] = {}
         for condition in closed.conditions:
             left, operator, right = attrs.astuple(condition.comparison, recurse=False)
-            conditions.setdefault((sizes.show(left), operator, sizes.show(right)), condition.origin)
+            conditions.setdefault((str(left), operator, str(right)), condition.origin)
         self.document = {
             "version": VERSION,
             "nodes": entries,
@@ -87,8 +90,14 @@ class Writer:
             count += len(made)
         return entries, numbers
 
+    def _name(self, leaf: object) -> str:
+        """Every local size is numbered, a loop's index too."""
+        if not isinstance(leaf, Local):
+            return str(leaf)
+        return self._locals.setdefault(leaf, f"?{len(self._locals) + 1}")
+
     def _types(self, nodes: Iterable[Node]) -> list[str]:
-        return [self._typing.types[node].show(str) for node in nodes]
+        return [self._typing.types[node].show(self._name) for node in nodes]
 
     def _leaf(self, node: Node) -> dict[str, Any]:
         if isinstance(node, Input):
@@ -104,13 +113,14 @@ class Writer:
         assert isinstance(node, Constant)
         literal = self._typing.constant(node)
         if isinstance(literal, Poly):
-            return {"size": sizes.show(literal)}
+            return {"size": sizes.show(literal, self._name)}
         if literal.size and not any(literal.strides):  # One value, stretched.
             literal = np.array(literal.flat[0])
         return {"constant": self._array(literal)}
 
     def _application(self, application: Application, numbers: dict[Node, int]) -> dict[str, Any]:
         op = application.op
+        op = op.with_rule(None) if isinstance(op, CustomVjp) else op
         operands = [numbers[node] for node in application.inputs]
         if isinstance(op, Control):
             op = op.grounded(self._typing.types[application.inputs[0]])
@@ -122,7 +132,7 @@ class Writer:
         return {**self._written[key], "of": operands}
 
     def _op(self, op: Op) -> dict[str, Any]:
-        if self._keeps_objects and not bodies_of(op):
+        if self._keeps_objects and not bodies_of(op) and not op._binds:
             return {"object": self._entry("object", op)}
         if type(op) in OPS.by_class:
             known = OPS.by_class[type(op)]
@@ -169,7 +179,9 @@ class Writer:
             case np.dtype() if value in dtypes.NAMES:
                 return {"dtype": dtypes.NAMES[value]}
             case Poly():
-                return {"size": sizes.show(value)}
+                return {"size": sizes.show(value, self._name)}
+            case Local():
+                return {"local": self._name(value)}
             case Body():
                 return {"body": self._body(value)}
             case _ if self._keeps_objects:
@@ -196,6 +208,7 @@ class Writer:
             "effects": [numbers[node] for node in body.effects],
             "outputs": [numbers[node] for node in body.results],
             "is_repeat": body.is_repeat,
+            **({} if body.index is None else {"index": self._name(body.index)}),
         }
 
     def _array(self, value: np.ndarray | np.generic) -> str:

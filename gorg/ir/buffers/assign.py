@@ -1,6 +1,47 @@
 """Giving values their memory, so that an update costs what it changes, at any depth.
 
-    EXAMPLE
+    map_0:
+      for i0 < n
+        tmp0[i0] = in0[i0]
+    loop t0 < n:
+      carry out0 from tmp0
+      map_1:
+        for i0 < n
+          tmp1[i0] = out0[i0]
+      map_2:
+        for one point
+          tmp2[0] = out0[t0]
+          tmp3[0] = min(max(i64((0.0 < out0[t0])), 0), 1)
+      default tmp4 = tmp1
+      if tmp3 == 0:
+      if tmp3 == 1:
+        map_3:
+          for i0 < n
+            tmp5[i0] = out0[i0]
+        scatter_4:
+          for one point
+            tmp5[t0] = (2.0 * tmp2[0])
+        map_5:
+          for i0 < n
+            tmp6[i0] = tmp5[i0]
+        export tmp4 = tmp6
+      next out0 = tmp4
+
+becomes
+
+    map_0:
+      for i0 < n
+        out0[i0] = in0[i0]
+    loop t0 < n:
+      map_1:
+        for one point
+          tmp2[0] = out0[t0]
+          tmp3[0] = min(max(i64((0.0 < out0[t0])), 0), 1)
+      if tmp3 == 0:
+      if tmp3 == 1:
+        scatter_2:
+          for one point
+            out0[t0] = (2.0 * tmp2[0])
 
 Until here each buffer holds one value, and there is a copy wherever one may change: before a
 scatter, a loop or a branch, and at the end of a body. Those three *mutate* the buffers that the

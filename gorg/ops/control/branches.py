@@ -273,6 +273,8 @@ class Switch(Control):
         return [*map(Lanes, chosen)]
 
     def is_valid(self, operands: int) -> bool:
+        if any(arm.index is not None for arm in self.arms):
+            return False
         has_axes = all(
             arm.results[k].ndim >= -axis for k, axis, _ in self.chosen for arm in self.arms
         )

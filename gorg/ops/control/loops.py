@@ -494,7 +494,9 @@ class While(Looping):
 
     def is_valid(self, operands: int) -> bool:
         has_rows = (self.turns is not None) == (len(self.body.results) > self.carried)
-        return not self.scanned and has_rows and super().is_valid(operands)
+        return (
+            not self.scanned and self.body.index is None and has_rows and super().is_valid(operands)
+        )
 
     def check_application(self, application: Application, solver: Solver) -> None:
         super().check_application(application, solver)

@@ -224,6 +224,7 @@ class _Plan:
         self._body = body
         self._setting = setting
         self._sweep = sweep
+        self._passing = set(setting.passing)
         self._outer = {*given_sizes(body.parameters)}
         self._ready = self._ready_times()
         """For some nodes, the time before which they must be needed, to be computed again."""
@@ -305,7 +306,7 @@ class _Plan:
         elif node in sweep.restorations or node in sweep.unrepeatable:
             self._record(node)
         elif node not in sweep.times:
-            if node in self._setting.passing:
+            if node in self._passing:
                 self._record(node)
         elif (is_late and not self._has_smaller_sources(node)) or self._is_costly(node):
             self._record(node)

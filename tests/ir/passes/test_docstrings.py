@@ -40,20 +40,11 @@ def gradient_of_weights(x, g):
     return gorg.vjp(lambda w: x @ w, w)[1](g)[0]
 
 
-def stacked_sums(xs):
-    return gorg.scan(lambda total, x: (total + x, total), 0.0, xs)[1]
+def doubling(x):
+    def turn(i, x):
+        return gorg.cond(x[i] > 0, lambda: x.at[i].set(2 * x[i]), lambda: x)
 
-
-def doubled_after_its_reader(x):
-    w = gorg.variable(np.ones(30))
-    new = w * 2
-    return [new[::-1], x @ w], {w: new}
-
-
-def cache(row):
-    rows = gorg.variable(np.zeros(5000))
-    new = rows.at[:2].set(row)
-    return [gorg.debug_print("{}", new[7])], {rows: new}
+    return gorg.fori_loop(0, x.shape[0], turn, x)
 
 
 EXAMPLES = {
@@ -71,12 +62,7 @@ EXAMPLES = {
     "inline_producers": graph(lambda x, y: (x * y).sum(), "f64[n]", "f64[n]"),
     "fuse_stages": graph(lambda x: x.max(-1) - x.min(-1), "f64[n, m]"),
     "fuse_rows": graph(lambda x: x / x.sum(-1, keepdims=True), "f64[n, m]"),
-    "chain_scatters": graph(
-        lambda x, y: x.at[:50].set(y).at[50:100].add(y), "f64[1000]", "f64[50]"
-    ),
-    "write_to_destinations": graph(stacked_sums, "f64[n]"),
-    "place_updates": graph(doubled_after_its_reader, "f64[n, 30]"),
-    "update_with_rollback": graph(cache, "f64[2]"),
+    "assign_buffers": graph(doubling, "f64[n]"),
     "merge_axes": graph(lambda x, y: x + y, "f64[n, m]", "f64[n, m]"),
     "split_axes": graph(lambda x: gorg.tile(x, 4), "f64[100]"),
     "split_reduction": graph(lambda x: x.sum(), "f64[4096]", few_outputs=8),

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gorg
-from gorg.ir.kernels import Kernel, byte_count
+from gorg.ir.kernels import Kernel, byte_count, kernels_in
 from gorg.ir.regions import Loop, inside
 from gorg.types import sizes
 from tests.ir.programs import program_of, temporaries
@@ -26,7 +26,7 @@ def network(batch, *, reverse=False, twice=False):
 
 def test_each_turn_is_left_with_one_product_in_each_direction():
     program = program_of(*network("b, "))
-    loops = [launch.body.steps for launch in program.launches if isinstance(launch, Loop)]
+    loops = [kernels_in([launch]) for launch in program.launches if isinstance(launch, Loop)]
     assert [[kernel.kind for kernel in body].count("contraction") for body in loops] == [1, 1]
     outside = [x.kind for x in program.launches if isinstance(x, Kernel)]
     assert outside.count("contraction") == 3

@@ -1,0 +1,183 @@
+"""Saying how a function is to be differentiated: by computing it again, or by a rule of its own."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gorg import tree
+from gorg.errors import NoDerivativeError, TypeCheckError
+from gorg.frontend import eager, tracing
+from gorg.graph.bodies import Trace
+from gorg.graph.node import Node, UniqueId, as_node, refuse
+from gorg.graph.reverse import conjugate, may_be_float, require_type
+from gorg.graph.walk import Older, ancestors, flatten_nodes
+from gorg.ops import numbers
+from gorg.ops.control.custom import CustomVjp
+from gorg.ops.control.functions import checkpointed
+from gorg.ops.effects.printing import After
+from gorg.ops.elementwise.casting import assigned
+from gorg.ops.elementwise.table import call
+from gorg.support.pickling import remakeable
+
+
+@remakeable
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`(a -> b) -> a -> b`: the same function, of which reverse mode keeps only the arguments.
+
+    The gradient computes it again, so memory is traded for time.
+
+    >>> gorg.grad(gorg.checkpoint(lambda x: np.sin(x) ** 2))(0.0)
+    np.float64(0.0)
+    """
+    eager.require_function(f)
+
+    @functools.wraps(f, updated=())
+    def checkpoint(*args: Any, **keywords: Any) -> Any:
+        if not tracing.builds_nodes(tree.leaves((args, keywords))):
+            return f(*args, **keywords)
+        return checkpointed(functools.partial(f, *args, **keywords))
+
+    return checkpoint
+
+
+class custom_vjp:
+    """`(a -> b) -> a -> b`: the same function, whose gradient is given by `defvjp`. A decorator.
+
+    The arguments at `nondiff_argnums` have no gradient, and come first in a call of `backward`.
+
+    >>> @gorg.custom_vjp
+    ... def clipped(x):
+    ...     return x
+    >>> clipped.defvjp(lambda x: (x, None), lambda _, g: (np.clip(g, -1, 1),))
+    >>> gorg.grad(lambda x: 5 * clipped(x))(2.0)
+    np.float64(1.0)
+    """
+
+    def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        eager.require_function(f)
+        functools.update_wrapper(self, f, updated=())
+        self._function = f
+        self._fixed = sorted(tracing.argument_numbers(nondiff_argnums, "nondiff_argnums"))
+        self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+        """`forward(*args)` gives `(f(*args), residuals)`, and `backward(residuals, gradient)` a tuple
+        with the gradient of each argument, nested like it, or None. The value is always that of `f`.
+        """
+        eager.require_function(forward)
+        eager.require_function(backward)
+        self._rules = forward, backward
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if not tracing.builds_nodes(tree.leaves((args, keywords))):
+            return self._function(*args, **keywords)
+        bound = tracing.python_signature(self._function).bind(*args, **keywords)
+        bound.apply_defaults()
+        if bound.kwargs:
+            refuse(
+                f"{tracing.name_of(self._function)} has a rule, so it takes no keyword-only argument"
+            )
+        return _Use(self._function, self._rules, self._fixed, bound.args).result()
+
+
+class _Use:
+    """One call, on nodes. The rule is traced only if it is needed, since it may call the function."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        rules: Sequence[Callable[..., Any]] | None,
+        fixed: Sequence[int],
+        args: Sequence[Any],
+    ) -> None:
+        self._function = function
+        self._name = tracing.name_of(function)
+        self._rules = rules
+        self._args = args
+        self._fixed = fixed
+        self._free = [k for k in range(len(args)) if k not in fixed]
+        self._leaves, self._structure = tree.flatten([args[k] for k in self._free])
+        self._places = [k for k, leaf in enumerate(self._leaves) if isinstance(leaf, Node)]
+
+    def _arguments(self, nodes: Sequence[Node]) -> list[Any]:
+        """The call's own, with these for its nodes."""
+        leaves = list(self._leaves)
+        for place, node in zip(self._places, nodes, strict=True):
+            leaves[place] = numbers.number(node) if numbers.is_number(leaves[place]) else node
+        free = dict(zip(self._free, self._structure.fill(leaves), strict=True))
+        return [free.get(k, arg) for k, arg in enumerate(self._args)]
+
+    def result(self) -> Any:
+        nodes = [as_node(self._leaves[place]) for place in self._places]
+        stopped = [call("stop_gradient", node) for node in nodes]
+        older = Older.than_now()
+        results, self._nesting = flatten_nodes(self._function(*self._arguments(stopped)))
+        if not results:
+            return self._nesting.fill([])
+        own = set(stopped)
+        captured = (x for x in ancestors(results, stop=older) if x in older and x not in own)
+        others = list(filter(may_be_float, captured))
+        op = CustomVjp(self._name, len(results), len(nodes), len(others)).with_rule(self._rule)
+        return self._nesting.fill(op(*results, *nodes, *others))
+
+    def _rule(
+        self, nodes: Sequence[Node], results: Sequence[Node], grads: Sequence[Node]
+    ) -> Sequence[Node | None]:
+        if self._rules is None:
+            refuse(f"{self._name} has no rule yet; call its defvjp", NoDerivativeError)
+        forward, backward = self._rules
+        trace = Trace()
+        pair, _ = trace.call(lambda: forward(*self._arguments(nodes)))
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            refuse(f"the forward rule of {self._name} must return a pair: (result, residuals)")
+        kept = (as_node(x) for x in tree.leaves(pair[1]) if isinstance(x, Node))
+        if any(
+            isinstance(x, UniqueId) and x not in trace.outside
+            for x in ancestors(kept, trace.outside)
+        ):
+            refuse(
+                f"the forward rule of {self._name} draws other random numbers than {self._name}"
+                " did; pass them in as an argument"
+            )
+        gradient = self._nesting.fill(map(conjugate, grads))
+        fixed = [self._args[k] for k in self._fixed]
+        given, effects = trace.call(lambda: backward(*fixed, pair[1], gradient))
+        found = self._leaves_of(given)
+        pulled: list[Node | None] = []
+        for place, node in zip(self._places, nodes, strict=True):
+            if found[place] is None or not may_be_float(node):
+                pulled.append(None)
+                continue
+            grad = assigned(found[place], node.dtype)
+            problem = f"the backward rule of {self._name} gave {{}} for an argument of {node.type}"
+            require_type(grad, node.type, problem)
+            pulled.append(functools.reduce(After(), effects, conjugate(grad)))
+        return pulled
+
+    def _leaves_of(self, given: Any) -> list[Any]:
+        """One for each leaf of the arguments. None stands for all of an argument."""
+        parts = self._structure.children
+        if not isinstance(given, tuple | list) or len(given) != len(parts):
+            refuse(
+                f"the backward rule of {self._name} must return a tuple of {len(parts)}: a gradient"
+                " or None for each argument"
+            )
+        found: list[Any] = []
+        for part, structure in zip(given, parts, strict=True):
+            try:
+                found += (
+                    [None] * len(structure.names(""))
+                    if part is None
+                    else structure.leaves_of(part, statics=False)
+                )
+            except TypeCheckError as error:
+                refuse(
+                    f"a gradient from {self._name} must be nested like its argument, but {error.problem}"
+                )
+        return found
