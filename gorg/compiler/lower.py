@@ -409,7 +409,7 @@ def _is_uniform(array: np.ndarray) -> bool:
 
 
 def _is_range(array: np.ndarray) -> bool:
-    """Such indices are worth more as arithmetic than as a table. Steps are small, and never wrap."""
+    """Such indices are worth more as arithmetic than as a table. Small steps never wrap."""
     if array.dtype != I64 or array.ndim != 1 or len(array) < 3:
         return False
     first, second, third = map(int, array[:3])

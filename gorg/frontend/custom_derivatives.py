@@ -64,8 +64,9 @@ class custom_vjp:
         self._rules: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
     def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
-        """`forward(*args)` gives `(f(*args), residuals)`, and `backward(residuals, gradient)` a tuple
-        with the gradient of each argument, nested like it, or None. The value is always that of `f`.
+        """`forward(*args)` gives `(f(*args), residuals)`. Only the residuals are used.
+
+        `backward(residuals, gradient)` gives a tuple: for each argument its gradient, or None.
         """
         eager.require_function(forward)
         eager.require_function(backward)
@@ -80,14 +81,12 @@ class custom_vjp:
         bound = tracing.python_signature(self._function).bind(*args, **keywords)
         bound.apply_defaults()
         if bound.kwargs:
-            refuse(
-                f"{tracing.name_of(self._function)} has a rule, so it takes no keyword-only argument"
-            )
+            refuse("a function with a rule of its own takes no keyword-only argument")
         return _Use(self._function, self._rules, self._fixed, bound.args).result()
 
 
 class _Use:
-    """One call, on nodes. The rule is traced only if it is needed, since it may call the function."""
+    """One call, on nodes. The rule is traced only when needed, since it may call the function."""
 
     def __init__(
         self,
@@ -137,10 +136,8 @@ class _Use:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             refuse(f"the forward rule of {self._name} must return a pair: (result, residuals)")
         kept = (as_node(x) for x in tree.leaves(pair[1]) if isinstance(x, Node))
-        if any(
-            isinstance(x, UniqueId) and x not in trace.outside
-            for x in ancestors(kept, trace.outside)
-        ):
+        needed = ancestors(kept, trace.outside)
+        if any(isinstance(x, UniqueId) and x not in trace.outside for x in needed):
             refuse(
                 f"the forward rule of {self._name} draws other random numbers than {self._name}"
                 " did; pass them in as an argument"
@@ -170,14 +167,11 @@ class _Use:
             )
         found: list[Any] = []
         for part, structure in zip(given, parts, strict=True):
+            if part is None:
+                found += [None] * len(structure.names(""))
+                continue
             try:
-                found += (
-                    [None] * len(structure.names(""))
-                    if part is None
-                    else structure.leaves_of(part, statics=False)
-                )
+                found += structure.leaves_of(part, statics=False)
             except TypeCheckError as error:
-                refuse(
-                    f"a gradient from {self._name} must be nested like its argument, but {error.problem}"
-                )
+                refuse(f"a gradient must be nested like its argument, but {error.problem}")
         return found

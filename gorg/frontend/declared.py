@@ -66,7 +66,7 @@ class Declared:
             refuse(f"a signature is a function type such as 'f32[n] -> f32[]', not {signature!r}")
         if any(isinstance(leaf, Local) for leaf in scheme.occurrences()):
             scheme = parse(str(scheme))  # Each trace has its own sizes from data.
-        self.scheme = scheme
+        self.scheme: Scheme = scheme
         self.function_name = function_name
         self.origin = attrs.evolve(Origin.here(), entry=f"signature of {function_name}")
         of_shapes = (x for x in scheme.conditions if isinstance(x, Broadcast | Product))

@@ -17,7 +17,7 @@ from gorg.graph.bodies import with_bodies
 from gorg.graph.evaluate import Evaluator, owned
 from gorg.graph.node import Node, refuse
 from gorg.graph.walk import applications, flatten_nodes
-from gorg.ops.control.loops import Looping
+from gorg.ops.control.looping import Looping
 from gorg.ops.effects.updates import require_committed
 
 _T = TypeVar("_T")

@@ -15,7 +15,7 @@ from gorg.graph.node import Node, as_node, known_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.graph.walk import applications, flatten_nodes
 from gorg.ops.batching import Batch
-from gorg.ops.control.loops import POSITION
+from gorg.ops.control.looping import POSITION
 from gorg.ops.creation.arrays import iota
 from gorg.ops.lanes import Lanes
 from gorg.ops.shapes.layout import moveaxis

@@ -17,7 +17,8 @@ from gorg.graph.bodies import Body, bodies_of
 from gorg.graph.leaves import name_of
 from gorg.graph.node import Application, Constant, Node, UniqueId, Variable
 from gorg.graph.watching import is_within
-from gorg.ops.control.loops import Looping, While
+from gorg.ops.control.looping import Looping
+from gorg.ops.control.loops import While
 from gorg.types.terms import TensorType
 
 

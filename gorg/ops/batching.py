@@ -4,8 +4,8 @@
     y = sum(x * w, -1)      =>    ys = sum(xs * w, -1)
 
 Most built-in ops already treat their leading axes alike, and their schemes show it. The few that
-do not have a `vmap` method. Any other op runs in a loop over the lanes, whose turns are independent.
-So does all around it, where it binds a size or would copy an array at each turn of a loop.
+do not have a `vmap` method. Any other op runs in a loop over the lanes. So does all around it,
+where it binds a size, or where it would copy an array at each turn of a loop.
 """
 
 from __future__ import annotations

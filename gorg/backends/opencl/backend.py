@@ -15,7 +15,7 @@ from gorg.backends.opencl import module, running, timing
 from gorg.backends.opencl.driver import Driver, Function, Memory
 from gorg.backends.opencl.module import Module
 from gorg.backends.opencl.running import Run
-from gorg.backends.opencl.serial import STATUS
+from gorg.backends.opencl.serial import STATUS, STATUS_WORDS
 from gorg.backends.opencl.target import Target
 from gorg.backends.storage import Storage
 from gorg.ir.kernels import Program
@@ -139,7 +139,7 @@ class DeviceProgram:
         try:
             workspace = self._pool.pop()
         except IndexError:
-            status = driver.upload(np.zeros(STATUS.shape, STATUS.dtype))
+            status = driver.upload(np.zeros(STATUS_WORDS, STATUS.dtype))
             workspace = _Workspace([None] * len(plan.counts), status)
         if workspace.fitted is not plan:
             memories = workspace.memories

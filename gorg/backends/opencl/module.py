@@ -97,9 +97,8 @@ class _Writer:
             case Check():
                 self.group_sizes["check"] = 1
                 buffers = (STATUS, launch.culprit)
-                return Dispatch(
-                    "check", buffers, (self.numbers[launch], launch.size), _ALONE, launch
-                )
+                numbers = (self.numbers[launch], launch.size)
+                return Dispatch("check", buffers, numbers, _ALONE, launch)
             case HostCall() | Swap() | Bind() | Require() | Allocate():
                 return launch
         dispatch = self._serial(launch)

@@ -20,7 +20,7 @@ from gorg.backends.claims import Claim
 from gorg.backends.opencl import module
 from gorg.backends.opencl.driver import Driver, Function, Memory, Transfer
 from gorg.backends.opencl.module import Dispatch
-from gorg.backends.opencl.serial import STATUS, Fallible
+from gorg.backends.opencl.serial import STATUS, STATUS_WORDS, Fallible
 from gorg.backends.signals import Gate
 from gorg.errors import AllocationError
 from gorg.ir import checks, regions
@@ -254,7 +254,7 @@ class Run:
         """Wait once, for the buffers and the status together, and raise if a check failed."""
         self._catch_up()
         driver = self._driver
-        status = np.zeros(STATUS.shape, STATUS.dtype)
+        status = np.zeros(STATUS_WORDS, STATUS.dtype)
         wanted = [(x, array) for x, array in zip(buffers, arrays, strict=True) if array.size]
         if self._checks:
             wanted.append((STATUS, status))

@@ -24,7 +24,8 @@ from gorg.types.dtypes import I64
 Region: TypeAlias = Loop[Launch] | Branch[Launch]
 Fallible: TypeAlias = Check | Require
 
-STATUS = Buffer(I64, (3,))
+STATUS_WORDS = 3
+STATUS = Buffer(I64, (STATUS_WORDS,))
 """Zeros, or else the number of the first check that failed, from 1, its culprit and its size."""
 
 RECORD = """\

@@ -1,8 +1,8 @@
 """Ordering the launches of one block so that as many as possible can overwrite what they read.
 
 It is list scheduling: the first launch that is ready goes next, unless waiting would let it reuse
-memory. It can in two ways. A mutator takes over the source of the copy that it starts from, and what
-makes a home's new value writes that home. Either must come after every other reader of the old
+memory. It can in two ways. A mutator takes over the source of the copy that it starts from, and
+what makes a home's new value writes that home. Either must come after every other reader of the old
 value. If all that is ready is waiting, the few elements that later kernels want are read at once,
 and failing that the first launch gives up.
 
@@ -106,7 +106,7 @@ class Placement:
         owned = {*regions.writes(launches), *self._updates} - self._kept
         mutated = {buffer for launch in launches for buffer in kernels.mutated(launch)}
         copies: dict[Buffer, Kernel] = {}
-        tasks = []
+        tasks: list[_Task] = []
         for launch in launches:
             source = kernels.copied(launch)
             if source in owned and source and source.shape and launch.writes[0] in mutated:
@@ -155,9 +155,9 @@ class Placement:
                 return task
             self._held[task] = None
         # All wait for each other, as in a swap. What is written whole has the least to lose.
-        task = next((x for x in self._held if not self._awaited_sources(x)), None)
-        if task is None:
-            task = next(filter(self._read_early_for, self._held), None) or min(self._held)
+        whole = (x for x in self._held if not self._awaited_sources(x))
+        helped = filter(self._read_early_for, self._held)
+        task = next(whole, None) or next(helped, None) or min(self._held)
         del self._held[task]
         return task
 

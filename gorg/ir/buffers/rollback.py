@@ -25,7 +25,8 @@ from gorg.ir.kernels import Kernel, Launch, Nest, Store
 
 
 def with_rollback(launches: Sequence[Launch], variables: Collection[Buffer]) -> list[Launch]:
-    """Only scatters write a variable before the last launch that can fail, and none such reads it."""
+    """Before the last launch that can fail, only scatters write a variable, and only kernels
+    read what they wrote."""
     last = max((k for k, launch in enumerate(launches) if kernels.can_fail(launch)), default=-1)
     last_write = {x: k for k, launch in enumerate(launches) for x in launch.writes}
     result: list[Launch] = []

@@ -1,4 +1,4 @@
-"""The op behind `custom_vjp`: values that have been computed already, with a rule for a gradient."""
+"""The op behind `custom_vjp`: values that are computed already, and a rule for their gradient."""
 
 from __future__ import annotations
 

@@ -22,7 +22,8 @@ from gorg.ops.base import as_length, require_integers, require_rank
 from gorg.ops.control.base import Control
 from gorg.ops.control.branches import Checkpoint, Switch
 from gorg.ops.control.joins import Carries, Join, flattened, nested_like
-from gorg.ops.control.loops import POSITION, Scan, While
+from gorg.ops.control.looping import POSITION
+from gorg.ops.control.loops import Scan, While
 from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.printing import After
 from gorg.ops.elementwise.casting import as_bool
@@ -35,7 +36,8 @@ from gorg.types.sizes import Size
 from gorg.types.solver import perhaps_unreached
 from gorg.types.terms import Shape, TensorType
 
-_OF_SIZES = ("size", "broadcast", "bound")
+# The mismatches that no other sizes would mend.
+_OF_KINDS = ("dtype", "rank", "occurs", "nest")
 
 
 def _require_callable(**functions: Any) -> None:
@@ -211,8 +213,8 @@ def while_loop(
 ) -> Any:
     """`(c -> bool[]) -> (c -> c) -> c -> c`: while `cond(carry)`, `carry = body(carry)`.
 
-    Its gradient costs the steps that it takes. With `max_steps`, a call that needs more steps raises
-    `BoundsError`.
+    Its gradient costs the steps that it takes. With `max_steps`, a call that needs more steps
+    raises `BoundsError`.
 
     >>> gorg.evaluate(gorg.while_loop(lambda x: x < 100, lambda x: 2 * x, 3))
     np.int64(192)
@@ -260,8 +262,8 @@ def _traced_arms(
             with perhaps_unreached(number != taken):
                 found[number] = trace.call(arm)
         except TypeCheckError as error:
-            is_of_sizes = isinstance(error.mismatch, Mismatch) and error.mismatch.kind in _OF_SIZES
-            if taken in (None, number) or not is_of_sizes:
+            is_of_kinds = isinstance(error.mismatch, Mismatch) and error.mismatch.kind in _OF_KINDS
+            if taken in (None, number) or is_of_kinds or error.given is not None:
                 raise
     return [found[k] if k in found else (found[taken or 0][0], []) for k in range(len(arms))]
 

@@ -32,3 +32,39 @@ def cond(pred, if_true, if_false, *operands):
 
 def switch(index, branches, *operands):
     return branches[min(max(index, 0), len(branches) - 1)](*operands)
+
+
+def fori_loop(lower, upper, body, init):
+    for i in range(lower, upper):
+        init = body(i, init)
+    return init
+
+
+def checkpoint(f):
+    return f
+
+
+class Array(np.ndarray):
+    """With `at`, as a node has."""
+
+    @property
+    def at(self):
+        return _At(self)
+
+
+class _At:
+    def __init__(self, x, key=None):
+        self._x, self._key = x, key
+
+    def __getitem__(self, key):
+        return _At(self._x, key)
+
+    def set(self, values):
+        x = self._x.copy()
+        x[self._key] = values
+        return x
+
+    def add(self, values):
+        x = self._x.copy()
+        np.add.at(x, self._key, values)
+        return x
