@@ -102,8 +102,8 @@ class Assembly:
         """Encloses the code of each launch, for a subclass that measures it."""
         return contextlib.nullcontext()
 
-    def is_measured_in_parts(self, launch: Launch) -> bool:
-        """Whether `around` adds code to launches inside it, which then must run on one thread."""
+    def is_measured(self, launch: Launch) -> bool:
+        """Whether `around` adds code to it, which then must run on one thread."""
         return False
 
     def callee(self, kernel: Kernel, *, has_own_frame: bool) -> Callee:

@@ -35,7 +35,7 @@ from gorg.ir import checks, pipeline, tables
 from gorg.ir.expr import Buffer, Turn
 from gorg.ir.kernels import Interface, Program
 from gorg.ir.scope import Tuning
-from gorg.ir.sizing import Allocate, Require, is_dynamic
+from gorg.ir.sizing import Allocate, Measured, Require, is_dynamic
 from gorg.ir.stages import Check, HostCall, Tensor
 from gorg.support import cache
 from gorg.types import sizes
@@ -49,7 +49,20 @@ TUNING = Tuning(
 
 # What a cache entry may make anew. The rest of a module, such as constants and host calls, is found
 # among the draft's own objects.
-_STORED = (Module, Layout, Interface, Buffer, Check, Require, Allocate, Poly, Compound, Local, Turn)
+_STORED = (
+    Module,
+    Layout,
+    Interface,
+    Buffer,
+    Check,
+    Require,
+    Allocate,
+    Poly,
+    Compound,
+    Local,
+    Measured,
+    Turn,
+)
 
 
 @attrs.frozen

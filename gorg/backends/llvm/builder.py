@@ -6,6 +6,7 @@ operands, and is written only once there, so emitters need not think about invar
 
 from __future__ import annotations
 
+import enum
 import hashlib
 import itertools
 import re
@@ -31,8 +32,15 @@ _TYPES |= {dtype: f"i{8 * dtype.itemsize}" for dtype in dtypes.INTEGRAL}
 _TYPES |= dict.fromkeys(HALF, "i16")
 _SUFFIXES = _TYPES | {PTR: "p0"} | {dtype: dtypes.NAMES[dtype] for dtype in FLOAT - HALF}
 _NAME = re.compile(r"%[\w.]+")
-_RARE = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 _NUMBERED = re.compile(r"(?:(?<=%)|^)(v|loop|if)\d+", re.MULTILINE)
+
+
+class Odds(enum.Enum):
+    """How often a condition holds, as the text that follows its branch."""
+
+    UNKNOWN = ""
+    RARE = ', !prof !{!"branch_weights", i32 1, i32 2000}'
+    USUAL = ', !prof !{!"branch_weights", i32 2000, i32 1}'
 
 
 @attrs.frozen(eq=False)
@@ -341,14 +349,14 @@ class Builder:
     def loop(
         self,
         start: Int,
-        stop: Int,
+        stop: Int | None,
         step: int = 1,
         carry: list[Value] | None = None,
         flag: Value | None = None,
     ) -> Iterator[Int]:
         """Use as `for i in builder.loop(...)`. The body may replace the entries of `carry`.
 
-        The loop also ends once the byte at the address `flag` is 0.
+        The loop also ends once the byte at the address `flag` is 0. With no `stop`, only then.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step and not flag:
             yield from range(start, stop, step)  # At most one turn, which needs no loop.
@@ -367,7 +375,12 @@ class Builder:
         for phi, a, b in zip(phis, initial, final, strict=True):
             sources = f"[{a.text}, %{before}], [{b.text}, %{inner.block}]"
             self.do(f"{phi.text} = phi {phi.type} {sources}")
-        self.do(f"%{name}.more = icmp slt {phis[0]}, {self.integer(stop).text}")
+        more = (
+            "and i1 true, true"
+            if stop is None
+            else f"icmp slt {phis[0]}, {self.integer(stop).text}"
+        )
+        self.do(f"%{name}.more = {more}")
         if flag:
             self.do(f"%{name}.flag = load i8, {flag}")
             self.do(f"%{name}.set = icmp ne i8 %{name}.flag, 0")
@@ -401,13 +414,13 @@ class Builder:
         name = f"if{next(self._numbers)}"
         self._branch(name, word.differs(0), "ret void")
 
-    def _branch(self, name: str, condition: Value, *lines: str, weights: str = "") -> None:
-        self._start(name, f"br {condition}, label %{name}, label %{name}.end{weights}")
+    def _branch(self, name: str, condition: Value, *lines: str, odds: Odds = Odds.UNKNOWN) -> None:
+        self._start(name, f"br {condition}, label %{name}, label %{name}.end{odds.value}")
         self._start(f"{name}.end", *lines)
 
     @contextmanager
     def when(
-        self, condition: Value | None, then_return: Int | None = None, *, is_rare: bool = False
+        self, condition: Value | None, then_return: Int | None = None, *, odds: Odds = Odds.UNKNOWN
     ) -> Iterator[None]:
         """What the block does happens only if `condition` holds. None always holds."""
         if condition is None:
@@ -420,4 +433,4 @@ class Builder:
         leave = (
             f"br label %{name}.end" if then_return is None else f"ret {self.integer(then_return)}"
         )
-        self._branch(name, condition, *inner.lines, leave, weights=_RARE if is_rare else "")
+        self._branch(name, condition, *inner.lines, leave, odds=odds)

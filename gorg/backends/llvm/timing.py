@@ -41,8 +41,8 @@ class TimedAssembly(Assembly):
         self._totals[...] = 0
         return found
 
-    def is_measured_in_parts(self, launch: Launch) -> bool:
-        return any(step in self._rows for step in regions.walk(regions.inside(launch)))
+    def is_measured(self, launch: Launch) -> bool:
+        return launch in self._rows
 
     @contextlib.contextmanager
     def around(self, launch: Launch, b: Builder) -> Iterator[None]:

@@ -8,6 +8,7 @@ Each place in the frame has an alias tag, which tells them that two buffers do n
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -15,9 +16,9 @@ import attrs
 
 from gorg.backends.llvm import launching, linker, memory
 from gorg.backends.llvm.assembly import word
-from gorg.backends.llvm.builder import PTR, Int, Value
+from gorg.backends.llvm.builder import PTR, Int, Odds, Value
 from gorg.backends.llvm.frame import Field
-from gorg.backends.llvm.loops import threads
+from gorg.backends.llvm.loops import speculation, threads
 from gorg.backends.llvm.loops.forwarding import Forwarded, forwarded
 from gorg.backends.llvm.loops.lanes import Lanes
 from gorg.backends.llvm.loops.plans import STRIP_WORK, Form, Plans, short_work
@@ -28,10 +29,9 @@ from gorg.ir import independence, regions
 from gorg.ir.expr import Buffer, Expr, Load
 from gorg.ir.kernels import Kernel, Launch
 from gorg.ir.regions import Loop
-from gorg.ir.stages import HostCall
+from gorg.ir.sizing import Require
+from gorg.ir.stages import Check, HostCall
 from gorg.types.dtypes import I64
-
-_ENDLESS = 2**63 - 1
 
 
 def call(caller: Steps, plans: Plans, loop: Loop[Launch], point: Point) -> None:
@@ -48,11 +48,11 @@ def call(caller: Steps, plans: Plans, loop: Loop[Launch], point: Point) -> None:
         if is_shared:
             threads.share(caller, plans, loop, function, point)
         else:
-            caller.call(function, 0, _count(loop, point))
+            caller.call(function, 0, 0)
 
 
-def _count(loop: Loop[Launch], point: Point) -> Int:
-    return _ENDLESS if loop.turn.count is None else point.index(loop.turn.count)
+def _count(loop: Loop[Launch], point: Point) -> Int | None:
+    return None if loop.turn.count is None else point.index(loop.turn.count)
 
 
 class _Function(Steps):
@@ -93,7 +93,7 @@ class _Function(Steps):
         memory.write(self._spent, 0, memory.read(self.frame, Field.SPENT))
         if self.has_own_frame:
             self._turns(loop, point, b.named("%first", I64), b.named("%last", I64))
-        else:  # It is called only for all the turns, and LLVM gains by knowing that.
+        else:  # It is called only for all the turns, so it ignores the range.
             self._turns(loop, point, 0, _count(loop, self.with_data_sizes(point, [loop])))
         memory.write(self.frame, Field.SPENT, memory.read(self._spent))
         self._put_back(lasting)
@@ -153,27 +153,80 @@ class _Function(Steps):
             return
         with b.when(b.compare("slt", work, short_work(schedule))):
             self._inline(kernel, point, has_vectors=False)
-        with b.when(b.compare("sge", work, short_work(schedule)), is_rare=True):
+        with b.when(b.compare("sge", work, short_work(schedule)), odds=Odds.RARE):
             self._call_kernel(kernel, point)
 
     def _call_kernel(self, kernel: Kernel, point: Point) -> None:
         super().run_kernel(kernel, point)
         if self.has_own_frame:  # A kernel that was stopped has left its results unfit for use.
-            with self.b.when(threads.is_stopped(self.frame), is_rare=True):
+            with self.b.when(threads.is_stopped(self.frame), odds=Odds.RARE):
                 self.b.leave(-1)
 
     def _inline(self, kernel: Kernel, point: Point, *, has_vectors: bool) -> None:
         b = self.b
         schedule = self.assembly.schedule(kernel)
-        here = self._with_pointers(point, schedule.kernel.buffers)
+        if has_vectors:
+            here = self._with_pointers(point, schedule.kernel.buffers)
+        else:
+            here = self._for_scalars(kernel, point)
         with self.noting(kernel):
             if has_vectors:
                 for task in b.loop(0, schedule.tasks(here, 1)):
                     schedule.emit(here, task, 1, b.null)
+            elif schedule.nest.axes or schedule.nest.reduced:
+                schedule.emit_scalars(speculation.Speculating(**attrs.asdict(here, recurse=False)))
             else:
-                schedule.emit_scalars(
-                    attrs.evolve(here, has_vectors=False, loaded=self._loaded[kernel])
-                )
+                schedule.emit_scalars(here)
+
+    def _for_scalars(self, kernel: Kernel, point: Point) -> Point:
+        here = self._with_pointers(point, self.assembly.schedule(kernel).kernel.buffers)
+        return attrs.evolve(here, has_vectors=False, loaded=self._loaded[kernel])
+
+    def run_all(self, launches: Sequence[Launch], point: Point) -> None:
+        for is_straight, steps in itertools.groupby(launches, self._is_straight):
+            if is_straight:
+                self._run_straight(list(steps), point)
+            else:
+                super().run_all(list(steps), point)
+
+    def _is_straight(self, launch: Launch) -> bool:
+        """Whether it is a little code with no loop, which may be written twice."""
+        if not isinstance(launch, Kernel):
+            return isinstance(launch, Check | Require)
+        if self._plans.form(launch) is not Form.SCALARS or self.assembly.is_measured(launch):
+            return False
+        nest = self.assembly.schedule(launch).nest
+        return not nest.axes and not nest.reduced and speculation.is_light(nest.expressions)
+
+    def _run_straight(self, steps: Sequence[Launch], point: Point) -> None:
+        """One path expects plain indices throughout. At one that is not, the other takes over."""
+        b = self.b
+        schedules = {x: self.assembly.schedule(x) for x in steps if isinstance(x, Kernel)}
+        simple = {x: speculation.simplified(schedule.nest) for x, schedule in schedules.items()}
+        doubtful = [k for k, x in enumerate(steps) if isinstance(x, Kernel) and simple[x][0]]
+        super().run_all(steps[: min(doubtful, default=len(steps))], point)
+        if not doubtful:
+            return
+        rest = list(enumerate(steps))[doubtful[0] :]
+        reached = b.alloca("i64")
+        with contextlib.ExitStack() as tests:
+            for number, step in rest:
+                if number not in doubtful or not isinstance(step, Kernel):
+                    super().run_all([step], point)
+                    continue
+                memory.write(reached, 0, number)
+                here = self._for_scalars(step, self.with_data_sizes(point, [step]))
+                expected, nest = simple[step]
+                for index, extent in expected:
+                    tests.enter_context(speculation.expecting(here, here.value(index), extent))
+                with self.noting(step):
+                    schedules[step].with_nest(nest).emit_scalars(here)
+            memory.write(reached, 0, len(steps))
+        first_left = memory.read(reached)
+        with b.when(first_left.differs(len(steps)), odds=Odds.RARE):
+            for number, step in rest:
+                with b.when(b.compare("sle", first_left, number)):
+                    super().run_all([step], point)
 
     def _with_pointers(self, point: Point, buffers: Sequence[Buffer]) -> Point:
         """The builder then moves no load, since it does not know of other kernels' stores."""
@@ -184,13 +237,13 @@ class _Function(Steps):
         b = self.b
         plans = self._plans
         count = _count(loop, point)
-        if self.has_own_frame or not plans.is_shared(loop):
+        if count is None or self.has_own_frame or not plans.is_shared(loop):
             self._turns(loop, point, 0, count)
         elif plans.is_leaf(loop):  # A call could cost more than all its turns.
             is_long = b.compare("sge", count, threads.least_turns(plans.turn_work(loop)))
             with b.when(is_long.equals(b.constant(False, is_long.dtype))):
                 self._turns(loop, point, 0, count)
-            with b.when(is_long, is_rare=True):
+            with b.when(is_long, odds=Odds.RARE):
                 self._call_loop(loop, point)
         else:
             self._call_loop(loop, point)
@@ -200,10 +253,10 @@ class _Function(Steps):
         call(self, self._plans, loop, point)
         memory.write(self._spent, 0, memory.read(self.frame, Field.SPENT))
 
-    def _turns(self, loop: Loop[Launch], point: Point, first: Int, last: Int) -> None:
+    def _turns(self, loop: Loop[Launch], point: Point, first: Int, last: Int | None) -> None:
         b = self.b
         widened = self._plans.widened(loop)
-        if widened is None:
+        if widened is None or last is None:
             self._one_by_one(loop, point, first, last)
             return
         lanes = Lanes(self, widened, self.counted)
@@ -217,7 +270,7 @@ class _Function(Steps):
             for number in b.loop(whole, last):
                 self.run_all(loop.body.steps, point.at({loop.turn: number}))
 
-    def _one_by_one(self, loop: Loop[Launch], point: Point, first: Int, last: Int) -> None:
+    def _one_by_one(self, loop: Loop[Launch], point: Point, first: Int, last: Int | None) -> None:
         b = self.b
         cells = {x: memory.on_stack(b, Buffer(x.stored.buffer.dtype, ())) for x in forwarded(loop)}
 
@@ -226,7 +279,7 @@ class _Function(Steps):
             found = self._with_pointers(at, [buffer]).value(value)
             memory.store(b, cells[element], found, dtype=buffer.dtype)
 
-        with b.when(b.compare("slt", first, last) if cells else None):
+        with b.when(b.compare("slt", first, last) if cells and last is not None else None):
             for element in cells:
                 keep(element, element.first, point.at({loop.turn: first}))
         flag = None if loop.going is None else self.pointer(loop.going)
@@ -241,14 +294,14 @@ class _Function(Steps):
                 keep(element, element.stored, here)  # LLVM takes the value from the store.
 
     def counted(
-        self, loop: Loop[Launch], first: Int, last: Int, step: int, flag: Value | None
+        self, loop: Loop[Launch], first: Int, last: Int | None, step: int, flag: Value | None
     ) -> Iterator[Int]:
         """`Builder.loop`, with the work of its turns counted, and polls where they are due."""
         b = self.b
         work = self._plans.turn_work(loop)
         if self._plans.is_fixed(loop):
             yield from b.loop(first, last, step, flag=flag)
-        elif flag is None and self._plans.is_leaf(loop):
+        elif flag is None and last is not None and self._plans.is_leaf(loop):
             strip = max(STRIP_WORK // work // step, 1) * step
             self.spend(b.maximum(last - first, 0) * work)
             following = b.alloca("i64")
@@ -257,7 +310,7 @@ class _Function(Steps):
             start = memory.read(following)
             stop = start + b.minimum(last - start, strip)
             yield from b.loop(start, stop, step)
-            with b.when(stop.differs(last), is_rare=True):
+            with b.when(stop.differs(last), odds=Odds.RARE):
                 memory.write(following, 0, stop)
                 self.call(word(self.frame, Field.POLL, PTR))
                 b.jump(next_strip)
@@ -273,7 +326,7 @@ class _Function(Steps):
     def _poll_if_due(self) -> None:
         b = self.b
         spent = memory.read(self._spent)
-        with b.when(b.compare("ugt", spent, launching.POLL_COST), is_rare=True):
+        with b.when(b.compare("ugt", spent, launching.POLL_COST), odds=Odds.RARE):
             memory.write(self.frame, Field.WORK, memory.read(self.frame, Field.WORK) + spent)
             memory.write(self._spent, 0, 0)
             self.call(word(self.frame, Field.POLL, PTR))

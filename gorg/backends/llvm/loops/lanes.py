@@ -13,7 +13,7 @@ import attrs
 
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.assembly import Fallible
-from gorg.backends.llvm.builder import Int, Value
+from gorg.backends.llvm.builder import Int, Odds, Value
 from gorg.backends.llvm.loops.steps import Steps, is_unmet
 from gorg.backends.llvm.loops.widening import Widened
 from gorg.backends.llvm.point import Point
@@ -25,10 +25,8 @@ from gorg.ir.sizing import Require
 from gorg.ir.stages import ALL_IN_BOUNDS, Check
 from gorg.types.dtypes import FLOAT, I64
 
-Counted: TypeAlias = Callable[[Loop[Launch], Int, Int, int, Value | None], Iterator[Int]]
+Counted: TypeAlias = Callable[[Loop[Launch], Int, Int | None, int, Value | None], Iterator[Int]]
 """Makes the loop for a range, a step and a flag, with its polls."""
-
-_ENDLESS = 2**63 - 1
 
 
 @attrs.frozen
@@ -113,7 +111,7 @@ class Lanes:
     ) -> None:
         b = self.b
         failed = _within(point, is_bad)
-        with b.when(primitives.any_lane(b, failed), is_rare=True):
+        with b.when(primitives.any_lane(b, failed), odds=Odds.RARE):
             culprit, size = (_lowest(failed, b.integer(x)) for x in (culprit, size))
             self._function.fail(launch, culprit, size)
 
@@ -129,7 +127,7 @@ class Lanes:
     def _run_loop(self, loop: Loop[Launch], point: _LanePoint) -> None:
         """With `going`, it runs until the last lane is done, and the others keep their values."""
         b = self.b
-        count = _ENDLESS if loop.turn.count is None else point.index(loop.turn.count)
+        count = None if loop.turn.count is None else point.index(loop.turn.count)
         flag = None if loop.going is None else b.alloca("i8")
 
         def going() -> Value | None:

@@ -126,7 +126,7 @@ class Plans:
         found = analysis.independence(loop)
         if found is None or found.sums or any(map(is_dynamic, analysis.private(loop))):
             return False
-        if self.assembly.is_measured_in_parts(loop):
+        if any(map(self.assembly.is_measured, regions.walk(loop.body.steps))):
             return False
         if any(sizes.is_nonnegative(x - PARALLEL_WORK) for x in self.steady_kernel_work(loop)):
             return False

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from gorg.backends.llvm import heap, launching, memory
 from gorg.backends.llvm.assembly import Assembly, Fallible, threads_for, word
-from gorg.backends.llvm.builder import PTR, Int, Value
+from gorg.backends.llvm.builder import PTR, Int, Odds, Value
 from gorg.backends.llvm.frame import Field
 from gorg.backends.llvm.point import Point
 from gorg.ir import independence
@@ -64,10 +64,10 @@ class Steps:
                         self.run_all(arm.steps, point)
             case Check():
                 culprit = memory.read(self.pointer(launch.culprit))
-                with b.when(culprit.differs(ALL_IN_BOUNDS), is_rare=True):
+                with b.when(culprit.differs(ALL_IN_BOUNDS), odds=Odds.RARE):
                     self.fail(launch, culprit, point.index(launch.size))
             case Require():
-                with b.when(is_unmet(launch, point), is_rare=True):
+                with b.when(is_unmet(launch, point), odds=Odds.RARE):
                     self.fail(launch, point.index(launch.index), point.index(launch.size))
             case Bind():
                 value = b.maximum(memory.read(self.pointer(launch.source)), 0)
@@ -128,7 +128,7 @@ class Steps:
         b = self.b
         listed = ", ".join(str(b.integer(x)) for x in (self.frame, *arguments))
         status = b.ordered(f"call i64 {function.text}({listed})", I64)
-        with b.when(status.differs(0), is_rare=True):
+        with b.when(status.differs(0), odds=Odds.RARE):
             b.leave(status)
 
     def fail(self, launch: Fallible, culprit: Int, size: Int) -> None:
@@ -162,9 +162,9 @@ class Steps:
         self.assembly.definitions[heap.GROW] = None
         entry = self.entry(launch.buffer)
         count = heap.byte_count(point, launch.buffer)
-        with b.when(b.compare("uge", count, memory.read(entry, heap.CAPACITY)), is_rare=True):
+        with b.when(b.compare("uge", count, memory.read(entry, heap.CAPACITY)), odds=Odds.RARE):
             has_grown = b.ordered(f"call i1 @grow({entry}, {count})", BOOL)
-            with b.when(has_grown.equals(b.constant(False, BOOL)), is_rare=True):
+            with b.when(has_grown.equals(b.constant(False, BOOL)), odds=Odds.RARE):
                 self.fail(launch, count, 0)
         address = memory.read_pointer(entry, heap.ADDRESS)
         memory.write_pointer(self.frame, self.layout.places[launch.buffer], address)

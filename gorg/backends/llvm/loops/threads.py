@@ -162,7 +162,7 @@ def _report(job: Value, own: Value, first: Value, status: Value) -> None:
     lock = b.offset(job, I64, _Job.LOCK)
     is_waiting = b.alloca("i8")
     memory.store(b, is_waiting, b.constant(True, BOOL))
-    for _ in b.loop(0, 2**63 - 1, flag=is_waiting):
+    for _ in b.loop(0, None, flag=is_waiting):
         was_held = b.ordered(f"atomicrmw xchg {lock}, i64 1 acquire", I64)
         memory.store(b, is_waiting, was_held.differs(0))
     with b.when(b.compare("slt", first, _watched(job, _Job.FAILED))):

@@ -6,6 +6,7 @@ threads, since no task depends on another, and none is cut by the number of thre
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 import attrs
@@ -56,6 +57,12 @@ class Schedule:
     def emit_scalars(self, point: Point) -> None:
         """The whole kernel, as plain loops."""
         raise NotImplementedError
+
+    def with_nest(self, nest: Nest) -> Schedule:
+        """For one that computes the same, over the same axes."""
+        changed = copy.copy(self)
+        changed.nest = nest
+        return changed
 
     def lanes(self, axis: Axis, roots: Sequence[Expr], registers: int = 1) -> int:
         """As many as fill `registers`, and no more than the axis needs."""
