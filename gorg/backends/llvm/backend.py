@@ -49,20 +49,8 @@ TUNING = Tuning(
 
 # What a cache entry may make anew. The rest of a module, such as constants and host calls, is found
 # among the draft's own objects.
-_STORED = (
-    Module,
-    Layout,
-    Interface,
-    Buffer,
-    Check,
-    Require,
-    Allocate,
-    Poly,
-    Compound,
-    Local,
-    Measured,
-    Turn,
-)
+_SIZES = (Poly, Compound, Local, Measured, Turn)
+_STORED = (Module, Layout, Interface, Buffer, Check, Require, Allocate, *_SIZES)
 
 
 @attrs.frozen

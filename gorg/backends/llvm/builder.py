@@ -40,7 +40,6 @@ class Odds(enum.Enum):
 
     UNKNOWN = ""
     RARE = ', !prof !{!"branch_weights", i32 1, i32 2000}'
-    USUAL = ', !prof !{!"branch_weights", i32 2000, i32 1}'
 
 
 @attrs.frozen(eq=False)
@@ -128,6 +127,8 @@ class _Scope:
 
     block: str
     """The label of its last basic block."""
+    floor: int = 0
+    """The depth of the innermost scope around it, or itself, that seldom runs."""
     lines: list[str] = attrs.Factory(list)
     available: dict[str, Value] = attrs.Factory(dict)
     """Its pure instructions, by their text."""
@@ -183,8 +184,9 @@ class Builder:
     def tag_text(self, pointer: Value) -> str:
         return self._tags.get(pointer.text, "")
 
-    def _enter(self, block: str) -> _Scope:
-        self._scopes.append(_Scope(block))
+    def _enter(self, block: str, odds: Odds = Odds.UNKNOWN) -> _Scope:
+        floor = len(self._scopes) if odds is Odds.RARE else self._scopes[-1].floor
+        self._scopes.append(_Scope(block, floor))
         return self._scopes[-1]
 
     def _start(self, block: str, *before: str) -> None:
@@ -249,6 +251,8 @@ class Builder:
     def pure(self, text: str, dtype: DType, lanes: int, *operands: Value, floor: int = 0) -> Value:
         """An instruction that may move outwards, as far as the scope at depth `floor`."""
         depth = max([floor, *(operand.depth for operand in operands)])
+        if depth and text not in self._scopes[depth].available:
+            depth = max(depth, self._scopes[-1].floor)  # Rare code adds nothing to a loop.
         scope = self._scopes[depth]
         if text not in scope.available:
             scope.available[text] = self._new(dtype, lanes, depth)
@@ -400,10 +404,23 @@ class Builder:
         self._start(f"if{next(self._numbers)}", f"ret {self.integer(result)}")
 
     def label(self) -> str:
-        """A place to `jump` back to. What differs the next time must be in memory."""
-        name = f"loop{next(self._numbers)}"
+        """The name for a `section`."""
+        return f"if{next(self._numbers)}"
+
+    @contextmanager
+    def section(self, label: str | None = None, odds: Odds = Odds.UNKNOWN) -> Iterator[None]:
+        """A scope that is entered from the code before it, or by a `jump` to its label.
+
+        What depends on the way there must be in memory. A jump that passes over code must be
+        within a section that holds only sections, or that code could define a value for later use.
+        """
+        name = label or self.label()
+        inner = self._enter(name, odds)
+        yield
+        self._scopes.pop()
         self._start(name, f"br label %{name}")
-        return name
+        self._scopes[-1].lines += inner.lines
+        self._scopes[-1].block = inner.block
 
     def jump(self, label: str) -> None:
         self._start(f"if{next(self._numbers)}", f"br label %{label}")
@@ -427,7 +444,7 @@ class Builder:
             yield
             return
         name = f"if{next(self._numbers)}"
-        inner = self._enter(name)
+        inner = self._enter(name, odds)
         yield
         self._scopes.pop()
         leave = (

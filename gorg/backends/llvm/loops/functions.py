@@ -22,12 +22,13 @@ from gorg.backends.llvm.loops import speculation, threads
 from gorg.backends.llvm.loops.forwarding import Forwarded, forwarded
 from gorg.backends.llvm.loops.lanes import Lanes
 from gorg.backends.llvm.loops.plans import STRIP_WORK, Form, Plans, short_work
+from gorg.backends.llvm.loops.speculation import Expected
 from gorg.backends.llvm.loops.steps import Steps
 from gorg.backends.llvm.loops.widening import is_small
 from gorg.backends.llvm.point import Point
 from gorg.ir import independence, regions
 from gorg.ir.expr import Buffer, Expr, Load
-from gorg.ir.kernels import Kernel, Launch
+from gorg.ir.kernels import Kernel, Launch, Nest
 from gorg.ir.regions import Loop
 from gorg.ir.sizing import Require
 from gorg.ir.stages import Check, HostCall
@@ -201,32 +202,38 @@ class _Function(Steps):
     def _run_straight(self, steps: Sequence[Launch], point: Point) -> None:
         """One path expects plain indices throughout. At one that is not, the other takes over."""
         b = self.b
-        schedules = {x: self.assembly.schedule(x) for x in steps if isinstance(x, Kernel)}
-        simple = {x: speculation.simplified(schedule.nest) for x, schedule in schedules.items()}
-        doubtful = [k for k, x in enumerate(steps) if isinstance(x, Kernel) and simple[x][0]]
-        super().run_all(steps[: min(doubtful, default=len(steps))], point)
-        if not doubtful:
+        kernels = (x for x in steps if isinstance(x, Kernel))
+        simple: dict[Launch, tuple[list[Expected], Nest]]
+        simple = {x: speculation.simplified(self.assembly.schedule(x).nest) for x in kernels}
+        first = next((k for k, x in enumerate(steps) if x in simple and simple[x][0]), len(steps))
+        super().run_all(steps[:first], point)
+        if first == len(steps):
             return
-        rest = list(enumerate(steps))[doubtful[0] :]
-        reached = b.alloca("i64")
-        with contextlib.ExitStack() as tests:
-            for number, step in rest:
-                if number not in doubtful or not isinstance(step, Kernel):
+        general = [(step, b.label()) for step in steps[first:]]
+        end = b.label()
+        with b.section():
+            with b.section():
+                for step, label in general:
+                    if isinstance(step, Kernel):
+                        self._run_expecting(step, *simple[step], point, label)
+                    else:
+                        super().run_all([step], point)
+                b.jump(end)
+            for step, label in general:
+                with b.section(label, Odds.RARE):
                     super().run_all([step], point)
-                    continue
-                memory.write(reached, 0, number)
-                here = self._for_scalars(step, self.with_data_sizes(point, [step]))
-                expected, nest = simple[step]
-                for index, extent in expected:
-                    tests.enter_context(speculation.expecting(here, here.value(index), extent))
-                with self.noting(step):
-                    schedules[step].with_nest(nest).emit_scalars(here)
-            memory.write(reached, 0, len(steps))
-        first_left = memory.read(reached)
-        with b.when(first_left.differs(len(steps)), odds=Odds.RARE):
-            for number, step in rest:
-                with b.when(b.compare("sle", first_left, number)):
-                    super().run_all([step], point)
+            with b.section(end):
+                pass
+
+    def _run_expecting(
+        self, kernel: Kernel, expected: Sequence[Expected], nest: Nest, point: Point, otherwise: str
+    ) -> None:
+        here = self._for_scalars(kernel, self.with_data_sizes(point, [kernel]))
+        for index, extent in expected:
+            with self.b.when(speculation.is_odd(here, here.value(index), extent), odds=Odds.RARE):
+                self.b.jump(otherwise)
+        with self.noting(kernel):
+            self.assembly.schedule(kernel).with_nest(nest).emit_scalars(here)
 
     def _with_pointers(self, point: Point, buffers: Sequence[Buffer]) -> Point:
         """The builder then moves no load, since it does not know of other kernels' stores."""
@@ -307,13 +314,14 @@ class _Function(Steps):
             following = b.alloca("i64")
             memory.write(following, 0, first)
             next_strip = b.label()
-            start = memory.read(following)
-            stop = start + b.minimum(last - start, strip)
-            yield from b.loop(start, stop, step)
-            with b.when(stop.differs(last), odds=Odds.RARE):
-                memory.write(following, 0, stop)
-                self.call(word(self.frame, Field.POLL, PTR))
-                b.jump(next_strip)
+            with b.section(next_strip):
+                start = memory.read(following)
+                stop = start + b.minimum(last - start, strip)
+                yield from b.loop(start, stop, step)
+                with b.when(stop.differs(last), odds=Odds.RARE):
+                    memory.write(following, 0, stop)
+                    self.call(word(self.frame, Field.POLL, PTR))
+                    b.jump(next_strip)
         else:
             for number in b.loop(first, last, step, flag=flag):
                 yield number

@@ -8,7 +8,6 @@ The culprit of the index's check is a constant on the first path, so the check g
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -52,21 +51,26 @@ class Speculating(Point):
             for cell, root in zip(cells, some, strict=True):
                 memory.store(b, cell, values[root])
 
-        is_left = b.alloca("i8")
-        memory.store(b, is_left, b.constant(True, BOOL))
-        with contextlib.ExitStack() as tests:
-            for index, extent in expected:
-                tests.enter_context(expecting(self, plain([index], reduced)[index], extent))
-            keep(simple)
-            memory.store(b, is_left, b.constant(False, BOOL))
-        with b.when(memory.read(is_left, 0, BOOL), odds=Odds.RARE):
-            keep(roots)
+        general = b.label()
+        end = b.label()
+        with b.section():
+            with b.section():
+                for index, extent in expected:
+                    value = plain([index], reduced)[index]
+                    with b.when(is_odd(self, value, extent), odds=Odds.RARE):
+                        b.jump(general)
+                keep(simple)
+                b.jump(end)
+            with b.section(general, Odds.RARE):
+                keep(roots)
+            with b.section(end):
+                pass
         return {x: memory.read(cell, 0, x.dtype) for x, cell in zip(roots, cells, strict=True)}
 
 
-def expecting(point: Point, index: Value, extent: Size) -> contextlib.AbstractContextManager[None]:
-    b = point.b
-    return b.when(b.compare("ult", index, b.maximum(point.index(extent), 0)), odds=Odds.USUAL)
+def is_odd(point: Point, index: Value, extent: Size) -> Value:
+    """Whether it is negative or out of bounds."""
+    return point.b.compare("uge", index, point.b.maximum(point.index(extent), 0))
 
 
 def is_light(roots: Sequence[Expr]) -> bool:
