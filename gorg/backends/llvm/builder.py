@@ -6,6 +6,7 @@ operands, and is written only once there, so emitters need not think about invar
 
 from __future__ import annotations
 
+import enum
 import hashlib
 import itertools
 import re
@@ -31,8 +32,14 @@ _TYPES |= {dtype: f"i{8 * dtype.itemsize}" for dtype in dtypes.INTEGRAL}
 _TYPES |= dict.fromkeys(HALF, "i16")
 _SUFFIXES = _TYPES | {PTR: "p0"} | {dtype: dtypes.NAMES[dtype] for dtype in FLOAT - HALF}
 _NAME = re.compile(r"%[\w.]+")
-_RARE = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 _NUMBERED = re.compile(r"(?:(?<=%)|^)(v|loop|if)\d+", re.MULTILINE)
+
+
+class Odds(enum.Enum):
+    """How often a condition holds, as the text that follows its branch."""
+
+    UNKNOWN = ""
+    RARE = ', !prof !{!"branch_weights", i32 1, i32 2000}'
 
 
 @attrs.frozen(eq=False)
@@ -120,6 +127,8 @@ class _Scope:
 
     block: str
     """The label of its last basic block."""
+    floor: int = 0
+    """The depth of the innermost scope around it, or itself, that seldom runs."""
     lines: list[str] = attrs.Factory(list)
     available: dict[str, Value] = attrs.Factory(dict)
     """Its pure instructions, by their text."""
@@ -175,8 +184,9 @@ class Builder:
     def tag_text(self, pointer: Value) -> str:
         return self._tags.get(pointer.text, "")
 
-    def _enter(self, block: str) -> _Scope:
-        self._scopes.append(_Scope(block))
+    def _enter(self, block: str, odds: Odds = Odds.UNKNOWN) -> _Scope:
+        floor = len(self._scopes) if odds is Odds.RARE else self._scopes[-1].floor
+        self._scopes.append(_Scope(block, floor))
         return self._scopes[-1]
 
     def _start(self, block: str, *before: str) -> None:
@@ -241,6 +251,8 @@ class Builder:
     def pure(self, text: str, dtype: DType, lanes: int, *operands: Value, floor: int = 0) -> Value:
         """An instruction that may move outwards, as far as the scope at depth `floor`."""
         depth = max([floor, *(operand.depth for operand in operands)])
+        if depth and text not in self._scopes[depth].available:
+            depth = max(depth, self._scopes[-1].floor)  # Rare code adds nothing to a loop.
         scope = self._scopes[depth]
         if text not in scope.available:
             scope.available[text] = self._new(dtype, lanes, depth)
@@ -341,14 +353,14 @@ class Builder:
     def loop(
         self,
         start: Int,
-        stop: Int,
+        stop: Int | None,
         step: int = 1,
         carry: list[Value] | None = None,
         flag: Value | None = None,
     ) -> Iterator[Int]:
         """Use as `for i in builder.loop(...)`. The body may replace the entries of `carry`.
 
-        The loop also ends once the byte at the address `flag` is 0.
+        The loop also ends once the byte at the address `flag` is 0. With no `stop`, only then.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step and not flag:
             yield from range(start, stop, step)  # At most one turn, which needs no loop.
@@ -367,7 +379,12 @@ class Builder:
         for phi, a, b in zip(phis, initial, final, strict=True):
             sources = f"[{a.text}, %{before}], [{b.text}, %{inner.block}]"
             self.do(f"{phi.text} = phi {phi.type} {sources}")
-        self.do(f"%{name}.more = icmp slt {phis[0]}, {self.integer(stop).text}")
+        more = (
+            "and i1 true, true"
+            if stop is None
+            else f"icmp slt {phis[0]}, {self.integer(stop).text}"
+        )
+        self.do(f"%{name}.more = {more}")
         if flag:
             self.do(f"%{name}.flag = load i8, {flag}")
             self.do(f"%{name}.set = icmp ne i8 %{name}.flag, 0")
@@ -387,10 +404,23 @@ class Builder:
         self._start(f"if{next(self._numbers)}", f"ret {self.integer(result)}")
 
     def label(self) -> str:
-        """A place to `jump` back to. What differs the next time must be in memory."""
-        name = f"loop{next(self._numbers)}"
+        """The name for a `section`."""
+        return f"if{next(self._numbers)}"
+
+    @contextmanager
+    def section(self, label: str | None = None, odds: Odds = Odds.UNKNOWN) -> Iterator[None]:
+        """A scope that is entered from the code before it, or by a `jump` to its label.
+
+        What depends on the way there must be in memory. A jump that passes over code must be
+        within a section that holds only sections, or that code could define a value for later use.
+        """
+        name = label or self.label()
+        inner = self._enter(name, odds)
+        yield
+        self._scopes.pop()
         self._start(name, f"br label %{name}")
-        return name
+        self._scopes[-1].lines += inner.lines
+        self._scopes[-1].block = inner.block
 
     def jump(self, label: str) -> None:
         self._start(f"if{next(self._numbers)}", f"br label %{label}")
@@ -401,23 +431,23 @@ class Builder:
         name = f"if{next(self._numbers)}"
         self._branch(name, word.differs(0), "ret void")
 
-    def _branch(self, name: str, condition: Value, *lines: str, weights: str = "") -> None:
-        self._start(name, f"br {condition}, label %{name}, label %{name}.end{weights}")
+    def _branch(self, name: str, condition: Value, *lines: str, odds: Odds = Odds.UNKNOWN) -> None:
+        self._start(name, f"br {condition}, label %{name}, label %{name}.end{odds.value}")
         self._start(f"{name}.end", *lines)
 
     @contextmanager
     def when(
-        self, condition: Value | None, then_return: Int | None = None, *, is_rare: bool = False
+        self, condition: Value | None, then_return: Int | None = None, *, odds: Odds = Odds.UNKNOWN
     ) -> Iterator[None]:
         """What the block does happens only if `condition` holds. None always holds."""
         if condition is None:
             yield
             return
         name = f"if{next(self._numbers)}"
-        inner = self._enter(name)
+        inner = self._enter(name, odds)
         yield
         self._scopes.pop()
         leave = (
             f"br label %{name}.end" if then_return is None else f"ret {self.integer(then_return)}"
         )
-        self._branch(name, condition, *inner.lines, leave, weights=_RARE if is_rare else "")
+        self._branch(name, condition, *inner.lines, leave, odds=odds)
