@@ -19,6 +19,7 @@ from gorg.graph.bodies import Body, bodies_of
 from gorg.graph.leaves import name_of
 from gorg.graph.node import Constant, Input, Node, Variable
 from gorg.graph.specialize import Typing, ground_dtype
+from gorg.graph.walk import needs
 from gorg.ir.builder import escaped
 from gorg.ir.checks import Grade
 from gorg.support.origins import Origin
@@ -59,7 +60,7 @@ class Watch:
         typing: Typing,
         given: Container[Node] = (),
     ) -> None:
-        self.nodes = sorted(nodes, key=lambda node: (node.op is not None, node._serial))
+        self.nodes = sorted(nodes, key=lambda node: (bool(node.op or needs(node)), node._serial))
         """The leaves, and then the rest in the order that they were written."""
         self.tests: dict[Node, list[Test]] = {}
         self._typing = typing

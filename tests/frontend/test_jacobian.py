@@ -92,11 +92,10 @@ def test_f32_stays_f32():
     assert gorg.hessian(rosenbrock)(V.astype(np.float32)).dtype == np.float32
 
 
-def test_a_while_loop_with_no_bound_has_forward_mode(backend):
+def test_a_while_loop_with_no_bound_has_both_modes(backend):
     f = gorg.jit(gorg.hessian(lambda x, count: power(x.sum(), count)), backend=backend)
     assert_allclose(f(np.array([1.5, 0.5]), 4), np.full((2, 2), 48))
-    with pytest.raises(gorg.TypeCheckError, match="no reverse mode without max_steps"):
-        gorg.grad(power)(2.0, 3)
+    assert gorg.grad(power)(2.0, 3) == 12
 
 
 def mixed(rate, drive):

@@ -16,8 +16,6 @@ from gorg.onnx.values import Value, as_node, is_fixed, only
 
 # A loop that is not one of gorg's, as where shapes change, is written out for up to so many turns.
 _MOST_UNROLLED = 100
-# A greater limit is an exporter's "no limit", for which a gradient could not keep the carries.
-_MOST_DIFFERENTIATED = 2**16
 
 
 def _nodes(values: Sequence[Value]) -> list[Node]:
@@ -111,10 +109,8 @@ def _while(
         still, *carry = scope.subgraph(body, state)
         return [state[0] + 1, state[1] if going is None else _scalar(still), *_nodes(carry)]
 
-    most = limit.item() if isinstance(limit, np.ndarray) else None
-    bound = max(most, 1) if most is not None and most <= _MOST_DIFFERENTIATED else None
     start = [gorg.constant(0), _scalar(np.array(True) if going is None else going)]
-    return gorg.while_loop(test, step, [*start, *_nodes(initial)], max_steps=bound)[2:]
+    return gorg.while_loop(test, step, [*start, *_nodes(initial)])[2:]
 
 
 def scan(
