@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gorg.backends import storage
@@ -22,6 +22,7 @@ from gorg.ir import regions
 from gorg.ir.pipeline import optimize
 from gorg.ir.stages import HostCall
 from gorg.types import dtypes
+from gorg.types.local_sizes import is_local
 from gorg.types.terms import TensorType
 
 _MEANINGS = {
@@ -33,7 +34,15 @@ _MEANINGS = {
     Status.NOT_FINITE: "A check for NaN and infinity failed.",
     Status.BAD_MATRIX: "A matrix is singular, or is not positive definite.",
     Status.BAD_VALUE: "A value makes no sense, such as a negative scale for a random draw.",
+    Status.NO_MEMORY: "There is no memory for an array whose size comes from data or a loop.",
+    Status.SIZE_MISMATCH: "Sizes miss a condition that could be checked only while the call ran.",
 }
+# A program may first include a header from a release whose enum ended before these.
+_LATER_STATUSES = (Status.NO_MEMORY, Status.SIZE_MISMATCH)
+_HANDED_OVER = """
+// A result that is passed as `T **` has a shape that comes from data. On success it is set to
+// memory from malloc, which the caller must free, and the next argument gets each axis's size.
+// After any other status, neither has been written, and there is nothing to free."""
 
 _FLOATS = {dtypes.F32: "float", dtypes.F64: "double"}
 # No type for 16-bit floats is in every compiler, and the two languages spell complex differently.
@@ -67,7 +76,12 @@ _TEMPLATE = """\
 enum gorg_status {{
 {statuses}
 }};
+#elif !defined(GORG_HAS_NO_MEMORY)
+enum {{
+{later_statuses}
+}};
 #endif
+#define GORG_HAS_NO_MEMORY
 {typedefs}
 #ifdef __cplusplus
 extern "C" {{
@@ -80,7 +94,7 @@ int {name}_workspace_size(
 {sizes}    size_t *bytes);
 
 // Arrays are dense and row-major. A result or the workspace must overlap no other argument.
-// Calls may run at the same time, if each has a workspace of its own.
+// Calls may run at the same time, if each has a workspace of its own.{handed}
 int {name}_run(
 {sizes}{arrays}    void *workspace,
     size_t workspace_bytes);
@@ -101,7 +115,8 @@ def export_c(
     Variables are embedded with their present values. `cpu` is an LLVM CPU name, such as "x86-64" or
     "cortex-a72"; by default the code is for the CPU that `compile` would use. `name` must be a C
     identifier. In a call, a scalar is an array of one element, an empty array may be `NULL`, and
-    the workspace needs no clearing.
+    the workspace needs no clearing. A result whose shape comes from data is made by `malloc`, and
+    is the caller's to free.
 
     >>> import os, tempfile
     >>> x = gorg.input("x", "f32[n]")
@@ -131,8 +146,9 @@ def export_c(
     signature = frozen.signature([*given.conditions, *lowered.conditions])
     conditions = [condition.comparison for condition in signature.conditions]
     values = storage.read([variable._storage for variable in lowered.variables])
+    handed = [*map(_is_handed_over, frozen.output_types)]
     with compiling:
-        code = standalone.emit_object(name, program, conditions, values, chosen)
+        code = standalone.emit_object(name, program, conditions, values, handed, chosen)
 
     text = _header(name, executable, signature, chosen)
     Path(folder).mkdir(parents=True, exist_ok=True)
@@ -171,7 +187,9 @@ def _header(name: str, executable: Executable, signature: Signature, chosen: tar
         name=name,
         target=chosen,
         alignment=storage.ALIGNMENT,
-        statuses=",\n".join(f"    // {_MEANINGS[x]}\n    GORG_{x.name} = {x:d}" for x in Status),
+        statuses=_enumerators(Status),
+        later_statuses=_enumerators(_LATER_STATUSES),
+        handed=_HANDED_OVER if any(map(_is_handed_over, executable._frozen.output_types)) else "",
         conditions="".join(f"\n// The sizes must satisfy {text!r}." for text in shown),
         typedefs="".join(_typedef(x) for x in dtypes.INFO if x in used and _needs_typedef(x)),
         sizes="".join(sizes),
@@ -179,11 +197,26 @@ def _header(name: str, executable: Executable, signature: Signature, chosen: tar
     )
 
 
+def _enumerators(statuses: Iterable[Status]) -> str:
+    return ",\n".join(f"    // {_MEANINGS[x]}\n    GORG_{x.name} = {x:d}" for x in statuses)
+
+
+def _is_handed_over(tensor: TensorType) -> bool:
+    return is_local(*tensor.shape.sizes)
+
+
 def _arrays(qualifier: str, prefix: str, labels: Sequence[str], types: Sequence[TensorType]) -> str:
-    return "".join(
-        f"    {qualifier}{_element(ground_dtype(x))} *{own},  // {f'{label}: {x}'!r}\n"
-        for own, label, x in zip(_identifiers(prefix, labels), labels, types, strict=True)
-    )
+    lines = []
+    names = zip(_identifiers(prefix, labels), _identifiers("shape", labels), strict=True)
+    for (own, shape), label, x in zip(names, labels, types, strict=True):
+        pointer = f"{qualifier}{_element(ground_dtype(x))} *"
+        comment = repr(f"{label}: {x}")
+        if _is_handed_over(x):
+            lines.append(f"    {pointer}*{own},  // {comment}\n")
+            lines.append(f"    int64_t *{shape},  // Room for {len(x.shape.sizes)}.\n")
+        else:
+            lines.append(f"    {pointer}{own},  // {comment}\n")
+    return "".join(lines)
 
 
 def _identifiers(prefix: str, labels: Sequence[str]) -> list[str]:

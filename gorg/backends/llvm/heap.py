@@ -20,7 +20,7 @@ from gorg.ir.expr import Buffer
 from gorg.types.dtypes import BOOL, F64, U8
 
 ADDRESS, CAPACITY = range(2)
-_ENTRY_BYTES = 16
+ENTRY_BYTES = 16
 
 # It gives false, and leaves the entry as it was, if there is no room for `count` bytes. It asks for
 # twice the capacity first, so that a buffer which grows at each turn is seldom copied.
@@ -60,7 +60,7 @@ def arena(count: int, entries: int) -> np.ndarray:
     """So many bytes, after so many empty entries."""
     if not entries:
         return aligned_bytes(count)
-    start = -(-entries * _ENTRY_BYTES // ALIGNMENT) * ALIGNMENT
+    start = -(-entries * ENTRY_BYTES // ALIGNMENT) * ALIGNMENT
     block = aligned_bytes(start + count)
     header = block[:start].view(np.uint64)
     header[:] = 0
@@ -76,7 +76,7 @@ def _release(header: np.ndarray) -> None:
 
 
 def entry(arena_start: Value, number: int) -> Value:
-    return arena_start.builder.offset(arena_start, U8, -_ENTRY_BYTES * (number + 1))
+    return arena_start.builder.offset(arena_start, U8, -ENTRY_BYTES * (number + 1))
 
 
 def exchange(first: Value, second: Value) -> None:

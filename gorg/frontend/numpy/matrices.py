@@ -10,7 +10,7 @@ import numpy as np
 from gorg import linalg
 from gorg.errors import BadValueError, LinAlgError, NotSquareError, TypeCheckError
 from gorg.frontend.numpy.layout import length
-from gorg.graph.node import Node, as_node, refuse
+from gorg.graph.node import Node, as_node, known_sizes, refuse, splat
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end
 from gorg.ops.effects.checking import guarded
@@ -98,7 +98,8 @@ def kron(a: Any, b: Any) -> Node:
     rank = max(as_node(a).ndim, as_node(b).ndim)
     x, y = (xp.expand_dims(v, range(rank - as_node(v).ndim)) for v in (a, b))
     blocks = xp.expand_dims(x, range(1, 2 * rank, 2)) * xp.expand_dims(y, range(0, 2 * rank, 2))
-    return blocks.reshape([m * n for m, n in zip(x.shape, y.shape, strict=True)])
+    pairs = zip(known_sizes(x), known_sizes(y), strict=True)
+    return blocks.reshape(splat(tuple(m * n for m, n in pairs)).shape)
 
 
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:

@@ -11,7 +11,8 @@ from gorg.errors import BadValueError, ZeroDivisorError
 from gorg.frontend.numpy import Row
 from gorg.frontend.numpy.elementwise import filled
 from gorg.frontend.numpy.layout import at_least, laid_along, length, on_axis
-from gorg.graph.node import Node, as_node, holds_nodes, refuse
+from gorg.graph import symbolic
+from gorg.graph.node import Node, as_node, holds_nodes, known_sizes, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end
 from gorg.ops.effects.checking import guarded
@@ -27,7 +28,8 @@ from gorg.ops.elementwise.casting import (
     widened,
 )
 from gorg.ops.reductions.reduce import variance_of
-from gorg.types import dtypes
+from gorg.types import dtypes, sizes
+from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Rule
 
 
@@ -115,10 +117,10 @@ def quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
 
 
 def median(a: Any, axis: Any = None, keepdims: bool = False) -> Node:
-    return _quantile(a, 0.5, axis, keepdims)
+    return _quantile(a, 0.5, axis, keepdims, is_median=True)
 
 
-def _quantile(a: Any, q: Any, axis: Any, keepdims: bool) -> Node:
+def _quantile(a: Any, q: Any, axis: Any, keepdims: bool, *, is_median: bool = False) -> Node:
     is_whole = is_exact(as_node(q))  # It is 0 or 1, so NumPy only picks an element.
     if not is_whole:
         require_class(as_node(q), dtypes.FLOAT)
@@ -131,8 +133,13 @@ def _quantile(a: Any, q: Any, axis: Any, keepdims: bool) -> Node:
         refuse(problem, BadValueError)
     axes = all_from_end(x, range(x.ndim) if axis is None else axis)
     moved = xp.moveaxis(x, axes, tuple(range(len(axes))))
-    count = math.prod(moved.shape[: len(axes)])
+    size = sizes.product(known_sizes(moved)[: len(axes)])
+    count = symbolic.public(size, as_node)
     ordered = xp.sort(moved.reshape(count, *moved.shape[len(axes) :]), axis=0)
+    greatest: Any = -1
+    if is_median and is_local(size):  # That of no elements is NaN, so then it finds this row.
+        ordered = xp.concat([ordered, xp.full((1, *ordered.shape[1:]), math.nan, x.dtype)])
+        greatest = count - 1
     place = share * (count - 1)
     low, high = (ordered[edge(place).astype(dtypes.I64)] for edge in (xp.floor, xp.ceil))
     result = low
@@ -141,7 +148,8 @@ def _quantile(a: Any, q: Any, axis: Any, keepdims: bool) -> Node:
         # Beside an infinity, the usual formula would subtract it from itself.
         between = xp.where(xp.isinf(low), low + high, low + (high - low) * weight.astype(x.dtype))
         result = xp.where(weight == 0, low, between)
-    result = xp.where(xp.isnan(ordered[-1]), _as(math.nan, x.dtype), result)  # NaN sorts last.
+    # NaN sorts last.
+    result = xp.where(xp.isnan(ordered[greatest]), _as(math.nan, x.dtype), result)
     return xp.expand_dims(result, axes) if keepdims else result
 
 

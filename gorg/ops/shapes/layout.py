@@ -27,6 +27,7 @@ from gorg.ops.base import (
     replaced,
     shape_text,
 )
+from gorg.ops.effects.printing import After
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.types import sizes
 from gorg.types.constraints import Comparison
@@ -264,6 +265,8 @@ def reshape(x: Any, shape: Any, *, copy: bool | None = None) -> Node:
         rest = sizes.product(size for size in new if size != -1)
         if rest == 0 or (isinstance(count, int) and isinstance(rest, int) and count % rest):
             refuse(f"the {count} elements of {x.type} do not divide into shape {tuple(new)}")
+        if is_local(rest):  # As in NumPy, no size follows from a division by 0.
+            x = After()(x, splat((rest - 1,)))
         new[new.index(-1)] = sizes.floor_divide(count, rest)
     target = checked_shape(tuple(new))
     if sizes.is_nonzero(count - sizes.product(new)):
