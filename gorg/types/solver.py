@@ -316,10 +316,10 @@ class Solver:
         if sizes.is_zero(difference):
             return
         variables = [v for v in sizes.leaves(difference) if isinstance(v, SizeVar) and not v.rigid]
+        if is_local(difference):  # Otherwise one from outside a loop could depend on its index.
+            variables = [v for v in variables if v.size in (left, right)]
         solutions = []
-        # A variable from outside a loop must not come to depend on its index.
-        is_open = not is_local(difference) or len(sizes.terms(difference)) == 2
-        for variable in sorted(variables if is_open else (), key=_age, reverse=True):
+        for variable in sorted(variables, key=_age, reverse=True):
             # A variable is bound only where it occurs linearly and divides out.
             slope, rest = sizes.split_linear(difference, variable) or (0, 0)
             if isinstance(slope, int) and slope:
@@ -330,7 +330,8 @@ class Solver:
                     solutions.append((variable, value))
         if sizes.is_nonzero(difference):
             raise Mismatch("size", left, right)
-        if not variables and not _is_assumed(left, right) and rounding.pins_a_name(left, right):
+        is_rigid = not any(map(is_flexible, sizes.leaves(difference)))
+        if is_rigid and not _is_assumed(left, right) and rounding.pins_a_name(left, right):
             raise Mismatch("size", left, right)
         if not solutions:
             return self.defer(Comparison(left, "=", right))
