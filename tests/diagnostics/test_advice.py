@@ -53,11 +53,6 @@ FIXED = {
 # Each check is: names to set | code that cannot take a node | the code that its error offers.
 # Where that assigns to a name, the original changes that array. A fourth part uses the result.
 CHECKS = """
-x = v; mask = x > 1 | x[np.nonzero(mask)].sum() | np.where(mask, x, 0) | _.sum()
-x = v; mask = x > 1 | x[np.argwhere(mask)].sum() | np.where(mask, x, 0) | _.sum()
-x = v; mask = x > 1 | x[np.flatnonzero(mask)].sum() | np.where(mask, x, 0) | _.sum()
-x = gaps; mask = x > 1 | np.compress(mask, x).sum() | np.where(mask, x, 0) | _.sum()
-x = v; mask = x > 1 | np.extract(mask, x).sum() | np.where(mask, x, 0) | _.sum()
 x = v; mask = x > 1; values = -v | np.copyto(x, values, where=mask)
     | x = np.where(mask, values, x)
 x = m; mask = x > 0; values = s | np.putmask(x, mask, values) | x = np.where(mask, values, x)
@@ -75,8 +70,6 @@ x = m | np.apply_along_axis(f, 1, x) | gorg.vmap(f)(x)
 x = m | np.vectorize(f)(x) | gorg.vmap(f)(x.ravel()).reshape(x.shape)
 x = gaps | x[np.argpartition(x, range(7))] | np.argsort(x) | x[_]
 x = gaps | np.partition(x, range(7)) | np.sort(x)
-indices = k; weights = v; count = 6 | np.bincount(indices, weights, count)
-    | gorg.zeros(count).at[indices].add(weights)
 x = gaps; bins = edges; right = False | np.digitize(x, bins, right)
     | np.searchsorted(bins, x, 'left' if right else 'right')
 x = v; bins = edges; right = True | np.digitize(x, bins, right)
@@ -196,7 +189,7 @@ POINTERS = [
     *["gorg.Op", "gorg.cond", "gorg.debug_print", "gorg.evaluate", "gorg.grad", "gorg.random"],
     *["gorg.scan", "gorg.while_loop", "gorg.asarray", "np.where", "np.log", "np.c_"],
     *["scipy.special.gammaln", ".to_numpy()", ".item()", "examples/ode_fit.py"],
-    *["gorg.log", "np.sqrt"],
+    *["gorg.fori_loop", "gorg.log", "np.sqrt"],
 ]
 
 

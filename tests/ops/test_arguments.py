@@ -89,7 +89,7 @@ def test_shapes_and_axes_are_numpys(function):
         (lambda x: gorg.arange(0, 3, 0), "other than 0"),
         (lambda x: gorg.arange(0, 3, "1"), "the step is a number"),
         (lambda x: gorg.arange(np.inf), "finite numbers"),
-        (lambda x: gorg.arange(x[0, 0]), "must follow from the types"),
+        (lambda x: gorg.arange(x[0]), "are scalars"),
         (lambda x: x.astype(np.str_), "is not supported"),
         (lambda x: x + None, "not NoneType"),
         (lambda x: x & x, "bitwise_and: "),

@@ -24,11 +24,7 @@ searchsorted sign signbit sin sinh sort sqrt square squeeze stack std subtract s
 take_along_axis tan tanh tensordot tile tril triu trunc uint16 uint32 uint64 uint8 unique_all
 unique_counts unique_inverse unique_values unstack var vecdot where zeros zeros_like
 """
-LEFT_OUT = {
-    "fft": "not built yet",
-    **dict.fromkeys(["unique_all", "unique_counts", "unique_inverse", "unique_values"], "sort"),
-    "nonzero": r"gorg.where\(mask, x, 0\)",
-}
+LEFT_OUT = {"fft": "not built yet"}
 
 
 def test_the_namespace_has_every_name_but_those_left_out():

@@ -11,7 +11,7 @@ import numpy as np
 from gorg.frontend.numpy import Row, elementwise
 from gorg.frontend.numpy.layout import along
 from gorg.frontend.scipy import special
-from gorg.graph.node import Node, as_node, last_sizes, refuse
+from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end
 from gorg.ops.elementwise.casting import (
@@ -25,6 +25,7 @@ from gorg.ops.elementwise.casting import (
 from gorg.ops.elementwise.table import call, where
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
+from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Rule, Weak
 from gorg.types.variables import DTypeVar
 
@@ -164,8 +165,11 @@ def _running(row: Row, x: Node, axis: int) -> Node:
     if last_sizes(x, -axis)[0] == 0:
         return as_node(row(x, x))
     steps = xp.moveaxis(x, axis, 0)
-    x = steps.astype(row(steps[0], steps[0]).dtype)  # A carry has the dtype of the result.
-    _, rest = xp.scan(lambda total, element: (row(total, element),) * 2, x[0], x[1:])
+    x = steps.astype(row(steps, steps).dtype)  # A carry has the dtype of the result.
+    # A local size may turn out to be 0, and then the loop starts from zeros that it does not use.
+    is_open = is_local(known_sizes(x)[0])
+    first = (xp.concat([x, xp.zeros((1, *x.shape[1:]), x.dtype)]) if is_open else x)[0]
+    _, rest = xp.scan(lambda total, element: (row(total, element),) * 2, first, x[1:])
     return xp.moveaxis(xp.concat([x[:1], rest]), 0, axis)
 
 

@@ -81,14 +81,10 @@ np.quantile(x, 0.5, method="nearest") | method='nearest' is not supported
 np.cov(m, aweights=array)             | aweights= is not supported
 np.einsum("i,i", x, x, dtype=int)     | dtype= is not supported
 np.linalg.norm(m, 2)                  | a matrix's ord is 'fro'
-np.where(x > 0)                       | np.where(mask, x, y)
-np.nonzero(x)                         | np.where(mask, x, 0)
-x.nonzero()                           | np.where(mask, x, 0)
-np.unique(x)                          | its shape would depend on the data
+np.where(x > 0, x)                    | give both x and y, or neither
 np.linalg.eigh(m)                     | linalg.eigh cannot take a node
 np.linalg.lstsq(m, x)                 | least squares is not built
 np.fft.fft(x)                         | gorg.Op
-np.bincount(k, x)                     | .at[indices].add(weights)
 np.add.at(array, k, x)                | .at[index].add(values)
 np.fill_diagonal(m, 0)                | np.where
 np.frompyfunc(abs, 1, 1)(x)           | cannot take a node
@@ -116,14 +112,14 @@ np.full(3, s)                         | gorg.full(shape, value)
 np.full_like(array, s)                | gorg.full_like(x, value)
 np.r_[0, x]                           | np.hstack
 np.c_[x, x]                           | np.column_stack
-np.zeros(k[0])                        | a length cannot be a node
+np.zeros(k[0])                        | gorg.zeros takes a node
 np.zeros(long.shape[0])               | gorg.zeros takes a size
 np.ma.array(array) * x                | .filled(value)
 parts = [s, s]; np.mean(parts)        | gorg.asarray(parts)
 np.zeros(long.shape)                  | gorg.zeros takes a size
 np.arange(long.shape[0])              | gorg.arange takes a size
 np.linspace(0, 1, long.shape[0])      | gorg.linspace takes a size
-range(k[0])                           | gorg.while_loop
+range(k[0])                           | gorg.fori_loop
 math.exp(s)                           | write np.exp
 math.atan2(s, 1)                      | write np.atan2
 math.lgamma(s)                        | write gorg.lgamma

@@ -127,6 +127,9 @@ np.isin(k, [2, 0]); np.array_equal(v, v); np.array_equal(v, m); np.ediff1d(m); n
 k.mean(dtype=np.float32); m.sum(0, None, None, True); m.copy(order="C"); v.imag
 np.maximum.accumulate(v[:0]); np.quantile(k, 1); np.angle(v); np.angle(v + 1j * w, deg=True)
 np.iscomplex(v * 1j**k); np.isreal(v * 1j**k); np.iscomplexobj(v * 1j)
+np.nonzero(m > 0); np.flatnonzero(k); np.argwhere(t > 1); np.compress(k, v); np.extract(m > 0, m)
+np.unique(k); np.unique_all(k); np.unique_counts(k); np.unique_inverse(k); np.unique_values(v).sum()
+np.bincount(abs(k), w); np.where(k); np.repeat(v, k % 3); np.arange(s, 3, like=s)
 np.polynomial.polynomial.polyval(v, [1, 2, 3]); scipy.special.softplus(v)
 """
 LINES = CASES.strip().splitlines()

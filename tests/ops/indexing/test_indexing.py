@@ -148,8 +148,6 @@ def test_a_mask_may_be_a_constant_node_and_leaves_other_sizes_symbolic():
     assert str(x[:, gorg.constant([True, False, True])].type) == "f32[n, 2]"
     with pytest.raises(gorg.TypeCheckError, match=r"the mask has size 2 where f32\[n, 3\] has n"):
         x[[True, False]]
-    with pytest.raises(gorg.TypeCheckError, match=r"gorg.where\(mask, v, x\)"):
-        x.at[x > 0].set(1)
     with pytest.raises(gorg.TypeCheckError, match=r"x = x.at\[index\].set"):
         x[0] = 1
 
@@ -228,12 +226,10 @@ def test_an_empty_axis_takes_no_index(backend):
         (s_[..., 0, ...], gorg.TypeCheckError, "only one `...`"),
         (s_[::0], ValueError, "other than 0"),
         (s_[1.0], gorg.TypeCheckError, "indices are integers"),
-        (s_[0.5:], gorg.TypeCheckError, "ints and sizes"),
-        (s_["n":], gorg.TypeCheckError, "ints and sizes"),
-        (s_[gorg.constant(1) :], gorg.TypeCheckError, "ints and sizes"),
-        (s_[gorg.input("mask", "bool[3]")], gorg.TypeCheckError, "gorg.where"),
+        (s_[0.5:], gorg.TypeCheckError, "is one integer"),
+        (s_["n":], gorg.TypeCheckError, "is one integer"),
+        (s_[gorg.input("mask", "bool[4]")], IndexError, "the mask has size 4 where .* has 3"),
         (s_[:, [True, False]], IndexError, "the mask has size 2 where .* has 4"),
-        (s_[True], gorg.TypeCheckError, "a lone bool"),
         (s_[[0, 1], [0, 1, 2]], gorg.TypeCheckError, "do not broadcast"),
     ],
 )

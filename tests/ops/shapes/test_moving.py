@@ -219,7 +219,7 @@ def test_one_hot_takes_its_dtype_from_use_and_checks_its_labels(backend):
         (lambda x: gorg.tile(x, -1), "cannot be negative"),
         (lambda x: gorg.tile(x, 1.5), "an int or a size"),
         (lambda x: gorg.tile(x, gorg.input("k", "i64[]")), "tile: .* an int or a size"),
-        (lambda x: gorg.repeat(x, x.argmax(0), 1), "depends on the data"),
+        (lambda x: gorg.repeat(x, x.max(0), 1), "one integer or a vector"),
         (lambda x: gorg.repeat(x, [1, 2], 1), "there are 2 counts"),
         (lambda x: gorg.repeat(x, [1, -2, 1], 1), "cannot be negative"),
         (lambda x: gorg.repeat(x, 1.5), "one integer or a vector of them"),

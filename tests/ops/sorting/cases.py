@@ -8,12 +8,18 @@ import gorg
 from gorg.graph.node import like
 from gorg.ops.sorting.ordering import Unpick
 from gorg.types.dtypes import ANY
-from tests.ops.case import Case, Operand, ascending, same, smooth, tied
+from tests.ops.case import Case, Operand, ascending, ranked, same, smooth, tied
 
 
 def _three_greatest(x):
     ranks = np.argsort(np.argsort(x[:, ::-1], stable=True))[:, ::-1]
     return np.where(ranks >= x.shape[1] - 3, x, np.zeros_like(x))
+
+
+def _frequencies(library, x):
+    """How often each element is there, and how many are distinct."""
+    counts = library.unique_counts(x).counts[library.unique_inverse(x).inverse_indices]
+    return counts + 100 * library.unique_values(x).shape[0]
 
 
 # fmt: off
@@ -25,6 +31,8 @@ CASES = [
          lambda x: np.sort(x[:, ::-1], stable=True)[:, :1:-1]),
     Case("Unpick", "a[n, 5]", lambda x: Unpick()(like(x), *gorg.top_k(x, 3)[::-1]),
          _three_greatest),
+    ranked("unique", [Operand("a[n]", tied)], partial(_frequencies, gorg),
+           partial(_frequencies, np)),
     same("searchsorted", [Operand("a[n]", ascending), "a[2, m]"], side="right"),
     smooth("interp", ["a[n, 2]", Operand("a[m]", ascending), "a[m]"], gorg.interp, np.interp),
     smooth("interp-values", ["f64[n]", Operand("f64[m]", ascending), "a[m]", "a[]"], gorg.interp,
