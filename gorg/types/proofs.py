@@ -39,7 +39,7 @@ def is_nonnegative(size: Size) -> bool:
 def verdict(size: Size) -> bool | None:
     """None if the steps ran out."""
     is_cached = not any(leaf.may_hold_graph for leaf in sizes.leaves(size))
-    return _cached_verdict(size) if is_cached else _verdict(size)
+    return cached_verdict(size) if is_cached else _verdict(size)
 
 
 def _verdict(size: Size) -> bool | None:
@@ -50,7 +50,7 @@ def _verdict(size: Size) -> bool | None:
     return None if proof.steps < 0 else False
 
 
-_cached_verdict = functools.lru_cache(maxsize=4096)(_verdict)
+cached_verdict = functools.lru_cache(maxsize=4096)(_verdict)
 
 
 @attrs.define

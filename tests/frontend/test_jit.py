@@ -191,7 +191,6 @@ NEEDS_A_NUMBER = {
     "caught comparison": caught(lambda x: x * int(x.shape[0] > 3), -1),
     "caught mismatch": caught(lambda x: x + np.ones(5), -1),
     "caught float": caught(lambda x: x * int(x.shape[0] / 2), -1),
-    "caught bits": caught(lambda x: x * (x.shape[0] & 1), -1),
     "caught method": caught(lambda x: x * x.shape[0].bit_length(), -1),
     "caught ufunc": caught(lambda x: x * np.gcd(x.shape[0], 6), -1),
     "text": lambda x: x * (str(x.shape) == "(4,)"),
@@ -244,6 +243,13 @@ def test_a_function_that_needs_a_number_is_compiled_per_size_with_one_warning(na
     with pytest.warns(UserWarning, match="compiled again for each size, because") as seen:
         f = assert_as_if_exact(NEEDS_A_NUMBER[name], map(ramp, (5, 7, 4, 3, 2, 6, 8, 7)))
     assert (f.compile_count, len(seen), seen[0].filename) == (7, 1, __file__)
+
+
+def test_the_bits_of_a_size_and_comparisons_need_no_number():
+    def f(x):
+        return np.where(x.shape[0] > 4, x * (x.shape[0] & 1), x.shape[0] << 2)
+
+    assert assert_as_if_exact(f, map(ramp, (5, 7, 4, 3, 2, 6))).compile_count == 2
 
 
 def test_the_warning_names_the_cause_and_its_line():

@@ -87,7 +87,7 @@ MISTAKES = {
     "each of argnums is an int": lambda: gorg.grad(gorg.sum, "x")(X),
     "each result must be an array": lambda: gorg.jit(lambda x: (x, "done"))(X),
     "(?s)a size is an int.*static_argnames='n'": lambda: gorg.jit(lambda n: gorg.zeros(n))(3),
-    "(?s)dynamic_slice.*static_argnames='n'": lambda: gorg.jit(lambda x, n: x[:n])(X, 2),
+    "(?s)step of a slice.*static_argnames='n'": lambda: gorg.jit(lambda x, n: x[::n])(X, 2),
     "(?s)in_axes.*static_argnames='n'": lambda: gorg.jit(lambda x, n: gorg.vmap(abs, n)(x))(X, 0),
     "list of numbers, make that an array": lambda: gorg.vmap(gorg.sin)([1.0, 2.0]),
     r"forall a: Num. a\[n\] -> a\[\] would fit": lambda: gorg.jit(

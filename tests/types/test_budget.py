@@ -34,9 +34,9 @@ def repeated(step, count):
 
 @pytest.fixture(autouse=True)
 def _no_remembered_proofs():
-    proofs.verdict.cache_clear()
+    proofs.cached_verdict.cache_clear()
     yield
-    proofs.verdict.cache_clear()
+    proofs.cached_verdict.cache_clear()
 
 
 @pytest.mark.parametrize("name", ROUNDS)

@@ -29,6 +29,8 @@ def sliced(x: Node, axis: int, size: Size, entry: slice, known: dict[int, Range]
     parts = entry.start, entry.stop, entry.step
     start, stop, step = (x if x is None else as_bound(x, "each part of a slice") for x in parts)
     step = 1 if step is None else step
+    if isinstance(step, Node):
+        refuse(f"the step of a slice is a number, not {entry.step!r}", given=entry.step)
     if not isinstance(step, int) or step == 0:
         refuse(f"the step of a slice is a number other than 0, not {step}", BadValueError)
     if isinstance(size, int) and isinstance(start, int | None) and isinstance(stop, int | None):
