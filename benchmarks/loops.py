@@ -15,7 +15,9 @@ import subprocess
 import tempfile
 import timeit
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -33,6 +35,8 @@ Figures = Iterator[tuple[str, float]]
 TINY = 7
 _TOLERANCE = 1e-9
 """As a share of the greatest element."""
+_LEAST_BYTES = 2**16
+"""Less than this is lost among the interpreter's own pages."""
 _UNITS = ("ns", "bytes")
 """The figures that are not ratios start with these."""
 
@@ -100,14 +104,20 @@ def median_times(calls: Sequence[Call], rounds: int, seconds: float) -> list[flo
     return list(np.median(times, axis=0))
 
 
-def peak_bytes(call: Call) -> int:
-    """How far resident memory rises. Memory that the allocator has kept is given back first."""
+def _rise_in_memory(nest: Nest, size: int, gradient: bool) -> int:
+    function, operands = in_gorg(nest, gradient=gradient), drawn(nest, size)
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far.
     before = resident_bytes("VmRSS")
-    call()
+    function(*operands)
     return resident_bytes("VmHWM") - before
+
+
+def peak_bytes(nest: Nest, size: int, gradient: bool) -> int:
+    """What one call takes in a new process, where no memory is left over from another."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as child:
+        return max(child.submit(_rise_in_memory, nest, size, gradient).result(), _LEAST_BYTES)
 
 
 def speed(nest: Nest, timer: Timer) -> Figures:
@@ -131,13 +141,13 @@ def gradient(nest: Nest, timer: Timer) -> Figures:
 
 
 def growth(nest: Nest, timer: Timer) -> Figures:
-    cases = [drawn(nest, round(nest.size * scale ** (1 / nest.rank))) for scale in (1, 10)]
+    sizes = [round(nest.size * scale ** (1 / nest.rank)) for scale in (1, 10)]
+    cases = [drawn(nest, size) for size in sizes]
     turns = np.array([checked_turns(nest, in_gorg(nest), operands) for operands in cases])
     for what in ("function", "gradient") if nest.differentiated else ("function",):
-        calls = [partial(in_gorg(nest, gradient=what == "gradient"), *x) for x in cases]
-        # Less than this is lost among the interpreter's own pages.
-        memory = np.maximum([peak_bytes(call) for call in calls], 2**16) / turns
-        times = np.array(timer(calls)) / turns
+        function = in_gorg(nest, gradient=what == "gradient")
+        times = np.array(timer([partial(function, *operands) for operands in cases])) / turns
+        memory = np.array([peak_bytes(nest, size, what == "gradient") for size in sizes]) / turns
         yield f"10x time of {what}", times[1] / times[0]
         yield f"bytes a turn of {what}", memory[0]
         yield f"10x memory of {what}", memory[1] / memory[0]

@@ -1,7 +1,5 @@
 """The loop nests are the same algorithms as their C."""
 
-import sys
-
 import attrs
 import pytest
 
@@ -22,10 +20,10 @@ def test_a_different_algorithm_is_noticed():
         loops.checked_turns(nest, loops.in_gorg(nest), loops.drawn(nest, 9))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_each_ratio_is_summed_up(capsys, monkeypatch):
     monkeypatch.setattr(loops, "median_times", lambda calls, **_: [1.0, 2.0, 3.0][: len(calls)])
     monkeypatch.setattr(loops, "NESTS", [attrs.evolve(nest, size=9) for nest in NESTS])
+    monkeypatch.setattr(loops, "peak_bytes", lambda *_: 1)
     loops.main(["recurrence_cond"])
     summary = [line for line in capsys.readouterr().out.splitlines() if "mean" in line]
     assert summary[0] == "over C: geometric mean 2.00x, at worst 2.00x (recurrence_cond)"
