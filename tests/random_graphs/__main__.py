@@ -9,31 +9,56 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
+from tests.random_graphs import loops
 from tests.random_graphs.checking import check
 
 _PATIENCE_SECONDS = 120
 
 
-def _problem(*arguments):
+def _problem(function, *arguments):
+    """What kind it is, and a report of it."""
     faulthandler.dump_traceback_later(_PATIENCE_SECONDS, exit=True)
     try:
-        return check(*arguments)
-    except Exception:
-        return traceback.format_exc(limit=-4)
+        function(*arguments)
+    except Exception as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        return (type(error).__name__, last.filename, last.lineno), traceback.format_exc(limit=-4)
+    return None, ""
 
 
-def hunt(backend, seeds, length):
-    failed, child = [], ProcessPoolExecutor(1)
-    for seed in seeds:
+class Child:
+    """It is replaced when it dies."""
+
+    def __init__(self):
+        self.pool = ProcessPoolExecutor(1)
+
+    def problem(self, *call):
         try:
-            problem = child.submit(_problem, seed, backend, length).result()
+            return self.pool.submit(_problem, *call).result()
         except BrokenProcessPool:
-            problem, child = "the process died", ProcessPoolExecutor(1)
-        if problem:
+            self.pool = ProcessPoolExecutor(1)
+            return "death", "the process died"
+
+
+def _least(child, case, backend, kind):
+    case = loops.shrunk(case, lambda x: child.problem(loops.check, x, backend)[0] == kind)
+    return f"{child.problem(loops.check, case, backend)[1]}\n{case}"
+
+
+def hunt(given):
+    failed, child = [], Child()
+    for seed in range(given.first, given.first + given.count):
+        if given.loops:
+            case = loops.Case.drawn(seed)
+            kind, report = child.problem(loops.check, case, given.backend)
+            report = _least(child, case, given.backend, kind) if kind and given.shrink else report
+        else:
+            kind, report = child.problem(check, seed, given.backend, given.length)
+        if kind:
             failed.append(seed)
-            print(f"seed {seed}: {problem}", flush=True)
-    child.shutdown()
-    print(f"{len(failed)} of {len(seeds)} failed: {failed}")
+            print(f"seed {seed}: {report}", flush=True)
+    child.pool.shutdown()
+    print(f"{len(failed)} of {given.count} failed: {failed}")
     return bool(failed)
 
 
@@ -43,6 +68,7 @@ if __name__ == "__main__":
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int)
     parser.add_argument("--length", type=int, help="keep only this many moves, to shrink a failure")
-    given = parser.parse_args()
+    parser.add_argument("--loops", action="store_true", help="draw loop nests that work in place")
+    parser.add_argument("--shrink", action="store_true", help="cut down each of those that fails")
     with tempfile.TemporaryDirectory() as os.environ["GORG_CACHE_DIR"]:
-        sys.exit(hunt(given.backend, range(given.first, given.first + given.count), given.length))
+        sys.exit(hunt(parser.parse_args()))

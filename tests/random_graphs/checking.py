@@ -23,7 +23,7 @@ def cpus():
     return [host.cpu, *(x.cpu for x in narrower if x.vector_bytes < host.vector_bytes)]
 
 
-def _settings(seed):
+def settings(seed):
     names = cpus()
     return {"GORG_CPU": names[seed // 2 % len(names)], "GORG_NUM_THREADS": str(1 + seed % 2)}
 
@@ -47,7 +47,7 @@ def check(seed, backend, length=None):
         return [*executable(*feed.values()), *(variable.value for variable in graph.updates)]
 
     is_cached = seed % 5 < 2
-    with mock.patch.dict(os.environ, _settings(seed)), guarded(share_slots=is_cached):
+    with mock.patch.dict(os.environ, settings(seed)), guarded(share_slots=is_cached):
         if is_cached and backend == "llvm":
             compiled(backend)  # So that the one that runs comes from the disk.
         executables = [compiled(backend), compiled("numpy")]
