@@ -2,7 +2,8 @@
 
 Each input, output, variable, constant and temporary gets pages of its own, and touches a page that
 cannot be read: first with its end, then with its start. What a program is to write starts out as
-NaN, and what it is only to read cannot be written. An overrun so kills the process.
+NaN, and what it is only to read cannot be written. An overrun so kills the process. Buffers whose
+sizes come from data are on the heap as usual, and a program with such a result is not guarded.
 """
 
 import contextlib
@@ -14,8 +15,10 @@ import attrs
 import numpy as np
 
 from gorg.backends import contract
-from gorg.backends.llvm import backend, module
+from gorg.backends.llvm import backend, heap, module
 from gorg.backends.llvm.frame import Field
+from gorg.errors import GorgError
+from gorg.ir.sizing import is_dynamic
 
 _GUARD = 16 * mmap.PAGESIZE
 _protect = ctypes.CDLL(None).mprotect
@@ -44,9 +47,15 @@ class _Guarded(backend.NativeProgram):
 
     def prepare(self, values):
         usual = super().prepare(values)
+        if any(is_dynamic(tensor.buffer) for tensor in self._module.interface.outputs):
+            return usual
 
         def call(claim, arrays):
-            runs = [self._between_guards(values, arrays, at_end) for at_end in (True, False)]
+            try:
+                runs = [self._between_guards(values, arrays, at_end) for at_end in (True, False)]
+            except GorgError as error:
+                usual(claim, arrays)  # So that the real variables go through the failure.
+                raise AssertionError("it fails only between guards") from error
             results = usual(claim, arrays)
             wanted = [*results, *(storage.host for storage in self._storages)]
             for found in runs:
@@ -70,12 +79,14 @@ class _Guarded(backend.NativeProgram):
 
         inputs = [holding(array) for array in arrays]
         outputs = [empty(tensor.buffer) for tensor in interface.outputs]
-        slots = [empty(*slot) for slot in self._module.slots]
+        slots = [fenced(0, at_end) if is_dynamic(x[0]) else empty(*x) for x in self._module.slots]
         variables = [holding(x.on_host(), x in self._written) for x in self._storages]
         constants = [holding(array) for array in interface.constants.values()]
         frame = plan.template.copy()
         scratch = fenced(int(frame[Field.THREADS] * frame[Field.SCRATCH_STRIDE]), at_end)
         frame[Field.SCRATCH] = scratch[1]
+        entries = heap.arena(1, len(self._module.layout.entries))
+        frame[Field.HEAP] = entries.ctypes.data
         every = [*inputs, *outputs, *slots, *variables, *constants]
         frame[self._module.layout.arrays :] = [address for _, address in every]
         if status := ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(plan.main)(

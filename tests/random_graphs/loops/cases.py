@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 
 import attrs
 import numpy as np
@@ -19,6 +20,7 @@ _SIZES = {
     "many": [(67, 2), (65, 3), (9, 9), (13, 6), (3, 70), (17, 17), (67, 67)],
     "long": [(4099, 2), (130, 33), (2, 2051)],
 }
+_CUT = re.compile(r"[\[ ](1:|:-1)[\],]")
 _MAX_TURNS = 10_000
 
 
@@ -56,7 +58,6 @@ class Case:
 
         features = frozenset(x for x, share in FEATURES.items() if chance(share))
         is_square = chance(0.25)
-        block = Drawing(generator, features, is_square).program()
         sizes = [generator.choice(options) for options in _SIZES.values()]
         sizes = [(min(n, 67),) * 2 for n, _ in sizes] if is_square else sizes
         axes = ("n", "n" if is_square else "m")
@@ -65,6 +66,8 @@ class Case:
             sizes = generator.choices(sizes, [1, 3, 5, 1])
             is_fixed = is_square or transform == "variables" or chance(0.7)
             axes = sizes[0] if is_fixed else ("n", sizes[0][1])
+        features |= {"named"} if "n" in axes else set()
+        block = Drawing(generator, features, is_square).program()
         batched = [some(STATE, generator.choice([0.2, 0.6])) if chance(0.15) else () for _ in "io"]
         return Case(
             seed,
@@ -82,6 +85,10 @@ class Case:
 
     def source(self, for_gorg=True):
         return statements.source(self.block, self.results, for_gorg=for_gorg)
+
+    def is_too_short(self, sizes):
+        """Whether a named size may have to clamp `1:` or `:-1`, which is an error."""
+        return "named" in self.features and not min(sizes) and bool(_CUT.search(self.source()))
 
     def __str__(self):
         hidden = ("block", "results", "features")

@@ -115,6 +115,8 @@ def _compare(compiled, executables, sizes, expected, turns):
             continue
         where = f"{name} at {sizes}"
         found = compiled.run(executable, case.values(sizes), case.values(sizes, 1))
+        if isinstance(found, gorg.TypeCheckError) and case.is_too_short(sizes):
+            return False
         if not isinstance(expected, Exception):
             if isinstance(found, Exception):
                 raise AssertionError(f"{where} raised {found!r}") from found

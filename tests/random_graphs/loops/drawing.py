@@ -141,7 +141,7 @@ class Drawing(Expressions):
         """The result needs it, so a call that gets here with a bad index must raise."""
         i = self.integer()
         index = self.one_of(f"{i} + 1", f"{i} + p", f"2 * {i}", f"-2 - {i}", f"3 * p + {i}")
-        index = f"xp.asarray({index})" if not any(x in index for x in self.indices) else index
+        index = index if any(map(str.isalpha, index)) else f"xp.asarray({index})"
         if self.chance(0.5):
             return [Assign(("tally",), (f"tally + {self.one_of('x[{}]', 'a[0, {}]')}".format(index),))]
         return [*self.update("x", index, self.scalar(1)), Assign(("tally",), ("tally + x[p % n]",))]

@@ -131,8 +131,11 @@ class Expressions:
         return self.element() if self.chance(0.75) else self.named("")
 
     def bound(self):
+        """A named size does not clamp a number, so there it is made data."""
         i = self.integer()
-        return self.one_of(i, i, i, f"{i} + 1", f"{i} + 1", f"-{i}", f"{i} - 2", "100", "-100")
+        bound = self.one_of(i, i, i, f"{i} + 1", f"{i} + 1", f"-{i}", f"{i} - 2", "100", "-100")
+        is_number = not any(map(str.isalpha, bound))
+        return f"xp.asarray({bound})" if is_number and self.has("named") else bound
 
     def slices(self, axis):
         """Some that have one length."""
@@ -175,7 +178,7 @@ class Expressions:
     def vector_leaf(self, axis, parts):
         read = "{}[{}]".format(*self.line(axis, self.random.choice(parts)))
         if self.chance(0.1):
-            return self.one_of(f"{read}[::-1]", f"(xp.cumsum({read}) / ({axis} + 2))")
+            return self.one_of(f"{read}[::-1]", f"(xp.cumulative_sum({read}) / ({axis} + 2))")
         return read
 
     def vector(self, axis, parts, depth=2):
