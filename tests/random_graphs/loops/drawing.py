@@ -19,10 +19,14 @@ FEATURES = {
     "overruns": 0.15,
 }
 _MAX_DEPTH = 3
+_ENOUGH = 8
+"""After so many statements, each block that is open ends as soon as it can."""
 
 
 class Drawing(Expressions):
     depth = 0
+    count = 0
+    """How many statements there are so far."""
     long_loops = 0
     """How many of the loops around may go over a whole axis."""
 
@@ -37,7 +41,8 @@ class Drawing(Expressions):
         return [Assign((name,), (self.one_of(twin, f"xp.zeros_like({name})", f"0.9 * {name}"),))]
 
     def block(self, length):
-        return tuple(x for _ in range(length) for x in self.statements())
+        wanted = (k for k in range(length) if not k or self.count < _ENOUGH)
+        return tuple(x for _ in wanted for x in self.statements())
 
     def inner(self, lengths):
         self.depth += 1
@@ -46,7 +51,8 @@ class Drawing(Expressions):
         return block
 
     def statements(self):
-        if self.depth < _MAX_DEPTH and self.chance(0.45 - 0.07 * self.depth):
+        self.count += 1
+        if self.depth < _MAX_DEPTH and self.count < _ENOUGH and self.chance(0.45 - 0.07 * self.depth):
             return self.one_of(self.loop, self.has("branches") and self.branch)
         return self.simple()
 

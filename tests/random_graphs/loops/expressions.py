@@ -72,13 +72,14 @@ class Expressions:
                 f"{i} // 2", f"(2 * {i} + 1) % {axis}", f"-{i}",
                 self.has("data") and axis == "n" and f"k[{i}]",
             )  # fmt: skip
+        from_floats = self.has("data") and self.chance(0.3)
         return self.one_of(
             "0",
             "-1",
             f"{axis} // 2",
-            lambda: f"{self.integer()} % {axis}",
-            self.has("data") and (lambda: f"{self.rounded()} % {axis}"),
-            self.has("data") and (lambda: f"xp.where({self.condition()}, 0, -1)"),
+            *[lambda: f"{self.integer()} % {axis}"] * 2,
+            from_floats and (lambda: f"{self.rounded()} % {axis}"),
+            from_floats and (lambda: f"xp.where({self.condition()}, 0, -1)"),
         )
 
     def rounded(self):
@@ -103,7 +104,7 @@ class Expressions:
 
     def formula(self, leaf, depth):
         """It is no greater than its leaves, or than 1."""
-        if not depth or self.chance(0.2):
+        if not depth or self.chance(0.35):
             return leaf()
 
         def part():
@@ -135,7 +136,7 @@ class Expressions:
         i = self.integer()
         bound = self.one_of(i, i, i, f"{i} + 1", f"{i} + 1", f"-{i}", f"{i} - 2", "100", "-100")
         is_number = not any(map(str.isalpha, bound))
-        return f"xp.asarray({bound})" if is_number and self.has("named") else bound
+        return f"p + {bound}" if is_number and self.has("named") else bound
 
     def slices(self, axis):
         """Some that have one length."""

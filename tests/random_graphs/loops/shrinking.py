@@ -38,42 +38,54 @@ def _simpler_text(text):
             yield whole[2 : part.col_offset] + middle + whole[part.end_col_offset : -1]
 
 
-def _simpler_statements(statement):
-    match statement:
-        case Assign(names, values):
-            yield from (Assign(names, x) for x in _with_one_changed(values, _simpler_text))
-        case Branch(arms=arms):
-            for other in _with_one_changed(arms, _simpler_blocks):
-                yield attrs.evolve(statement, arms=other)
-        case For(body=body) | While(body=body) | Scan(body=body):
-            yield from (attrs.evolve(statement, body=x) for x in _simpler_blocks(body))
-    if isinstance(statement, While):
-        yield For(statement.index, statement.lower, statement.upper, statement.body)
+def _with_simpler_text(statement):
+    if isinstance(statement, Assign):
+        for values in _with_one_changed(statement.values, _simpler_text):
+            yield Assign(statement.names, values)
     for field in _EXPRESSIONS if isinstance(statement, Update) else _EXPRESSIONS[1:]:
         for text in _simpler_text(getattr(statement, field, "0")):
             yield attrs.evolve(statement, **{field: text})
 
 
-def _simpler_blocks(block):
+def _with_fewer_statements(block):
     yield from _without_one(block)
     for k, statement in enumerate(block):
-        for inner in getattr(statement, "arms", None) or [getattr(statement, "body", ())]:
-            if inner:
-                yield (*block[:k], *inner, *block[k + 1 :])
-    yield from _with_one_changed(block, _simpler_statements)
+        others = getattr(statement, "arms", None) or [getattr(statement, "body", ())]
+        if isinstance(statement, While):
+            others.append([For(statement.index, statement.lower, statement.upper, statement.body)])
+        yield from ((*block[:k], *other, *block[k + 1 :]) for other in others if other)
+
+
+def _at_any_depth(block, simpler):
+    """`simpler` gives the variants of one block."""
+
+    def inside(statement):
+        match statement:
+            case Branch(arms=arms):
+                variants = _with_one_changed(arms, lambda arm: _at_any_depth(arm, simpler))
+                yield from (attrs.evolve(statement, arms=x) for x in variants)
+            case For(body=body) | While(body=body) | Scan(body=body):
+                yield from (attrs.evolve(statement, body=x) for x in _at_any_depth(body, simpler))
+
+    yield from simpler(block)
+    yield from _with_one_changed(block, inside)
 
 
 def _simpler_cases(case):
-    for transform in {"function": [], "grad": ["function"]}.get(case.transform, ["function", "grad"]):
-        yield attrs.evolve(case, transform=transform)
+    """Those that take the most away come first."""
+    plainer = {"function": [], "grad": ["function"]}.get(case.transform, ["function", "grad"])
+    yield from (attrs.evolve(case, transform=x) for x in plainer)
     for field in ("extras", "inner_lanes", "outer_lanes"):
         yield from [attrs.evolve(case, **{field: ()})] if getattr(case, field) else []
-    if len(case.sizes) > 1:
-        yield from (attrs.evolve(case, sizes=(sizes,)) for sizes in case.sizes)
-    yield from (attrs.evolve(case, block=x) for x in _simpler_blocks(case.block))
-    for field in ("results", "sources", "inner_lanes", "outer_lanes"):
-        kept = [x for x in _without_one(getattr(case, field)) if x]
-        yield from (attrs.evolve(case, **{field: x}) for x in kept)
+    for block in _at_any_depth(case.block, _with_fewer_statements):
+        yield attrs.evolve(case, block=block)
+    for field in ("sizes", "results", "sources", "inner_lanes", "outer_lanes"):
+        items = getattr(case, field)
+        if len(items) > 1:
+            kept = [(x,) for x in items] + (_without_one(items) if len(items) > 2 else [])
+            yield from (attrs.evolve(case, **{field: x}) for x in kept)
+    for block in _at_any_depth(case.block, lambda x: _with_one_changed(x, _with_simpler_text)):
+        yield attrs.evolve(case, block=block)
 
 
 def shrunk(case, fails):
