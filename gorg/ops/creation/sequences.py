@@ -17,6 +17,7 @@ from gorg.ops.creation.arrays import asarray, iota
 from gorg.ops.effects.checking import guarded
 from gorg.ops.elementwise.casting import astype, require_class, result_dtype
 from gorg.ops.elementwise.table import call, where
+from gorg.ops.shapes.extents import size_from
 from gorg.ops.shapes.measuring import size_of
 from gorg.types import dtypes, sizes
 from gorg.types.local_sizes import is_local
@@ -86,7 +87,7 @@ def _of_data(start: Any, stop: Any, step: Any, dtype: Any) -> Node:
     is_from_zero = type(start) is int and start == 0
     span = stop if is_from_zero else stop - start
     if natural is dtypes.I64 and type(step) is int and step == 1:
-        steps = iota(size_of(astype(span, natural)))
+        steps = iota(size_from(astype(span, natural)))
         result = steps if is_from_zero else steps + astype(start, natural)
         return result if dtype is None else astype(result, dtype)
 

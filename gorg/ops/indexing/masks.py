@@ -19,8 +19,8 @@ from gorg.ops import saved
 from gorg.ops.base import Primitive, literal_of
 from gorg.ops.elementwise.casting import as_bool
 from gorg.ops.reductions.reduce import count_nonzero
+from gorg.ops.shapes.extents import size_from
 from gorg.ops.shapes.layout import reshape
-from gorg.ops.shapes.measuring import size_of
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Size
 
@@ -67,9 +67,7 @@ def true_count(mask: Node) -> Size:
         return int(np.count_nonzero(literal))
     if 0 in known_sizes(mask):
         return 0
-    if mask._as_size is None:
-        mask._as_size = size_of(count_nonzero(mask))
-    return mask._as_size
+    return size_from(mask, count_nonzero)
 
 
 def true_positions(mask: Node, count: Size | None = None) -> Node:

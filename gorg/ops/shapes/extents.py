@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from gorg.errors import BadValueError
-from gorg.graph import guesses, symbolic
+from gorg.graph import guesses, scope, symbolic
 from gorg.graph.node import Node, as_node, refuse, splat
 from gorg.graph.reverse import require_type
+from gorg.graph.walk import Older, ancestors
 from gorg.ops import numbers
 from gorg.ops.base import as_length
 from gorg.ops.effects.checking import guarded, require
@@ -15,7 +17,7 @@ from gorg.ops.effects.printing import After
 from gorg.ops.shapes.broadcasting import BroadcastTo, as_shape
 from gorg.ops.shapes.measuring import as_bound, as_data, fitted, size_of
 from gorg.types import dtypes, sizes
-from gorg.types.local_sizes import is_local
+from gorg.types.local_sizes import is_local, locals_in
 from gorg.types.sizes import Size
 from gorg.types.terms import TensorType
 from gorg.types.variables import Element
@@ -29,12 +31,28 @@ def template(shape: Any, dtype: Element = dtypes.BOOL, fill: int = 0) -> Node:
     if not any(isinstance(entry, Node) for entry in entries):
         return splat(as_shape(shape), dtype, fill)
     counts = [_count(x) if isinstance(x, Node) else symbolic.as_size(x) for x in entries]
-    found = (size_of(count) if isinstance(count, Node) else count for count in counts)
+    found = (size_from(count) if isinstance(count, Node) else count for count in counts)
     result: Node = splat(as_shape([symbolic.public(size, as_node) for size in found]), dtype, fill)
     for count in counts:
         if isinstance(count, Node):
             result = After()(result, require(count >= 0, BadValueError, _NEGATIVE))
     return result
+
+
+def size_from(source: Node, count: Callable[[Node], Node] = lambda node: node) -> Size:
+    """The one size of a node, which is its `count`. That must not be able to fail.
+
+    The nodes that find it are dated just after `source`. So if a body is the first to ask for it,
+    it is still a size from outside, which is the same on every turn.
+    """
+    if source._as_size is None:
+        older = Older.than_now()
+        source._as_size = size_of(count(source))
+        (binder,) = scope.binders_of(locals_in([source._as_size])).values()
+        new = [node for node in ancestors([binder], stop=older) if node not in older]
+        for number, node in enumerate(new, 1):
+            node._serial = source._serial + number / (len(new) + 1)  # type: ignore[assignment]
+    return source._as_size
 
 
 def _entries(shape: Any) -> list[Any]:

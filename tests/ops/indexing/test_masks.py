@@ -145,6 +145,21 @@ def test_in_loops_branches_and_lanes(backend):
             assert_same(ours, theirs, "order", backend)
 
 
+def test_a_size_from_outside_a_loop_is_the_same_on_every_turn(backend):
+    def f(x, k):
+        mask = x[0] > 0
+        return gorg.scan(lambda c, row: (c, (row[mask], gorg.full(k, row[0]))), 0, x)[1]
+
+    def slope(x, k):
+        return gorg.grad(lambda x: sum(map(gorg.sum, f(x, k))))(x)
+
+    x = X[0]
+    (kept, firsts), gradient = gorg.jit(lambda *a: (f(*a), slope(*a)), backend=backend)(x, 2)
+    assert_same(kept, x[:, x[0] > 0])
+    assert_same(firsts, x[:, [0, 0]])
+    assert_same(gradient, np.zeros_like(x) + (x[0] > 0) + [2, 0, 0, 0, 0])
+
+
 @pytest.mark.parametrize(
     "use",
     [
