@@ -145,6 +145,8 @@ class Builder:
         self.declarations = declarations
         self.masking = target.masking if target else None
         self.converts_f16 = target is not None and target.converts_f16
+        self.is_simplified = False
+        """Whether LLVM's passes will run on the function."""
         self.narrow: dict[str, Value] = {}
         """The 16-bit float that each f32 was made from, by the name of the f32."""
         self._numbers = itertools.count()

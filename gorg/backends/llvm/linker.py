@@ -19,6 +19,9 @@ VERSION = llvmlite.__version__, llvm.llvm_version_info
 SIMPLIFIED = "loop."
 """LLVM's passes run only on the functions that have this and a number for their name."""
 
+# All the passes take 25 to 130 microseconds a line, which about doubles the time of a compile.
+_MOST_LINES = 3000
+
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again.
 
 # A session keeps 9 KB for each library that it has loaded, until it ends. It ends with its last
@@ -75,9 +78,19 @@ def _simplify(module: Any, machine: Any) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     for function in module.functions:
         if function.name.removeprefix(SIMPLIFIED).isdecimal():
-            builder = llvm.create_pass_builder(machine, options)
-            with builder, builder.getFunctionPassManager() as passes:
-                passes.run(function, builder)
+            is_long = str(function).count("\n") > _MOST_LINES
+            with llvm.create_pass_builder(machine, options) as builder:
+                passes = _few_passes() if is_long else builder.getFunctionPassManager()
+                with passes:
+                    passes.run(function, builder)
+
+
+def _few_passes() -> Any:
+    """Those that put the stack's buffers in registers."""
+    passes = llvm.create_new_function_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 def load(code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Any:

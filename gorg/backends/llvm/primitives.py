@@ -49,7 +49,10 @@ def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
     if primitive in ("min", "max"):
         # The first select is one instruction on x86, and gives the second operand if either is NaN.
         wins = b.binary("fcmp olt" if primitive == "min" else "fcmp ogt", x, y, BOOL)
-        return b.select(b.binary("fcmp uno", x, x, BOOL), x, b.select(wins, x, y))
+        winner = b.select(wins, x, y)
+        if b.is_simplified:  # LLVM's passes would join the two tests, which took twice as long.
+            winner = b.intrinsic("arithmetic.fence", winner)
+        return b.select(b.binary("fcmp uno", x, x, BOOL), x, winner)
     return b.intrinsic(_FLOAT_INTRINSICS.get(primitive, primitive), x, *others)
 
 

@@ -1,14 +1,10 @@
 """Loops whose turns become lanes, or are shared among threads, and loops that stay in order."""
 
-import os
-import signal
-import threading
-
 import numpy as np
 import pytest
 
 import gorg
-from gorg.backends.llvm import target
+from gorg.backends.llvm import linker, module, target
 from gorg.backends.llvm.assembly import Assembly
 from gorg.backends.llvm.loops.plans import Plans
 from gorg.ir import expr, independence
@@ -19,6 +15,7 @@ from gorg.types.dtypes import BOOL, F32, F64, I64
 from gorg.types.local_sizes import Local
 from tests.backends.llvm import by_hand
 from tests.backends.llvm.by_hand import at, branch, compiled, fill, loop, n, put, scalars, total
+from tests.semantics.test_interrupts import Stop, after, stop
 
 LENGTHS = [0, 1, 3, 8, 37, 100_003]
 rng = np.random.default_rng(0)
@@ -96,6 +93,11 @@ def test_each_lane_leaves_an_inner_loop_when_it_is_done(machine):
         np.testing.assert_array_equal(found, wanted)
 
 
+def test_lanes_and_threads_compile_for_another_architecture():
+    cpu = target.named("neoverse-n1" if target.host().is_x86 else "haswell")
+    assert linker.generate(module.generate(by_hand.program(*collatz()), cpu).text, cpu)
+
+
 def test_the_earliest_failure_is_reported_though_later_turns_never_end(machine):
     f = compiled(*collatz())
     for first in (2, 49_001, 99_000):
@@ -112,8 +114,7 @@ def test_an_interrupt_stops_a_turn_that_never_ends(machine, endless):
     values = np.full(100_000, 27)
     f(len(values), values)
     values[endless] = 0
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(Stop), after(0.1, stop):
         f(len(values), values)
     assert f(1, [4])[0] == 2
 

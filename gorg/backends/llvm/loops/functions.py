@@ -60,6 +60,7 @@ class _Function(Steps):
     def __init__(self, plans: Plans, loop: Loop[Launch], name: str, *, is_shared: bool) -> None:
         super().__init__(plans.assembly)
         self.has_own_frame = is_shared
+        self.b.is_simplified = True
         self._plans = plans
         self._loop = loop
         self._name = name
@@ -184,11 +185,12 @@ class _Function(Steps):
         return attrs.evolve(here, has_vectors=False, loaded=self._loaded[kernel])
 
     def run_all(self, launches: Sequence[Launch], point: Point) -> None:
-        for is_straight, steps in itertools.groupby(launches, self._is_straight):
-            if is_straight:
-                self._run_straight(list(steps), point)
+        for is_straight, run in itertools.groupby(launches, self._is_straight):
+            steps = list(run)
+            if is_straight and len(steps) <= speculation.MOST_STEPS:
+                self._run_straight(steps, point)
             else:
-                super().run_all(list(steps), point)
+                super().run_all(steps, point)
 
     def _is_straight(self, launch: Launch) -> bool:
         """Whether it is a little code with no loop, which may be written twice."""

@@ -26,6 +26,8 @@ from gorg.types.sizes import Size
 # The code is there twice, and beside more instructions than these the indices hardly count.
 _MOST_INSTRUCTIONS = 200
 _MOST_INDICES = 12
+MOST_STEPS = 64
+"""Of a run that is written twice. With 300 steps, that took 0.7 s more to compile."""
 
 
 Expected: TypeAlias = tuple[Expr, Size]
