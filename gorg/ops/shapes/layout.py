@@ -27,9 +27,11 @@ from gorg.ops.base import (
     replaced,
     shape_text,
 )
+from gorg.ops.effects.printing import After
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.types import sizes
 from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
 from gorg.types.terms import MAX_RANK
 
@@ -224,6 +226,8 @@ def squeeze(x: Any, axis: int | Sequence[int] | None = None) -> Node:
     if axis is None:
         axis = [position for position, size in enumerate(known_sizes(x)) if size == 1]
         for size in known_sizes(x):
+            if is_local(size) and not sizes.is_nonzero(size - 1):
+                refuse(f"a size of {x.type} may or may not be 1; give the axes to drop")
             if not isinstance(size, int):  # The axis stays, which is wrong if its size is 1.
                 guesses.assume(Comparison(size, ">=", 2))
     dropped = all_from_end(x, axis)
@@ -261,6 +265,8 @@ def reshape(x: Any, shape: Any, *, copy: bool | None = None) -> Node:
         rest = sizes.product(size for size in new if size != -1)
         if rest == 0 or (isinstance(count, int) and isinstance(rest, int) and count % rest):
             refuse(f"the {count} elements of {x.type} do not divide into shape {tuple(new)}")
+        if is_local(rest):  # As in NumPy, no size follows from a division by 0.
+            x = After()(x, splat((rest - 1,)))
         new[new.index(-1)] = sizes.floor_divide(count, rest)
     target = checked_shape(tuple(new))
     if sizes.is_nonzero(count - sizes.product(new)):
