@@ -251,9 +251,14 @@ class Driver:
     ) -> None:
         enqueue = self._cl.enqueue_nd_range_kernel
         most = MAX_ITEMS // size
+        # `set_arg` tries other types before bytes: 14 µs for each, against 0.2 µs for a buffer.
+        set_bytes = getattr(function, "_set_arg_buf", function.set_arg)
         with self._launching:
             for position, argument in enumerate(arguments):
-                function.set_arg(position, argument)
+                if isinstance(argument, bytes):
+                    set_bytes(position, argument)
+                else:
+                    function.set_arg(position, argument)
             for first in groups[::most]:
                 items = min(groups.stop - first, most) * size
                 event = enqueue(self._queue, function, (items,), (size,), (first,))
