@@ -9,12 +9,15 @@ from benchmarks.step import Step, Target, aligned
 
 Function = Callable[..., Any]
 
+JAX_PLATFORM = "cpu"
+"""`benchmarks.gpu` changes it."""
+
 
 def import_jax() -> Any:
     """Every result is waited for, so handing a call to another thread would only cost time."""
     import jax
 
-    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_platforms", JAX_PLATFORM)
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     return jax
 
