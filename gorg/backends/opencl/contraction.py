@@ -121,7 +121,7 @@ class _Product:
         columns = (parts.column,)
         extents = [point_count(axes) for axes in (parts.batch, parts.rows, columns, nest.reduced)]
         batch, m, n, k = extents
-        self.tiling = t = choose_tiling(target, self.dtype, extents)
+        self.tiling = t = choose_tiling(target, self.dtype, (batch, m, n, nest.terms))
         tiles_down = sizes.ceil_divide(m, t.height)
         tiles_across = sizes.ceil_divide(n, t.width)
         self.grid = Grid(batch * tiles_down * tiles_across, t.group_size)
@@ -154,7 +154,7 @@ class _Product:
     def multiply(self) -> list[Code]:
         """A vector of sums for each row of the block."""
         b = self.b
-        if sizes.is_nonnegative(_BLOCK - point_count(self.nest.reduced)):
+        if sizes.is_nonnegative(_BLOCK - self.nest.terms):
             return self._accumulate(0, self.k)
         totals = self._registers("total")
         for block in b.loop("block", 0, self.k, _BLOCK):

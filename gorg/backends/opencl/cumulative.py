@@ -32,12 +32,12 @@ def emit_cumulative(b: Builder, kernel: Kernel, target: Target) -> Grid:
     # A lane's own few factors may overflow where the running product does not, so floats are
     # multiplied in turn. A team is then as small as it can be, and only its first lane works.
     is_serial = reduction.kind == "prod" and reduction.body.dtype in FLOAT
-    length = 1 if is_serial else running.extent
+    length = 1 if is_serial else nest.terms
     is_along_rows = expr.stride(nest.targets[0], running) == 1
     for_each_unit = sizes.floor_divide(point_count(nest.axes), target.compute_units)
     columns = sizes.maximum(COALESCED, for_each_unit)
     team = teams.form(b, nest.axes, length, size, size, is_along_rows, columns)
-    carried = Accumulator(b, reduction, running.extent)
+    carried = Accumulator(b, reduction, nest.terms)
     if is_serial:
         team = attrs.evolve(team, is_live=team.is_live & team.lane.equals(0), lanes=1)
     if team.lanes == 1:
@@ -59,7 +59,9 @@ def _in_tiles(team: Team, nest: Nest, carried: Accumulator) -> None:
             with b.when(team.is_live & (first + k < length)):
                 yield k, team.row.unravel(nest.reduced, first + k)
 
-    for tile in b.loop("tile", 0, length, team.lanes * WORK_PER_LANE):
+    # Chunks differ in length, and yet all the teams of a group must meet at each barrier.
+    longest = team.row.index(nest.terms)
+    for tile in b.loop("tile", 0, longest, team.lanes * WORK_PER_LANE):
         first = b.let("first", tile + team.lane * WORK_PER_LANE)
         so_far = b.private_array("so_far", carried.dtype, WORK_PER_LANE)
         total = Accumulator(b, reduction, WORK_PER_LANE)

@@ -13,7 +13,7 @@ from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue,
 from gorg.ir.kernels import Nest
 from gorg.ir.stages import point_count
 from gorg.types import sizes
-from gorg.types.sizes import Atom, Compound, Size
+from gorg.types.sizes import Atom, Compound, Size, Symbol
 
 # OpenCL's own min and max are overloaded, and ambiguous between a long and a literal.
 HELPERS = """\
@@ -21,6 +21,8 @@ long least(long a, long b) { return a < b ? a : b; }
 long greatest(long a, long b) { return a > b ? a : b; }
 long floor_divide(long a, long b) { return a < 0 ? ~(~a / b) : a / b; }
 """
+# OpenCL promises room for 128 arguments, and buffers and named sizes need most of that.
+_MOST_SIZE_ARGUMENTS = 16
 
 
 @attrs.frozen
@@ -75,6 +77,9 @@ class Point:
             return self.bound[atom]
         if not isinstance(atom, Compound):
             return self.b.symbols[atom]
+        has_room = atom in self.b.symbols or len(self.b.symbols) < _MOST_SIZE_ARGUMENTS
+        if has_room and _is_for_host(atom):
+            return self.b.symbols[atom]
         left = self.index(atom.left, values)
         if atom.operator != "//":
             function = "least" if atom.operator == "min" else "greatest"
@@ -120,6 +125,13 @@ class Point:
     def store(self, nest: Nest, reduced: Sequence[Code] = ()) -> None:
         for target, value in zip(nest.targets, self.values(nest.values, reduced), strict=True):
             self.element(target).store(self.b, value)
+
+
+def _is_for_host(atom: Compound) -> bool:
+    """Whether it is the same for a whole call, and too costly for each work-item to work out."""
+    if not all(isinstance(leaf, Symbol) for leaf in sizes.leaves(atom.size)):
+        return False
+    return atom.nesting > 1 or (atom.operator == "//" and not isinstance(atom.right, int))
 
 
 @attrs.frozen

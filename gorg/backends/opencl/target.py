@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+
 import attrs
 
 from gorg.backends import effort
+from gorg.backends.opencl import chunks
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import byte_count
+from gorg.ir.passes.split_kernels import GpuTuning
 from gorg.ir.scope import Tuning
+
+# A compute unit of a large GPU holds 2,048 work-items.
+_GROUPS_PER_UNIT = 8
 
 
 @attrs.frozen
@@ -45,7 +52,11 @@ class Target:
 
     @property
     def tuning(self) -> Tuning:
-        return Tuning(self.fits_scratch, 64, chunk=16384, share_slots=not self.checks_memory)
+        tuning = Tuning(self.fits_scratch, 64, chunk=16384, share_slots=not self.checks_memory)
+        if self.is_cpu:
+            return tuning
+        length = functools.partial(chunks.length, wanted=self.compute_units * _GROUPS_PER_UNIT)
+        return GpuTuning(**attrs.asdict(tuning, recurse=False), chunk_length=length)
 
 
 def power_of_two_below(limit: int) -> int:

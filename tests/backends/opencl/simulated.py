@@ -91,12 +91,19 @@ GRAPHS = {
     "split reduction": Graph(lambda x: x.sum(), "f32[n]", "reduce reduce", _LONG),
     "split reduction across rows": Graph(
         lambda x: x.sum(0), "f32[n, 40]", "reduce reduce", ({"n": 450}, {"n": 1})),
+    "split as the sizes turn out": Graph(
+        lambda x: [x.sum(0), x.max(0), x.T.sum()], "f32[n, m]", "reduce " * 3,
+        ({"n": 530, "m": 3}, {"n": 257, "m": 33}, {"n": 256, "m": 2}, {"n": 2, "m": 300})),
+    "split along rows as the sizes turn out": Graph(
+        lambda x: x.sum(1), "f32[n, m]", "reduce " * 3, ({"n": 2, "m": 8200}, {"n": 0, "m": 8200})),
     "row": Graph(lambda x: [gorg.nn.softmax(x), x.argmax(1)], "f32[n, m]", "row"),
     "row in local memory": Graph(_many_rows, "f32[n, 50]", "row", ({"n": 23}, {"n": 1})),
     "update in place": Graph(_in_place, "f32[1]", "reduce", ({}, {})),
     "contraction": Graph(lambda a, b: a @ b, "f32[n, m]; f32[m, k]", "contraction", _TILES),
     "split contraction": Graph(
         lambda a, b: a.T @ b, "f32[n, 9]; f32[n, 8]", "contraction reduce", ({"n": 2050},)),
+    "split within an image": Graph(
+        lambda x: (x[:, 1:, 1:] + 1).sum(), "f32[n, 66, 66]", "reduce reduce", ({"n": 2},)),
     "contraction, fused": Graph(
         lambda a, b, c: gorg.nn.relu((a.mT + 1) @ b.mT + c),
         "f64[2, 9, 21]; f64[2, 13, 9]; f64[13]", "contraction", ({},)),
@@ -117,6 +124,11 @@ GRAPHS = {
     "cumulative, sizes known": Graph(
         lambda x, y: [gorg.cumulative_sum(a, axis) for a in (x, y > 0) for axis in (0, 1)],
         "f32[3, 300]; f32[70, 9]", "cumulative " * 4, ({},)),
+    "split cumulative": Graph(
+        lambda x: gorg.cumulative_sum(x), "f32[n]", "reduce cumulative cumulative", _LONG),
+    "split cumulative across rows": Graph(
+        lambda x, y: [gorg.cumulative_sum(x, 0), gorg.cumulative_sum(y, 0)],
+        "f32[n, m]; f32[1100, 2]", "reduce cumulative cumulative " * 2, ({"n": 530, "m": 5},)),
     "sorting": Graph(
         lambda x: [gorg.argsort(x), gorg.top_k(x, 2), gorg.searchsorted(gorg.sort(x), x[:9])],
         "f32[n]", "reduce scatter", ({"n": 259}, {"n": 9})),

@@ -160,6 +160,32 @@ def test_the_tiles_meant_for_gpus_give_the_same_products(driver, dtype):
     a, b = gorg.input("a", f"{dtype}[m, k]"), gorg.input("b", f"{dtype}[k, n]")
     executable = gorg.compile([a, b], [a @ b, (b.T * 2) @ a.T + 1], backend="opencl")
     rng = np.random.default_rng(0)
-    for m, k, n in [(128, 256, 64), (129, 257, 65), (300, 1000, 200), (1, 1, 1), (5, 0, 3)]:
+    shapes = [
+        (128, 256, 64),
+        (129, 257, 65),
+        (300, 1000, 200),
+        (37, 20_000, 9),
+        (1, 1, 1),
+        (5, 0, 3),
+    ]
+    for m, k, n in shapes:
         x, y = (rng.integers(-4, 5, shape).astype(a.dtype) for shape in [(m, k), (k, n)])
         np.testing.assert_equal(executable(x, y), [x @ y, 2 * (x @ y).T + 1])
+
+
+_LONG = {
+    "sums": lambda x: [x.sum(0), x.sum(1), x.sum()],
+    "running": lambda x: [x.cumsum(0), x.cumsum(1)],
+}
+
+
+@pytest.mark.parametrize("name", _LONG)
+def test_the_chunks_meant_for_gpus_give_the_same_results(driver, name):
+    """Whole numbers make each sum exact in any order."""
+    driver.target = attrs.evolve(driver.target, is_cpu=False, compute_units=16)
+    x, function = gorg.input("x", "f32[n, m]"), _LONG[name]
+    executable = gorg.compile([x], function(x), backend="opencl")
+    rng = np.random.default_rng(0)
+    for shape in [(3, 40_000), (20_000, 37), (257, 1), (256, 2), (1, 8193), (0, 9000), (2, 0)]:
+        value = rng.integers(-4, 5, shape).astype("f")
+        np.testing.assert_equal(executable(value), function(value))
