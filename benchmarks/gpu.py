@@ -119,7 +119,7 @@ def kernel_row(name: str) -> list[str]:
     executable, shapes = build(case)
     tensors = [torch.randn(shape, device="cuda") for shape in shapes]
     arrays = [x.numpy(force=True) for x in tensors]
-    result = executable(*arrays)
+    result = np.asarray(executable(*arrays))
     exact = case.function(torch, *(x.double() for x in tensors))
     error = float((torch.from_numpy(result).cuda() - exact).abs().max() / exact.abs().max())
     if not error <= agreement.RESULTS[result.dtype]:
