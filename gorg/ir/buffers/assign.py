@@ -103,9 +103,13 @@ class _Assignment:
         # Memory that has no other use is given up for the destination's.
         final: dict[Buffer, Destination] = {}
         fixed = {memory.get(x, x) for x in pinned(order)} if exports else set()
+        # An output that grows has room for this turn only after the last barrier.
+        end = max((k + 1 for k, x in enumerate(order) if kernels.is_barrier(x)), default=0)
+        early = {memory.get(x, x) for x in regions.writes(order[:end])}
         for own, place in exports.items():
             held = memory.get(own, own)
-            if self._can_move(held, place, rules, fixed) and held not in updates:
+            is_in_time = place.buffer not in self._mobile or held not in early
+            if is_in_time and self._can_move(held, place, rules, fixed) and held not in updates:
                 final[held] = place
                 continue
             if held is place.buffer:

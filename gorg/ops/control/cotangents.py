@@ -102,8 +102,8 @@ class _Splitter:
             self._add(term, dense, few)
         return dense, few
 
-    def _add(self, term: Node, dense: list[Node], few: list[_Few]) -> None:
-        """`term` stays in one piece, unless some part of it is sparse."""
+    def _add(self, term: Node, dense: list[Node], few: list[_Few], is_part: bool = False) -> None:
+        """`term` stays in one piece unless some is sparse. One that `is_part` is scattered anyway."""
         own_dense: list[Node] = []
         own_few: list[_Few] = []
         pending = [term]
@@ -122,7 +122,7 @@ class _Splitter:
                 is_unique = not any(index.ndim for index in indices)
                 own_few += self._placed(values, op._positions(part, indices), is_unique)
             elif isinstance(op, Unslice | Rearrange | Reshape | Flip) and (
-                moved := self._moved(part)
+                moved := self._moved(part, is_part)
             ):
                 own_few += moved
             else:
@@ -130,14 +130,15 @@ class _Splitter:
         dense += [astype(x, term.dtype) for x in own_dense] if own_few else [term]
         few += own_few
 
-    def _moved(self, term: Node) -> list[_Few]:
+    def _moved(self, term: Node, is_part: bool) -> list[_Few]:
         """For an op that puts each element of its operand in a place of its own."""
         assert term.op is not None
         dense: list[Node] = []
         few: list[_Few] = []
+        is_sparse = isinstance(term.op, Unslice) and (is_part or _is_narrow(term, term.op.axis))
         if not is_small(term.inputs[0]):
-            self._add(term.inputs[0], dense, few)
-        if (dense or not few) and not _is_narrow(term):
+            self._add(term.inputs[0], dense, few, is_part or is_sparse)
+        if (dense or not few) and not is_sparse:
             return []
         # Its transpose picks those places, from an array that holds each element's position.
         picked = (term.op.sym_diff(term.inputs, term, line)[0] for line in grid(known_sizes(term)))
@@ -148,7 +149,7 @@ class _Splitter:
         dense: list[Node] = []
         few: list[_Few] = []
         if not is_small(values):
-            self._add(values, dense, few)
+            self._add(values, dense, few, is_part=True)
         return _composed(dense if few else [values], few, positions, is_unique)
 
 
@@ -163,12 +164,10 @@ def _composed(
     return found
 
 
-def _is_narrow(term: Node) -> bool:
+def _is_narrow(term: Node, axis: int) -> bool:
     """A slice of most of an axis is better added whole, where it fuses with the other terms."""
-    if not isinstance(term.op, Unslice):
-        return False
-    size = known_sizes(term)[term.op.axis]
-    count = known_sizes(term.inputs[0])[term.op.axis]
+    size = known_sizes(term)[axis]
+    count = known_sizes(term.inputs[0])[axis]
     if is_local(count):
         return True
     is_nearly_all = isinstance(size - count, int) and not isinstance(size, int)

@@ -52,6 +52,7 @@ def test_only_what_is_never_looked_up_may_be_any_text():
     assert free == {
         ("CheckNumerics", "place"),
         ("CheckNumerics", "note"),
+        ("CustomVjp", "name"),
         ("Print", "template"),
         ("Require", "message"),
     }

@@ -28,6 +28,31 @@ def _repeated(while_loop, library, x, count):
     return while_loop(lambda state: state[0] >= 0, step, (count, x))[1]
 
 
+def _running(fori_loop, library, x):
+    """Each element gains a function of all before it."""
+
+    def turn(i, x):
+        return library.where(library.arange(x.shape[0]) == i, x + library.tanh(x[:i].sum()), x)
+
+    return fori_loop(0, x.shape[0], turn, x)
+
+
+def _halved_or_cut(cond, x, count):
+    return cond(count > 0, lambda: x[:count] * x[:count], lambda: x[count:] / 2).sum()
+
+
+def _carrying_a_slice(fori_loop, x):
+    start = (x[0] > 9).astype("i8")
+    return fori_loop(0, 2, lambda _, pair: x[start : start + 2] * pair[0], x[:2])
+
+
+@gorg.custom_vjp
+def _squared(x):
+    return x * x
+
+
+_squared.defvjp(lambda x: (x * x, x), lambda x, g: (2 * g * gorg.conj(x),))
+
 # fmt: off
 CASES = [
     looping("scan", _calmly("a[n, m]", "a[m]", "a[]"), partial(_recurrence, gorg.scan, gorg),
@@ -44,5 +69,13 @@ CASES = [
     looping("switch", ["a[n]", "a[]", Operand("i8[]", tied)],
             lambda x, y, k: gorg.switch(k, [lambda: x * y, lambda: x * x, lambda: -x]),
             lambda x, y, k: [x * y, x * x, -x][k]),
+    looping("fori_loop", _calmly("a[n]"), partial(_running, gorg.fori_loop, gorg),
+            partial(_running, python.fori_loop, np)),
+    looping("fori_loop-fit", _calmly("a[4]"), partial(_carrying_a_slice, gorg.fori_loop),
+            partial(_carrying_a_slice, python.fori_loop)),
+    looping("cond-sizes", ["a[n]", Operand("i32[]", tied)], partial(_halved_or_cut, gorg.cond),
+            partial(_halved_or_cut, python.cond)),
+    looping("checkpoint", ["a[n]"], gorg.checkpoint(lambda x: x * x), lambda x: x * x),
+    looping("custom_vjp", ["a[n]"], _squared, lambda x: x * x),
 ]
 # fmt: on

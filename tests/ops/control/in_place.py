@@ -181,7 +181,14 @@ def pivoting(c, x, w):
     return c.fori_loop(0, x.shape[0], turn, x)
 
 
-ON_MATRICES = [gauss_seidel, triangle, elimination, pivoting]
+def blocks_in_a_triangle(c, x, w):
+    def inner(j, x):
+        return x.at[j:, 1:].add(0.05 * w.T[j:, 1:] * np.sin(x[j:, 1:]))
+
+    return c.fori_loop(0, x.shape[0], lambda i, x: c.fori_loop(0, i, inner, x), x)
+
+
+ON_MATRICES = [gauss_seidel, triangle, elimination, pivoting, blocks_in_a_triangle]
 ELEMENTWISE = [
     recurrence,
     under_a_branch,
@@ -207,4 +214,5 @@ PROGRAMS = [
     with_a_checkpoint,
     elimination,
     pivoting,
+    blocks_in_a_triangle,
 ]
