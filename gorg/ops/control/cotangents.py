@@ -103,7 +103,7 @@ class _Splitter:
         return dense, few
 
     def _add(self, term: Node, dense: list[Node], few: list[_Few], is_part: bool = False) -> None:
-        """`term` stays in one piece unless some is sparse. One that `is_part` is scattered anyway."""
+        """`term` stays whole unless some is sparse. One that `is_part` is scattered anyway."""
         own_dense: list[Node] = []
         own_few: list[_Few] = []
         pending = [term]

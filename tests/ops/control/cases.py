@@ -42,7 +42,7 @@ def _halved_or_cut(cond, x, count):
 
 
 def _carrying_a_slice(fori_loop, x):
-    start = (x[0] > 9).astype("i8")
+    start = (x[0] > 9).astype(np.int64)
     return fori_loop(0, 2, lambda _, pair: x[start : start + 2] * pair[0], x[:2])
 
 

@@ -52,11 +52,7 @@ class Drawing(Expressions):
 
     def statements(self):
         self.count += 1
-        if (
-            self.depth < _MAX_DEPTH
-            and self.count < _ENOUGH
-            and self.chance(0.45 - 0.07 * self.depth)
-        ):
+        if self.depth < _MAX_DEPTH and self.count < _ENOUGH and self.chance(0.45 - 0.07 * self.depth):
             return self.one_of(self.loop, self.has("branches") and self.branch)
         return self.simple()
 
@@ -153,9 +149,7 @@ class Drawing(Expressions):
         index = self.one_of(f"{i} + 1", f"{i} + p", f"2 * {i}", f"-2 - {i}", f"3 * p + {i}")
         index = index if any(map(str.isalpha, index)) else f"xp.asarray({index})"
         if self.chance(0.5):
-            return [
-                Assign(("tally",), (f"tally + {self.one_of('x[{}]', 'a[0, {}]')}".format(index),))
-            ]
+            return [Assign(("tally",), (f"tally + {self.one_of('x[{}]', 'a[0, {}]')}".format(index),))]
         return [*self.update("x", index, self.scalar(1)), Assign(("tally",), ("tally + x[p % n]",))]
 
     def branch(self):
@@ -179,9 +173,7 @@ class Drawing(Expressions):
                 (start, f"{start} + 2", None),
                 ("0", f"{start} % 4", None),
             )
-        axis = (
-            self.one_of("n", "n", "m") if "n" not in self.indices.values() else self.one_of(*"nmm")
-        )
+        axis = self.one_of("n", "n", "m") if "n" not in self.indices.values() else self.one_of(*"nmm")
         outer = [i for i, own in self.indices.items() if own == axis or (own and self.is_square)]
         i = self.random.choice(outer) if outer else None
         lower, upper = self.one_of(
