@@ -124,6 +124,8 @@ def split(ary: Any, cuts: Any, axis: int = 0) -> list[Node]:
     axis, size = from_end(x, axis), length(x, axis)
     if isinstance(symbolic.as_size(size), int) and size % cuts:
         refuse(f"an axis of size {size} does not divide into {cuts} equal parts", BadValueError)
+    remainder = symbolic.as_size(size % cuts)
+    x = provided(x, 0, remainder, f"the axis does not divide into {cuts} equal parts")
     rank = x.ndim
     parts = x.reshape(*x.shape[: rank + axis], cuts, size // cuts, *x.shape[rank + axis + 1 :])
     return [along(parts, axis - 1, k) for k in range(cuts)]

@@ -180,6 +180,8 @@ def _reduce(name: str, row: Row, x: Node, axis: Any = 0, keepdims: bool = False)
     if others:
         refuse(f"reduce one axis of {x.type} at a time")
     last = along(_running(row, x, first), first, -1)
+    if name == "hypot":  # NumPy starts from 0, which shows where there is one element.
+        last = abs(last)
     return xp.expand_dims(last, first) if keepdims else last
 
 

@@ -22,6 +22,7 @@ np.einsum("ii", m); np.linalg.det(m); np.linalg.solve(m, w); np.linalg.matrix_po
 np.interp(0.1, np.sort(v), w); np.searchsorted(np.sort(v), 0, sorter=np.argsort(np.sort(w)))
 np.gradient(v); np.gradient(v, np.sort(w)); np.convolve(v, w); np.maximum.accumulate(m)
 np.lib.stride_tricks.sliding_window_view(v, 2); np.repeat(v, [2, 0, 3]); np.repeat(v, v > 0)
+np.split(m, 3)[1]; np.hypot.reduce(np.append(-v, -1))
 """
 EXPRESSIONS = CASES.strip().replace("\n", "; ").split("; ")
 
