@@ -25,12 +25,12 @@ STRIP_WORK = 1 << 20
 
 _LIGHT_KINDS = ("map", "reduce", "scatter", "cumulative")
 # In `Schedule.work`. Up to the first, scalars can stay in registers, which is worth more than
-# vectors. From the second, the call is a few percent of a kernel's time.
+# vectors. Up to the second, inline vectors saved 15% on recurrent nets of 20 to 128 elements.
 _SCALAR_WORK = 256
 _INLINE_WORK = 16384
-# Where the extents vary, scalars are quicker than a call up to the first of these. A gather is no
-# quicker than scalar loads, so then only threads are worth a call.
-_SHORT_WORK = 1024
+# Where the extents vary. A dot product of 16 terms is about this, and took 7.5 ns either way. A
+# gather is hardly quicker than scalar loads, so then only threads are worth a call.
+_SHORT_WORK = 640
 _SHORT_GATHERING_WORK = PARALLEL_WORK
 # With more instructions at a point than this, vectors repay a call within a few points.
 _LIGHT_INSTRUCTIONS = 64

@@ -29,9 +29,9 @@ from gorg.types import sizes
 from gorg.types.dtypes import BOOL, F64, I64, U8
 from gorg.types.sizes import Size
 
-# Supervising starts a thread, which takes some 50 microseconds. This is ten times that in scalars.
+# Supervising starts a thread, in tens of microseconds. In scalars this is some hundreds.
 _SUPERVISED_WORK = 16 * PARALLEL_WORK
-# How many times longer scalars take than the vectors that `effort.cost` is reckoned in.
+# A guess at how many times longer scalars take than the vectors that `effort.cost` is reckoned in.
 _SCALAR_COST = 16
 # Each thread has room for so many bytes of private buffers. Kernels on more have threads anyway.
 _PRIVATE_BYTES = 1 << 22

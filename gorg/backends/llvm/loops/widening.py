@@ -26,11 +26,11 @@ from gorg.types import dtypes, sizes
 from gorg.types.sizes import Size
 
 _SMALL = 64
-# In scalar instructions: one lane of a gather, one of a scatter, and one vector instruction.
+# Guesses, in scalar instructions: a lane of a gather, one of a scatter, and a vector instruction.
 _GATHERED = 8
 _SCATTERED = 12
 _VECTOR = 2
-# A guess at the turns of an inner loop.
+# And at the turns of an inner loop.
 _INNER_TURNS = 8
 # A body with more instructions than this is written once, under a mask, which is then no burden.
 _TWICE_WRITTEN = 100
