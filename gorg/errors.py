@@ -106,6 +106,10 @@ class StaticBoundsError(TypeCheckError, BoundsError):
     """The types alone show that an index is outside its axis."""
 
 
+class SizeError(TypeCheckError, ValueError):
+    """A condition on sizes fails while a call runs: it has a size from data, or is in a branch."""
+
+
 class NotSquareError(TypeCheckError, LinAlgError):
     """The types alone show that a function of `np.linalg` was given no square matrix."""
 

@@ -28,9 +28,8 @@ from gorg.graph import evaluate
 from gorg.graph.bodies import Body, Nested
 from gorg.graph.node import Application, Constant, Input, Node, Variable, as_node, refuse, type_of
 from gorg.graph.op import Op, identity_of
-from gorg.graph.ordering import readers_first
 from gorg.graph.reverse import require_type
-from gorg.graph.signature import FOUND, Condition
+from gorg.graph.signature import Condition
 from gorg.graph.specialize import Typing, ground_dtype, specialize
 from gorg.graph.walk import ancestors, applications_of
 from gorg.graph.watching import Test, Watch
@@ -42,6 +41,7 @@ from gorg.ir.kernels import Interface
 from gorg.ir.sizing import Measured, Require
 from gorg.ir.stages import HostCall, Index, Scatter, Stage, Tensor
 from gorg.ops.base import BuiltIn, Primitive
+from gorg.ops.control.ordering import readers_first
 from gorg.ops.creation.arrays import Iota
 from gorg.ops.elementwise.casting import Cast
 from gorg.ops.shapes.broadcasting import SumTo
@@ -148,7 +148,7 @@ class Lowering:
         margin = self._size(comparison.left - comparison.right)
         is_equation = comparison.operator == "="
         index, size = map(self._size, condition.sides)
-        message = escaped(condition.needs) + FOUND
+        message = escaped(condition.needs) + condition.found
         self.builder.require(Require(margin, is_equation, message, index, size))
         return not (sizes.is_nonzero(margin) if is_equation else sizes.is_nonnegative(-margin - 1))
 

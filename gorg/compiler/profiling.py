@@ -13,12 +13,12 @@ from gorg.backends import claims, effort, storage
 from gorg.backends.contract import Backend, Timing
 from gorg.backends.storage import Storage
 from gorg.ir import labels, printing, regions
-from gorg.ir.expr import Axis
+from gorg.ir.expr import Axis, Turn
 from gorg.ir.kernels import Kernel, Launch, Program, kernels_in
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.stages import HostCall
 from gorg.types import dtypes, sizes
-from gorg.types.local_sizes import is_local
+from gorg.types.local_sizes import is_local, locals_in
 from gorg.types.sizes import Atom, Size
 
 # Each phase takes about this many seconds, within the least and the most runs.
@@ -128,8 +128,9 @@ def _summary(
 
 
 def _greatest(extent: Size, values: Mapping[Atom, int]) -> int:
+    is_from_data = not all(isinstance(size, Turn) for size in locals_in([extent]))
     most = effort.ceiling(extent, values)
-    return -1 if is_local(extent) and most >= effort.LONG else max(most, 0)
+    return -1 if is_from_data or (is_local(extent) and most >= effort.LONG) else max(most, 0)
 
 
 def _described(launch: Launch, names: Mapping[Kernel, str]) -> tuple[str, list[str], list[Size]]:

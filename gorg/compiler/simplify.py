@@ -25,11 +25,11 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from gorg.graph import twins
 from gorg.graph.bodies import Body, Nested, bodies_of
 from gorg.graph.node import Application, Constant, Node, rebound
 from gorg.graph.op import Op
 from gorg.graph.walk import Either, Older, ancestors, applications_of, attribute_to, needs
+from gorg.ops.control import twins
 from gorg.ops.elementwise.casting import astype, is_float
 from gorg.ops.rewrites import table
 from gorg.ops.rewrites.compensation import Compensation

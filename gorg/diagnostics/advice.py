@@ -355,11 +355,15 @@ def _for_math(name: str, count: int) -> str:
     return f"write {_MATH[name]}" if name in _MATH else _OWN_OP
 
 
-def undecided(size: object, question: str, *, is_float: bool = False) -> TypeCheckError:
+def undecided(
+    size: object, question: str, *, is_float: bool = False, is_local: bool = False
+) -> TypeCheckError:
     """The error for a symbolic size, where a number is needed."""
     subject = "this size" if repr(size) == "_" else f"the size {size}"
     problem = f"{question} cannot be decided: {subject} is not known until the graph is called"
     advice = "use it in arithmetic and shapes (x.shape[0] for len(x)), or declare it as a number"
+    if is_local:
+        advice = "use it in arithmetic, shapes and indices of nodes, and branch with gorg.cond"
     if is_float:
         advice = "the math module needs a number; np.sqrt, gorg.log and the like take a size"
     call = source.expression(Origin.here())

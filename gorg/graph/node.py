@@ -58,7 +58,7 @@ class Application:
     follows_rewrite: bool | None = None
     """Kept by `compensation.context`, so that no gradient walks what an earlier one has."""
     repeats: tuple[Node | None, ...] = ()
-    """For each output, the earlier node that has the same value, if any: see `twins.py`."""
+    """For each output, the earlier node that has the same value, if any: see `control/twins.py`."""
 
     def pack(self, parts: Any) -> Any:
         """One thing per output, in the form that the op's methods take."""

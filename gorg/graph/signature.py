@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from gorg.errors import TypeCheckError
+from gorg.errors import SizeError
 from gorg.graph import hooks
 from gorg.support.origins import Origin
 from gorg.types import names, sizes
@@ -15,8 +15,6 @@ from gorg.types.sizes import Atom, Size
 from gorg.types.terms import TensorType
 
 Shapes = Sequence[tuple[int, ...]]
-
-FOUND = ", but they are {index} and {size}"
 
 
 @attrs.frozen
@@ -35,16 +33,22 @@ class Condition:
 
     @property
     def sides(self) -> tuple[Size, Size]:
-        """As `needs` shows them, for an error while a call runs: see `FOUND`."""
+        """In the order that `needs` shows them."""
         simple = self.comparison.simplified()
         if isinstance(simple.left, int):
             return simple.right, simple.left
         return simple.left, simple.right
 
+    @property
+    def found(self) -> str:
+        """The rest of the message if it fails while a call runs, with the sides to fill in."""
+        is_fixed = isinstance(self.sides[1], int)
+        return ", but that is {index}" if is_fixed else ", but they are {index} and {size}"
+
     def require(self, values: Mapping[Atom, int]) -> None:
         if not self.comparison.holds(values):
             index, size = (sizes.evaluate(side, values) for side in self.sides)
-            raise TypeCheckError(self.needs + FOUND.format(index=index, size=size))
+            raise SizeError(self.needs + self.found.format(index=index, size=size))
 
 
 @attrs.frozen

@@ -187,7 +187,7 @@ class SymbolicSize(Dispatching):
         return -self - 1
 
     def _undecided(self, question: str) -> NoReturn:
-        raise hooks.advice.undecided(self, question)
+        raise hooks.advice.undecided(self, question, is_local=is_local(as_size(self)))
 
     def _compare(self, symbol: str, other: Any, yes: Callable[[Size], bool | None]) -> Any:
         if isinstance(other, float | np.floating) and math.isinf(other):

@@ -142,7 +142,8 @@ class _Walk:
                 yield (inside.body.results[number], inside), "next"
         elif made and bodies_of(made.op):
             for inner in self._enter(made, inside):
-                for x in (inner.body.results[_output_number(node)], *inner.body.effects):
+                number = _output_number(node)  # Where pieces start is no result of the body.
+                for x in (*inner.body.results[number : number + 1], *inner.body.effects):
                     yield (x, inner), ""
                 if isinstance(made.op, While):
                     yield (inner.body.results[0], inner), "while"

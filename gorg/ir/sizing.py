@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import attrs
 
-from gorg.errors import GorgError, TypeCheckError
+from gorg.errors import GorgError, SizeError
 from gorg.ir.expr import Buffer
 from gorg.types.local_sizes import Local, is_local
 from gorg.types.sizes import Size
@@ -63,7 +63,7 @@ class Require(_WritesNothing):
     """With `{index}` and `{size}` to fill in, as that of a `Check` has."""
     index: Size
     size: Size
-    error: type[GorgError] = TypeCheckError
+    error: type[GorgError] = SizeError
 
 
 @attrs.frozen(eq=False)

@@ -16,15 +16,16 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import attrs
 
-from gorg.graph import scope, twins
+from gorg.graph import scope
 from gorg.graph.bodies import Body, Trace, bodies_of, given_sizes, parameter, with_first_axis
 from gorg.graph.node import Application, Constant, Node, known_sizes, refuse, splat
 from gorg.graph.op import Op
-from gorg.graph.ordering import has_effect
 from gorg.graph.reverse import between
 from gorg.graph.walk import Older, ancestors, applications, attribute_to, needs
 from gorg.ops.base import BuiltIn
+from gorg.ops.control import twins
 from gorg.ops.control.loops import Scan
+from gorg.ops.control.ordering import has_effect
 from gorg.ops.lanes import Lanes
 from gorg.ops.shapes.broadcasting import BroadcastTo
 from gorg.ops.shapes.layout import rearrange

@@ -26,7 +26,7 @@ from gorg.backends.llvm.module import Module
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
-from gorg.errors import BadValueError, LinAlgError, NumericsError, TypeCheckError, ZeroDivisorError
+from gorg.errors import BadValueError, LinAlgError, NumericsError, SizeError, ZeroDivisorError
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Program, byte_count
 from gorg.ir.sizing import Allocate, Require, is_dynamic
@@ -55,7 +55,7 @@ _STATUSES: dict[type, Status] = {
     LinAlgError: Status.BAD_MATRIX,
     BadValueError: Status.BAD_VALUE,
     ZeroDivisorError: Status.BAD_VALUE,
-    TypeCheckError: Status.SIZE_MISMATCH,
+    SizeError: Status.SIZE_MISMATCH,
 }
 _NEVER_STOP = "define internal i64 @never_stop(ptr %frame) nounwind {\n  ret i64 0\n}"
 

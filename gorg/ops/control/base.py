@@ -8,15 +8,16 @@ from typing import Any, ClassVar, Self, TypeAlias
 import attrs
 import numpy as np
 
-from gorg.graph import scope, twins
+from gorg.graph import scope
 from gorg.graph.bodies import Body, Nested, given_sizes
 from gorg.graph.evaluate import Evaluator, evaluate
 from gorg.graph.node import Application, Input, Node
 from gorg.graph.op import Dual
-from gorg.graph.ordering import is_small
 from gorg.graph.reverse import pull_back
 from gorg.graph.walk import applications
 from gorg.ops.base import BuiltIn
+from gorg.ops.control import twins
+from gorg.ops.control.ordering import is_small
 from gorg.support.origins import Origin
 from gorg.types import dtypes
 from gorg.types.constraints import Obligations

@@ -15,13 +15,13 @@ from gorg.graph.bodies import Body, Lower, Run, given_sizes, parameter
 from gorg.graph.forward import push_forward
 from gorg.graph.node import Application, Node, like, splat
 from gorg.graph.reverse import varying_nodes
-from gorg.graph.twins import apply_twin
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Tensor
 from gorg.ops import saved
 from gorg.ops.base import BuiltIn, replaced
 from gorg.ops.control.base import Chain, Control, Reversed, chains_of, types_of
 from gorg.ops.control.reversal import Backward, Setting, reverse_body
+from gorg.ops.control.twins import apply_twin
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import where
 from gorg.ops.lanes import Batcher, Lanes

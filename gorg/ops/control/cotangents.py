@@ -17,9 +17,9 @@ import attrs
 import numpy as np
 
 from gorg.graph.node import Constant, Node, concrete_dtype, known_sizes
-from gorg.graph.ordering import is_small
 from gorg.ir.halves import HALF
 from gorg.ops.by_indices import ByIndicesDiff
+from gorg.ops.control.ordering import is_small
 from gorg.ops.elementwise.casting import Cast, astype
 from gorg.ops.elementwise.table import Elementwise
 from gorg.ops.indexing.gathering import Put, gather

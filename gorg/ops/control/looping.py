@@ -23,10 +23,10 @@ from gorg.graph.forward import push_forward
 from gorg.graph.node import Application, Node, like, splat
 from gorg.graph.reverse import varying_nodes
 from gorg.graph.specialize import ground_dtype
-from gorg.graph.twins import apply_twin
 from gorg.ops import saved
 from gorg.ops.control.base import Chain, Control, Reversed, chains_of, types_of
 from gorg.ops.control.reversal import Record, Setting, piece_of, reverse_body
+from gorg.ops.control.twins import apply_twin
 from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.ops.shapes.layout import moveaxis

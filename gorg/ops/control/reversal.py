@@ -25,16 +25,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
-from gorg.graph import scope, twins
+from gorg.graph import scope
 from gorg.graph.bodies import Body, bodies_of, given_sizes, parameter
 from gorg.graph.node import Application, Constant, Node, as_literal, as_node, known_sizes, splat
-from gorg.graph.ordering import is_small, readers_first
 from gorg.graph.reverse import may_be_float, pull_back, rewritten_path
-from gorg.graph.substitution import substituted
 from gorg.graph.symbolic import public
 from gorg.graph.walk import needs
+from gorg.ops.control import twins
 from gorg.ops.control.base import Chain, Control
 from gorg.ops.control.cotangents import Cotangents
+from gorg.ops.control.ordering import is_small, readers_first
+from gorg.ops.control.substitution import substituted
 from gorg.ops.creation.arrays import iota
 from gorg.ops.elementwise.casting import widened
 from gorg.ops.indexing.gathering import Put, gather

@@ -38,7 +38,8 @@ def _running(fori_loop, library, x):
 
 
 def _halved_or_cut(cond, x, count):
-    return cond(count > 0, lambda: x[:count] * x[:count], lambda: x[count:] / 2).sum()
+    cut = count + 1  # A constant would give each arm a fixed size.
+    return cond(count > 0, lambda: x[:cut] * x[:cut], lambda: x[cut:] / 2).sum()
 
 
 def _carrying_a_slice(fori_loop, x):

@@ -89,9 +89,7 @@ def test_an_index_has_no_value_outside_its_loop():
 def test_sizes_from_data_must_agree_when_they_meet(backend):
     f = gorg.jit(lambda x, a: x[a : a + 3] * np.array([1.0, 2.0, 3.0]), backend=backend)
     assert_array_equal(f(X, 1), [2, 6, 12])
-    with pytest.raises(
-        gorg.TypeCheckError, match=r"multiply at .* needs \?1 = 3, but they are 2 and 3"
-    ):
+    with pytest.raises(gorg.TypeCheckError, match=r"multiply at .* needs \?1 = 3, but that is 2"):
         f(X, 4)
 
 
@@ -166,7 +164,7 @@ def test_but_then_it_does(backend):
         gorg.compile([x, go], risky(x, go), backend=backend),
         gorg.jit(risky, backend=backend),
     ):
-        with pytest.raises(gorg.TypeCheckError, match=r"the max at test_local_sizes\.py:\d+ needs"):
+        with pytest.raises(ValueError, match=r"the max at test_local_sizes\.py:\d+ needs"):
             f(X[:0], np.True_)
     lanes = gorg.jit(gorg.vmap(risky, (None, 0)), backend=backend)
     assert_array_equal(lanes(X[:0], np.zeros(2, bool)), [0, 0])
@@ -201,6 +199,18 @@ def test_jacobians_and_tapes_go_through_such_sizes():
     part = f(x)
     tape.backward(gorg.fori_loop(0, part.shape[0], lambda i, s: s + part[i], 0.0))
     assert_allclose(tape.grad(x), expected.sum(0))
+
+
+def test_they_can_be_drawn_watched_and_profiled():
+    def f(x):
+        x = gorg.fori_loop(0, 20, lambda i, x: x.at[:i].add(np.sin(x[:i]) / 9), x)
+        return newton(x[x > 1]).sum()
+
+    x = np.arange(1.0, 21.0)
+    gradient = gorg.jit(gorg.grad(f)).executable(x)
+    assert "while_loop" in gorg.to_dot(gradient)
+    assert all(-1 <= size <= 20 for row in gradient.profile(x) for size in row.extents)
+    assert_allclose(gorg.jit(gorg.grad(f), watch=True)(x), gradient(x))
 
 
 def test_a_bound_costs_no_memory():

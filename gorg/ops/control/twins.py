@@ -17,7 +17,7 @@ import attrs
 
 from gorg.graph.bodies import Body, Nested
 from gorg.graph.node import Application, Node
-from gorg.graph.ordering import in_order
+from gorg.ops.control.ordering import in_order
 
 
 def apply_twin(
