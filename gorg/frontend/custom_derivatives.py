@@ -12,7 +12,7 @@ from gorg.errors import NoDerivativeError, TypeCheckError
 from gorg.frontend import eager, tracing
 from gorg.graph.bodies import Trace
 from gorg.graph.node import Node, UniqueId, as_node, refuse
-from gorg.graph.reverse import conjugate, may_be_float, require_type
+from gorg.graph.reverse import conjugate, may_be_float
 from gorg.graph.walk import Older, ancestors, flatten_nodes
 from gorg.ops import numbers
 from gorg.ops.control.custom import CustomVjp
@@ -20,6 +20,7 @@ from gorg.ops.control.functions import checkpointed
 from gorg.ops.effects.printing import After
 from gorg.ops.elementwise.casting import assigned
 from gorg.ops.elementwise.table import call
+from gorg.ops.shapes.extents import conformed
 from gorg.support.pickling import remakeable
 
 
@@ -153,7 +154,7 @@ class _Use:
                 continue
             grad = assigned(found[place], node.dtype)
             problem = f"the backward rule of {self._name} gave {{}} for an argument of {node.type}"
-            require_type(grad, node.type, problem)
+            grad = conformed(grad, node.type, problem)
             pulled.append(functools.reduce(After(), effects, conjugate(grad)))
         return pulled
 

@@ -340,18 +340,16 @@ class Builder:
     ) -> tuple[Tensor, Tensor]:
         """The output that has every turn's piece, and where this one starts."""
         (length,) = piece.shape
+        if length == 0:
+            return piece, self.map((), lambda _: expr.index_value(0))
         if length not in grown:
             grown[length] = self._new_size()
             self._add_barrier(*_binding(grown[length], grown[length].size + length))
         start = grown[length].size - length
         tape = Tensor.new(piece.dtype, (grown[length].size,))
-        if length != 0:
-            place = (
-                Destination(tape.buffer, (start,))
-                if length == 1
-                else Destination(tape.buffer, (), start)
-            )
-            exports[self.copy(piece).buffer] = place
+        # A piece of one element has no axis.
+        place = ((start,), 0) if length == 1 else ((), start)
+        exports[self.copy(piece).buffer] = Destination(tape.buffer, *place)
         return tape, self.map((), lambda _: expr.index_value(start))
 
     def _add_region(self, region: Loop[Step] | Branch[Step]) -> None:
@@ -372,7 +370,7 @@ class Builder:
                 and step.buffer not in self._private
                 and changing.isdisjoint(step.reads)
                 and inner.isdisjoint(step.sizes)
-                and not (has_conditions and not all(map(stages.is_in_bounds, step.loads)))
+                and (not has_conditions or _needs_no_condition(step))
             ):
                 self._add(step)
             else:
@@ -419,6 +417,7 @@ class Builder:
                 continue
             default = _default(column, made) if shape == column[0].shape else None
             if default is not None:
+                made.add(default.buffer)  # Two results cannot both take it over.
                 defaults[result.buffer] = self.copy(default).buffer
             for steps, sent, tensor in zip(bodies, exports, column, strict=True):
                 if default is None or _value_of(tensor) is not _value_of(default):
@@ -428,6 +427,11 @@ class Builder:
         blocks = (Block(tuple(steps), sent) for steps, sent in zip(bodies, exports, strict=True))
         self._add_region(Branch(chosen.buffer, tuple(blocks), defaults, tuple(new.values())))
         return results
+
+
+def _needs_no_condition(stage: Stage) -> bool:
+    has_extents = all(map(sizes.is_nonnegative, stages.extents(stage.axes)))
+    return has_extents and all(map(stages.is_in_bounds, stage.loads))
 
 
 def _binding(size: Local, value: Size, *, is_exported: bool = True) -> list[Step]:

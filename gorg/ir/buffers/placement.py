@@ -204,8 +204,7 @@ class Placement:
                 continue
             taken.add(source)
             if isinstance(launch, Kernel):
-                choose = functools.partial(reads.conflicts, source=source)
-                earlier, launch = reads.read_first(launch, choose)
+                *earlier, launch = reads.without_conflicts(launch, source)
                 self._order += earlier
             self._put(value, self._memory_of(source))
         for value, copy in kept_copies.items():

@@ -9,11 +9,14 @@ Fusion moves a load to where its value is used, which may be after an update. Th
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
+
+import attrs
 
 from gorg.ir import expr, stages
 from gorg.ir.expr import Axis, Buffer, Load, Reduced
-from gorg.ir.kernels import Kernel
+from gorg.ir.kernels import Kernel, Store
 from gorg.ir.passes import fuse
 from gorg.ir.stages import Stage
 from gorg.types import sizes
@@ -45,6 +48,22 @@ def read_first(
         saved = {load: expr.load(stage.buffer, stages.index_of(axes))}
         kernel = kernel.rewritten(lambda part, saved=saved: saved.get(part, part))  # type: ignore[misc]
     return earlier, kernel
+
+
+def without_conflicts(scatter: Kernel, source: Buffer) -> list[Kernel]:
+    """Kernels with the same effect, of which the last can overwrite `source`."""
+    (nest,) = scatter.nests
+    (store,) = nest.stores
+    found = conflicts(scatter, source)
+    first = []
+    if sum(expr.axes_in([load]) == set(nest.axes) for load in found) > 1:
+        # Keeping the updates is less than keeping what they are made from.
+        update = stages.temporary(store.value.dtype, nest.axes)
+        computing = Stage(update.buffer, store.value, " ".join(scatter.labels))
+        first.append(fuse.kernel_of([computing], [update.buffer]))
+        scatter = scatter.with_nests([attrs.evolve(nest, stores=(Store(store.target, update),))])
+    earlier, scatter = read_first(scatter, functools.partial(conflicts, source=source))
+    return [*first, *earlier, scatter]
 
 
 def conflicts(scatter: Kernel, source: Buffer) -> list[Load]:

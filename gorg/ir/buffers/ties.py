@@ -57,14 +57,26 @@ def _ties(branch: Branch[Launch], sources: Mapping[Buffer, Buffer]) -> dict[Buff
     for own, first in branch.defaults.items():
         if first in sources:
             tied.setdefault(sources[first], own)
-    taken = set(branch.defaults)
+    free = [x for x in branch.writes if x not in branch.defaults]
+    roots = []
     for arm in branch.blocks:
         inner = _sources(arm.steps)
         local = set(regions.writes(arm.steps))
         for root, place in arm.exports.items():
             while root in inner:
                 root = inner[root]
-            if root.shape and root not in local and root not in tied and place.buffer not in taken:
-                tied[root] = place.buffer
-                taken.add(place.buffer)
+            if root.shape and root not in local:
+                roots.append((root, place.buffer))
+    for root, own in roots:
+        if root not in tied and own in free:
+            tied[root] = own
+            free.remove(own)
+    # Where arms give arrays in different orders, any result of the type will do, with a swap.
+    wanting = {own for _, own in roots}
+    for root, _ in roots:
+        alike = (x for x in free if x in wanting and (x.dtype, x.shape) == (root.dtype, root.shape))
+        other = None if root in tied else next(alike, None)
+        if other is not None:
+            tied[root] = other
+            free.remove(other)
     return tied

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 
-from gorg.ir import expr, primitives, stages
+from gorg.ir import expr, primitives, regions, stages
 from gorg.ir.expr import Axis, Reduced
-from gorg.ir.kernels import Kernel, Nest, Reduction, Store
-from gorg.ir.scope import Tuning, each_kernel
+from gorg.ir.kernels import Kernel, Launch, Nest, Reduction, Store, kernels_in
+from gorg.ir.regions import Loop
+from gorg.ir.scope import Scope, Tuning, each_kernel
 from gorg.ir.stages import point_count, temporary
 from gorg.types import sizes
+from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
 
 # A contraction's worker takes a whole tile, so this many times more outputs are still few. Its
@@ -36,8 +38,7 @@ class GpuTuning(Tuning):
     """Along the first reduced axis, if a kernel is to be split. It may be symbolic."""
 
 
-@each_kernel
-def split_reduction(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
+def split_reduction(launches: Sequence[Launch], scope: Scope) -> Sequence[Launch]:
     """Reducing chunks and then their results, where too few outputs would leave workers idle.
 
         reduce_0:
@@ -59,12 +60,20 @@ def split_reduction(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
     On a CPU chunks have a fixed length, so the result does not depend on how many threads there
     are. A GPU chooses the length, and has running reductions split too.
     """
+    loops = (x for x in regions.walk(launches) if isinstance(x, Loop))
+    looped = set(kernels_in(loops))
+    return each_kernel(lambda x, tuning: _split(x, tuning, x in looped))(launches, scope)
+
+
+def _split(kernel: Kernel, tuning: Tuning, is_in_loop: bool) -> list[Kernel]:
     if isinstance(tuning, GpuTuning):
         return _spread(kernel, tuning)
     length = _chunk_length(kernel, tuning)
     if length is None:
         return [kernel]
     first = kernel.nests[0].reduced[0]
+    if is_in_loop and is_local(first.extent):  # It is mostly short, and runs without a call.
+        return [kernel]
     if sizes.is_nonnegative(2 * length - first.extent):  # Two chunks are not worth a kernel.
         return [kernel]
     return _in_chunks(kernel, length, sizes.ceil_divide(first.extent, length))

@@ -19,7 +19,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from gorg.ir import expr, stages
+from gorg.ir import expr, kernels, stages
 from gorg.ir.expr import Axis, Buffer, Load
 from gorg.ir.passes.inline import CHEAP, Substitution
 from gorg.ir.passes.prune import prune
@@ -27,10 +27,16 @@ from gorg.ir.regions import Branch, Loop
 from gorg.ir.scope import Scope
 from gorg.ir.stages import Scatter, Stage, Step
 from gorg.types import sizes
+from gorg.types.dtypes import I64
+
+# The expressions in a start from data, which each use computes again: two axes' wraps and guards.
+_LONGEST_SHIFT = 32
 
 
 def inline_views(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
     views = Substitution()
+    shifted = Substitution()
+    """Views whose start is data. A contraction is better off with a copy of one."""
     lasting = {*scope.interface.constants, *(x.buffer for x in scope.interface.inputs)}
 
     def block(steps: Sequence[Step]) -> list[Step]:
@@ -42,14 +48,22 @@ def inline_views(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
             if isinstance(step, Loop | Branch):
                 # The old elements that it wants must be read before, so their views stay stages.
                 views.forget(spent)
+                shifted.forget(spent)
                 result.append(step.map_blocks(lambda x: x.with_steps(block(x.steps))))
             elif isinstance(step, Stage):
-                result += _following_inputs(views.into_stage(step))
+                stage = views.into_stage(step)
+                if kernels.contraction_of(stage) is None:
+                    stage = shifted.into_stage(stage)
+                result += _following_inputs(stage)
                 assert isinstance(result[-1], Stage)
                 if _is_view(result[-1]):
                     views.choose(result[-1])
+                elif _is_shifted_view(result[-1]):
+                    shifted.choose(result[-1])
             else:
-                result.append(views.into_scatter(step) if isinstance(step, Scatter) else step)
+                for chosen in (views, shifted):
+                    step = chosen.into_scatter(step) if isinstance(step, Scatter) else step
+                result.append(step)
         return result
 
     return prune(block(prune(steps, scope.kept)), scope.kept)
@@ -83,6 +97,16 @@ def _is_view(stage: Stage) -> bool:
     if stage.buffer.shape or stage.loads:
         return not stage.body.operands
     return expr.cost([stage.body]) <= CHEAP  # Arithmetic on sizes is as free.
+
+
+def _is_shifted_view(stage: Stage) -> bool:
+    """Whether it is a load, or positions, in which all that is data is the same at every point."""
+    body = stage.body
+    if stage.reduction or not stage.buffer.shape or len(expr.walk([body])) > _LONGEST_SHIFT:
+        return False
+    if isinstance(body, Load):
+        return not expr.axes_in(body.operands)
+    return body.dtype == I64 and not expr.axes_in(expr.computed_in([expr.as_index(body)]))
 
 
 def _following_inputs(stage: Stage) -> list[Stage]:

@@ -52,6 +52,27 @@ def swapping_in_an_arm(c, x, w):
     return u + 2 * v
 
 
+def rotating_in_an_arm(c, x, w):
+    def turn(i, three):
+        u, v, z = three
+        arms = [lambda: (u, v.at[i].set(z[i] * u[i]), z), lambda: (v, z, u), lambda: (z, u, v)]
+        return c.switch(i % 3, arms)
+
+    u, v, z = c.fori_loop(0, x.shape[0], turn, (x, w, x * w))
+    return u + 2 * v + 3 * z
+
+
+def never_entered(c, x, w):
+    def counting(i, x):
+        _, x = c.while_loop(lambda s: s[0] < 4, lambda s: (s[0] + 1, s[1].at[i].set(1)), (0, x))
+        return x
+
+    def turn(i, x):
+        return c.fori_loop(0, 0, lambda _, x: counting(i, x), x).at[i].set(x[i] ** 2 * w[i])
+
+    return c.fori_loop(0, x.shape[0], turn, x)
+
+
 def insertion_sort(c, x, w):
     def insert(i, x):
         key = x[i]
@@ -196,6 +217,8 @@ ELEMENTWISE = [
     exchanging_elements,
     swapping_carries,
     swapping_in_an_arm,
+    rotating_in_an_arm,
+    never_entered,
     insertion_sort,
     inner_count_from_data,
     repeated_indices,
