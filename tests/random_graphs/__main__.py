@@ -8,6 +8,7 @@ import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 
 from tests.random_graphs import loops
 from tests.random_graphs.checking import check
@@ -40,18 +41,21 @@ class Child:
             return "death", "the process died"
 
 
-def _least(child, case, backend, kind):
-    case = loops.shrunk(case, lambda x: child.problem(loops.check, x, backend)[0] == kind)
-    return f"{child.problem(loops.check, case, backend)[1]}\n{case}"
+def _loop_problem(child, seed, given):
+    case = loops.copies.drawn(seed) if given.copies else loops.Case.drawn(seed)
+    test = loops.copies.check if given.copies else partial(loops.check, backend=given.backend)
+    kind, report = child.problem(test, case)
+    if kind and given.shrink:
+        case = loops.shrunk(case, lambda simpler: child.problem(test, simpler)[0] == kind)
+        report = f"{child.problem(test, case)[1]}\n{case}"
+    return kind, report
 
 
 def hunt(given):
     failed, child = [], Child()
     for seed in range(given.first, given.first + given.count):
-        if given.loops:
-            case = loops.Case.drawn(seed)
-            kind, report = child.problem(loops.check, case, given.backend)
-            report = _least(child, case, given.backend, kind) if kind and given.shrink else report
+        if given.loops or given.copies:
+            kind, report = _loop_problem(child, seed, given)
         else:
             kind, report = child.problem(check, seed, given.backend, given.length)
         if kind:
@@ -69,6 +73,7 @@ if __name__ == "__main__":
     parser.add_argument("count", type=int)
     parser.add_argument("--length", type=int, help="keep only this many moves, to shrink a failure")
     parser.add_argument("--loops", action="store_true", help="draw loop nests that work in place")
-    parser.add_argument("--shrink", action="store_true", help="cut down each of those that fails")
+    parser.add_argument("--copies", action="store_true", help="look for copies in such loops")
+    parser.add_argument("--shrink", action="store_true", help="cut down each nest that fails")
     with tempfile.TemporaryDirectory() as os.environ["GORG_CACHE_DIR"]:
         sys.exit(hunt(parser.parse_args()))

@@ -47,7 +47,7 @@ class Case:
     features: frozenset[str]
 
     @staticmethod
-    def drawn(seed):
+    def drawn(seed, allowed=tuple(FEATURES)):
         generator = random.Random(seed)
 
         def chance(share):
@@ -56,7 +56,7 @@ class Case:
         def some(names, share):
             return tuple(x for x in names if chance(share)) or (next(iter(names)),)
 
-        features = frozenset(x for x, share in FEATURES.items() if chance(share))
+        features = frozenset(x for x, share in FEATURES.items() if chance(share) and x in allowed)
         is_square = chance(0.25)
         sizes = [generator.choice(options) for options in _SIZES.values()]
         sizes = [(min(n, 67),) * 2 for n, _ in sizes] if is_square else sizes
@@ -83,8 +83,8 @@ class Case:
             features,
         )
 
-    def source(self, for_gorg=True):
-        return statements.source(self.block, self.results, for_gorg=for_gorg)
+    def source(self, for_gorg=True, measured="a"):
+        return statements.source(self.block, self.results, for_gorg=for_gorg, measured=measured)
 
     def is_too_short(self, sizes):
         """Whether a named size may have to clamp `1:` or `:-1`, which is an error."""
@@ -95,9 +95,10 @@ class Case:
         shown = attrs.asdict(self, filter=lambda field, x: x and field.name not in hidden)
         return f"{shown}\n{self.source()}"
 
-    def in_gorg(self):
-        scope = {"xp": gorg}
-        exec(self.source(), scope)
+    def in_gorg(self, counts=None):
+        """`n` and `m` are the sizes of `counts`, if there is one."""
+        scope = {"xp": gorg, "counts": counts}
+        exec(self.source(measured="a" if counts is None else "counts"), scope)
         return scope["program"]
 
     def in_numpy(self):

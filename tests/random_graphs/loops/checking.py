@@ -23,7 +23,7 @@ _CURVATURE_TOLERANCE = 1e-6
 _STRICT = ("function", "variables", "grad", "jvp", "vjp")
 
 
-def _transformed(case, xp, program, direction):
+def transformed(case, xp, program, direction):
     """A function of the state."""
     if xp is gorg and "checkpoint" in case.extras:
         program = gorg.checkpoint(program)
@@ -43,7 +43,7 @@ class Compiled:
             values = case.values(case.sizes[0])
             self.variables = {x: gorg.variable(values[x]) for x in case.sources}
         self.inputs = [*state.values(), *direction.values()]
-        self.outputs = _transformed(case, gorg, case.in_gorg(), direction)(**state | self.variables)
+        self.outputs = transformed(case, gorg, case.in_gorg(), direction)(**state | self.variables)
         self.changed = [name for name in self.variables if name in self.outputs]
         self.updates = {self.variables[name]: self.outputs.pop(name) for name in self.changed}
 
@@ -80,7 +80,7 @@ def _oracle(case, sizes):
     """What a call must give, or the error of Python's, and how many turns it took."""
     program = case.in_numpy()
     try:
-        function = _transformed(case, np, program, case.values(sizes, 1))
+        function = transformed(case, np, program, case.values(sizes, 1))
         return function(**case.values(sizes)), program.turns
     except (IndexError, ZeroDivisionError, TooLong, IllConditioned) as error:
         return error, program.turns

@@ -176,8 +176,8 @@ def _for_numpy(block):
                     yield from _indented([f"case {k}:", *_indented([*_for_numpy(arm)])])
 
 
-def source(block, results, *, for_gorg):
+def source(block, results, *, for_gorg, measured="a"):
     """That of `program`, which takes `STATE` by keyword, and gives the `results` in a dict."""
-    lines = ["n, m = a.shape", *(_for_gorg if for_gorg else _for_numpy)(block)]
+    lines = [f"n, m = {measured}.shape", *(_for_gorg if for_gorg else _for_numpy)(block)]
     lines.append(f"return dict({', '.join(f'{name}={name}' for name in results)})")
     return "\n".join([f"def program({', '.join(STATE)}):", *_indented(lines)])
