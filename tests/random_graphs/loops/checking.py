@@ -37,7 +37,9 @@ def transformed(case, xp, program, direction):
 class Compiled:
     def __init__(self, case):
         self.case = case
-        state, direction = ({x: gorg.input(d + x, case.type_of(x)) for x in STATE} for d in ("", "d"))
+        state, direction = (
+            {x: gorg.input(d + x, case.type_of(x)) for x in STATE} for d in ("", "d")
+        )
         self.variables = {}
         if case.transform == "variables":
             values = case.values(case.sizes[0])

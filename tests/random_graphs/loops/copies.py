@@ -26,7 +26,9 @@ def whole_kernels(case):
     state, direction = ({x: gorg.input(d + x, case.type_of(x)) for x in STATE} for d in ("", "d"))
     counts = gorg.input("counts", "f64[n, m]")
     outputs = transformed(case, gorg, case.in_gorg(counts), direction)(**state)
-    program = programs.program_of([*state.values(), *direction.values(), counts], [*outputs.values()])
+    program = programs.program_of(
+        [*state.values(), *direction.values(), counts], [*outputs.values()]
+    )
     loops = [x for x in regions.walk(program.launches) if isinstance(x, regions.Loop)]
     # A copy in a loop of a few turns, such as one over the lanes of a `vmap`, is a constant factor.
     loops = [x for x in loops if not (isinstance(x.turn.count, int) and x.turn.count < 5)]

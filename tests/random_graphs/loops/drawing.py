@@ -17,6 +17,7 @@ FEATURES = {
     "whole": 0.35,
     "independent": 0.3,  # Most indices are a loop's own.
     "overruns": 0.15,
+    "checkpoints": 0.15,
 }
 _MAX_DEPTH = 3
 _ENOUGH = 8
@@ -52,8 +53,13 @@ class Drawing(Expressions):
 
     def statements(self):
         self.count += 1
-        if self.depth < _MAX_DEPTH and self.count < _ENOUGH and self.chance(0.45 - 0.07 * self.depth):
-            return self.one_of(self.loop, self.has("branches") and self.branch)
+        if (
+            self.depth < _MAX_DEPTH
+            and self.count < _ENOUGH
+            and self.chance(0.45 - 0.07 * self.depth)
+        ):
+            branch, checkpoint = self.has("branches"), self.has("checkpoints")
+            return self.one_of(self.loop, branch and self.branch, checkpoint and self.checkpoint)
         return self.simple()
 
     def simple(self):
@@ -149,7 +155,9 @@ class Drawing(Expressions):
         index = self.one_of(f"{i} + 1", f"{i} + p", f"2 * {i}", f"-2 - {i}", f"3 * p + {i}")
         index = index if any(map(str.isalpha, index)) else f"xp.asarray({index})"
         if self.chance(0.5):
-            return [Assign(("tally",), (f"tally + {self.one_of('x[{}]', 'a[0, {}]')}".format(index),))]
+            return [
+                Assign(("tally",), (f"tally + {self.one_of('x[{}]', 'a[0, {}]')}".format(index),))
+            ]
         return [*self.update("x", index, self.scalar(1)), Assign(("tally",), ("tally + x[p % n]",))]
 
     def branch(self):
@@ -163,6 +171,10 @@ class Drawing(Expressions):
                 arms.append(self.inner([0, 1, 1, 2]))
         return [Branch(kind, selector, tuple(arms), self.chance(0.5))]
 
+    def checkpoint(self):
+        with self.scope():
+            return [Branch("checkpoint", "0", (self.inner([1, 2, 3]),), self.chance(0.5))]
+
     def range(self):
         """The bounds, and the axis that the index is then within."""
         if self.chance([0.2, 0.4, 0.9, 1][self.long_loops]):
@@ -173,7 +185,9 @@ class Drawing(Expressions):
                 (start, f"{start} + 2", None),
                 ("0", f"{start} % 4", None),
             )
-        axis = self.one_of("n", "n", "m") if "n" not in self.indices.values() else self.one_of(*"nmm")
+        axis = (
+            self.one_of("n", "n", "m") if "n" not in self.indices.values() else self.one_of(*"nmm")
+        )
         outer = [i for i, own in self.indices.items() if own == axis or (own and self.is_square)]
         i = self.random.choice(outer) if outer else None
         lower, upper = self.one_of(

@@ -100,6 +100,9 @@ class Expressions:
             *[lambda: f"{self.scalar(1)}.real > {self.random.choice(_THRESHOLDS)}"] * 3,
             lambda: f"xp.asarray({self.integer()}) % {self.random.choice('23')} != 0",
             lambda: f"xp.asarray({self.integer()}) < {self.integer()}",
+            lambda: (
+                f"{self.integer()} {self.one_of('<', '>=', '==')} {self.one_of('1', 'm', 'n // 2')}"
+            ),
         )
 
     def formula(self, leaf, depth):
@@ -166,7 +169,8 @@ class Expressions:
                 axis == "n" and (lambda: [f"k[{self.slices(axis)[0]}]"]),
             )
         if self.has("masks") and self.chance(0.4):
-            return [f"{self.named(axis)}.real > {self.random.choice(_THRESHOLDS)}"]
+            mask = f"{self.named(axis)}.real > {self.random.choice(_THRESHOLDS)}"
+            return [self.one_of(mask, mask, f"xp.nonzero({mask})[0]")]
         return self.slices(axis)
 
     def line(self, axis, part):
@@ -196,6 +200,8 @@ class Expressions:
         return self.formula(leaf, depth)
 
     def whole(self, axes, depth=2):
+        if axes and self.chance(0.15):
+            return f"xp.roll({self.named(axes)}, {self.random.choice([1, -1, 2])}, axis=0)"
         if axes == "nm":
             return self.matrix([":", ":", "::-1"], [":"], depth)
         if axes == "n" and self.chance(0.15):

@@ -32,7 +32,7 @@ class Update:
     name: str
     index: str
     method: str
-    """ "set" or "add"."""
+    """One of `set` and `add`."""
     value: str
 
 
@@ -71,7 +71,7 @@ class Scan:
 
 @attrs.frozen
 class Branch:
-    """A `cond`, whose first arm is for false, or a `switch`."""
+    """A `cond`, whose first arm is for false, a `switch`, or a `checkpoint` of its one arm."""
 
     kind: str
     selector: str
@@ -143,9 +143,12 @@ def _for_gorg(block):
                 parameters = ", ".join(x if has_operands else f"{x}={x}" for x in changed)
                 for name, arm in zip(names, arms, strict=True):
                     yield from _function(f"{name}({parameters})", [], arm, state)
-                functions = ["arm1", "arm0"] if kind == "cond" else [_tuple(names)]
-                arguments = [selector, *functions, *(changed if has_operands else [])]
-                yield f"{state} = xp.{kind}({', '.join(arguments)})"
+                start = {
+                    "cond": f"xp.cond({selector}, arm1, arm0, ",
+                    "switch": f"xp.switch({selector}, {_tuple(names)}, ",
+                    "checkpoint": "xp.checkpoint(arm0)(",
+                }
+                yield f"{state} = {start[kind]}{', '.join(changed if has_operands else [])})"
 
 
 def _for_numpy(block):

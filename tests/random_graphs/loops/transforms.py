@@ -96,7 +96,9 @@ def traced(transform, program, sources, state, direction):
             second = gorg.grad(lambda p: _dot(gorg.grad(loss)(p), along))
             return reported("curvature", second(point))
         case "grad of jvp":
-            return reported("curvature", gorg.grad(lambda p: gorg.jvp(loss, (p,), (along,))[1])(point))
+            return reported(
+                "curvature", gorg.grad(lambda p: gorg.jvp(loss, (p,), (along,))[1])(point)
+            )
 
 
 class IllConditioned(Exception):
