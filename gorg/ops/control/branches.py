@@ -157,12 +157,13 @@ class Switch(Control):
 
         found = list(map(reverse, self.arms, self._chains if undone else [{}] * len(self.arms)))
         reached = [x for x in sources if any(y.grads.get(x) is not sums.get(x) for y in found)]
+        grown = set(reached)
         if not reached and not undone:
             return Reversed()
 
         operands = {node: x for node, x in zip(own, inputs[1:], strict=True) if node not in lost}
         operands |= {seeds[k]: grad for k, grad in given.items()}
-        operands |= {sums[own[k - 1]]: total for k, total in totals.items()}
+        operands |= {sums[own[k - 1]]: x for k, x in totals.items() if own[k - 1] in grown}
         operands |= {node: application.outputs[k] for k, node in finals.items()}
         records = [record for back in found for record in back.records]
         recorded = self._recording(application, found) if records else []
