@@ -64,7 +64,8 @@ class Case:
         transform = generator.choices(*zip(*transforms.SHARES.items(), strict=True))[0]
         if transform == "variables" or chance(0.3):
             sizes = generator.choices(sizes, [1, 3, 5, 1])
-            is_fixed = is_square or transform == "variables" or chance(0.7)
+            # A loop of `n` turns is refused if its body can only fail, as it does when `m` is 0.
+            is_fixed = is_square or transform == "variables" or chance(0.7) or not sizes[0][1]
             axes = sizes[0] if is_fixed else ("n", sizes[0][1])
         features |= {"named"} if "n" in axes else set()
         block = Drawing(generator, features, is_square).program()
