@@ -115,11 +115,16 @@ def _is_small(value: Any) -> bool:
 
 
 def is_counting(node: Node) -> bool:
-    """Whether it is a carry, or a small step from one."""
-    if node.op not in (Elementwise("add"), Elementwise("subtract")):
-        return isinstance(node, Parameter)
-    steps = (x.item() for x in map(literal_of, node.inputs) if x is not None)
-    return any(isinstance(x, Parameter) for x in node.inputs) and any(map(_is_small, steps))
+    """Whether it is a carry, or a few steps from one that add up to a small one."""
+    distance = 0
+    while node.op in (Elementwise("add"), Elementwise("subtract")) and distance <= _STEP:
+        literals = [*map(literal_of, node.inputs)]
+        steps = [x.item() for x in literals if x is not None]
+        if len(steps) != 1 or not _is_small(steps[0]):
+            return False
+        distance += abs(steps[0]) or 1
+        node = node.inputs[literals[0] is not None]
+    return distance <= _STEP and isinstance(node, Parameter)
 
 
 def require_in_range(estimate: Any) -> None:

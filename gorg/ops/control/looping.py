@@ -262,14 +262,15 @@ class Looping(Control):
         for k in itertools.compress(captured, flags[len(own) - len(captured) :]):
             start = totals[k + 1] if k + 1 in totals else like(widened(like(own[k])))
             sums[k] = parameter(TensorType(start.dtype, own[k].type.shape)), start
-        finals = [passed(first, outputs[k], own[k].type) for k in self._chains]
+        finals = {k: parameter(own[k].type) for k in self._chains}
         starts = {chain[0] for chain in self._chains.values()}
         setting = Setting(
             chains=[*self._chains.values()],
-            finals=finals,
+            finals=[*finals.values()],
             passing={own[k] for k in carries} - starts,
             varying=[own[k] for k in scanned],
             is_loop=True,
+            optional={x[0] for k, x in self._chains.items() if x[0] is own[k] and k not in undone},
         )
         with body.reopened():
             for k, grad in enumerate(grads[: len(body.results)]):
@@ -285,7 +286,9 @@ class Looping(Control):
             running = {own[k]: total for k, (total, _) in sums.items()}
             back = reverse_body(body, seeded, sources, running, setting)
             results = [back.grads[own[k]] if own[k] in back.grads else like(own[k]) for k in states]
-        results += [back.restored[own[k]] for k in self._chains]
+        returning = [k for k in self._chains if own[k] in back.restored]
+        first |= {finals[k]: outputs[k] for k in returning}
+        results += [back.restored[own[k]] for k in returning]
         added = [k for k, (total, _) in sums.items() if back.grads[own[k]] is not total]
         first.update(sums[k] for k in added)
         stacked = [k for k in scanned if own[k] in back.grads]
@@ -306,7 +309,7 @@ class Looping(Control):
         backward = self._backward(steps, forward.rows, len(first), len(along))
         ends = iter(backward.on(*first.values(), *along.values(), *fixed.values()))
         found = {1 + k: next(ends) for k in states}
-        restored = {1 + k: next(ends) for k in self._chains}
+        restored = {1 + k: next(ends) for k in returning}
         found |= {1 + k: next(ends) for k in (*added, *stacked)}
         found |= {1 + k: astype(found[1 + k], own[k].dtype) for k in added if k + 1 not in totals}
         earlier = set(outputs)

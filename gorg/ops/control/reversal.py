@@ -13,6 +13,9 @@ Those are *recorded* on the way forward, and so is whatever cannot be had in tha
 - what was read from such an array, if it is needed before the array is back as it was then;
 - what decides where an update went, if floats went into it: those could round differently again.
 
+Where a turn overwrites far more than the gradient reads, as an elimination does, the reads are
+recorded instead, and nothing is undone.
+
 Time here is the position in the body's order, so the way back meets the greatest first.
 """
 
@@ -39,6 +42,8 @@ from gorg.ops.control.substitution import substituted
 from gorg.ops.creation.arrays import iota
 from gorg.ops.elementwise.casting import widened
 from gorg.ops.indexing.gathering import Put, gather
+from gorg.ops.products.contraction import Contract
+from gorg.ops.reductions.reduce import Reduce
 from gorg.ops.shapes.layout import Reshape
 from gorg.ops.shapes.measuring import AsSize, fitted
 from gorg.support.origins import differentiating
@@ -88,6 +93,8 @@ class Setting:
     varying: Collection[Node] = ()
     """Those that differ from one run to the next."""
     is_loop: bool = False
+    optional: Collection[Node] = ()
+    """The parameters that start a chain, and need not be restored."""
 
 
 def reverse_body(
@@ -102,16 +109,15 @@ def reverse_body(
     sweep.run(seeds, sources)
     found = {node: sweep.cotangents.of(node) for node in sources}
     grads = {node: fitted(grad, node) for node, grad in found.items() if grad is not None}
-    lost = [chain[0] for chain in setting.chains]
-    if not setting.is_loop:
-        lost += setting.passing
-    plan = _Plan(body, setting, sweep)
-    roots = plan.closed([*grads.values(), *lost])
-    return Backward(
-        dict(zip(grads, roots, strict=False)),
-        dict(zip(lost, roots[len(grads) :], strict=True)),
-        plan.records,
-    )
+    plan = _Plan(body, setting, sweep, grads, ())
+    if costly := [x for x in setting.chains if x[0] in setting.optional and _is_worth_leaving(x)]:
+        plan = min(plan, _Plan(body, setting, sweep, grads, costly), key=lambda x: x.rank)
+    return plan.backward()
+
+
+def _is_worth_leaving(chain: Chain) -> bool:
+    """An inner loop or branch would need all of the array."""
+    return len(chain) > 1 and not any(bodies_of(version.op) for version in chain[1:])
 
 
 def piece_of(tape: Node, start: Node, model: Node) -> Node:
@@ -221,8 +227,20 @@ class _Sweep:
 class _Plan:
     """Decides which of the body's nodes to record, and which to compute again."""
 
-    def __init__(self, body: Body, setting: Setting, sweep: _Sweep) -> None:
+    def __init__(
+        self,
+        body: Body,
+        setting: Setting,
+        sweep: _Sweep,
+        grads: Mapping[Node, Node],
+        left: Sequence[Chain],
+    ) -> None:
+        """The chains that are `left` are not undone."""
         self._body = body
+        self._grads = grads
+        self._left = {version for chain in left for version in chain}
+        self._lost = [chain[0] for chain in setting.chains if chain[0] not in self._left]
+        self._lost += () if setting.is_loop else setting.passing
         self._setting = setting
         self._sweep = sweep
         self._passing = set(setting.passing)
@@ -233,7 +251,10 @@ class _Plan:
         """For each node that is needed, the latest time that it is."""
         self._replacements: dict[Node, Node] = {}
         self._binders: dict[Local, Node] = {}
-        self.records: list[Record] = []
+        self._records: list[Record] = []
+        self.rank = 0
+        """The greatest among the records."""
+        self._choose()
 
     def _ready_times(self) -> dict[Node, float]:
         sweep = self._sweep
@@ -245,6 +266,7 @@ class _Plan:
             for earlier, later in zip(chain[-2::-1], chain[::-1], strict=False):
                 time = sweep.times[later] if bodies_of(later.op) else time
                 ready[earlier] = time
+        ready |= dict.fromkeys(self._left, -math.inf)
         for made in sweep.order:
             binders = (needs(x) for x in made.inputs if isinstance(x, Constant))
             operands = [*made.inputs, *(x for some in binders for x in some)]
@@ -254,11 +276,19 @@ class _Plan:
                     ready[node] = time
         return ready
 
-    def closed(self, roots: Sequence[Node]) -> list[Node]:
-        """Copies of the roots that need only the records, and the parameters that are left."""
+    def backward(self) -> Backward:
+        """With copies of the nodes, which need only the records and the remaining parameters."""
+        roots = [*self._grads.values(), *self._lost]
+        copies = substituted(roots, self._replacements, self._binders, self._body.parameter_set)
+        grads = dict(zip(self._grads, copies, strict=False))
+        restored = dict(zip(self._lost, copies[len(grads) :], strict=True))
+        return Backward(grads, restored, self._records)
+
+    def _choose(self) -> None:
         sweep = self._sweep
         own = self._body.nodes
-        starts = [*roots, *sweep.restorations.values()]
+        undoing = (x for version, x in sweep.restorations.items() if version not in self._left)
+        starts = [*self._grads.values(), *self._lost, *undoing]
         for node in starts:
             self._need(node, -1)
         for node in sweep.exact:
@@ -274,7 +304,6 @@ class _Plan:
         ):
             if node in self._needs:
                 self._decide(node, self._needs[node])
-        return substituted(roots, self._replacements, self._binders, self._body.parameter_set)
 
     def _need(self, node: Node, time: float) -> None:
         self._needs[node] = max(self._needs.get(node, time), time)
@@ -294,8 +323,8 @@ class _Plan:
             self._need(binder, _EXACT)
         elif binder in self._sweep.unrepeatable or binder in self._ready:
             value = as_literal(public(size.size, as_node), dtypes.I64)
-            self.records.append(Record(value, parameter(value.type)))
-            self._binders[size] = AsSize(size)(self.records[-1].parameter)
+            self._records.append(Record(value, parameter(value.type)))
+            self._binders[size] = AsSize(size)(self._records[-1].parameter)
         else:
             self._need(binder, time)
 
@@ -322,9 +351,11 @@ class _Plan:
         return not is_small(node) and all(is_small(x) or _rank(x) < _rank(node) for x in sources)
 
     def _is_costly(self, node: Node) -> bool:
-        """Whether it is a few numbers that an inner loop found."""
+        """Whether it is a few numbers that an inner loop found, or a sum over a large array."""
         is_loop = isinstance(node.op, Control) and node.op.is_loop
-        return self._setting.is_loop and is_loop and is_small(node) and node in self._ready
+        is_sum = isinstance(node.op, Reduce | Contract) and not all(map(is_small, node.inputs))
+        is_kept = self._setting.is_loop and is_small(node) and node in self._ready
+        return is_kept and (is_loop or is_sum)
 
     def _record(self, node: Node) -> None:
         shape = known_sizes(node)
@@ -344,7 +375,8 @@ class _Plan:
             value = piece_of(tape, record.parameter, node)
             for size, binder in scope.binders_of(inner).items():
                 self._need_size(size, binder, self._needs[node])
-        self.records.append(record)
+        self._records.append(record)
+        self.rank = max(self.rank, 0 if is_small(node) else _rank(node))
         if value is not node:
             self._replacements[node] = value
 
