@@ -151,6 +151,24 @@ def test_a_gradient_keeps_only_what_was_overwritten():
     assert {str(buffer.length) for buffer in temporaries(program)} <= {"1", "n"}
 
 
+def test_a_gradient_keeps_what_was_read_where_that_is_far_less():
+    nodes = inputs(in_place.elimination)
+    gradient = gorg.compile(nodes, gorg.grad(loss_of(in_place.elimination))(*nodes), backend="llvm")
+    assert "n - t0 - 1, n - t0 - 1]" not in gradient.explain()
+
+
+def test_a_gradient_through_a_mask_alone_is_zero():
+    x, a = gorg.input("x", "f64[n]"), gorg.input("a", "f64[n, n]")
+
+    def turn(i, a):
+        return gorg.switch(i, [lambda: a, lambda: a.at[x > 0, 1].set(0.5)])
+
+    grads = gorg.gradients(gorg.fori_loop(0, 3, turn, a).sum(), [x, a])
+    by_x, by_a = gorg.compile([x, a], grads)([1.0, -1.0], np.ones((2, 2)))
+    assert_array_equal(by_x, [0, 0])
+    assert_array_equal(by_a, [[1, 0], [1, 1]])
+
+
 def test_the_gradient_of_a_linear_loop_keeps_nothing():
     x = gorg.input("x", "f64[n, n]")
 
