@@ -9,9 +9,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gorg
+from gorg.graph.walk import ancestors
 from gorg.ir import kernels, regions
 from gorg.ir.regions import Loop
 from gorg.types import sizes
+from gorg.types.local_sizes import is_local
 from tests.ir.programs import program_of, temporaries
 from tests.ops.control import in_place, python_loops
 from tests.ops.control.in_place import ELEMENTWISE, ON_MATRICES, PROGRAMS
@@ -153,8 +155,10 @@ def test_a_gradient_keeps_only_what_was_overwritten():
 
 def test_a_gradient_keeps_what_was_read_where_that_is_far_less():
     nodes = inputs(in_place.elimination)
-    gradient = gorg.compile(nodes, gorg.grad(loss_of(in_place.elimination))(*nodes), backend="llvm")
-    assert "n - t0 - 1, n - t0 - 1]" not in gradient.explain()
+    gradient = gorg.grad(loss_of(in_place.elimination))(*nodes)
+    tapes = [x for x in ancestors([gradient]) if is_local(*x.type.shape.sizes)]
+    feed = dict.fromkeys(nodes, np.eye(40) + 1)
+    assert 0 < sum(tape.size for tape in gorg.evaluate(tapes, feed)) < 3 * 40**2
 
 
 def test_a_gradient_through_a_mask_alone_is_zero():
