@@ -19,6 +19,7 @@ from gorg.types.constraints import Comparison
 from gorg.types.local_sizes import Local, is_local
 from gorg.types.promotion import Weak
 from gorg.types.sizes import Size
+from gorg.types.solver import may_not_run
 from gorg.types.variables import resolve_size
 
 # NumPy's scalars and arrays come to a size through these, and not by its reflected operators.
@@ -107,9 +108,9 @@ class SymbolicSize(Dispatching):
                 guesses.note(f"{left} ** {right} may be too large for any dtype")
             return self._as_nodes(function, left, right)
         if function in _DIVISIONS:
-            if b == 0:
+            if b == 0 and not may_not_run():
                 raise ZeroDivisionError(f"{left} divided by 0")
-            if function is operator.truediv:
+            if b == 0 or function is operator.truediv:
                 return self._as_nodes(function, left, right)
             if not (isinstance(b, int) or sizes.is_nonnegative(b) or guesses.is_guessing()):
                 return self._as_nodes(function, left, right)

@@ -27,6 +27,7 @@ from gorg.ops.elementwise.table import Elementwise, call, where
 from gorg.support import frames
 from gorg.types import dtypes, sizes
 from gorg.types.promotion import Weak
+from gorg.types.solver import may_not_run
 from gorg.types.variables import DTypeVar, Element, members
 
 # An int that is checked is less than this in size. A carry can then take 2**52 steps of up to
@@ -140,9 +141,10 @@ def _require_divisor(divisor: Any) -> None:
         if guesses.is_guessing() or sizes.is_nonzero(symbolic.as_size(divisor)):
             return  # A guess has assumed that it is not 0.
     elif not isinstance(divisor, Node):
-        if not divisor:
+        if divisor:
+            return
+        if not may_not_run():
             refuse("a Python number is divided by zero", ZeroDivisorError)
-        return
     require(call("not_equal", divisor, 0), ZeroDivisorError, "a Python number is divided by zero")
 
 

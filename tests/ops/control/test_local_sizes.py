@@ -217,3 +217,13 @@ def test_a_bound_costs_no_memory():
     x = gorg.input("x", "f64[100]")
     end = gorg.while_loop(lambda x: x.max() > 1, np.log, x, max_steps=10**15)
     assert_allclose(gorg.compile([x], gorg.gradients(end.sum(), x))(np.full(100, 2.0)), 0.5)
+
+
+def test_a_division_by_zero_counts_only_in_a_turn_that_is_taken(backend):
+    def rotated(x, turns):
+        return gorg.fori_loop(0, turns, lambda i, total: total + (i + 1) % len(x), 0)
+
+    function = gorg.jit(rotated, backend=backend)
+    assert function(np.zeros(0), np.int64(0)) == 0
+    with pytest.raises(ZeroDivisionError):
+        function(np.zeros(0), np.int64(1))
