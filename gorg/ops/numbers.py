@@ -27,6 +27,7 @@ from gorg.ops.elementwise.table import Elementwise, call, where
 from gorg.support import frames
 from gorg.types import dtypes, sizes
 from gorg.types.promotion import Weak
+from gorg.types.solver import may_not_run
 from gorg.types.variables import DTypeVar, Element, members
 
 # An int that is checked is less than this in size. A carry can then take 2**52 steps of up to
@@ -115,11 +116,16 @@ def _is_small(value: Any) -> bool:
 
 
 def is_counting(node: Node) -> bool:
-    """Whether it is a carry, or a small step from one."""
-    if node.op not in (Elementwise("add"), Elementwise("subtract")):
-        return isinstance(node, Parameter)
-    steps = (x.item() for x in map(literal_of, node.inputs) if x is not None)
-    return any(isinstance(x, Parameter) for x in node.inputs) and any(map(_is_small, steps))
+    """Whether it is a carry, or a few steps from one that add up to a small one."""
+    distance = 0
+    while node.op in (Elementwise("add"), Elementwise("subtract")) and distance <= _STEP:
+        literals = [*map(literal_of, node.inputs)]
+        steps = [x.item() for x in literals if x is not None]
+        if len(steps) != 1 or not _is_small(steps[0]):
+            return False
+        distance += abs(steps[0]) or 1
+        node = node.inputs[literals[0] is not None]
+    return distance <= _STEP and isinstance(node, Parameter)
 
 
 def require_in_range(estimate: Any) -> None:
@@ -135,9 +141,10 @@ def _require_divisor(divisor: Any) -> None:
         if guesses.is_guessing() or sizes.is_nonzero(symbolic.as_size(divisor)):
             return  # A guess has assumed that it is not 0.
     elif not isinstance(divisor, Node):
-        if not divisor:
+        if divisor:
+            return
+        if not may_not_run():
             refuse("a Python number is divided by zero", ZeroDivisorError)
-        return
     require(call("not_equal", divisor, 0), ZeroDivisorError, "a Python number is divided by zero")
 
 

@@ -9,9 +9,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gorg
+from gorg.graph.walk import ancestors
 from gorg.ir import kernels, regions
 from gorg.ir.regions import Loop
 from gorg.types import sizes
+from gorg.types.local_sizes import is_local
 from tests.ir.programs import program_of, temporaries
 from tests.ops.control import in_place, python_loops
 from tests.ops.control.in_place import ELEMENTWISE, ON_MATRICES, PROGRAMS
@@ -149,6 +151,26 @@ def test_a_gradient_keeps_only_what_was_overwritten():
     nodes = inputs(in_place.prefixes)
     program = program_of(nodes, [gorg.grad(loss_of(in_place.prefixes))(*nodes)])
     assert {str(buffer.length) for buffer in temporaries(program)} <= {"1", "n"}
+
+
+def test_a_gradient_keeps_what_was_read_where_that_is_far_less():
+    nodes = inputs(in_place.elimination)
+    gradient = gorg.grad(loss_of(in_place.elimination))(*nodes)
+    tapes = [x for x in ancestors([gradient]) if is_local(*x.type.shape.sizes)]
+    feed = dict.fromkeys(nodes, np.eye(40) + 1)
+    assert 0 < sum(tape.size for tape in gorg.evaluate(tapes, feed)) < 3 * 40**2
+
+
+def test_a_gradient_through_a_mask_alone_is_zero():
+    x, a = gorg.input("x", "f64[n]"), gorg.input("a", "f64[n, n]")
+
+    def turn(i, a):
+        return gorg.switch(i, [lambda: a, lambda: a.at[x > 0, 1].set(0.5)])
+
+    grads = gorg.gradients(gorg.fori_loop(0, 3, turn, a).sum(), [x, a])
+    by_x, by_a = gorg.compile([x, a], grads)([1.0, -1.0], np.ones((2, 2)))
+    assert_array_equal(by_x, [0, 0])
+    assert_array_equal(by_a, [[1, 0], [1, 1]])
 
 
 def test_the_gradient_of_a_linear_loop_keeps_nothing():
