@@ -2,8 +2,9 @@
 
 Each input, output, variable, constant and temporary gets pages of its own, and touches a page that
 cannot be read: first with its end, then with its start. What a program is to write starts out as
-NaN, and what it is only to read cannot be written. An overrun so kills the process. Buffers whose
-sizes come from data are on the heap as usual, and a program with such a result is not guarded.
+NaN or as a huge number, and what it is only to read cannot be written. An overrun so kills the
+process. Buffers whose sizes come from data are on the heap as usual, and a program with such a
+result is not guarded.
 """
 
 import contextlib
@@ -26,10 +27,10 @@ _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
 def fenced(count, at_end, content=None, *, writable=True):
-    """Bytes between two guards. All bits are set, which makes NaN, unless there is `content`."""
+    """Bytes between two guards. Without `content` they make NaN and -1, or else huge numbers."""
     room = -(-count // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD), np.uint8)
-    pages[_GUARD : _GUARD + room] = 0xFF
+    pages[_GUARD : _GUARD + room] = 0xFF if at_end else 0x7F
     start = _GUARD + (room - count if at_end else 0)
     if content is not None:
         pages[start : start + count] = np.frombuffer(content.tobytes(), np.uint8)
