@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 import re
 
@@ -21,7 +22,8 @@ _SIZES = {
     "long": [(4099, 2), (130, 33), (2, 2051)],
 }
 _CUT = re.compile(r"[\[ ](1:|:-1)[\],]")
-_MAX_TURNS = 10_000
+_MAX_TURNS = 25_000
+"""For all the runs in Python that one result takes."""
 
 
 class TooLong(Exception):
@@ -108,7 +110,7 @@ class Case:
         def turns(sequence):
             for item in sequence:
                 function.turns += 1
-                if function.turns > _MAX_TURNS:
+                if next(all_turns) > _MAX_TURNS:
                     raise TooLong
                 yield item
 
@@ -119,6 +121,7 @@ class Case:
             function.turns = 0
             return scope["program"](**{name: own(x) for name, x in state.items()})
 
+        all_turns = itertools.count()
         scope = {"xp": np, "turns": turns, "own": own}
         exec(self.source(for_gorg=False), scope)
         return function
