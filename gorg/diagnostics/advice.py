@@ -269,6 +269,13 @@ def no_value(node: object) -> TypeCheckError:
     return _valueless(node, _NO_VALUE, advice)
 
 
+def refuse_as_index(size: object) -> None:
+    """If a NumPy array is being indexed by it, since NumPy's own error would hide the cause."""
+    is_subscript = isinstance(source.expression(Origin.here()), ast.Subscript)
+    if is_subscript and frames.is_asked_from_outside():
+        raise no_value(size)
+
+
 def _valueless(node: object, problem: str, otherwise: str) -> TypeCheckError:
     """The error for an attempt to get a node's value, which no protocol lets gorg intercept."""
     name = _library_call()

@@ -258,6 +258,8 @@ class SymbolicSize(Dispatching):
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and hasattr(int, name):
             guesses.note(f"a size is asked for its {name}")
+        if name == "__array_struct__" and is_local(as_size(self)):
+            hooks.advice.refuse_as_index(self)
         if name == "__array_struct__" and self._weak:  # NumPy is putting it in an array.
             guesses.note_stored_size()
         raise AttributeError(f"a symbolic size has no attribute {name!r}")

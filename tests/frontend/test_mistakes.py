@@ -86,8 +86,7 @@ MISTAKES = {
     "a feed is a dict": lambda: gorg.evaluate(gorg.input("x"), X),
     "each of argnums is an int": lambda: gorg.grad(gorg.sum, "x")(X),
     "each result must be an array": lambda: gorg.jit(lambda x: (x, "done"))(X),
-    "(?s)a size is an int.*static_argnames='n'": lambda: gorg.jit(lambda n: gorg.zeros(n))(3),
-    "(?s)step of a slice.*static_argnames='n'": lambda: gorg.jit(lambda x, n: x[::n])(X, 2),
+    "gorg.asarray": lambda: gorg.fori_loop(0, 2, lambda i, total: total + X[i], 0.0),
     "(?s)in_axes.*static_argnames='n'": lambda: gorg.jit(lambda x, n: gorg.vmap(abs, n)(x))(X, 0),
     "list of numbers, make that an array": lambda: gorg.vmap(gorg.sin)([1.0, 2.0]),
     r"forall a: Num. a\[n\] -> a\[\] would fit": lambda: gorg.jit(

@@ -197,13 +197,14 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
         steps = [iota(count) + start]
         return _scan(lambda c, i: (body(numbers.number(*i), c), None), init, steps, count)[0]
     # Of an index with no value, or one alone, proofs would say things that no other loop has.
-    index = Local(None if count in (0, 1) else count, _first_parameter(body))
+    name = _first_parameter(body)
+    index = Local(None if count in (0, 1) else count, name if start == 0 else f"turn_{name}")
     i = symbolic.public(start + index.size, as_node)
     return _scan(lambda c, _: (body(i, c), None), init, [], count, index=index)[0]
 
 
 def _first_parameter(function: Callable[..., Any]) -> str:
-    """What types are to call the index."""
+    """What types are to call the index, which counts from 0."""
     code = getattr(function, "__code__", None)
     name: str = code.co_varnames[0] if code and code.co_argcount == 2 else "i"
     return "i" if name == "_" else name

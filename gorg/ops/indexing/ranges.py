@@ -7,6 +7,9 @@ from typing import TypeAlias
 from gorg.errors import BadValueError
 from gorg.graph import guesses
 from gorg.graph.node import Node, refuse, splat
+from gorg.ops.by_indices import by_indices
+from gorg.ops.creation.arrays import iota
+from gorg.ops.effects.checking import guarded
 from gorg.ops.effects.printing import After
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.indexing.slicing import take_range
@@ -17,8 +20,11 @@ from gorg.types.constraints import Comparison
 from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
 
-Range: TypeAlias = tuple[Size, Size]
-"""The first position, counted in the direction of the step, and the number of elements."""
+Range: TypeAlias = tuple[Size, Size] | Node
+"""The first position, counted in the direction of the step, and the number of elements.
+
+Where the step is not a number, it is the positions themselves.
+"""
 
 
 def sliced(x: Node, axis: int, size: Size, entry: slice, known: dict[int, Range]) -> Node:
@@ -29,16 +35,20 @@ def sliced(x: Node, axis: int, size: Size, entry: slice, known: dict[int, Range]
     parts = entry.start, entry.stop, entry.step
     start, stop, step = (x if x is None else as_bound(x, "each part of a slice") for x in parts)
     step = 1 if step is None else step
-    if isinstance(step, Node):
-        refuse(f"the step of a slice is a number, not {entry.step!r}", given=entry.step)
+    if isinstance(step, Node) or is_local(step):
+        positions = known.get(axis)
+        if not isinstance(positions, Node):
+            positions = known[axis] = _positions(size, start, stop, as_data(step))
+        return by_indices(x, positions, axis)
     if not isinstance(step, int) or step == 0:
         refuse(f"the step of a slice is a number other than 0, not {step}", BadValueError)
     if isinstance(size, int) and isinstance(start, int | None) and isinstance(stop, int | None):
         first, count = _clamped_range(size, start, stop, step)
     elif isinstance(start, Node) or isinstance(stop, Node) or is_local(size, start or 0, stop or 0):
-        if axis not in known:
-            known[axis] = _local_range(size, start, stop, step)
-        first, count = known[axis]
+        found = known.get(axis)
+        if not isinstance(found, tuple):
+            found = known[axis] = _local_range(size, start, stop, step)
+        first, count = found
     else:
         first, count = _symbolic_range(size, start, stop, step)
         if step != 1 or count == 0:  # Otherwise a bound that is negative does not fit.
@@ -51,7 +61,7 @@ def sliced(x: Node, axis: int, size: Size, entry: slice, known: dict[int, Range]
 
 def _local_range(
     size: Size, start: Size | Node | None, stop: Size | Node | None, step: int
-) -> Range:
+) -> tuple[Size, Size]:
     """Where a size is local, or a bound is data."""
     first = 0 if start is None else _clamped(start, size, step)
     end = size if stop is None else _clamped(stop, size, step)
@@ -60,6 +70,22 @@ def _local_range(
     span = as_data(end) - as_data(first)
     count = span if abs(step) == 1 else (span - 1) // min(abs(step), 2**62) + 1
     return size_of(first) if isinstance(first, Node) else first, size_of(count)
+
+
+def _positions(size: Size, start: Size | Node | None, stop: Size | Node | None, step: Node) -> Node:
+    is_forward = step > 0
+
+    def along_step(bound: Size | Node) -> Node:
+        forward, backward = (as_data(_clamped(bound, size, way)) for way in (1, -1))
+        return where(is_forward, forward, backward)
+
+    length = as_data(size)
+    first = as_data(0) if start is None else along_step(start)
+    end = length if stop is None else along_step(stop)
+    stride = call("maximum", abs(call("maximum", step, -(2**62))), 1)
+    count = guarded((end - first - 1) // stride + 1, step != 0, BadValueError, "a step is 0")
+    along = iota(size_of(count)) * stride + first
+    return where(is_forward, along, length - 1 - along)
 
 
 def _clamped(bound: Size | Node, size: Size, step: int) -> Size | Node:
@@ -98,14 +124,16 @@ def _if_not_negative(x: Node, size: Size, *bounds: Size | None) -> Node:
     return x
 
 
-def _clamped_range(size: int, start: int | None, stop: int | None, step: int) -> Range:
+def _clamped_range(size: int, start: int | None, stop: int | None, step: int) -> tuple[Size, Size]:
     picked = range(size)[start:stop:step]
     if not picked:
         return 0, 0
     return picked[0] if step > 0 else size - 1 - picked[0], len(picked)
 
 
-def _symbolic_range(size: Size, start: Size | None, stop: Size | None, step: int) -> Range:
+def _symbolic_range(
+    size: Size, start: Size | None, stop: Size | None, step: int
+) -> tuple[Size, Size]:
     """For bounds that must fit."""
 
     def along_step(bound: Size) -> Size:

@@ -227,3 +227,30 @@ def test_a_division_by_zero_counts_only_in_a_turn_that_is_taken(backend):
     assert function(np.zeros(0), np.int64(0)) == 0
     with pytest.raises(ZeroDivisionError):
         function(np.zeros(0), np.int64(1))
+
+
+def test_a_step_from_data(backend):
+    x = gorg.input("x", "f64[n]")
+    ends = start, stop, step = [gorg.input(name, "i64[]") for name in ("start", "stop", "step")]
+    parts = x[start:stop:step], x[::step], x.at[start::step].set(-1)
+    slope = gorg.gradients(x[:stop:step].sum(), x)
+    function = gorg.compile([x, *ends], [*parts, slope], backend=backend)
+    steps = -(2**63), -3, -1, 1, 2, 2**63 - 1
+    for n, a, b, k in itertools.product((0, 7), (-9, -2, 0, 3, 9), (-9, -1, 5, 9), steps):
+        values = np.arange(n, dtype=float)
+        changed, ones = values.copy(), np.zeros(n)
+        changed[a::k] = -1
+        ones[:b:k] = 1
+        expected = values[a:b:k], values[::k], changed, ones
+        for found, wanted in zip(function(values, a, b, k), expected, strict=True):
+            assert_array_equal(found, wanted, strict=True)
+    with pytest.raises(ValueError, match="a step is 0"):
+        function(np.ones(3), 0, 3, 0)
+
+
+def test_a_step_from_an_index(backend):
+    def sieve(p):
+        return gorg.fori_loop(2, len(p), lambda i, p: p.at[i * i :: i].set(False), p)
+
+    found = gorg.jit(sieve, backend=backend)(np.arange(20) > 1)
+    assert_array_equal(np.flatnonzero(found), [2, 3, 5, 7, 11, 13, 17, 19])
