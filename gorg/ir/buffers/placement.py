@@ -24,6 +24,7 @@ from gorg.ir.buffers import reads
 from gorg.ir.expr import Buffer, Load, Turn
 from gorg.ir.kernels import Kernel, Launch
 from gorg.ir.regions import Branch
+from gorg.ir.sizing import Require
 from gorg.types import sizes
 from gorg.types.local_sizes import locals_in
 
@@ -55,6 +56,8 @@ class _Task:
     reads: set[Buffer] = attrs.Factory(set)
     """With those sources, and what it mutates."""
     barrier: _Task | None = None
+    condition: _Task | None = None
+    """The last `Require` before it, which its loads may rely on."""
     successors: list[_Task] = attrs.Factory(list)
     waiting: int = 0
     is_done: bool = False
@@ -270,7 +273,8 @@ class Placement:
                 return True
             extents = stages.extents(expr.axes_in([load]))
             is_static = all(isinstance(x, Turn) for x in locals_in([*extents, load.address]))
-            return is_static and all(map(stages.is_in_bounds, expr.loads([load])))
+            is_checked = reader.condition is None or reader.condition.is_done
+            return is_static and (is_checked or all(map(stages.is_in_bounds, expr.loads([load]))))
 
         found = reads.loads_of(kernel, source)
         return all(reads.is_worth_moving(load) and is_possible(load) for load in found)
@@ -311,16 +315,18 @@ def _link(tasks: Sequence[_Task]) -> dict[Buffer, _Task]:
     """Tell each task which must follow it. Gives the last writer of each buffer."""
     writer: dict[Buffer, _Task] = {}
     last_fallible = None
-    barrier = None
+    barrier = condition = None
     for task in tasks:
         needed = {writer[buffer] for buffer in task.reads if buffer in writer}
-        task.barrier = barrier
+        task.barrier, task.condition = barrier, condition
         needed.update([barrier] if barrier else ())
         if kernels.can_fail(task.launch):  # Errors and effects keep their order.
             needed.update([last_fallible] if last_fallible else ())
             last_fallible = task
         if kernels.is_barrier(task.launch):
             barrier = task
+        if isinstance(task.launch, Require):
+            condition = task
         writer.update(dict.fromkeys(task.launch.writes, task))
         task.waiting = len(needed)
         for other in needed:

@@ -96,6 +96,19 @@ def inner_count_from_data(c, x, w):
     return c.fori_loop(4, x.shape[0], turn, x)
 
 
+def read_by_a_later_loop(c, x, w):
+    def turn(i, both):
+        x, y = both
+        x = x.at[-i].set(np.cos(x[i] * w[i]))
+
+        def step(state):
+            return state[0] + 1, state[1].at[i].set(state[1][i] * w[i])
+
+        return x, c.while_loop(lambda state: (state[0] < 3) & (x[0] > -0.8), step, (0, y))[1]
+
+    return sum(c.fori_loop(1, x.shape[0], turn, (x, w)))
+
+
 def repeated_indices(c, x, w):
     def turn(i, x):
         picked = np.array([0, 2, 0, 1]) + i
@@ -211,6 +224,7 @@ def blocks_in_a_triangle(c, x, w):
 
 ON_MATRICES = [gauss_seidel, triangle, elimination, pivoting, blocks_in_a_triangle]
 ELEMENTWISE = [
+    read_by_a_later_loop,
     recurrence,
     under_a_branch,
     under_a_switch,
