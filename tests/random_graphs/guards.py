@@ -26,11 +26,11 @@ _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
-def fenced(count, at_end, content=None, *, writable=True):
-    """Bytes between two guards. Without `content` they make NaN and -1, or else huge numbers."""
+def fenced(count, at_end, content=None, *, writable=True, fill=0xFF):
+    """Bytes between two guards. Unless there is `content` each is `fill`, which makes NaN."""
     room = -(-count // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD), np.uint8)
-    pages[_GUARD : _GUARD + room] = 0xFF if at_end else 0x7F
+    pages[_GUARD : _GUARD + room] = fill
     start = _GUARD + (room - count if at_end else 0)
     if content is not None:
         pages[start : start + count] = np.frombuffer(content.tobytes(), np.uint8)
@@ -73,7 +73,9 @@ class _Guarded(backend.NativeProgram):
             workers.grow(self._threads)
 
         def empty(*buffers):
-            return fenced(max(contract.bytes_of(buffer, values) for buffer in buffers), at_end)
+            count = max(contract.bytes_of(buffer, values) for buffer in buffers)
+            # As an unwritten count of turns, the -1 that goes with NaN would do no harm.
+            return fenced(count, at_end, fill=0xFF if at_end else 0x7F)
 
         def holding(array, writable=False):
             return fenced(array.nbytes, at_end, array, writable=writable)
