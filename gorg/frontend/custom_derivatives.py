@@ -7,6 +7,8 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gorg import tree
 from gorg.errors import NoDerivativeError, TypeCheckError
 from gorg.frontend import eager, tracing
@@ -99,10 +101,10 @@ class _Use:
         self._function = function
         self._name = tracing.name_of(function)
         self._rules = rules
-        self._args = args
         self._fixed = fixed
-        self._free = [k for k in range(len(args)) if k not in fixed]
-        self._leaves, self._structure = tree.flatten([args[k] for k in self._free])
+        leaves, self._structure = tree.flatten(list(args))
+        # The caller may change an array before the rule is traced.
+        self._leaves = [x.copy() if isinstance(x, np.ndarray) else x for x in leaves]
         self._places = [k for k, leaf in enumerate(self._leaves) if isinstance(leaf, Node)]
 
     def _arguments(self, nodes: Sequence[Node]) -> list[Any]:
@@ -110,21 +112,23 @@ class _Use:
         leaves = list(self._leaves)
         for place, node in zip(self._places, nodes, strict=True):
             leaves[place] = numbers.number(node) if numbers.is_number(leaves[place]) else node
-        free = dict(zip(self._free, self._structure.fill(leaves), strict=True))
-        return [free.get(k, arg) for k, arg in enumerate(self._args)]
+        return list(self._structure.fill(leaves))
 
     def result(self) -> Any:
         nodes = [as_node(self._leaves[place]) for place in self._places]
         stopped = [call("stop_gradient", node) for node in nodes]
         older = Older.than_now()
-        results, self._nesting = flatten_nodes(self._function(*self._arguments(stopped)))
+        returned = self._function(*self._arguments(stopped))
+        results, self._nesting = flatten_nodes(returned)
         if not results:
             return self._nesting.fill([])
         own = set(stopped)
         captured = (x for x in ancestors(results, stop=older) if x in older and x not in own)
         others = list(filter(may_be_float, captured))
         op = CustomVjp(self._name, len(results), len(nodes), len(others)).with_rule(self._rule)
-        return self._nesting.fill(op(*results, *nodes, *others))
+        pairs = zip(op(*results, *nodes, *others), tree.leaves(returned), strict=True)
+        outputs = (numbers.number(x) if numbers.is_number(y) else x for x, y in pairs)
+        return self._nesting.fill(outputs)
 
     def _rule(
         self, nodes: Sequence[Node], results: Sequence[Node], grads: Sequence[Node]
@@ -133,7 +137,8 @@ class _Use:
             refuse(f"{self._name} has no rule yet; call its defvjp", NoDerivativeError)
         forward, backward = self._rules
         trace = Trace()
-        pair, _ = trace.call(lambda: forward(*self._arguments(nodes)))
+        arguments = self._arguments(nodes)
+        pair, _ = trace.call(lambda: forward(*arguments))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             refuse(f"the forward rule of {self._name} must return a pair: (result, residuals)")
         kept = (as_node(x) for x in tree.leaves(pair[1]) if isinstance(x, Node))
@@ -144,7 +149,7 @@ class _Use:
                 " did; pass them in as an argument"
             )
         gradient = self._nesting.fill(map(conjugate, grads))
-        fixed = [self._args[k] for k in self._fixed]
+        fixed = [arguments[k] for k in self._fixed]
         given, effects = trace.call(lambda: backward(*fixed, pair[1], gradient))
         found = self._leaves_of(given)
         pulled: list[Node | None] = []
@@ -161,13 +166,16 @@ class _Use:
     def _leaves_of(self, given: Any) -> list[Any]:
         """One for each leaf of the arguments. None stands for all of an argument."""
         parts = self._structure.children
-        if not isinstance(given, tuple | list) or len(given) != len(parts):
+        free = [k for k in range(len(parts)) if k not in self._fixed]
+        if not isinstance(given, tuple | list) or len(given) != len(free):
             refuse(
-                f"the backward rule of {self._name} must return a tuple of {len(parts)}: a gradient"
+                f"the backward rule of {self._name} must return a tuple of {len(free)}: a gradient"
                 " or None for each argument"
             )
+        grads = dict(zip(free, given, strict=True))
         found: list[Any] = []
-        for part, structure in zip(given, parts, strict=True):
+        for number, structure in enumerate(parts):
+            part = grads.get(number)
             if part is None:
                 found += [None] * len(structure.names(""))
                 continue

@@ -154,3 +154,32 @@ def test_a_file_has_the_gradient_but_not_the_rule(tmp_path):
     assert_allclose([loaded(X)[1], pickle.loads(pickle.dumps(f))(X)[1]], [SLOPE] * 2)
     with pytest.raises(gorg.TypeCheckError, match="the rule of softplus was not saved"):
         gorg.gradients(loaded.outputs[0], loaded.inputs[0])
+
+
+def test_a_rule_sees_an_array_as_it_was_at_the_call():
+    scaled = gorg.custom_vjp(lambda c, x: c * x)
+    scaled.defvjp(lambda c, x: (c * x, c), lambda c, g: (None, g * c))
+
+    def f(x):
+        c = np.ones(2)
+        first = scaled(c, x)
+        c[:] = 5
+        return np.sum(first + scaled(c, x))
+
+    assert gorg.grad(f)(np.ones(2)).tolist() == [6, 6]
+
+
+def test_a_node_with_no_gradient_reaches_a_rule_in_a_loop_or_a_vmap():
+    clip = gorg.custom_vjp(lambda limit, x: x, nondiff_argnums=(0,))
+    clip.defvjp(lambda limit, x: (x, None), lambda limit, _, g: (np.clip(g, -limit, limit),))
+
+    def f(x, limits):
+        total = gorg.fori_loop(0, 2, lambda i, total: total + clip(limits[i], x[i]), 0.0)
+        return total + gorg.vmap(clip)(limits, x).sum()
+
+    assert gorg.jit(gorg.grad(f))(np.ones(2), np.array([0.25, 2])).tolist() == [0.5, 2]
+
+
+def test_a_function_with_a_rule_can_give_a_python_number():
+    double = gorg.custom_vjp(lambda a: a * 2)
+    assert gorg.jit(lambda x, a: double(a) * x)(np.ones(3, np.float32), 2.0).dtype == np.float32

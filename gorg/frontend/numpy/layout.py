@@ -19,6 +19,7 @@ from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end, listed
 from gorg.ops.elementwise.casting import assigned, is_complex, weak_type
 from gorg.ops.indexing.gathering import as_indices
+from gorg.ops.indexing.masking import is_mask
 from gorg.ops.shapes.extents import provided
 from gorg.ops.shapes.layout import rearrange
 from gorg.types import sizes
@@ -155,10 +156,10 @@ def open_mesh(vectors: Sequence[Node], axes: Sequence[int]) -> tuple[Node, ...]:
 
 
 def ix_(*args: Any) -> tuple[Node, ...]:
-    lines = [as_indices(line) for line in args]
+    lines = [as_node(line) if is_mask(line) else as_indices(line) for line in args]
     if any(line.ndim != 1 for line in lines):
-        refuse("each operand is a vector of indices", BadValueError)
-    return open_mesh(lines, range(len(lines)))
+        refuse("each operand is a vector of indices, or a mask", BadValueError)
+    return open_mesh([xp.nonzero(x)[0] if is_mask(x) else x for x in lines], range(len(lines)))
 
 
 def unravel_index(indices: Any, shape: Any) -> tuple[Node, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from gorg.errors import StaticBoundsError
 from gorg.graph import symbolic
@@ -125,6 +125,12 @@ class At:
         return At(self._x, key if isinstance(key, tuple) else (key,))
 
     __iter__ = None  # Or Python would count up through `__getitem__` for ever.
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"x.at[key] has set and add, and no {name}; for keys that do not repeat, write as in"
+            " x.at[key].set(np.minimum(x[key], y))"
+        )
 
     def set(self, values: Any) -> Node:
         """A copy of `x` after `x[key] = values`. Of an index that is repeated, the last wins."""

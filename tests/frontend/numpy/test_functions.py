@@ -121,7 +121,7 @@ m.var(0, ddof=1); m.std(ddof=1); m.dot(v); m.trace(); m.cumsum(1); m.cumprod(); 
 m.take([1, 0], 1); u.repeat(2); t.swapaxes(0, 1); m.diagonal()
 v.round(1); v.copy(); v.conj(); v.real
 m.flatten(); m.ravel("C"); m.reshape(2, 9, order="C"); np.sort(v).searchsorted(0.0)
-np.rot90(m); np.rot90(t, -1, (2, 0)); m[np.ix_(k[:3], [0, 5])]
+np.rot90(m); np.rot90(t, -1, (2, 0)); m[np.ix_(k[:3], [0, 5])]; m[np.ix_(m[:, 0] > 0, m[0] < 1)]
 np.unravel_index(np.argmax(t), t.shape)
 np.isin(k, [2, 0]); np.array_equal(v, v); np.array_equal(v, m); np.ediff1d(m); np.polyder(v, 2)
 k.mean(dtype=np.float32); m.sum(0, None, None, True); m.copy(order="C"); v.imag
