@@ -38,7 +38,7 @@ from gorg.ir.builder import Builder, escaped
 from gorg.ir.checks import Grade
 from gorg.ir.expr import Buffer, Expr, Load, Turn
 from gorg.ir.kernels import Interface
-from gorg.ir.sizing import Measured, Require
+from gorg.ir.sizing import Measured, Require, countable
 from gorg.ir.stages import HostCall, Index, Scatter, Stage, Tensor
 from gorg.ops.base import BuiltIn, Primitive
 from gorg.ops.control.ordering import readers_first
@@ -115,15 +115,20 @@ class Lowering:
                 literal = typing.constant(node)
                 if isinstance(literal, Poly):
                     size = self._size(literal)
+                    self._require_countable([size])
                     dtype = ground_dtype(typing.types[node])
                     literal = size if isinstance(size, Poly) else np.array(size).astype(dtype)
-                tensors[node] = self._constant(literal, self._ground(typing.types[node]))
+                tensor = self._ground(typing.types[node])
+                self._require_countable(tensor.shape.sizes)
+                tensors[node] = self._constant(literal, tensor)
             elif node._application is not None:
                 application = node._application
                 inputs = [tensors[operand] for operand in application.inputs]
                 types = [self._ground(typing.types[output]) for output in application.outputs]
                 key = (identity_of(application.op), *inputs, *map(_key, types))
                 if key not in self._shared:
+                    for tensor in types if not application.op._binds else ():
+                        self._require_countable(tensor.shape.sizes)
                     self._shared[key] = self._apply(application, inputs, types, typing, watch)
                 found = self._bound(application, self._shared[key], types)
                 tensors.update(zip(application.outputs, found, strict=True))
@@ -151,6 +156,11 @@ class Lowering:
         message = escaped(condition.needs) + condition.found
         self.builder.require(Require(margin, is_equation, message, index, size))
         return not (sizes.is_nonzero(margin) if is_equation else sizes.is_nonnegative(-margin - 1))
+
+    def _require_countable(self, extents: Sequence[Size]) -> None:
+        """An array that is never stored has no allocation to find that its sizes would wrap."""
+        for condition in countable(extents):
+            self.builder.require(condition)
 
     def _unreached(self, tensor: TensorType) -> Tensor:
         for size in locals_in(tensor.shape.sizes):

@@ -370,7 +370,7 @@ def undecided(
     problem = f"{question} cannot be decided: {subject} is not known until the graph is called"
     advice = "use it in arithmetic and shapes (x.shape[0] for len(x)), or declare it as a number"
     if is_local:
-        advice = "use it in arithmetic, shapes and indices of nodes, and branch with gorg.cond"
+        advice = "index a NumPy array through gorg.asarray, and branch with gorg.cond"
     if is_float:
         advice = "the math module needs a number; np.sqrt, gorg.log and the like take a size"
     call = source.expression(Origin.here())

@@ -13,6 +13,7 @@ import numpy as np
 from gorg.errors import TypeCheckError
 from gorg.graph import guesses, hooks
 from gorg.graph.protocols import Dispatching
+from gorg.support import frames
 from gorg.tree.containers import PlainTuple
 from gorg.types import sizes, syntax
 from gorg.types.constraints import Comparison
@@ -90,9 +91,10 @@ class SymbolicSize(Dispatching):
     def _arithmetic(self, function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
         if isinstance(left, tuple | list | str) or isinstance(right, tuple | list | str):
             return NotImplemented
-        for operand in (left, right):
-            if isinstance(operand, np.integer) and not isinstance(operand, np.int64):
-                guesses.note(f"a size is combined with a {type(operand).__name__}")
+        for operand in filter(_is_not_i64, (left, right)):
+            if is_local(as_size(self)):
+                return self._as_nodes(function, left, right)
+            guesses.note(f"a size is combined with a {type(operand).__name__}")
         if function in _DIVISIONS and isinstance(right, SymbolicSize):
             if is_local(as_size(right)) and not sizes.is_nonnegative(as_size(right) - 1):
                 return self._as_nodes(function, left, right)
@@ -132,7 +134,8 @@ class SymbolicSize(Dispatching):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         name = ufunc.__name__
-        if method == "__call__" and not options:
+        is_narrowed = is_local(as_size(self)) and any(map(_is_not_i64, operands))
+        if method == "__call__" and not options and not is_narrowed:
             if name in _UFUNCS and all(map(is_size, operands)):
                 own = (x if is_int(x) else NumpySize(as_size(x), self._to_node) for x in operands)
                 return self._arithmetic(_UFUNCS[name], *own)
@@ -253,7 +256,8 @@ class SymbolicSize(Dispatching):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` falls back on, so that code which expects an int takes it for one."""
-        return int if guesses.is_asked_by_user() else SymbolicSize
+        is_int = guesses.is_asked_by_user() or (is_local(self._size) and _is_asked_from_outside())
+        return int if is_int else SymbolicSize
 
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and hasattr(int, name):
@@ -304,6 +308,16 @@ def _is_zero(size: Size) -> bool | None:
 def _is_nonzero(size: Size) -> bool | None:
     answer = _is_zero(size)
     return None if answer is None else not answer
+
+
+def _is_not_i64(value: Any) -> bool:
+    """Of NumPy's integers."""
+    return isinstance(value, np.integer) and not isinstance(value, np.int64)
+
+
+def _is_asked_from_outside() -> bool:
+    """Of the caller's own caller."""
+    return frames.is_asked_from_outside()
 
 
 def _may_overflow(factors: Sequence[Size]) -> bool:

@@ -54,6 +54,8 @@ class Builder:
         """That of the sums being lowered: see `Stage`."""
         self.loops: list[tuple[Origin | None, Size]] = []
         """The place and the position of each enclosing loop."""
+        self._changing: set[Buffer] | None = None
+        """The carries of the innermost loop, and what its body has made so far."""
         self.is_repeat = False
         """Whether only a derivative needs the steps that are being made."""
         self._computed: ChainMap[Hashable, Any] = ChainMap()
@@ -69,6 +71,11 @@ class Builder:
     def _add(self, step: Step) -> None:
         self.steps.append(step)
         self._unclaimed.update(step.writes)
+        self._note(step)
+
+    def _note(self, step: Step) -> None:
+        if self._changing is not None:
+            self._changing.update(step.writes)
 
     def _new_size(self) -> Local:
         return Measured(None, f"k{next(self._numbers)}")
@@ -299,6 +306,7 @@ class Builder:
         grown: dict[Size | None, Local] = {}
         """The length of the outputs that grow, by that of their pieces. None is for the stacks."""
         self.loops.append((self.place, position))
+        changing, self._changing = self._changing, {x.buffer for x in carried}
         with self._block() as steps:
             results = body(position, carried)
             carries = []
@@ -323,6 +331,7 @@ class Builder:
                     prefix = () if length == 1 else (position,)
                     exports[self.copy(row).buffer] = Destination(stack.buffer, prefix)
         self.loops.pop()
+        self._changing = changing
         stacks[len(stacks) - pieces : len(stacks) - pieces] = tapes
         if count == 0:
             return [*initial, *(Tensor.new(x.dtype, (0, *x.shape[1:])) for x in stacks)]
@@ -358,6 +367,7 @@ class Builder:
         (self.add_last if is_last else self.steps.append)(region)
         fixed = (x for x in region.writes if set(region.sizes).isdisjoint(locals_in(x.shape)))
         self._unclaimed.update(fixed)
+        self._note(region)
 
     def _hoist(self, steps: list[Step], turn: Turn, changing: set[Buffer]) -> tuple[Step, ...]:
         """Move before the loop what is the same on every turn, and is safe if there is none."""
@@ -415,7 +425,7 @@ class Builder:
             results.append(result)
             if 0 in shape:
                 continue
-            default = _default(column, made) if shape == column[0].shape else None
+            default = _default(column, made, self._changing) if shape == column[0].shape else None
             if default is not None:
                 made.add(default.buffer)  # Two results cannot both take it over.
                 defaults[result.buffer] = self.copy(default).buffer
@@ -448,15 +458,19 @@ def _value_of(tensor: Tensor) -> object:
     return tensor.buffer if tensor.fill is None else tensor.fill
 
 
-def _default(column: Sequence[Tensor], made: Container[Buffer]) -> Tensor | None:
+def _default(
+    column: Sequence[Tensor], made: Container[Buffer], changing: Container[Buffer] | None
+) -> Tensor | None:
     """What a result is to start as, so that the arms which give that have nothing to do.
 
     It is an array that they hand on. Or it is a constant that would take many kernels to write: in
-    a gradient, each arm gives zeros for the weights of all the others.
+    a gradient, each arm gives zeros for the weights of all the others. In a loop, an array that is
+    not `changing` will not do, since each turn would copy it.
     """
     if not column[0].buffer.shape:
         return None
-    outer = [x for x in column if x.fill is not None or x.buffer not in made]
+    free = {x.buffer for x in column if changing is None or x.buffer in changing}
+    outer = [x for x in column if x.fill is not None or (x.buffer in free and x.buffer not in made)]
     for value, count in Counter(map(_value_of, outer)).most_common():
         if isinstance(value, Buffer) or count > max(len(column) // 2, _MOST_FILLS):
             return next(x for x in outer if _value_of(x) is value)

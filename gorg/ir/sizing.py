@@ -6,12 +6,18 @@ no pass moves one ahead of them, and no backend starts one before they have.
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 import attrs
 
 from gorg.errors import GorgError, SizeError
 from gorg.ir.expr import Buffer
-from gorg.types.local_sizes import Local, is_local
+from gorg.types import sizes
+from gorg.types.local_sizes import Local, is_local, locals_in
 from gorg.types.sizes import Size
+
+# Dozens of terms up to this can be added within 64 bits.
+_LARGEST_TERM = 2**56
 
 
 class Measured(Local):
@@ -83,3 +89,16 @@ Barrier = Bind | Require
 def is_dynamic(buffer: Buffer) -> bool:
     """Whether its size is known only while a call runs. It then has a slot to itself."""
     return is_local(*buffer.shape)
+
+
+def countable(extents: Sequence[Size]) -> Iterator[Require]:
+    """That no sum or product of sizes from data wraps, in the extents or in their product."""
+    if not any(isinstance(x, Measured) for x in locals_in(extents)):
+        return
+    message = "an array whose size comes from data is too large: one of its sizes is {index}"
+    for size in dict.fromkeys([*extents, sizes.product(extents)]):
+        for monomial, coefficient in sizes.terms(size) if sizes.as_atom(size) is None else ():
+            room: Size = _LARGEST_TERM // abs(coefficient)
+            for atom in monomial:
+                yield Require(room - atom.size, False, message, atom.size, 0)
+                room = sizes.floor_divide(room, sizes.maximum(atom.size, 1))

@@ -26,6 +26,7 @@ from gorg.ops.elementwise.casting import astype, is_float_dtype, weak_type
 from gorg.ops.elementwise.table import Elementwise, call, where
 from gorg.support import frames
 from gorg.types import dtypes, sizes
+from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Weak
 from gorg.types.solver import may_not_run
 from gorg.types.variables import DTypeVar, Element, members
@@ -138,8 +139,9 @@ def require_in_range(estimate: Any) -> None:
 
 def _require_divisor(divisor: Any) -> None:
     if isinstance(divisor, SymbolicSize):
-        if guesses.is_guessing() or sizes.is_nonzero(symbolic.as_size(divisor)):
-            return  # A guess has assumed that it is not 0.
+        size = symbolic.as_size(divisor)
+        if sizes.is_nonzero(size) or (guesses.is_guessing() and not is_local(size)):
+            return  # A guess has assumed that a named size is not 0.
     elif not isinstance(divisor, Node):
         if divisor:
             return
@@ -202,6 +204,9 @@ def _power(name: str, x: Any, y: Any) -> Node:
 
 
 def _is_negated_counter(value: Any) -> bool:
+    if isinstance(value, SymbolicSize):
+        size = symbolic.as_size(value)
+        return is_local(size) and sizes.is_nonnegative(-size)
     node = as_node(value) if isinstance(value, Number) else None
     return node is not None and node.op == Elementwise("negative") and is_counting(node.inputs[0])
 

@@ -79,7 +79,7 @@ class Writer:
         numbers = {node: number for number, node in enumerate(parameters)}
         entries = []
         count = len(parameters)
-        for node in sorted(nodes, key=lambda node: node._serial):
+        for node in ancestors(sorted(nodes, key=lambda node: node._serial), set(parameters)):
             if node in numbers:
                 continue
             application = node._application

@@ -58,15 +58,18 @@ def _ties(branch: Branch[Launch], sources: Mapping[Buffer, Buffer]) -> dict[Buff
         if first in sources:
             tied.setdefault(sources[first], own)
     free = [x for x in branch.writes if x not in branch.defaults]
-    roots = []
+    updated: list[tuple[Buffer, Buffer]] = []
+    handed: list[tuple[Buffer, Buffer]] = []
     for arm in branch.blocks:
         inner = _sources(arm.steps)
         local = set(regions.writes(arm.steps))
         for root, place in arm.exports.items():
+            is_updated = inner.get(root) in inner
             while root in inner:
                 root = inner[root]
             if root.shape and root not in local:
-                roots.append((root, place.buffer))
+                (updated if is_updated else handed).append((root, place.buffer))
+    roots = updated + handed
     for root, own in roots:
         if root not in tied and own in free:
             tied[root] = own

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -24,10 +24,12 @@ from gorg.ops.control.branches import Checkpoint, Switch
 from gorg.ops.control.joins import Carries, Join, flattened, nested_like
 from gorg.ops.control.looping import POSITION
 from gorg.ops.control.loops import Scan, While
+from gorg.ops.control.ordering import is_small
 from gorg.ops.creation.arrays import iota
 from gorg.ops.effects.printing import After
 from gorg.ops.elementwise.casting import as_bool
 from gorg.ops.elementwise.table import call
+from gorg.ops.indexing.gathering import Put
 from gorg.ops.shapes.extents import as_extent
 from gorg.ops.shapes.measuring import as_bound, as_data, size_of
 from gorg.types import dtypes, sizes
@@ -38,6 +40,9 @@ from gorg.types.solver import perhaps_unreached
 from gorg.types.terms import Shape, TensorType
 
 # The mismatches that no other sizes would mend.
+_Arm: TypeAlias = tuple[list[Node], list[Node]]
+"""Its results and its effects."""
+
 _OF_KINDS = ("dtype", "rank", "occurs", "nest")
 
 
@@ -196,9 +201,11 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     if isinstance(start, Node):
         steps = [iota(count) + start]
         return _scan(lambda c, i: (body(numbers.number(*i), c), None), init, steps, count)[0]
-    # Of an index with no value, or one alone, proofs would say things that no other loop has.
+    if count in (0, 1):
+        i = symbolic.public(start, as_node)
+        return _scan(lambda c, _: (body(i, c) if count else c, None), init, [], count)[0]
     name = _first_parameter(body)
-    index = Local(None if count in (0, 1) else count, name if start == 0 else f"turn_{name}")
+    index = Local(count, name if start == 0 else f"turn_{name}")
     i = symbolic.public(start + index.size, as_node)
     return _scan(lambda c, _: (body(i, c), None), init, [], count, index=index)[0]
 
@@ -280,7 +287,8 @@ def _branch(
     _require_callable(**branches)
     arguments = tree.map(numbers.as_operand, operands)
     trace = Trace()
-    calls = [functools.partial(f, *arguments) for f in branches.values()]
+    # Each arm has containers of its own, since it may change them.
+    calls = [functools.partial(f, *tree.map(lambda x: x, arguments)) for f in branches.values()]
     traced = _traced_arms(trace, calls, taken)
     first = next(iter(branches))
     expected, structure = flattened(traced[0][0])
@@ -290,8 +298,7 @@ def _branch(
             nested_like(result, structure, f"{first} and {name} must give one nesting, not")
         )
     types = [Join.of(column) for column in zip(*rows, strict=True)]
-    arms: list[tuple[list[Node], list[Node]]] = []
-    nodes: list[Node] = []
+    arms: list[_Arm] = []
     for name, row, (_, effects) in zip(branches, rows, traced, strict=True):
         leaves, checks = trace.call(functools.partial(list, map(Join.convert, types, row)))
         effects += checks
@@ -301,12 +308,32 @@ def _branch(
             require_type(leaf, wanted.type, problem)
         # With no result at all, its effects would have no node to hang on.
         arms.append((leaves or [splat(())], effects))
-        nodes += trace.inner([*effects, *leaves], "a branch")
+    arms = _with_own_updates(arms, trace)
+    nodes = [x for leaves, effects in arms for x in trace.inner([*effects, *leaves], "a branch")]
     captured = trace.captured(list(dict.fromkeys(nodes)), [])
     chosen = _chosen_sizes([leaves for leaves, _ in arms], _bound_in(nodes, trace))
     op = kind(tuple(Body(captured, *arm) for arm in arms), selector.dtype, chosen)
     outputs = _with_effects(op(selector, *captured), op)
     return structure.fill(map(Join.present, types, outputs))
+
+
+def _with_own_updates(arms: list[_Arm], trace: Trace) -> list[_Arm]:
+    """In `cond(accept, lambda: new, lambda: x)`, the arm makes the updates from `x` to `new`."""
+    given = {node for leaves, _ in arms for node in leaves}
+
+    def moved(node: Node) -> Node:
+        puts, source = [], node
+        while node in trace.outside and isinstance(source.op, Put):
+            puts.append(source)
+            source = source.inputs[0]
+            if source in given and not is_small(source):
+                for put in reversed(puts):
+                    assert put.op is not None
+                    source = put.op(source, *put.inputs[1:])
+                return source
+        return node
+
+    return [([*map(moved, leaves)], effects) for leaves, effects in arms]
 
 
 def _chosen_sizes(

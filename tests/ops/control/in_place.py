@@ -109,6 +109,21 @@ def read_by_a_later_loop(c, x, w):
     return sum(c.fori_loop(1, x.shape[0], turn, (x, w)))
 
 
+def accepting_a_proposal(c, x, w):
+    def turn(i, x):
+        proposed = x.at[i].set(np.sin(x[i - 1])).at[i - 1].add(w[i])
+        return c.cond(w[i] > 0, lambda: proposed, lambda: x)
+
+    return c.fori_loop(0, x.shape[0], turn, x)
+
+
+def restarting(c, x, w):
+    def turn(i, x):
+        return c.cond(i == 5, lambda: w, lambda: x.at[i].set(np.sin(x[i - 1])))
+
+    return c.fori_loop(0, x.shape[0], turn, x)
+
+
 def repeated_indices(c, x, w):
     def turn(i, x):
         picked = np.array([0, 2, 0, 1]) + i
@@ -224,6 +239,7 @@ def blocks_in_a_triangle(c, x, w):
 
 ON_MATRICES = [gauss_seidel, triangle, elimination, pivoting, blocks_in_a_triangle]
 ELEMENTWISE = [
+    accepting_a_proposal,
     read_by_a_later_loop,
     recurrence,
     under_a_branch,
@@ -242,6 +258,7 @@ ELEMENTWISE = [
     triangle,
 ]
 PROGRAMS = [
+    restarting,
     *ELEMENTWISE,
     prefixes,
     slices_that_clamp,

@@ -183,6 +183,15 @@ def test_the_gradient_of_a_linear_loop_keeps_nothing():
     assert all(not buffer.shape for buffer in temporaries(program))
 
 
+def test_an_array_from_outside_is_copied_only_by_the_arm_that_gives_it():
+    nodes = inputs(in_place.restarting)
+    program = program_of(nodes, [in_place.restarting(gorg, *nodes)])
+    (loop,) = (x for x in program.launches if isinstance(x, Loop))
+    *before, branch = loop.body.steps
+    copies = [any(map(kernels.copied, x)) for x in (before, *(y.steps for y in branch.blocks))]
+    assert copies == [False, False, True]
+
+
 def test_arrays_change_places_without_a_copy():
     x = gorg.input("x", "f64[n]")
     smoothed = gorg.fori_loop(0, 9, lambda _, x: x + gorg.roll(x, 1), x)

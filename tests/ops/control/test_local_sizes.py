@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gorg
+from tests.ops.control import python_loops
 
 X = np.arange(1.0, 7.0)
 
@@ -254,3 +255,54 @@ def test_a_step_from_an_index(backend):
 
     found = gorg.jit(sieve, backend=backend)(np.arange(20) > 1)
     assert_array_equal(np.flatnonzero(found), [2, 3, 5, 7, 11, 13, 17, 19])
+
+
+def summed(term):
+    return lambda c, x: c.fori_loop(0, x.shape[0], lambda i, total: total + term(x, i), 0.0)
+
+
+AS_INTS = {
+    "narrow": lambda x, i: np.uint8(250) + i % 100,
+    "narrow ufunc": lambda x, i: np.minimum(i, np.uint8(3)) * 100,
+    "isinstance": lambda x, i: 2 if isinstance(i, int) and np.isscalar(i) else 3,
+    "negative power": lambda x, i: 2**-i,
+    "the rest": lambda x, i: x[i + 1 :].reshape(x.shape[0] - i - 1, 1).sum(),
+    "padded": lambda x, i: np.sum(np.pad(x[:i], (0, x.shape[0] - i)) * x),
+}
+
+
+@pytest.mark.parametrize("term", AS_INTS.values(), ids=AS_INTS)
+def test_an_index_acts_as_an_int_at_every_length(term):
+    function = gorg.jit(lambda x: summed(term)(gorg, x))
+    for x in map(np.arange, (0.0, 1.0, 9.0, 10.0, 11.0)):
+        with np.errstate(over="ignore"):
+            assert function(x) == summed(term)(python_loops, x)
+
+
+def test_a_division_by_a_size_from_data_is_checked_at_every_length():
+    function = gorg.jit(lambda x: x.shape[0] // x[x > 0].shape[0])
+    for n in (2, 3, 4):
+        with pytest.raises(ZeroDivisionError):
+            function(np.zeros(n))
+
+
+@pytest.mark.parametrize(
+    ("function", "k"),
+    [
+        (lambda k: np.repeat(gorg.arange(4.0), k)[:3], 2**62),
+        (lambda k: gorg.ones((k, k)).reshape(-1)[:3], 2**32),
+        (lambda k: gorg.arange(k).shape[0] * 4, 2**62),
+    ],
+)
+def test_sizes_from_data_do_not_wrap(function, k, compiled_backend):
+    with pytest.raises(ValueError, match="too large"):
+        gorg.jit(function, backend=compiled_backend)(np.int64(k))
+
+
+def test_each_arm_has_containers_of_its_own():
+    def counted(state):
+        state["hits"] += 1
+        return state
+
+    function = gorg.jit(lambda x: gorg.cond(x > 0, counted, lambda state: state, {"hits": 0}))
+    assert [function(x)["hits"] for x in (-1.0, 1.0)] == [0, 1]
