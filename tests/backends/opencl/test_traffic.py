@@ -42,7 +42,7 @@ def traffic(driver, monkeypatch):
 def test_a_training_step_copies_only_its_arguments_and_result_and_waits_once(traffic):
     step, (x, labels) = compile_step(backend="opencl"), batch(32)
     step(x, labels)
-    loss, status = 4, 16
+    loss, status = 4, 24
     expected = {"write": x.nbytes + labels.nbytes, "read": loss + status, "wait": 1}
     assert [traffic(step, x, labels) for _ in range(3)] == [expected] * 3
 
