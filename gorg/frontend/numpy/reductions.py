@@ -137,7 +137,8 @@ def _quantile(a: Any, q: Any, axis: Any, keepdims: bool, *, is_median: bool = Fa
     count = symbolic.public(size, as_node)
     ordered = xp.sort(moved.reshape(count, *moved.shape[len(axes) :]), axis=0)
     greatest: Any = -1
-    if is_median and is_local(size):  # That of no elements is NaN, so then it finds this row.
+    # The median of no elements is NaN, so then it finds this row.
+    if is_median and (is_local(size) or size == 0):
         ordered = xp.concat([ordered, xp.full((1, *ordered.shape[1:]), math.nan, x.dtype)])
         greatest = count - 1
     place = share * (count - 1)

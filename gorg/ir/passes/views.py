@@ -31,6 +31,7 @@ from gorg.types.dtypes import I64
 
 # The expressions in a start from data, which each use computes again: two axes' wraps and guards.
 _LONGEST_SHIFT = 32
+_FEW_ROWS = 16
 
 
 def inline_views(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
@@ -105,7 +106,9 @@ def _is_shifted_view(stage: Stage) -> bool:
     if stage.reduction or not stage.buffer.shape or len(expr.walk([body])) > _LONGEST_SHIFT:
         return False
     if isinstance(body, Load):
-        return not expr.axes_in(body.operands)
+        # Of a few long rows, as for the lanes of a `vmap`, unrolled code may want one element each.
+        most = 1 if isinstance(stage.buffer.length, int) else _FEW_ROWS
+        return sizes.is_nonnegative(most - stages.point_count(expr.axes_in(body.operands)))
     return body.dtype == I64 and not expr.axes_in(expr.computed_in([expr.as_index(body)]))
 
 

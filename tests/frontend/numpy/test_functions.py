@@ -278,6 +278,10 @@ def test_what_numpy_refuses_is_refused_with_one_of_gorgs_errors(line):
         eval(line, {"np": np}, gorg.tree.map(gorg.constant, arrays))
 
 
+def test_the_median_of_nothing_is_nan():
+    assert np.isnan(gorg.jit(np.median)(np.zeros(0)))
+
+
 def test_a_median_beside_an_infinity():
     x = np.array([[-np.inf, 1], [np.inf, np.inf], [1, np.inf], [-np.inf, -np.inf]])
     np.testing.assert_array_equal(gorg.jit(lambda x: np.median(x, 1))(x), np.median(x, 1))

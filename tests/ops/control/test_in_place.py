@@ -192,6 +192,16 @@ def test_an_array_from_outside_is_copied_only_by_the_arm_that_gives_it():
     assert copies == [False, False, True]
 
 
+def test_lanes_read_an_element_of_a_row_without_the_rest():
+    x, k = gorg.input("x", "f64[n, n]"), gorg.input("k", "i64[3, n]")
+
+    def total(k):
+        return gorg.fori_loop(0, k.shape[0], lambda i, total: total + x[k[i], 3], 0.0)
+
+    program = program_of([x, k], [gorg.vmap(total)(k)])
+    assert all(isinstance(buffer.length, int) for buffer in temporaries(program))
+
+
 def test_arrays_change_places_without_a_copy():
     x = gorg.input("x", "f64[n]")
     smoothed = gorg.fori_loop(0, 9, lambda _, x: x + gorg.roll(x, 1), x)
