@@ -21,6 +21,8 @@ SIMPLIFIED = "loop."
 
 # All the passes take 25 to 130 microseconds a line, which about doubles the time of a compile.
 _MOST_LINES = 3000
+# With many values in registers across more than these, code generation is far from linear.
+_MOST_JUMPS = 1000
 
 _library_numbers = itertools.count()  # ORC never lets a library's name be used again.
 
@@ -78,17 +80,19 @@ def _simplify(module: Any, machine: Any) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     for function in module.functions:
         if function.name.removeprefix(SIMPLIFIED).isdecimal():
-            is_long = str(function).count("\n") > _MOST_LINES
+            text = str(function)
+            is_long = text.count("\n") > _MOST_LINES
             with llvm.create_pass_builder(machine, options) as builder:
-                passes = _few_passes() if is_long else builder.getFunctionPassManager()
+                passes = _few_passes(text) if is_long else builder.getFunctionPassManager()
                 with passes:
                     passes.run(function, builder)
 
 
-def _few_passes() -> Any:
+def _few_passes(text: str) -> Any:
     """Those that put the stack's buffers in registers."""
     passes = llvm.create_new_function_pass_manager()
-    passes.add_sroa_pass()
+    if text.count("\n  br ") <= _MOST_JUMPS:
+        passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     return passes
 
