@@ -223,10 +223,11 @@ class Switch(Control):
         if not reached:
             return [None] * count
         arms = []
+        zeros = functools.cache(like)  # Many arms may hand on one operand.
         for arm, row in pairs:
             with arm.reopened():
                 primals = (arm.results[k] for k in reached)
-                pushed = [fitted(row[x], x) if x in row else like(x) for x in primals]
+                pushed = [fitted(row[x], x) if x in row else zeros(x) for x in primals]
             arms.append(arm.derived([*arm.parameters, *seeds.values()], [*arm.results, *pushed]))
         places = {k: place for place, k in enumerate(reached, count)}
         more = ((places[k], axis, size) for k, axis, size in self.chosen if k in places)

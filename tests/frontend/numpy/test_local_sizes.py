@@ -55,7 +55,9 @@ def test_it_gives_numpys_result_and_raises_where_that_does(text, backend):
 
 
 @pytest.mark.sample(text=["np.mean(v)", "np.median(v)", "np.diff(v, 2)", "np.roll(m, 3)"])
-@pytest.mark.parametrize("text", [x for x in EXPRESSIONS if numpys(x, 0, 0) is not None])
+@pytest.mark.parametrize(
+    "text", [x for x in EXPRESSIONS if all(numpys(x, i, i) is not None for i in range(5))]
+)
 def test_the_same_with_a_loops_index(text):
     def term(x, i):
         return np.nansum(computed(text, x, i, i))
