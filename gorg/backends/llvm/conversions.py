@@ -49,6 +49,8 @@ def narrow(x: Value, dtype: DType) -> Value:
     if dtype == BF16 or not b.converts_f16:
         convert = _to_bf16 if dtype == BF16 else _to_f16
         return b.convert("trunc", convert(b.convert("bitcast", x, U32)), dtype)
+    # Or LLVM may merge it with an earlier conversion from f64, into one that needs a library.
+    x = b.intrinsic("arithmetic.fence", x)
     half = b.pure(f"fptrunc {x} to {_half_type(x)}", dtype, x.lanes, x)
     return b.pure(f"bitcast {_half_type(x)} {half.text} to {half.type}", dtype, x.lanes, half)
 

@@ -81,10 +81,9 @@ def _simplify(module: Any, machine: Any) -> None:
     for function in module.functions:
         if function.name.removeprefix(SIMPLIFIED).isdecimal():
             text = str(function)
-            # The passes merge conversions to f16 into some that need a compiler's own library.
-            is_plain = text.count("\n") <= _MOST_LINES and not re.search(r"\bhalf\b", text)
+            is_long = text.count("\n") > _MOST_LINES
             with llvm.create_pass_builder(machine, options) as builder:
-                passes = builder.getFunctionPassManager() if is_plain else _few_passes(text)
+                passes = _few_passes(text) if is_long else builder.getFunctionPassManager()
                 with passes:
                     passes.run(function, builder)
 
