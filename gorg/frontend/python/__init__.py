@@ -1,0 +1,1 @@
+"""Ordinary Python under a trace."""
