@@ -29,6 +29,8 @@ class GorgError(Exception):
     given: object = None
     """What was given where a Python value, such as an axis or a truth, was needed. Or the
     dtype of what should have been integers."""
+    has_written: bool = False
+    """Whether the call that raised it may have changed an array argument by then."""
 
     def __init__(
         self,
@@ -84,6 +86,10 @@ class BroadcastWarning(UserWarning):
 
 class BadValueError(GorgError, ValueError):
     """An argument has the right type and a value that makes no sense."""
+
+
+class OverlapError(BadValueError):
+    """An argument that a call changes shares memory with another."""
 
 
 class LinAlgError(GorgError, np.linalg.LinAlgError):

@@ -16,7 +16,7 @@ from gorg import tree
 from gorg.backends.claims import Claim
 from gorg.backends.contract import Call, Draft, HasShortcuts, KernelSource, Runner, Shortcut
 from gorg.backends.selection import select_backend
-from gorg.compiler import profiling
+from gorg.compiler import overwriting, profiling
 from gorg.compiler.freeze import Closed, Frozen, freeze
 from gorg.compiler.lower import Lowering
 from gorg.compiler.reference import Interpreter
@@ -75,8 +75,7 @@ class Executable:
         *,
         watch: bool = False,
     ) -> None:
-        results = [*frozen.outputs, *frozen.updates.values()]
-        plan = Watch(frozen.nodes, results, frozen.typing) if watch else None
+        plan = Watch(frozen.nodes, frozen.roots, frozen.typing) if watch else None
         self._frozen = frozen
         self._structure = structure
         self._watch_plan = plan
@@ -101,6 +100,8 @@ class Executable:
         self._written = frozenset(variable._storage for variable in frozen.updates)
         every = applications(with_bodies(frozen.nodes))
         self._is_repeatable = not any(made.op._is_effect for made in every)
+        positions = {node: position for position, node in enumerate(frozen.inputs)}
+        self._overwritten = [positions[node] for node in frozen.overwrites]
         self._prepared: dict[tuple[tuple[int, ...], ...], Call] = {}
         self._shortcuts: dict[Hashable, Shortcut] = {}
         self._last: Shortcut = no_shortcut
@@ -171,6 +172,7 @@ class Executable:
             return result
         if keywords or len(args) != len(self._dtypes):
             args = self._by_position(args, keywords)
+        targets = self._targets(args) if self._overwritten else []
         arrays = self._arrays(args)
         shapes = tuple([array.shape for array in arrays])
         call = self._prepared.get(shapes)
@@ -180,11 +182,28 @@ class Executable:
                 self._prepared.clear()
                 self._shortcuts.clear()
             self._prepared[shapes] = call
-        else:
+        elif not targets:
             self._last = self._shortcut(tuple(map(type, args)), shapes)
         claim = Claim(self._touched, self._written)
         results = claim.run(call, arrays, is_repeatable=self._is_repeatable)
+        if targets:
+            for target, final in zip(targets, results[-len(targets) :], strict=True):
+                target[...] = final
+            results = results[: -len(targets)]
         return self._structure.fill([result if result.ndim else result[()] for result in results])
+
+    def _targets(self, args: Sequence[Any]) -> list[np.ndarray]:
+        """The arrays that it overwrites, if it can."""
+        names = self._signature.names
+        targets = [
+            overwriting.target(args[k], self._dtypes[k], names[k]) for k in self._overwritten
+        ]
+        arrays = [
+            x if isinstance(x, np.ndarray) else values.convert(x, dtype, name)
+            for x, dtype, name in zip(args, self._dtypes, names, strict=True)
+        ]
+        overwriting.require_apart(arrays, self._overwritten, names)
+        return targets
 
     def _arrays(self, args: Sequence[Any]) -> list[np.ndarray]:
         arrays = list(args)

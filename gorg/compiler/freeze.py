@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 
 import attrs
 
@@ -37,6 +38,13 @@ class Frozen:
     effects: tuple[Node, ...]
     written_outputs: tuple[Node, ...]
     """The nodes that the user asked for. `outputs` has copies of those that a rewrite changed."""
+    overwrites: dict[Node, Node] = attrs.Factory(dict)
+    """For each input whose array a call changes, the value that it leaves there."""
+
+    @property
+    def roots(self) -> list[Node]:
+        """The values that outlive a call."""
+        return [*self.outputs, *self.overwrites.values(), *self.updates.values()]
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -121,11 +129,13 @@ def freeze(
     *,
     proposals: Iterable[Proposal] = (),
     is_simplified: bool = False,
+    overwrites: Mapping[Node, Node] = MappingProxyType({}),
 ) -> Frozen:
     """Each of `proposals` must be committed. A graph that `is_simplified` is not rewritten again,
-    so that a saved one gives the results that it gave."""
+    so that a saved one gives the results that it gave. `overwrites` has the final value of each
+    input whose array a call is to change."""
     _require_inputs(inputs)
-    roots = [*inputs, *effects, *outputs]
+    roots = [*inputs, *effects, *outputs, *overwrites.values()]
     nodes, merged = reachable(roots, updates)
     require_not_overwritten(merged)
     _require_closed(nodes[len(inputs) :])
@@ -149,7 +159,9 @@ def freeze(
         typing=specialize(nodes),
         effects=simple(effects),
         written_outputs=tuple(outputs),
+        overwrites={x: copies.get(new, new) for x, new in overwrites.items()},
     )
+    _require_same_types(frozen)
     _require_determined(frozen)
     _require_bound(frozen.typing, nodes, set())
     require_committed(proposals, merged)
@@ -162,6 +174,15 @@ def _require_inputs(inputs: Sequence[Node]) -> None:
             refuse(f"inputs are the nodes that gorg.input gave, and {node!r} is not one")
     if len(set(inputs)) < len(inputs):
         refuse("an input is listed twice")
+
+
+def _require_same_types(frozen: Frozen) -> None:
+    for node, new in frozen.overwrites.items():
+        if node not in set(frozen.inputs):
+            refuse(f"only an input can be overwritten, and {node!r} is not among them")
+        old, final = frozen.typing.types[node], frozen.typing.types[new]
+        if (old.dtype, old.shape.sizes) != (final.dtype, final.shape.sizes):
+            refuse(f"{node.name} is {old}, and cannot be overwritten with {final}")
 
 
 def _require_closed(others: Iterable[Node]) -> None:

@@ -79,7 +79,8 @@ class Lowering:
 
         tensors = {node: _new(frozen.typing.types[node]) for node in frozen.inputs}
         self._graph(frozen.nodes, frozen.typing, tensors, watch)
-        outputs = tuple(self.builder.claim(tensors[node]) for node in frozen.outputs)
+        given = [*frozen.outputs, *frozen.overwrites.values()]
+        outputs = tuple(self.builder.claim(tensors[node]) for node in given)
         updates = {
             tensors[variable].buffer: self.builder.claim(tensors[value]).buffer
             for variable, value in frozen.updates.items()

@@ -33,7 +33,8 @@ class Interpreter:
 
     def prepare(self, values: Mapping[Atom, int]) -> Call:
         frozen = self.frozen
-        kept = [*frozen.outputs, *frozen.updates.values()]
+        kept = frozen.roots
+        given = [*frozen.outputs, *frozen.overwrites.values()]
         for tensor in set(frozen.typing.types.values()):
             if not is_local(*tensor.shape.sizes):
                 bytes_of(Buffer(ground_dtype(tensor), tensor.shape.sizes), values)
@@ -45,7 +46,7 @@ class Interpreter:
                 computed.update({x: x._storage.on_host().copy() for x in frozen.variables})
                 interpretation = Interpretation(frozen.typing, dict(values), self.watch)
                 interpretation.compute(frozen.nodes, computed, kept)
-                outputs = [np.array(computed[node], order="C") for node in frozen.outputs]
+                outputs = [np.array(computed[node], order="C") for node in given]
             except MemoryError as error:
                 raise AllocationError(f"cannot allocate enough for this call: {error}") from None
             updates = frozen.updates.items()

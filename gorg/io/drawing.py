@@ -42,7 +42,7 @@ def picture_of(outputs: Any) -> Picture:
     if isinstance(outputs, Executable):
         frozen = outputs._frozen
         named = dict(zip(outputs._structure.names("output"), frozen.outputs, strict=True))
-        return picture(named, frozen.updates, frozen.typing.types)
+        return picture(named, {**frozen.updates, **frozen.overwrites}, frozen.typing.types)
     nodes, structure = flatten_nodes(outputs)
     named = dict(zip(structure.names("output"), nodes, strict=True))
     return picture(named, reachable(nodes, {})[1])

@@ -162,6 +162,13 @@ def _check(executable: object, name: object) -> None:
         refuse(f"only an executable can be exported, not a {type(executable).__name__}{hint}")
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
         refuse(f"the name must be a C identifier, not {name!r}", BadValueError)
+    changed = ", ".join(str(x.name) for x in executable._frozen.overwrites)
+    if changed:
+        refuse(
+            f"exported code only reads its arguments, and this changes {changed}; return the new"
+            " value as an output",
+            BadValueError,
+        )
     updated = list(executable._frozen.updates)
     if updated:
         more = f" and {len(updated) - 1} more" if updated[1:] else ""

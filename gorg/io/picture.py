@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -81,7 +81,7 @@ _Site: TypeAlias = tuple[Node, _Inside | None]
 
 def picture(
     outputs: Mapping[str, Node],
-    updates: Mapping[Variable, Node],
+    updates: Mapping[Any, Node],
     types: Mapping[Node, TensorType] | None = None,
 ) -> Picture:
     walk = _Walk([*outputs.values(), *updates, *updates.values()])

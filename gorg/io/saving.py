@@ -86,7 +86,7 @@ def load(
                 f"{path} holds a graph of version {version}, and this release reads up to version"
                 f" {VERSION}; upgrade gorg"
             )
-        case {"version": 1} as document:
+        case {"version": 1 | 2} as document:
             with _reported(f"cannot load {path}"):
                 closed = Reader(arrays, ops).read(document)
                 del arrays  # The variables have their own copies.

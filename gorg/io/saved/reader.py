@@ -86,8 +86,11 @@ class Reader:
             inputs, outputs, effects = (
                 _all_at(nodes, document[part]) for part in ("inputs", "outputs", "effects")
             )
+            pairs = [_all_at(nodes, numbers) for numbers in document.get("overwrites", ())]
             # It was simplified before it was saved, and a second round could change its results.
-            frozen = freeze(inputs, outputs, updates, effects, is_simplified=True)
+            frozen = freeze(
+                inputs, outputs, updates, effects, is_simplified=True, overwrites=dict(pairs)
+            )
         structure = _typed(self._value(document["result"]), Structure)
         if len(structure.names("")) != len(outputs):
             raise ValueError(f"the result {structure} does not have {len(outputs)} leaves")

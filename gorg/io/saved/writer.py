@@ -26,8 +26,11 @@ from gorg.types import dtypes, sizes
 from gorg.types.local_sizes import Local
 from gorg.types.sizes import Poly
 
-VERSION = 1
-"""Of the graph in a file. Every earlier one must stay readable."""
+VERSION = 2
+"""Of the graph in a file. Every earlier one must stay readable.
+
+Version 2 adds "overwrites". A graph with none is written as version 1, for older releases to read.
+"""
 
 OWN = "gorg:"
 """Starts the name of each entry that is not a variable under its own name, as in a checkpoint."""
@@ -52,14 +55,14 @@ class Writer:
         self._locals: dict[Local, str] = {}
 
         updates = frozen.updates
-        roots = [*frozen.inputs, *frozen.effects, *frozen.outputs, *updates, *updates.values()]
+        roots = [*frozen.inputs, *frozen.effects, *frozen.outputs, *updates, *frozen.roots]
         entries, numbers = self._nodes((), ancestors(roots))
         conditions: dict[tuple[str, ...], Origin | None] = {}
         for condition in closed.conditions:
             left, operator, right = attrs.astuple(condition.comparison, recurse=False)
             conditions.setdefault((str(left), operator, str(right)), condition.origin)
         self.document = {
-            "version": VERSION,
+            "version": 1,
             "nodes": entries,
             "inputs": [numbers[node] for node in frozen.inputs],
             "effects": [numbers[node] for node in frozen.effects],
@@ -71,6 +74,9 @@ class Writer:
             "origins": [list(entry) for entry in self._origins],
             "places": [[file, line] for file, line, *_ in self._places],
         }
+        if frozen.overwrites:
+            pairs = [[numbers[node] for node in pair] for pair in frozen.overwrites.items()]
+            self.document |= {"version": 2, "overwrites": pairs}
 
     def _nodes(
         self, parameters: Sequence[Node], nodes: Iterable[Node]

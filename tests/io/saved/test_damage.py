@@ -61,8 +61,8 @@ def test_foreign_files(path):
 
 def test_newer_files(path):
     arrays, graph = saved(path, lambda x, k: x.T)
-    tensor_files.write(path, arrays, {"graph": graph | {"version": 2}})
-    refused(path, "version 2, and this release reads up to version 1; upgrade gorg")
+    tensor_files.write(path, arrays, {"graph": graph | {"version": 3}})
+    refused(path, "version 3, and this release reads up to version 2; upgrade gorg")
     entry(graph, "Rearrange")["op"] = "Fourier"
     tensor_files.write(path, arrays, {"graph": graph})
     refused(path, "no op 'Fourier'; if a later one wrote it, upgrade")
