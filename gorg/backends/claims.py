@@ -102,9 +102,11 @@ class Claim:
         """Take these steps and end the claim. They are calls into C, so no handler comes between
         them, and one that comes after finds nothing in its way."""
         ending = (functools.partial(_claims.remove, self),) if self.touched else ()
-        steps = map(operator.call, (step, *further, *ending))
+        steps = (step, *further, *ending)
+        # Unlike a list, `next` passes on a StopIteration that a host call raises.
+        together = zip(*[map(operator.call, steps)] * len(steps), strict=False)
         self.resume(writing=True)
-        results: list[Any] = [*steps]
+        results: tuple[Any, ...] = next(together)
         first: _T = results[0]
         return first
 

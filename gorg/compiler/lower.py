@@ -281,6 +281,7 @@ class Lowering:
                 op.lower(self.builder, functools.partial(self._body, typing, watch), *inputs)
             )
         if op._runs_once and self.builder.is_repeat:
+            evaluate.require_repeatable(application)
             return [self._constant(np.array(False), types[0])]
         if not isinstance(op, Primitive):
             return self._host_call(application, inputs, types)

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from gorg.backends import storage
-from gorg.errors import BoundsError, GorgError, NumericsError, TypeCheckError
+from gorg.errors import BoundsError, GorgError, NoDerivativeError, NumericsError, TypeCheckError
 from gorg.graph import hooks, scope, values
 from gorg.graph.bodies import Body, Nested, bodies_of
 from gorg.graph.node import (
@@ -76,12 +76,14 @@ def run(
         with np.errstate(all="ignore"):
             result = (do or op.do)(*map(read_only, operands))
     except BoundsError as error:
+        if op._is_foreign or (bodies_of(op) and error.origin is None):
+            raise
         if error.origin is None:  # One from inside a body already says where it is from.
             error.args = (f"{origin.name} at {origin}: {error}",)
             error.origin = origin
         raise error.with_traceback(None) from None
     except Exception as error:
-        if not isinstance(error, GorgError) and not bodies_of(op):
+        if not isinstance(error, GorgError) and not bodies_of(op) and not op._is_foreign:
             error.add_note(f"raised by {op}.do, which was applied at {origin}")
         raise
     arrays = [_returned(part, application) for part in application.unpack(result, "do")]
@@ -99,6 +101,16 @@ def run(
                 f"{op}.do returned {found}, but its type says {tensor}    {origin}"
             )
     return arrays
+
+
+def require_repeatable(effect: Application) -> None:
+    """For one that a derivative has come to again, and that it is to leave out."""
+    if len(effect.outputs) > 1:
+        raise NoDerivativeError(
+            f"this derivative would have to repeat {effect.op}, at {effect.outputs[0]._origin},"
+            " which could give another result\n"
+            "  make that call before the loop or the branch, and pass its result in"
+        )
 
 
 def _needs_widening(op: Op, inputs: Sequence[np.ndarray]) -> bool:
@@ -201,6 +213,7 @@ class Interpretation:
         op = application.op
         expected = [*map(self._expected, application.outputs)]
         if self.is_repeat and op._runs_once:
+            require_repeatable(application)
             return [np.array(False)]
         if not isinstance(op, Nested):
             return run(application, inputs, expected)

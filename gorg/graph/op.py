@@ -172,6 +172,12 @@ class Op:
         """Whether it is left out where a derivative computes a body again."""
         return False
 
+    @property
+    def _is_foreign(self) -> bool:
+        """Whether it is an effect that calls the user's code, whose exceptions are left as they
+        are. Its results after the first may differ at each run, so no derivative runs it again."""
+        return False
+
     def _varying(self, inputs: Sequence[bool]) -> Iterable[bool]:
         """For each result, whether it may have a derivative by the inputs that are marked."""
         return itertools.repeat(True)

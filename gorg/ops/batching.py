@@ -5,7 +5,8 @@
 
 Most built-in ops already treat their leading axes alike, and their schemes show it. The few that
 do not have a `vmap` method. Any other op runs in a loop over the lanes. So does all around it,
-where it binds a size, or where it would copy an array at each turn of a loop.
+where it binds a size, or where it would copy an array at each turn of a loop, or where it calls
+the user's code, which must see one lane after another.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import attrs
 
+from gorg.errors import NoDerivativeError
 from gorg.graph import scope
 from gorg.graph.bodies import Body, Trace, bodies_of, given_sizes, parameter, with_first_axis
 from gorg.graph.node import Application, Constant, Node, known_sizes, refuse, splat
@@ -25,7 +27,7 @@ from gorg.graph.walk import Older, ancestors, applications, attribute_to, needs
 from gorg.ops.base import BuiltIn
 from gorg.ops.control import twins
 from gorg.ops.control.loops import Scan
-from gorg.ops.control.ordering import has_effect
+from gorg.ops.control.ordering import calls_out, has_effect, is_unrepeatable
 from gorg.ops.lanes import Lanes
 from gorg.ops.shapes.broadcasting import BroadcastTo
 from gorg.ops.shapes.layout import rearrange
@@ -64,18 +66,22 @@ class Batch:
     ) -> list[Lanes]:
         every = list(every)
         wanted = list(wanted)
-        try:
-            return self._together(every, given, wanted)
-        except _Apart:
-            return self._lane_by_lane(every, given, wanted)
+        if not any(map(calls_out, every)):
+            _require_repeatable(every, given)
+            with contextlib.suppress(_Apart):
+                return self._together(every, given, wanted)
+        return self._lane_by_lane(every, given, wanted)
 
     def _lane_by_lane(
         self, every: Sequence[Application], given: Mapping[Node, Lanes], wanted: Sequence[Node]
     ) -> list[Lanes]:
         inside = set(given)
+        if any(map(calls_out, every)):  # Each lane has its own effects, whatever their operands.
+            inside.update(node for made in filter(has_effect, every) for node in made.outputs)
         for made in every:
             constants = (x for x in made.inputs if isinstance(x, Constant))
-            if not inside.isdisjoint(itertools.chain(made.inputs, *map(needs, constants))):
+            sources = itertools.chain(made.inputs, made.repeats, *map(needs, constants))
+            if not inside.isdisjoint(sources):
                 inside.update(made.outputs)
         results = [
             x for x in dict.fromkeys(wanted) if x in inside or not inside.isdisjoint(needs(x))
@@ -91,7 +97,8 @@ class Batch:
         captured = trace.captured(ancestors(results, trace.outside), scanned)
         captured += [splat((size.size,)) for size in shown]
         operands = (given[node].node if node in given else node for node in (*scanned, *captured))
-        effects = [made.outputs[0] for made in applications(results) if has_effect(made)]
+        acting = (made.outputs[0] for made in applications(results) if has_effect(made))
+        effects = sorted(acting, key=lambda node: node._serial)
         scan = Scan(Body([*scanned, *captured], results, effects), self.count, 0, len(scanned))
         stacks = dict(zip(results, scan.on(*operands), strict=True))
         return [Lanes(stacks[x]) if x in stacks else Lanes(x, differ=False) for x in wanted]
@@ -189,6 +196,20 @@ class Batch:
             results = [self.whole(x) if flag else x.node for x, flag in marked]
         effects = (x.node for x in found[len(body.results) :])
         return Body(parameters, results, effects, is_repeat=body.is_repeat, index=body.index), flags
+
+
+def _require_repeatable(every: Iterable[Application], given: Iterable[Node]) -> None:
+    """A twin for all lanes cannot take the place of the one run that it repeats.
+
+    That is forward mode in a Jacobian, which then turns to reverse mode.
+    """
+    differing = set(given)
+    for made in every:
+        if not differing.isdisjoint(made.inputs):
+            differing.update(made.outputs)
+            if is_unrepeatable(made):
+                problem = "each direction would call Python again in a loop or a branch; use jvp"
+                raise NoDerivativeError(problem)
 
 
 def _outputs(op: Op, operands: Iterable[Node]) -> Sequence[Node]:

@@ -85,7 +85,8 @@ def test_every_op_has_a_case():
         if kind.__module__.startswith("gorg.") and kind.do is not gorg.Op.do
     }
     # Doctests define ops in the modules that they document, and the others are only bases.
-    assert built_in - {"Control", "Cube", "Looping", "Nested"} - used == set()
+    built_in -= {"Control", "Cube", "Looping", "Nested"}
+    assert built_in - used <= {"OnHost"}  # A case is pure, and can be saved.
     assert {case.name for case in ELEMENTWISE} == set(TABLE)
     for case, output in zip(ELEMENTWISE, outputs, strict=False):
         assert output.op == Elementwise(case.name)

@@ -138,6 +138,11 @@ class Writer:
         return {**self._written[key], "of": operands}
 
     def _op(self, op: Op) -> dict[str, Any]:
+        if op._is_foreign:
+            refuse(
+                f"{op} runs in this Python process at each call, so the graph cannot be saved;"
+                " move it out of the function, and pass in what it gives"
+            )
         if self._keeps_objects and not bodies_of(op) and not op._binds:
             return {"object": self._entry("object", op)}
         if type(op) in OPS.by_class:

@@ -92,3 +92,18 @@ def has_effect(application: Application) -> bool:
     bodies = (body for body in bodies_of(application.op) if body.effects and not body.is_repeat)
     inner = (made for body in bodies for made in body.applications)
     return application.op._is_effect or any(map(has_effect, inner))
+
+
+def calls_out(application: Application) -> bool:
+    """Whether it calls the user's code, other than as a derivative that leaves the call out."""
+    bodies = (body for body in bodies_of(application.op) if body.effects and not body.is_repeat)
+    inner = (made for body in bodies for made in body.applications)
+    return application.op._is_foreign or any(map(calls_out, inner))
+
+
+def is_unrepeatable(application: Application) -> bool:
+    """Whether it could give other results if it ran again, as a random draw does."""
+    if application.op._is_foreign:
+        return len(application.outputs) > 1
+    bodies = (body for body in bodies_of(application.op) if body.effects)
+    return any(is_unrepeatable(made) for body in bodies for made in body.applications)

@@ -9,6 +9,7 @@ there to compute from, since each update is undone in its turn, from the element
 Those are *recorded* on the way forward, and so is whatever cannot be had in that way:
 
 - a carry that is not updated in place;
+- what a call of the user's code gave, such as a random draw, or a loop or branch that makes one;
 - what an inner loop or branch that updates such an array gives, since it cannot run twice;
 - what was read from such an array, if it is needed before the array is back as it was then;
 - what decides where an update went, if floats went into it: those could round differently again.
@@ -37,7 +38,7 @@ from gorg.graph.walk import needs
 from gorg.ops.control import twins
 from gorg.ops.control.base import Chain, Control
 from gorg.ops.control.cotangents import Cotangents
-from gorg.ops.control.ordering import is_small, readers_first
+from gorg.ops.control.ordering import is_small, is_unrepeatable, readers_first
 from gorg.ops.control.substitution import substituted
 from gorg.ops.creation.arrays import iota
 from gorg.ops.elementwise.casting import widened
@@ -136,7 +137,8 @@ class _Sweep:
         self.cotangents = Cotangents(totals)
         self.restorations = {x[-1]: y for x, y in zip(setting.chains, setting.finals, strict=True)}
         """For each version, the same value from later ones."""
-        self.unrepeatable: dict[Node, None] = {}
+        once = filter(is_unrepeatable, self.order)
+        self.unrepeatable = dict.fromkeys(node for made in once for node in made.outputs)
         """What can be had only from a record."""
         self.exact: list[Node] = []
         self._undone: dict[Application, list[int]] = defaultdict(list)
@@ -215,11 +217,12 @@ class _Sweep:
         for number, grad in back.grads.items():
             if wanted[number] and number not in totals:
                 self.cotangents.add(made.inputs[number], grad)
+        if undone or made.outputs[0] in self.unrepeatable:
+            self.unrepeatable |= dict.fromkeys(back.recorded)
         if undone:
             operands = [op._overwrites[number] for number in undone]
             self.restorations |= {made.inputs[k]: back.restored[k] for k in operands}
             self.exact.append(made.inputs[0])
-            self.unrepeatable |= dict.fromkeys(back.recorded)
             others = (x for k, x in enumerate(made.outputs) if k not in undone)
             self.unrepeatable |= dict.fromkeys(others)
 
