@@ -1,0 +1,88 @@
+"""Exact work on the digits of numbers: a float's exponent and fraction, and common divisors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gorg.graph.node import Node, as_node
+from gorg.ops import namespace as xp
+from gorg.ops.elementwise.casting import promote, require_class
+from gorg.ops.indexing.gathering import gather
+from gorg.types import dtypes
+from gorg.types.promotion import Rule
+
+# 2 to this power takes any fraction beyond the range of f64, in either direction.
+_REACH = 1100
+_POWERS = np.ldexp(1.0, np.arange(-_REACH // 2, _REACH // 2 + 1))
+
+
+def _real(x: Any) -> Node:
+    (node,) = promote([x], Rule.INEXACT)
+    require_class(node, dtypes.FLOAT)
+    return node
+
+
+def _scaled(x: Node, exponent: Node) -> Node:
+    """`x * 2**exponent` in two halves, since f64 may not hold the whole power."""
+    total = xp.clip(exponent, -_REACH, _REACH) + _REACH
+    half = total >> 1
+    result: Node = x * gather(as_node(_POWERS), half) * gather(as_node(_POWERS), total - half)
+    return result
+
+
+def _split(x: Node) -> tuple[Node, Node]:
+    """Of an f64. The logarithm may be out by one beside a power of 2, and a first try shows it."""
+    size = xp.where(xp.isfinite(x) & (x != 0), abs(xp.stop_gradient(x)), 0.5)
+    estimate = xp.floor(xp.log2(size)).astype(dtypes.I64) + 1
+    fraction = _scaled(size, -estimate)
+    exponent = estimate + (fraction >= 1) - (fraction < 0.5)
+    return _scaled(x, -exponent), exponent
+
+
+def frexp(x: Any) -> tuple[Node, Node]:
+    node = _real(x)
+    fraction, exponent = _split(node.astype(dtypes.F64))
+    return fraction.astype(node.dtype), exponent.astype(dtypes.I32)
+
+
+def ldexp(x1: Any, x2: Any) -> Node:
+    """From the fraction, only the last product can round."""
+    node = _real(x1)
+    shift = as_node(x2)
+    require_class(shift, dtypes.BITS - {dtypes.U64})
+    fraction, exponent = _split(node.astype(dtypes.F64))
+    exponent = exponent + xp.clip(shift.astype(dtypes.I64), -2 * _REACH, 2 * _REACH)
+    return _scaled(fraction, exponent).astype(node.dtype)
+
+
+def modf(x: Any) -> tuple[Node, Node]:
+    node = _real(x)
+    whole = xp.trunc(node)
+    rest = xp.where(xp.isinf(node), 0, node - whole)
+    # Where nothing is left the zero has the sign of `x`, and the slope is still 1.
+    return xp.where(xp.signbit(node) & (rest == 0), -(0.0 - rest), rest), whole
+
+
+def _integers(x1: Any, x2: Any) -> list[Node]:
+    operands = promote([x1, x2])
+    require_class(operands[0], dtypes.INTEGRAL)
+    return xp.broadcast_arrays(*operands)
+
+
+def gcd(x1: Any, x2: Any) -> Node:
+    """Euclid's algorithm, until every pair is done."""
+
+    def step(pair: list[Node]) -> list[Node]:
+        x, y = pair
+        return [xp.where(y == 0, x, y), x % y]
+
+    found, _ = xp.while_loop(lambda pair: xp.any(pair[1] != 0), step, _integers(x1, x2))
+    return xp.abs(found)
+
+
+def lcm(x1: Any, x2: Any) -> Node:
+    x, y = _integers(x1, x2)
+    result: Node = abs(x // gcd(x, y)) * abs(y)
+    return result
