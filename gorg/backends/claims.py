@@ -76,10 +76,17 @@ class Claim:
         self._request: tuple[float, int] | None = None
         """While it waits: since when, and for which level."""
 
-    def run(self, work: Callable[..., _T], *args: Any, is_repeatable: bool = True) -> _T:
+    def run(
+        self,
+        work: Callable[..., _T],
+        *args: Any,
+        is_repeatable: bool = True,
+        writes_arguments: bool = False,
+    ) -> _T:
         """`work(self, *args)`, which changes variables only by `finish`, or after `resume`."""
         if not self.touched:
             return work(self, *args)
+        is_repeatable = is_repeatable and not writes_arguments
         for _ in range(_ATTEMPTS if is_repeatable else 1):
             try:
                 _claims.append(self)
@@ -93,10 +100,14 @@ class Claim:
                 if self in _claims:
                     _claims.remove(self)
         reason = "each time that it started" if is_repeatable else "and its effects cannot repeat"
-        raise GorgError(
+        changed = "only its arguments" if writes_arguments else "nothing"
+        error = GorgError(
             f"a signal handler or an op's do changed a variable that this call was using, {reason};"
-            " the call changed nothing. Let the handler set a flag, and make the change afterwards"
+            f" the call changed {changed}. Let the handler set a flag, and make the change"
+            " afterwards"
         )
+        error.has_written = writes_arguments
+        raise error
 
     def finish(self, step: Callable[[], _T], *further: Callable[[], object]) -> _T:
         """Take these steps and end the claim. They are calls into C, so no handler comes between

@@ -25,6 +25,7 @@ SIZE_LIMIT = 2**62
 
 Call: TypeAlias = Callable[[Claim, Sequence[np.ndarray]], Sequence[np.ndarray]]
 """Work for `Claim.run`. It takes aligned row-major inputs of the right types, and gives new arrays.
+It changes those inputs that the program's interface says are overwritten.
 Other threads, and signal handlers, may be in the same call at the same time."""
 
 Shortcut: TypeAlias = Callable[..., Any]

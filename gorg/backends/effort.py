@@ -95,7 +95,7 @@ def _range_of_atom(
 def exposed(program: Program) -> dict[Kernel, None]:
     """The kernels that write a variable, and those after them, up to a launch that can fail."""
     found: dict[Kernel, None] = {}
-    variables = program.interface.updates.keys()
+    variables = program.interface.updated_variables
 
     def is_whole_after(launches: Sequence[Launch]) -> bool:
         is_whole = True

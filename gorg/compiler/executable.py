@@ -16,7 +16,7 @@ from gorg import tree
 from gorg.backends.claims import Claim
 from gorg.backends.contract import Call, Draft, HasShortcuts, KernelSource, Runner, Shortcut
 from gorg.backends.selection import select_backend
-from gorg.compiler import overwriting, profiling
+from gorg.compiler import overwriting, profiling, strides
 from gorg.compiler.freeze import Closed, Frozen, freeze
 from gorg.compiler.lower import Lowering
 from gorg.compiler.reference import Interpreter
@@ -62,6 +62,11 @@ def no_shortcut(*_: Any) -> Any:
     return NotImplemented
 
 
+def _is_dense(array: np.ndarray) -> bool:
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned
+
+
 class Executable:
     """A compiled graph, from `gorg.compile`. Call it with NumPy arrays, by position or by name."""
 
@@ -87,10 +92,15 @@ class Executable:
         with compiling, _collection_paused():
             chosen = select_backend(backend, device)
             self._backend = chosen
+            self._is_in_place = bool(
+                frozen.overwrites and chosen and chosen.tuning.shares_arguments
+            )
             if chosen is None:
                 self._runner = Interpreter(frozen, plan)
             else:
-                lowered = Lowering(frozen, self._signature.symbols, plan)
+                lowered = Lowering(
+                    frozen, self._signature.symbols, plan, in_place=self._is_in_place
+                )
                 self._signature = frozen.signature([*conditions, *lowered.conditions])
                 self._variables = tuple(lowered.variables)
                 self._draft = Draft(lowered.builder.steps, lowered.interface, chosen.tuning)
@@ -103,6 +113,7 @@ class Executable:
         positions = {node: position for position, node in enumerate(frozen.inputs)}
         self._overwritten = [positions[node] for node in frozen.overwrites]
         self._prepared: dict[tuple[tuple[int, ...], ...], Call] = {}
+        self._variants: strides.Variants | None = None
         self._shortcuts: dict[Hashable, Shortcut] = {}
         self._last: Shortcut = no_shortcut
 
@@ -150,7 +161,7 @@ class Executable:
         """Each kernel's time in a call with these arguments, as the median of several calls.
 
         It compiles the program again, and runs that on copies of the variables. Ordinary calls are
-        no slower and no variable changes, but a `debug_print` prints on every run. After a warm-up
+        no slower and nothing changes, but a `debug_print` prints on every run. After a warm-up
         it makes 5 to 101 calls. Each starts from the same variables, except that float ones of over
         16 KiB keep their updates, and so stay in cache.
 
@@ -160,7 +171,8 @@ class Executable:
         """
         if self._draft is None or self._backend is None:
             refuse("the 'numpy' backend has no kernels to time; use 'llvm'", BadValueError)
-        arrays = self._arrays(self._by_position(args, keywords))
+        given = self._converted(self._by_position(args, keywords))
+        arrays = [array if _is_dense(array) else array.copy() for array in given]
         known = self._signature.bind(tuple(array.shape for array in arrays))
         state = [variable.value for variable in self._variables]
         with compiling:
@@ -172,8 +184,42 @@ class Executable:
             return result
         if keywords or len(args) != len(self._dtypes):
             args = self._by_position(args, keywords)
-        targets = self._targets(args) if self._overwritten else []
-        arrays = self._arrays(args)
+        targets = [
+            overwriting.target(args[k], self._dtypes[k], self._signature.names[k])
+            for k in self._overwritten
+        ]
+        arrays = self._converted(args)
+        if targets:
+            given = [
+                x if isinstance(x, np.ndarray) else y for x, y in zip(args, arrays, strict=True)
+            ]
+            overwriting.require_apart(given, self._overwritten, self._signature.names)
+        call, arrays = self._fitted(args, arrays)
+        claim = Claim(self._touched, self._written)
+        results = claim.run(
+            call, arrays, is_repeatable=self._is_repeatable, writes_arguments=self._is_in_place
+        )
+        if targets:
+            count = len(self._frozen.outputs)
+            finals = results[count:] or [arrays[position] for position in self._overwritten]
+            results = results[:count]
+            for target, final in zip(targets, finals, strict=True):
+                if not np.may_share_memory(target, final):
+                    target[...] = final
+        return self._structure.fill([result if result.ndim else result[()] for result in results])
+
+    def _converted(self, args: Sequence[Any]) -> list[np.ndarray]:
+        arrays = list(args)
+        for position, dtype in enumerate(self._dtypes):
+            array = arrays[position]
+            if type(array) is not np.ndarray or array.dtype is not dtype:
+                arrays[position] = values.convert(array, dtype, self._signature.names[position])
+        return arrays
+
+    def _fitted(
+        self, args: Sequence[Any], arrays: list[np.ndarray]
+    ) -> tuple[Call, list[np.ndarray]]:
+        """The call for these arrays, and they or copies of them in the layouts that it takes."""
         shapes = tuple([array.shape for array in arrays])
         call = self._prepared.get(shapes)
         if call is None:
@@ -182,38 +228,31 @@ class Executable:
                 self._prepared.clear()
                 self._shortcuts.clear()
             self._prepared[shapes] = call
-        elif not targets:
+        elif self._is_in_place or not self._overwritten:
             self._last = self._shortcut(tuple(map(type, args)), shapes)
-        claim = Claim(self._touched, self._written)
-        results = claim.run(call, arrays, is_repeatable=self._is_repeatable)
-        if targets:
-            for target, final in zip(targets, results[-len(targets) :], strict=True):
-                target[...] = final
-            results = results[: -len(targets)]
-        return self._structure.fill([result if result.ndim else result[()] for result in results])
+        if all(map(_is_dense, arrays)):
+            return call, arrays
+        call, kept = self._strided(shapes, arrays) or (call, frozenset())
+        return call, [x if k in kept or _is_dense(x) else x.copy() for k, x in enumerate(arrays)]
 
-    def _targets(self, args: Sequence[Any]) -> list[np.ndarray]:
-        """The arrays that it overwrites, if it can."""
-        names = self._signature.names
-        targets = [
-            overwriting.target(args[k], self._dtypes[k], names[k]) for k in self._overwritten
-        ]
-        arrays = [
-            x if isinstance(x, np.ndarray) else values.convert(x, dtype, name)
-            for x, dtype, name in zip(args, self._dtypes, names, strict=True)
-        ]
-        overwriting.require_apart(arrays, self._overwritten, names)
-        return targets
+    def _strided(
+        self, shapes: tuple[tuple[int, ...], ...], arrays: Sequence[np.ndarray]
+    ) -> strides.Variant | None:
+        if self._draft is None or not self._draft.tuning.shares_arguments:
+            return None
+        if not any(map(strides.is_candidate, arrays)):
+            return None
+        with compiling:
+            if self._variants is None:
+                self._variants = strides.Variants(self._draft.program)
+            return self._variants.call(self._signature.bind(shapes), arrays, self._build_strided)
 
-    def _arrays(self, args: Sequence[Any]) -> list[np.ndarray]:
-        arrays = list(args)
-        for position, dtype in enumerate(self._dtypes):
-            array = arrays[position]
-            if type(array) is not np.ndarray or array.dtype is not dtype:
-                array = values.convert(array, dtype, self._signature.names[position])
-            flags = array.flags
-            arrays[position] = array if flags.c_contiguous and flags.aligned else array.copy("C")
-        return arrays
+    def _build_strided(self, steps: strides.Strides) -> Runner:
+        assert self._backend is not None
+        symbols = self._signature.symbols
+        lowered = Lowering(self._frozen, symbols, self._watch_plan, in_place=True, strides=steps)
+        draft = Draft(lowered.builder.steps, lowered.interface, self._backend.tuning)
+        return self._backend.build(draft, [x._storage for x in lowered.variables])
 
     def _shortcut(self, classes: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]) -> Shortcut:
         """The way to call it on such arguments that runs no Python, if there is one."""

@@ -17,12 +17,14 @@ import functools
 import math
 from collections import ChainMap
 from collections.abc import Hashable, Sequence
+from types import MappingProxyType
 
 import attrs
 import numpy as np
 
 from gorg.compiler.freeze import Frozen
 from gorg.compiler.simplify import simplify
+from gorg.compiler.strides import Strides, symbols_in
 from gorg.errors import DATA_ERRORS, BoundsError, NumericsError
 from gorg.graph import evaluate
 from gorg.graph.bodies import Body, Nested
@@ -60,7 +62,16 @@ _MAX_RANGE_STEP = 2**16
 
 
 class Lowering:
-    def __init__(self, frozen: Frozen, symbols: Sequence[Atom], watch: Watch | None = None) -> None:
+    def __init__(
+        self,
+        frozen: Frozen,
+        symbols: Sequence[Atom],
+        watch: Watch | None = None,
+        *,
+        in_place: bool = False,
+        strides: Strides = MappingProxyType({}),
+    ) -> None:
+        """Unless `in_place`, the final values of overwritten inputs are further outputs."""
         self.builder = Builder()
         self.conditions: list[Condition] = []
         """What the expansions of ops need, beyond what their schemes say."""
@@ -78,15 +89,23 @@ class Lowering:
         """That of the outermost op whose expansion is being lowered."""
 
         tensors = {node: _new(frozen.typing.types[node]) for node in frozen.inputs}
+        for position, steps in strides.items():
+            tensors[frozen.inputs[position]] = tensors[frozen.inputs[position]].with_strides(steps)
         self._graph(frozen.nodes, frozen.typing, tensors, watch)
-        given = [*frozen.outputs, *frozen.overwrites.values()]
-        outputs = tuple(self.builder.claim(tensors[node]) for node in given)
+        # These are claimed first, so that it is an output which is the copy.
         updates = {
+            tensors[node].buffer: self.builder.claim(tensors[value]).buffer
+            for node, value in frozen.overwrites.items()
+            if in_place
+        }
+        given = [*frozen.outputs, *(() if in_place else frozen.overwrites.values())]
+        outputs = tuple(self.builder.claim(tensors[node]) for node in given)
+        updates |= {
             tensors[variable].buffer: self.builder.claim(tensors[value]).buffer
             for variable, value in frozen.updates.items()
         }
         self.interface = Interface(
-            tuple(symbols),
+            (*symbols, *symbols_in(strides)),
             tuple(tensors[node] for node in frozen.inputs),
             outputs,
             tuple(tensor.buffer for tensor in self.variables.values()),

@@ -91,12 +91,14 @@ class Timer:
 
     def profile(self, values: Mapping[Atom, int], arrays: Sequence[np.ndarray]) -> Profile:
         call = self._runner.prepare(values)
+        updates = self._program.interface.updates
+        pairs = list(zip(arrays, self._program.interface.inputs, strict=True))
 
         def runs(seconds: float, least: int, most: int) -> list[Mapping[Launch, Timing]]:
             found: list[Mapping[Launch, Timing]] = []
             deadline = time.perf_counter() + seconds
             while len(found) < (most if time.perf_counter() < deadline else least):
-                call(claims.NONE, arrays)
+                call(claims.NONE, [x.copy() if y.buffer in updates else x for x, y in pairs])
                 found.append(self._tally.take())
                 storage.write(dict(self._restored))
             return found

@@ -162,6 +162,16 @@ class Buffer:
         return self
 
 
+@attrs.frozen(eq=False, repr=False)
+class Strided(Buffer):
+    """An input that is not dense. Only kernels may use it."""
+
+    strides: tuple[Size, ...]
+
+    def address(self, index: Iterable[Size]) -> Size:
+        return sizes.total(x * stride for x, stride in zip(index, self.strides, strict=True))
+
+
 @functools.lru_cache(maxsize=1024)
 def _address(shape: tuple[Size, ...], index: tuple[Size, ...]) -> Size:
     result: Size = 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -256,7 +256,16 @@ class Interface:
     constants: Mapping[Buffer, Any]
     """Each holds an array in row-major order."""
     updates: Mapping[Buffer, Buffer]
-    """For each variable that changes, the buffer that a stage computes its new value in."""
+    """For each variable or input that changes, the buffer in which a stage computes its value."""
+
+    @property
+    def overwritten(self) -> list[Buffer]:
+        """The inputs that change. Unlike variables, a call that fails may leave them part-way."""
+        return [x.buffer for x in self.inputs if x.buffer in self.updates]
+
+    @property
+    def updated_variables(self) -> frozenset[Buffer]:
+        return frozenset(self.variables).intersection(self.updates)
 
     @property
     def arrays(self) -> list[Buffer]:
@@ -290,6 +299,25 @@ def kernels_in(launches: Iterable[Launch]) -> list[Kernel]:
 def can_fail(launch: Launch) -> bool:
     """A check or a host call can. A loop or a branch may hold one, and Ctrl-C can stop a loop."""
     return not isinstance(launch, Kernel | Swap)
+
+
+def can_raise(launch: Launch) -> bool:
+    """Whether it can fail other than by Ctrl-C or for want of memory."""
+    return any(isinstance(x, Check | Require | HostCall) for x in regions.walk([launch]))
+
+
+def after_writes(launches: Iterable[Launch], buffers: Collection[Buffer]) -> list[Launch]:
+    """Those, at any depth, that may start when one of the buffers has been written."""
+    found: list[Launch] = []
+    has_written = False
+    for launch in launches:
+        writes = any(x in buffers for x in launch.writes)
+        if has_written or (writes and isinstance(launch, Loop)):
+            found += regions.walk([launch])
+        elif isinstance(launch, Branch):
+            found += [x for arm in launch.blocks for x in after_writes(arm.steps, buffers)]
+        has_written = has_written or writes
+    return found
 
 
 def is_barrier(step: AnyStep) -> bool:

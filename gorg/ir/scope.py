@@ -28,6 +28,8 @@ class Tuning:
     chunk: int
     share_slots: bool = True
     has_vectors: bool = False
+    shares_arguments: bool = False
+    """Whether kernels work on the caller's own arrays, and so can overwrite one in place."""
 
 
 @attrs.frozen(eq=False)
@@ -39,7 +41,7 @@ class Scope:
     exports: Mapping[Buffer, Destination]
     """For the whole program, its outputs."""
     updates: Mapping[Buffer, Buffer]
-    """For each variable or carry that the block changes, the buffer of its new value."""
+    """For each variable, input or carry that the block changes, the buffer of its new value."""
     is_outermost: bool = False
 
     @functools.cached_property

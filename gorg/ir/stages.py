@@ -11,7 +11,7 @@ import numpy as np
 
 from gorg.errors import BoundsError, GorgError
 from gorg.ir import expr
-from gorg.ir.expr import Axis, Buffer, Expr, Load
+from gorg.ir.expr import Axis, Buffer, Expr, Load, Strided
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.sizing import Bind, Require
 from gorg.types import dtypes, sizes
@@ -188,6 +188,10 @@ class Tensor:
     @staticmethod
     def new(dtype: DType, shape: Sequence[Size]) -> Tensor:
         return Tensor(Buffer(dtype, tuple(size for size in shape if size != 1)), tuple(shape))
+
+    def with_strides(self, strides: Sequence[Size]) -> Tensor:
+        kept = tuple(x for x, size in zip(strides, self.shape, strict=True) if size != 1)
+        return Tensor(Strided(self.dtype, self.buffer.shape, kept), self.shape)
 
     @property
     def dtype(self) -> DType:

@@ -104,7 +104,7 @@ class _Flow:
             if variable not in written:
                 _require_written(new, written, "new value")
         if self._has_kernels:
-            _check_failures(updates.keys(), steps)
+            _check_failures(self._interface.updated_variables, steps)
 
     def _block(self, steps: Sequence[AnyStep], shared: Collection[Buffer]) -> set[Buffer]:
         """Gives what the steps write. Kernels may write the `shared` buffers, from outside."""

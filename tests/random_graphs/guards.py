@@ -58,7 +58,7 @@ class _Guarded(backend.NativeProgram):
                 usual(claim, arrays)  # So that the real variables go through the failure.
                 raise AssertionError("it fails only between guards") from error
             results = usual(claim, arrays)
-            wanted = [*results, *(storage.host for storage in self._storages)]
+            wanted = [*arrays, *results, *(storage.host for storage in self._storages)]
             for found in runs:
                 for memory, array in zip(found, wanted, strict=True):
                     np.testing.assert_array_equal(memory, np.ravel(array).view(np.uint8))
@@ -67,7 +67,7 @@ class _Guarded(backend.NativeProgram):
         return call
 
     def _between_guards(self, values, arrays, at_end):
-        """The bytes of the results, and then of the variables."""
+        """The bytes of the arguments, the results and the variables."""
         (plan, workers), interface = self._plan(values), self._module.interface
         if workers:
             workers.grow(self._threads)
@@ -80,7 +80,8 @@ class _Guarded(backend.NativeProgram):
         def holding(array, writable=False):
             return fenced(array.nbytes, at_end, array, writable=writable)
 
-        inputs = [holding(array) for array in arrays]
+        pairs = zip(arrays, interface.inputs, strict=True)
+        inputs = [holding(array, x.buffer in interface.updates) for array, x in pairs]
         outputs = [empty(tensor.buffer) for tensor in interface.outputs]
         slots = [fenced(0, at_end) if is_dynamic(x[0]) else empty(*x) for x in self._module.slots]
         variables = [holding(x.on_host(), x in self._written) for x in self._storages]
@@ -96,7 +97,7 @@ class _Guarded(backend.NativeProgram):
             frame.ctypes.data
         ):
             plan.fail(status, int(frame.view(np.int64)[Field.CULPRIT]))
-        return [memory for memory, _ in outputs + variables]
+        return [memory for memory, _ in inputs + outputs + variables]
 
 
 def _with_own_slots(draft, target):

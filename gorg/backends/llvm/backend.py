@@ -44,7 +44,11 @@ from gorg.types.sizes import Atom, Compound, Poly
 
 # Scratch memory is laid out before a call starts.
 TUNING = Tuning(
-    fits_scratch=lambda row: not is_dynamic(row), few_outputs=64, chunk=16384, has_vectors=True
+    fits_scratch=lambda row: not is_dynamic(row),
+    few_outputs=64,
+    chunk=16384,
+    has_vectors=True,
+    shares_arguments=True,
 )
 
 # What a cache entry may make anew. The rest of a module, such as constants and host calls, is found
@@ -204,7 +208,11 @@ class NativeProgram:
                 "a signal handler forked during a long kernel, and the child cannot go on with"
                 " that call; end the child with os._exit, or fork after the call"
             )
-        made = None if request == Request.POLL else self._serve(frame, request, values)
+        try:
+            made = None if request == Request.POLL else self._serve(frame, request, values)
+        except GorgError as error:
+            error.has_written = request in self._module.late
+            raise
         claim.resume(writing=not has_shadows)
         return made
 
@@ -215,10 +223,11 @@ class NativeProgram:
             shapes = [bridge.first_shape(x, values) for x in self._module.interface.outputs]
             raise AllocationError(f"cannot allocate results of shapes {shapes}")
         check = self._module.fallible[status - 1]
-        if isinstance(check, Allocate):
-            raise cannot_allocate(culprit)
-        assert isinstance(check, Check | Require)
-        raise checks.failure(check, culprit, size)
+        assert not isinstance(check, HostCall)
+        is_memory = isinstance(check, Allocate)
+        error = cannot_allocate(culprit) if is_memory else checks.failure(check, culprit, size)
+        error.has_written = status - 1 in self._module.late
+        raise error
 
     def _template(self, values: Mapping[Atom, int], threads: int) -> tuple[np.ndarray, int]:
         """The frame for these sizes, with slots as offsets into the arena, and the arena's size."""

@@ -13,6 +13,7 @@ import ctypes
 import enum
 import functools
 import importlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -26,7 +27,7 @@ from gorg.backends.llvm.frame import POLL_MICROSECONDS, Field, Request
 from gorg.backends.llvm.module import Module
 from gorg.ir.sizing import is_dynamic
 from gorg.ir.stages import Tensor
-from gorg.types.dtypes import I32, I64, U8, DType
+from gorg.types.dtypes import BOOL, I32, I64, U8, DType
 from gorg.types.sizes import Atom
 
 # Their places in NumPy's table of functions.
@@ -39,6 +40,7 @@ _OBJECTS = {
     "gorg_is_writing": "is_writing",
 }
 _ALIGNED_AND_CONTIGUOUS = 0x101
+_WRITEABLE = 0x400
 _METH_FASTCALL = 0x80
 _CELL_WORDS = 2  # Room for a c128.
 _NEVER = ctypes.c_ssize_t(0)
@@ -68,7 +70,7 @@ class _Entry(enum.IntEnum):
     For a result, `CLASS` is a function that allocates it, if NumPy is not to.
     """
 
-    CLASS, DTYPE, RANK, SHAPE = range(4)
+    CLASS, DTYPE, RANK, SHAPE, BYTES, IS_WRITTEN = range(6)
 
 
 @attrs.frozen
@@ -99,8 +101,9 @@ class Plan:
         """It gives a tuple of results, or with `single` the only one.
 
         With `classes`, it gives NotImplemented for arguments that are not of exactly those
-        classes, or are arrays that it cannot read. Without, it trusts that they are fit arrays,
-        and takes a `Claim` after them. It also declines if `veto` is set when it would start.
+        classes, or are arrays that it cannot read or cannot overwrite. Without, it trusts that they
+        are fit arrays, and takes a `Claim` after them. It also declines if `veto` is set when it
+        would start.
         """
         layout = self.module.layout
         interface = self.module.interface
@@ -128,8 +131,12 @@ class Plan:
         unchecked: Sequence[object] = [None] * len(inputs)
         kinds = [*(classes or unchecked), *(recycling.allocator(*output) for output in outputs)]
         shape_address = shapes.ctypes.data
-        for kind, (shape, dtype) in zip(kinds, inputs + outputs, strict=True):
+        entries = zip(kinds, inputs + outputs, interface.arrays, strict=True)
+        for kind, (shape, dtype), buffer in entries:
             words += [id(kind) if kind else 0, id(dtype), len(shape), shape_address]
+            is_checked = kind is np.ndarray
+            words.append(math.prod(shape) * dtype.itemsize if is_checked else 0)
+            words.append(is_checked and buffer in interface.updates)
             shape_address += shapes.itemsize * len(shape)
         pointer = ctypes.c_void_p
         instance = ctypes.py_object
@@ -288,6 +295,23 @@ class _CallWriter(Builder):
             _put(self.arrays, number, fields)
             with self.when(kind.equals(self.null) | kind.equals(self.ndarray)):
                 _put(self.arrays, number, _data(argument))
+        for number in self.loop(0, self.inputs):
+            with self.when(_get(self._entry(number), _Entry.IS_WRITTEN, I64).differs(0)):
+                self._check_written(number, _fields(_get(arguments, number)))
+
+    def _check_written(self, number: Int, fields: Value) -> None:
+        writeable = self.constant(_WRITEABLE, I32)
+        self._expect(_get(fields, _Array.FLAGS, I32) & writeable, writeable)
+        start, end = self._span(number)
+        for other in self.loop(0, self.inputs):
+            first, last = self._span(other)
+            meets = self.compare("ult", first, end) & self.compare("ult", start, last)
+            self._expect(meets & self.compare("ne", other, number), self.constant(False, BOOL))
+
+    def _span(self, number: Int) -> tuple[Value, Value]:
+        """The addresses at which an argument starts and ends."""
+        start = _get(self.arrays, number, I64)
+        return start, start + _get(self._entry(number), _Entry.BYTES, I64)
 
     def _check_array(self, fields: Value, entry: Value) -> None:
         rank = _get(entry, _Entry.RANK, I64)

@@ -19,7 +19,7 @@ from gorg.backends.llvm.loops.steps import Steps
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
 from gorg.ir.expr import Buffer
-from gorg.ir.kernels import Interface, Launch, Program
+from gorg.ir.kernels import Interface, Launch, Program, after_writes
 from gorg.ir.regions import Loop
 from gorg.ir.sizing import is_dynamic
 from gorg.ir.stages import HostCall
@@ -43,6 +43,8 @@ class Module:
     """The `effort.cost` of the same, and of each that runs while variables are being written."""
     fallible: tuple[Fallible, ...]
     """The launches that can fail, by number."""
+    late: frozenset[int]
+    """The numbers of those that may come after a write to an argument."""
     code: bytes = b""
     """The object file, once it is compiled."""
 
@@ -68,6 +70,7 @@ def assemble(assembly: Assembly, linkage: str = "external") -> Module:
     main.b.do("ret i64 0")
     assembly.define("@gorg_main", "ptr %frame", main.b, "i64", linkage)
     names = assembly.names.items()
+    late = set(after_writes(program.launches, program.interface.overwritten))
     return Module(
         text="\n\n".join([memory.ZEROS_DEFINITION, *assembly.definitions, *assembly.declarations]),
         kernels=tuple(KernelSource(name, assembly.sources.get(x, "")) for x, name in names),
@@ -79,6 +82,7 @@ def assemble(assembly: Assembly, linkage: str = "external") -> Module:
         costs=frozenset(assembly.costs),
         exposed_costs=tuple(map(effort.cost, assembly.exposed)),
         fallible=tuple(assembly.fallible),
+        late=frozenset(number for launch, number in assembly.fallible.items() if launch in late),
     )
 
 

@@ -49,9 +49,10 @@ copies initialise. A copy can be left out if nothing else needs its source after
 two are one buffer.
 
 Each block is done on its own, from the inside out. It owns what it makes, and its *homes*: the
-variables, carries or results of a branch that it is to leave with new values. `placement.py` orders
-the launches so that a value's readers come before what overwrites it. A new value that ends up in
-other memory than its home changes places with that, or if it is small is copied.
+variables, arguments, carries or results of a branch that it is to leave with new values.
+`placement.py` orders the launches so that a value's readers come before what overwrites it. A new
+value that ends up in other memory than its home changes places with that, or if it is small is
+copied.
 """
 
 from __future__ import annotations
@@ -74,14 +75,16 @@ from gorg.types.local_sizes import locals_in
 
 
 def assign_buffers(launches: Sequence[Launch], scope: Scope) -> Sequence[Launch]:
-    rules = Rules(is_outermost=True, is_in_loop=False)
+    arguments = frozenset(scope.interface.overwritten)
+    rules = Rules(is_outermost=True, is_in_loop=False, arguments=arguments)
     return _Assignment().block(with_ties(launches), scope.updates, scope.exports, rules)
 
 
 class _Assignment:
     def __init__(self) -> None:
         self._mobile: set[Buffer] = set()
-        """The buffers that are swapped or that grow. A result or a variable can do neither."""
+        """The buffers that are swapped or that grow. A result, a variable or an argument can do
+        neither."""
 
     def block(
         self,
@@ -125,7 +128,7 @@ class _Assignment:
         places = {value: final.get(held, Destination(held)) for value, held in memory.items()}
         order = renamed(order, final | places)
         if rules.is_outermost:
-            order = rollback.with_rollback(order, updates.keys())
+            order = rollback.with_rollback(order, updates.keys() - rules.arguments)
         return order + last
 
     def _can_move(self, held: Buffer, place: Destination, rules: Rules, fixed: set[Buffer]) -> bool:

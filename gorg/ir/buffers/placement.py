@@ -8,6 +8,7 @@ and failing that the first launch gives up.
 
 A variable outlives a call that fails, so it is written only after every launch that can fail. There
 are two exceptions: scatters that can be rolled back, and a last branch that writes only at its end.
+An argument may be left part-way, so it is written after a check only where that costs nothing.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from gorg.ir.expr import Buffer, Load, Turn
 from gorg.ir.kernels import Kernel, Launch
 from gorg.ir.regions import Branch
 from gorg.ir.sizing import Require
+from gorg.ir.stages import Check
 from gorg.types import sizes
 from gorg.types.local_sizes import locals_in
 
@@ -42,9 +44,13 @@ def is_small(buffer: Buffer) -> bool:
 @attrs.frozen
 class Rules:
     is_outermost: bool
-    """Then the homes are variables."""
+    """Then the homes are variables, or `arguments`."""
     is_in_loop: bool
     """If not, even the homes of an arm may turn out to be."""
+    arguments: frozenset[Buffer] = frozenset()
+
+    def is_variable(self, home: Buffer) -> bool:
+        return self.is_outermost and home not in self.arguments
 
 
 @attrs.define(eq=False)
@@ -89,7 +95,7 @@ class Placement:
         self._order: list[Launch] = []
 
         self._tasks = self._with_copies(launches)
-        self._writer = _link(self._tasks)
+        self._writer = _link(self._tasks, checks_overtake=bool(rules.arguments))
         self._readers: dict[Buffer, set[_Task]] = defaultdict(set)
         """Those that are still to come."""
         for task in self._tasks:
@@ -104,6 +110,10 @@ class Placement:
         self._ready = [task for task in self._tasks if not task.waiting]
         self._held: dict[_Task, None] = {}
         """Ready too, but they could not reuse memory yet."""
+        self._raising = {x for x in self._tasks if rules.arguments and kernels.can_raise(x.launch)}
+        self._deferred: list[_Task] = []
+        """Ready too, but they write an argument, and a check that is still to come may not need
+        them."""
 
     def _with_copies(self, launches: Sequence[Launch]) -> list[_Task]:
         owned = {*regions.writes(launches), *self._updates} - self._kept
@@ -139,24 +149,28 @@ class Placement:
 
     def _before_failures(self) -> set[_Task]:
         found: set[_Task] = set()
-        for task in reversed(self._tasks) if self._updates else ():
+        for task in reversed(self._tasks) if self._updates.keys() - self._rules.arguments else ():
             if kernels.can_fail(task.launch) or not found.isdisjoint(task.successors):
                 found.add(task)
         return found
 
     def ordered(self) -> list[Launch]:
-        while self._ready or self._held:
+        while self._ready or self._held or self._deferred:
             task = self._take_next()
             self._emit(task)
             self._finish(task)
         return self._order
 
     def _take_next(self) -> _Task:
-        while self._ready:
-            task = heapq.heappop(self._ready)
-            if not self._should_wait(task):
+        while self._ready or self._deferred:
+            may_defer = bool(self._ready and self._raising)
+            task = heapq.heappop(self._ready or self._deferred)
+            if self._should_wait(task):
+                self._held[task] = None
+            elif may_defer and not self._rules.arguments.isdisjoint(self._written_homes(task)):
+                heapq.heappush(self._deferred, task)
+            else:
                 return task
-            self._held[task] = None
         # All wait for each other, as in a swap. What is written whole has the least to lose.
         whole = (x for x in self._held if not self._awaited_sources(x))
         helped = filter(self._read_early_for, self._held)
@@ -169,9 +183,20 @@ class Placement:
         launch = task.launch
         made = set(launch.writes).difference(kernels.mutated(launch))
         found = {x: self._goal[x] for x in launch.writes if x in made and x in self._goal}
-        if self._rules.is_outermost and task in self._early:
-            return {}
-        return {x: y for x, y in found.items() if _can_overwrite(launch, self._occupant[y])}
+        return {
+            value: home
+            for value, home in found.items()
+            if not (self._rules.is_variable(home) and task in self._early)
+            if self._fits(value, home) and _can_overwrite(launch, self._occupant[home])
+        }
+
+    def _fits(self, value: Buffer, home: Buffer) -> bool:
+        """An argument's memory is the caller's, and cannot be swapped."""
+        return home not in self._rules.arguments or value not in self._mobile
+
+    def _written_homes(self, task: _Task) -> set[Buffer]:
+        taken = (self._memory_of(source) for source in task.sources)
+        return {*self._homes(task).values(), *(x for x in taken if x in self._updates)}
 
     def _awaited_sources(self, task: _Task) -> list[Buffer]:
         """Those that it could take over, but for their other readers."""
@@ -184,8 +209,9 @@ class Placement:
         homes = self._homes(task).values()
         if self._awaited_sources(task) or not all(self._is_free(home, task) for home in homes):
             return True
-        writes_home = bool(homes) or any(self._memory_of(x) in self._updates for x in task.sources)
-        return writes_home and bool(self._early) and task not in self._early
+        if not self._early or task in self._early:
+            return False
+        return not self._written_homes(task) <= self._rules.arguments
 
     def _memory_of(self, value: Buffer) -> Buffer:
         return self.memory.get(value, value)
@@ -195,9 +221,11 @@ class Placement:
         value = self._occupant[home]
         return value not in self._kept and self._readers[value] <= {task}
 
+    def _may_write(self, home: Buffer, task: _Task) -> bool:
+        return self._is_free(home, task) and not (self._early and self._rules.is_variable(home))
+
     def _emit(self, task: _Task) -> None:
         launch = task.launch
-        may_write_homes = not (self._rules.is_outermost and self._early)
         taken: set[Buffer] = set()
         kept_copies = {}
         for value, copy in task.copies.items():
@@ -213,11 +241,11 @@ class Placement:
         for value, copy in kept_copies.items():
             home = self._goal.get(value)
             is_unread = home is not None and self._occupant[home] not in task.reads
-            if home and is_unread and may_write_homes and self._is_free(home, task):
+            if home and is_unread and self._fits(value, home) and self._may_write(home, task):
                 self._put(value, home)
             self._order.append(copy)
         for value, home in self._homes(task).items():
-            if may_write_homes and self._is_free(home, task):
+            if self._may_write(home, task):
                 self._put(value, home)
         self._order.append(launch)
 
@@ -237,6 +265,8 @@ class Placement:
             return True
         if self._goal.get(value) is not memory:
             return False
+        if memory in self._rules.arguments:
+            return self._fits(value, memory)
         if isinstance(launch, Kernel):
             return not self._early or memory in self._reversible
         is_last = self._early == {task} and value not in self._mobile
@@ -288,6 +318,7 @@ class Placement:
                 heapq.heappush(self._ready, other)
         released = set(self._held) if self._early == {task} else set()
         self._early.discard(task)
+        self._raising.discard(task)
         for buffer in task.reads:
             readers = self._readers[buffer]
             readers.discard(task)
@@ -311,18 +342,26 @@ class Placement:
         return found
 
 
-def _link(tasks: Sequence[_Task]) -> dict[Buffer, _Task]:
-    """Tell each task which must follow it. Gives the last writer of each buffer."""
+def _link(tasks: Sequence[_Task], *, checks_overtake: bool) -> dict[Buffer, _Task]:
+    """Tell each task which must follow it. Gives the last writer of each buffer.
+
+    With `checks_overtake`, a check need not follow a loop or a branch that raises nothing.
+    """
     writer: dict[Buffer, _Task] = {}
-    last_fallible = None
+    last_raising = last_other = None
     barrier = condition = None
     for task in tasks:
         needed = {writer[buffer] for buffer in task.reads if buffer in writer}
         task.barrier, task.condition = barrier, condition
         needed.update([barrier] if barrier else ())
         if kernels.can_fail(task.launch):  # Errors and effects keep their order.
-            needed.update([last_fallible] if last_fallible else ())
-            last_fallible = task
+            needed.update([last_raising] if last_raising else ())
+            if not isinstance(task.launch, Check):
+                needed.update([last_other] if last_other else ())
+            if checks_overtake and not kernels.can_raise(task.launch):
+                last_other = task
+            else:
+                last_raising = task
         if kernels.is_barrier(task.launch):
             barrier = task
         if isinstance(task.launch, Require):

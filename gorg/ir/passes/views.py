@@ -39,6 +39,7 @@ def inline_views(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
     shifted = Substitution()
     """Views whose start is data. A contraction is better off with a copy of one."""
     lasting = {*scope.interface.constants, *(x.buffer for x in scope.interface.inputs)}
+    lasting.difference_update(scope.interface.overwritten)
 
     def block(steps: Sequence[Step]) -> list[Step]:
         result: list[Step] = []

@@ -9,6 +9,9 @@ from unittest import mock
 import numpy as np
 
 import gorg
+from gorg.compiler.executable import Executable
+from gorg.compiler.freeze import freeze
+from gorg.graph.walk import flatten_nodes
 from tests.random_graphs.checking import settings
 from tests.random_graphs.guards import guarded
 from tests.random_graphs.loops import transforms
@@ -48,9 +51,14 @@ class Compiled:
         self.outputs = transformed(case, gorg, case.in_gorg(), direction)(**state | self.variables)
         self.changed = [name for name in self.variables if name in self.outputs]
         self.updates = {self.variables[name]: self.outputs.pop(name) for name in self.changed}
+        is_in_place = case.transform in ("function", "variables") and case.seed % 3
+        self.written = [name for name in state if name in self.outputs and is_in_place]
+        self.overwrites = {state[name]: self.outputs.pop(name) for name in self.written}
 
     def on(self, backend):
-        executable = gorg.compile(self.inputs, self.outputs, updates=self.updates, backend=backend)
+        nodes, structure = flatten_nodes(self.outputs)
+        frozen = freeze(self.inputs, nodes, self.updates, overwrites=self.overwrites)
+        executable = Executable(frozen, structure, backend, None)
         if "saved" not in self.case.extras:
             return executable
         with tempfile.TemporaryDirectory() as folder:
@@ -67,6 +75,7 @@ class Compiled:
             for name, variable in self.variables.items():
                 np.testing.assert_array_equal(variable.value, state[name], f"{name} after an error")
             return error
+        results |= {name: state[name] for name in self.written}
         return results | {name: self.variables[name].value for name in self.changed}
 
 
