@@ -220,6 +220,17 @@ class Tensor:
         )
 
 
+@attrs.frozen
+class CFunction:
+    """One of this process, which takes 64-bit integers by value, gives a scalar, and cannot fail.
+
+    Code refers to it only by its name, and gets the address as it is loaded.
+    """
+
+    name: str
+    address: int
+
+
 @attrs.frozen(eq=False)
 class HostCall:
     """Python code in the middle of a program: the `do` of an op that cannot be lowered."""
@@ -231,6 +242,8 @@ class HostCall:
     is_effect: bool = False
     """Whether it must be called even if its outputs are not needed."""
     label: str = ""
+    native: CFunction | None = None
+    """What the CPU backend calls instead, on the inputs that are scalars, for the last output."""
 
     @property
     def reads(self) -> list[Buffer]:

@@ -18,7 +18,7 @@ import numpy as np
 
 from gorg.ir.expr import Axis, Computed, Turn
 from gorg.ir.sizing import Measured
-from gorg.ir.stages import HostCall
+from gorg.ir.stages import CFunction, HostCall
 from gorg.types import dtypes
 from gorg.types.local_sizes import Local
 from gorg.types.sizes import Compound, Poly, Symbol
@@ -105,6 +105,8 @@ class Table:
         if kind is HostCall:
             # Compiled code only asks for it to be called, and each process calls its own.
             fields["function"] = None
+        elif kind is CFunction:
+            fields["address"] = None
         return [_name(kind), *map(self._field, fields.values())]
 
     def _field(self, value: Any) -> Any:

@@ -135,6 +135,11 @@ def _definition(
     return f"define {linkage} {result} {name}({parameters}) {ATTRIBUTES} {{\n{body}\n}}"
 
 
+def calls_python(launch: Launch) -> bool:
+    """Itself, and not by a launch inside it."""
+    return isinstance(launch, HostCall) and launch.native is None
+
+
 def word(frame: Value, place: Int, dtype: DType = I64) -> Value:
     """A word of the frame, as an integer or a pointer. It may be read at any time."""
     b = frame.builder

@@ -107,7 +107,7 @@ class NativeProgram:
         self._storages = tuple(storages)
         self._regenerate = regenerate
         self._written = contract.written(compiled.interface, storages)
-        self._library = linker.load(compiled.code, ["gorg_main"])
+        self._library = linker.load(compiled.code, ["gorg_main"], compiled.imports)
         self._threads = pool.thread_count()
         self._spare = np.empty(1, object)
         self._spare[0] = aligned_bytes(0)
@@ -258,15 +258,15 @@ class NativeProgram:
         words = (ctypes.c_int64 * layout.length).from_address(frame)
 
         def shape_of(tensor: Tensor) -> tuple[int, ...]:
+            known = tuple([size for size in tensor.shape if type(size) is int and size >= 0])
+            if len(known) == len(tensor.shape):
+                return known
             present = dict(values)
             present.update((x, words[layout.place_of(x)]) for x in locals_in(tensor.shape))
             return tuple(max(extent, 0) for extent in contract.shape_of(tensor, present))
 
         def view(tensor: Tensor) -> np.ndarray:
-            shape = shape_of(tensor)
-            memory = ctypes.c_char * (math.prod(shape) * tensor.dtype.itemsize)
-            address = words[layout.places[tensor.buffer]]
-            return np.ndarray(shape, tensor.dtype, memoryview(memory.from_address(address)))
+            return _view(words[layout.places[tensor.buffer]], shape_of(tensor), tensor.dtype)
 
         launch = self._module.fallible[number]
         if isinstance(launch, Allocate):
@@ -280,6 +280,13 @@ class NativeProgram:
         # Inputs are copied, since the op may keep them, and the arena is used again.
         launch.function([view(x).copy() for x in launch.inputs], [*map(view, launch.outputs)])
         return None
+
+
+@functools.lru_cache(maxsize=256)
+def _view(address: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A host call in a loop asks for the same ones at each turn. None of them owns its memory."""
+    memory = ctypes.c_char * (math.prod(shape) * dtype.itemsize)
+    return np.ndarray(shape, dtype, memoryview(memory.from_address(address)))
 
 
 def _padded(count: int) -> int:

@@ -11,7 +11,7 @@ import attrs
 from gorg.backends import effort
 from gorg.backends.contract import KernelSource
 from gorg.backends.llvm import linker, memory
-from gorg.backends.llvm.assembly import Assembly, Fallible
+from gorg.backends.llvm.assembly import Assembly, Fallible, calls_python
 from gorg.backends.llvm.frame import Layout
 from gorg.backends.llvm.loops import functions
 from gorg.backends.llvm.loops.plans import Plans
@@ -51,8 +51,14 @@ class Module:
     @property
     def calls_python(self) -> bool:
         """Besides to poll."""
-        has_host_call = any(isinstance(x, HostCall) for x in self.fallible)
+        has_host_call = any(map(calls_python, self.fallible))
         return has_host_call or any(is_dynamic(x.buffer) for x in self.interface.outputs)
+
+    @property
+    def imports(self) -> dict[str, int]:
+        """The address of each C function that it calls by name."""
+        found = (x.native for x in self.fallible if isinstance(x, HostCall))
+        return {function.name: function.address for function in found if function}
 
     def compiled(self, target: Target) -> Module:
         return attrs.evolve(self, code=linker.emit_object(self.text, target))

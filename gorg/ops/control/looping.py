@@ -26,7 +26,7 @@ from gorg.graph.specialize import ground_dtype
 from gorg.ops import saved
 from gorg.ops.control.base import Chain, Control, Reversed, chains_of, types_of
 from gorg.ops.control.reversal import Record, Setting, piece_of, reverse_body
-from gorg.ops.control.twins import apply_twin
+from gorg.ops.control.twins import apply_twin, outputs_to_use
 from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.ops.shapes.layout import moveaxis
@@ -215,7 +215,7 @@ class Looping(Control):
         pieces = [x for x in records if x.tape is not None]
         loop = self._with_rows()
         if loop is self and not stacked and not pieces:
-            return self, application.outputs
+            return self, outputs_to_use(application)
         if not known and not stacked:  # Only a stack shows how many turns there were.
             stacked.append(splat(()))
         end = self.first_piece
@@ -239,7 +239,7 @@ class Looping(Control):
     ) -> Reversed:
         body = self.body
         own = body.parameters
-        outputs = application.outputs
+        outputs = outputs_to_use(application)
         flags, varying = self._propagated(wanted[1:])
         carries, scanned, captured = self.split(range(len(own)))
 

@@ -17,7 +17,7 @@ import attrs
 
 from gorg.graph.bodies import Body, Nested
 from gorg.graph.node import Application, Node
-from gorg.ops.control.ordering import in_order
+from gorg.ops.control.ordering import in_order, is_unrepeatable
 
 
 def apply_twin(
@@ -37,6 +37,11 @@ def _meant(application: Application) -> list[Node]:
         return list(application.outputs)
     pairs = zip(application.outputs, application.repeats, strict=True)
     return [own if earlier is None else earlier for own, earlier in pairs]
+
+
+def outputs_to_use(application: Application) -> Sequence[Node]:
+    """For a derivative to build on. To use a twin's own would be to run it a second time."""
+    return _meant(application) if is_unrepeatable(application) else application.outputs
 
 
 def is_merged(application: Application) -> bool:

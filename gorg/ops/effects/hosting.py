@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
 
-from gorg.errors import TypeCheckError
+from gorg.errors import NoDerivativeError, TypeCheckError
 from gorg.graph import scope
-from gorg.graph.node import Node, as_node, splat
+from gorg.graph.node import Node, as_node, splat, type_of
 from gorg.graph.op import Effect
+from gorg.ir.stages import CFunction
 from gorg.ops.base import BuiltIn
 from gorg.types import dtypes
 from gorg.types.schemes import Scheme
@@ -35,6 +36,8 @@ class OnHost(Effect, BuiltIn):
     operands: int
     results: int
     name: str
+    native: CFunction | None = None
+    no_derivative: str = ""
     serial: int = attrs.Factory(lambda: next(_serials))
     """So that two calls with the same operands stay two."""
 
@@ -45,20 +48,33 @@ class OnHost(Effect, BuiltIn):
         return _scheme(self.operands, self.results)
 
     def diff_wrt(self) -> Sequence[bool]:
-        return [False] * (self.operands + self.results)
+        return [bool(self.no_derivative)] * self.operands + [False] * self.results
+
+    def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> NoReturn:
+        raise NoDerivativeError(f"{self}, at {output[0]._origin}, {self.no_derivative}")
 
     @property
     def _is_foreign(self) -> bool:
         return True
 
     def do(self, *inputs: np.ndarray) -> Any:
-        # Copies, since the function may keep or change both what it takes and what it gives.
-        given = self.function(*map(np.array, inputs[: self.operands]))
+        models = inputs[self.operands :]
+        outputs = [np.array(False), *(np.empty(x.shape[:-1], x.dtype) for x in models)]
+        self.fill([*map(np.array, inputs)], outputs)
+        return tuple(outputs)
+
+    def fill(self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
+        """`do`, on inputs that the function may keep or change, into outputs of the right types."""
+        given = self.function(*inputs[: self.operands])
         if not self.results:
-            return (np.False_,)
+            return
         if not isinstance(given, list | tuple) or len(given) != self.results:
             raise TypeCheckError(f"{self} must give a list of {self.results}, not {given!r}")
-        return np.False_, *map(np.array, given)
+        for value, output in zip(map(np.asarray, given), outputs[1:], strict=True):
+            if value.dtype != output.dtype or value.shape != output.shape:
+                found = f"{dtypes.NAMES.get(value.dtype, value.dtype)}{list(value.shape)}"
+                raise TypeCheckError(f"{self} gave {found}, where {type_of(output)} was expected")
+            output[...] = value
 
 
 @functools.cache
@@ -75,15 +91,21 @@ def on_host(
     operands: Sequence[Node],
     results: Sequence[TensorType] = (),
     title: str = "a call of Python",
+    *,
+    native: CFunction | None = None,
+    no_derivative: str = "",
 ) -> list[Node]:
     """Call `function` on the operands' arrays each time that the graph gets here.
 
     It returns a list with an array for each of `results`. The call keeps its place among the other
     effects, and its exception reaches the caller. No gradient flows through it, and a derivative
     never makes it again. `vmap` makes it once for each lane.
+
+    `native` does the same as `function`, for i64 scalars and one result, and the CPU backend calls
+    that instead. With `no_derivative`, a derivative by an operand raises that text, and is not 0.
     """
     models = [splat(Shape((*x.shape.sizes, 0), x.shape.row), x.dtype) for x in results]
-    op = OnHost(function, len(operands), len(models), title)
-    token, *outputs = op(*map(as_node, operands), *models)
-    scope.add_effect(token)
-    return outputs
+    op = OnHost(function, len(operands), len(models), title, native, no_derivative)
+    outputs = op(*map(as_node, operands), *models)
+    scope.add_effect(outputs[0])
+    return [*outputs[1:]]

@@ -127,6 +127,7 @@ DERIVATIVES = {
     "jvp": lambda f: lambda x: gorg.jvp(f, (x,), (X,))[1],
     "grad of grad": lambda f: gorg.grad(lambda x: gorg.grad(f)(x) @ X),
     "jvp of grad": lambda f: lambda x: gorg.jvp(gorg.grad(f), (x,), (X,))[1],
+    "grad of jvp": lambda f: gorg.grad(lambda x: gorg.jvp(f, (x,), (X,))[1]),
     "hessian": lambda f: gorg.hessian(f),
 }
 

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 
 from gorg.backends.llvm import launching, linker, memory
-from gorg.backends.llvm.assembly import word
+from gorg.backends.llvm.assembly import calls_python, word
 from gorg.backends.llvm.builder import PTR, Int, Odds, Value
 from gorg.backends.llvm.frame import Field
 from gorg.backends.llvm.loops import speculation, threads
@@ -31,7 +31,7 @@ from gorg.ir.expr import Buffer, Expr, Load
 from gorg.ir.kernels import Kernel, Launch, Nest
 from gorg.ir.regions import Loop
 from gorg.ir.sizing import Require
-from gorg.ir.stages import Check, HostCall
+from gorg.ir.stages import Check
 from gorg.types.dtypes import I64
 
 
@@ -77,7 +77,7 @@ class _Function(Steps):
         found: list[Buffer] = []
         for step in regions.walk([self._loop]):
             is_call = isinstance(step, Kernel) and self._plans.form(step) is Form.CALL
-            if not is_call and not isinstance(step, HostCall):
+            if not is_call and not calls_python(step):
                 found += filter(is_small, independence.buffers_of(step))
         # A worker that copied such a buffer back would undo the others' writes.
         contested = self._written - self._private if self.has_own_frame else set()

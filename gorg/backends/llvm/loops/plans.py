@@ -13,7 +13,6 @@ from gorg.ir import expr, independence, regions, stages
 from gorg.ir.kernels import Kernel, Launch, kernels_in
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.sizing import is_dynamic
-from gorg.ir.stages import HostCall
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
@@ -76,7 +75,7 @@ class Plans:
         return Form.SCALARS_IF_SHORT if varies and is_light else Form.CALL
 
     def is_fixed(self, launch: Launch) -> bool:
-        """Whether it is brief and makes no call, so that the code around it can count its work."""
+        """Whether it is brief and calls no kernel, so the code around it can count its work."""
         return self._fixed_part(launch)[1]
 
     def is_leaf(self, loop: Loop[Launch]) -> bool:
@@ -105,8 +104,8 @@ class Plans:
             case Branch():
                 arms = (sum(self._fixed_part(x)[0] for x in arm.steps) for arm in launch.blocks)
                 return max(arms, default=0), all(map(self.is_fixed, regions.inside(launch)))
-            case _:
-                return 0, not isinstance(launch, HostCall)
+            case _:  # A call of Python takes signals itself, and one of C is brief.
+                return 0, True
         return 0, False
 
     def widened(self, loop: Loop[Launch]) -> Widened | None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from gorg.backends.llvm import heap, launching, memory
-from gorg.backends.llvm.assembly import Assembly, Fallible, threads_for, word
+from gorg.backends.llvm.assembly import Assembly, Fallible, calls_python, threads_for, word
 from gorg.backends.llvm.builder import PTR, Int, Odds, Value
 from gorg.backends.llvm.frame import Field
 from gorg.backends.llvm.point import Point
@@ -19,7 +19,7 @@ from gorg.ir.expr import Buffer, Turn
 from gorg.ir.kernels import Kernel, Launch, Swap
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.sizing import Allocate, Bind, Require, is_dynamic
-from gorg.ir.stages import ALL_IN_BOUNDS, Check, HostCall
+from gorg.ir.stages import ALL_IN_BOUNDS, CFunction, Check, HostCall
 from gorg.types.dtypes import BOOL, I64
 
 _P = TypeVar("_P", bound=Point)
@@ -60,7 +60,10 @@ class Steps:
             case Branch():
                 chosen = memory.read(self.pointer(launch.selector))
                 for number, arm in enumerate(launch.blocks):
-                    with b.when(chosen.equals(number)):
+                    # Beside a call of Python a wrong guess costs nothing, and the registers that
+                    # the call needs saved are then saved in its arm alone.
+                    odds = Odds.RARE if any(map(calls_python, arm.steps)) else Odds.UNKNOWN
+                    with b.when(chosen.equals(number), odds=odds):
                         self.run_all(arm.steps, point)
             case Check():
                 culprit = memory.read(self.pointer(launch.culprit))
@@ -79,9 +82,17 @@ class Steps:
             case Allocate() if launch.buffer in self.assembly.program.interface.arrays:
                 with self.calling(point, [], []):
                     self.call(word(self.frame, Field.HOST, PTR), self.assembly.number(launch))
+            case HostCall(native=CFunction(name)):
+                self._call_c(launch, name)
             case HostCall():
                 with self.calling(point, launch.reads, launch.writes):
                     self.call(word(self.frame, Field.HOST, PTR), self.assembly.number(launch))
+
+    def _call_c(self, launch: HostCall, name: str) -> None:
+        self.assembly.number(launch)  # That is how the loader finds the function.
+        arguments = [memory.read(self.pointer(x.buffer)) for x in launch.inputs if not x.shape]
+        result = launch.outputs[-1].buffer
+        memory.write(self.pointer(result), 0, self.b.call(name, result.dtype, *arguments))
 
     def run_loop(self, loop: Loop[Launch], point: Point) -> None:
         raise NotImplementedError
