@@ -68,28 +68,14 @@ x = np.ones(4); index = k; values = v | np.add.at(x, index, values)
     | x = gorg.asarray(x).at[index].add(values)
 x = m | np.apply_along_axis(f, 1, x) | gorg.vmap(f)(x)
 x = m | np.vectorize(f)(x) | gorg.vmap(f)(x.ravel()).reshape(x.shape)
-x = gaps | x[np.argpartition(x, range(7))] | np.argsort(x) | x[_]
-x = gaps | np.partition(x, range(7)) | np.sort(x)
-x = gaps; bins = edges; right = False | np.digitize(x, bins, right)
-    | np.searchsorted(bins, x, 'left' if right else 'right')
-x = v; bins = edges; right = True | np.digitize(x, bins, right)
-    | np.searchsorted(bins, x, 'left' if right else 'right')
 x = tall; value = np.nan | np.fill_diagonal(x, value)
     | x = np.where(gorg.eye(*x.shape, dtype=bool), value, x)
 shape = (2, 3); value = some[0] | np.full(shape, value) | gorg.full(shape, value)
 x = np.arange(3); value = s | np.full_like(x, value) | gorg.full_like(x, value)
 x = np.arange(3); value = s | x.fill(value) | x = gorg.full_like(x, value)
 x = k; value = s | x.fill(value) | x = np.full_like(x, value)
-x = np.hstack([v, gaps]) | np.histogram(x, edges)[0]
-    | gorg.zeros(len(edges) - 1, int).at[np.searchsorted(edges[1:-1], x, side='right')].add((x
-    >= edges[0]) & (x <= edges[-1]))
-x = m; edges = [-1, 0.5] | np.histogram(x, edges)[0]
-    | gorg.zeros(len(edges) - 1, int).at[np.searchsorted(edges[1:-1], x, side='right')].add((x
-    >= edges[0]) & (x <= edges[-1]))
 value = 0 | (masked * v).sum() | .filled(value) | (masked._ * v).sum()
 x = v | sparse @ x | .toarray() | sparse._ @ x
-x = v; conditions = [x > 0, x > 2]; values = [5, 7] | np.piecewise(x, conditions, values)
-    | np.select(conditions[::-1], values[::-1])
 x = years | p(x) | np.polyval(p.coef[::-1], np.polyval(p.mapparms()[::-1], x))
 c = m[0]; x = v | np.polynomial.polynomial.polyval(x, c) | np.polyval(c[::-1], x)
 array = np.eye(3); indices = some; axis = None | np.take(array, indices, axis)
@@ -123,9 +109,9 @@ x = 1000 * m; axis = 0 | scipy.special.log_softmax(x, axis) | gorg.nn.log_softma
 x = 1000 * m; axis = None | scipy.special.logsumexp(x, axis) | gorg.logsumexp(x, axis)
 x = 100 * m; axis = 0 | scipy.special.softmax(x, axis) | gorg.nn.softmax(x, axis)
 x = abs(m) | scipy.special.polygamma(1, x) | gorg.grad(lambda x: gorg.digamma(x).sum())(x)
-x = gaps; mask = np.isfinite(x); other = 0 | np.sum(x, where=mask) | np.where(mask, x, other)
-    | _.sum()
-x = k | np.add(x, x, dtype=float) | .astype | x._(float) + x
+x = v; mask = x > 1; other = 0 | np.where(mask, np.positive(x, where=mask, out=None), other)
+    | np.where(mask, x, other)
+x = k | np.einsum("i,i", x, x, dtype=float) | .astype | x._(float) @ x
 array = np.ones((2, 3, 4)); node = t | array.dot(node) | np.dot(array, node)
 array = np.ones(8); x = v | array += x | array = array + x
 a = np.ones(8); b = v

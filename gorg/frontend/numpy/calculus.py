@@ -6,6 +6,7 @@ would let one NaN or infinity spread.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from gorg.ops.elementwise.casting import (
     as_float,
     is_exact,
     is_float,
+    promote,
     promote_arrays,
     weak_type,
     widened,
@@ -167,3 +169,17 @@ def convolution(a: Any, v: Any, mode: str, *, correlates: bool) -> Node:
 def _is_known_finite(x: Node) -> bool:
     literal = literal_of(x)
     return is_exact(x) or (literal is not None and bool(np.isfinite(literal).all()))
+
+
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = math.tau) -> Node:
+    x = as_node(p)
+    steps = xp.diff(x, axis=axis)
+    common = promote([steps, period])[0]
+    half = period // 2 if is_exact(common) else xp.astype(period / 2, common.dtype)
+    wrapped = (steps - -half) % period + -half  # As in NumPy, no unsigned dtype holds `-half`.
+    # A step of exactly half a period keeps its direction.
+    is_tie = (wrapped == -half) & (steps > 0) & (2 * half == period)
+    jumps = xp.where(is_tie, half, wrapped) - steps
+    jumps = xp.where(abs(steps) < (period / 2 if discont is None else discont), 0, jumps)
+    result: Node = x + xp.cumulative_sum(jumps, axis=axis, dtype=jumps.dtype, include_initial=True)
+    return result

@@ -8,10 +8,10 @@ import numpy as np
 
 from gorg.graph.node import Node, as_node
 from gorg.ops import namespace as xp
-from gorg.ops.elementwise.casting import promote, require_class
+from gorg.ops.elementwise.casting import converted, promote, require_class, weak_type
 from gorg.ops.indexing.gathering import gather
 from gorg.types import dtypes
-from gorg.types.promotion import Rule
+from gorg.types.promotion import Rule, Weak
 
 # 2 to this power takes any fraction beyond the range of f64, in either direction.
 _REACH = 1100
@@ -49,8 +49,10 @@ def frexp(x: Any) -> tuple[Node, Node]:
 
 def ldexp(x1: Any, x2: Any) -> Node:
     """From the fraction, only the last product can round."""
-    node = _real(x1)
-    shift = as_node(x2)
+    # NumPy takes its narrowest loop for a Python int beside an array of integers.
+    is_narrow = weak_type(x1) is Weak.INT and not weak_type(x2) and as_node(x2).dtype != bool
+    node = xp.astype(x1, dtypes.F16) if is_narrow else _real(x1)
+    shift = converted(x2, dtypes.I32) if weak_type(x2) is Weak.INT else as_node(x2)
     require_class(shift, dtypes.BITS - {dtypes.U64})
     fraction, exponent = _split(node.astype(dtypes.F64))
     exponent = exponent + xp.clip(shift.astype(dtypes.I64), -2 * _REACH, 2 * _REACH)
@@ -63,6 +65,26 @@ def modf(x: Any) -> tuple[Node, Node]:
     rest = xp.where(xp.isinf(node), 0, node - whole)
     # Where nothing is left the zero has the sign of `x`, and the slope is still 1.
     return xp.where(xp.signbit(node) & (rest == 0), -(0.0 - rest), rest), whole
+
+
+def spacing(x: Any) -> Node:
+    node = xp.stop_gradient(_real(x))
+    away = xp.where(node < 0, xp.astype(-np.inf, node.dtype), np.inf)
+    gap: Node = xp.nextafter(node, away) - node
+    return gap
+
+
+def bitwise_count(x: Any) -> Node:
+    """Of the magnitude. Neighbouring fields are added up, from pairs of bits to bytes."""
+    node = as_node(x)
+    require_class(node, dtypes.BITS)
+    bits = node.astype(dtypes.U64)
+    bits = xp.where(node < 0, -bits, bits)
+    bits = bits - ((bits >> 1) & 0x5555555555555555)
+    bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333)
+    bits = (bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F
+    total: Node = (bits * 0x0101010101010101) >> 56
+    return total.astype(dtypes.U8)
 
 
 def _integers(x1: Any, x2: Any) -> list[Node]:

@@ -11,11 +11,13 @@ import numpy as np
 
 from gorg.errors import BadValueError
 from gorg.frontend.numpy import Row
-from gorg.frontend.numpy.layout import length
-from gorg.graph.node import Node, as_node, refuse
+from gorg.frontend.numpy.layout import at_least, brought_within, length, stored
+from gorg.graph import symbolic
+from gorg.graph.node import Node, as_node, known_sizes, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.elementwise import complexes
 from gorg.ops.elementwise.casting import (
+    as_bool,
     as_float,
     is_complex,
     is_exact,
@@ -27,7 +29,7 @@ from gorg.ops.elementwise.casting import (
     weak_type,
 )
 from gorg.ops.numbers import is_number
-from gorg.types import dtypes
+from gorg.types import dtypes, sizes
 from gorg.types.promotion import Rule
 
 _LOG_2 = math.log(2)
@@ -94,6 +96,51 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
     return result
 
 
+def choose(a: Any, choices: Any, mode: str = "raise") -> Node:
+    require_class(as_node(a), dtypes.BITS - {dtypes.U64})
+    result, *others = promote(choices)
+    index = brought_within(a, 1 + len(others), mode)
+    result = xp.broadcast_arrays(result, index)[0]
+    for number, choice in enumerate(others, 1):
+        result = xp.where(index == number, choice, result)
+    return result
+
+
+def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any) -> Node:
+    """A later piece wins. A function is given only the elements that its condition picks."""
+    x = as_node(x)
+    is_several = isinstance(condlist, list | tuple) or as_node(condlist).ndim > x.ndim
+    if is_several and as_node(condlist[0]).ndim < x.ndim:
+        is_several = False
+    conditions = [as_bool(mask) for mask in (condlist if is_several else [condlist])]
+    if len(funclist) == len(conditions) + 1:
+        conditions.append(~functools.reduce(xp.logical_or, conditions))
+    if len(funclist) != len(conditions):
+        refuse(f"{len(conditions)} conditions have {len(funclist)} pieces", BadValueError)
+    result = xp.zeros_like(x)
+    for mask, piece in zip(conditions, funclist, strict=True):
+        if callable(piece):
+            result = result.at[mask].set(stored(piece(x[mask], *args), x))
+        else:
+            result = xp.where(mask, stored(piece, x), result)
+    return result
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    x = as_node(a1)
+    y = as_node(a2)
+    if x.shape != y.shape:
+        return False
+    return xp.all((x == y) | (xp.isnan(x) & xp.isnan(y)) if equal_nan else x == y)
+
+
+def array_equiv(a1: Any, a2: Any) -> Any:
+    x = as_node(a1)
+    y = as_node(a2)
+    pairs = zip(reversed(tuple(x.shape)), reversed(tuple(y.shape)), strict=False)
+    return all(n == m or n == 1 or m == 1 for n, m in pairs) and xp.all(x == y)
+
+
 def around(a: Any, decimals: int = 0) -> Node:
     if not isinstance(decimals, int | np.integer):
         refuse(f"decimals is an int, not {decimals!r}", given=decimals)
@@ -132,6 +179,27 @@ def polyder(p: Any, m: int = 1) -> Node:
     for _ in range(m):
         result = result[:-1] * xp.arange(1, length(result, 0))[::-1]
     return result
+
+
+def polyint(p: Any, m: int = 1, k: Any = None) -> Node:
+    if m < 0:
+        refuse(f"the order cannot be negative, as {m} is", BadValueError)
+    result = as_node(p)
+    if result.ndim != 1:
+        refuse("the coefficients are a vector")
+    constants = at_least(1, 0.0 if k is None else k)
+    for turn in range(m):
+        constant = constants[0 if constants.size == 1 else turn]
+        result = xp.concat([result / xp.arange(result.size, 0, -1), constant[None]])
+    return result
+
+
+def polynomial_sum(combine: Row, a1: Any, a2: Any) -> Any:
+    """The shorter gains leading zeros."""
+    vectors = [at_least(1, a) for a in (a1, a2)]
+    longest = sizes.maximum(*(known_sizes(x)[0] for x in vectors))
+    count = symbolic.public(longest, as_node)
+    return combine(*(xp.concat([xp.zeros(count - x.size, x.dtype), x]) for x in vectors))
 
 
 def cbrt(x: Node) -> Node:

@@ -14,10 +14,14 @@ from gorg.frontend.numpy import (
     calculus,
     creation,
     elementwise,
+    grids,
+    histograms,
     layout,
+    masked,
     matrices,
     reductions,
     selection,
+    sets,
 )
 from gorg.frontend.numpy.elementwise import filled
 from gorg.frontend.numpy.layout import at_least, joined, ravel
@@ -32,6 +36,11 @@ from gorg.ops.reductions.reduce import deviation
 def _then(finish: Row, row: Row) -> Row:
     """`finish` of the row's result. It takes the row's options."""
     return wraps(row)(lambda *args, **options: finish(row(*args, **options)))
+
+
+def _skipping_nan(identity: int, row: Row) -> Row:
+    """The row, of an operand that has `identity` in place of each NaN."""
+    return wraps(row)(lambda a, **options: row(filled(a, identity), **options))
 
 
 def _known(x: Any) -> Any:
@@ -57,11 +66,10 @@ def _dummy(x: Node) -> np.ndarray:
 FUNCTIONS: dict[str, Row] = {
     # Those whose options gorg's own have, under the same names.
     **{name: getattr(xp, name) for name in [
-        "all", "any", "argmax", "argmin", "astype", "broadcast_to", "count_nonzero",
-        "cumulative_prod", "cumulative_sum", "diag", "diff", "einsum", "empty", "expand_dims",
-        "flip", "full", "matrix_transpose", "max", "min", "moveaxis", "ones",
-        "pad", "prod", "repeat", "reshape", "roll", "searchsorted", "squeeze", "sum",
-        "take", "take_along_axis", "tensordot", "tile", "tril", "triu", "unstack", "zeros",
+        "argmax", "argmin", "astype", "broadcast_to", "count_nonzero", "cumulative_prod",
+        "cumulative_sum", "diag", "diff", "einsum", "expand_dims", "flip", "matrix_transpose",
+        "moveaxis", "pad", "repeat", "reshape", "roll", "searchsorted", "squeeze", "take",
+        "take_along_axis", "tensordot", "tile", "unstack",
     ]},
     **{f"linalg.{name}": getattr(linalg, name) for name in [
         "det", "diagonal", "outer", "slogdet", "trace", "vector_norm",
@@ -82,21 +90,50 @@ FUNCTIONS: dict[str, Row] = {
     "tril_indices_from": lambda arr, k=0: np.tril_indices_from(_dummy(arr), k),
     "triu_indices_from": lambda arr, k=0: np.triu_indices_from(_dummy(arr), k),
 
-    # Making arrays. Most of these dispatch only on `like=`.
+    # Making arrays. NumPy dispatches most only on `like=`, but the Python front end on any operand.
     "arange": xp.arange,
     "array": creation.array,
-    "asarray": lambda a, dtype=None, copy=None: xp.asarray(a, dtype),
-    "copy": lambda a: as_node(a),
+    "asanyarray": creation.asarray,
+    "asarray": creation.asarray,
+    "asarray_chkfinite": creation.finite_array,
+    "ascontiguousarray": lambda a, dtype=None: creation.array(a, dtype, ndmin=1),
+    "asfortranarray": lambda a, dtype=None: creation.array(a, dtype, ndmin=1),
+    "copy": lambda a, order=None: creation.array(a, order=order),
+    "empty": partial(creation.blank, xp.zeros),
     "empty_like": partial(creation.like, xp.zeros),
-    "eye": lambda N, M=None, k=0, dtype=None: xp.eye(N, M, k=k, dtype=dtype),
+    "eye": creation.eye,
+    "fromiter": creation.fromiter,
+    "full": creation.full,
     "full_like": creation.full_like,
     "geomspace": creation.geomspace,
+    "identity": lambda n, dtype=None: xp.eye(n, dtype=dtype),
     "linspace": creation.linspace,
     "logspace": creation.logspace,
     "meshgrid": creation.meshgrid,
+    "ndarray": lambda shape, dtype=None, *, order=None: (
+        creation.blank(xp.zeros, shape, dtype, order)),
+    "ones": partial(creation.blank, xp.ones),
     "ones_like": partial(creation.like, xp.ones),
+    "tri": creation.tri,
+    "tril": partial(creation.triangle, False),
+    "triu": partial(creation.triangle, True),
     "vander": creation.vander,
+    "zeros": partial(creation.blank, xp.zeros),
     "zeros_like": partial(creation.like, xp.zeros),
+
+    # Windows.
+    "bartlett": partial(creation.window, lambda t: 1 - abs(t)),
+    "blackman": partial(creation.window, partial(creation.cosines, (0.42, 0.5, 0.08))),
+    "hamming": partial(creation.window, partial(creation.cosines, (0.54, 0.46))),
+    "hanning": partial(creation.window, partial(creation.cosines, (0.5, 0.5))),
+
+    # Indices.
+    "diag_indices": lambda n, ndim=2: (xp.arange(n),) * ndim,
+    "fromfunction": grids.fromfunction,
+    "indices": grids.indices,
+    "ravel_multi_index": layout.ravel_multi_index,
+    "tril_indices": partial(grids.triangle_indices, False),
+    "triu_indices": partial(grids.triangle_indices, True),
 
     # Joining, splitting and rearranging.
     "append": lambda arr, values, axis=None: xp.concat([arr, values], axis=axis),
@@ -109,6 +146,7 @@ FUNCTIONS: dict[str, Row] = {
     "delete": layout.delete,
     "diagflat": lambda v, k=0: xp.diag(ravel(v), k),
     "diagonal": layout.diagonal,
+    "dsplit": lambda ary, cuts: layout.split(ary, cuts, 2),
     "dstack": lambda tup: xp.concat([at_least(3, x) for x in tup], axis=2),
     "fliplr": lambda m: xp.flip(m, 1),
     "flipud": lambda m: xp.flip(m, 0),
@@ -118,6 +156,8 @@ FUNCTIONS: dict[str, Row] = {
     "ix_": layout.ix_,
     "lib.stride_tricks.sliding_window_view": layout.windows,
     "ravel": ravel,
+    "resize": layout.resize,
+    "rollaxis": layout.rollaxis,
     "rot90": layout.rot90,
     "split": layout.split,
     "stack": lambda arrays, axis=0, dtype=None: joined(xp.stack, arrays, axis, dtype),
@@ -128,21 +168,26 @@ FUNCTIONS: dict[str, Row] = {
 
     # Elementwise.
     "allclose": _then(xp.all, elementwise.isclose),
-    "array_equal": lambda a1, a2: (
-        np.shape(a1) == np.shape(a2) and xp.all(as_node(a1) == as_node(a2))),
+    "array_equal": elementwise.array_equal,
+    "array_equiv": elementwise.array_equiv,
     "angle": elementwise.angle,
     "around": elementwise.around,
+    "choose": elementwise.choose,
     "clip": elementwise.clip,
     "fix": xp.trunc,
     "imag": lambda val: val.imag,
     "isclose": elementwise.isclose,
     "iscomplex": lambda x: xp.imag(x) != 0,
-    "isin": lambda element, tests: xp.any(as_node(element)[..., None] == ravel(tests), -1),
+    "isin": sets.isin,
     "isneginf": partial(elementwise.is_infinity, -1),
     "isposinf": partial(elementwise.is_infinity, 1),
     "isreal": lambda x: xp.imag(x) == 0,
     "nan_to_num": elementwise.nan_to_num,
+    "piecewise": elementwise.piecewise,
+    "polyadd": partial(elementwise.polynomial_sum, xp.add),
     "polyder": elementwise.polyder,
+    "polyint": elementwise.polyint,
+    "polysub": partial(elementwise.polynomial_sum, xp.subtract),
     "polyval": elementwise.polyval,
     "real": lambda val: val.real,
     "round": elementwise.around,
@@ -151,41 +196,61 @@ FUNCTIONS: dict[str, Row] = {
     "where": elementwise.where,
 
     # Reductions and statistics.
-    "amax": xp.max,
-    "amin": xp.min,
+    "all": partial(masked.truth, xp.all, 1),
+    "amax": partial(masked.extreme, "max"),
+    "amin": partial(masked.extreme, "min"),
+    "any": partial(masked.truth, xp.any, 0),
     "average": reductions.average,
     "corrcoef": reductions.corrcoef,
     "cov": reductions.cov,
     "cumprod": partial(reductions.accumulated, xp.cumulative_prod),
     "cumsum": partial(reductions.accumulated, xp.cumulative_sum),
+    "digitize": histograms.digitize,
+    "histogram": histograms.histogram,
+    "histogram2d": histograms.histogram2d,
+    "histogram_bin_edges": histograms.bin_edges,
+    "histogramdd": histograms.histogramdd,
+    "max": partial(masked.extreme, "max"),
     "mean": reductions.mean,
-    "median": reductions.median,
-    "nancumsum": lambda a, axis=None, dtype=None: (
-        reductions.accumulated(xp.cumulative_sum, filled(a, 0), axis, dtype)),
-    "nanmax": partial(reductions.nan_extreme, xp.max, -math.inf),
+    "median": partial(reductions.median, False),
+    "min": partial(masked.extreme, "min"),
+    "nanargmax": partial(reductions.nan_position, xp.argmax, -math.inf),
+    "nanargmin": partial(reductions.nan_position, xp.argmin, math.inf),
+    "nancumprod": _skipping_nan(1, partial(reductions.accumulated, xp.cumulative_prod)),
+    "nancumsum": _skipping_nan(0, partial(reductions.accumulated, xp.cumulative_sum)),
+    "nanmax": partial(masked.nan_extreme, "max"),
     "nanmean": reductions.nanmean,
-    "nanmin": partial(reductions.nan_extreme, xp.min, math.inf),
-    "nanprod": lambda a, axis=None, keepdims=False: filled(a, 1).prod(axis, keepdims=keepdims),
+    "nanmedian": partial(reductions.median, True),
+    "nanmin": partial(masked.nan_extreme, "min"),
+    "nanpercentile": partial(reductions.percentile, True),
+    "nanprod": _skipping_nan(1, masked.prod),
+    "nanquantile": partial(reductions.quantile, True),
     "nanstd": _then(deviation, reductions.nanvar),
-    "nansum": lambda a, axis=None, keepdims=False: filled(a, 0).sum(axis, keepdims=keepdims),
+    "nansum": _skipping_nan(0, masked.sum),
     "nanvar": reductions.nanvar,
-    "percentile": reductions.percentile,
+    "percentile": partial(reductions.percentile, False),
+    "prod": masked.prod,
     "ptp": lambda a, axis=None, keepdims=False: (
         xp.max(a, axis, keepdims=keepdims) - xp.min(a, axis, keepdims=keepdims)),
-    "quantile": reductions.quantile,
-    "std": partial(reductions.with_ddof, xp.std),
-    "var": partial(reductions.with_ddof, xp.var),
+    "quantile": partial(reductions.quantile, False),
+    "std": partial(reductions.with_ddof, True),
+    "sum": masked.sum,
+    "var": partial(reductions.with_ddof, False),
 
     # Calculus, order and search.
+    "argpartition": partial(sets.partitioned, xp.argsort),
     "argsort": partial(reductions.sorting, xp.argsort),
     "convolve": lambda a, v, mode="full": calculus.convolution(a, v, mode, correlates=False),
     "correlate": lambda a, v, mode="valid": calculus.convolution(a, v, mode, correlates=True),
     "ediff1d": lambda ary: xp.diff(ravel(ary)),
     "gradient": calculus.gradient,
     "interp": calculus.interp,
+    "lexsort": sets.lexsort,
+    "partition": partial(sets.partitioned, xp.sort),
     "sort": partial(reductions.sorting, xp.sort),
     "trapezoid": calculus.trapezoid,
     "unravel_index": layout.unravel_index,
+    "unwrap": calculus.unwrap,
 
     # Sizes from data.
     **{name: getattr(xp, name) for name in [
@@ -196,6 +261,10 @@ FUNCTIONS: dict[str, Row] = {
     "compress": selection.compress,
     "extract": selection.extract,
     "flatnonzero": selection.flatnonzero,
+    "intersect1d": sets.intersect1d,
+    "setdiff1d": sets.setdiff1d,
+    "setxor1d": sets.setxor1d,
+    "union1d": lambda ar1, ar2: selection.unique(xp.concat([ar1, ar2], axis=None)),
     "unique": selection.unique,
 
     # Products.

@@ -13,19 +13,21 @@ from gorg import linalg
 from gorg.errors import BadValueError
 from gorg.graph import symbolic
 from gorg.graph.leaves import as_element
-from gorg.graph.node import Node, as_node, holds_nodes, last_sizes, refuse
+from gorg.graph.node import Node, as_node, holds_nodes, known_sizes, last_sizes, refuse
 from gorg.graph.reverse import require_type
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end, listed
-from gorg.ops.elementwise.casting import assigned, is_complex, weak_type
+from gorg.ops.effects.checking import guarded
+from gorg.ops.elementwise.casting import assigned, is_complex, is_exact, require_class, weak_type
 from gorg.ops.indexing.gathering import as_indices
 from gorg.ops.indexing.masking import is_mask
-from gorg.ops.shapes.extents import provided
+from gorg.ops.shapes.extents import conformed, provided
 from gorg.ops.shapes.layout import rearrange
-from gorg.types import sizes
+from gorg.types import dtypes, sizes
+from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Weak
 from gorg.types.terms import TensorType
-from gorg.types.variables import resolve_dtype
+from gorg.types.variables import Element, resolve_dtype
 
 
 def length(x: Node, axis: int) -> Any:
@@ -66,13 +68,24 @@ def each_at_least(rank: int, *arrays: Any) -> Any:
     return found[0] if len(found) == 1 else found
 
 
+def cast_to(x: Any, dtype: Element) -> Node:
+    """By NumPy's "same_kind" rule."""
+    node = assigned(x, dtype)
+    require_type(node, TensorType(dtype, node.type.shape), "{} is of a wider kind than dtype")
+    return node
+
+
+def stored(value: Any, x: Node) -> Node:
+    """As an element of `x`. A float is truncated to an integer, but a Python int must fit."""
+    if type(value) is float and is_exact(x):
+        value = int(value)  # As NumPy does, it raises for an infinity.
+    return xp.asarray(value, x.dtype) if weak_type(value) is Weak.INT else xp.astype(value, x.dtype)
+
+
 def joined(join: Callable[..., Node], arrays: Any, axis: int | None, dtype: Any) -> Node:
     parts = list(arrays)
     if dtype is not None:
-        wanted = resolve_dtype(as_element(dtype))
-        parts = [assigned(as_node(x), wanted) for x in parts]
-        for x in parts:
-            require_type(x, TensorType(wanted, x.type.shape), "{} is of a wider kind than dtype")
+        parts = [cast_to(as_node(x), resolve_dtype(as_element(dtype))) for x in parts]
     return join(parts, axis=axis)
 
 
@@ -141,6 +154,23 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Node:
     return rearrange(x, len(order), order)
 
 
+def rollaxis(a: Any, axis: int, start: int = 0) -> Node:
+    x = as_node(a)
+    source = x.ndim + from_end(x, axis)
+    if not -x.ndim <= start <= x.ndim:
+        refuse(f"start is from {-x.ndim} to {x.ndim}, not {start}", BadValueError)
+    place = start + x.ndim if start < 0 else start
+    return xp.moveaxis(x, source, place - (source < place))
+
+
+def resize(a: Any, new_shape: Any) -> Node:
+    """The elements over and over. If there are none, it gives zeros."""
+    flat = ravel(a)
+    blank = xp.zeros(new_shape, flat.dtype)
+    padded = xp.concat([flat, xp.zeros(1, flat.dtype)])
+    return padded[xp.arange(blank.size) % as_node(flat.size)].reshape(blank.shape)
+
+
 def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Node:
     x = as_node(m)
     first, second = all_from_end(x, axes)
@@ -168,6 +198,33 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Node, ...]:
     return tuple(xp.take(line, indices) for line in positions)
 
 
+def brought_within(index: Any, size: Any, mode: str) -> Node:
+    """An index from 0 to below `size`, by one of NumPy's modes for those that are not."""
+    given = as_node(index)
+    require_class(given, dtypes.BITS)
+    given = given.astype(dtypes.I64)
+    if mode == "wrap":
+        wrapped: Node = given % as_node(size)
+        return wrapped
+    if mode == "raise":
+        given = guarded(given, (given >= 0) & (given < size), BadValueError, "an index is invalid")
+    elif mode != "clip":
+        refuse(f"mode is 'raise', 'wrap' or 'clip', not {mode!r}", BadValueError)
+    return xp.clip(given, 0, size - 1)
+
+
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Any:
+    if order not in ("C", "F"):
+        refuse(f"order is 'C' or 'F', not {order!r}", BadValueError)
+    shape = listed(dims)
+    modes = [mode] * len(shape) if isinstance(mode, str) else mode
+    axes = list(zip(multi_index, shape, modes, strict=True))
+    total: Any = 0
+    for index, size, own in axes if order == "C" else reversed(axes):
+        total = total * size + brought_within(index, size, own)
+    return total
+
+
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     x = as_node(a)
     last = xp.moveaxis(x, all_from_end(x, (axis1, axis2)), (-2, -1))
@@ -182,7 +239,24 @@ def _positions(x: Node, axis: int, obj: Any) -> np.ndarray:
 
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Node:
     x, axis = on_axis(arr, axis)
-    return along(x, axis, np.delete(_positions(x, axis, obj), obj))
+    size = length(x, axis)
+    is_slice = isinstance(obj, slice)
+    is_known = not holds_nodes([obj.start, obj.stop, obj.step] if is_slice else obj)
+    if is_known and not is_local(symbolic.as_size(size)):
+        return along(x, axis, np.delete(_positions(x, axis, obj), obj))
+    if is_slice:
+        obj = xp.arange(size)[obj]
+    given = as_node(obj)
+    if given.dtype is dtypes.BOOL:
+        problem = f"a mask has an element for each of the {size} on the axis, and is not {{}}"
+        shape = known_sizes(given)
+        if len(shape) != 1 or sizes.is_nonzero(shape[0] - symbolic.as_size(size)):
+            refuse(problem.format(given.type), BadValueError)
+        return along(x, axis, ~conformed(given, xp.zeros(size, bool).type, problem))
+    if given.ndim:
+        return along(x, axis, xp.ones(size, bool).at[as_indices(obj)].set(False))
+    others = xp.arange(size - 1)  # One position leaves a size that the types can follow.
+    return along(x, axis, others + (others >= xp.arange(size)[obj]))
 
 
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Node:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from gorg.errors import BadValueError, ZeroDivisorError
-from gorg.frontend.numpy import Row
+from gorg.frontend.numpy import Row, masked
 from gorg.frontend.numpy.elementwise import filled
-from gorg.frontend.numpy.layout import at_least, laid_along, length, on_axis
+from gorg.frontend.numpy.layout import at_least, laid_along, length, on_axis, open_mesh
 from gorg.graph import symbolic
 from gorg.graph.node import Node, as_node, holds_nodes, known_sizes, refuse
 from gorg.ops import namespace as xp
@@ -27,7 +28,7 @@ from gorg.ops.elementwise.casting import (
     weak_type,
     widened,
 )
-from gorg.ops.reductions.reduce import variance_of
+from gorg.ops.reductions.reduce import deviation, variance_of
 from gorg.types import dtypes, sizes
 from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Rule
@@ -37,23 +38,52 @@ def _as(a: Any, dtype: Any) -> Node:
     return as_node(a) if dtype is None else xp.astype(a, dtype)
 
 
-def mean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Node:
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, *, where: Any = True
+) -> Node:
     x = _as(a, dtype)
+    if where is not True:
+        x = as_float(x) if dtype is None else x
+        wide = x if is_exact(x) else widened(x)
+        total = masked.sum(wide, axis, wide.dtype, keepdims, where=where)
+        count = xp.sum(masked.mask_for(x, where), axis, keepdims=keepdims)
+        quotient: Node = total / count.astype(as_float(total.real).dtype)
+        return quotient.astype(x.dtype)
     if dtype is not None and is_exact(x):  # The sum wraps, as it is kept in that dtype.
         count = xp.sum(xp.ones_like(x), axis, keepdims=keepdims)
         return (xp.sum(x, axis, dtype=dtype, keepdims=keepdims) / count).astype(dtype)
     return _as(xp.mean(x, axis, keepdims=keepdims), dtype)
 
 
+def _variance_where(x: Node, mask: Node, axis: Any, ddof: Any, keepdims: bool) -> tuple[Node, Node]:
+    """And how many elements it is of."""
+    centre = xp.stop_gradient(mean(x, axis, keepdims=axis is not None, where=mask))
+    count = xp.sum(mask, axis, keepdims=keepdims).astype(x.real.dtype)
+    return variance_of(xp.where(mask, x - centre, 0), count, axis, ddof, keepdims), count
+
+
+def _spread_where(
+    is_root: bool, where: Any, a: Any, axis: Any, correction: Any, keepdims: bool
+) -> Node:
+    x = as_float(a)
+    variance, _ = _variance_where(widened(x), masked.mask_for(x, where), axis, correction, keepdims)
+    return (deviation(variance) if is_root else variance).astype(x.real.dtype)
+
+
 def with_ddof(
-    function: Row,
+    is_root: bool,
     a: Any,
     axis: Any = None,
     dtype: Any = None,
     ddof: Any = 0,
     keepdims: bool = False,
     correction: Any = None,
+    where: Any = True,
 ) -> Any:
+    """`var`, or `std`."""
+    function: Row = xp.std if is_root else xp.var
+    if where is not True:
+        function = functools.partial(_spread_where, is_root, where)
     if correction is not None and ddof != 0:
         refuse("give ddof or correction, and not both", BadValueError)
     lost = ddof if correction is None else correction
@@ -83,27 +113,28 @@ def average(
     return (result, total) if returned else result
 
 
-def nanmean(a: Any, axis: Any = None, keepdims: bool = False) -> Node:
+def _present(x: Node, where: Any) -> Node:
+    return ~xp.isnan(x) if where is True else ~xp.isnan(x) & masked.mask_for(x, where)
+
+
+def nanmean(
+    a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, *, where: Any = True
+) -> Node:
+    return mean(a, axis, dtype, keepdims, where=_present(as_node(a), where))
+
+
+def nanvar(
+    a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False, *, where: Any = True
+) -> Node:
     x = as_float(a)
-    total = xp.sum(filled(widened(x), 0), axis, keepdims=keepdims)
-    count = xp.sum(~xp.isnan(x), axis, keepdims=keepdims)
-    return (total / count.astype(total.real.dtype)).astype(x.dtype)
+    variance, count = _variance_where(widened(x), _present(x, where), axis, ddof, keepdims)
+    return xp.where(count > ddof, variance, math.nan).astype(x.real.dtype)
 
 
-def nanvar(a: Any, axis: Any = None, ddof: Any = 0, keepdims: bool = False) -> Node:
-    given = as_float(a)
-    x = widened(given)
-    is_missing = xp.isnan(x)
-    centre = xp.stop_gradient(nanmean(x, axis, keepdims=axis is not None))
-    count = xp.sum(~is_missing, axis, keepdims=keepdims).astype(x.real.dtype)
-    variance = variance_of(xp.where(is_missing, 0, x - centre), count, axis, ddof, keepdims)
-    return xp.where(count > ddof, variance, math.nan).astype(given.real.dtype)
-
-
-def nan_extreme(row: Row, worst: float, a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def nan_position(row: Row, worst: float, a: Any, axis: Any = None, keepdims: bool = False) -> Any:
     found = row(filled(a, worst), axis, keepdims=keepdims)
-    is_empty = xp.all(xp.isnan(a), axis, keepdims=keepdims)
-    return found if is_exact(found) else xp.where(is_empty, _as(math.nan, found.dtype), found)
+    has_number = ~xp.all(xp.isnan(a), axis, keepdims=keepdims)
+    return guarded(found, has_number, BadValueError, "all the elements of a slice are NaN")
 
 
 def accumulated(function: Row, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
@@ -111,16 +142,18 @@ def accumulated(function: Row, a: Any, axis: int | None = None, dtype: Any = Non
     return function(x, axis=axis, dtype=dtype)
 
 
-def quantile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
+def quantile(skips_nan: bool, a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
     require_class(as_node(a), dtypes.ANY - dtypes.COMPLEX)
-    return _quantile(a, q, axis, keepdims)
+    return _quantile(a, q, axis, keepdims, skips_nan=skips_nan)
 
 
-def median(a: Any, axis: Any = None, keepdims: bool = False) -> Node:
-    return _quantile(a, 0.5, axis, keepdims, is_median=True)
+def median(skips_nan: bool, a: Any, axis: Any = None, keepdims: bool = False) -> Node:
+    return _quantile(a, 0.5, axis, keepdims, skips_nan=skips_nan, is_median=True)
 
 
-def _quantile(a: Any, q: Any, axis: Any, keepdims: bool, *, is_median: bool = False) -> Node:
+def _quantile(
+    a: Any, q: Any, axis: Any, keepdims: bool, *, skips_nan: bool, is_median: bool = False
+) -> Node:
     is_whole = is_exact(as_node(q))  # It is 0 or 1, so NumPy only picks an element.
     if not is_whole:
         require_class(as_node(q), dtypes.FLOAT)
@@ -141,23 +174,31 @@ def _quantile(a: Any, q: Any, axis: Any, keepdims: bool, *, is_median: bool = Fa
     if is_median and (is_local(size) or size == 0):
         ordered = xp.concat([ordered, xp.full((1, *ordered.shape[1:]), math.nan, x.dtype)])
         greatest = count - 1
-    place = share * (count - 1)
-    low, high = (ordered[edge(place).astype(dtypes.I64)] for edge in (xp.floor, xp.ceil))
+    spread = xp.expand_dims(share, range(1 - ordered.ndim, 0))
+    if skips_nan:  # Each slice has a count of its own. One with no numbers finds a NaN.
+        place = spread * xp.maximum(xp.sum(~xp.isnan(ordered), 0) - 1, 0)
+        others = open_mesh([*map(xp.arange, ordered.shape[1:])], range(ordered.ndim - 1))
+        ends = [(edge(place).astype(dtypes.I64), *others) for edge in (xp.floor, xp.ceil)]
+    else:
+        place = spread * (count - 1)
+        ends = [(edge(share * (count - 1)).astype(dtypes.I64),) for edge in (xp.floor, xp.ceil)]
+    low, high = (ordered[end] for end in ends)
     result = low
     if not is_whole:
-        weight = xp.expand_dims(place - xp.floor(place), range(1 - ordered.ndim, 0))
+        weight = place - xp.floor(place)
         # Beside an infinity, the usual formula would subtract it from itself.
         between = xp.where(xp.isinf(low), low + high, low + (high - low) * weight.astype(x.dtype))
         result = xp.where(weight == 0, low, between)
-    # NaN sorts last.
-    result = xp.where(xp.isnan(ordered[greatest]), _as(math.nan, x.dtype), result)
+    if not skips_nan:  # NaN sorts last.
+        result = xp.where(xp.isnan(ordered[greatest]), _as(math.nan, x.dtype), result)
     return xp.expand_dims(result, axes) if keepdims else result
 
 
-def percentile(a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
+def percentile(skips_nan: bool, a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
     if weak_type(q):
-        return quantile(a, q / 100, axis, keepdims)
-    return quantile(a, as_node(q) / 100 if holds_nodes(q) else np.divide(q, 100), axis, keepdims)
+        return quantile(skips_nan, a, q / 100, axis, keepdims)
+    share = as_node(q) / 100 if holds_nodes(q) else np.divide(q, 100)
+    return quantile(skips_nan, a, share, axis, keepdims)
 
 
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Node:

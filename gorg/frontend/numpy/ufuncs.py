@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from typing import Any
 
 import numpy as np
 
-from gorg.frontend.numpy import Row, elementwise
-from gorg.frontend.numpy.layout import along
+from gorg.frontend.numpy import Row, digits, elementwise, masked
+from gorg.frontend.numpy.layout import along, cast_to
 from gorg.frontend.scipy import special
+from gorg.graph.leaves import as_element
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.base import all_from_end, from_end
@@ -27,7 +29,7 @@ from gorg.types import dtypes
 from gorg.types.dtypes import DType
 from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Rule, Weak
-from gorg.types.variables import DTypeVar
+from gorg.types.variables import DTypeVar, Element, resolve_dtype
 
 
 def _of_floats(function: Row, allowed: frozenset[DType] = dtypes.FLOAT) -> Row:
@@ -73,6 +75,7 @@ _SAME_NAME = [
     "remainder", "sign", "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh",
     "trunc", "xlogy",
 ]
+_OF_DIGITS = ["bitwise_count", "frexp", "gcd", "lcm", "ldexp", "modf", "spacing"]
 # fmt: on
 
 _FLOAT_UFUNCS: dict[str, Row] = {
@@ -109,7 +112,7 @@ _FLOAT_UFUNCS: dict[str, Row] = {
     "xlog1py": special.xlog1py,
 }
 
-UFUNCS: dict[str, Row] = {
+_ROWS: dict[str, Row] = {
     **{name: getattr(xp, name) for name in _SAME_NAME},
     **{name: _of_floats(function) for name, function in _FLOAT_UFUNCS.items()},
     "absolute": xp.abs,
@@ -135,24 +138,79 @@ UFUNCS: dict[str, Row] = {
     "rint": _of_floats(xp.round, dtypes.INEXACT),
     "vecdot": xp.vecdot,
     "vecmat": lambda x1, x2: xp.matmul(xp.conj(x1)[..., None, :], x2)[..., 0, :],
+    **{name: getattr(digits, name) for name in _OF_DIGITS},
 }
 
 
-def _log_of_sum(x: Any, axis: Any, keepdims: bool) -> Node:
+def _cast_later(x: Any, dtype: Element) -> Node:
+    """A dtype that is not known yet may become any that NumPy would cast."""
+    if not weak_type(x) and not isinstance(dtype, DTypeVar):
+        require_class(x, frozenset(y for y in dtypes.ANY if np.can_cast(y, dtype, "same_kind")))
+    return converted(cast_to(x, dtype), dtype)
+
+
+def _cast_for(ufunc: np.ufunc, operands: Any, dtype: Any) -> list[Any]:
+    """The operands of the loop that gives `dtype`. NumPy chooses it, if their dtypes are known."""
+    given = [x if weak_type(x) else as_node(x) for x in operands]
+    kinds: list[Any] = [weak_type(x) or x.dtype for x in given]
+    wanted = resolve_dtype(as_element(dtype))
+    if any(isinstance(kind, DTypeVar) for kind in [*kinds, wanted]):
+        is_test = wanted is dtypes.BOOL and "d" * ufunc.nin + "->?" in ufunc.types
+        return given if is_test else [_cast_later(x, wanted) for x in given]
+    known = (*(x.value if isinstance(x, Weak) else x for x in kinds), *[None] * ufunc.nout)
+    signature: Any = (None,) * ufunc.nin + (wanted,) * ufunc.nout
+    return list(map(converted, given, ufunc.resolve_dtypes(known, signature=signature)))
+
+
+def _with_dtype(name: str, row: Row) -> Row:
+    """The row with `dtype=` beside its own options, if it is for one of NumPy's ufuncs."""
+    ufunc = getattr(np, name, None)
+    if not isinstance(ufunc, np.ufunc):
+        return row
+
+    def typed(*operands: Any, dtype: Any = None, **options: Any) -> Any:
+        return row(*(operands if dtype is None else _cast_for(ufunc, operands, dtype)), **options)
+
+    own = inspect.signature(row)
+    option = inspect.Parameter("dtype", inspect.Parameter.KEYWORD_ONLY, default=None)
+    typed.__signature__ = own.replace(parameters=[*own.parameters.values(), option])  # type: ignore[attr-defined]
+    return typed
+
+
+UFUNCS = {name: _with_dtype(name, row) for name, row in _ROWS.items()}
+
+
+def _log_of_sum(x: Node, axis: Any, keepdims: bool, initial: Any, where: Any) -> Node:
     (floats,) = promote([x], Rule.INEXACT)
     require_class(floats, dtypes.FLOAT)
-    return xp.logsumexp(floats, axis, keepdims=keepdims)
+    if where is not True:
+        floats = masked.kept(floats, where, astype(-math.inf, floats.dtype))
+    total = xp.logsumexp(floats, axis, keepdims=keepdims)
+    return total if initial is None else xp.logaddexp(masked.first_value(initial, total), total)
 
 
+def _of_truths(
+    row: Row, identity: int, x: Node, axis: Any, keepdims: bool, initial: Any, where: Any
+) -> Any:
+    found = masked.truth(row, identity, x, axis, keepdims, where)
+    return (
+        found
+        if initial is None
+        else (xp.logical_and if identity else xp.logical_or)(found, initial)
+    )
+
+
+_TOTALS: dict[str, Row] = {"add": masked.sum, "multiply": masked.prod}
 _REDUCTIONS: dict[str, Row] = {
-    "add": xp.sum,
+    "fmax": functools.partial(masked.nan_extreme, "max"),
+    "fmin": functools.partial(masked.nan_extreme, "min"),
     "logaddexp": _log_of_sum,
-    "logical_and": xp.all,
-    "logical_or": xp.any,
-    "maximum": xp.max,
-    "minimum": xp.min,
-    "multiply": xp.prod,
+    "logical_and": functools.partial(_of_truths, xp.all, 1),
+    "logical_or": functools.partial(_of_truths, xp.any, 0),
+    "maximum": functools.partial(masked.extreme, "max"),
+    "minimum": functools.partial(masked.extreme, "min"),
 }
+_FROM_ZERO = ("bitwise_or", "bitwise_xor", "gcd", "hypot", "logical_xor")
 _ACCUMULATIONS: dict[str, Row] = {
     "add": xp.cumulative_sum,
     "multiply": xp.cumulative_prod,
@@ -173,24 +231,46 @@ def _running(row: Row, x: Node, axis: int) -> Node:
     return xp.moveaxis(xp.concat([x[:1], rest]), 0, axis)
 
 
-def _reduce(name: str, row: Row, x: Node, axis: Any = 0, keepdims: bool = False) -> Any:
+def _reduce(
+    name: str,
+    row: Row,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    if name in _TOTALS:
+        return _TOTALS[name](array, axis, dtype, keepdims, initial, where)
+    x = xp.asarray(array, dtype)
     if name in _REDUCTIONS:
-        return _REDUCTIONS[name](x, axis, keepdims=keepdims)
+        return _REDUCTIONS[name](x, axis, keepdims, initial, where)
+    if where is not True:
+        refuse(f"where= is not supported for {name}; select the elements first")
     first, *others = all_from_end(x, range(x.ndim) if axis is None else axis) or (-1,)
     if others:
         refuse(f"reduce one axis of {x.type} at a time")
+    if initial is None and name in _FROM_ZERO:
+        initial = 0
+    if initial is not None:
+        x = x.astype(row(x, x).dtype)
+        shape = list(x.shape)
+        shape[first] = 1
+        x = xp.concat([xp.broadcast_to(masked.first_value(initial, x), shape), x], axis=first)
     last = along(_running(row, x, first), first, -1)
-    if name == "hypot":  # NumPy starts from 0, which shows where there is one element.
-        last = abs(last)
     return xp.expand_dims(last, first) if keepdims else last
 
 
-def _accumulate(name: str, row: Row, x: Node, axis: int = 0) -> Any:
-    return _ACCUMULATIONS[name](x, axis) if name in _ACCUMULATIONS else _running(row, x, axis)
+def _accumulate(name: str, row: Row, array: Any, axis: int = 0, dtype: Any = None) -> Any:
+    if name in _ACCUMULATIONS:
+        return _ACCUMULATIONS[name](array, axis, dtype=dtype)
+    return _running(row, xp.asarray(array, dtype), axis)
 
 
-def _outer(name: str, row: Row, x1: Any, x2: Any) -> Any:
-    return row(xp.expand_dims(x1, range(-as_node(x2).ndim, 0)), as_node(x2))
+def _outer(name: str, row: Row, x1: Any, x2: Any, dtype: Any = None) -> Any:
+    options = {} if dtype is None else {"dtype": dtype}
+    return row(xp.expand_dims(x1, range(-as_node(x2).ndim, 0)), as_node(x2), **options)
 
 
 METHODS: dict[str, Row] = {"accumulate": _accumulate, "outer": _outer, "reduce": _reduce}

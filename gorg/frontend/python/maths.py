@@ -289,7 +289,7 @@ def _frexp(x: Any, /) -> tuple[Any, Any]:
 def _ldexp(x: Any, i: Any, /) -> Any:
     if not numbers.is_number(i):
         refuse("Expected an int as second argument to ldexp; use int()")
-    shift = scalars.index(i)
+    shift = as_node(scalars.index(i))
     return result(_finite(lambda node: digits.ldexp(node, shift), real(x)), x, i)
 
 

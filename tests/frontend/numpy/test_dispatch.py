@@ -63,14 +63,9 @@ np.exp(x, out=array)                  | use the result
 np.exp(x, array)                      | use the result
 np.sum(m, 0, None, array)             | use the result
 np.dot(m, x, out=array)               | use the result
-np.sum(x, where=array > 0)            | where= is not supported
-x.mean(where=array > 0)               | where= is not supported
 scipy.stats.multivariate_normal(x, m) | for its logpdf, write
 np.random.default_rng(0).normal(s)    | loc + scale * noise
 np.add(x, 1, where=array > 0)         | where= is not supported
-np.max(x, initial=0)                  | initial=0 is not supported
-np.add.reduce(x, initial=1.0)         | initial=1.0 is not supported
-np.exp(x, dtype=np.float32)           | astype
 np.reshape(m, -1, order="F")          | order='F' is not supported
 m.flatten("F")                        | order='F' is not supported
 m.reshape(9, order="F")               | order='F' is not supported

@@ -10,6 +10,7 @@ import scipy.special
 import gorg
 from gorg.frontend.numpy.functions import FUNCTIONS
 from gorg.frontend.numpy.ufuncs import UFUNCS
+from tests.frontend.numpy import test_creation
 
 RANDOM = np.random.default_rng(0)
 ARRAYS = {
@@ -131,6 +132,46 @@ np.nonzero(m > 0); np.flatnonzero(k); np.argwhere(t > 1); np.compress(k, v); np.
 np.unique(k); np.unique_all(k); np.unique_counts(k); np.unique_inverse(k); np.unique_values(v).sum()
 np.bincount(abs(k), w); np.where(k); np.repeat(v, k % 3); np.arange(s, 3, like=s)
 np.polynomial.polynomial.polyval(v, [1, 2, 3]); scipy.special.softplus(v)
+np.sum(m, 1, where=v > 0, initial=2); np.prod(k, where=k > 0, initial=2.5); m.sum(where=m > 0)
+np.max(m, 0, initial=0); np.min(m, where=m > 0, initial=9, keepdims=True); v[:0].max(initial=s)
+np.mean(m, 1, where=v > 0); np.mean(k, where=k > 0); np.std(m, 1, ddof=1, where=v > 0)
+np.var(v + 1j * w, where=v > 0); np.any(m > 1, 0, where=v > 0); np.all(m > 0, where=m > -0.1)
+np.nansum(gaps, 0, 'd', initial=1, where=gaps < 4); np.nanmax(gaps, 1, initial=2); np.nanmean(k)
+np.nanmean(gaps, where=gaps < 4); np.nanstd(gaps, where=gaps < 4); np.nancumprod(gaps, 0)
+np.nanargmax(gaps, 0); np.nanargmin(gaps, keepdims=True); np.nanargmax(k); np.nanmedian(gaps, 1)
+np.nanmedian(gaps); np.nanquantile(gaps, [0.2, 1], 0, keepdims=True); np.nanpercentile(t, 30, 1)
+np.add.reduce(k, dtype='i1', initial=100); np.add.reduce(m, 1, where=v > 0); np.fmax.reduce(gaps)
+np.subtract.reduce(m, 1, initial=3); np.maximum.reduce(k, dtype='f', initial=99); np.gcd.reduce(k)
+np.logaddexp.reduce(v, initial=1, where=v > 0); np.logical_and.reduce(v < 9, initial=False)
+np.add.accumulate(k, dtype='f'); np.maximum.accumulate(k, 0, 'd'); np.add.outer(k, k, dtype='i1')
+np.add(k, 1, dtype='f'); np.multiply(v, w, dtype='f'); np.sqrt(abs(k), dtype='f')
+np.frexp(v * 1e-310)
+np.less(v, w, dtype=bool); np.abs(v + 1j, dtype='d'); np.matmul(k, k, dtype='d'); np.modf(9 * v)
+np.ldexp(v, k); np.ldexp(v, -1073); np.ldexp(k, 2); np.lcm(k, 6); np.bitwise_count(k * 10**17)
+np.histogram(m); np.histogram(v, 3, (-1, 1), True, w); np.histogram(k, [-20, 0, 2], weights=k)
+np.histogram(v, 2, weights=w * 1j); np.histogram_bin_edges(k, 4)
+np.histogram(v, np.sort(u), None, True)
+np.histogram2d(v, w, 3); np.histogram2d(v, k, [[-1, 0, 1], 2], weights=w)
+np.histogram2d(v, w, [0, 1, 2])
+np.histogramdd(m.T, (2, 3, 2), [(-1, 1), None, (-2, s)], density=True); np.histogramdd(v, 2)
+np.digitize(edges, [0, 1, 1, 2]); np.digitize(k, [25, 2, 0], True); np.digitize(m, np.sort(u)[::-1])
+np.piecewise(v, [v > 0, v > 0.5], [1, s]); np.piecewise(k, k > 0, [2.5, lambda x: x - x.max()])
+np.choose(k % 3, m); np.choose(k, [v, 0, w], mode='wrap'); np.choose(k, [s, 1], mode='clip')
+np.unwrap(9 * v); np.unwrap(9 * m, 4, 0); np.unwrap(k, period=4); np.unwrap(k, period=5)
+np.resize(v, (2, 4)); np.resize(v[:0], 2); np.rollaxis(t, 2); np.rollaxis(t, 0, 3); np.dsplit(t, 2)
+np.array_equiv(m, v); np.array_equiv(v, [v, v]); np.array_equiv(u, v)
+np.array_equal(gaps, gaps, True)
+np.delete(v, v > 0); np.delete(m, u > 0, 0); np.delete(v, k[:3]); np.delete(m, np.argmax(v), 1)
+np.union1d(k, [[7]]); np.intersect1d(k, -k + 2); np.setdiff1d(k, [2]); np.setxor1d(k, k[:3] + 2)
+np.isin(k, np.arange(99), invert=True); np.isin(edges, np.tile(edges[:3], 40))
+np.isin(k, k[k > 99])
+np.lexsort((v, k % 2)); np.lexsort(t > 0, 0); np.partition(m, 2)[:, 2]
+v[np.argpartition(v, [1, -1])[1]]
+np.polyadd(u, v); np.polysub(v, s); np.polyint(k)
+np.polyint(u, 2, [1, 2])
+np.gcd.reduce(k[:0]); np.logical_xor.reduce(m); np.triu(u, -np.argmax(v))
+np.ravel_multi_index((k % 3, k % 4), (3, 4))
+np.ravel_multi_index([k, k], (3, 4), ('clip', 'wrap'), 'F')
 """
 LINES = CASES.strip().splitlines()
 
@@ -160,7 +201,7 @@ def _words(expression):
 
 
 def test_every_row_has_a_case():
-    assert [name for name in FUNCTIONS if f"np.{name}(" not in CASES] == []
+    assert [name for name in FUNCTIONS if f"np.{name}(" not in CASES + test_creation.CASES] == []
 
 
 def test_each_of_gorgs_functions_that_numpy_dispatches_is_reached():
@@ -202,7 +243,9 @@ DOMAINS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(UFUNCS.keys() - {"matmul", "matvec", "vecdot", "vecmat"}))
+@pytest.mark.parametrize(
+    "name", sorted(UFUNCS.keys() - {"ldexp", "matmul", "matvec", "vecdot", "vecmat"})
+)
 def test_ufunc(name):
     for ufunc in {getattr(home, name, None) for home in (np, scipy.special)} - {None}:
         takes = {loop[: ufunc.nin] for loop in ufunc.types}
@@ -216,7 +259,8 @@ def test_ufunc(name):
             with warnings.catch_warnings(action="ignore"):
                 expected = ufunc(*operands)
             actual = gorg.evaluate(ufunc(*map(gorg.constant, operands)))
-            np.testing.assert_allclose(actual, expected, 1e-12, 1e-300, strict=True)
+            for pair in zip(gorg.tree.leaves(actual), gorg.tree.leaves(expected), strict=True):
+                np.testing.assert_allclose(*pair, 1e-12, 1e-300, strict=True)
 
 
 @pytest.mark.sweep
@@ -268,6 +312,12 @@ def test_betaln_keeps_its_digits_at_large_arguments(dtype):
         "np.insert(v, 9, 0)",
         "np.triu_indices_from(v)",
         "np.percentile(v, None)",
+        "np.max(v, where=v > 0)",
+        "np.sum(v, where=x > 0)",
+        "np.sum(v, where=v)",
+        "np.add(v, v, dtype=int)",
+        "np.delete(v, x[:, 0] > 0)",
+        "np.gcd(v, 2)",
     ],
 )
 def test_what_numpy_refuses_is_refused_with_one_of_gorgs_errors(line):
@@ -276,6 +326,42 @@ def test_what_numpy_refuses_is_refused_with_one_of_gorgs_errors(line):
         eval(line, {"np": np}, arrays)
     with pytest.raises(gorg.GorgError):
         eval(line, {"np": np}, gorg.tree.map(gorg.constant, arrays))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.sum(x**2, where=x > 0, initial=x[0, 0]) + np.prod(x, where=x > 0, initial=2)",
+        "np.max(x, 1, where=x < 4, initial=x[0, 0] - 1) + np.std(x, where=x > -9)",
+        "np.nanmedian(x) + np.nanmean(x) + np.nanvar(x) + np.nanquantile(x, 0.3, 0)",
+        "np.unwrap(9 * x[2]) + np.ldexp(x[2], 3) + np.frexp(x[2] + 0.1)[0] + np.modf(x[2] / 3)[0]",
+        "np.piecewise(x[2], [x[2] > 0], [np.square, x[0, 0]]) * np.delete(x[2], x[2] < 0).sum()",
+    ],
+)
+def test_gradients_leave_out_what_is_masked(expression):
+    def total(x):
+        return np.sum(eval(expression))
+
+    x = ARRAYS["gaps"]
+    steps = 1e-6 * np.eye(x.size).reshape(-1, *x.shape)
+    slopes = np.reshape([total(x + step) - total(x - step) for step in steps], x.shape) / 2e-6
+    np.testing.assert_allclose(gorg.jit(gorg.grad(total))(x), slopes, 1e-7, 1e-8)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.nanargmax(x * np.nan)",
+        "np.choose(np.argsort(x), [1, 2])",
+        "np.ravel_multi_index([np.argsort(x)], [2])",
+        "np.delete(x, x[x > 0] > 1)",
+    ],
+)
+def test_a_value_that_numpy_raises_for_is_an_error(expression, backend):
+    function = eval(f"lambda x: {expression}")
+    for caller in function, gorg.jit(function, backend=backend):
+        with pytest.raises(ValueError):
+            caller(np.arange(3.0))
 
 
 def test_the_median_of_nothing_is_nan():

@@ -67,7 +67,7 @@ def test_the_same_with_a_loops_index(text):
         assert total == pytest.approx(sum(term(X, i) for i in range(5)))
 
 
-@pytest.mark.parametrize("text", ["v.squeeze()", "np.cov(m)", "np.delete(v, 0)", "len(v)"])
+@pytest.mark.parametrize("text", ["v.squeeze()", "np.cov(m)", "np.insert(v, 0, 1)", "len(v)"])
 def test_what_needs_a_number_is_refused(text):
     with pytest.raises(gorg.TypeCheckError, match=r"may or may not be 1|cannot be decided"):
         gorg.jit(lambda x, i, j: computed(text, x, i, j))(X, 2, 2)
