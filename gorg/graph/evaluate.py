@@ -109,7 +109,8 @@ def require_repeatable(effect: Application) -> None:
         raise NoDerivativeError(
             f"this derivative would have to repeat {effect.op}, at {effect.outputs[0]._origin},"
             " which could give another result\n"
-            "  make that call before the loop or the branch, and pass its result in"
+            "  make that call before the loop or the branch, and pass its result in; or use grad,"
+            " or call what vjp gives just once, inside jit"
         )
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gorg
-from gorg.errors import BoundsError, GorgError, TypeCheckError
+from gorg.errors import BoundsError, GorgError, NoDerivativeError, TypeCheckError
 from gorg.ops.effects.hosting import on_host
 from gorg.types.terms import Shape, TensorType
 
@@ -121,7 +121,18 @@ def checkpointed(x, tick):
     return gorg.checkpoint(lambda y: gorg.sin(y * tick()))(x).sum()
 
 
-PROGRAMS = [looped, branched, nested, until, in_place, checkpointed]
+def mapped(x, tick):
+    return gorg.vmap(lambda item: gorg.sin(item * tick()) * x[0])(x).sum()
+
+
+def sized(x, tick):
+    def step(i, y):
+        return gorg.sin(y) * gorg.sin(gorg.zeros(tick().astype(np.int64)) + y[0]).sum()
+
+    return gorg.fori_loop(0, 3, step, x).sum()
+
+
+PROGRAMS = [looped, branched, nested, until, in_place, checkpointed, mapped, sized]
 DERIVATIVES = {
     "grad": lambda f: gorg.grad(f),
     "jvp": lambda f: lambda x: gorg.jvp(f, (x,), (X,))[1],
@@ -151,6 +162,7 @@ def by_differences(program):
 @pytest.mark.parametrize("program", PROGRAMS)
 @pytest.mark.parametrize("name", DERIVATIVES)
 @pytest.mark.parametrize("where", ["numpy", "llvm"])
+@pytest.mark.sample(where=["numpy"])
 def test_a_derivative_uses_the_results_of_the_one_call(where, name, program):
     gradient, hessian, count = by_differences(program)
     expected = {"grad": gradient, "jvp": gradient @ X, "hessian": hessian}.get(name, hessian @ X)
@@ -169,6 +181,31 @@ def test_vmap_of_grad_is_a_loop_over_the_lanes(program):
     count, tick.count = tick.count, 0
     np.testing.assert_allclose(gorg.jit(gorg.vmap(slope))(rows), expected)
     assert tick.count == count
+
+
+def test_a_second_run_of_a_loop_is_refused():
+    tick = Ticker()
+    pull_back = gorg.vjp(lambda x: looped(x, tick), X)[1]
+    with pytest.raises(NoDerivativeError, match="would have to repeat a call of Python"):
+        pull_back(1.0)
+    assert tick.count == 3
+
+
+def test_calls_keep_their_place_among_errors(backend):
+    log = []
+
+    def f(x, k):
+        def step(i, total):
+            note(log, "before", i)
+            total += x[i * k]
+            note(log, "after", total)
+            return total
+
+        return gorg.fori_loop(0, 3, step, 0.0)
+
+    with pytest.raises(BoundsError):
+        gorg.jit(f, backend=backend)(X, 5)
+    assert log == [("before", 0), ("after", X[0]), ("before", 1)]
 
 
 def test_vmap_calls_in_lane_order_and_only_in_arms_that_are_taken(backend):
