@@ -236,6 +236,7 @@ class Builder:
         *,
         overwrites: bool = False,
         is_unique: bool = False,
+        selection: Tensor | None = None,
     ) -> Tensor:
         """`start`, with each update at the index that `destination` gives, if its guard holds."""
         axes, index = loop_over(updates.shape)
@@ -245,9 +246,8 @@ class Builder:
             return start
         first = start.at(loop_over(start.shape)[1])
         value = updates.at(index)
-        self._add(
-            Scatter(result.buffer, value, self.label, axes, target, first, overwrites, is_unique)
-        )
+        traits = overwrites, is_unique, selection and selection.at(index)
+        self._add(Scatter(result.buffer, value, self.label, axes, target, first, *traits))
         return result
 
     def check(

@@ -23,6 +23,7 @@ from gorg.ir.passes import (
     recurrences,
     reshape_loops,
     rows,
+    selections,
     short_axes,
     slots,
     split_kernels,
@@ -42,6 +43,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     run.inspect("lowering", steps)
 
     # Stages. These may move work into or out of a loop,
+    steps = run(selections.work_under_masks, steps)
     steps = run(views.inline_views, steps)
     steps = run(recurrences.batch_products, steps)
     steps = run(layouts.transpose_operands, steps)

@@ -129,6 +129,9 @@ class Scatter(_Definition):
     """Whether it is `=`, and not `+=`."""
     is_unique: bool = False
     """Whether no two points have one destination."""
+    selection: Expr | None = None
+    """A mask over its one axis, if it lists just the positions at which that holds. This is for
+    the first pass, and later ones do not keep it up to date."""
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import attrs
+
 from gorg.errors import StaticBoundsError
 from gorg.graph import symbolic
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, like, refuse
 from gorg.ops.base import literal_of
 from gorg.ops.elementwise.table import where
+from gorg.ops.indexing.gathering import put
 from gorg.ops.indexing.masks import flattened, true_coordinates, true_count, true_positions
 from gorg.ops.shapes.broadcasting import BroadcastTo
 from gorg.ops.shapes.extents import conformed
-from gorg.ops.shapes.layout import expand_dims, squeeze
+from gorg.ops.shapes.layout import expand_dims, reshape, squeeze
 from gorg.ops.sorting.ordering import Pick
 from gorg.types import dtypes
 from gorg.types.terms import Shape, TensorType
@@ -92,14 +95,20 @@ def without_masks(x: Node, key: Key) -> tuple[Node, Key, list[int]]:
     return expand_dims(x, added), tuple(entries), added
 
 
-def selected(x: Node, key: Key) -> Node | None:
-    """`x[key]`, if that is one computed mask of all its axes. Its gradient then adds nothing up."""
+def _flat_positions(x: Node, key: Key) -> Node | None:
+    """Those in `flattened(x)`, if the key is one computed mask of all its axes."""
     if len(key) != 1 or not _is_computed_mask(key[0]):
         return None
     mask = as_node(key[0])
     if mask.ndim != x.ndim:
         return None
-    return Pick()(flattened(x), true_positions(_fitted_mask(x, key, 0), true_count(mask)))
+    return true_positions(_fitted_mask(x, key, 0), true_count(mask))
+
+
+def selected(x: Node, key: Key) -> Node | None:
+    """`x[key]`, if that is one computed mask of all its axes. Its gradient then adds nothing up."""
+    positions = _flat_positions(x, key)
+    return None if positions is None else Pick()(flattened(x), positions)
 
 
 class Choice:
@@ -128,13 +137,16 @@ class Choice:
         """That of the selected elements in `x[key]`."""
 
     @staticmethod
-    def of(x: Node, key: Key, values: Node) -> Choice | None:
+    def of(x: Node, key: Key, values: Node) -> Choice | Spread | None:
         places = [k for k, entry in enumerate(key) if is_array(entry) and not _is_position(entry)]
         if len(places) != 1 or not _is_computed_mask(key[places[0]]):
             return None
         choice = Choice(x, key, places[0])
         is_uniform = values.ndim < -choice._axis or known_sizes(values)[choice._axis] == 1
-        return choice if is_uniform else None
+        if is_uniform:
+            return choice
+        positions = _flat_positions(x, key)
+        return None if positions is None else Spread(choice.key, positions)
 
     def applied(self, part: Node, values: Node, *, overwrites: bool) -> Node:
         """What becomes of `part`, which is `x[self.key]`."""
@@ -144,6 +156,19 @@ class Choice:
             values = expand_dims(values, range(-self._after - self._rank, -self._after))
         values = BroadcastTo()(values, like(part))
         return where(self._mask, values if overwrites else part + values, part)
+
+
+@attrs.frozen(eq=False)
+class Spread:
+    """As a `Choice`, for a mask of all the axes and a value for each element that it selects."""
+
+    key: Key
+    _positions: Node
+
+    def applied(self, part: Node, values: Node, *, overwrites: bool) -> Node:
+        places = [self._positions]
+        flat = put(flattened(part), values, places, overwrites=overwrites, is_unique=True)
+        return reshape(flat, part.shape)
 
 
 def _is_position(entry: object) -> bool:

@@ -14,6 +14,7 @@ from gorg.graph.node import Node, array_constant, as_node, known_sizes, refuse, 
 from gorg.ir import expr
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
+from gorg.ir.sizing import Measured
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, literal_of
@@ -50,7 +51,11 @@ class Nonzero(Primitive):
 
         zeros = builder.map(shape, lambda _: expr.index_value(0))
         positions = builder.map(mask.shape, lambda index: expr.index_value(index[0]))
-        return builder.scatter(zeros, positions, destination, overwrites=True, is_unique=True)
+        # A size from data is the mask's own `true_count`.
+        selection = mask if isinstance(sizes.as_atom(count), Measured) else None
+        return builder.scatter(
+            zeros, positions, destination, overwrites=True, is_unique=True, selection=selection
+        )
 
     def upper_bound(self, inputs: Sequence[Node], bounds: Sequence[Size | None]) -> Size | None:
         return sizes.maximum(inputs[0].type.shape.sizes[0] - 1, 0)

@@ -12,9 +12,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, known_sizes, last_sizes, like, splat
+from gorg.graph.node import Node, as_node, known_sizes, last_sizes, like, splat
 from gorg.ops.base import replaced
-from gorg.ops.control.functions import scan
+from gorg.ops.control.functions import fori_loop
 from gorg.ops.creation.arrays import iota
 from gorg.ops.elementwise.table import where
 from gorg.ops.indexing.gathering import Put, gather
@@ -24,16 +24,20 @@ from gorg.ops.shapes.broadcasting import stretch_like
 
 # Up to here the steps are written out, so that they can become straight code in registers.
 _MAX_UNROLLED = 6
+# Up to here a step also goes over the rows still to come, since fixed extents are worth more.
+_MAX_PADDED = 16
 
 Position = int | Node
 
 
 @attrs.frozen
 class Block:
-    """The same run of rows from each matrix that is being built. Rows still to come are zeros."""
+    """The same run of rows from each matrix that is being built. Any still to come are zeros."""
 
     span: slice
     matrices: Sequence[Node]
+    is_growing: bool = False
+    """Whether it is just the rows before the turn of a loop."""
 
 
 Step = Callable[[Position, Sequence[Block], Any], tuple[Sequence[Node], Any]]
@@ -55,16 +59,21 @@ def build_rows(step: Step, models: Sequence[Node], state: Any = None) -> tuple[l
         by_matrix = zip(*(block.matrices for block in blocks), strict=True)
         return [concat(rows, -2) for rows in by_matrix], state
 
-    def turn(carry: tuple[list[Node], Any], j: Node) -> tuple[Any, None]:
+    is_short = isinstance(count, int) and count <= _MAX_PADDED
+
+    def turn(number: Any, carry: tuple[list[Node], Any]) -> tuple[list[Node], Any]:
         matrices, state = carry
-        rows, state = step(j, [Block(slice(None), matrices)], state)
+        j = as_node(number)
+        span = slice(None if is_short else number)
+        block = Block(span, [x[..., span, :] for x in matrices], is_growing=not is_short)
+        rows, state = step(j, [block], state)
         written = [
             Put(x.ndim, overwrites=True, is_unique=True)(x, row, *_places(row, -2, j))
             for x, row in zip(matrices, rows, strict=True)
         ]
-        return (written, state), None
+        return written, state
 
-    (matrices, state), _ = scan(turn, ([*map(like, models)], state), iota(count))
+    matrices, state = fori_loop(0, models[0].shape[-2], turn, ([*map(like, models)], state))
     return matrices, state
 
 

@@ -119,7 +119,13 @@ class Cholesky(BuiltIn):
         def step(j: Position, blocks: Sequence[Block], valid: Node) -> tuple[list[Node], Node]:
             row = take(a.mT, -2, j)
             for block in blocks:
-                row = eliminate(row, take(block.matrices[0], -1, j), *block.matrices)
+                (upper,) = block.matrices
+                weights = take(upper, -1, j)
+                if block.is_growing:  # What is left of the diagonal is not needed.
+                    right = ..., slice(block.span.stop, None)
+                    row = row.at[right].set(eliminate(row[right], weights, upper[right]))
+                else:
+                    row = eliminate(row, weights, upper)
             pivot = take(row, -1, j)
             columns = column_numbers(a)
             root = call("sqrt", where(pivot <= 0, 0, pivot) if self.marks_pivot else pivot)

@@ -48,6 +48,7 @@ def doubling(x):
 
 
 EXAMPLES = {
+    "work_under_masks": graph(lambda x, mask: x[mask].sum(), "f64[n]", "bool[n]"),
     "inline_views": graph(lambda x, y: x.T @ y, "f64[k, n]", "f64[k, m]"),
     "batch_products": graph(
         recurrence(lambda h, x, w: h * (x @ w)), "f64[t, 64]", "f64[64, 64]", "f64[64]"
