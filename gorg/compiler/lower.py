@@ -26,7 +26,7 @@ from gorg.compiler.freeze import Frozen
 from gorg.compiler.simplify import simplify
 from gorg.compiler.strides import Strides, symbols_in
 from gorg.errors import DATA_ERRORS, BoundsError, NumericsError
-from gorg.graph import evaluate
+from gorg.graph import evaluate, places
 from gorg.graph.bodies import Body, Nested
 from gorg.graph.node import Application, Constant, Input, Node, Variable, as_node, refuse, type_of
 from gorg.graph.op import Op, identity_of
@@ -370,7 +370,8 @@ class Lowering:
             inputs = [self._cast(x, INFO[x.dtype].arithmetic) for x in inputs]
             types = [TensorType(INFO[ground_dtype(x)].arithmetic, x.shape) for x in types]
         operands = [Input(TensorType(x.dtype, Shape(x.shape)), origin) for x in inputs]
-        expansion = op.expand(*operands)
+        with places.as_written():
+            expansion = op.expand(*operands)
         if expansion is NotImplemented:
             return None
         if expansion is None:

@@ -33,11 +33,6 @@ _ASSIGNMENT = (
 )
 _LINE = "to join vectors and numbers, write np.hstack([a, b]); for np.c_, np.column_stack([a, b])"
 _NO_VALUE = "a node has no value while the graph is being built"
-_COPYING_FORMS = {
-    "__setitem__": "x = x.at[index].set(values)",
-    "fill": "x = np.full_like(x, value)",
-    "sort": "x = np.sort(x)",
-}
 _STEPS = "write the steps with gorg.scan, which has a gradient"
 
 # By the name of a function of NumPy's, or else by the name in SciPy's subpackage.
@@ -272,7 +267,7 @@ def no_value(node: object) -> TypeCheckError:
 def refuse_as_index(size: object) -> None:
     """If a NumPy array is being indexed by it, since NumPy's own error would hide the cause."""
     is_subscript = isinstance(source.expression(Origin.here()), ast.Subscript)
-    if is_subscript and frames.is_asked_from_outside():
+    if is_subscript and frames.is_asked_from_outside(2):
         raise no_value(size)
 
 
@@ -290,8 +285,12 @@ def _valueless(node: object, problem: str, otherwise: str) -> TypeCheckError:
     return scope.remembered(error)
 
 
-def no_change(method: str) -> TypeCheckError:
-    return _refusal("a node cannot be changed", f"build a new one: {_COPYING_FORMS[method]}")
+def changed_in_body(name: str) -> TypeCheckError:
+    return _refusal(
+        f"{name} is from outside a function that gorg calls for each turn, arm or lane, and is"
+        " changed in it",
+        "pass it in and return it, or write Python's own `for`, `while` or `if`",
+    )
 
 
 def stale_value(variable: object) -> TypeCheckError:

@@ -8,8 +8,7 @@ from types import CodeType
 from typing import Any
 
 from gorg.errors import GorgError
-from gorg.graph.node import Input, Node
-from gorg.graph.walk import ancestors
+from gorg.graph.node import Node
 from gorg.support import frames, source
 from gorg.support.origins import Origin
 from gorg.types.mismatch import Mismatch
@@ -91,18 +90,6 @@ def _operands(
     has_call = any(x.opname.startswith("CALL") for x in steps)
     is_operator = not has_call or any(x is y for x in values[:1] for y in _OPERATORS)
     return values if is_operator and isinstance(error, TypeError) else []
-
-
-def advise_on_numbers(error: GorgError, arguments: Mapping[str, Any]) -> None:
-    """Say how to pass a Python number that `jit` made into a node, if that is the cause."""
-    if isinstance(error.given, Node):
-        inputs = (x for x in ancestors([error.given]) if isinstance(x, Input))
-        needed = tuple(str(node.name) for node in inputs)
-        are_numbers = all(isinstance(arguments.get(name), int | float) for name in needed)
-        if needed and are_numbers and all(name.isidentifier() for name in needed):
-            names = needed[0] if len(needed) == 1 else needed
-            option = f"static_argnames={names!r}"
-            error.add_line(f"to use {needed[0]} as a Python value, pass {option} to jit")
 
 
 def mismatched_variables(error: GorgError) -> list[DTypeVar]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import array
+import collections
 import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -13,9 +15,19 @@ import numpy as np
 from gorg import tree
 from gorg.frontend import conformance, tracing
 from gorg.frontend.declared import Arguments, Declared
-from gorg.graph.node import Variable, refuse
+from gorg.frontend.python import calls
+from gorg.frontend.python import tracing as python
+from gorg.frontend.python.session import Argument, Plan, current
+from gorg.frontend.python.world import guards, locations
+from gorg.graph import values
+from gorg.graph.node import Node, refuse
 from gorg.graph.op import identity_of
+from gorg.graph.symbolic import SymbolicSize
 from gorg.ops.numbers import is_beyond_i64
+from gorg.tree import containers
+
+NUMBERS = bool, int, float, complex
+_DATA = Node, SymbolicSize, np.generic, array.array, bytearray, collections.deque
 
 Place = int | str
 """Where an argument is given: its position, or its keyword."""
@@ -31,9 +43,33 @@ class Call:
     leaves: list[Any]
     names: Callable[[], list[str]]
     statics: Collection[Any]
+    roots: Mapping[Place, Any]
+    """The arguments themselves, from which guards start."""
     declared: Arguments | None = None
-    frozen: dict[Variable, bool | None] | None = None
-    """Where its trace notes which variables it found frozen."""
+    exact: tuple[int, ...] = ()
+    """The leaves that the function gets as they are, though its graph has an input for each."""
+    sizes: tuple[int, ...] = ()
+    """Those that it gets as the length of a further input."""
+
+    def is_number(self, leaf: Any) -> bool:
+        return type(leaf) in NUMBERS and not self.declared
+
+    def planned(self, plan: Plan) -> Call:
+        if not plan.exact and not plan.sized:
+            return self
+        leaves = self.leaves
+        own = [Argument(k, type(leaf)) for k, leaf in enumerate(leaves) if self.is_number(leaf)]
+        sizes = [x.position for x in own if x in plan.sized and x not in plan.exact]
+        exact = [x.position for x in own if x in plan.exact]
+        exact += (k for k in sizes if leaves[k] < 0)
+        sizes = [k for k in sizes if leaves[k] >= 0]
+        key = self.key, *sizes, tuple((k, _exactly(leaves[k])) for k in exact)
+        return attrs.evolve(self, key=key, exact=tuple(exact), sizes=tuple(sizes))
+
+
+def sized(count: int) -> np.ndarray:
+    """What passes an int as a size."""
+    return np.empty((count, 0), bool)
 
 
 class Parameters:
@@ -113,24 +149,29 @@ class Parameters:
             conformance.check(declared, self._closed({}, places), [*map(self._label, places)])
             self._checked.add(())
 
-    def _closed(self, statics: Mapping[Place, Any], places: Sequence[Place]) -> Callable[..., Any]:
+    def _closed(
+        self,
+        statics: Mapping[Place, Any],
+        places: Sequence[Place],
+        roots: Mapping[Place, Any] | None = None,
+    ) -> Callable[..., Any]:
         """The function of the arguments at `places` alone."""
 
         def function(*dynamic: Any) -> Any:
             every = {**statics, **dict(zip(places, dynamic, strict=True))}
+            if roots is not None:
+                _admit(every, roots, statics)
             positional: list[Any] = []
             while len(positional) in every:
                 positional.append(every.pop(len(positional)))
             keywords = {self._label(k): x for k, x in every.items()}
             with tracing.noting_slips(self._function, positional, keywords):
-                return self._function(*positional, **keywords)
+                apply = python.apply if self._declared else calls.call
+                return apply(self._function, *positional, **keywords)
 
         return function
 
-    def split(
-        self, args: Sequence[Any], keywords: Mapping[str, Any], exact: tuple[type, ...] = ()
-    ) -> Call:
-        """Text is passed to the function as it is, and so are Python's numbers of `exact` types."""
+    def by_place(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[Place, Any]:
         given: dict[Place, Any] = dict(enumerate(args))
         for name in sorted(keywords):
             place: Place = self._positional.index(name) if name in self._positional else name
@@ -139,6 +180,13 @@ class Parameters:
             given[place] = keywords[name]
         if keywords:  # The same call, however it is written.
             given = dict(sorted(given.items(), key=lambda x: (isinstance(x[0], str), x[0])))
+        return given
+
+    def split(
+        self, args: Sequence[Any], keywords: Mapping[str, Any], exact: tuple[type, ...] = ()
+    ) -> Call:
+        """What is no data is passed as it is, and so are Python's numbers of `exact` types."""
+        given = self.by_place(args, keywords)
         if self._declared:
             return self._split_declared(self._declared, given)
         statics = {place: value for place, value in given.items() if place in self._static}
@@ -149,7 +197,7 @@ class Parameters:
         def function(*nodes: Any) -> Any:
             remaining = iter(nodes)
             every = (kept[k] if k in kept else next(remaining) for k in range(len(leaves)))
-            return self._closed(statics, places)(*structure.fill(every))
+            return self._closed(statics, places, given)(*structure.fill(every))
 
         def names() -> list[str]:
             pairs = zip(map(self._label, places), structure.children, strict=True)
@@ -157,8 +205,10 @@ class Parameters:
             return [name for k, name in enumerate(every) if k not in kept]
 
         arrays = [leaf for k, leaf in enumerate(leaves) if k not in kept]
-        key = (self._key(statics), *places, structure, _exactly(tuple(kept.items())))
-        return Call(function, key, arrays, names, statics.values())
+        # Guards look after the objects.
+        known = [(k, _exactly(x) if guards.is_atom(x) else type(x)) for k, x in kept.items()]
+        key = (self._key(statics), *places, structure, *known)
+        return Call(function, key, arrays, names, statics.values(), given)
 
     def _split_declared(self, declared: Declared, given: Mapping[Place, Any]) -> Call:
         statics = {k: x for k, x in given.items() if k in self._static or isinstance(x, str)}
@@ -178,7 +228,10 @@ class Parameters:
         arguments = declared.split([given[place] for place in places], labels)
         whole = (key, arguments.structure)
         names = arguments.names
-        return Call(function, whole, arguments.leaves, lambda: names, statics.values(), arguments)
+        function = self._closed(statics, places, given)
+        return Call(
+            function, whole, arguments.leaves, lambda: names, statics.values(), given, arguments
+        )
 
     def _key(self, statics: Mapping[Place, Any]) -> Hashable:
         for place, value in statics.items():
@@ -190,7 +243,55 @@ class Parameters:
 
 
 def _is_kept(leaf: object, exact: tuple[type, ...]) -> bool:
-    return isinstance(leaf, str) or type(leaf) in exact or is_beyond_i64(leaf)
+    if type(leaf) is np.ndarray:
+        return False
+    if isinstance(leaf, str) or type(leaf) in exact or is_beyond_i64(leaf):
+        return True
+    is_data = isinstance(leaf, _DATA) or values.is_literal(leaf) or values.is_data(leaf)
+    return not is_data
+
+
+def _part(nest: Any, path: Sequence[int]) -> Any:
+    for position in path:
+        nest = tree.split(nest)[1][position]  # type: ignore[index]
+    return nest
+
+
+def _admit(
+    passed: Mapping[Place, Any], roots: Mapping[Place, Any], statics: Collection[Place]
+) -> None:
+    """Tell a trace of jit's where a call has the objects that the function is about to get."""
+    session = current()
+    if session.roots is not roots:
+        return
+    outside = session.outside
+    name = outside.guards.name
+
+    def visit(value: Any, place: Place, path: tuple[int, ...]) -> None:
+        if guards.is_atom(value) or isinstance(value, Node | SymbolicSize):
+            return
+        root = f"roots[{name(place)}]"
+        expression = f"{name(_part)}({root}, {name(path)})" if path else root
+        real = _part(roots[place], path)
+        slot = outside.guards.given(expression, real, (place, path))
+        opened = None if place in statics or value is real else containers.opened(value)
+        if opened is None:
+            outside.admit(slot, is_exact=True)
+            return
+        if not isinstance(value, tuple):
+            outside.stand_for(value, slot)
+        for key, _ in opened[2]:
+            found = locations.stored(real, key)
+            if not guards.is_atom(found) and not isinstance(value, dict):
+                object.__setattr__(value, key, found)
+                outside.admit(
+                    outside.guards.child(slot, locations.Attribute.formula, key, found), True
+                )
+        for position, part in enumerate(opened[1]):
+            visit(part, place, (*path, position))
+
+    for place, value in passed.items():
+        visit(value, place, ())
 
 
 def _exactly(value: Any) -> Hashable:

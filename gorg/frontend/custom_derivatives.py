@@ -12,6 +12,8 @@ import numpy as np
 from gorg import tree
 from gorg.errors import NoDerivativeError, TypeCheckError
 from gorg.frontend import eager, tracing
+from gorg.frontend.numpy import views
+from gorg.frontend.python import tracing as python
 from gorg.graph.bodies import Trace
 from gorg.graph.node import Node, UniqueId, as_node, refuse
 from gorg.graph.reverse import conjugate, may_be_float
@@ -41,7 +43,7 @@ def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
     def checkpoint(*args: Any, **keywords: Any) -> Any:
         if not tracing.builds_nodes(tree.leaves((args, keywords))):
             return f(*args, **keywords)
-        return checkpointed(functools.partial(f, *args, **keywords))
+        return checkpointed(lambda: python.apply(f, *args, **keywords))
 
     return checkpoint
 
@@ -111,14 +113,16 @@ class _Use:
         """The call's own, with these for its nodes."""
         leaves = list(self._leaves)
         for place, node in zip(self._places, nodes, strict=True):
-            leaves[place] = numbers.number(node) if numbers.is_number(leaves[place]) else node
+            leaves[place] = (
+                numbers.number(node) if numbers.is_number(leaves[place]) else views.copied(node)
+            )
         return list(self._structure.fill(leaves))
 
     def result(self) -> Any:
         nodes = [as_node(self._leaves[place]) for place in self._places]
         stopped = [call("stop_gradient", node) for node in nodes]
         older = Older.than_now()
-        returned = self._function(*self._arguments(stopped))
+        returned = python.apply(self._function, *self._arguments(stopped))
         results, self._nesting = flatten_nodes(returned)
         if not results:
             return self._nesting.fill([])
@@ -138,7 +142,7 @@ class _Use:
         forward, backward = self._rules
         trace = Trace()
         arguments = self._arguments(nodes)
-        pair, _ = trace.call(lambda: forward(*arguments))
+        pair, _ = trace.call(lambda: python.apply(forward, *arguments))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             refuse(f"the forward rule of {self._name} must return a pair: (result, residuals)")
         kept = (as_node(x) for x in tree.leaves(pair[1]) if isinstance(x, Node))
@@ -148,9 +152,9 @@ class _Use:
                 f"the forward rule of {self._name} draws other random numbers than {self._name}"
                 " did; pass them in as an argument"
             )
-        gradient = self._nesting.fill(map(conjugate, grads))
+        gradient = self._nesting.fill(views.copied(conjugate(grad)) for grad in grads)
         fixed = [arguments[k] for k in self._fixed]
-        given, effects = trace.call(lambda: backward(*fixed, pair[1], gradient))
+        given, effects = trace.call(lambda: python.apply(backward, *fixed, pair[1], gradient))
         found = self._leaves_of(given)
         pulled: list[Node | None] = []
         for place, node in zip(self._places, nodes, strict=True):

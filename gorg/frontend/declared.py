@@ -158,7 +158,12 @@ class Declared:
             self.fail(f"{problem}: {messages.describe(mismatch)}", rows, advice, mismatch)
 
         with scope.tracing():
-            result = tree.map(as_node, function(*arguments.structure.fill(nodes)))
+            # An array stays the one that it is, so that a change to it reaches the caller.
+            own = (
+                x if isinstance(x, Node) and x._place else y
+                for x, y in zip(given, nodes, strict=True)
+            )
+            result = tree.map(as_node, function(*arguments.structure.fill(own)))
         self.match_result(instance.result, result, owner)
         return tree.map(lambda x: _owing(x, owner), result) if owner.unsolved() else result
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import attrs
 
-from gorg import tree
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import Frozen
 from gorg.errors import TypeCheckError
+from gorg.frontend.arguments import Call
+from gorg.frontend.variants import Trace, Variant
 from gorg.graph.guesses import Guess
-from gorg.graph.signature import Condition
+from gorg.graph.signature import Condition, Signature
 from gorg.types import sizes
 from gorg.types.constraints import Comparison
 from gorg.types.local_sizes import is_local
@@ -69,32 +71,44 @@ class Family:
     """What has been compiled for arguments that differ only in their sizes."""
 
     history: History
-    general: dict[Pattern, Executable | None] = attrs.Factory(dict)
-    """None where the function could not be traced with these sizes symbolic."""
-    exact: dict[Shapes, Executable] = attrs.Factory(dict)
+    general: list[Variant] = attrs.Factory(list)
+    exact: dict[Shapes, list[Variant]] = attrs.Factory(dict)
+    """For each, a variant for each state of the outside that a call has met, the latest first."""
+    failed: set[Pattern] = attrs.Factory(set)
+    """The function could not be traced with these sizes symbolic, or not for every call."""
     obstacle: str = ""
     """Why symbolic sizes did not do, the last time that they did not."""
 
     def accepts(self, executable: Executable, shapes: Shapes) -> bool:
-        misfit = executable._signature.misfit(shapes)
+        signature = executable._signature
+        misfit = signature.misfit(with_hidden(shapes, signature))
         if misfit:
             self.obstacle = misfit.problem
         return misfit is None
 
-    def confirm(self, frozen: Frozen, structure: tree.Structure, more: list[Condition]) -> None:
+    def confirm(self, trace: Trace, more: list[Condition], call: Call) -> None:
         """Refuse a symbolic trace that gives other types than an exact one did, at its sizes.
 
         This is a net for what `guesses` cannot see, such as `type(n) is int`.
         """
-        signature = frozen.signature(more)
-        for shapes, exact in self.exact.items():
-            if signature.misfit(shapes) is None:
+        signature = trace.frozen.signature(more)
+        for given, variants in self.exact.items():
+            shapes = with_hidden(given, signature)
+            exact = next((x.trace for x in variants if x.trace.holds(call)), None)
+            is_plain = exact and exact.finish is None and trace.finish is None
+            if exact and is_plain and signature.misfit(shapes) is None:
                 known = Renaming(frozenset())
                 known.sizes.update(signature.bind(shapes))
-                ours = [_outline(tensor.apply(known)) for tensor in frozen.output_types]
-                theirs = [*map(_outline, exact._frozen.output_types)]
-                if (ours, structure) != (theirs, exact._structure):
+                ours = [_outline(tensor.apply(known)) for tensor in trace.frozen.output_types]
+                theirs = [*map(_outline, exact.frozen.output_types)]
+                if (ours, trace.structure) != (theirs, exact.structure):
                     raise TypeCheckError(f"with symbolic sizes it gives {ours}, and not {theirs}")
+
+
+def with_hidden(shapes: Shapes, signature: Signature) -> Shapes:
+    """A hidden argument has the shape that its guard asks for."""
+    hidden: list[Any] = [tensor.shape.sizes for tensor in signature.types[len(shapes) :]]
+    return (*shapes, *hidden)
 
 
 def _outline(tensor: TensorType) -> TensorType:

@@ -14,10 +14,13 @@ from gorg.compiler.freeze import reachable
 from gorg.errors import TypeCheckError
 from gorg.frontend import eager, tracing
 from gorg.frontend.infer import Undecided
+from gorg.frontend.numpy import views
+from gorg.frontend.python import tracing as python
 from gorg.graph import scope
 from gorg.graph.evaluate import Evaluator
 from gorg.graph.forward import push_forward
 from gorg.graph.node import Node, as_node, holds_nodes, like, refuse
+from gorg.graph.places import Memory, Place
 from gorg.graph.reverse import (
     backpropagate,
     between,
@@ -27,7 +30,6 @@ from gorg.graph.reverse import (
     require_float,
     require_type,
 )
-from gorg.graph.walk import flatten_nodes
 from gorg.ops import numbers
 from gorg.ops.effects.modes import require_mode_for_weights
 from gorg.ops.elementwise.casting import assigned, astype, weak_type
@@ -49,7 +51,26 @@ def _alias(leaf: Any) -> Node:
 
 
 def _like(alias: Node, leaf: Any) -> Node:
-    return numbers.number(alias) if weak_type(leaf) else alias
+    if weak_type(leaf):
+        return numbers.number(alias)
+    # Whether a reshape is a view depends on the order that the argument has.
+    is_array = isinstance(leaf, np.ndarray) or (isinstance(leaf, Node) and leaf._place is not None)
+    if is_array and (isinstance(leaf, np.ndarray) or not views.is_scalar(leaf)):
+        probe = (lambda question: question(leaf)) if isinstance(leaf, np.ndarray) else None
+        alias._place = Place(Memory(alias, alias._serial, probe=probe))
+    return alias
+
+
+def _released(result: Any, aliases: Sequence[Node]) -> Any:
+    """Make the aliases the values that they were, whatever the function has written to them."""
+    changed = {x for x in aliases if as_node(x) is not x}
+    if changed:
+        result = tree.map(
+            lambda x: views.fresh(x) if isinstance(x, Node) and x in changed else x, result
+        )
+    for alias in changed:
+        alias._place = None
+    return result
 
 
 @attrs.frozen
@@ -79,7 +100,8 @@ class Traced:
         # A Python number is one still, and yields to the arrays that it meets.
         given = [x if x is y else tree.map(_like, x, y) for x, y in zip(aliased, args, strict=True)]
         with tracing.noting_slips(f, given, keywords):
-            result = f(*given, **keywords)
+            result = python.apply(f, *given, **keywords)
+        result = _released(result, tree.leaves([aliased[number] for number in positions]))
         if has_aux and (not isinstance(result, tuple | list) or len(result) != 2):
             refuse("with has_aux=True, the function must return a pair: (value, anything else)")
         chosen = tuple(aliased[number] for number in positions)
@@ -110,7 +132,7 @@ class Traced:
 
 def _matched(nest: Any, model: Any, what: str, other: str) -> dict[Node, Node]:
     """From each float of `model`, to the node of the same type that `nest` has in its place."""
-    nodes, structure = flatten_nodes(model)
+    nodes, structure = tree.flatten(model)
     try:
         leaves = structure.leaves_of(nest, statics=False)
     except TypeCheckError as error:
@@ -184,9 +206,10 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
         with scope.tracing():
             traced = trace()
     else:
-        traced, effects = eager.traced_once(trace, lambda traced: (traced.value, traced.aux))
+        once = eager.traced_once(trace, primals, lambda traced: (traced.value, traced.aux))
+        traced = once.built or once.computed(evaluator)
     sources = traced.sources()
-    outputs = tree.map(as_node, traced.value)
+    outputs = tree.map(as_node, traced.value) if is_building else once.results[0]
 
     def pull_back(cotangent: Any) -> Any:
         seeds = _matched(cotangent, outputs, "the gradient", "the result")
@@ -197,8 +220,8 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
             return total
         return eager.compute(total, [], evaluator, commit=False)
 
-    both = outputs, traced.aux
-    value, aux = both if is_building else eager.compute(both, effects, evaluator, commit=True)
+    both = tree.map(views.copied, outputs), traced.aux
+    value, aux = both if is_building else once.computed(evaluator)
     return (value, pull_back, aux) if has_aux else (value, pull_back)
 
 
@@ -225,4 +248,4 @@ def jvp(f: Callable[..., Any], primals: Any, tangents: Any, has_aux: bool = Fals
         found = push_forward(between(sources, tree.leaves(outputs)), seeds)
         return outputs, _or_zeros(found, outputs), *[traced.aux] * has_aux
 
-    return eager.built_or_computed(build, (primals, tangents))
+    return eager.built_or_computed(build, [*primals, *tangents])

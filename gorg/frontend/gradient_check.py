@@ -14,6 +14,7 @@ from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import freeze
 from gorg.errors import BadValueError, NoDerivativeError, NumericsError
 from gorg.frontend import eager, tracing
+from gorg.frontend.python import tracing as python
 from gorg.graph import scope, values
 from gorg.graph.forward import push_forward
 from gorg.graph.node import Input, Node, like, refuse, type_of
@@ -139,7 +140,7 @@ def check_gradients(f: Callable[..., Any], *args: Any, order: int = 2) -> None:
         # A Python number still yields to the arrays that it meets.
         leaves[position] = numbers.number(node) if weak_type(leaves[position]) else node
     with scope.inspecting():
-        nodes = [*filter(may_be_float, flatten_nodes(f(*structure.fill(leaves)))[0])]
+        nodes = [*filter(may_be_float, flatten_nodes(python.apply(f, *structure.fill(leaves)))[0])]
     if not nodes:
         refuse("no result is a float, so there is nothing to differentiate", BadValueError)
     checker = _Checker(tracing.name_of(f), inputs, list(floats.values()))

@@ -10,8 +10,10 @@ from gorg.diagnostics import layout, messages
 from gorg.errors import TypeCheckError
 from gorg.frontend import tracing
 from gorg.frontend.declared import Declared
+from gorg.frontend.python import tracing as python
+from gorg.frontend.python.session import Mode, Session
 from gorg.graph import scope
-from gorg.graph.node import Input, Node, refuse
+from gorg.graph.node import Input, Node, as_node, refuse
 from gorg.graph.walk import flatten_nodes
 from gorg.support.origins import Origin
 from gorg.types import defaulting, parse, sizes
@@ -132,8 +134,13 @@ def _parameters(f: Callable[..., Any], given: int) -> tuple[list[str], int]:
     return [*tracing.parameter_names(f, count), *keywords], count
 
 
+def _copied(nest: Any) -> Any:
+    """With containers of its own, which the function may change."""
+    return tree.map(lambda leaf: leaf, nest)
+
+
 def _type_of(nest: Any) -> Type:
-    nodes, structure = flatten_nodes(nest)
+    nodes, structure = tree.flatten(nest)
     return nest_type(structure, [node.type for node in nodes])
 
 
@@ -155,21 +162,31 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
     beginning = Unknown().serial
     first_owner = Obligations().serial
     keys: dict[Path, None] = {}
-    while True:
+
+    def attempt(session: Session) -> tuple[list[Any], list[Any], list[Node], tree.Structure]:
         arguments = _arguments(names, argument_types, keys)
-        inputs = tree.leaves(arguments)
-        declared = [leaf for node in inputs for leaf in node.type.occurrences()]
-        by_name = zip(names[count:], arguments[count:], strict=True)
+        declared = [leaf for node in tree.leaves(arguments) for leaf in node.type.occurrences()]
+        given = [*map(_copied, arguments)]
+        by_name = zip(names[count:], given[count:], strict=True)
+        result = python.to_the_end(lambda: python.apply(f, *given[:count], **dict(by_name)))
+        outputs, structure = flatten_nodes(result)
+        # What it leaves in its arguments has conditions too.
+        kept[:] = map(as_node, tree.leaves(arguments))
+        return arguments, declared, outputs, structure
+
+    kept: list[Any] = []
+    while True:
         try:
             with scope.inspecting():
-                outputs, structure = flatten_nodes(f(*arguments[:count], **dict(by_name)))
+                arguments, declared, outputs, structure = python.Search(Mode.INSPECTED).run(attempt)
             break
         except _NeedsKey as needed:
             if needed.path in keys:
                 refuse(f"the key {needed.path[-1]!r} is looked up in something that is not a dict")
             keys[needed.path] = None
 
-    nodes, owners = tracing.obligations([*inputs, *outputs])
+    inputs = tree.leaves(arguments)
+    nodes, owners = tracing.obligations([*inputs, *outputs, *kept])
     # What belongs to the surroundings is left open: a later use may still decide it.
     elements = tracing.dtypes_in(nodes, owners)
     defaulting.shorten_dtypes(elements, beginning)

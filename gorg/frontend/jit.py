@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 
 from gorg import tree
@@ -16,22 +16,23 @@ from gorg.backends import signals
 from gorg.backends.contract import Shortcut
 from gorg.backends.selection import select_backend
 from gorg.compiler.executable import Executable, compiling, no_shortcut
-from gorg.compiler.freeze import Frozen, freeze
-from gorg.diagnostics import layout, slips
-from gorg.errors import RangeError, TypeCheckError
-from gorg.frontend import call_keys, freezing, generalizing, tracing
-from gorg.frontend.arguments import Call, Parameters
+from gorg.errors import OverlapError, RangeError, TypeCheckError
+from gorg.frontend import call_keys, generalizing, tracing, variants
+from gorg.frontend.arguments import NUMBERS, Call, Parameters
 from gorg.frontend.declared import Declared
 from gorg.frontend.generalizing import Family, History, Pattern, Shapes
-from gorg.frontend.numpy import matrix_class
+from gorg.frontend.numpy import matrix_class, views
+from gorg.frontend.python import tracing as python
+from gorg.frontend.python.session import Mode, Plan, Restart
+from gorg.frontend.python.world import overlaps
+from gorg.frontend.python.world.guards import Found, Guard
+from gorg.frontend.variants import Trace, Variant
 from gorg.graph import guesses, scope, values
-from gorg.graph.node import Input, Node, as_node, refuse
+from gorg.graph.node import Node, as_node, refuse
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
-from gorg.graph.walk import flatten_nodes
-from gorg.ops.numbers import as_operand, number
+from gorg.ops import numbers
 from gorg.support import frames, pickling
-from gorg.support.origins import Origin
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
 from gorg.types.terms import Shape, TensorType
@@ -40,13 +41,15 @@ from gorg.types.variables import DTypeVar
 _MAX_REMEMBERED = 4096
 # After this many compiles for exact sizes, the cause is worth a warning.
 _PATIENCE = 4
+# For one type of arguments, so many states of the outside are kept, and are worth a warning.
+_MAX_VARIANTS = 32
+_NO_PLAN = Plan()
 
 _scope = scope.current.get
 
 # A leaf's dtype, or the class of a Python number. Under a signature, which converts a number or a
 # list, it is the dtypes that it may take.
 Kind = DType | type | frozenset[DType]
-_NUMBERS = bool, int, float, complex
 
 
 class Jitted(pickling.Remakeable):
@@ -64,6 +67,7 @@ class Jitted(pickling.Remakeable):
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self._name = tracing.name_of(function)
+        self._function = function
         self._backend = backend
         self._device = device
         self._watch = watch
@@ -74,11 +78,13 @@ class Jitted(pickling.Remakeable):
         self._parameters = Parameters(function, *statics, self._declared)
         self._compile_count = 0
         self._has_warned = False
-        self._remembered: dict[Hashable, Executable] = {}
+        self._remembered: dict[Hashable, list[Variant]] = {}
         self._families: dict[Hashable, Family] = {}
-        self._instances: dict[Hashable, Executable] = {}
-        self._assumptions: list[freezing.Assumptions] = []
-        self._last: tuple[call_keys.Guard | None, Shortcut] = None, no_shortcut
+        self._instances: dict[Hashable, list[Variant]] = {}
+        self._plans: dict[Hashable, Plan] = {}
+        self._snapshot_plans: dict[Hashable, Plan] = {}
+        self._last: tuple[call_keys.Guard | None, Guard | None, Shortcut, Any]
+        self._last = None, None, no_shortcut, None
 
     @property
     def compile_count(self) -> int:
@@ -86,31 +92,64 @@ class Jitted(pickling.Remakeable):
         return self._compile_count
 
     def executable(self, /, *args: Any, **keywords: Any) -> Executable:
-        """The executable for these arguments. Its inputs are their leaves, less what is static."""
-        return self._find(self._parameters.split(args, keywords))
+        """The executable for these arguments. Its inputs are their leaves, less what is static.
+
+        It has what the function reads from outside as that is now.
+        """
+        variant, _ = self._find(self._parameters.split(args, keywords), is_snapshot=True)
+        if not variant.is_whole:
+            refuse(f"{self._name} changes or returns objects, or draws, as no executable can")
+        return variant.executable
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        guard, shortcut = self._last
+        match, guard, shortcut, variant = self._last
         try:
             if _scope() is None:
                 leaves: Sequence[Any] | None = None if keywords else args
-                if guard:
-                    leaves = guard(args, keywords)
-                if leaves is not None and (result := shortcut(*leaves)) is not NotImplemented:
-                    return result
+                if match:
+                    leaves = match(args, keywords)
+                if leaves is None:
+                    pass
+                elif guard is None:
+                    if (result := shortcut(*leaves)) is not NotImplemented:
+                        return result
+                elif found := guard(
+                    self._parameters.by_place(args, keywords) if keywords else args, leaves
+                ):
+                    if (result := shortcut(*leaves, *found[0])) is not NotImplemented:
+                        finish = variant.trace.finish
+                        return result if finish is None else finish(result, found[1])
+            variant = None
             call = self._parameters.split(args, keywords)
             if not call.declared and matrix_class.holds_any(call.leaves):
                 return matrix_class.call(self, args, keywords)
             if tracing.builds_nodes(tree.leaves(call.leaves) if call.declared else call.leaves):
-                return self._apply(call, call.leaves)
-            executable = self._find(call)
-            result = executable(*call.leaves)
+                return self._nested(call, args, keywords)
+            variant, found = self._find(call)
+            result = self._run(call, variant, found)
         except RangeError as error:
+            if error.has_written or (variant and not variant.executable._is_repeatable):
+                raise
             failure = error
         else:
-            self._remember(args, keywords, call, executable)
+            self._remember(args, keywords, call, variant)
             return result
         return self._with_exact_numbers(args, keywords, failure)
+
+    def _run(self, call: Call, variant: Variant, found: Found) -> Any:
+        arguments = [*call.leaves, *found[0]]
+        try:
+            result = variant.executable(*arguments)
+        except OverlapError:
+            inputs = variant.trace.frozen.inputs
+            pairs = zip(inputs, arguments, strict=True)
+            written = [array for node, array in pairs if node in variant.trace.frozen.overwrites]
+            spans = overlaps.spans_of(arguments, written)
+            variant, found = self._find(call, spans=spans)
+            leaves = (overlaps.apart(leaf, spans) for leaf in call.leaves)
+            result = variant.executable(*leaves, *found[0])
+        finish = variant.trace.finish
+        return result if finish is None else finish(result, found[1])
 
     def _with_exact_numbers(self, args: Any, keywords: Any, failure: RangeError) -> Any:
         """Leave the arithmetic on Python's numbers to Python, with a compile for these values.
@@ -119,21 +158,25 @@ class Jitted(pickling.Remakeable):
         at each call, so those stay arguments if they can.
         """
         count = len(self._parameters.split(args, keywords).leaves)
-        for exact in ((int,), _NUMBERS):
+        for exact in ((int,), NUMBERS):
             call = self._parameters.split(args, keywords, exact)
             if len(call.leaves) < count and not tracing.builds_nodes(call.leaves):
                 count = len(call.leaves)
                 try:
-                    return self._find(call)(*call.leaves)
+                    return self._run(call, *self._find(call))
                 except RangeError as error:
                     failure = error
+                    if error.has_written:
+                        raise
         raise failure
 
-    def _remember(self, args: Any, keywords: Any, call: Call, executable: Executable) -> None:
-        shortcut = executable._last
-        if shortcut is not no_shortcut:
+    def _remember(self, args: Any, keywords: Any, call: Call, variant: Variant) -> None:
+        shortcut = variant.executable._last
+        trace = variant.trace
+        if shortcut is not no_shortcut and (trace.guard or not trace.finish):
             with contextlib.suppress(call_keys.Ambiguous):
-                self._last = call_keys.of(args, keywords, call.leaves, call.statics), shortcut
+                match = call_keys.of(args, keywords, call.leaves, call.statics)
+                self._last = match, trace.guard, shortcut, variant
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -145,49 +188,68 @@ class Jitted(pickling.Remakeable):
         declared = f": {self._declared.scheme}" if self._declared else ""
         return f"<jitted {self._name}{', watched' * self._watch}{declared}>"
 
-    def _apply(self, call: Call, leaves: Sequence[Any]) -> Any:
+    def _nested(self, call: Call, args: Any, keywords: Any) -> Any:
         """Build the function's nodes. Each use is traced afresh, and so has a type of its own."""
+        if call.declared:
+            return self._build(call, [*map(python.held, call.leaves)])
+        older = next(scope.serials)
+        with scope.tracing(), tracing.noting_slips(self._function, args, keywords):
+            result = python.apply(self._function, *args, **keywords)
+            return tree.map(functools.partial(_result, older), result)
+
+    def _build(self, call: Call, leaves: Sequence[Any]) -> Any:
         if self._declared and call.declared:
             return self._declared.apply(call.function, call.declared, leaves)
-        with scope.tracing():
-            result = call.function(*map(as_operand, leaves))
-            return tree.map(_result, result)
+        return call.function(*leaves)
 
-    def _forget_last_call(self) -> None:
-        self._last = None, no_shortcut
-
-    def _find(self, call: Call) -> Executable:
-        assumed = next((x for x in self._assumptions if x.hold()), None)
-        if assumed is None:
-            assumed = freezing.Assumptions()
-            self._assumptions.append(assumed)
-        described = [
-            (leaf.dtype, leaf.shape) if type(leaf) is np.ndarray else _describe(leaf, call, k)
-            for k, leaf in enumerate(call.leaves)
-        ]
-        key = (call.key, assumed, *described)
-        found = self._remembered.get(key)
-        if found is None:
+    def _find(
+        self, call: Call, *, is_snapshot: bool = False, spans: Sequence[np.ndarray] = ()
+    ) -> tuple[Variant, Found]:
+        """If it `is_snapshot`, what is outside is to be part of the graph, and no input."""
+        plans = self._snapshot_plans if is_snapshot else self._plans
+        known = plans.get(call.key) or (
+            Plan(exact={"arrays"}, is_fixed=True) if is_snapshot else _NO_PLAN
+        )
+        search = None
+        while True:
+            own = call.planned(search.plan if search else known)
+            described = [
+                (leaf.dtype, leaf.shape) if type(leaf) is np.ndarray else _describe(leaf, call, k)
+                for k, leaf in enumerate(call.leaves)
+            ]
+            described += ((dtypes.BOOL, (call.leaves[k], 0)) for k in own.sizes)
+            key = (own.key, is_snapshot, bool(spans), *described)
+            for variant in self._remembered.get(key, ()):
+                if found := variant.trace.holds(own):
+                    return variant, found
+            search = search or python.Search(Mode.REUSED, known.copy())
+            search.spans = spans
             kinds = tuple(kind for kind, _ in described)
             shapes = tuple(shape for _, shape in described)
-            call = attrs.evolve(call, key=(call.key, assumed), frozen=assumed.flags)
-            # Or a jitted function that a signal handler calls would take itself for part of this.
-            found = signals.isolated(lambda: self._find_or_compile(call, kinds, shapes))
-            if len(self._remembered) >= _MAX_REMEMBERED:
-                self._remembered.clear()
-            self._remembered[key] = found
-        return found
+            work = functools.partial(self._find_or_compile, own, kinds, shapes, search)
+            with contextlib.suppress(Restart):
+                # Or a jitted function that a signal handler calls would take itself for part of this.
+                variant = signals.isolated(work)
+                break
+        if len(self._remembered) >= _MAX_REMEMBERED:
+            self._remembered.clear()
+        plans[call.key] = search.plan
+        _put_first(self._remembered.setdefault(key, []), variant)
+        found = variant.trace.holds(own)
+        if found is None:
+            refuse(f"something that {self._name} reads has changed while it was being compiled")
+        return variant, found
 
-    def _find_or_compile(self, call: Call, kinds: Sequence[Kind], shapes: Shapes) -> Executable:
+    def _find_or_compile(
+        self, call: Call, kinds: Sequence[Kind], shapes: Shapes, search: python.Search
+    ) -> Variant:
         find = self._by_signature if self._declared else self._by_history
-        try:
-            with compiling:
-                return find(call, kinds, shapes)
-        finally:
-            if call.frozen:
-                freezing.readers.add(self)
+        with compiling:
+            return find(call, kinds, shapes, search)
 
-    def _by_signature(self, call: Call, kinds: Sequence[Kind], shapes: Shapes) -> Executable:
+    def _by_signature(
+        self, call: Call, kinds: Sequence[Kind], shapes: Shapes, search: python.Search
+    ) -> Variant:
         declared = self._declared
         arguments = call.declared
         assert declared is not None and arguments is not None
@@ -201,88 +263,121 @@ class Jitted(pickling.Remakeable):
         except TypeCheckError as error:
             declared.remind(error)
             raise
-        key = (call.key, *signature.types)
-        if key not in self._instances:
-            self._instances[key] = self._compile(*self._trace(call, signature.types))
-        declared.require(self._instances[key]._signature, shapes)
-        return self._instances[key]
+        if search.spans:
+            exact = _types([ground_dtype(x) for x in signature.types], shapes)
+            return self._compile(self._trace(call, exact, search), search)
+        known = self._instances.setdefault((call.key, *signature.types), [])
+        variant = _serving(known, call, search)
+        if variant is None:
+            variant = self._compile(self._trace(call, signature.types, search), search)
+            self._keep(known, variant)
+        compiled = variant.executable._signature
+        declared.require(compiled, generalizing.with_hidden(shapes, compiled))
+        return variant
 
-    def _by_history(self, call: Call, kinds: Sequence[Kind], shapes: Shapes) -> Executable:
-        for kind, name in zip(kinds, call.names(), strict=True):
+    def _by_history(
+        self, call: Call, kinds: Sequence[Kind], shapes: Shapes, search: python.Search
+    ) -> Variant:
+        for kind, name in zip(kinds, call.names(), strict=False):
             if isinstance(kind, np.dtype):
                 values.require_supported(kind, name)
+        if search.spans:
+            return self._compile(self._trace(call, _types(kinds, shapes), search), search)
         key = (call.key, *kinds, generalizing.special_sizes(shapes))
         family = self._families.setdefault(key, Family(History.of(shapes)))
-        if shapes in family.exact:
-            return family.exact[shapes]
-        for executable in family.general.values():
-            if executable and family.accepts(executable, shapes):
-                return executable
+        fitting = (x for x in family.general if family.accepts(x.executable, shapes))
+        variant = _serving(itertools.chain(family.exact.get(shapes, ()), fitting), call, search)
+        if variant is not None:
+            return variant
         # Only calls that succeed are remembered: a mistaken one must not part sizes that are equal.
         history = family.history.after(shapes) if family.exact else History.of(shapes)
         pattern = history.pattern(map(len, shapes))
-        if pattern != shapes and pattern not in family.general:
-            executable = self._try_symbolic(call, kinds, pattern, family)
-            family.general[pattern] = executable
-            if executable and family.accepts(executable, shapes):
+        if pattern != shapes and pattern not in family.failed:
+            variant = self._try_symbolic(call, kinds, pattern, family, search)
+            if variant:
+                self._keep(family.general, variant)
+            if variant and family.accepts(variant.executable, shapes):
                 family.history = history
-                return executable
-        family.exact[shapes] = self._compile(*self._trace(call, _types(kinds, shapes)))
+                return variant
+            family.failed.add(pattern)
+        variant = self._compile(self._trace(call, _types(kinds, shapes), search), search)
+        self._keep(family.exact.setdefault(shapes, []), variant)
         family.history = history
-        if len(family.exact) > _PATIENCE and not self._has_warned:
+        if len(family.exact) > _PATIENCE:
+            self._warn(f"for each size, because {family.obstacle}")
+        return variant
+
+    def _keep(self, variants: list[Variant], new: Variant) -> None:
+        _put_first(variants, new)
+        if len(variants) == _MAX_VARIANTS:
+            self._warn("and again, because something that it reads from outside keeps changing")
+
+    def _warn(self, reason: str) -> None:
+        if not self._has_warned:
             self._has_warned = True
-            frames.warn(f"{self._name} is compiled again for each size, because {family.obstacle}")
-        return family.exact[shapes]
+            frames.warn(f"{self._name} is compiled again {reason}")
 
     def _try_symbolic(
-        self, call: Call, kinds: Sequence[Kind], pattern: Pattern, family: Family
-    ) -> Executable | None:
+        self,
+        call: Call,
+        kinds: Sequence[Kind],
+        pattern: Pattern,
+        family: Family,
+        search: python.Search,
+    ) -> Variant | None:
         """Any failure means only that the function needs real sizes, even one that it catches."""
         guess = guesses.Guess()
-        record = scope.Record(is_reused=True)
         try:
             with guesses.watching() as guess:
-                traced = self._graph(call, _types(kinds, pattern), record)
+                own = python.Search(Mode.REUSED, search.plan.copy())
+                trace = self._trace(call, _types(kinds, pattern), own)
             if not guess.doubts:
-                frozen, structure = _frozen(*traced, record)
-                conditions = generalizing.conditions(guess, frozen)
-                family.confirm(frozen, structure, conditions)
-                return self._compile(frozen, structure, conditions)
+                conditions = generalizing.conditions(guess, trace.frozen)
+                family.confirm(trace, conditions, call)
+                search.plan.seen |= own.plan.seen
+                search.plan.varying |= own.plan.varying
+                return self._compile(trace, search, conditions)
+        except Restart:
+            guess.doubts.append("a number among its arguments is needed as a size")
         except Exception as error:
             guess.doubts.append(str(error).partition("\n")[0])
         family.obstacle = guess.doubts[0]
         return None
 
-    def _graph(
-        self, call: Call, given: Sequence[TensorType], record: scope.Record
-    ) -> tuple[list[Node], Any, list[Node]]:
-        """Its inputs, its result, and its effects."""
-        pairs = zip(given, call.names(), strict=True)
-        inputs: list[Node] = [Input(tensor, Origin.here(), name=name) for tensor, name in pairs]
-        effects: list[Node] = []
-        with scope.tracing(effects=effects, record=record, frozen=call.frozen, watch=self._watch):
-            passed = zip(inputs, call.leaves, strict=True)
-            nodes = [number(x) if _is_number(leaf, call) else x for x, leaf in passed]
-            return inputs, self._apply(call, nodes), effects
-
-    def _trace(self, call: Call, given: Sequence[TensorType]) -> tuple[Frozen, tree.Structure]:
-        record = scope.Record(is_reused=True)
-        try:
-            frozen, structure = _frozen(*self._graph(call, given, record), record)
-        except TypeCheckError as error:
-            slips.advise_on_numbers(error, dict(zip(call.names(), call.leaves, strict=True)))
-            raise
-        record.warn_of_refusals()
-        return frozen, structure
+    def _trace(self, call: Call, given: Sequence[TensorType], search: python.Search) -> Trace:
+        return search.run(
+            lambda session: variants.trace(session, call, given, self._build, self._watch)
+        )
 
     def _compile(
-        self, frozen: Frozen, structure: tree.Structure, conditions: Sequence[Condition] = ()
-    ) -> Executable:
+        self, trace: Trace, search: python.Search, conditions: Sequence[Condition] = ()
+    ) -> Variant:
         executable = Executable(
-            frozen, structure, self._backend, self._device, conditions, watch=self._watch
+            trace.frozen,
+            trace.structure,
+            self._backend,
+            self._device,
+            conditions,
+            watch=self._watch,
         )
         self._compile_count += 1
-        return executable
+        return Variant(trace, executable, search.plan.is_fixed)
+
+
+def _put_first(variants: list[Variant], new: Variant) -> None:
+    variants[:] = [new, *(x for x in variants if x is not new)][:_MAX_VARIANTS]
+
+
+def _serving(known: Iterable[Variant], call: Call, search: python.Search) -> Variant | None:
+    """A call would spend long on the guards of a snapshot that has arrays in it."""
+    for variant in known:
+        if search.plan.is_fixed:
+            is_wanted = variant.is_snapshot or variant.is_whole
+        else:
+            is_wanted = not (variant.is_snapshot and variant.trace.compares_bytes)
+        if is_wanted and variant.trace.holds(call):
+            return variant
+    return None
 
 
 class _Unpickled(Jitted):
@@ -306,41 +401,22 @@ def _unpickled(portable: Callable[[], Any]) -> Jitted:
     return pickling.owner_of(portable) or _Unpickled(portable)
 
 
-def _frozen(
-    inputs: Sequence[Node], result: Any, effects: Sequence[Node], record: scope.Record
-) -> tuple[Frozen, tree.Structure]:
-    fixed = tree.map(lambda leaf: tree.Fixed(leaf) if _is_huge(leaf) else leaf, result)
-    outputs, structure = flatten_nodes(fixed)
-    return freeze(inputs, outputs, {}, effects, proposals=record.proposals), structure
-
-
-def _result(leaf: Any) -> Any:
-    """No NumPy scalar holds an int of over 64 bits, so that stays as it is."""
-    return leaf if _is_huge(leaf) else as_node(leaf, "each result")
-
-
-def _is_huge(leaf: Any) -> bool:
-    return type(leaf) is int and not -(2**63) <= leaf < 2**64
-
-
-def _is_number(leaf: Any, call: Call) -> bool:
-    return type(leaf) in _NUMBERS and not call.declared
+def _result(older: int, leaf: Any) -> Any:
+    """As a call would give it: no Python number, and no array that the function was given."""
+    is_huge = type(leaf) is int and not -(2**63) <= leaf < 2**64
+    is_array = numbers.is_number(leaf) or isinstance(leaf, Node) or values.is_array(leaf)
+    if is_huge or isinstance(leaf, str) or not is_array:
+        return leaf
+    node = as_node(leaf, "each result")
+    return views.copied(node) if node._place is not None or node._serial < older else node
 
 
 def _describe(leaf: Any, call: Call, position: int) -> tuple[Kind, tuple[int, ...]]:
     if isinstance(leaf, np.generic) and leaf.dtype in dtypes.INFO:
         return leaf.dtype, ()
-    if _is_number(leaf, call):
+    if call.is_number(leaf):
         return type(leaf), ()
     name = call.names()[position]
-    if (
-        not call.declared
-        and not values.is_data(leaf)
-        and values.exported(leaf, name).dtype == object
-    ):
-        problem = f"{name} must be an array or a nest of them, not a {type(leaf).__name__}"
-        advice = "list it in static_argnums or static_argnames, or let the function close over it"
-        raise layout.located(TypeCheckError(problem, advice=[advice]))
     values.require_no_matrix(leaf, name)
     array = values.as_array(leaf, name)
     is_literal = call.declared and values.is_literal(leaf) and array.dtype != bool
@@ -375,13 +451,13 @@ def jit(
     >>> differences([1, 4, 9]), differences([0, 5]), differences.compile_count
     (array([3., 5.]), array([5.]), 1)
     """
-    numbers = tracing.argument_numbers(static_argnums, "static_argnums")
+    positions = tracing.argument_numbers(static_argnums, "static_argnums")
     names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
 
     def decorate(function: Callable[..., Any]) -> Jitted:
         if not callable(function):
             refuse(f"f must be a function, not {function!r}; for a node, use gorg.compile")
-        return Jitted(function, signature, numbers, names, backend, device, watch)
+        return Jitted(function, signature, positions, names, backend, device, watch)
 
     select_backend(backend, device)  # A wrong name is reported here, and not at the first call.
     return decorate if f is None else decorate(f)

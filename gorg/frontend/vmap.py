@@ -9,6 +9,8 @@ from gorg import tree
 from gorg.errors import BadValueError
 from gorg.frontend import tracing
 from gorg.frontend.eager import transformed
+from gorg.frontend.numpy import mutation
+from gorg.frontend.python import tracing as python
 from gorg.graph import scope, symbolic
 from gorg.graph.bodies import Trace, parameter, without_first_axis
 from gorg.graph.node import Node, as_node, known_sizes, refuse
@@ -107,20 +109,30 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         is_listed = [flag for part in every for flag in _in_sequence(part, False)]
         batch, arrays = _mapped(leaves, names, axes, is_listed)
 
+        originals = list(leaves)
         trace = Trace()
         position = parameter(POSITION)
         given = {position: Lanes(iota(batch.count))}
         for number, array in arrays.items():
-            lane = parameter(without_first_axis(array), names[number])
-            leaves[number] = lane
-            given[lane] = Lanes(array)
+            leaves[number] = parameter(without_first_axis(array), names[number])
+            given[leaves[number]] = Lanes(array)
         lane_args, lane_keywords = structure.fill(leaves)
-        result, effects = trace.call(lambda: f(*lane_args, **lane_keywords), position)
-        outputs, nesting = flatten_nodes(result)
+
+        def lane() -> tuple[list[Node], tree.Structure, dict[int, Node]]:
+            results, nesting = flatten_nodes(python.apply(f, *lane_args, **lane_keywords))
+            now = {number: as_node(leaves[number]) for number in arrays}
+            return results, nesting, {k: x for k, x in now.items() if x is not leaves[k]}
+
+        (outputs, nesting, changed), effects = trace.call(lane, position)
+        count = len(outputs)
+        outputs += changed.values()
         inner = (x for x in trace.inner([*effects, *outputs], "a vmap") if x not in trace.outside)
         found = batch.graph(applications(inner), given, [*outputs, *effects])
         for effect in found[len(outputs) :]:
             scope.add_effect(effect.node)
+        for number, lanes in zip(changed, found[count:], strict=False):
+            target = python.held(originals[number])
+            mutation.assign(target, ..., moveaxis(batch.whole(lanes), 0, axes[number]))
 
         def placed(name: str, lanes: Lanes, axis: int | None) -> Node:
             if axis is None:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from gorg.graph import places
 from gorg.graph.node import Application, Node, like
 from gorg.graph.reverse import backpropagate, may_be_float, pull_back, rewritten_path
 from gorg.graph.walk import Older, applications_of
 from gorg.support.origins import differentiating
 
 
+@places.as_written()
 def push_forward(every: Iterable[Application], seeds: Mapping[Node, Node]) -> dict[Node, Node]:
     """The tangent of each node that has one, given those of the nodes in `seeds`."""
     varying, path = rewritten_path(every, seeds)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import attrs
 
@@ -62,7 +63,13 @@ def is_guessing() -> bool:
 
 def is_asked_by_user() -> bool:
     """Whether it is guessing, and the caller's own caller is not a part of gorg."""
-    return is_guessing() and frames.is_asked_from_outside()
+    return is_guessing() and frames.is_asked_from_outside(2)
+
+
+def notes() -> list[list[Any]]:
+    """The lists that a guess collects, for a trace that starts again to take its own back."""
+    guess = _current.get()
+    return [] if guess is None else [guess.doubts, guess.assumptions]
 
 
 def note(doubt: str) -> None:

@@ -27,8 +27,13 @@ ops = Hook("gorg.ops.namespace")
 operators = Hook("gorg.ops.elementwise.operators")
 subscripts = Hook("gorg.ops.indexing.subscripts")
 dispatch = Hook("gorg.frontend.numpy.dispatch")
+views = Hook("gorg.frontend.numpy.views")
+mutation = Hook("gorg.frontend.numpy.mutation")
 numbers = Hook("gorg.ops.numbers")
 casting = Hook("gorg.ops.elementwise.casting")
+
+# How a function of the user's is called on nodes.
+python = Hook("gorg.frontend.python.tracing")
 
 # What the drivers need of ops, and ops of the drivers.
 rewrites = Hook("gorg.compiler.simplify")

@@ -10,8 +10,9 @@ import numpy as np
 
 from gorg.backends import storage
 from gorg.errors import GorgError, TypeCheckError
-from gorg.graph import guesses, hooks, scope, symbolic, values
+from gorg.graph import guesses, hooks, places, scope, symbolic, values
 from gorg.graph.operators import Operators
+from gorg.support import frames
 from gorg.support.origins import Origin
 from gorg.types import dtypes, names, sizes
 from gorg.types.constraints import Obligations
@@ -73,7 +74,7 @@ class Application:
 
 
 class Node(Operators):
-    """A value in a graph. It is immutable, though later use can refine its type.
+    """A value in a graph, which can be used and changed as an array. Use can refine its type.
 
     >>> x = gorg.input("x", "f32[batch, 784]")
     >>> (x.T @ x).type
@@ -87,6 +88,7 @@ class Node(Operators):
         "_is_deliberate",
         "_name",
         "_origin",
+        "_place",
         "_serial",
         "_type",
     )
@@ -103,6 +105,7 @@ class Node(Operators):
         self._application = application
         self._name = name
         self._serial = next(scope.serials)
+        self._place: places.Place | places.Unheld | places.PerTrace | None = None
         self._as_size: Size | None = None  # See `measuring.size_of`.
         self._is_deliberate: bool | None = None  # See `stretching.is_deliberate`.
 
@@ -153,10 +156,18 @@ class Node(Operators):
         return None
 
     def _as_array(self) -> Node:
-        return self
+        return self if self._place is None else self._place.read(self)
 
     def _adaptable(self) -> Node:
-        return self
+        return self._as_array()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` falls back on, so that a traced function takes it for NumPy's."""
+        if places.current.get() is not None and frames.is_asked_by_user():
+            kind: type = hooks.views.class_of(self)
+            return kind
+        return type(self)
 
     def __repr__(self) -> str:
         kind = self._origin.title if self._application else type(self).__name__.lower()
@@ -166,10 +177,13 @@ class Node(Operators):
         return hooks.drawing.mime_bundle(self)
 
     def __copy__(self) -> Node:
-        return self
+        if isinstance(self, Variable) or hooks.views.is_scalar(self):
+            return self
+        copy: Node = hooks.views.fresh(self)
+        return copy
 
     def __deepcopy__(self, memo: object) -> Node:
-        return self
+        return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         refuse(f"{self} is part of a graph, and cannot be pickled; pickle a compiled function")
@@ -382,6 +396,11 @@ def as_node(value: Any, what: str = "an operand") -> Node:
         return value._as_array()
     if isinstance(value, symbolic.SymbolicSize):
         return as_literal(value, dtypes.I64)
+    journal = places.current.get()
+    if journal and isinstance(value, np.ndarray):
+        value = journal.resolved(value)
+        if isinstance(value, Node):
+            return value._as_array()
     if holds_nodes(value):
         stacked: Node = hooks.ops.stack(value)
         return stacked

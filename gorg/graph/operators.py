@@ -4,58 +4,84 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from gorg.errors import GorgError, TypeCheckError
-from gorg.graph import hooks
+from gorg.graph import hooks, scope
 from gorg.graph.protocols import Dispatching, Outranking
+from gorg.support import frames
 from gorg.types.variables import transaction
 
 if TYPE_CHECKING:
     from gorg.graph.node import Node
 
 
-def _method(name: str, form: str = "method", module: object = hooks.ops) -> Callable[..., Node]:
+def _method(
+    name: str, form: str = "method", module: object = hooks.ops, title: str = ""
+) -> Callable[..., Any]:
     """A method that calls the function `name`, and that either succeeds or has no effect.
 
+    For a user, its result is a view or a new array, as NumPy's is. For gorg it is only a value.
     An error leaves it without gorg's frames: a bare `raise` adds none to a cleared traceback.
     Messages find the user's operands by the names of these parameters.
     """
+    title = title or name
 
-    def apply(*args: Any, **keywords: Any) -> Node:
+    def apply(*args: Any, **keywords: Any) -> Any:
         with transaction():
-            result: Node = getattr(module, name)(*args, **keywords)
-        return result
+            return getattr(module, name)(*args, **keywords)
 
-    def method(self: Any, *args: Any, **keywords: Any) -> Node:
+    def method(self: Any, *args: Any, **keywords: Any) -> Any:
         try:
-            return apply(self, *args, **keywords)
+            older = next(scope.serials)
+            result = apply(self, *args, **keywords)
+            if not frames.is_asked_from_outside() or "out" in keywords:
+                return result
+            return hooks.views.returned(title, result, older, apply, (self, *args), keywords)
         except GorgError as error:
             error.__traceback__ = None
             raise
 
-    def operator(x1: Any, x2: Any) -> Node:
+    def operator(x1: Any, x2: Any) -> Any:
         if isinstance(x2, Outranking):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         try:
             return apply(x1, x2)
         except GorgError as error:
             error.__traceback__ = None
             raise
 
-    def reflected(x2: Any, x1: Any) -> Node:
+    def reflected(x2: Any, x1: Any) -> Any:
         return operator(x1, x2)
 
-    def subscript(self: Any, key: Any) -> Node:
-        return method(self, key)
+    def in_place(x1: Any, x2: Any) -> Any:
+        if not frames.is_asked_from_outside() or hooks.views.is_scalar(x1):
+            return NotImplemented
+        try:
+            with transaction():
+                result = operator(x1, x2)
+                return result if result is NotImplemented else hooks.mutation.in_place(x1, result)
+        except GorgError as error:
+            error.__traceback__ = None
+            raise
 
-    forms: list[Callable[..., Node]] = [method, operator, reflected, subscript]
+    def subscript(self: Any, key: Any) -> Any:
+        try:
+            if not frames.is_asked_from_outside():
+                return apply(self, key)
+            with transaction():
+                return hooks.views.subscript(self, key)
+        except GorgError as error:
+            error.__traceback__ = None
+            raise
+
+    forms: list[Callable[..., Any]] = [method, operator, reflected, in_place, subscript]
     chosen = next(function for function in forms if function.__name__ == form)
     chosen.__code__ = chosen.__code__.replace(co_name=name)  # What an error calls the op.
-    chosen.__name__ = name
-    chosen.__doc__ = f"As NumPy's `{name}`."
+    chosen.__name__ = title
+    chosen.__doc__ = f"As NumPy's `{title}`."
     return chosen
 
 
@@ -63,20 +89,13 @@ def _operator(name: str) -> Callable[..., Node]:
     return _method(name, "operator")
 
 
-def _both(name: str) -> tuple[Callable[..., Node], Callable[..., Node]]:
-    return _operator(name), _method(name, "reflected")
+def _all(name: str) -> tuple[Callable[..., Node], Callable[..., Node], Callable[..., Node]]:
+    return _operator(name), _method(name, "reflected"), _method(name, "in_place")
 
 
-def _numpy(name: str) -> Callable[..., Node]:
+def _numpy(name: str, title: str = "") -> Callable[..., Node]:
     """A method that has the options of NumPy's function."""
-    return _method(name, module=np)
-
-
-def _mutation(name: str) -> Callable[..., NoReturn]:
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise hooks.advice.no_change(name)
-
-    return refuse
+    return _method(name, module=np, title=title)
 
 
 class Operators(Dispatching):
@@ -87,20 +106,21 @@ class Operators(Dispatching):
         namespace: ModuleType = hooks.dispatch.namespace(api_version)
         return namespace
 
-    __add__, __radd__ = _both("add")
-    __sub__, __rsub__ = _both("subtract")
-    __mul__, __rmul__ = _both("multiply")
-    __truediv__, __rtruediv__ = _both("divide")
-    __floordiv__, __rfloordiv__ = _both("floor_divide")
-    __mod__, __rmod__ = _both("remainder")
+    __add__, __radd__, __iadd__ = _all("add")
+    __sub__, __rsub__, __isub__ = _all("subtract")
+    __mul__, __rmul__, __imul__ = _all("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _all("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _all("floor_divide")
+    __mod__, __rmod__, __imod__ = _all("remainder")
     __pow__ = _method("pow", "operator", hooks.operators)
     __rpow__ = _method("pow", "reflected")
-    __matmul__, __rmatmul__ = _both("matmul")
-    __and__, __rand__ = _both("bitwise_and")
-    __or__, __ror__ = _both("bitwise_or")
-    __xor__, __rxor__ = _both("bitwise_xor")
-    __lshift__, __rlshift__ = _both("bitwise_left_shift")
-    __rshift__, __rrshift__ = _both("bitwise_right_shift")
+    __ipow__ = _method("pow", "in_place", hooks.operators)
+    __matmul__, __rmatmul__, __imatmul__ = _all("matmul")
+    __and__, __rand__, __iand__ = _all("bitwise_and")
+    __or__, __ror__, __ior__ = _all("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _all("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _all("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _all("bitwise_right_shift")
     __lt__ = _operator("less")
     __le__ = _operator("less_equal")
     __gt__ = _operator("greater")
@@ -138,7 +158,12 @@ class Operators(Dispatching):
     conj = conjugate = _method("conj")
     real = property(_method("real"))
     imag = property(_method("imag"))
-    ravel = flatten = _numpy("ravel")
+    ravel = _numpy("ravel")
+    flatten = _numpy("ravel", "flatten")
+    reshape = _method("reshape", module=hooks.views)
+    transpose = _method("transpose", module=hooks.views)
+    T = property(transpose, doc="The axes in reverse order.")
+    mT = property(_method("matrix_transpose"), doc="The last two axes swapped.")
     __divmod__ = _method("divmod", "operator", np)
     __rdivmod__ = _method("divmod", "reflected", np)
     max = _numpy("max")
@@ -148,9 +173,17 @@ class Operators(Dispatching):
     argmax = _numpy("argmax")
     argmin = _numpy("argmin")
 
-    sort = _mutation("sort")
-    fill = _mutation("fill")
-    __setitem__ = _mutation("__setitem__")
+    sort = _method("sort", module=hooks.mutation)
+    fill = _method("fill", module=hooks.mutation)
+    put = _numpy("put")
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        try:
+            with transaction():
+                hooks.mutation.assign(self, key, value)
+        except GorgError as error:
+            error.__traceback__ = None
+            raise
 
     def __bool__(self) -> NoReturn:
         raise hooks.advice.no_truth(self)
@@ -163,32 +196,10 @@ class Operators(Dispatching):
     def __format__(self, specification: str) -> str:
         return self._no_value() if specification else repr(self)
 
-    def reshape(self: Any, *shape: Any, **options: Any) -> Node:
-        """See `gorg.reshape`."""
-        node: Any = np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
-        return cast("Node", node)
-
-    def transpose(self, *axes: Any) -> Node:
-        """See `gorg.permute_dims`. Without axes, their order is reversed."""
-        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
-        node: Node = hooks.ops.permute_dims(self, order)
-        return node
-
     @property
     def at(self) -> Any:
         """`x.at[index].set(values)` and `.add(values)` give a changed copy."""
         return hooks.subscripts.At(self)
-
-    @property
-    def T(self) -> Node:
-        """The axes in reverse order."""
-        return self.transpose()
-
-    @property
-    def mT(self) -> Node:
-        """The last two axes swapped."""
-        node: Node = hooks.ops.matrix_transpose(self)
-        return node
 
     @property
     def device(self) -> None:
@@ -205,4 +216,6 @@ class Operators(Dispatching):
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Node]:
+        if frames.is_asked_from_outside():
+            return (hooks.views.subscript(self, position) for position in range(len(self)))
         return (self[position] for position in range(len(self)))

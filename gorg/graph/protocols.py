@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from gorg.errors import GorgError
-from gorg.graph import hooks
+from gorg.graph import hooks, scope
+from gorg.support import frames
 from gorg.types.variables import transaction
 
 
@@ -28,8 +29,11 @@ class Dispatching:
             return NotImplemented
         dispatched = hooks.dispatch.for_ufunc(ufunc, method, operands, options)
         try:
+            older = next(scope.serials)
             with transaction():
-                return dispatched.function(dispatched.arguments)
+                result = dispatched.function(dispatched.arguments)
+            is_new = "out" not in options and frames.is_asked_from_outside()
+            return hooks.views.own(result, older) if is_new else result
         except GorgError as error:
             error.__traceback__ = None
             raise
@@ -39,8 +43,12 @@ class Dispatching:
             return NotImplemented
         dispatched = hooks.dispatch.for_function(function, args, keywords)
         try:
+            older = next(scope.serials)
             with transaction():
-                return dispatched.function(dispatched.arguments)
+                result = dispatched.function(dispatched.arguments)
+            if not frames.is_asked_from_outside() or dispatched.arguments.get("out") is not None:
+                return result
+            return hooks.views.returned(function.__name__, result, older, function, args, keywords)
         except GorgError as error:
             error.__traceback__ = None
             raise

@@ -7,8 +7,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gorg import tree
-from gorg.graph import hooks
-from gorg.graph.node import Application, Node, adaptable, as_node, concrete_dtype, like, refuse
+from gorg.graph import hooks, places, scope
+from gorg.graph.node import (
+    Application,
+    Input,
+    Node,
+    adaptable,
+    as_node,
+    concrete_dtype,
+    like,
+    refuse,
+)
 from gorg.graph.walk import Older, applications_of
 from gorg.ir.halves import HALF
 from gorg.support.origins import Origin, differentiating
@@ -35,6 +44,7 @@ def require_type(node: Node, wanted: TensorType, problem: str) -> None:
         raise hooks.messages.wrong_type(mismatch, problem, node) from None
 
 
+@places.as_written()
 def pull_back(
     application: Application, grads: Sequence[Node | None], wanted: Sequence[bool] | None = None
 ) -> list[Node | None]:
@@ -107,7 +117,9 @@ def gradients(y: Any, wrt: Any, *, seed: Any = None) -> Any:
         if not isinstance(source, Node):
             refuse(f"wrt must hold nodes of the graph, not a {type(source).__name__}")
         require_float(source, "each of wrt")
-    sources = [as_node(source) for source in sources]
+    # In a graph that is built by hand, an input means what a call is given, even once changed.
+    is_by_hand = scope.innermost().record is None
+    sources = [x if is_by_hand and isinstance(x, Input) else as_node(x) for x in sources]
     grads = backpropagate(between(sources, [y]), [(y, _initial_gradient(y, seed))], sources)
     return structure.fill(conjugate(grads[x]) if x in grads else like(x) for x in sources)
 
@@ -147,6 +159,7 @@ def rewritten_path(
     return (varying, path) if len(smooth) == len(path) else varying_nodes(smooth, kept)
 
 
+@places.as_written()
 def backpropagate(
     every: Iterable[Application], seeds: Iterable[tuple[Node, Node]], sources: Iterable[Node]
 ) -> dict[Node, Node]:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import contextvars
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
@@ -36,6 +37,8 @@ class Record:
     """Whether its graph is called again and again, while its Python code is not."""
     is_checked: bool = True
     """Whether its proposals will be compared with what is committed."""
+    is_inspected: bool = False
+    """Whether its graph is only looked at."""
     start: int = attrs.Factory(serials.__next__)
     """Variables with a lower serial number are from before the trace."""
     refusals: list[GorgError] = attrs.Factory(list)
@@ -43,12 +46,11 @@ class Record:
     missing_mode: Origin | None = None
     """Where a module's `training` was read outside any call of a module."""
 
-    def warn_of_refusals(self) -> None:
-        # Libraries probe their operands by catching errors, which is no cause for a warning.
-        caught = next(filter(frames.was_caught_by_user, self.refusals), None)
-        if caught is not None:
-            problem = "an `except` caught this, so the function went another way than on arrays"
-            frames.warn(f"{problem}:\n{caught}")
+    def raise_refusals(self) -> None:
+        """One that the function caught sent it another way than arrays would."""
+        # Libraries probe their operands by catching errors, which does no harm.
+        for refusal in filter(frames.was_caught_by_user, self.refusals):
+            raise refusal
 
 
 @attrs.frozen
@@ -63,6 +65,10 @@ class Scope:
     is_watched: bool = False
     is_speculative: bool = False
     """Whether a hint is being tried, whose failure needs no explanation."""
+    fence: float = -math.inf
+    """What was born before this cannot be changed, since the body around it has no such state."""
+    catch: Callable[[Node, Exception], bool] | None = None
+    """Inside a `try`. It is offered each condition that must hold, with the error if not."""
     last_refusal: list[GorgError] = attrs.Factory(list)
     """The one, if any, that NumPy may have replaced with an error of its own."""
 
@@ -86,9 +92,11 @@ def tracing(
     frozen: dict[Variable, bool | None] | None = None,
     watch: bool = False,
     is_speculative: bool = False,
+    fence: float | None = None,
 ) -> Iterator[None]:
     """Whatever a trace is not given, it shares with the one around it."""
     outer = innermost()
+    is_same = record is None
     record = record or outer.record
     if record is None and effects is not None:  # A body in a graph that is built by hand.
         record = Record(is_checked=False)
@@ -99,6 +107,8 @@ def tracing(
         outer.frozen if frozen is None else frozen,
         watch or outer.is_watched,
         is_speculative or outer.is_speculative,
+        (outer.fence if is_same else -math.inf) if fence is None else fence,
+        outer.catch if is_same and fence is None else None,
     )
     token = current.set(inner)
     try:
@@ -116,7 +126,17 @@ def tracing(
 
 def inspecting(*, is_speculative: bool = False) -> AbstractContextManager[None]:
     """A trace that is only looked at. Its effects and updates are no part of one around it."""
-    return tracing(effects=[], record=Record(is_checked=False), is_speculative=is_speculative)
+    record = Record(is_checked=False, is_inspected=True)
+    return tracing(effects=[], record=record, is_speculative=is_speculative)
+
+
+@contextmanager
+def catching(catch: Callable[[Node, Exception], bool] | None) -> Iterator[None]:
+    token = current.set(attrs.evolve(innermost(), catch=catch))
+    try:
+        yield
+    finally:
+        current.reset(token)
 
 
 @contextmanager

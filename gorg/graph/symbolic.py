@@ -256,8 +256,8 @@ class SymbolicSize(Dispatching):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` falls back on, so that code which expects an int takes it for one."""
-        is_int = guesses.is_asked_by_user() or (is_local(self._size) and _is_asked_from_outside())
-        return int if is_int else SymbolicSize
+        is_number = guesses.is_guessing() or is_local(self._size)
+        return int if is_number and frames.is_asked_from_outside() else SymbolicSize
 
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and hasattr(int, name):
@@ -313,11 +313,6 @@ def _is_nonzero(size: Size) -> bool | None:
 def _is_not_i64(value: Any) -> bool:
     """Of NumPy's integers."""
     return isinstance(value, np.integer) and not isinstance(value, np.int64)
-
-
-def _is_asked_from_outside() -> bool:
-    """Of the caller's own caller."""
-    return frames.is_asked_from_outside()
 
 
 def _may_overflow(factors: Sequence[Size]) -> bool:

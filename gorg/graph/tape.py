@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.graph import hooks
+from gorg.graph import hooks, places
 from gorg.graph.bodies import Nested
 from gorg.graph.evaluate import Evaluator, evaluate, owned, read_only
 from gorg.graph.node import Application, Constant, Node, array_constant, as_node, refuse, type_of
@@ -73,6 +73,7 @@ class Tape:
             refuse("there is no gradient before backward(y) has been called", BadValueError)
         duals = self._duals
 
+        @places.as_written()
         def of(leaf: Node) -> Any:
             if leaf in self._skipped:  # A rewrite skipped it, and so did `do_diff`.
                 return self.value(gradients(self._skipped[leaf], leaf))
@@ -89,6 +90,7 @@ class Tape:
         return f"<tape: {len(self._evaluator.computed)} values, {state}{watched}>"
 
 
+@places.as_written()
 def _pull_back(
     path: Sequence[Application], y: Node, duals: Mapping[Node, Dual], watch: _GradientWatch | None
 ) -> None:

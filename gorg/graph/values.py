@@ -9,7 +9,7 @@ import numpy as np
 
 from gorg import tree
 from gorg.errors import GorgError, StaticRangeError, TypeCheckError
-from gorg.graph import hooks
+from gorg.graph import hooks, places
 from gorg.support.origins import Origin
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
@@ -86,6 +86,9 @@ def as_array(value: Any, what: str) -> np.ndarray:
         raise _error(
             f"{what} must be an array, not the node {value}; use gorg.evaluate for a value"
         )
+    journal = places.current.get()
+    if journal:
+        journal.require_known(value)
     array = value if type(value) is np.ndarray else exported(value, what)
     if is_literal(value) and array.dtype.kind == "f" and (np.abs(array) >= 2.0**63).any():
         # NumPy makes floats of a list that holds both small ints and ones that need u64.

@@ -13,6 +13,7 @@ import numpy as np
 from gorg import tree
 from gorg.errors import BadValueError, TypeCheckError
 from gorg.frontend import freezing
+from gorg.frontend.python import tracing as python
 from gorg.graph import scope
 from gorg.graph.node import Node, Variable, adaptable, refuse
 from gorg.graph.reverse import require_type
@@ -86,7 +87,9 @@ class Module(BaseModule):
 
         def forward() -> Any:
             mode = {"train": self.training} if asks else {}
-            return self.forward(*args, **keywords, **mode)
+            if self._has_builtin_forward():
+                return self.forward(*args, **keywords, **mode)
+            return python.apply(self.forward, *args, **keywords, **mode)
 
         # As a trace, or a jitted part that is given arrays would run in the mode of its first call.
         with self._named_in_errors(), scope.tracing():

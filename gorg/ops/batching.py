@@ -18,7 +18,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 import attrs
 
 from gorg.errors import NoDerivativeError
-from gorg.graph import scope
+from gorg.graph import places, scope
 from gorg.graph.bodies import Body, Trace, bodies_of, given_sizes, parameter, with_first_axis
 from gorg.graph.node import Application, Constant, Node, known_sizes, refuse, splat
 from gorg.graph.op import Op
@@ -61,6 +61,7 @@ class Batch:
     def in_loop(self) -> Batch:
         return Batch(self.count, is_in_loop=True)
 
+    @places.as_written()
     def graph(
         self, every: Iterable[Application], given: Mapping[Node, Lanes], wanted: Iterable[Node]
     ) -> list[Lanes]:

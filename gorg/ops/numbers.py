@@ -16,7 +16,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from gorg.errors import RangeError, StaticRangeError, ZeroDivisorError
-from gorg.graph import guesses, symbolic
+from gorg.graph import guesses, places, symbolic
 from gorg.graph.node import Node, Parameter, as_literal, as_node, holds_nodes, refuse
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops.base import literal_of
@@ -59,15 +59,15 @@ class Alias(Node):
     def _as_array(self) -> Node:
         return self.inputs[0]
 
-    def _adaptable(self) -> Node:
-        return self._as_array()
-
     def __repr__(self) -> str:
         return repr(self._as_array())
 
 
 def alias(value: Any, kind: type[_A]) -> _A:
-    plain = Elementwise("identity")(as_node(value))
+    node = as_node(value)
+    if isinstance(node._place, places.Place):  # An array of no axes, which may yet be changed.
+        node = Elementwise("identity")(node)
+    plain = Elementwise("identity")(node)
     assert plain._application is not None
     result = kind(plain._type, plain._origin, plain._application, plain.inputs[0].name)
     plain._application.outputs = (result,)
@@ -84,11 +84,6 @@ def as_operand(value: Any) -> Node:
     if isinstance(value, Number) or not is_number(value):
         return value if isinstance(value, Node) else as_node(value)
     return alias(value, Measure if isinstance(value, SymbolicSize) else Number)
-
-
-def _is_asked_by_user() -> bool:
-    """Of the caller's own caller."""
-    return frames.is_asked_from_outside()
 
 
 def _plain(value: Any) -> Any:
@@ -365,7 +360,8 @@ class Number(Alias):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` falls back on."""
-        return type(np.zeros((), self.dtype).item()) if _is_asked_by_user() else type(self)
+        is_outside = frames.is_asked_from_outside()
+        return type(np.zeros((), self.dtype).item()) if is_outside else type(self)
 
     @property
     def _weak(self) -> Weak | None:

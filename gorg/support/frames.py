@@ -12,11 +12,13 @@ import os
 import sys
 import warnings
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from types import CellType, CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, Literal
 
 import attrs
+
+from gorg.support import behalf
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The parts of the package whose public functions are ops to a user.
@@ -26,7 +28,10 @@ _TRACERS = tuple(_PACKAGE + part for part in ("compiler", "frontend"))
 # Their Python code is no more the user's than gorg's is.
 LIBRARIES = ("numpy.", "pandas.", "scipy.")
 # With importlib among these, what gorg makes as it is imported has the line of the import.
-_NOT_THE_USERS = (*LIBRARIES, "importlib.")
+_NOT_THE_USERS = (*LIBRARIES, "importlib.", f"{behalf.__name__}.")
+# Hooks call through this, and what they call is then the entry, as if the user had called it.
+_BEHALF = behalf.call.__code__
+_QUESTIONS = ("isscalar",)
 # The methods through which NumPy enters gorg. Each keeps NumPy's call in a local, `dispatched`.
 _PROTOCOLS = ("__array_ufunc__", "__array_function__")
 
@@ -41,7 +46,7 @@ class _Parts(dict[str, Literal["ops", "gorg"] | None]):
         return self[file]
 
 
-_PARTS = _Parts()
+_PARTS = _Parts({_BEHALF.co_filename: None})
 
 
 def _module(frame: FrameType) -> str:
@@ -127,7 +132,8 @@ class Entry:
     @property
     def is_direct(self) -> bool:
         """Whether no library stands between it and the user's line."""
-        return self._frame.f_back is _user_frame(self._frame)
+        caller = self._frame.f_back
+        return caller is _user_frame(self._frame) or getattr(caller, "f_code", None) is _BEHALF
 
     @property
     def callers_names(self) -> Mapping[str, Any]:
@@ -185,18 +191,29 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def is_asked_from_outside() -> bool:
-    """Whether the function that called the caller was called by code that is not gorg's."""
-    frame = sys._getframe(3)
+def _asker(depth: int) -> FrameType:
+    frame = sys._getframe(depth + 2)
     if _module(frame) == "abc" and frame.f_back:  # It asks on behalf of an `isinstance`.
         frame = frame.f_back
-    return not _PARTS[frame.f_code.co_filename]
+    return frame
+
+
+def is_asked_from_outside(depth: int = 1) -> bool:
+    """Whether the code that is so many calls out from the caller is not gorg's."""
+    return not _PARTS[_asker(depth).f_code.co_filename]
+
+
+def is_asked_by_user() -> bool:
+    """Whether the caller's caller is the user's, or asks for the user what kind a value is."""
+    frame = _asker(1)
+    return _is_users(frame) or frame.f_code is _BEHALF or frame.f_code.co_name in _QUESTIONS
 
 
 def is_asked_by_a_program() -> bool:
     """Whether the caller's own caller is neither gorg nor the standard library, which it uses."""
-    package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
-    return package != "gorg" and package not in sys.stdlib_module_names
+    frame = sys._getframe(2)
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return frame.f_code is _BEHALF or (package != "gorg" and package not in sys.stdlib_module_names)
 
 
 def is_called_by_python() -> bool:
@@ -243,6 +260,26 @@ def was_uncaught(traceback: TracebackType) -> bool:
 def passed_through(error: BaseException, code: CodeType, offset: int) -> bool:
     steps = _inwards(error.__traceback__)
     return any(step.tb_frame.f_code is code and step.tb_lasti == offset for step in steps)
+
+
+def line_of(error: BaseException) -> tuple[CodeType, int]:
+    """The innermost of the user's lines that the error left, or else the one in progress."""
+    steps = [step for step in _inwards(error.__traceback__) if _is_users(step.tb_frame)]
+    if steps:
+        return steps[-1].tb_frame.f_code, steps[-1].tb_lineno
+    frame = _user_frame(sys._getframe())
+    return frame.f_code, frame.f_lineno
+
+
+def without_steps(
+    error: BaseException, is_left_out: Callable[[CodeType, CodeType | None], bool]
+) -> None:
+    """Shorten its traceback. The test is given each frame's code, and that of the next one kept."""
+    kept: TracebackType | None = None
+    for step in reversed(list(_inwards(error.__traceback__))):
+        if not is_left_out(step.tb_frame.f_code, kept and kept.tb_frame.f_code):
+            kept = TracebackType(kept, step.tb_frame, step.tb_lasti, step.tb_lineno)
+    error.__traceback__ = kept
 
 
 def raised_at(error: BaseException) -> tuple[CodeType, int, Mapping[str, Any]] | None:

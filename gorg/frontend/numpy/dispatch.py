@@ -18,7 +18,7 @@ import numpy as np
 from gorg.diagnostics import advice
 from gorg.diagnostics.calls import Dispatched
 from gorg.errors import BadValueError, GorgError, StaticBoundsError, TypeCheckError
-from gorg.frontend.numpy import Row, ufuncs
+from gorg.frontend.numpy import Row, mutation, ufuncs
 from gorg.frontend.numpy.functions import FUNCTIONS
 from gorg.graph import guesses
 from gorg.graph.node import refuse
@@ -52,7 +52,7 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
 
 
 def _is_default(value: Any, name: str, signature: inspect.Signature) -> bool:
-    if name == "order" and isinstance(value, str) and value == "C":
+    if isinstance(value, str) and (name, value) in (("order", "C"), ("device", "cpu")):
         return True
     listed = signature.parameters.get(name)
     default = listed.default if listed and listed.default is not _OMITTED else _DEFAULTS.get(name)
@@ -102,14 +102,26 @@ def _dispatched(
     bound = signature.bind(*args, **{key: keywords[key] for key in listed if key in keywords})
     bound.apply_defaults()
     arguments = {key: bound.arguments[key] for key in listed} | dict(keywords)
-    function = functools.partial(_apply, row, path, signature)
+    function: Callable[..., Any] = functools.partial(_apply, row, path, signature)
+    if row and mutation.is_out(arguments.get("out")):
+        function = functools.partial(mutation.with_out, function, isinstance(callee, np.ufunc))
     return Dispatched(callee, path.rpartition("linalg.")[2], signature, arguments, function)
 
 
+def _path(function: Any) -> str:
+    return f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+
+
+def row_for(function: Any) -> Row | None:
+    path = _path(function)
+    return FUNCTIONS.get(path) or mutation.FUNCTIONS.get(path)
+
+
 def for_function(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Dispatched:
-    path = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
-    row = FUNCTIONS.get(path)
-    signature = (row and (_signature(function) or _signature(row))) or _ANY
+    path = _path(function)
+    row = row_for(function)
+    published = None if path == "arange" else _signature(function)  # It takes more than that says.
+    signature = (row and (published or _signature(row))) or _ANY
     return _dispatched(function, path, row, signature, args, keywords)
 
 
@@ -136,7 +148,7 @@ def for_ufunc(
     name = ufunc.__name__
     signature = {1: _UNARY, 2: _BINARY}.get(len(operands), _ANY)
     if method != "__call__":
-        general = ufuncs.METHODS.get(method)
+        general = mutation.at if method == "at" else ufuncs.METHODS.get(method)
         row = functools.partial(general, name, row) if general and row else None
         callee = getattr(ufunc, method)
         return _dispatched(callee, f"{name}.{method}", row, signature, operands, options)

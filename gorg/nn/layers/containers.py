@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from gorg.diagnostics import settings
 from gorg.errors import BadValueError
+from gorg.frontend.python import tracing as python
 from gorg.graph.node import refuse
 from gorg.nn import context
 from gorg.nn.module import Module
@@ -36,7 +37,7 @@ class _Function(Module):
 
     def forward(self, *args: Any) -> Any:
         name = _mode_parameter(self.function)
-        return self.function(*args, **({name: self.training} if name else {}))
+        return python.apply(self.function, *args, **({name: self.training} if name else {}))
 
     def _references(self) -> list[Reference]:
         return [Reference("", self.function)]

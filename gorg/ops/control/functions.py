@@ -8,11 +8,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 
 from gorg import tree
 from gorg.errors import BadValueError, TypeCheckError
-from gorg.graph import scope, symbolic
+from gorg.graph import hooks, places, scope, symbolic
 from gorg.graph.bodies import Body, Trace, bodies_of, parameter, without_first_axis
 from gorg.graph.node import Node, as_node, known_sizes, refuse, splat
 from gorg.graph.reverse import require_type
@@ -121,7 +122,7 @@ def scan(
     count = _steps(arrays, elements, length)
 
     def step(carry: Any, scanned: list[Node]) -> tuple[Any, Any]:
-        pair = f(carry, elements.fill(scanned))
+        pair = hooks.python.apply(f, carry, elements.fill(scanned))
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             refuse(f"f must return a pair, (carry, y), where y may be None; it returned {pair!r}")
         return pair[0], pair[1]
@@ -154,22 +155,61 @@ def _scan(
         with perhaps_unreached(count == 0 or is_local(count)):
             (following, row), effects = trace.call(step, position)
     ys, stacks = flatten_nodes(row)
-    # With no result at all, its effects would have no node to hang on.
-    results = [*following, *ys] or [splat(())]
-    nodes = trace.inner([*effects, *results], "a loop")
-    inner = _bound_in(nodes, trace)
+    inner = _bound_in(trace.inner(ys, "a loop"), trace)
     for y, name in zip(ys, stacks.names("y"), strict=True):
         if not inner.isdisjoint(locals_in(known_sizes(y))):
             refuse(f"{name} is {y.type}, whose size may differ between steps, so it has no stack")
-    if position in set(nodes):
-        scanned.append(position)
-        arrays = [*arrays, iota(count)]
-    captured = trace.captured(nodes, [*carries, *scanned], index)
-    body = Body([*carries, *scanned, *captured], results, effects, index=index)
-    op = Scan(body, count, len(carries), len(scanned), reverse=reverse)
-    outputs = _with_effects(op.on(*state.starts(), *arrays, *captured), op)
+    turn = Turn(trace, position, carries, following, ys, effects)
+    outputs = turn.counted(
+        count, state.starts(), dict(zip(scanned, arrays, strict=True)), index, reverse
+    )
     stacked = outputs[len(carries) : len(carries) + len(ys)]
     return state.nest(outputs[: len(carries)]), stacks.fill(stacked)
+
+
+@attrs.frozen
+class Turn:
+    """A loop's body that has been traced. The loop gives the last carries, and then the stacks."""
+
+    trace: Trace
+    position: Node
+    carries: Sequence[Node]
+    following: Sequence[Node]
+    rows: Sequence[Node]
+    effects: Sequence[Node]
+
+    @places.as_written()
+    def counted(
+        self,
+        count: Size,
+        starts: Sequence[Node],
+        scanned: dict[Node, Node],
+        index: Local | None = None,
+        reverse: bool = False,
+    ) -> Sequence[Node]:
+        """`scanned` has the array for each parameter that is an element of one."""
+        # With no result at all, its effects would have no node to hang on.
+        results = [*self.following, *self.rows] or [splat(())]
+        nodes = self.trace.inner([*self.effects, *results], "a loop")
+        if self.position in set(nodes):
+            scanned = {**scanned, self.position: iota(count)}
+        own = [*self.carries, *scanned]
+        captured = self.trace.captured(nodes, own, index)
+        body = Body([*own, *captured], results, self.effects, index=index)
+        op = Scan(body, count, len(self.carries), len(scanned), reverse=reverse)
+        return _with_effects(op.on(*starts, *scanned.values(), *captured), op)
+
+    @places.as_written()
+    def conditional(
+        self, first: Node, further: Node, starts: Sequence[Node], limit: Size | None = None
+    ) -> Sequence[Node]:
+        """Given whether there is a `first` turn, and a `further` one. Its first result counts them."""
+        own = [parameter(TensorType(dtypes.BOOL, Shape())), self.position, *self.carries]
+        results = [further, self.position + 1, *self.following, *self.rows]
+        captured = self.trace.captured(self.trace.inner([*self.effects, *results], "a loop"), own)
+        body = Body([*own, *captured], results, self.effects)
+        op = While(body, limit, len(own), turns=Local() if self.rows else None)
+        return _with_effects(op.on(first, splat((), dtypes.I64), *starts, *captured), op)[1:]
 
 
 def _bound_in(nodes: Sequence[Node], trace: Trace) -> set[Local]:
@@ -191,6 +231,8 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     """
     _require_callable(body=body)
     _require_parameters(body, "body", "i", "carry")
+    name = _first_parameter(body)
+    body = functools.partial(hooks.python.apply, body)
     start = as_bound(lower, "lower")
     stop = as_bound(upper, "upper")
     if isinstance(start, Node) or isinstance(stop, Node):
@@ -204,7 +246,6 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], init: Any
     if count in (0, 1):
         i = symbolic.public(start, as_node)
         return _scan(lambda c, _: (body(i, c) if count else c, None), init, [], count)[0]
-    name = _first_parameter(body)
     index = Local(count, name if start == 0 else f"turn_{name}")
     i = symbolic.public(start + index.size, as_node)
     return _scan(lambda c, _: (body(i, c), None), init, [], count, index=index)[0]
@@ -235,30 +276,25 @@ def while_loop(
     state = Carries(init)
 
     def goes_on(carries: Sequence[Node]) -> Node:
-        return _condition(cond(state.nest(carries)), "the result of cond")
+        return _condition(hooks.python.apply(cond, state.nest(carries)), "the result of cond")
 
     def step() -> list[Node] | None:
-        _, position, *carries = own
-        following = state.following(body(state.nest(carries)), carries)
-        return None if following is None else [goes_on(following), position + 1, *following]
+        following = state.following(hooks.python.apply(body, state.nest(carries)), carries)
+        return None if following is None else [goes_on(following), *following]
 
     results = None
     while results is None:
         trace = Trace()
-        # The loop carries its condition and its position before what the user gave.
-        own = [parameter(TensorType(dtypes.BOOL, Shape())), parameter(POSITION)]
-        own += state.parameters()
+        position = parameter(POSITION)
+        carries = state.parameters()
         with perhaps_unreached():
-            results, effects = trace.call(step, own[1])
+            results, effects = trace.call(step, position)
     starts = state.starts()
     going, before = Trace().call(lambda: goes_on(starts))
     for effect in before:
         going = After()(going, effect)
-    starts = [going, splat((), dtypes.I64), *starts]
-    captured = trace.captured(trace.inner([*effects, *results], "a loop"), own)
-    op = While(Body([*own, *captured], results, effects), count, len(own))
-    outputs = _with_effects(op.on(*starts, *captured), op)
-    return state.nest(outputs[2:])
+    turn = Turn(trace, position, carries, results[1:], [], effects)
+    return state.nest(turn.conditional(going, results[0], starts, count)[1:])
 
 
 def _traced_arms(
@@ -277,6 +313,11 @@ def _traced_arms(
     return [found[k] if k in found else (found[taken or 0][0], []) for k in range(len(arms))]
 
 
+def _on_copies(function: Callable[..., Any], arguments: Any) -> Any:
+    """Each arm has containers and arrays of its own, since it may change them."""
+    return hooks.python.apply(function, *tree.map(hooks.views.copied, arguments))
+
+
 def _branch(
     selector: Node,
     branches: dict[str, Callable[..., Any]],
@@ -287,8 +328,7 @@ def _branch(
     _require_callable(**branches)
     arguments = tree.map(numbers.as_operand, operands)
     trace = Trace()
-    # Each arm has containers of its own, since it may change them.
-    calls = [functools.partial(f, *tree.map(lambda x: x, arguments)) for f in branches.values()]
+    calls = [functools.partial(_on_copies, f, arguments) for f in branches.values()]
     traced = _traced_arms(trace, calls, taken)
     first = next(iter(branches))
     expected, structure = flattened(traced[0][0])
@@ -306,15 +346,22 @@ def _branch(
         for what, wanted, leaf in zip(structure.names("its result"), model, leaves, strict=False):
             problem = f"{first} gives {wanted.type} as {what}, but {name} gives {{}}"
             require_type(leaf, wanted.type, problem)
-        # With no result at all, its effects would have no node to hang on.
-        arms.append((leaves or [splat(())], effects))
-    arms = _with_own_updates(arms, trace)
+        arms.append((leaves, effects))
+    return structure.fill(map(Join.present, types, switched(selector, arms, trace, kind)))
+
+
+@places.as_written()
+def switched(
+    selector: Node, arms: list[_Arm], trace: Trace, kind: type[Switch] = Switch
+) -> Sequence[Node]:
+    """The results of the arm that is selected, of arms that have been traced."""
+    # With no result at all, its effects would have no node to hang on.
+    arms = _with_own_updates([(leaves or [splat(())], effects) for leaves, effects in arms], trace)
     nodes = [x for leaves, effects in arms for x in trace.inner([*effects, *leaves], "a branch")]
     captured = trace.captured(list(dict.fromkeys(nodes)), [])
     chosen = _chosen_sizes([leaves for leaves, _ in arms], _bound_in(nodes, trace))
     op = kind(tuple(Body(captured, *arm) for arm in arms), selector.dtype, chosen)
-    outputs = _with_effects(op(selector, *captured), op)
-    return structure.fill(map(Join.present, types, outputs))
+    return _with_effects(op(selector, *captured), op)
 
 
 def _with_own_updates(arms: list[_Arm], trace: Trace) -> list[_Arm]:

@@ -115,7 +115,11 @@ def guarded(x: Node, condition: Node, error: type[GorgError], problem: str) -> N
 def require(condition: Node, error: type[GorgError], problem: str) -> Node:
     """Make a call of the function that is being traced raise, unless `condition` holds."""
     origin = Origin.here()
-    checked = Require(error.__name__, f"{origin.name} at {origin.root}: {problem}")(condition)
+    message = f"{origin.name} at {origin.root}: {problem}"
+    catch = scope.innermost().catch
+    if catch and origin.forward is None and catch(condition, error(message)):
+        return condition
+    checked = Require(error.__name__, message)(condition)
     # A derivative may be part of a loop's body, which the trace around it knows nothing of.
     if origin.forward is None:
         scope.add_effect(After()(splat(()), checked))

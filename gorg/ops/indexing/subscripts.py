@@ -146,17 +146,18 @@ class At:
         if key is None:
             refuse("x.at needs an index, as in x.at[i], or x.at[...] for all of x")
         with transaction():
-            return _assigned(x, key, values_for(x, values), overwrites=overwrites)
+            return assigned(x, key, values_for(x, values), overwrites=overwrites)
 
 
-def _assigned(x: Node, key: Key, values: Node, *, overwrites: bool) -> Node:
+def assigned(x: Node, key: Key, values: Node, *, overwrites: bool) -> Node:
+    """`x` after `x[key] = values`, which have its dtype, or else after they are added there."""
     ranges: dict[int, Range] = {}
     choice = Choice.of(x, key, values)
     if choice is not None:
         key = choice.key
         part = index(x, key, ranges=ranges)
         values = choice.applied(part, values, overwrites=overwrites)
-        if all(map(_is_whole, key)):
+        if all(map(is_whole, key)):
             return values
         overwrites = True
     # Each element of x[key] is told where it came from.
@@ -169,7 +170,7 @@ def _assigned(x: Node, key: Key, values: Node, *, overwrites: bool) -> Node:
     return squeeze(put(x, values, positions, overwrites=overwrites, is_unique=is_unique), added)
 
 
-def _is_whole(entry: object) -> bool:
+def is_whole(entry: object) -> bool:
     if not isinstance(entry, slice):
         return entry is ...
     return entry.start is None and entry.stop is None and entry.step is None

@@ -1,0 +1,430 @@
+"""`for` and `while`. A loop is native, unless it is very short or the plan says to write it out.
+
+Its body is traced again and again, each time carrying all that it was last seen to change, until
+nothing more turns up and no type widens.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import attrs
+
+from gorg.frontend.python import sequences
+from gorg.frontend.python.control import attempts, runs, swaps
+from gorg.frontend.python.control.branches import branch, going, require_joinable
+from gorg.frontend.python.control.joins import Conditions, Joined, Joiner, restore
+from gorg.frontend.python.control.regions import Names, Region, cells_of
+from gorg.frontend.python.control.shots import Shot, shot_at
+from gorg.frontend.python.sequences import Indexed
+from gorg.frontend.python.session import Session, blame, current, need
+from gorg.frontend.python.world.locations import Tail
+from gorg.graph import guesses, places, scope, symbolic
+from gorg.graph.bodies import parameter
+from gorg.graph.node import Node, as_node
+from gorg.graph.places import Location, Memory
+from gorg.ops import numbers
+from gorg.ops.control.functions import Turn
+from gorg.ops.control.looping import POSITION
+from gorg.ops.elementwise.table import call
+from gorg.types import sizes
+from gorg.types.constraints import Comparison
+from gorg.types.local_sizes import Local, is_local
+from gorg.types.sizes import Size
+
+# An innermost loop of no more turns is written out, so that they fuse, unless the nest has more.
+_SHORT = 4
+_SHORT_NEST = 16
+_MAX_PASSES = 12
+# A loop that would have to be written out as more nodes than this is refused.
+_MAX_NODES = 1_000_000
+_SAMPLE = 32
+
+
+@attrs.frozen
+class _Loop:
+    site: str
+    live: Names
+    dead: Names
+    stops: Names
+
+    def is_going(self) -> Any:
+        return going(*(cell.peek() for cell in cells_of(self.stops)))
+
+    def turn_if(self, test: Any, function: Callable[[], Any]) -> Any:
+        """Where no flag is set."""
+
+        def turn() -> Any:
+            self.clear()
+            return function()
+
+        return branch(test, turn, lambda: False, self.live, self.dead)
+
+    def clear(self) -> None:
+        for cell in cells_of(self.stops):
+            cell.poke(False)
+
+
+class _Budget:
+    def __init__(self, count: Any = None) -> None:
+        self._start = next(scope.serials)
+        self._count = count if type(count) is int else 0
+        self._turns = 0
+
+    def spend(self) -> None:
+        self._turns += 1
+        made = next(scope.serials) - self._start - self._turns
+        is_long = self._turns >= _SAMPLE and made * max(self._count / self._turns, 1) > _MAX_NODES
+        if is_long:
+            need(TOO_LONG, f"a loop would be written out as more than {_MAX_NODES:,} nodes")
+
+
+TOO_LONG = "The loop cannot be written out."
+
+
+def for_loop(
+    site: str,
+    name: str,
+    is_innermost: bool,
+    iterable: Any,
+    body: Callable[[Any], Any],
+    live: Names = None,
+    dead: Names = None,
+    stops: Names = None,
+) -> Any:
+    """True if the body, by giving that, has asked for Python's turns to stop."""
+    session = current()
+    loop = _Loop(site, live, dead, stops)
+    sequence = sequences.indexed(iterable)
+    count = None if sequence is None else sequence.count
+    is_known = type(count) is int
+    is_short = is_known and (
+        count < 2
+        or (is_innermost and count <= _SHORT and count * session.written_out <= _SHORT_NEST)  # type: ignore[operator]
+    )
+    if sequence is None or is_short or site in session.plan.exact:
+        before = session.written_out
+        session.written_out *= count if is_short else 1  # type: ignore[operator]
+        try:
+            return _written_out(loop, sequence or iterable, count, body)
+        finally:
+            session.written_out = before
+    whole = sequence
+    if site in session.plan.peeled:
+        loop.turn_if(_is_entered(whole.count, may_assume=True), lambda: body(whole.at(0)))
+        sequence = whole.rest()
+    if loop.is_going() is not False:
+        _Native(session, loop, name, sequence, body).build()
+    return False
+
+
+def _is_entered(count: Any, *, may_assume: bool = False) -> Any:
+    if count is None:
+        return True
+    size = symbolic.as_size(count)
+    if sizes.is_nonnegative(size - 1):
+        return True
+    if may_assume and guesses.is_guessing() and not is_local(size):
+        guesses.assume(Comparison(size, ">=", 1))
+        return True
+    return size != 0 and numbers.number(call("greater", as_node(count), 0))
+
+
+def _written_out(loop: _Loop, iterable: Any, count: Any, body: Callable[[Any], Any]) -> bool:
+    budget = _Budget(count)
+    is_lazy = hasattr(iterable, "gi_frame")
+    for item in sequences.elements(iterable):
+        test = loop.is_going()
+        if loop.turn_if(test, functools.partial(body, item)) is True:
+            return True
+        test = loop.is_going()
+        if test is False:
+            break
+        if is_lazy and test is not True:
+            need(test, "a loop over a generator would end where the data says", "make it a list")
+        budget.spend()
+    return False
+
+
+def while_loop(
+    site: str,
+    test: Callable[[], Any],
+    body: Callable[[], Any],
+    live: Names,
+    dead: Names,
+    stops: Names,
+) -> None:
+    session = current()
+    loop = _Loop(site, live, dead, stops)
+    budget = _Budget()
+    going_on = test()
+    for turn in itertools.count():
+        is_peeled = not turn and site in session.plan.peeled
+        if going_on is False or not (
+            is_peeled or (site in session.plan.exact and going_on is True)
+        ):
+            break
+        going_on = loop.turn_if(going_on, functools.partial(_turn_and_test, loop, body, test))
+        budget.spend()
+    if going_on is not False:
+        _Native(
+            session, loop, "turn", None, lambda _: _turn_and_test(loop, body, test), going_on
+        ).build()
+
+
+def _turn_and_test(loop: _Loop, body: Callable[[], Any], test: Callable[[], Any]) -> Any:
+    body()
+    return loop.turn_if(loop.is_going(), test)
+
+
+@attrs.define(eq=False)
+class _Recalled:
+    """One of the last items of a list that the loop appends to."""
+
+    owner: list[Any]
+    back: int
+    birth: float
+
+    title = "the end of a list"
+
+    @property
+    def key(self) -> Hashable:
+        return id(self.owner), _Recalled, self.back
+
+    def peek(self) -> Any:
+        return sequences.item_of(self.owner, -self.back)
+
+    def poke(self, value: Any) -> None:
+        if isinstance(value, Node) and isinstance(value._place, places.Place):
+            value._place.is_writeable = False
+        self.owner[-1].last.append(value)
+
+
+class _Native:
+    def __init__(
+        self,
+        session: Session,
+        loop: _Loop,
+        name: str,
+        sequence: Indexed | None,
+        body: Callable[[Any], Any],
+        first: Any = True,
+    ) -> None:
+        """With no `sequence`, the body gives whether there is to be a further turn."""
+        self._session = session
+        self._loop = loop
+        self._name = name
+        self._sequence = sequence
+        self._body = body
+        self._count: Size | None = None
+        self._first = first
+        if sequence is not None:
+            self._count = None if sequence.count is None else symbolic.as_size(sequence.count)
+            self._first = _is_entered(sequence.count)
+            is_going = loop.is_going()
+            if is_going is not True:
+                self._first = numbers.number(call("logical_and", is_going, self._first))
+        self._may_stop = self._count is None or loop.is_going() is not True
+        self._region = Region(session, loop.live, loop.dead, loop.site)
+        self._joiner = Joiner(self._region)
+        self._locations: dict[Hashable, Location] = {}
+        self._tails: dict[Hashable, Tail] = {}
+        self._joins: dict[Hashable, Joined] = {}
+        self._starts: dict[Hashable, Shot] = {}
+        self._dropped: set[Hashable] = set()
+        self._paths: dict[int, Node | None] = {0: None}
+        self._swaps = swaps.Swaps([])
+
+    def build(self) -> None:
+        site = self._loop.site
+        try:
+            self._carry(self._region.names)
+            known = self._session.carried.get(site, {})
+            self._carry(
+                {
+                    k: x
+                    for k, x in known.items()
+                    if x.birth < self._region.birth and isinstance(x, Memory)
+                }
+            )
+            for _ in range(_MAX_PASSES):
+                found = self._pass()
+                if found is not None:
+                    self._session.carried[site] = dict(self._locations)
+                    self._finish(*found)
+                    return
+            need(None, "a loop makes a new object on each turn, and keeps it for the next")
+        except Exception as error:
+            blame(error, site)
+            raise
+
+    def _carry(self, locations: dict[Hashable, Location]) -> None:
+        for key, location in locations.items():
+            require_joinable(location, None, None, self._loop.site)
+            if isinstance(location, Tail):
+                self._tails[key] = location
+                depth = self._session.plan.recalled.get(self._loop.site, 0)
+                own = location.owner
+                if runs.has_runs(own) or len(own) >= depth:
+                    recalled = [_Recalled(own, k + 1, location.birth) for k in range(depth)]
+                    self._carry({x.key: x for x in recalled})
+            else:
+                self._locations[key] = location
+                self._starts[key] = shot_at(self._region, location)
+                self._joins[key] = Joined(self._joiner, location.title)
+                self._joins[key].admit(self._starts[key], 0)
+
+    def _pass(self) -> tuple[Turn, Local | None, Any, dict[Hashable, runs.Run]] | None:
+        """None if another is needed."""
+        region = self._region
+        session = self._session
+        effects: list[Node] = []
+        position = parameter(POSITION)
+        index = None if self._may_stop else Local(self._count, self._name)
+        carries = [parameter(x) for joined in self._joins.values() for x in joined.types()]
+        session.causes.update(dict.fromkeys([position, *carries], self._loop.site))
+        if index is not None:
+            session.causes[index] = self._loop.site
+        version = self._joiner.version
+        aliasing = self._joiner.aliasing(self._paths)
+        try:
+            with region.entered(effects, position, is_certain=self._first is True):
+                self._enter(iter(carries))
+                mark = len(session.entries)
+                at = (
+                    numbers.number(position)
+                    if index is None
+                    else symbolic.public(index.size, as_node)
+                )
+                further, has_ended = attempts.deferring(functools.partial(self._turn, at))
+                changed = {} if has_ended else region.changed(mark)
+                new = {
+                    k: x
+                    for k, x in changed.items()
+                    if k not in self._joins and k not in self._tails
+                }
+                idle = [
+                    k
+                    for k, x in self._locations.items()
+                    if isinstance(x, Memory) and k not in changed and k not in self._dropped
+                ]
+                if not has_ended and not self._may_stop and self._loop.is_going() is not True:
+                    self._may_stop = True
+                    version = -1
+                path = len(self._paths)
+                self._paths[path] = None
+                ends = (
+                    {} if has_ended else {k: shot_at(region, x) for k, x in self._locations.items()}
+                )
+                for key, found in ends.items():
+                    self._joins[key].admit(found, path)
+                is_stable = version == self._joiner.version and aliasing == self._joiner.aliasing(
+                    self._paths
+                )
+                if is_stable and not new and not idle:
+                    packed = [
+                        x for key, found in ends.items() for x in self._joins[key].pack(found)
+                    ]
+                    rows = {} if has_ended else self._appended()
+                    stacked = [x for run in rows.values() for x in run.parts() if x is not None]
+                    further = as_node(False if has_ended else further)
+                    if has_ended:
+                        self._paths = {0: None}
+                    turn = Turn(
+                        region.trace,
+                        position,
+                        carries,
+                        carries if has_ended else packed,
+                        stacked,
+                        effects,
+                    )
+                    self._swaps = swaps.find(self._joiner, path)
+                    return turn, index, further, rows
+        finally:
+            region.undo()
+        self._dropped.update(idle)
+        for key in idle:
+            del self._locations[key], self._joins[key], self._starts[key]
+        self._carry(new)
+        return None
+
+    def _enter(self, carries: Iterator[Node]) -> None:
+        region = self._region
+        for tail in self._tails.values():
+            self._session.announce(tail)
+            runs.with_run(tail.owner, runs.Unfinished(self._loop.site))
+        for key, joined in self._joins.items():
+            location = self._locations[key]
+            value = joined.unpack(carries, self._paths)
+            require_joinable(location, value, None, self._loop.site)
+            if isinstance(location, _Recalled):
+                location.poke(value)
+            else:
+                restore(region, location, value)
+        self._joiner.link(self._paths)
+        self._loop.clear()
+
+    def _turn(self, position: Any) -> Any:
+        """Whether there is to be a further one, if that is not just a matter of counting."""
+        if self._sequence is None:
+            return self._body(None)
+        self._body(self._sequence.at(position))
+        further = self._loop.is_going()
+        if not self._may_stop or self._count is None or further is False:
+            return further
+        is_inside = call("less", as_node(position) + 1, as_node(self._sequence.count))
+        return is_inside if further is True else call("logical_and", further, is_inside)
+
+    def _appended(self) -> dict[Hashable, runs.Run]:
+        found = {
+            k: run for k, x in self._tails.items() for run in runs.appended(self._region, x, 1)
+        }
+        changed = set(self._region.changed().values()) | swaps.changed_carries(self._joiner)
+        for run in found.values():
+            if not changed.isdisjoint(swaps.with_next_turn(self._joiner, run.sources)):
+                problem = (
+                    "an array that is in a list is changed by a later turn, and so in the list"
+                )
+                need(None, problem, "append a copy", site=self._loop.site)
+        return found
+
+    def _finish(
+        self, turn: Turn, index: Local | None, further: Node, rows: dict[Hashable, runs.Run]
+    ) -> None:
+        region = self._region
+        for form in self._joiner.tensors:
+            form.forget()
+        starts = [x for key, joined in self._joins.items() for x in joined.pack(self._starts[key])]
+        if self._count is not None and index is not None:
+            outputs = list(turn.counted(self._count, starts, {}, index))
+            turns: Any = symbolic.public(self._count, as_node)
+        else:
+            turns, *outputs = turn.conditional(as_node(self._first), further, starts)
+        self._session.causes.update(dict.fromkeys(outputs, self._loop.site))
+        conditions = self._conditions()
+        nodes = iter(outputs)
+        values = {key: joined.unpack(nodes, conditions) for key, joined in self._joins.items()}
+        self._joiner.link(conditions)
+        originals = self._swaps.undo(turns)
+        for key, value in values.items():
+            location = self._locations[key]
+            if not isinstance(location, _Recalled):
+                restore(region, location, originals.get(id(value), value))
+        stacks = outputs[len(starts) :]
+        for key, run in rows.items():
+            sources = swaps.after_loop(self._joiner, run.sources)
+            self._session.announce(self._tails[key])
+            whole = runs.after_loop(run, nodes, stacks[0].shape[0] if stacks else turns)
+            runs.with_run(
+                self._tails[key].owner, attrs.evolve(whole, site=self._loop.site).watched(sources)
+            )
+        region.finish()
+
+    def _conditions(self) -> Conditions:
+        later = {path: None for path in self._paths if path}
+        if self._first is True and later:
+            return later
+        return {0: call("logical_not", self._first) if later else None, **later}

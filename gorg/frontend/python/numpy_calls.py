@@ -1,0 +1,198 @@
+"""NumPy's functions and methods, including those that would not notice a node by themselves."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gorg.frontend.numpy import dispatch, mutation, views
+from gorg.frontend.python import access, calls, natives, sequences
+from gorg.frontend.python.control import runs
+from gorg.frontend.python.control.shots import single
+from gorg.frontend.python.libraries import is_users
+from gorg.frontend.python.session import current, holds_symbols, need, on_behalf
+from gorg.frontend.python.world import arrays
+from gorg.graph.node import Node, as_node, holds_nodes
+from gorg.graph.protocols import Dispatching
+from gorg.ops import numbers
+from gorg.support import behalf
+
+# The arguments of each that are sizes: by position, and then by name.
+_FIRST = slice(1), "shape"
+_SIZES: dict[Any, tuple[slice, str]] = {
+    **dict.fromkeys([np.empty, np.full, np.indices, np.ndarray, np.ones, np.zeros], _FIRST),
+    **dict.fromkeys([np.arange, np.eye, np.identity, np.tri], (slice(2), "N")),
+    **dict.fromkeys([np.broadcast_to, np.reshape, np.tile], (slice(1, 2), "shape")),
+    **dict.fromkeys([np.geomspace, np.linspace, np.logspace], (slice(2, 3), "num")),
+}
+_UNFILLED = (np.empty, np.empty_like, np.ndarray)
+_CHANGING_METHODS = ("fill", "partition", "put", "resize", "sort")
+
+
+def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    session = current()
+    if any(function is x for x in _SIZES) and "like" not in keywords:
+        positions, name = _SIZES[function]
+        session.prefer((args[positions], keywords.get(name)), int)
+    if args and runs.has_runs(args[0]):
+        found = _of_run(function, runs.whole(args[0]).array(), args[1:], keywords)
+        if found is not None:
+            return found
+    given = [*map(_operand, args)]
+    named = {key: _operand(value) for key, value in keywords.items()}
+    is_symbolic = holds_symbols((given, named))
+    written = _written(function, args, keywords)
+    targets = {
+        key: _target(keywords[key] if type(key) is str else args[key], is_symbolic)
+        for key in written
+    }
+    is_symbolic |= holds_symbols(targets)
+    for key in written:
+        whole = keywords[key] if type(key) is str else args[key]
+        (named if type(key) is str else given)[key] = _target(whole, is_symbolic)  # type: ignore[index]
+    if not is_symbolic:
+        natives.exposed((given, named))
+        result = on_behalf(function, *given, **named)
+        if (
+            any(function is x for x in _UNFILLED)
+            and "buffer" not in named
+            and result.dtype.kind in "biufc"
+            and result.base is None
+        ):
+            result.view(np.uint8).fill(
+                0
+            ) if result.ndim and result.flags.c_contiguous else result.fill(0)
+        return result
+    result = _built(function, given, named)
+    # `out` is given back as the user has it.
+    for key in written:
+        if result is (named if type(key) is str else given)[key]:  # type: ignore[index]
+            return keywords[key] if type(key) is str else args[key]
+    return session.outside.made(result)
+
+
+def _operand(value: Any) -> Any:
+    value = single(value)
+    if is_users(value):
+        return functools.wraps(value)(functools.partial(calls.call, value))
+    if type(value) is sequences.Indexed:
+        return list(value)
+    sequences.require_unshared(value)
+    return access.operands(value)
+
+
+def _written(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+    """The positions and the names of the arguments that it changes."""
+    found: list[Any] = ["out"] * (keywords.get("out") is not None)
+    name = getattr(function, "__name__", "")
+    if isinstance(function, np.ufunc):
+        return [*found, *range(function.nin, len(args))]
+    is_at = name == "at" and isinstance(getattr(function, "__self__", None), np.ufunc)
+    if (is_at or name in mutation.FUNCTIONS) and args:
+        return [0]
+    return [2] if function is np.dot and len(args) == 3 else found
+
+
+def _target(value: Any, is_symbolic: bool) -> Any:
+    value = single(value)
+    if type(value) is tuple:
+        return tuple(_target(part, is_symbolic) for part in value)
+    return (
+        current().arrays.target(value, is_symbolic)
+        if arrays.is_plain(value)
+        else access.operand(value)
+    )
+
+
+def _built(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    is_ufunc = isinstance(getattr(function, "__self__", function), np.ufunc)
+    if is_ufunc:
+        is_key = getattr(function, "__name__", "") == "at"
+        args = [
+            as_node(x)
+            if type(x) in (list, tuple) and holds_nodes(x) and not (is_key and k == 1)
+            else x
+            for k, x in enumerate(args)
+        ]
+    elif (
+        hasattr(function, "__name__")
+        and hasattr(function, "__module__")
+        and dispatch.row_for(function)
+    ):
+        keywords.pop("like", None)
+        return behalf.call(Dispatching.__array_function__, None, function, (Node,), args, keywords)
+    return behalf.call(function, *args, **keywords)
+
+
+def _of_run(function: Any, stack: Node, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """A function that takes a sequence of arrays, given their stack. None for any other."""
+    axis = args[0] if args else keywords.get("axis", 0)
+    if function is np.stack:
+        return views.fresh(np.moveaxis(stack, 0, axis))
+    if function is np.column_stack and stack.ndim == 2:
+        return views.fresh(stack.T)
+    if function is np.vstack and stack.ndim <= 2:
+        return stack if stack.ndim == 2 else views.fresh(stack[:, None])
+    if function is np.hstack and stack.ndim == 1:
+        return stack
+    if function is np.hstack or function is np.vstack or function is np.concatenate:
+        axis = {np.vstack: 0, np.hstack: min(stack.ndim - 2, 1)}.get(function, axis) % (
+            stack.ndim - 1
+        )
+        moved = np.moveaxis(stack, 0, axis)
+        shape = moved.shape
+        return views.fresh(
+            moved.reshape((*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))
+        )
+    return None
+
+
+def method(owner: Any, name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    session = current()
+    if name == "reshape":
+        session.prefer(args, int)
+    given = [*map(access.operands, args)]
+    named = {key: access.operands(value) for key, value in keywords.items()}
+    is_symbolic = holds_symbols((given, named))
+    if keywords.get("out") is not None:
+        return call(getattr(np, name), [owner, *args], keywords)
+    if not isinstance(owner, Node) and name in _CHANGING_METHODS:
+        owner = session.arrays.target(owner, is_symbolic)
+    owner = access.operand(owner)
+    if not isinstance(owner, Node) and is_symbolic:
+        owner = session.arrays.lifted(owner)
+    if isinstance(owner, Node) and name in _TO_PYTHON:
+        return _TO_PYTHON[name](owner, *given)
+    found = access.attribute(owner, name) if isinstance(owner, Node) else getattr(owner, name)
+    return on_behalf(found, *given, **named)
+
+
+def _item(x: Node, *key: Any) -> Any:
+    if len(key) == 1 and type(key[0]) is tuple:
+        key = key[0]
+    element = x[key] if len(key) > 1 else x.reshape(-1)[key[0]] if key else x.reshape(())
+    return numbers.number(_widest(element))
+
+
+def _widest(x: Node) -> Node:
+    if not isinstance(x.dtype, np.dtype):
+        need(x, f"the dtype of {x} is not known yet, and so nor is its class as a Python number")
+    return x.astype(type(np.zeros((), x.dtype).item()))
+
+
+def _tolist(x: Node) -> Any:
+    if not x.ndim:
+        return _item(x)
+    form: runs.Form = runs.Leaf(True)
+    for _ in range(x.ndim - 1):
+        form = runs.Nest(None, (form,))
+    count = x.shape[0]
+    if type(count) is int and count <= 32:
+        return current().outside.made([_tolist(row) for row in x], depth=0)
+    return runs.with_run([], runs.Run(form, [_widest(as_node(x))], count))
+
+
+_TO_PYTHON = {"item": _item, "tolist": _tolist}

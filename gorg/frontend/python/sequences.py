@@ -1,0 +1,407 @@
+"""Iterating. What has a length and can be indexed by a loop's index can be looped over natively."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gorg.errors import BadValueError, GorgError
+from gorg.frontend.python import access, calls
+from gorg.frontend.python.control import runs
+from gorg.frontend.python.control.shots import single
+from gorg.frontend.python.libraries import is_users, special
+from gorg.frontend.python.session import (
+    Restart,
+    StandIn,
+    current,
+    holds_symbols,
+    is_symbolic,
+    need,
+    on_behalf,
+)
+from gorg.frontend.python.world import arrays
+from gorg.frontend.python.world.locations import Element
+from gorg.graph import scope, symbolic
+from gorg.graph.node import Node, as_node
+from gorg.graph.symbolic import SymbolicSize
+from gorg.ops import namespace as xp
+from gorg.ops import numbers
+from gorg.ops.effects.checking import guarded, require
+from gorg.ops.elementwise.casting import weak_type
+from gorg.ops.shapes.measuring import as_bound, as_data, size_of
+from gorg.types import sizes
+from gorg.types.local_sizes import is_local
+from gorg.types.promotion import Weak
+
+# A loop over a longer list of numbers takes it for an array.
+_FEW = 32
+
+
+class Indexed(StandIn):
+    """A `range` of symbolic bounds, or a `zip` or the like that has not been started."""
+
+    def __init__(self, count: Any, at: Callable[[Any], Any], *, is_range: bool = False) -> None:
+        """A count of None is that of a sequence with no end."""
+        self.count = count
+        self.at = at
+        self.is_range = is_range
+        self.birth = next(scope.serials)
+        self._started: Iterator[Any] | None = None
+
+    def parts(self) -> Iterable[Any]:
+        return (self.count,)
+
+    def rest(self) -> Indexed:
+        count = (
+            None
+            if self.count is None
+            else _public(sizes.maximum(symbolic.as_size(self.count) - 1, 0))
+        )
+        return Indexed(count, lambda i: self.at(_shifted(i, 1, 1)), is_range=True)
+
+    def taken(self) -> Indexed | None:
+        """For a loop, which uses an iterator up. None if it has been started."""
+        if self.is_range:
+            return self
+        if self._started is not None:
+            return None
+        _require_young(self.birth)
+        self._started = _used_up()
+        return Indexed(self.count, self.at, is_range=True)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._items() if self.is_range else self
+
+    def _items(self) -> Iterator[Any]:
+        try:
+            positions = itertools.count() if self.count is None else range(known(self.count))
+        except GorgError as error:
+            vars(error)["_is_count"] = True  # See `Search._reported`.
+            raise
+        return map(self.at, positions)
+
+    def __next__(self) -> Any:
+        _require_young(self.birth)
+        self._started = self._started or self._items()
+        return next(self._started)
+
+    def packed(self, *_: Any) -> Any:
+        need(self.count, "a range or an iterator that depends on data cannot outlive the call")
+
+
+def _used_up() -> Iterator[Any]:
+    need(None, "an iterator is used again after a native loop over it", "make it a list")
+    yield
+
+
+def _require_young(birth: float) -> None:
+    session = current()
+    if birth < 0 and session.is_reused:
+        advice = "pass its next item as an argument"
+        need(None, "an iterator from outside the function would differ at each call", advice)
+    if max(birth, 0) < session.threshold:
+        need(
+            None,
+            "an iterator is advanced in a loop or a branch on data",
+            "index a list or an array",
+        )
+
+
+def require_unshared(value: Any) -> None:
+    """If it is an iterator, it is about to be advanced."""
+    if special(value, "__next__") is not None and not is_users(special(value, "__next__")):
+        _require_young(value.birth if type(value) is Indexed else current().outside.birth_of(value))
+
+
+def known(count: Any) -> int:
+    """It is refused if it is symbolic, in a way that the plan can learn from."""
+    return operator.index(count)
+
+
+def _public(size: sizes.Size) -> Any:
+    return symbolic.public(size, as_node)
+
+
+def _shifted(position: Any, start: Any, step: Any) -> Any:
+    """`start + step * position`, which is in a range and so needs no check."""
+    if type(start) is type(step) is int and (start, step) == (0, 1):
+        return position
+    if all(map(symbolic.is_size, (position, start, step))):
+        return _public(
+            symbolic.as_size(start) + symbolic.as_size(step) * symbolic.as_size(position)
+        )
+    return numbers.number(as_node(start) + as_node(step) * as_node(position))
+
+
+def make_range(*bounds: Any) -> Any:
+    if not holds_symbols(bounds) or not 1 <= len(bounds) <= 3:
+        return range(*bounds)
+    current().prefer(bounds, int)
+    found = [as_bound(x, "each argument of range") for x in bounds]
+    start, stop, step = (0, *found, 1) if len(found) == 1 else (*found, 1)[:3]
+    if step == 0 and type(step) is int:
+        raise ValueError("range() arg 3 must not be zero")
+    if type(step) is int and not isinstance(start, Node) and not isinstance(stop, Node):
+        span = stop - start if step > 0 else start - stop
+        count = sizes.maximum(sizes.ceil_divide(span, abs(step)), 0)
+    elif type(step) is int:
+        ends = as_data(stop), as_data(start)
+        high, low = ends if step > 0 else ends[::-1]
+        count = size_of(high - low if abs(step) == 1 else (high - low - 1) // abs(step) + 1)
+    else:
+        stride = guarded(as_data(step), as_data(step) != 0, BadValueError, "the step is zero")
+        count = size_of((as_data(stop) - as_data(start) - xp.sign(stride)) // stride + 1)
+    first, each = (x if isinstance(x, Node) else _public(x) for x in (start, step))
+    return Indexed(_public(count), lambda i: _shifted(i, first, each), is_range=True)
+
+
+def is_numbers(items: Sequence[Any]) -> bool:
+    """Whether an array of them has the same elements."""
+    kinds = {(numbers.is_number(x), _dtype_of(x)) for x in items}
+    return len(kinds) == 1 and kinds.pop()[1] is not None
+
+
+def like(model: Any, element: Node) -> Node:
+    """As a Python number, if the model is one."""
+    return numbers.number(element) if numbers.is_number(model) else element
+
+
+def _dtype_of(value: Any) -> Any:
+    if isinstance(value, Node | np.number | np.bool_):
+        return value.dtype if value.shape == () else None
+    is_number = numbers.is_number(value) and not numbers.is_beyond_i64(value)
+    return np.dtype(int if isinstance(value, SymbolicSize) else type(value)) if is_number else None
+
+
+def _is_indexable(value: Any) -> bool:
+    if type(value) is Indexed:
+        return value.is_range or value._started is None
+    if isinstance(value, Node) or arrays.is_plain(value):
+        return isinstance(value, Node) or (value.ndim > 0 and value.dtype.kind in "biufc")
+    if type(value) in (list, tuple):
+        return runs.has_runs(value) or (len(value) > _FEW and is_numbers(value))
+    return type(value) is range
+
+
+def indexed(value: Any) -> Indexed | None:
+    value = single(value)
+    if not _is_indexable(value):
+        return None
+    if type(value) is Indexed:
+        return value.taken()
+    if type(value) is range:
+        count = max(-((value.start - value.stop) // value.step), 0)
+        return Indexed(count, lambda i: _shifted(i, value.start, value.step), is_range=True)
+    if runs.has_runs(value):
+        run = runs.whole(value).dense()
+        return Indexed(run.count, run.element, is_range=True)
+    return Indexed(length(value), functools.partial(access.item, value), is_range=True)
+
+
+def length(value: Any) -> Any:
+    value = single(value)
+    method = special(value, "__len__")
+    if is_users(method):
+        return calls.call(method, value)
+    if type(value) is Indexed and value.is_range:
+        return value.count
+    if isinstance(value, Node):
+        if value.type.shape.row is None and not value.ndim:
+            return len(value)  # It raises.
+        return value.shape[0]
+    if runs.has_runs(value):
+        return runs.whole(value).dense().count
+    outside = current().outside
+    if isinstance(value, list | dict | set | collections.deque):
+        outside.outline(value)
+    elif not isinstance(value, tuple):
+        outside.survey(value)
+    return len(value)
+
+
+def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
+    """`items[key]`, for an int or what stands for one."""
+    session = current()
+    if runs.has_runs(items):
+        return _item_beside_runs(items, key)  # type: ignore[arg-type]
+    if is_symbolic(key):
+        found = list(elements(items))
+        causes = session.causes_of(key) if isinstance(key, Node | SymbolicSize) else None
+        if is_numbers(found) and (causes is None or all(type(x) is str for x in causes)):
+            return like(found[0], as_node(found)[key])
+        if causes is None and found:
+            return runs.joined(found).element(key)
+    position = known(key)
+    if type(items) is tuple:
+        return items[position]
+    if position < 0 and session.outside.original(items) is not items:
+        if position + len(items) < len(session.outside.original(items)):
+            session.outside.outline(items)
+        position += len(items) * (position >= -len(items))
+    elif not -len(items) <= position < len(items):
+        session.outside.outline(items)
+    return session.outside.read(Element(items, position, 0))
+
+
+def _item_beside_runs(items: list[Any], key: Any) -> Any:
+    marks = [k for k, x in enumerate(items) if hasattr(type(x), "is_run")]
+    if type(key) is int and (0 <= key < marks[0] or marks[-1] - len(items) < key < 0):
+        return current().outside.read(Element(items, key % len(items), 0))
+    last = items[marks[-1]]
+    if type(key) is int and key < 0 and isinstance(last, runs.Unfinished):
+        back = marks[-1] + 1 - len(items) - key
+        if back <= len(last.last):
+            return last.last[back - 1]
+        recalled = current().plan.recalled
+        if recalled.get(last.site, 0) < back <= _FEW:
+            recalled[last.site] = back
+            raise Restart
+    return runs.whole(items).element(key)
+
+
+def part_of(whole: Indexed, key: Any) -> Any:
+    """`range(n)[key]`"""
+    if type(key) is slice and key == slice(None, None, -1):
+        return Indexed(whole.count, backwards(whole).at, is_range=True)
+    positions = range(known(whole.count))[key]
+    return [*map(whole.at, positions)] if type(key) is slice else whole.at(positions)
+
+
+def _of_list(items: list[Any]) -> Iterator[Any]:
+    position = 0
+    while position < len(items):
+        yield item_of(items, position)
+        position += 1
+
+
+def _of_iterator(iterator: Any) -> Iterator[Any]:
+    while True:
+        try:
+            yield calls.call(special(iterator, "__next__"), iterator)
+        except StopIteration:
+            return
+
+
+def elements(value: Any, pattern: Any = None) -> Iterator[Any]:
+    """Python's own turns. With the `pattern` of a target, each is ready to be unpacked."""
+    found = _elements(single(value))
+    return found if pattern is None else (unpacked(x, pattern) for x in found)
+
+
+def _elements(value: Any) -> Iterator[Any]:
+    session = current()
+    if type(value) is tuple or type(value) is range:
+        return iter(value)
+    if runs.has_runs(value):
+        run = runs.whole(value).dense()
+        if type(run.count) is not int:
+            run.refuse()
+        return map(run.element, range(run.count))
+    if type(value) is list or type(value) is dict:
+        session.outside.outline(value)
+        return _of_list(value) if type(value) is list else iter(value)
+    if arrays.is_plain(value) and value.ndim:
+        return (access.item(value, position) for position in range(len(value)))
+    if is_users(special(value, "__iter__")):
+        value = calls.call(special(value, "__iter__"), value)
+    elif special(value, "__iter__") is None and is_users(special(value, "__getitem__")):
+        return _by_position(value)
+    if is_users(special(value, "__next__")):
+        return _of_iterator(value)
+    require_unshared(value)
+    session.outside.survey(value)
+    return map(session.outside.made, on_behalf(iter, value))
+
+
+def _by_position(value: Any) -> Iterator[Any]:
+    for position in itertools.count():
+        try:
+            yield access.item(value, position)
+        except IndexError:
+            return
+
+
+def unpacked(value: Any, pattern: Any) -> Any:
+    """What Python can unpack into a target of this pattern, with no hook."""
+    if not isinstance(pattern, tuple):
+        return value
+    is_open = "*" in pattern
+    value = single(value)
+    if isinstance(value, Node) and not is_open and value.type.shape.row is None and value.ndim:
+        count = value.shape[0]
+        if is_local(symbolic.as_size(count)):
+            require(
+                as_node(count) == len(pattern), BadValueError, f"expected {len(pattern)} values"
+            )
+            value = [access.item(value, position) for position in range(len(pattern))]
+    items = list(itertools.islice(elements(value), None if is_open else len(pattern) + 1))
+    if is_open and len(items) >= len(pattern) - 1:
+        star = pattern.index("*")
+        pattern = (*pattern[:star], *[None] * (len(items) + 1 - len(pattern)), *pattern[star + 1 :])
+    return [*map(unpacked, items, pattern)] if len(items) == len(pattern) else items
+
+
+def zipped(*iterables: Any, strict: bool = False) -> Any:
+    iterables = tuple(map(single, iterables))
+    if not iterables or not all(map(_is_indexable, iterables)):
+        return on_behalf(zip, *map(elements, iterables), strict=strict)
+    parts = [x for x in map(indexed, iterables) if x is not None]
+    counts = [symbolic.as_size(x.count) for x in parts if x.count is not None]
+    for other in counts[1:] if strict else ():
+        if other != counts[0]:
+            require(as_data(other) == as_data(counts[0]), BadValueError, "the lengths differ")
+    count = _public(functools.reduce(sizes.minimum, counts)) if counts else None
+    return Indexed(count, lambda i: tuple(part.at(i) for part in parts))
+
+
+def counted(start: Any = 0, step: Any = 1) -> Any:
+    if not all(weak_type(x) is Weak.INT for x in (start, step)):
+        return on_behalf(itertools.count, start, step)
+    return Indexed(None, lambda i: _shifted(i, start, step))
+
+
+def enumerated(iterable: Any, start: Any = 0) -> Any:
+    return zipped(counted(start), iterable)
+
+
+def backwards(sequence: Any) -> Any:
+    sequence = single(sequence)
+    method = special(sequence, "__reversed__")
+    if is_users(method):
+        return calls.call(method, sequence)
+    is_iterator = type(sequence) is Indexed and not sequence.is_range
+    whole = None if is_iterator else indexed(sequence)
+    if whole is None:
+        is_plain = type(sequence) in (list, tuple)
+        current().outside.survey(None if is_plain else sequence)
+        return on_behalf(reversed, list(elements(sequence)) if is_plain else sequence)
+    return Indexed(whole.count, lambda i: whole.at(_shifted(i, whole.count - 1, -1)))
+
+
+def product(*iterables: Any, repeat: int = 1) -> Any:
+    iterables = tuple(map(single, iterables))
+    if not iterables or not all(map(_is_indexable, iterables)):
+        return on_behalf(itertools.product, *map(elements, iterables), repeat=repeat)
+    parts = [x for x in map(indexed, iterables) if x is not None] * repeat
+
+    def at(position: Any) -> tuple[Any, ...]:
+        found = []
+        for part in reversed(parts[1:]):
+            count = _public(sizes.maximum(symbolic.as_size(part.count), 1))
+            found.append(part.at(position % count))
+            position = position // count
+        return parts[0].at(position), *reversed(found)
+
+    return Indexed(_public(sizes.product([symbolic.as_size(x.count) for x in parts])), at)
+
+
+def coordinates(*shape: Any) -> Any:
+    """`np.ndindex`"""
+    counts = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return product(*map(make_range, counts))

@@ -1,0 +1,240 @@
+"""The state of one run of the user's function, and what the next run is to do differently.
+
+A run starts out hopeful: loops are native, and numbers and outside arrays are nodes. Where Python
+then needs a value, the run is undone, and its `Plan` learns which of those to give up.
+"""
+
+from __future__ import annotations
+
+import copy
+import enum
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import attrs
+import numpy as np
+
+from gorg.diagnostics import layout
+from gorg.errors import TypeCheckError
+from gorg.frontend.python.world.arrays import Arrays
+from gorg.frontend.python.world.outside import Outside
+from gorg.graph import places, scope, symbolic
+from gorg.graph.node import Constant, Node, as_node
+from gorg.graph.places import Journal, Location
+from gorg.graph.symbolic import SymbolicSize
+from gorg.graph.walk import ancestors
+from gorg.support import behalf
+from gorg.types import sizes
+from gorg.types.local_sizes import Local
+
+if TYPE_CHECKING:
+    from gorg.frontend.python.control.regions import Region
+
+
+class Mode(enum.Enum):
+    REUSED = "its graph serves many calls, as under jit"
+    ONCE = "its graph is computed at once, as under grad"
+    BUILDING = "it adds to a graph that is built by hand"
+    INSPECTED = "its graph is only looked at, as under infer"
+
+
+@attrs.frozen
+class Argument:
+    """A leaf of a jitted function's arguments that is a Python number."""
+
+    position: int
+    kind: type
+
+
+@attrs.define
+class Plan:
+    exact: set[Hashable] = attrs.Factory(set)
+    """What stays Python's: the sites of loops, `Argument`s, and the paths of outside values."""
+    sized: set[Argument] = attrs.Factory(set)
+    """Ints that are treated as sizes are: known at first, and symbolic once they have changed."""
+    peeled: set[str] = attrs.Factory(set)
+    """Loops whose first turn is written out, since it changes the type of something."""
+    recalled: dict[str, int] = attrs.Factory(dict)
+    """How far each loop looks back into a list that it appends to."""
+    seen: dict[Hashable, Any] = attrs.Factory(dict)
+    """Each outside number as it was first found."""
+    varying: set[Hashable] = attrs.Factory(set)
+    is_fixed: bool = False
+    """Whether the graph is to have no inputs but the arguments."""
+
+    def copy(self) -> Plan:
+        return Plan(*map(copy.copy, attrs.astuple(self, recurse=False)))
+
+    @property
+    def size(self) -> int:
+        return len(self.exact) + len(self.sized) + len(self.peeled) + sum(self.recalled.values())
+
+
+class Restart(BaseException):
+    """The plan has changed. It is no `Exception`, which the user's code might catch."""
+
+
+class Session(Journal):
+    def __init__(self, mode: Mode, plan: Plan, spans: Sequence[np.ndarray] = ()) -> None:
+        super().__init__()
+        self.mode = mode
+        self.plan = plan
+        self.record = scope.innermost().record
+        self.roots: Any = None
+        """The arguments of the jitted function."""
+        self.outside = Outside(self)
+        self.arrays = Arrays(self, spans)
+        self.regions: list[Region] = []
+        self.attempts: list[Any] = []
+        """The `try`s and `with`s in progress."""
+        self.causes: dict[Node | Local, Hashable] = {}
+        """For what is symbolic by choice, the entry of `Plan.exact` that would undo the choice."""
+        self.chosen: set[Hashable] = set()
+        """Further such entries, which no one node stands for."""
+        self.sites: dict[Any, str] = {}
+        """The loop that made a memory the twin of another."""
+        self.carried: dict[str, dict[Hashable, Location]] = {}
+        """What each loop was last found to change."""
+        self.raised: list[BaseException] = []
+        self.stateful: list[Any] = []
+        """The optimisers and the like that the function made."""
+        self.reshaped: dict[Node, Node] = {}
+        self.shared: dict[int, Any] = {}
+        """Containers that a join has copied, so that a change would reach only one of the two."""
+        self.with_runs: dict[int, list[Any]] = {}
+        self.written_out = 1
+        """The product of the lengths of the short loops in progress."""
+
+    @property
+    def is_reused(self) -> bool:
+        return self.mode is Mode.REUSED
+
+    @property
+    def will_run(self) -> bool:
+        return self.mode in (Mode.REUSED, Mode.ONCE)
+
+    @property
+    def threshold(self) -> float:
+        """A change to what was born before this may have to be undone."""
+        return max(self.regions[-1].birth if self.regions else 0, scope.innermost().fence)
+
+    def resolved(self, array: np.ndarray) -> Any:
+        return self.arrays.resolved(array, is_known=True)
+
+    def require_known(self, value: Any) -> None:
+        for array in leaves_of(value):
+            if isinstance(array, np.ndarray):
+                self.arrays.require_known(array, is_known=True)
+
+    def announce(self, location: Any) -> None:
+        """It is about to be changed."""
+        owner = getattr(location, "owner", None)
+        if id(owner) in self.shared:
+            problem = f"{location.title} is changed, and the data decides which names hold it"
+            need(None, problem, "change a copy", site=self.shared[id(owner)][1])
+        if location.birth < self.threshold:
+            self.outside.remember(owner)
+            places.announce(location)
+
+    def write(self, location: Any, value: Any) -> None:
+        self.announce(location)
+        location.poke(value)
+
+    def causes_of(self, value: Node | SymbolicSize) -> set[Hashable] | None:
+        """What would have to be Python's for its value to be known. None if it depends on data."""
+        found: set[Hashable] = set()
+        pending: list[Any] = [value]
+        seen: set[Any] = set()
+        while pending:
+            part = pending.pop()
+            if isinstance(part, SymbolicSize):
+                pending += sizes.leaves(symbolic.as_size(part))
+            elif part in seen:
+                continue
+            elif isinstance(part, Local) and part in self.causes:
+                found.add(self.causes[part])
+            elif isinstance(part, Local) and part.binder is not None:
+                pending.append(part.binder)
+            elif not isinstance(part, Node):
+                return None
+            else:
+                for node in ancestors([part], stop=seen):
+                    if node in self.causes:
+                        found.add(self.causes[node])
+                    elif type(node) is Constant and isinstance(node._literal, sizes.Poly):
+                        pending += node._literal.leaves
+                    elif type(node) is not Constant and (node.op is None or node.op._is_effect):
+                        return None
+                    seen.add(node)
+        return found
+
+    def prefer(self, value: Any, kind: type) -> None:
+        """Start again with arguments of this class as Python's, if `value` follows from them."""
+        if not self.is_reused or (self.plan.is_fixed and kind is int):
+            return
+        for leaf in symbolic_leaves(value):
+            is_number = isinstance(leaf, Node) and not leaf.type.shape.sizes
+            found = self.causes_of(as_node(leaf)) if is_number else None
+            if found and all(isinstance(x, Argument) and x.kind is kind for x in found):
+                (self.plan.sized if kind is int else self.plan.exact).update(found)  # type: ignore[arg-type]
+                raise Restart
+
+
+def current() -> Session:
+    """A function that a trace has made may be called after it, and then has one to itself."""
+    journal = places.current.get()
+    return journal if isinstance(journal, Session) else Session(Mode.BUILDING, Plan())
+
+
+class StandIn:
+    """It stands for a Python object that is not known yet, and holds the nodes that decide it."""
+
+    def parts(self) -> Iterable[Any]:
+        raise NotImplementedError
+
+
+def is_symbolic(value: Any) -> bool:
+    return issubclass(type(value), Node | SymbolicSize | StandIn)
+
+
+def leaves_of(value: Any, depth: int = 16) -> Iterator[Any]:
+    """Through tuples, lists, slices and the values of dicts."""
+    kind = type(value)
+    if depth and issubclass(kind, tuple | list | dict | slice):
+        if kind is slice:
+            value = value.start, value.stop, value.step
+        for part in value.values() if isinstance(value, dict) else value:
+            if type(part) not in (int, float, str):
+                yield from leaves_of(part, depth - 1)
+    else:
+        yield value
+
+
+def symbolic_leaves(value: Any) -> Iterator[Node | SymbolicSize]:
+    for leaf in filter(is_symbolic, leaves_of(value)):
+        if isinstance(leaf, StandIn):
+            yield from symbolic_leaves(list(leaf.parts()))
+        else:
+            yield leaf
+
+
+def holds_symbols(value: Any) -> bool:
+    return any(map(is_symbolic, leaves_of(value)))
+
+
+def need(value: Any, problem: str, *advice: str, site: str | None = None) -> NoReturn:
+    """Refuse, unless another plan would make `value` known, or write the loop at `site` out."""
+    error = TypeCheckError(problem, advice=advice, given=value)
+    if site is not None:
+        blame(error, site)
+    raise scope.refused(layout.located(error))
+
+
+def blame(error: BaseException, site: str) -> None:
+    """Note a loop that may do better written out. The first such is tried first."""
+    vars(error).setdefault("_sites", []).append(site)
+
+
+def on_behalf(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Call a library for the user. What it gives is new, unless it is known from before."""
+    return current().outside.made(behalf.call(function, *args, **keywords))

@@ -1,0 +1,1 @@
+"""All that a traced function reads and changes, beyond its own names."""

@@ -1,0 +1,164 @@
+"""Code with no hooks: guarding all that it could read, and finding afterwards what it has changed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from gorg.frontend.python.libraries import is_users
+from gorg.frontend.python.session import current, is_symbolic
+from gorg.frontend.python.syntax import conversion, finding
+from gorg.frontend.python.world import arrays
+from gorg.frontend.python.world.guards import is_atom
+from gorg.frontend.python.world.locations import (
+    UNBOUND,
+    Attribute,
+    Cell,
+    Contents,
+    Entry,
+    Part,
+    Tail,
+)
+from gorg.frontend.python.world.outside import CONTAINERS, is_object
+from gorg.support import behalf
+from gorg.tree import containers
+
+
+def expose(value: Any, seen: dict[int, Any] | None = None) -> list[Any]:
+    """Guard all that can be reached from it, and give what of that can be changed."""
+    session = current()
+    outside = session.outside
+    seen = {} if seen is None else seen
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if is_atom(part) or is_symbolic(part) or id(part) in seen:
+            continue
+        seen[id(part)] = part
+        if isinstance(part, np.ndarray):
+            session.arrays.require_known(part)
+        elif isinstance(part, (tuple, *CONTAINERS)):
+            outside.survey(part)
+            pending += part.values() if isinstance(part, dict) else part
+        elif isinstance(part, types.MethodType):
+            pending += part.__func__, part.__self__
+        elif is_users(part) and not conversion.is_rewritten(part.__code__):
+            outside.pin(part)
+            pending += (outside.read(x, is_exact=True) for x in variables_of(part))
+            pending += part.__defaults__ or ()
+        elif is_object(part) and not isinstance(part, type | types.ModuleType):
+            outside.survey(part)
+            outside.pin(part)
+            own = (Attribute(part, name, 0) for name in containers.attributes(part))
+            pending += (outside.read(x, is_exact=True) for x in own)
+        else:
+            outside.survey(part)
+    return list(seen.values())
+
+
+def variables_of(function: types.FunctionType) -> list[Part]:
+    """Those outside it that its code names."""
+    outside = current().outside
+    pairs = zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
+    cells = [Cell(cell, name, outside.birth_of(cell)) for cell, name in pairs]
+    names = {name for code in finding.codes_in(function.__code__) for name in code.co_names}
+    scope = function.__globals__
+    entries = [Entry(scope, name, outside.birth_of(scope)) for name in sorted(names & scope.keys())]
+    return [*(cell for cell in cells if cell.peek() is not UNBOUND), *entries]
+
+
+def resolved(value: Any) -> Any:
+    """With the node for each array that stands for one, in copies of the containers that hold it."""
+    if arrays.is_plain(value):
+        return current().arrays.resolved(value)
+    if type(value) not in (tuple, list, dict):
+        return value
+    current().outside.survey(value)
+    before = list(value.values() if isinstance(value, dict) else value)
+    parts = [*map(resolved, before)]
+    if all(map(operator.is_, parts, before)):
+        return value
+    found = dict(zip(value, parts, strict=True)) if isinstance(value, dict) else type(value)(parts)
+    return current().outside.made(found, depth=0)
+
+
+def _state(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(dict.items(value))
+    if isinstance(value, CONTAINERS):
+        return list(value)
+    if arrays.is_plain(value):
+        return value.copy()
+    if is_users(value):
+        return {location: location.peek() for location in variables_of(value)}
+    return containers.attributes(value)
+
+
+@contextlib.contextmanager
+def watching(values: Iterable[Any], *, is_deep: bool = False) -> Iterator[None]:
+    """Note the block's changes to these containers, or if it `is_deep` also to other objects."""
+    session = current()
+    outside = session.outside
+    watched = []
+    for value in values:
+        outside.survey(value)
+        is_other = (
+            arrays.is_plain(value)
+            or is_users(value)
+            or (is_object(value) and not isinstance(value, type | types.ModuleType))
+        )
+        if isinstance(value, CONTAINERS) or (is_deep and is_other):
+            birth = (
+                session.arrays.root_of(value).birth
+                if arrays.is_plain(value)
+                else outside.birth_of(value)
+            )
+            if birth < session.threshold or id(value) in session.shared:
+                watched.append((value, birth, _state(value)))
+    try:
+        yield
+    finally:
+        # All is put back first, since noting a change may refuse it.
+        found = [change for entry in watched for change in _taken_back(*entry)]
+    for change in found:
+        change()
+
+
+def _taken_back(value: Any, birth: float, before: Any) -> list[Any]:
+    """Undo what has changed, and give functions that do it again by way of the journal."""
+    session = current()
+    after = _state(value)
+    if arrays.is_plain(value):
+        if after.tobytes() == before.tobytes():
+            return []
+        value[...] = before
+        return [lambda: behalf.call(operator.setitem, session.arrays.lifted(value), ..., after)]
+    if isinstance(before, list):
+        is_kept = len(after) >= len(before) and all(map(operator.is_, before, after))
+        if is_kept and len(after) == len(before):
+            return []
+        Contents(value, None, birth).poke(before)
+        if is_kept and isinstance(value, list):
+            return [
+                lambda: session.announce(Tail(value, None, birth)),
+                lambda: value.extend(after[len(before) :]),
+            ]
+        return [lambda: session.write(Contents(value, None, birth), after)]
+    if is_users(value):
+        changed = [(x, old, x.peek()) for x, old in before.items()]
+    else:
+        kind = Entry if isinstance(value, dict) else Attribute
+        keys = before | after
+        changed = [
+            (kind(value, k, birth), before.get(k, UNBOUND), after.get(k, UNBOUND)) for k in keys
+        ]
+    changed = [entry for entry in changed if entry[1] is not entry[2]]
+    for location, old, _ in changed:
+        location.poke(old)
+    return [functools.partial(session.write, location, new) for location, _, new in changed]
