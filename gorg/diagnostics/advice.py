@@ -42,19 +42,11 @@ _INSTEAD = {
     **dict.fromkeys(["AxisConcatenator", "CClass", "RClass"], _LINE),
     "add.at": "write x = gorg.asarray(x).at[index].add(values)",
     "apply_along_axis": "for axis 1 of a matrix, write gorg.vmap(f)(x)",
-    "argpartition": "write np.argsort(x)",
-    "digitize": "for bins that increase,"
-    " write np.searchsorted(bins, x, 'left' if right else 'right')",
     "fill_diagonal": "for one value, write x = np.where(gorg.eye(*x.shape, dtype=bool), value, x)",
     "full": "write gorg.full(shape, value)",
     "full_like": "write gorg.full_like(x, value)",
-    "histogram": "for the counts between given edges, write gorg.zeros(len(edges) - 1, int)"
-    ".at[np.searchsorted(edges[1:-1], x, side='right')].add((x >= edges[0]) & (x <= edges[-1]))",
     "ma.MaskedArray": "use .filled(value), and np.where for what is masked",
     "pandas.core": "convert it first, with .to_numpy()",
-    "partition": "write np.sort(x)",
-    "piecewise": "for values that are not functions,"
-    " write np.select(conditions[::-1], values[::-1])",
     "place": f"{_NEW}: for vectors,"
     " x = np.where(mask, values[(np.cumsum(mask) - 1) % values.size], x)",
     "polynomial.Polynomial": "write np.polyval(p.coef[::-1], np.polyval(p.mapparms()[::-1], x))",
@@ -131,11 +123,9 @@ DISTRIBUTIONS = _FORMULAS | {
 
 _OPTIONS = {
     "dtype": "convert the operands with .astype",
-    "initial": "combine it with the result",
     "order": "the order is always C's; transpose for Fortran's",
     "out": "a node is stored nowhere; use the result",
-    "where": "write np.where(mask, x, other),"
-    " on a result or on the operand of sum, prod, max or min",
+    "where": "write np.where(mask, x, other), on the result",
 }
 
 # By the function or method that the user's line calls.
