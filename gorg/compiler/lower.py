@@ -45,6 +45,7 @@ from gorg.ir.stages import HostCall, Index, Scatter, Stage, Tensor
 from gorg.ops.base import BuiltIn, Primitive
 from gorg.ops.control.ordering import readers_first
 from gorg.ops.creation.arrays import Iota
+from gorg.ops.effects.hosting import OnHost
 from gorg.ops.elementwise.casting import Cast
 from gorg.ops.shapes.broadcasting import SumTo
 from gorg.ops.shapes.measuring import AsSize
@@ -413,9 +414,11 @@ class Lowering:
                 result[...] = value
 
         outputs = [_new(tensor) for tensor in types]
-        is_effect = application.op._is_effect
+        op = application.op
+        call, native = (op.fill, op.native) if isinstance(op, OnHost) else (function, None)
+        label = self.builder.label
         self.builder.add_last(
-            HostCall(function, tuple(inputs), tuple(outputs), is_effect, self.builder.label)
+            HostCall(call, tuple(inputs), tuple(outputs), op._is_effect, label, native)
         )
         return outputs
 

@@ -65,6 +65,11 @@ def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def depth() -> int:
+    """How many calls of Python functions are under way on this thread."""
+    return sum(1 for _ in _outwards(sys._getframe()))
+
+
 def _entry_frame() -> FrameType:
     """That of the gorg function which was most recently called from outside."""
     frame = sys._getframe(1)

@@ -11,7 +11,6 @@ import functools
 import random
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +24,7 @@ from gorg.graph.symbolic import SymbolicSize
 from gorg.ir.stages import CFunction
 from gorg.ops.effects.hosting import on_host
 from gorg.ops.numbers import is_number
+from gorg.support import frames
 from gorg.types import dtypes
 from gorg.types.terms import Shape, TensorType
 
@@ -180,7 +180,7 @@ class _Kept(threading.local):
         self._by_depth: dict[int, object] = {}
 
     def add(self, generator: object) -> None:
-        depth = sum(1 for _ in traceback.walk_stack(None))
+        depth = frames.depth()
         self._by_depth = {key: x for key, x in self._by_depth.items() if key < depth}
         self._by_depth[depth] = generator
 

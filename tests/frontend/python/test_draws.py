@@ -156,6 +156,7 @@ def test_scalar_draws_in_a_loop_run_no_python():
     finally:
         sys.setprofile(None)
     assert found == sum(mixed(plain, X, i + 1, 1.5) for i in range(5000))
+    assert len(events) < 1000
     assert state_of(generator) == state_of(plain)
 
 
