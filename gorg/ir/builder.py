@@ -246,7 +246,7 @@ class Builder:
             return start
         first = start.at(loop_over(start.shape)[1])
         value = updates.at(index)
-        traits = overwrites, is_unique, selection and selection.at(index)
+        traits = overwrites, is_unique, selection.at(index) if selection else None
         self._add(Scatter(result.buffer, value, self.label, axes, target, first, *traits))
         return result
 

@@ -211,7 +211,7 @@ class NativeProgram:
         try:
             made = None if request == Request.POLL else self._serve(frame, request, values)
         except GorgError as error:
-            error.has_written = request in self._module.late
+            error.has_written |= request in self._module.late
             raise
         claim.resume(writing=not has_shadows)
         return made
@@ -224,8 +224,11 @@ class NativeProgram:
             raise AllocationError(f"cannot allocate results of shapes {shapes}")
         check = self._module.fallible[status - 1]
         assert not isinstance(check, HostCall)
-        is_memory = isinstance(check, Allocate)
-        error = cannot_allocate(culprit) if is_memory else checks.failure(check, culprit, size)
+        error: GorgError
+        if isinstance(check, Allocate):
+            error = cannot_allocate(culprit)
+        else:
+            error = checks.failure(check, culprit, size)
         error.has_written = status - 1 in self._module.late
         raise error
 

@@ -121,8 +121,9 @@ class _Spreading:
         """None if it depends on more of an element than where that came from."""
 
         def twin(part: Expr) -> Expr:
-            is_own = isinstance(part, Load) and part.index == (self._few.size,)
-            return self._twins.get(part.buffer, part) if is_own else part
+            if isinstance(part, Load) and part.index == (self._few.size,):
+                return self._twins.get(part.buffer, part)
+            return part
 
         (found,) = expr.rewrite([root], twin)
         return None if self._few in expr.axes_in([found]) else found
