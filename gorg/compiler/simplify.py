@@ -80,14 +80,14 @@ class Simplifier:
         self._matcher = Matcher(self.makers.get, sources)
         self._compensation = Compensation(self.makers, sources)
 
-    @places.as_written()
+    @places.on_values
     def add(self, written: Iterable[Application]) -> None:
         """They come in order. A pattern looks only at applications that have been added."""
         every = twins.merged(written)
         self.skipped.update({x.outputs[0]: () for x in every if twins.is_merged(x)})
         _rewrite(every, self._replacement, self.makers)
 
-    @places.as_written()
+    @places.on_values
     def copies(
         self,
         roots: Sequence[Node],
@@ -157,7 +157,7 @@ def stabilised(written: Iterable[Application], sources: Container[Node]) -> list
     return list(dict.fromkeys(simplifier.makers.values()))
 
 
-@places.as_written()
+@places.on_values
 def smoothed(path: Iterable[Application], sources: Container[Node]) -> list[Application]:
     """The same for the path of the derivative, after that: see `smoothing` and `curvature`."""
     smoothing = Smoothing(sources)

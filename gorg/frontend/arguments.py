@@ -63,6 +63,8 @@ class Call:
         exact = [x.position for x in own if x in plan.exact]
         exact += (k for k in sizes if leaves[k] < 0)
         sizes = [k for k in sizes if leaves[k] >= 0]
+        if not exact and not sizes:
+            return self
         key = self.key, *sizes, tuple((k, _exactly(leaves[k])) for k in exact)
         return attrs.evolve(self, key=key, exact=tuple(exact), sizes=tuple(sizes))
 

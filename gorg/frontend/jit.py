@@ -113,10 +113,10 @@ class Jitted(pickling.Remakeable):
                 elif guard is None:
                     if (result := shortcut(*leaves)) is not NotImplemented:
                         return result
-                elif found := guard(
-                    self._parameters.by_place(args, keywords) if keywords else args, leaves
-                ):
-                    if (result := shortcut(*leaves, *found[0])) is not NotImplemented:
+                else:
+                    roots = self._parameters.by_place(args, keywords) if keywords else args
+                    found = guard(roots, leaves)
+                    if found and (result := shortcut(*leaves, *found[0])) is not NotImplemented:
                         finish = variant.trace.finish
                         return result if finish is None else finish(result, found[1])
             variant = None

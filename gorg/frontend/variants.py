@@ -92,7 +92,9 @@ def trace(
                 _finish, built or packer.pack(result, is_result=True), replay
             )
             outputs, structure = tree.flatten(tuple(packer.nodes))
-        overwrites = {root.node: value for root, value in replay.arrays.items() if root.node is not None}
+        overwrites = {
+            root.node: value for root, value in replay.arrays.items() if root.node is not None
+        }
         if overwrites:  # So that a call notices if one of those is changed under another name.
             for root in session.arrays.compared:
                 tracing.held(root.get())

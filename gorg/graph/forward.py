@@ -11,7 +11,7 @@ from gorg.graph.walk import Older, applications_of
 from gorg.support.origins import differentiating
 
 
-@places.as_written()
+@places.on_values
 def push_forward(every: Iterable[Application], seeds: Mapping[Node, Node]) -> dict[Node, Node]:
     """The tangent of each node that has one, given those of the nodes in `seeds`."""
     varying, path = rewritten_path(every, seeds)

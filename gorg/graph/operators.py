@@ -57,6 +57,8 @@ def _method(
         return operator(x1, x2)
 
     def in_place(x1: Any, x2: Any) -> Any:
+        if scope.innermost().is_speculative:  # A hint is being tried.
+            return operator(x1, x2)
         if not frames.is_asked_from_outside() or hooks.views.is_scalar(x1):
             return NotImplemented
         try:
@@ -96,6 +98,14 @@ def _all(name: str) -> tuple[Callable[..., Node], Callable[..., Node], Callable[
 def _numpy(name: str, title: str = "") -> Callable[..., Node]:
     """A method that has the options of NumPy's function."""
     return _method(name, module=np, title=title)
+
+
+def _view(function: Callable[..., Any], *args: Any, **keywords: Any) -> Node:
+    older = next(scope.serials)
+    result: Node = function(*args, **keywords)
+    if frames.is_asked_from_outside(2):
+        result = hooks.views.returned(function.__name__, result, older, function, args, keywords)
+    return result
 
 
 class Operators(Dispatching):
@@ -160,10 +170,6 @@ class Operators(Dispatching):
     imag = property(_method("imag"))
     ravel = _numpy("ravel")
     flatten = _numpy("ravel", "flatten")
-    reshape = _method("reshape", module=hooks.views)
-    transpose = _method("transpose", module=hooks.views)
-    T = property(transpose, doc="The axes in reverse order.")
-    mT = property(_method("matrix_transpose"), doc="The last two axes swapped.")
     __divmod__ = _method("divmod", "operator", np)
     __rdivmod__ = _method("divmod", "reflected", np)
     max = _numpy("max")
@@ -195,6 +201,25 @@ class Operators(Dispatching):
 
     def __format__(self, specification: str) -> str:
         return self._no_value() if specification else repr(self)
+
+    def reshape(self: Any, *shape: Any, **options: Any) -> Node:
+        """See `gorg.reshape`."""
+        return _view(np.reshape, self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def transpose(self, *axes: Any) -> Node:
+        """See `gorg.permute_dims`. Without axes, their order is reversed."""
+        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
+        return _view(np.transpose, self, order)
+
+    @property
+    def T(self) -> Node:
+        """The axes in reverse order."""
+        return _view(np.transpose, self)
+
+    @property
+    def mT(self) -> Node:
+        """The last two axes swapped."""
+        return _view(np.matrix_transpose, self)
 
     @property
     def at(self) -> Any:

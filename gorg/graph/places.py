@@ -16,10 +16,11 @@ was written. It says so with `as_written`.
 from __future__ import annotations
 
 import contextvars
+import functools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -28,6 +29,8 @@ from gorg.graph import hooks, scope
 
 if TYPE_CHECKING:
     from gorg.graph.node import Node, Variable
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 OUTSIDE = -1
 """The birth of what is older than the trace."""
@@ -219,3 +222,13 @@ def as_written(is_so: bool = True) -> Iterator[None]:
         yield
     finally:
         _is_as_written.reset(token)
+
+
+def on_values(function: _F) -> _F:
+    """`as_written` as a decorator. That of contextlib would pass for the user's frame."""
+
+    def _call(*args: Any, **keywords: Any) -> Any:
+        with as_written():
+            return function(*args, **keywords)
+
+    return cast(_F, functools.update_wrapper(_call, function))

@@ -44,7 +44,7 @@ def require_type(node: Node, wanted: TensorType, problem: str) -> None:
         raise hooks.messages.wrong_type(mismatch, problem, node) from None
 
 
-@places.as_written()
+@places.on_values
 def pull_back(
     application: Application, grads: Sequence[Node | None], wanted: Sequence[bool] | None = None
 ) -> list[Node | None]:
@@ -159,7 +159,7 @@ def rewritten_path(
     return (varying, path) if len(smooth) == len(path) else varying_nodes(smooth, kept)
 
 
-@places.as_written()
+@places.on_values
 def backpropagate(
     every: Iterable[Application], seeds: Iterable[tuple[Node, Node]], sources: Iterable[Node]
 ) -> dict[Node, Node]:

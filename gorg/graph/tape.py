@@ -73,7 +73,7 @@ class Tape:
             refuse("there is no gradient before backward(y) has been called", BadValueError)
         duals = self._duals
 
-        @places.as_written()
+        @places.on_values
         def of(leaf: Node) -> Any:
             if leaf in self._skipped:  # A rewrite skipped it, and so did `do_diff`.
                 return self.value(gradients(self._skipped[leaf], leaf))
@@ -90,7 +90,7 @@ class Tape:
         return f"<tape: {len(self._evaluator.computed)} values, {state}{watched}>"
 
 
-@places.as_written()
+@places.on_values
 def _pull_back(
     path: Sequence[Application], y: Node, duals: Mapping[Node, Dual], watch: _GradientWatch | None
 ) -> None:

@@ -61,7 +61,7 @@ class Batch:
     def in_loop(self) -> Batch:
         return Batch(self.count, is_in_loop=True)
 
-    @places.as_written()
+    @places.on_values
     def graph(
         self, every: Iterable[Application], given: Mapping[Node, Lanes], wanted: Iterable[Node]
     ) -> list[Lanes]:

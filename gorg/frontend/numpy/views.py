@@ -19,7 +19,7 @@ from gorg.ops.indexing import subscripts
 from gorg.ops.indexing.masking import Key, is_array, is_mask
 from gorg.ops.indexing.ranges import Range
 from gorg.ops.products.contraction import Contract
-from gorg.ops.shapes.layout import Rearrange, permute_dims
+from gorg.ops.shapes.layout import Rearrange
 from gorg.types import dtypes
 from gorg.types.variables import members
 
@@ -316,15 +316,6 @@ def _reorders(node: Node) -> bool:
         axes = [axis for axis in node.op.order if axis is not None]
         return axes != sorted(axes)
     return isinstance(node.op, ByIndices) and node.op.axis != -node.inputs[0].ndim
-
-
-def reshape(self: Any, *shape: Any, **options: Any) -> Any:
-    return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
-
-
-def transpose(self: Any, *axes: Any) -> Any:
-    order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
-    return np.transpose(self, order) if isinstance(self, np.ndarray) else permute_dims(self, order)
 
 
 def class_of(x: Node) -> type:

@@ -81,7 +81,7 @@ def _named(reader: Callable[[], Any]) -> Cell | Entry:
     """The variable that a function of no more than `lambda: name` reads."""
     outside = current().outside
     code = reader.__code__
-    if reader.__closure__:
+    if reader.__closure__ and not code.co_names:  # To name `super` is to get a cell too.
         (cell,) = reader.__closure__
         return Cell(cell, code.co_freevars[0], outside.birth_of(cell))
     return Entry(reader.__globals__, code.co_names[0], outside.birth_of(reader.__globals__))

@@ -66,7 +66,7 @@ def _of_user(function: types.FunctionType, args: Sequence[Any], keywords: Mappin
     outside = current().outside
     converted = conversion.converted(function)
     slot = outside.slot_of(function)
-    if slot is not None and slot.name[0] != "k":
+    if slot is not None and not slot.is_constant:
         for position, cell in enumerate(function.__closure__ or ()):
             outside.follow(function, "{owner}.__closure__[{key}]", position, cell)
     if converted is None:

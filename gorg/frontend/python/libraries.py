@@ -57,7 +57,9 @@ def library_of(thing: Any) -> str | None:
             return _library(str(thing.__module__ or "builtins")) or "native"
         owner = owner if isinstance(owner, type) else type(owner)
         owner = next((x for x in owner.__mro__ if thing.__name__ in vars(x)), owner)
-    return library_of(owner or type(thing))
+    method = special(thing, "__call__") if owner is None else None
+    is_inherited = isinstance(method, types.FunctionType) and library_of(method) == "gorg"
+    return "gorg" if is_inherited else library_of(owner or type(thing))
 
 
 def is_users(function: Any) -> bool:

@@ -191,7 +191,7 @@ def _rows() -> dict[Any, Row]:
         hasattr: _hasattr,
         hash: _hash,
         isinstance: _isinstance,
-        iter: sequences.elements,
+        iter: lambda value: current().outside.made(sequences.elements(value), depth=0),
         itertools.count: sequences.counted,
         itertools.product: sequences.product,
         len: sequences.length,
@@ -330,7 +330,9 @@ def _may_draw(function: Any, owner: Any) -> bool:
 def _drawn(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     session = current()
     if session.mode is Mode.BUILDING:
-        if scope.innermost().positions:
+        owner = getattr(function, "__self__", None)
+        is_older = session.outside.birth_of(owner) < scope.innermost().fence
+        if draws.is_generator(owner) and is_older and scope.innermost().positions:
             need(None, "outside jit, a draw of NumPy's would serve every turn", "use gorg.random")
         return NotImplemented
     session.prefer(keywords.get("size"), int)
@@ -434,4 +436,4 @@ def field(owner: Any, name: str, found: Any) -> Any:
     if is_stored and outside.is_known(owner):
         return outside.read(Attribute(owner, name, 0))
     outside.survey(owner)
-    return found
+    return outside.made(found) if isinstance(found, np.ndarray) and not is_stored else found

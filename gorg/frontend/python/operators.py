@@ -69,9 +69,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
             found = calls.call(method, *pair) if is_users(method) else NotImplemented
             if found is not NotImplemented:
                 return found
-    if type(left) is str or text.Text in (type(left), type(right)):
-        if name in ("add", "mod"):
-            return text.made_by(_function(name), left, right)
+    if name in ("add", "mod") and (type(left) is str or text.Text in (type(left), type(right))):
+        return text.made_by(_function(name), left, right)
     if name == "add" and type(left) is type(right) is list:
         result: list[Any] = current().outside.made([])
         access.extend(result, left)

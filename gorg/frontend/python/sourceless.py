@@ -18,7 +18,7 @@ import numpy as np
 from gorg.errors import GorgError
 from gorg.frontend.python import access, calls, draws, sequences
 from gorg.frontend.python.libraries import library_of
-from gorg.frontend.python.session import current, is_symbolic, need
+from gorg.frontend.python.session import current, is_symbolic
 from gorg.frontend.python.world import arrays, changes
 from gorg.frontend.python.world.guards import is_atom
 from gorg.frontend.python.world.locations import UNBOUND, Cell, Entry
@@ -28,6 +28,8 @@ from gorg.support import behalf
 CONCRETE = "sourceless"
 """In `Plan.exact`, it leaves such functions the arrays that NumPy makes for them."""
 
+_OWN_FRAME = frozenset(["eval", "exec", "globals"])
+"""A function that uses these needs its own globals."""
 _BUILTINS = ("input", "max", "min", "next", "open", "print")
 
 
@@ -100,25 +102,27 @@ class _Frame(dict[str, Any]):
             or type(value) is type(np.sum)
         ):
             return _Hooked(value, self)
+        sequences.require_unshared(value)
         self.watch(value)
         return value
+
+    def argument(self, value: Any) -> Any:
+        return _Hooked(value, self) if draws.is_generator(value) else access.operand(value)
 
     def watch(self, value: Any) -> None:
         known = set(self._seen)
         found = [x for x in changes.expose(value, self._seen) if id(x) not in known]
-        for part in found:
-            if draws.is_generator(part) and current().is_reused:
-                need(
-                    None, "a function with no source can reach a random generator inside an object"
-                )
-            if part is not value:
-                sequences.require_unshared(part)
         self._stack.enter_context(changes.watching(found, is_deep=True))
 
 
 def call(function: types.FunctionType, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     session = current()
     outside = session.outside
+    if not _OWN_FRAME.isdisjoint(function.__code__.co_names):
+        with changes.watching(
+            changes.expose((function, tuple(args), *keywords.values())), is_deep=True
+        ):
+            return outside.made(behalf.call(function, *args, **keywords))
     with contextlib.ExitStack() as stack:
         frame = _Frame(function.__globals__, stack)
         pairs = zip(function.__closure__ or (), function.__code__.co_freevars, strict=True)
@@ -129,8 +133,8 @@ def call(function: types.FunctionType, args: Sequence[Any], keywords: Mapping[st
         copy.__qualname__ = function.__qualname__
         copy.__defaults__ = function.__defaults__
         copy.__kwdefaults__ = function.__kwdefaults__
-        given = [*map(access.operand, args)]
-        named = {key: access.operand(value) for key, value in keywords.items()}
+        given = [*map(frame.argument, args)]
+        named = {key: frame.argument(value) for key, value in keywords.items()}
         frame.watch((given, tuple(named.values()), copy.__defaults__, copy.__kwdefaults__))
         try:
             result = behalf.call(copy, *given, **named)

@@ -37,10 +37,7 @@ class Text(StandIn):
         need(list(self._nodes), "text that depends on data can only be printed, raised or kept")
 
     __bool__ = __eq__ = __hash__ = __iter__ = __len__ = __getitem__ = __lt__ = __gt__ = refuse
-    __contains__ = __float__ = __int__ = __fspath__ = refuse
-
-    def __str__(self) -> str:
-        self.refuse()
+    __contains__ = __float__ = __int__ = __fspath__ = __str__ = refuse
 
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and hasattr(str, name):

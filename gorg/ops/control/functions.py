@@ -178,7 +178,7 @@ class Turn:
     rows: Sequence[Node]
     effects: Sequence[Node]
 
-    @places.as_written()
+    @places.on_values
     def counted(
         self,
         count: Size,
@@ -199,7 +199,7 @@ class Turn:
         op = Scan(body, count, len(self.carries), len(scanned), reverse=reverse)
         return _with_effects(op.on(*starts, *scanned.values(), *captured), op)
 
-    @places.as_written()
+    @places.on_values
     def conditional(
         self, first: Node, further: Node, starts: Sequence[Node], limit: Size | None = None
     ) -> Sequence[Node]:
@@ -350,7 +350,7 @@ def _branch(
     return structure.fill(map(Join.present, types, switched(selector, arms, trace, kind)))
 
 
-@places.as_written()
+@places.on_values
 def switched(
     selector: Node, arms: list[_Arm], trace: Trace, kind: type[Switch] = Switch
 ) -> Sequence[Node]:

@@ -37,7 +37,7 @@ class _Arm:
     effects: list[Node] = attrs.Factory(list)
     shots: dict[Hashable, Shot] = attrs.Factory(dict)
     appended: dict[Hashable, list[Any]] = attrs.Factory(dict)
-    result: Shot = Shot({})
+    result: Shot = attrs.Factory(lambda: Shot({}))
     has_ended: bool = False
 
 
@@ -186,7 +186,7 @@ def _refuse_resizing(location: Any, test: Node | None, site: str | None) -> NoRe
     need(test, problem, "assign to items that it has, or append to a list", site=site)
 
 
-@places.as_written()
+@places.on_values
 def _selected(
     test: Node, arms: Sequence[tuple[list[Node], list[Node]]], region: Region
 ) -> Sequence[Node]:

@@ -133,11 +133,12 @@ class Arrays:
         session.outside.guards.check(test, slot, type(array), array.dtype, array.shape)
         is_wanted = slot.path in session.plan.exact or "arrays" in session.plan.exact
         is_exact = is_wanted or not session.is_reused or not _is_supported(array)
+        is_exact |= not is_plain(array)
         root = Root(lambda: array, OUTSIDE, slot, is_exact=is_exact)
         self._roots[id(array)] = root
         self._by_owner.setdefault(id(_owner(array)), []).append(root)
         self.outside.append(root)
-        root.node = self._in_span(slot)
+        root.node = self._in_span(slot) if is_plain(array) else None
         root.is_exact &= root.node is None
 
     def argument(self, node: Node, slot: Slot) -> Node:
@@ -281,7 +282,7 @@ def _strided(whole: np.ndarray, array: np.ndarray) -> Callable[[Node], Node]:
     first = offset // size
     is_dense = array.flags.c_contiguous
 
-    @places.as_written()
+    @places.on_values
     def view(x: Node) -> Node:
         line = xp.reshape(xp.permute_dims(x, order), -1)
         if is_dense:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import pickle
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from gorg.frontend.python import draws
 from gorg.frontend.python.libraries import is_users
-from gorg.frontend.python.session import current, is_symbolic
+from gorg.frontend.python.session import current, is_symbolic, need
 from gorg.frontend.python.syntax import conversion, finding
 from gorg.frontend.python.world import arrays
 from gorg.frontend.python.world.guards import is_atom
@@ -106,6 +108,7 @@ def watching(values: Iterable[Any], *, is_deep: bool = False) -> Iterator[None]:
     session = current()
     outside = session.outside
     watched = []
+    streams = []
     for value in values:
         outside.survey(value)
         is_other = (
@@ -121,13 +124,27 @@ def watching(values: Iterable[Any], *, is_deep: bool = False) -> Iterator[None]:
             )
             if birth < session.threshold or id(value) in session.shared:
                 watched.append((value, birth, _state(value)))
+        elif is_deep and _is_stream(value) and outside.birth_of(value) < session.threshold:
+            streams.append((value, _position(value)))
     try:
         yield
     finally:
         # All is put back first, since noting a change may refuse it.
         found = [change for entry in watched for change in _taken_back(*entry)]
+    for stream, position in streams:
+        if _position(stream) != position and (session.is_reused or session.regions):
+            kind = type(stream).__name__
+            need(None, f"code with no source has advanced a {kind}, as later calls would not")
     for change in found:
         change()
+
+
+def _is_stream(value: Any) -> bool:
+    return draws.is_generator(value) or hasattr(type(value), "__length_hint__")
+
+
+def _position(stream: Any) -> Any:
+    return pickle.dumps(stream) if draws.is_generator(stream) else operator.length_hint(stream)
 
 
 def _taken_back(value: Any, birth: float, before: Any) -> list[Any]:

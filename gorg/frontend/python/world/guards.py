@@ -59,6 +59,7 @@ class Slot:
     path: Hashable
     """The same in each trace that gets there in the same way."""
     value: Any
+    is_constant: bool = False
 
 
 class Guards:
@@ -74,7 +75,7 @@ class Guards:
         return name
 
     def constant(self, value: Any) -> Slot:
-        return Slot(self.name(value), id(value), value)
+        return Slot(self.name(value), id(value), value, is_constant=True)
 
     def given(self, expression: str, value: Any, path: Hashable = None) -> Slot:
         """It is among the `roots` or the `leaves`, and is found again wherever it is used."""
@@ -94,7 +95,7 @@ class Guards:
         self._lines[f"if not ({test.format(*names)}): return None"] = None
 
     def pin(self, slot: Slot) -> None:
-        if slot.name not in self._constants:
+        if not slot.is_constant:
             self.check("{} is {}", slot, slot.value)
 
     def function(self, hidden: Sequence[str], kept: Sequence[Slot]) -> Guard | None:

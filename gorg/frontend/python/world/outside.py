@@ -165,7 +165,7 @@ class Outside:
         first = self._slots.setdefault(id(value), slot)
         if first.name != slot.name:
             check("{} is {}", slot, first)
-        elif kind in (np.ndarray, np.memmap):
+        elif issubclass(kind, np.ndarray):
             self._session.arrays.admit(slot)
         elif is_users(value):
             check(
@@ -178,7 +178,7 @@ class Outside:
             isinstance(value, CONTAINERS) or is_object(value) or draws.is_generator(value)
         ):
             self.guards.pin(slot)
-        elif slot.name[0] != "k":
+        elif not slot.is_constant:
             check("type({}) is {}", slot, kind)
         self._births.pop(id(value), None)
         return value
@@ -262,7 +262,8 @@ class Outside:
             return
         seen.add(id(value))
         if isinstance(value, CONTAINERS):
-            self._guard_items(value)
+            if self.is_known(value):  # Or else it is gorg's own, or whoever holds it is guarded.
+                self._guard_items(value)
         elif isinstance(value, slice):
             return
         elif not isinstance(value, tuple):
@@ -337,7 +338,7 @@ class Outside:
         own = self._slots[id(owner)]
         for key, slot in self._slots.items():
             is_other = key != id(owner) and type(slot.value) is type(owner)
-            if is_other and not (slot.name[0] == own.name[0] == "k"):
+            if is_other and not (slot.is_constant and own.is_constant):
                 if slot.value is own.value:
                     kind = type(owner).__name__
                     refuse(f"a {kind} is changed that the function is given twice; pass a copy")

@@ -146,9 +146,10 @@ class Packer:
 
     def _slot_of(self, value: Any) -> Slot | None:
         outside = self._session.outside
-        if isinstance(value, types.FunctionType | types.MethodType) and not outside.is_known(value):
-            if getattr(value, "__closure__", None) or isinstance(value, types.MethodType):
-                need(None, "a function that is made in a traced one cannot outlive the call")
+        is_function = isinstance(value, types.FunctionType)
+        has_state = isinstance(value, types.MethodType) or (is_function and value.__closure__)
+        if has_state and not outside.is_known(value):
+            need(None, "a function that is made in a traced one cannot outlive the call")
         return outside.slot_of(value)
 
     def _array(self, value: Any, is_result: bool) -> Build:
