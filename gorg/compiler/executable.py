@@ -36,6 +36,8 @@ from gorg.types.terms import nest_type
 
 # How many combinations of argument shapes keep their checks and addresses worked out.
 _MAX_PREPARED = 256
+# The Python numbers that a shortcut reads, for inputs of these dtypes.
+_NUMBERS = {(kind, np.dtype(kind)) for kind in (bool, int, float, complex)}
 
 # Interning expressions, and LLVM itself, are for one thread at a time.
 compiling = threading.RLock()
@@ -263,8 +265,7 @@ class Executable:
         native = None
         pairs = zip(classes, self._dtypes, strict=True)
         if isinstance(self._runner, HasShortcuts) and all(
-            kind in (np.ndarray, dtype.type) or (kind is float and dtype == np.float64)
-            for kind, dtype in pairs
+            kind in (np.ndarray, dtype.type) or (kind, dtype) in _NUMBERS for kind, dtype in pairs
         ):
             bound = self._signature.bind(shapes)
             native = self._runner.shortcut(bound, classes, single=structure == tree.LEAF)

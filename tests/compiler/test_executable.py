@@ -174,3 +174,14 @@ def test_a_graph_that_is_not_closed_is_refused(x, backend, arguments, message):
 def test_an_unknown_backend_is_refused(x):
     with pytest.raises(ValueError, match="'llvm', 'opencl' or 'numpy', not 'cuda'"):
         gorg.compile([x], x, backend="cuda")
+
+
+def test_python_numbers_take_the_shortcut_if_they_fit():
+    inputs = [gorg.input(f"x{k}", f"{x}[]") for k, x in enumerate(["i64", "bool", "c128", "i64"])]
+    f = gorg.compile(inputs, tuple(inputs))
+    f(1, True, 1j, 2), f(1, True, 1j, 2)
+    for given in [(-(2**63), False, 2 - 3j, 2**63 - 1), (-1, True, 0j, 2**40)]:
+        assert f._last(*given) == given
+    assert f._last(True, True, 1j, 2) is NotImplemented
+    with pytest.raises(OverflowError):
+        f(2**63, True, 1j, 2)

@@ -35,6 +35,8 @@ _NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 _OBJECTS = {
     "gorg_ndarray": np.ndarray,
     "gorg_declined": NotImplemented,
+    "gorg_int": int,
+    "gorg_bool": bool,
     "gorg_false": False,
     "gorg_none": None,
     "gorg_is_writing": "is_writing",
@@ -282,6 +284,8 @@ class _CallWriter(Builder):
         self._expect(self.named("%count", I64), self.inputs + takes_claim)
         with self.when(takes_claim.differs(0)):
             _put(self.frame, Field.CLAIM, _get(arguments, self.inputs))
+        cells = self.ordered(f"alloca i64, {self.inputs}")
+        overflow = self.ordered("alloca i32")
         for number in self.loop(0, self.inputs):
             argument = _get(arguments, number)
             entry = self._entry(number)
@@ -295,6 +299,14 @@ class _CallWriter(Builder):
             _put(self.arrays, number, fields)
             with self.when(kind.equals(self.null) | kind.equals(self.ndarray)):
                 _put(self.arrays, number, _data(argument))
+            cell = self.offset(cells, I64, number)
+            with self.when(kind.equals(_object(self, "gorg_int"))):
+                _put(cell, 0, self.call("PyLong_AsLongLongAndOverflow", I64, argument, overflow))
+                self._expect(_get(overflow, 0, I32), self.constant(0, I32))
+                _put(self.arrays, number, cell)
+            with self.when(kind.equals(_object(self, "gorg_bool"))):
+                memory.store(self, cell, argument.differs(_object(self, "gorg_false")))
+                _put(self.arrays, number, cell)
         for number in self.loop(0, self.inputs):
             with self.when(_get(self._entry(number), _Entry.IS_WRITTEN, I64).differs(0)):
                 self._check_written(number, _fields(_get(arguments, number)))
