@@ -11,6 +11,7 @@ from gorg.errors import StaticBoundsError
 from gorg.graph import symbolic
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, like, refuse
 from gorg.ops.base import literal_of
+from gorg.ops.effects.printing import After
 from gorg.ops.elementwise.table import where
 from gorg.ops.indexing.gathering import put
 from gorg.ops.indexing.masks import flattened, true_coordinates, true_count, true_positions
@@ -19,6 +20,7 @@ from gorg.ops.shapes.extents import conformed
 from gorg.ops.shapes.layout import expand_dims, reshape, squeeze
 from gorg.ops.sorting.ordering import Pick
 from gorg.types import dtypes
+from gorg.types.local_sizes import is_local
 from gorg.types.terms import Shape, TensorType
 
 Key = tuple[Any, ...]
@@ -102,7 +104,11 @@ def _flat_positions(x: Node, key: Key) -> Node | None:
     mask = as_node(key[0])
     if mask.ndim != x.ndim:
         return None
-    return true_positions(_fitted_mask(x, key, 0), true_count(mask))
+    fitted = _fitted_mask(x, key, 0)
+    if not is_local(*known_sizes(x), *known_sizes(mask)):
+        return true_positions(fitted, true_count(mask))
+    # Arrays whose lengths only a call can compare still share the positions.
+    return After()(true_positions(mask), fitted) if fitted is not mask else true_positions(mask)
 
 
 def selected(x: Node, key: Key) -> Node | None:

@@ -56,3 +56,14 @@ def test_what_is_not_selected_does_no_harm():
 def test_the_gradient_is_zero_where_nothing_is_selected():
     slope = gorg.jit(gorg.grad(lambda x: assigned(x, x > 0, np.sqrt(x[x > 0])).sum()))
     assert slope(np.array([[4.0, -1.0], [0.0, 0.25]])).tolist() == [[0.25, 1], [1, 1]]
+
+
+def test_arrays_whose_lengths_come_from_data_share_a_masks_positions(backend):
+    x, i, j = gorg.input("x", "f64[n]"), gorg.input("i", "i64[]"), gorg.input("j", "i64[]")
+    mask = x[:i] > 0
+    f = gorg.compile([x, i, j], (x[:i][mask], x[j:][mask]), backend=backend)
+    assert f.explain().count("cumulative") <= 1
+    given = np.array([1.0, -2, 3, 4, 5])
+    assert [part.tolist() for part in f(given, 3, 2)] == [[1, 3], [3, 5]]
+    with pytest.raises(ValueError, match="they are 1 and 3"):
+        f(given, 3, 4)
