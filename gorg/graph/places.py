@@ -163,6 +163,8 @@ class Journal:
         self.entries: list[tuple[Location, Any]] = []
         """Each with what the location held before."""
         self.variables: dict[Variable, Place] = {}
+        self.asks_layouts = False
+        """Whether to probe for what a reshape does, and not wait to see if that matters."""
         self.start = next(scope.serials)
         self._counts: Counter[Hashable] = Counter()
 

@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from gorg.errors import AliasError
 from gorg.graph import places, scope, symbolic
 from gorg.graph.node import Constant, Node, Variable, as_node, refuse
 from gorg.graph.places import Memory, Place
@@ -248,14 +249,20 @@ def _reshaped(name: str, x: Node, result: Node, again: Callable[[Any], Any]) -> 
     place = place_of(x)
     if place is None:
         return view(x, result, Layout(again))
-    check = functools.cache(functools.partial(_require_order, place.memory, name))
+    check: Callable[[], None] | None = functools.cache(functools.partial(_require_order, place.memory, name))
     steps: Sequence[Any] = place.steps
     is_in_order = all(step.keeps_order for step in steps)
     if name == "reshape" and x.type.shape.row is None and x.ndim <= 1:
         return view(x, result, Layout(again, is_in_order))
-    is_view = is_in_order or _shares_memory(place, again)
+    probe = place.memory.probe
+    journal = places.current.get()
+    if probe and journal and journal.asks_layouts:
+        is_view = probe(functools.partial(_shares_memory, steps, again))
+        check = None
+    else:
+        is_view = is_in_order or _shares_memory(steps, again, _model(place.memory))
     if is_view:
-        return view(x, result, Layout(again, is_in_order, check))
+        return view(x, result, Layout(again, is_in_order and check is not None, check))
     if is_view is None:
         result = new_array(result)
         assert isinstance(result._place, Place)
@@ -264,23 +271,25 @@ def _reshaped(name: str, x: Node, result: Node, again: Callable[[Any], Any]) -> 
     return None
 
 
-def _shares_memory(place: Place, function: Callable[[Any], Any]) -> bool | None:
-    """What NumPy does with an array of that shape. None if a size or a bound is not known."""
-    shape = place.memory.first.type.shape
+def _model(memory: Memory) -> np.ndarray | None:
+    shape = memory.first.type.shape
     known = [size for size in shape.sizes if isinstance(size, int)]
-    if shape.row is not None or len(known) < len(shape.sizes):
-        return None
-    model = whole = np.empty(known, bool)
+    return None if shape.row is not None or len(known) < len(shape.sizes) else np.empty(known, bool)
+
+
+def _shares_memory(steps: Sequence[Any], function: Callable[[Any], Any], whole: Any) -> bool | None:
+    """What NumPy does with such an array. None if a size or a bound is not known."""
+    part = whole
     try:
-        for step in place.steps:
+        for step in steps:
             if isinstance(step, Subscript):
-                model = model[tuple(map(_any_position, step.key))]
+                part = part[tuple(map(_any_position, step.key))]
             elif isinstance(step, Layout):
-                model = step.function(model)
+                part = step.function(part)
             else:
                 return None
-        found = function(model)
-    except (TypeError, IndexError):
+        found = None if whole is None else function(part)
+    except (TypeError, IndexError, AttributeError):
         return None
     return np.may_share_memory(found, whole) if isinstance(found, np.ndarray) else None
 
@@ -307,7 +316,8 @@ def _require_order(memory: Memory, name: str) -> None:
         if not is_in_order:
             refuse(
                 f"an array is changed after a {name}, which may have copied it since it is not in"
-                " C's order; copy it first"
+                " C's order; copy it first",
+                AliasError,
             )
 
 

@@ -31,6 +31,10 @@ if TYPE_CHECKING:
     from gorg.frontend.python.control.regions import Region
 
 
+LAYOUTS = "layouts"
+"""In `Plan.exact`, it makes the graph depend on the strides of arguments."""
+
+
 class Mode(enum.Enum):
     REUSED = "its graph serves many calls, as under jit"
     ONCE = "its graph is computed at once, as under grad"
@@ -79,6 +83,7 @@ class Session(Journal):
         super().__init__()
         self.mode = mode
         self.plan = plan
+        self.asks_layouts = LAYOUTS in plan.exact
         self.record = scope.innermost().record
         self.roots: Any = None
         """The arguments of the jitted function."""

@@ -15,6 +15,7 @@ from gorg.frontend.python import calls, sequences
 from gorg.frontend.python.control import attempts, loops, runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.session import (
+    LAYOUTS,
     Argument,
     Mode,
     Plan,
@@ -104,6 +105,8 @@ class Search:
             return True
         if vars(error).get("_is_count"):
             return False
+        if isinstance(error, AliasError) and given is None:
+            return _added(plan.exact, [LAYOUTS])
         self._unexplained.setdefault(frames.line_of(error), error)
         sites = [session.sites.get(given)] if isinstance(error, AliasError) else []
         for site in filter(None, [*sites, *vars(error).get("_sites", ())]):

@@ -162,9 +162,11 @@ class Outside:
             for name in ("__func__", "__self__"):
                 self.admit(self.guards.child(slot, f"{{owner}}.{name}", None, getattr(value, name)))
             return value
-        first = self._slots.setdefault(id(value), slot)
-        if first.name != slot.name:
-            check("{} is {}", slot, first)
+        first = self._slots.get(id(value))
+        self._slots.setdefault(id(value), slot)
+        if first is not None:
+            if first.name != slot.name:
+                check("{} is {}", slot, first)
         elif issubclass(kind, np.ndarray):
             self._session.arrays.admit(slot)
         elif is_users(value):
