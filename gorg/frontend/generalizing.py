@@ -71,11 +71,11 @@ class Family:
     """What has been compiled for arguments that differ only in their sizes."""
 
     history: History
-    general: list[Variant] = attrs.Factory(list)
+    general: dict[Pattern, list[Variant]] = attrs.Factory(dict)
     exact: dict[Shapes, list[Variant]] = attrs.Factory(dict)
     """For each, a variant for each state of the outside that a call has met, the latest first."""
     failed: set[Pattern] = attrs.Factory(set)
-    """The function could not be traced with these sizes symbolic, or not for every call."""
+    """The function could not be traced with these sizes symbolic."""
     obstacle: str = ""
     """Why symbolic sizes did not do, the last time that they did not."""
 

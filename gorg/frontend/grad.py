@@ -54,9 +54,11 @@ def _like(alias: Node, leaf: Any) -> Node:
     if weak_type(leaf):
         return numbers.number(alias)
     # Whether a reshape is a view depends on the order that the argument has.
-    is_array = isinstance(leaf, np.ndarray) or (isinstance(leaf, Node) and leaf._place is not None)
-    if is_array and (isinstance(leaf, np.ndarray) or not views.is_scalar(leaf)):
-        probe = (lambda question: question(leaf)) if isinstance(leaf, np.ndarray) else None
+    place = leaf._place if isinstance(leaf, Node) else None
+    if isinstance(leaf, np.ndarray):
+        alias._place = Place(Memory(alias, alias._serial, probe=lambda question: question(leaf)))
+    elif isinstance(place, Place):
+        probe = None if place.steps else place.memory.probe
         alias._place = Place(Memory(alias, alias._serial, probe=probe))
     return alias
 

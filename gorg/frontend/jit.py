@@ -25,6 +25,7 @@ from gorg.frontend.numpy import matrix_class, views
 from gorg.frontend.python import tracing as python
 from gorg.frontend.python.session import Mode, Plan, Restart
 from gorg.frontend.python.world import overlaps
+from gorg.frontend.python.world.arrays import ARRAYS
 from gorg.frontend.python.world.guards import Found, Guard
 from gorg.frontend.variants import Trace, Variant
 from gorg.graph import guesses, scope, values
@@ -43,7 +44,6 @@ _MAX_REMEMBERED = 4096
 _PATIENCE = 4
 # For one type of arguments, so many states of the outside are kept, and are worth a warning.
 _MAX_VARIANTS = 32
-_NO_PLAN = Plan()
 
 _scope = scope.current.get
 
@@ -207,9 +207,7 @@ class Jitted(pickling.Remakeable):
     ) -> tuple[Variant, Found]:
         """If it `is_snapshot`, what is outside is to be part of the graph, and no input."""
         plans = self._snapshot_plans if is_snapshot else self._plans
-        known = plans.get(call.key) or (
-            Plan(exact={"arrays"}, is_fixed=True) if is_snapshot else _NO_PLAN
-        )
+        known = plans.get(call.key) or self._first_plan(is_snapshot)
         search = None
         while True:
             own = call.planned(search.plan if search else known)
@@ -228,7 +226,7 @@ class Jitted(pickling.Remakeable):
             shapes = tuple(shape for _, shape in described)
             work = functools.partial(self._find_or_compile, own, kinds, shapes, search)
             with contextlib.suppress(Restart):
-                # Or a jitted function that a signal handler calls would take itself for part of this.
+                # Or a jitted function that a signal handler calls would seem part of this.
                 variant = signals.isolated(work)
                 break
         if len(self._remembered) >= _MAX_REMEMBERED:
@@ -239,6 +237,10 @@ class Jitted(pickling.Remakeable):
         if found is None:
             refuse(f"something that {self._name} reads has changed while it was being compiled")
         return variant, found
+
+    def _first_plan(self, is_snapshot: bool) -> Plan:
+        """Watching lets an infinity pass in a constant, such as a mask, and not in an input."""
+        return Plan(exact={ARRAYS} if is_snapshot or self._watch else set(), is_fixed=is_snapshot)
 
     def _find_or_compile(
         self, call: Call, kinds: Sequence[Kind], shapes: Shapes, search: python.Search
@@ -285,21 +287,26 @@ class Jitted(pickling.Remakeable):
             return self._compile(self._trace(call, _types(kinds, shapes), search), search)
         key = (call.key, *kinds, generalizing.special_sizes(shapes))
         family = self._families.setdefault(key, Family(History.of(shapes)))
-        fitting = (x for x in family.general if family.accepts(x.executable, shapes))
+        every = itertools.chain(*family.general.values())
+        fitting = (x for x in every if family.accepts(x.executable, shapes))
         variant = _serving(itertools.chain(family.exact.get(shapes, ()), fitting), call, search)
         if variant is not None:
             return variant
         # Only calls that succeed are remembered: a mistaken one must not part sizes that are equal.
         history = family.history.after(shapes) if family.exact else History.of(shapes)
         pattern = history.pattern(map(len, shapes))
-        if pattern != shapes and pattern not in family.failed:
+        is_tried = pattern in family.failed or _serving(
+            family.general.get(pattern, ()), call, search
+        )
+        if pattern != shapes and not is_tried:
             variant = self._try_symbolic(call, kinds, pattern, family, search)
             if variant:
-                self._keep(family.general, variant)
+                self._keep(family.general.setdefault(pattern, []), variant)
+            else:
+                family.failed.add(pattern)
             if variant and family.accepts(variant.executable, shapes):
                 family.history = history
                 return variant
-            family.failed.add(pattern)
         variant = self._compile(self._trace(call, _types(kinds, shapes), search), search)
         self._keep(family.exact.setdefault(shapes, []), variant)
         family.history = history

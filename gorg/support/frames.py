@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import inspect
+import itertools
 import os
 import sys
 import warnings
@@ -276,14 +277,13 @@ def line_of(error: BaseException) -> tuple[CodeType, int]:
     return frame.f_code, frame.f_lineno
 
 
-def without_steps(
-    error: BaseException, is_left_out: Callable[[CodeType, CodeType | None], bool]
-) -> None:
-    """Shorten its traceback. The test is given each frame's code, and that of the next one kept."""
+def keep_steps(error: BaseException, choose: Callable[[list[CodeType]], list[bool]]) -> None:
+    """Shorten its traceback. The function says which of the frames stay, given their code."""
+    steps = list(_inwards(error.__traceback__))
+    chosen = itertools.compress(steps, choose([step.tb_frame.f_code for step in steps]))
     kept: TracebackType | None = None
-    for step in reversed(list(_inwards(error.__traceback__))):
-        if not is_left_out(step.tb_frame.f_code, kept and kept.tb_frame.f_code):
-            kept = TracebackType(kept, step.tb_frame, step.tb_lasti, step.tb_lineno)
+    for step in reversed(list(chosen)):
+        kept = TracebackType(kept, step.tb_frame, step.tb_lasti, step.tb_lineno)
     error.__traceback__ = kept
 
 

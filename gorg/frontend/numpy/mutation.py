@@ -191,7 +191,7 @@ def with_out(build: Callable[[Mapping[str, Any]], Any], is_ufunc: bool, argument
     rest = dict(arguments)
     out = rest.pop("out")
     mask = rest.pop("where", True) if is_ufunc else True
-    is_unsafe = is_ufunc and rest.pop("casting", None) == "unsafe"
+    is_unsafe = not is_ufunc or rest.pop("casting", None) == "unsafe"
     result = build(rest)
     outs = out if isinstance(out, tuple) else (out,)
     results = result if len(outs) > 1 else (result,)

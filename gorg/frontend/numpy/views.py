@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
 
+from gorg.diagnostics import layout
 from gorg.errors import AliasError
 from gorg.graph import places, scope, symbolic
-from gorg.graph.node import Constant, Node, Variable, as_node, refuse
+from gorg.graph.node import Constant, Node, Variable, as_node
 from gorg.graph.places import Memory, Place
 from gorg.ops.by_indices import ByIndices
 from gorg.ops.elementwise import complexes
@@ -249,7 +250,9 @@ def _reshaped(name: str, x: Node, result: Node, again: Callable[[Any], Any]) -> 
     place = place_of(x)
     if place is None:
         return view(x, result, Layout(again))
-    check: Callable[[], None] | None = functools.cache(functools.partial(_require_order, place.memory, name))
+    check: Callable[[], None] | None = functools.cache(
+        functools.partial(_require_order, place.memory, name)
+    )
     steps: Sequence[Any] = place.steps
     is_in_order = all(step.keeps_order for step in steps)
     if name == "reshape" and x.type.shape.row is None and x.ndim <= 1:
@@ -261,6 +264,10 @@ def _reshaped(name: str, x: Node, result: Node, again: Callable[[Any], Any]) -> 
         check = None
     else:
         is_view = is_in_order or _shares_memory(steps, again, _model(place.memory))
+        if is_view is False and probe:  # With other strides than the model's, it is one after all.
+            return view(x, result, Layout(again, check=functools.partial(_refuse_order, name)))
+        if is_view is False and not _is_made_in_order(place.memory):
+            is_view = None
     if is_view:
         return view(x, result, Layout(again, is_in_order and check is not None, check))
     if is_view is None:
@@ -299,6 +306,17 @@ def _any_position(entry: Any) -> Any:
 
 
 def _require_order(memory: Memory, name: str) -> None:
+    if not _is_made_in_order(memory):
+        _refuse_order(name)
+
+
+def _refuse_order(name: str) -> NoReturn:
+    problem = f"an array is changed after a {name}, which may have copied it"
+    error = AliasError(f"{problem} since it is not in C's order", advice=["copy it first"])
+    raise scope.refused(layout.located(error))
+
+
+def _is_made_in_order(memory: Memory) -> bool:
     """NumPy gives a result the order of its operands, so a transpose may show much later."""
     pending = [memory.first]
     seen = set(pending)
@@ -314,11 +332,8 @@ def _require_order(memory: Memory, name: str) -> None:
             pending += (x for x in node.inputs if x not in seen)
             seen.update(node.inputs)
         if not is_in_order:
-            refuse(
-                f"an array is changed after a {name}, which may have copied it since it is not in"
-                " C's order; copy it first",
-                AliasError,
-            )
+            return False
+    return True
 
 
 def _reorders(node: Node) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gorg.frontend.numpy import grids, mutation, views
 from gorg.frontend.python import calls, natives, numpy_calls, sequences
-from gorg.frontend.python.control import runs
+from gorg.frontend.python.control import attempts, runs
 from gorg.frontend.python.control.shots import OneOf, single
 from gorg.frontend.python.libraries import is_users, library_of, special
 from gorg.frontend.python.session import current, holds_symbols, is_symbolic, need, on_behalf
@@ -71,8 +71,9 @@ def operands(value: Any) -> Any:
     return value if all(map(operator.is_, parts, value)) else kind(parts)
 
 
-def local(value: Any) -> Any:
+def local(value: Any, name: str) -> Any:
     if type(value) is OneOf:
+        value.title = value.title if name[0] == "%" else name
         return value.without(UNBOUND, "has no value on the path that was taken")
     return value
 
@@ -93,7 +94,7 @@ def outer(reader: Callable[[], Any]) -> Any:
     if type(location) is Cell and location.peek() is UNBOUND:
         return reader()
     value = current().outside.read(location)
-    return reader() if value is UNBOUND else local(value)
+    return reader() if value is UNBOUND else local(value, location.name)
 
 
 def enter(names: Callable[[], Any]) -> None:
@@ -223,7 +224,7 @@ def _of_object(owner: Any, name: str) -> Any:
         return (
             calls.call(own.fget, owner)
             if is_users(own.fget)
-            else natives.call(getattr, (owner, name), {})
+            else natives.field(owner, name, behalf.call(getattr, owner, name))
         )
     if is_users(special(own, "__get__")):
         return calls.call(special(own, "__get__"), own, owner, type(owner))
@@ -234,7 +235,7 @@ def _of_object(owner: Any, name: str) -> Any:
         value = outside.read(location)
         # A layer gives other nodes for its variables, under `functional_call`.
         seen = getattr(owner, name) if isinstance(getter, types.FunctionType) else location.peek()
-        return local(value) if seen is location.peek() else seen
+        return local(value, name) if seen is location.peek() else seen
     if not isinstance(own, types.FunctionType):
         outside.read(location)  # It must stay absent.
     if isinstance(own, functools.cached_property):
@@ -313,7 +314,7 @@ def item(owner: Any, key: Any) -> Any:
         owner = operand(owner)
         if not isinstance(owner, Node) and holds_symbols(key):
             owner = session.arrays.lifted(owner)
-        return on_behalf(operator.getitem, owner, key)
+        return on_behalf(operator.getitem, owner, attempts.in_bounds(owner, key))
     key = single(key)
     method = special(owner, "__getitem__")
     if is_users(method):
@@ -365,7 +366,8 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         value = operands(value)
         if not isinstance(owner, Node):
             owner = session.arrays.target(owner, holds_symbols((key, value)))
-        behalf.call(operator.setitem, operand(owner), key, value)
+        owner = operand(owner)
+        behalf.call(operator.setitem, owner, attempts.in_bounds(owner, key), value)
         return
     key = single(key)
     method = special(owner, "__delitem__" if is_deleted else "__setitem__")

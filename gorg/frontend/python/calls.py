@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +25,12 @@ def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
     if kind is types.MethodType and _is_opened(function.__func__):
         return call(function.__func__, function.__self__, *args, **keywords)
     if is_users(function):
-        return _of_user(function, args, keywords)
+        result = _of_user(function, args, keywords)
+        is_generator = (
+            type(result) is types.GeneratorType
+            and function.__code__.co_flags & inspect.CO_GENERATOR
+        )
+        return current().outside.made(result) if is_generator else result
     if kind is functools.partial:
         follow = functools.partial(_field, function)
         named = access.mapping(follow("keywords"))

@@ -399,7 +399,7 @@ def _for_gorg(value: Any) -> Any:
     value = single(value)
     if type(value) is text.Text or type(value) is text.Unseen:
         value.refuse()
-    return runs.whole(value).array() if runs.has_runs(value) else access.operand(value)
+    return list(sequences.elements(value)) if runs.has_runs(value) else access.operand(value)
 
 
 def note_state(made: Any) -> None:

@@ -58,6 +58,8 @@ class Plan:
     """Ints that are treated as sizes are: known at first, and symbolic once they have changed."""
     peeled: set[str] = attrs.Factory(set)
     """Loops whose first turn is written out, since it changes the type of something."""
+    entered: set[str] = attrs.Factory(set)
+    """Those of them without which the function would have no one type, and so must have a turn."""
     recalled: dict[str, int] = attrs.Factory(dict)
     """How far each loop looks back into a list that it appends to."""
     seen: dict[Hashable, Any] = attrs.Factory(dict)

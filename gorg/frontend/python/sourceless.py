@@ -118,6 +118,8 @@ class _Frame(dict[str, Any]):
 def call(function: types.FunctionType, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     session = current()
     outside = session.outside
+    if type(function.__globals__) is _Frame:  # One with no source has made it.
+        return behalf.call(function, *map(access.operand, args), **keywords)
     if not _OWN_FRAME.isdisjoint(function.__code__.co_names):
         with changes.watching(
             changes.expose((function, tuple(args), *keywords.values())), is_deep=True

@@ -12,7 +12,7 @@ import numpy as np
 from gorg import tree
 from gorg.errors import AliasError, GorgError
 from gorg.frontend.python import calls, sequences
-from gorg.frontend.python.control import attempts, loops, runs
+from gorg.frontend.python.control import attempts, joins, loops, runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.session import (
     LAYOUTS,
@@ -110,11 +110,14 @@ class Search:
         self._unexplained.setdefault(frames.line_of(error), error)
         sites = [session.sites.get(given)] if isinstance(error, AliasError) else []
         for site in filter(None, [*sites, *vars(error).get("_sites", ())]):
-            if _added(plan.peeled, [site]) or _added(plan.exact, [site]):
+            if _added(plan.peeled, [site]):
+                plan.entered.update([site] if given is joins.RESHAPED else ())
+                return True
+            if _added(plan.exact, [site]):
                 return True
         chosen: list[Hashable] = [x for x in session.causes.values() if not isinstance(x, str)]
         outside = [x for x in chosen if not isinstance(x, Argument)]
-        outside += ["arrays"] * bool(outside)
+        outside += [arrays.ARRAYS] * bool(outside)
         ints = (x for x in chosen if isinstance(x, Argument) and x.kind in (bool, int))
         return _added(plan.exact, [*outside, *session.chosen]) or _added(plan.exact, ints)
 
@@ -141,16 +144,20 @@ def _marked() -> Callable[[], None]:
     return rewind
 
 
-def _is_noise(code: CodeType, following: CodeType | None) -> bool:
-    """A hook's frame, or the user's at the top of a block that has a frame of its own."""
-    if code.co_filename.startswith(_HOOKS) or code is behalf.call.__code__:
-        return True
-    is_outer = following is not None and conversion.is_block(following)
-    return is_outer and conversion.is_rewritten(code)
+def _as_plain(codes: list[CodeType]) -> list[bool]:
+    """Without the hooks' frames, and with only the innermost of a function's blocks."""
+    kept = []
+    is_in_block = False
+    for code in reversed(codes):
+        is_hook = code.co_filename.startswith(_HOOKS) or code is behalf.call.__code__
+        kept.append(not is_hook and not (is_in_block and conversion.is_rewritten(code)))
+        if conversion.is_rewritten(code):
+            is_in_block = conversion.is_block(code)
+    return kept[::-1]
 
 
 def _tidied(error: Exception) -> Exception:
-    frames.without_steps(error, _is_noise)
+    frames.keep_steps(error, _as_plain)
     for name in ("_operands", "_sites", "_is_count"):
         vars(error).pop(name, None)
     return error

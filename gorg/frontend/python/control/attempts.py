@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import operator
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, NoReturn
@@ -26,13 +27,16 @@ from gorg.frontend.python.world.locations import Box
 from gorg.frontend.python.world.packing import Build, Given, Packer
 from gorg.graph import places, scope
 from gorg.graph.bodies import with_bodies
-from gorg.graph.node import Node, as_node
+from gorg.graph.node import Node, as_node, holds_nodes
 from gorg.graph.walk import ancestors
 from gorg.ops import namespace as xp
 from gorg.ops import numbers
 from gorg.ops.effects.checking import require
 from gorg.ops.effects.hosting import OnHost, on_host
+from gorg.ops.indexing.masking import is_mask
 from gorg.support import frames
+from gorg.types import dtypes
+from gorg.types.mismatch import Mismatch
 
 
 class Ended(BaseException):
@@ -61,7 +65,11 @@ def is_refusal(error: BaseException) -> bool:
     """Whether it is gorg's own, and so not for the function to catch."""
     is_numpys = isinstance(error, BoundsError | RangeError | np.linalg.LinAlgError)
     is_unsized = isinstance(error, GorgError) and error.problem.startswith("a scalar has no length")
-    return isinstance(error, TypeCheckError) and not is_numpys and not is_unsized
+    mismatch = getattr(error, "mismatch", None)
+    are_sizes = isinstance(mismatch, Mismatch) and {type(mismatch.left), type(mismatch.right)} == {
+        int
+    }
+    return isinstance(error, TypeCheckError) and not (is_numpys or is_unsized or are_sizes)
 
 
 def deferring(function: Callable[[], Any]) -> tuple[Any, bool]:
@@ -182,6 +190,24 @@ def step(attempt: Attempt, function: Callable[[], Any], live: Names, dead: Names
         passes = functools.partial(_run, attempt, function)
         fails = functools.partial(attempt.flag.poke, failed)
         branches.branch(branches.going(failed), passes, fails, live, dead)
+
+
+def in_bounds(array: Any, key: Any) -> Any:
+    """Offer an index that may be out of bounds to the `try`. If it is taken, give one that is not."""
+    catch = scope.innermost().catch
+    if catch is None or not isinstance(array, Node) or array.type.shape.row is not None:
+        return key
+    entries = key if type(key) is tuple else (key,)
+    if not holds_nodes(entries) or any(x is None or x is ... or is_mask(x) for x in entries):
+        return key
+    found = list(entries)
+    for axis, (entry, size) in enumerate(zip(entries, array.shape, strict=False)):
+        if holds_nodes(entry):
+            position = xp.astype(entry, dtypes.I64)
+            is_inside = (position >= -size) & (position < size)
+            if catch(is_inside, IndexError(f"an index is out of bounds for axis {axis}")):
+                found[axis] = xp.where(is_inside, position, 0)
+    return key if all(map(operator.is_, found, entries)) else tuple(found)
 
 
 def recover(attempt: Attempt, handlers: Callable[[Any], Any], live: Names, dead: Names) -> None:

@@ -35,6 +35,7 @@ from gorg.types.mismatch import Mismatch
 from gorg.types.solver import solving
 from gorg.types.terms import RESOLVE, Shape, TensorType, is_flexible
 
+RESHAPED = "A loop changes a shape."
 _INT = TensorType(dtypes.I64, Shape())
 
 Conditions: TypeAlias = Mapping[int, Node | None]
@@ -182,6 +183,7 @@ class Joined:
         self._numbers: dict[Option, int] = {}
         self._firsts: list[Option] = []
 
+    @places.on_values
     def admit(self, found: Shot, path: int) -> None:
         for option in found.options.values():
             number = next((k for k, x in enumerate(self._firsts) if self._is_like(x, option)), None)
@@ -228,13 +230,14 @@ class Joined:
         if self._joiner.is_loop and not _shrinks(region, first.shape, other.shape):
             types = (as_node(x.operand).type for x in (first, other))
             problem = "{} changes from {} to {} in a loop".format(self._title, *types)
-            need(None, problem, "give it its final shape before the loop", site=region.site)
+            need(RESHAPED, problem, "give it its final shape before the loop", site=region.site)
         return self._joiner.is_loop
 
     def types(self) -> list[TensorType]:
         tag = [_INT] * (len(self.forms) > 1)
         return [*tag, *(tensor for form in self.forms for tensor in form.types())]
 
+    @places.on_values
     def pack(self, found: Shot) -> list[Node]:
         own = {self._numbers[option]: option for option in found.options.values()}
         nodes = [x for k, form in enumerate(self.forms) for x in form.pack(own.get(k))]

@@ -13,6 +13,7 @@ from typing import Any
 
 import attrs
 
+from gorg.errors import BadValueError
 from gorg.frontend.python import sequences
 from gorg.frontend.python.control import attempts, runs, swaps
 from gorg.frontend.python.control.branches import branch, going, require_joinable
@@ -29,6 +30,7 @@ from gorg.graph.places import Location, Memory
 from gorg.ops import numbers
 from gorg.ops.control.functions import Turn
 from gorg.ops.control.looping import POSITION
+from gorg.ops.effects.checking import require
 from gorg.ops.elementwise.table import call
 from gorg.types import sizes
 from gorg.types.constraints import Comparison
@@ -114,23 +116,33 @@ def for_loop(
             session.written_out = before
     whole = sequence
     if site in session.plan.peeled:
-        loop.turn_if(_is_entered(whole.count, may_assume=True), lambda: body(whole.at(0)))
+        is_entered = _is_entered(whole.count)
+        if is_entered is not True and site in session.plan.entered:
+            _require_a_turn(whole.count)
+            is_entered = True
+        loop.turn_if(is_entered, lambda: body(whole.at(0)))
         sequence = whole.rest()
     if loop.is_going() is not False:
         _Native(session, loop, name, sequence, body).build()
     return False
 
 
-def _is_entered(count: Any, *, may_assume: bool = False) -> Any:
+def _is_entered(count: Any) -> Any:
     if count is None:
         return True
     size = symbolic.as_size(count)
     if sizes.is_nonnegative(size - 1):
         return True
-    if may_assume and guesses.is_guessing() and not is_local(size):
-        guesses.assume(Comparison(size, ">=", 1))
-        return True
     return size != 0 and numbers.number(call("greater", as_node(count), 0))
+
+
+def _require_a_turn(count: Any) -> None:
+    size = symbolic.as_size(count)
+    if guesses.is_guessing() and not is_local(size):
+        guesses.assume(Comparison(size, ">=", 1))
+    else:
+        problem = "a loop has no turns, and so leaves a name with another shape than it would"
+        require(as_node(count) > 0, BadValueError, problem)
 
 
 def _written_out(loop: _Loop, iterable: Any, count: Any, body: Callable[[Any], Any]) -> bool:

@@ -137,9 +137,10 @@ def _option(region: Region, value: Any, depth: int) -> Option:
         inner = filter(region.binds, locals_in([symbolic.as_size(value)]))
         return Option(value, not any(inner), value)
     if isinstance(value, Node):
+        held = session.reshaped.get(value, value)
         is_stable = value._serial < region.birth or isinstance(value, Variable)
         if not views.is_scalar(value):
-            return _array(value, value, is_stable)
+            return _array(value, held, is_stable)
         return Option(value, is_stable, value if numbers.is_number(value) else as_node(value))
     is_number = numbers.is_number(value) and not numbers.is_beyond_i64(value)
     if is_number or (isinstance(value, np.generic) and value.dtype in dtypes.INFO):

@@ -91,7 +91,7 @@ class Expressions(ast.NodeTransformer):
             target = hook(tree, "access.Named", at(tree, later(load(name))))
             return at(tree, ast.Attribute(target, "value", tree.ctx))
         if name[0] == "%" or name in self._visible:
-            return hook(tree, "access.local", tree)
+            return hook(tree, "access.local", tree, name)
         return hook(tree, "access.outer", at(tree, later(tree)))
 
     def _mangled(self, name: str) -> str:

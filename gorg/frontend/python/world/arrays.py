@@ -33,6 +33,10 @@ if TYPE_CHECKING:
     from gorg.frontend.python.session import Session
 
 
+ARRAYS = "arrays"
+"""In `Plan.exact`, it stands for the paths of all arrays from outside."""
+
+
 @attrs.define(eq=False)
 class Root:
     """An array whose views need no record of their own."""
@@ -131,7 +135,7 @@ class Arrays:
         session = self._session
         test = "type({0}) is {1} and {0}.dtype == {2} and {0}.shape == {3}"
         session.outside.guards.check(test, slot, type(array), array.dtype, array.shape)
-        is_wanted = slot.path in session.plan.exact or "arrays" in session.plan.exact
+        is_wanted = slot.path in session.plan.exact or ARRAYS in session.plan.exact
         is_exact = is_wanted or not session.is_reused or not _is_supported(array)
         is_exact |= not is_plain(array)
         root = Root(lambda: array, OUTSIDE, slot, is_exact=is_exact)

@@ -75,7 +75,7 @@ class Outside:
         if issubclass(kind, np.ndarray):
             self._session.arrays.made(value)
             return value
-        if not issubclass(kind, tuple):
+        if not issubclass(kind, tuple) or kind.__dictoffset__:
             is_lasting = issubclass(kind, type | types.ModuleType | types.FunctionType)
             if is_lasting or id(value) in self._births or id(value) in self._slots:
                 return value

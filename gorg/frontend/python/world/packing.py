@@ -153,7 +153,10 @@ class Packer:
         return outside.slot_of(value)
 
     def _array(self, value: Any, is_result: bool) -> Build:
-        root = self._session.arrays.root_with(value) if isinstance(value, Node) else None
+        root = None
+        if isinstance(value, Node):
+            value = self._session.reshaped.get(value, value)
+            root = self._session.arrays.root_with(value)
         if root and root.slot and self._has_objects and not is_result:
             return self.object(root.slot)
         build = self.node(value)
