@@ -146,7 +146,9 @@ def _operands(path: Path, value: Any, written: ast.expr | None, at: Origin) -> I
             if isinstance(written, ast.Name):
                 part = ast.Subscript(written, ast.Constant(position), ast.Load())
             yield from _operands((*path, position), element, part, at)
-    elif isinstance(value, Node) and hasattr(value, "_origin"):  # Not one that is being made.
+    elif isinstance(value, Node):
+        if not hasattr(value, "_origin"):  # It is being made.
+            return
         # A function may have rebound its parameter to a cast of what it was given.
         node = value if at.entry == "astype" else before_cast(value, at)
         yield Operand(path, node, node, written)

@@ -13,6 +13,7 @@ import numpy as np
 from gorg import tree
 from gorg.diagnostics.settings import in_range, positive
 from gorg.errors import BadValueError
+from gorg.frontend.python import tracing as python
 from gorg.graph import scope
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, Proposal, Variable, as_node, refuse
@@ -250,7 +251,7 @@ class Optimizer:
                 first = dtype.type(self._rate)
                 self._rates[dtype] = variable(first, "learning_rate", trainable=False)
             return self._rates[dtype]
-        rate = floating(self._rate(self._step))
+        rate = floating(python.apply(self._rate, self._step))
         # Floats that the schedule left open would default to f64, which a device may not have.
         for node in ancestors([rate]):
             if isinstance(node.dtype, DTypeVar) and is_float(node.dtype):
@@ -263,7 +264,8 @@ class Optimizer:
         """The variables that the schedule reads, in the order that they were made."""
         if not callable(self._rate):
             return []
-        return in_order(set(_variables_of(as_node(self._rate(self._step)))) - {self._step})
+        rate = as_node(python.apply(self._rate, self._step))
+        return in_order(set(_variables_of(rate)) - {self._step})
 
 
 def stepped(loss: Node, minimize: Callable[[], Updates]) -> Node:

@@ -18,6 +18,7 @@ import numpy as np
 
 from gorg.diagnostics.settings import count, in_range, number, one_of, positive
 from gorg.errors import BadValueError
+from gorg.frontend.python import tracing as python
 from gorg.graph import values
 from gorg.graph.leaves import variable
 from gorg.graph.node import Node, as_node
@@ -53,7 +54,7 @@ def as_rate(value: Rate) -> Rate:
 
 
 def _at(rate: Rate, step: Node) -> Node:
-    return floating(rate(step) if callable(rate) else rate)
+    return floating(python.apply(rate, step) if callable(rate) else rate)
 
 
 def _power(base: float, count: Node) -> Node:

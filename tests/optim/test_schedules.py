@@ -1,5 +1,7 @@
 """Schedules in compiled steps. Their numbers are compared with PyTorch's in test_pytorch.py."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -104,3 +106,22 @@ def test_a_plateau_changes_the_rate_of_a_compiled_step(backend):
 def test_an_error_names_its_cause(function, message):
     with pytest.raises(gorg.GorgError, match=message):
         function()
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: schedules.ExponentialLR(f, 1)])
+def test_a_schedule_is_ordinary_python_and_sees_what_has_changed(wrap):
+    settings = {"peak": 1.0}
+
+    def schedule(step):
+        if step < 2:
+            return settings["peak"] * (step + 1) / 2
+        return settings["peak"] / math.sqrt(step)
+
+    weight, optimizer = gorg.variable(0.0), SGD(wrap(schedule))
+    train = gorg.jit(lambda: optimizer.step(-weight))
+    expected = 0.0
+    for step in range(6):
+        settings["peak"] = [1.0, 0.5, 0.1][step // 2]
+        train()
+        expected += schedule(step)
+        assert weight.value == pytest.approx(expected, rel=1e-14)
