@@ -1,60 +1,38 @@
-"""What to write in place of NumPy or SciPy code that cannot take a node.
+"""What to write in place of code that cannot take a node.
 
-The tests run all code that is offered here beside the original. Where it stands for only some uses
-of a function, the advice says which.
+That is a library's code, or Python's own where no hook sees it: in a graph that is built by hand,
+and in a function with no source. The tests run all code that is offered here beside the original.
+Where it stands for only some uses of a function, the advice says which.
 """
 
 from __future__ import annotations
 
 import ast
-import builtins
-import functools
 import inspect
-import math
 from typing import Any
-
-import numpy as np
 
 from gorg.diagnostics import layout
 from gorg.errors import TypeCheckError
-from gorg.graph import hooks, scope
+from gorg.graph import hooks, places, scope
 from gorg.support import frames, source
 from gorg.support.origins import Origin
 
-_MAX_QUOTED = 40
-
 _OWN_OP = "a gorg.Op can call it on the host, with the derivative that you give"
-_NEW = "a node cannot be changed; build a new one"
-_CHOOSE = f"{_NEW}: for values with the shape of x, or one value, x = np.where(mask, values, x)"
 _LEAST_SQUARES = f"least squares is not built; {_OWN_OP}"
-_ASSIGNMENT = (
-    "collect the parts in a list for np.stack,\n"
-    "  or write array = gorg.asarray(array).at[index].set(values), or .add(values) for +="
-)
 _LINE = "to join vectors and numbers, write np.hstack([a, b]); for np.c_, np.column_stack([a, b])"
 _NO_VALUE = "a node has no value while the graph is being built"
 _STEPS = "write the steps with gorg.scan, which has a gradient"
 
 # By the name of a function of NumPy's, or else by the name in SciPy's subpackage.
 _INSTEAD = {
-    **dict.fromkeys(["copyto", "putmask"], _CHOOSE),
     **dict.fromkeys(["linalg.lstsq", "linalg.pinv", "polyfit"], _LEAST_SQUARES),
     **dict.fromkeys(["AxisConcatenator", "CClass", "RClass"], _LINE),
-    "add.at": "write x = gorg.asarray(x).at[index].add(values)",
     "apply_along_axis": "for axis 1 of a matrix, write gorg.vmap(f)(x)",
-    "fill_diagonal": "for one value, write x = np.where(gorg.eye(*x.shape, dtype=bool), value, x)",
     "full": "write gorg.full(shape, value)",
-    "full_like": "write gorg.full_like(x, value)",
     "ma.MaskedArray": "use .filled(value), and np.where for what is masked",
     "pandas.core": "convert it first, with .to_numpy()",
-    "place": f"{_NEW}: for vectors,"
-    " x = np.where(mask, values[(np.cumsum(mask) - 1) % values.size], x)",
     "polynomial.Polynomial": "write np.polyval(p.coef[::-1], np.polyval(p.mapparms()[::-1], x))",
     "polynomial.polyval": "write np.polyval(c[::-1], x)",
-    "put": f"{_NEW}: x = gorg.asarray(x).ravel().at[index].set(values).reshape(x.shape)",
-    "put_along_axis": f"{_NEW}: for axis 1 of a matrix,"
-    " x = gorg.asarray(x).at[np.arange(len(x))[:, None], indices].set(values)",
-    "take": "write gorg.take(array, indices, axis)",
     "vectorize": "write gorg.vmap(f)(x.ravel()).reshape(x.shape)",
     "scipy.integrate.cumulative_trapezoid": "along the last axis,"
     " write np.cumsum(np.diff(x) * (y[..., 1:] + y[..., :-1]) / 2, -1)",
@@ -124,43 +102,9 @@ DISTRIBUTIONS = _FORMULAS | {
 _OPTIONS = {
     "dtype": "convert the operands with .astype",
     "order": "the order is always C's; transpose for Fortran's",
-    "out": "a node is stored nowhere; use the result",
+    "out": "use the result, as in a = a + b",
     "where": "write np.where(mask, x, other), on the result",
 }
-
-# By the function or method that the user's line calls.
-_CONVERTERS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)
-_FROM_SIZES = (np.arange, np.empty, np.eye, np.full, np.linspace, np.ones, np.zeros)
-_METHODS = {
-    "dot": "write np.dot(array, node)",
-    "fill": "write x = gorg.full_like(x, value)",
-    "item": "leave the .item() out",
-    "normal": "write loc + scale * noise, and pass the noise in or draw it with gorg.random",
-    "tolist": "write list(node), for a list of nodes",
-}
-_BUILT_IN = {
-    "all": "write np.all",
-    "any": "write np.any",
-    "float": "leave the float() out",
-    "max": "write np.maximum(a, b), or np.max(x)",
-    "min": "write np.minimum(a, b), or np.min(x)",
-    "round": "write np.round",
-    "sorted": "write np.sort",
-}
-# NumPy's `remainder` and `isclose` are not those of the math module.
-# fmt: off
-_MATH = {
-    **{name: f"np.{name}" for name in [
-        "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "copysign",
-        "cos", "cosh", "degrees", "exp", "exp2", "expm1", "fabs", "floor", "fmod", "hypot",
-        "isfinite", "isinf", "isnan", "log", "log10", "log1p", "log2", "nextafter", "radians",
-        "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
-    ]},
-    **{name: f"gorg.{name}" for name in ["erf", "erfc", "lgamma"]},
-    "gamma": "scipy.special.gamma",
-    "pow": "np.float_power",
-}
-# fmt: on
 
 
 def _library_call() -> str | None:
@@ -210,8 +154,8 @@ def _cannot_take(name: str) -> TypeCheckError:
     return _refusal(f"{name} cannot take a node", _instead(name))
 
 
-def _refusal(problem: str, advice: str) -> TypeCheckError:
-    return scope.refused(layout.located(TypeCheckError(problem, advice=[advice])))
+def _refusal(problem: str, *advice: str) -> TypeCheckError:
+    return scope.refused(layout.located(TypeCheckError(problem, advice=advice)))
 
 
 def unsupported(name: str) -> TypeCheckError:
@@ -223,21 +167,21 @@ def not_honoured(option: str, value: Any) -> TypeCheckError:
     name = _library_call()
     if name:
         return _cannot_take(name)
-    advice = _OPTIONS.get(option, "leave it out")
-    match source.expression(Origin.here()):
-        case ast.AugAssign(ast.Subscript()) if option == "out":
-            advice = _ASSIGNMENT
-        case ast.AugAssign(target, operator, operand) if option == "out":
-            whole = source.text(ast.BinOp(target, operator, operand), _MAX_QUOTED)
-            advice = (
-                f"write {ast.unparse(target)} = {whole}" if whole else "for a += b, write a = a + b"
-            )
+    advice = [_OPTIONS.get(option, "leave it out")]
     if option == "out":
         problem = "a node cannot be stored in an array"
+        advice += _by_hand()
     else:
         shown = repr(value) if isinstance(value, str | int | float) else ""
         problem = f"{option}={shown} is not supported"
-    return layout.titled(TypeCheckError(problem, advice=[advice]))
+    return layout.titled(TypeCheckError(problem, advice=advice))
+
+
+def _by_hand() -> list[str]:
+    """The other way out, if no function is being traced."""
+    if places.current.get() is not None:
+        return []
+    return ["or put this code in a function for gorg.jit, which takes ordinary Python"]
 
 
 def no_truth(node: object) -> TypeCheckError:
@@ -248,8 +192,8 @@ def no_truth(node: object) -> TypeCheckError:
 
 def no_value(node: object) -> TypeCheckError:
     advice = (
-        "for its value use gorg.evaluate, gorg.debug_print or a variable's .value,"
-        " and to put nodes together use np.stack or gorg.asarray"
+        "use gorg.asarray to join nodes or to index an array by one, np.exp and its like for math,"
+        "\n  and gorg.evaluate or a variable's .value for a value"
     )
     return _valueless(node, _NO_VALUE, advice)
 
@@ -261,16 +205,17 @@ def refuse_as_index(size: object) -> None:
         raise no_value(size)
 
 
-def _valueless(node: object, problem: str, otherwise: str) -> TypeCheckError:
+def _valueless(node: object, problem: str, advice: str) -> TypeCheckError:
     """The error for an attempt to get a node's value, which no protocol lets gorg intercept."""
     name = _library_call()
-    advice = _for_expression(source.expression(Origin.here()))
-    if not advice and name in hooks.dispatch.FUNCTIONS:  # It would work if NumPy dispatched it.
+    if name is None:
+        error = _refusal(problem, advice, *_by_hand())
+    elif name in hooks.dispatch.FUNCTIONS and name not in _INSTEAD:
+        # It would work if NumPy dispatched it.
         advice = f"np.{name} did not see the node: pass its list or array through gorg.asarray"
-    if name and (name.startswith("scipy.") or _instead(name) != _OWN_OP or not advice):
-        error = _cannot_take(name)
+        error = _refusal(problem, advice)
     else:
-        error = _refusal(problem, advice or otherwise)
+        error = _cannot_take(name)
     error.given = node
     return scope.remembered(error)
 
@@ -297,75 +242,11 @@ def lost_assignment(variable: object) -> TypeCheckError:
     )
 
 
-def _for_expression(written: ast.AST | None) -> str | None:
-    match written:
-        case ast.Subscript(_, _, ast.Store()) | ast.AugAssign(ast.Subscript()):
-            return _ASSIGNMENT
-        case ast.Subscript(array, key):
-            array_text = source.text(array, _MAX_QUOTED)
-            key_text = source.text(key, _MAX_QUOTED)
-            if not array_text or not key_text:
-                return "make the array a node: write gorg.asarray(array)[index]"
-            if isinstance(key, ast.Tuple):
-                key_text = key_text[1:-1]  # Without its brackets.
-            return f"make the array a node: write gorg.asarray({array_text})[{key_text}]"
-        case ast.Call():
-            return _for_call(written)
-    return None
-
-
-def _for_call(call: ast.Call) -> str | None:
-    value_of = functools.partial(source.value_of, names=frames.Entry().callers_names)
-    function = value_of(call.func)
-    name = getattr(function, "__name__", "")
-    first = call.args[0] if call.args else None
-    operand = source.text(first, _MAX_QUOTED) or "x"
-    is_list = isinstance(first, ast.List | ast.Tuple | ast.ListComp)
-    is_list = is_list or (first is not None and isinstance(value_of(first), list | tuple))
-    operand = "[...]" if is_list and operand == "x" else operand
-    if any(function is other for other in _CONVERTERS):
-        if is_list:
-            return f"write gorg.asarray({operand}), or np.stack, which takes arrays and nodes"
-        return f"write gorg.asarray({operand}); or, if that is a node already, leave the call out"
-    if getattr(function, "__module__", None) == math.__name__:
-        return f"the math module takes only numbers: {_for_math(name, len(call.args))}"
-    if function is int or (isinstance(function, type) and issubclass(function, np.generic)):
-        return f"write .astype({'int' if function is int else f'np.{name}'})"
-    if name in _BUILT_IN and function is getattr(builtins, name):
-        return _BUILT_IN[name]
-    if function is range:
-        return "range needs a number: loop with gorg.fori_loop, whose bounds may be nodes"
-    if any(function is other for other in _FROM_SIZES):
-        return f"np.{name} needs a number, and gorg.{name} takes a node"
-    if is_list and (isinstance(function, np.ufunc) or hasattr(np, name)):
-        return f"NumPy does not look inside a list: pass gorg.asarray({operand})"
-    return _METHODS.get(call.func.attr) if isinstance(call.func, ast.Attribute) else None
-
-
-def _for_math(name: str, count: int) -> str:
-    """A third operand of a ufunc of two would be its `out`, and so would a base for `np.log`."""
-    if name == "log" and count == 2:
-        return "write np.log(x) / np.log(base)"
-    if name == "hypot" and count != 2:
-        return "write np.linalg.norm(np.stack(coordinates))"
-    return f"write {_MATH[name]}" if name in _MATH else _OWN_OP
-
-
-def undecided(
-    size: object, question: str, *, is_float: bool = False, is_local: bool = False
-) -> TypeCheckError:
+def undecided(size: object, question: str, *, is_local: bool = False) -> TypeCheckError:
     """The error for a symbolic size, where a number is needed."""
     subject = "this size" if repr(size) == "_" else f"the size {size}"
     problem = f"{question} cannot be decided: {subject} is not known until the graph is called"
-    advice = "use it in arithmetic and shapes (x.shape[0] for len(x)), or declare it as a number"
-    if is_local:
-        advice = "index a NumPy array through gorg.asarray, and branch with gorg.cond"
-    if is_float:
-        advice = "the math module needs a number; np.sqrt, gorg.log and the like take a size"
-    call = source.expression(Origin.here())
-    if isinstance(call, ast.Call):
-        function = source.value_of(call.func, frames.Entry().callers_names)
-        if any(function is other for other in _FROM_SIZES):
-            name = function.__name__
-            advice = f"np.{name} needs a number, and gorg.{name} takes a size"
-    return scope.remembered(layout.located(TypeCheckError(problem, advice=[advice])))
+    advice = "use it in arithmetic, shapes and ufuncs (x.shape[0] for len(x))"
+    if not is_local:
+        advice += ", or declare it as a number"
+    return scope.remembered(layout.located(TypeCheckError(problem, advice=[advice, *_by_hand()])))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dis
-from collections.abc import Mapping, Sequence
-from types import CodeType
+import ast
+from collections.abc import Mapping
 from typing import Any
 
 from gorg.errors import GorgError
@@ -20,7 +19,6 @@ _INSTEAD = {
     **dict.fromkeys(["double", "float", "long", "to"], "for another dtype, write .astype(dtype)"),
     "backward": "write optimizer.step(loss), or use gorg.grad",
     "detach": "write gorg.stop_gradient(x)",
-    "flat": "write .ravel()",
     "grad": "write gorg.gradients(loss, x)",
     "iloc": "index it directly",
     "permute": "write .transpose(*axes)",
@@ -30,7 +28,6 @@ _INSTEAD = {
 _KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 # These calls are operators in all but their spelling.
 _OPERATORS = (abs, float, int, round)
-_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")
 
 
 def annotate(error: Exception, arguments: Mapping[str, Any]) -> None:
@@ -38,34 +35,20 @@ def annotate(error: Exception, arguments: Mapping[str, Any]) -> None:
     place = frames.raised_at(error)
     if place is None:
         return
-    code, offset, names = place
-    steps = source.instructions(Origin(code, offset))
-    note = _misuse(error, _keywords(code, steps))
+    note = _misuse(error)
     if note:
         error.add_note(note)
-    operands = _operands(error, steps, names)
+    code, offset, names = place
+    written = source.expression(Origin(code, offset))
     for name, value in arguments.items():
-        if type(value) in (list, tuple) and any(x is value for x in operands):
+        if type(value) in (list, tuple) and _is_cause(value, error, written, names):
             error.add_note(
                 f"{name} is a {type(value).__name__}, which gorg takes for a nest and leaves as"
                 f" one; if it stands for an array, pass np.array({name})"
             )
 
 
-def _keywords(code: CodeType, steps: Sequence[dis.Instruction]) -> list[object]:
-    """A call has its keywords in a tuple, or beside a `*` or `**`, one by one."""
-    is_unpacking = any(x.opname == "CALL_FUNCTION_EX" for x in steps)
-    loads = (x.arg for x in steps if x.opcode in dis.hasconst and x.arg is not None)
-    words: list[object] = []
-    for constant in map(code.co_consts.__getitem__, loads):
-        if isinstance(constant, tuple):
-            words += constant
-        elif is_unpacking:
-            words.append(constant)
-    return words
-
-
-def _misuse(error: Exception, keywords: Sequence[object]) -> str | None:
+def _misuse(error: Exception) -> str | None:
     match error:
         case AttributeError(obj=Node(), name=str(name)) if name in _INSTEAD:
             return f"a node has no .{name}: {_INSTEAD[name]}"
@@ -73,23 +56,28 @@ def _misuse(error: Exception, keywords: Sequence[object]) -> str | None:
             return "a node has no value, so it equals no key; make the argument static"
         case TypeError():
             for theirs, ours in _KEYWORDS.items():
-                if theirs in keywords:
+                if f"keyword argument '{theirs}'" in str(error):
                     return f"for PyTorch's {theirs}=, gorg and NumPy have {ours}="
     return None
 
 
-def _operands(
-    error: Exception, steps: Sequence[dis.Instruction], names: Mapping[str, Any]
-) -> list[Any]:
-    """The values that may have caused it, as far as the expression that failed tells."""
-    loads = (x.argval for x in steps if x.opname.startswith(_LOADS))
-    # From Python 3.13, one instruction may load two names.
-    values = [names.get(name) for x in loads for name in (x if isinstance(x, tuple) else [x])]
+def _is_cause(
+    value: Any, error: Exception, written: ast.AST | None, names: Mapping[str, Any]
+) -> bool:
+    """Whether it may be, as far as the expression that failed tells, or else Python's message."""
+    if isinstance(error, KeyError):
+        return False
+    if isinstance(error, AttributeError) and type(error.obj) is not type(value):
+        return False
+    if written is None:
+        return type(value).__name__ in str(error)
+    parts = list(ast.walk(written))
+    is_named = any(isinstance(x, ast.Name) and names.get(x.id) is value for x in parts)
     if isinstance(error, AttributeError):  # Of the list, or of a slice of it.
-        return [error.obj, *(x for x in values if type(x) is type(error.obj))]
-    has_call = any(x.opname.startswith("CALL") for x in steps)
-    is_operator = not has_call or any(x is y for x in values[:1] for y in _OPERATORS)
-    return values if is_operator and isinstance(error, TypeError) else []
+        return is_named or error.obj is value
+    functions = (source.value_of(x.func, names) for x in parts if isinstance(x, ast.Call))
+    is_operator = all(any(x is y for y in _OPERATORS) for x in functions)
+    return is_named and is_operator
 
 
 def mismatched_variables(error: GorgError) -> list[DTypeVar]:

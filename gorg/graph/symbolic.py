@@ -239,7 +239,7 @@ class SymbolicSize(Dispatching):
     def __float__(self) -> float:
         size = as_size(self)
         if not isinstance(size, int):
-            raise hooks.advice.undecided(self, f"float({self})", is_float=True)
+            raise hooks.advice.undecided(self, f"float({self})")
         return float(size)
 
     def __repr__(self) -> str:

@@ -1,9 +1,8 @@
-"""The user's program around a call into gorg: its text, where there is any, and its bytecode."""
+"""The user's program around a call into gorg, where its text can be found."""
 
 from __future__ import annotations
 
 import ast
-import dis
 import functools
 import linecache
 import warnings
@@ -86,22 +85,6 @@ def assigned_name(origin: Origin) -> str | None:
     """`w` for the call in `w = gorg.variable(...)`."""
     file, part = _find(origin)
     return text(part and file.targets.get(part), _MAX_NAME)
-
-
-def instructions(origin: Origin) -> list[dis.Instruction]:
-    """The bytecode of the expression, which is there even at a prompt, where its text is not."""
-    line, last_line, column, last_column = origin.span
-
-    def is_inside(place: dis.Positions | None) -> bool:
-        if place is None or None in place or None in origin.span:
-            return False
-        starts_inside = (place.lineno, place.col_offset) >= (line, column)
-        return starts_inside and (place.end_lineno, place.end_col_offset) <= (
-            last_line,
-            last_column,
-        )
-
-    return [step for step in dis.get_instructions(origin.code) if is_inside(step.positions)]
 
 
 def value_of(part: ast.expr, names: Mapping[str, Any]) -> Any:

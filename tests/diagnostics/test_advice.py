@@ -53,33 +53,17 @@ FIXED = {
 # Each check is: names to set | code that cannot take a node | the code that its error offers.
 # Where that assigns to a name, the original changes that array. A fourth part uses the result.
 CHECKS = """
-x = v; mask = x > 1; values = -v | np.copyto(x, values, where=mask)
-    | x = np.where(mask, values, x)
-x = m; mask = x > 0; values = s | np.putmask(x, mask, values) | x = np.where(mask, values, x)
-x = v; mask = x > 0; values = m[0, :3] | np.place(x, mask, values)
-    | x = np.where(mask, values[(np.cumsum(mask) - 1) % values.size], x)
-x = m; index = some; values = v[2:5] | np.put(x, index, values)
-    | x = gorg.asarray(x).ravel().at[index].set(values).reshape(x.shape)
-x = m; indices = picks; values = tall[:3] | np.put_along_axis(x, indices, values, 1)
-    | x = gorg.asarray(x).at[np.arange(len(x))[:, None], indices].set(values)
 a = s; b = v | np.r_[a, b] | np.hstack([a, b])
 a = v[:3]; b = m | np.c_[a, b] | np.column_stack([a, b])
-x = np.ones(4); index = k; values = v | np.add.at(x, index, values)
-    | x = gorg.asarray(x).at[index].add(values)
 x = m | np.apply_along_axis(f, 1, x) | gorg.vmap(f)(x)
 x = m | np.vectorize(f)(x) | gorg.vmap(f)(x.ravel()).reshape(x.shape)
-x = tall; value = np.nan | np.fill_diagonal(x, value)
-    | x = np.where(gorg.eye(*x.shape, dtype=bool), value, x)
 shape = (2, 3); value = some[0] | np.full(shape, value) | gorg.full(shape, value)
-x = np.arange(3); value = s | np.full_like(x, value) | gorg.full_like(x, value)
-x = np.arange(3); value = s | x.fill(value) | x = gorg.full_like(x, value)
-x = k; value = s | x.fill(value) | x = np.full_like(x, value)
 value = 0 | (masked * v).sum() | .filled(value) | (masked._ * v).sum()
 x = v | sparse @ x | .toarray() | sparse._ @ x
 x = years | p(x) | np.polyval(p.coef[::-1], np.polyval(p.mapparms()[::-1], x))
 c = m[0]; x = v | np.polynomial.polynomial.polyval(x, c) | np.polyval(c[::-1], x)
-array = np.eye(3); indices = some; axis = None | np.take(array, indices, axis)
-    | gorg.take(array, indices, axis)
+array = np.eye(3); indices = some | np.take(array, indices) | gorg.asarray
+    | np.take(_(array), indices)
 y = m; x = edges[1:] | scipy.integrate.cumulative_trapezoid(y, x)
     | np.cumsum(np.diff(x) * (y[..., 1:] + y[..., :-1]) / 2, -1)
 y = m; x = edges[1:] | scipy.integrate.trapezoid(y, x) | np.trapezoid(y, x)
@@ -112,38 +96,11 @@ x = abs(m) | scipy.special.polygamma(1, x) | gorg.grad(lambda x: gorg.digamma(x)
 x = v; mask = x > 1; other = 0 | np.where(mask, np.positive(x, where=mask, out=None), other)
     | np.where(mask, x, other)
 x = k | np.einsum("i,i", x, x, dtype=float) | .astype | x._(float) @ x
-array = np.ones((2, 3, 4)); node = t | array.dot(node) | np.dot(array, node)
-array = np.ones(8); x = v | array += x | array = array + x
-a = np.ones(8); b = v
-    | a += b + 0 * b + 0 * b + 0 * b + 0 * b + 0 * b + 0 * b + 0 * b | a = a + b
-array = np.ones(8); index = slice(2, 5); values = m[0, :3] | array[index] = values
-    | array = gorg.asarray(array).at[index].set(values)
-array = np.ones(8); values = s | array[1] += values | .add(values)
-    | array = gorg.asarray(array).at[1]._
-array = np.zeros(2) | array[0] = array[1] = s | np.stack | array = _([s, s])
-x = v; index = some; values = s | x[index] = values | x = x.at[index].set(values)
-array = np.arange(8.0); index = some | array[index] | gorg.asarray(array)[index]
-a = s; b = v[0] | np.array([[a, b]]) | gorg.asarray([[a, b]])
-x = v | np.asarray(x) | gorg.asarray(x)
-x = gaps | x.sort() | x = np.sort(x)
-x = gaps | x.tolist() | list(node) | (lambda node: _)(x)
-loc = s; scale = 2; noise = np.random.default_rng(0).normal()
-    | np.random.default_rng(0).normal(loc, scale) | loc + scale * noise
-x = v | all(x > 0) | np.all | _(x > 0)
-x = v | any(x > 0) | np.any | _(x > 0)
-a = s; b = 0 | max(a, b) | np.maximum(a, b)
-a = s; b = 0 | min(a, b) | np.minimum(a, b)
-x = v | max(x) | np.max(x)
-x = v | min(x) | np.min(x)
-x = v[5] | round(x) | np.round | _(x)
-x = v | sorted(x) | np.sort | _(x)
-x = s | int(x) | .astype(int) | x._
-x = s / 3 | np.float32(x) | .astype(np.float32) | x._
-x = v[4]; base = 8 | math.log(x, base) | np.log(x) / np.log(base)
-coordinates = [s, s, s] | math.hypot(s, s, s) | np.linalg.norm(np.stack(coordinates))
+a = np.ones(8); b = v | a += b | a = a + b
+array = np.arange(8.0); index = some | array[index] | gorg.asarray | _(array)[index]
+a = s; b = v[0] | np.array([[a, b]]) | gorg.asarray | _([[a, b]])
+x = s | math.exp(x) | np.exp | _(x)
 a = s; b = v[0]; condition = a > b | a if condition else b | gorg.where(condition, a, b)
-x = m | np.array(x.flat) | .ravel() | x._
-x = v; shape = (2, 4) | x.view().reshape(shape) | .reshape(shape) | x._
 """
 ROWS = [
     [part.strip() for part in line.split(" | ")]
@@ -154,8 +111,16 @@ ROWS = [
 STANDS_FOR = [
     ("a = s; b = v[0]", "np.array([a, b])", "np.stack([a, b])"),
     ("a = s; b = v[0]", "a if a > b else b", "np.where(a > b, a, b)"),
-    ("x = gaps", "x[x > 0].sum()", "np.where(x > 0, x, 0).sum()"),
+    ("a = s; b = 0", "max(a, b)", "np.maximum(a, b)"),
     ("x = s", "math.exp(x)", "np.exp(x)"),
+    ("array = np.arange(8.0); index = some", "array[index]", "gorg.asarray(array)[index]"),
+    ("array = np.ones((2, 3, 4)); node = t", "array.dot(node)", "np.dot(array, node)"),
+    (
+        "array = np.ones(8); index = slice(2, 5); values = m[0, :3]",
+        "array[index] = values",
+        "array = gorg.asarray(array).at[index].set(values)",
+    ),
+    ("x = v; shape = (2, 4)", "x.view().reshape(shape)", ".reshape(shape)", "x._"),
     ("x = m; dtype = int", "x.astype(int)", ".astype(dtype)", "x._"),
     ("x = t; axes = (1, 2, 0)", "np.permute_dims(x, axes)", ".transpose(*axes)", "x._"),
     ("x = m; axis = -1", "x[..., None]", "gorg.expand_dims(x, axis)"),
@@ -172,23 +137,22 @@ STANDS_FOR = [
 ]
 # Names that advice points to, with no code around them. Other tests are about what they do.
 POINTERS = [
-    *["gorg.Op", "gorg.cond", "gorg.debug_print", "gorg.evaluate", "gorg.grad", "gorg.random"],
+    *["gorg.Op", "gorg.cond", "gorg.evaluate", "gorg.grad", "gorg.jit"],
     *["gorg.scan", "gorg.while_loop", "gorg.asarray", "np.where", "np.log", "np.c_"],
-    *["scipy.special.gammaln", ".to_numpy()", ".item()", "examples/ode_fit.py"],
-    *["gorg.fori_loop", "gorg.log", "np.sqrt"],
+    *["scipy.special.gammaln", ".to_numpy()", "examples/ode_fit.py"],
 ]
 
 
-def executed(code, names, path="<advice>"):
+def executed(code, names):
     """The value of an expression, or None for a statement."""
     is_expression = isinstance(ast.parse(code).body[-1], ast.Expr)
-    return eval(compile(code, path, "eval" if is_expression else "exec"), names)
+    return eval(compile(code, "<advice>", "eval" if is_expression else "exec"), names)
 
 
-def outcome(setup, code, changed, data, path="<advice>"):
+def outcome(setup, code, changed, data):
     names = FIXED | data
     exec(setup, names)
-    value = executed(code, names, path)
+    value = executed(code, names)
     return names[changed] if changed else value
 
 
@@ -197,22 +161,59 @@ def assert_stands_for(setup, original, offered, use="_"):
     changed = re.match(r"(?:(\w+) = )?", code)[1]
     with warnings.catch_warnings(action="ignore"):
         expected = outcome(setup, original, changed, gorg.tree.map(np.copy, DATA))
-    actual = gorg.jit(lambda data: outcome(setup, code, changed, data), backend="numpy")(DATA)
+    built = outcome(setup, code, changed, gorg.tree.map(gorg.constant, DATA))
+    actual = gorg.evaluate(built)
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(np.array(actual, float), np.array(expected, float), 1e-8, 1e-300)
 
 
-def error_for(setup, original, folder):
-    (path := folder / "model.py").write_text(original)
-    with pytest.raises((gorg.GorgError, AttributeError)) as caught:
-        gorg.jit(lambda data: outcome(setup, original, None, data, path), backend="numpy")(DATA)
-    return "\n".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
+def error_for(setup, original):
+    """In a graph that is built by hand."""
+    with pytest.raises(gorg.GorgError) as caught:
+        outcome(setup, original, None, gorg.tree.map(gorg.constant, DATA))
+    return str(caught.value)
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row[1])
-def test_what_an_error_offers_does_what_was_refused(row, tmp_path):
-    assert row[2] in error_for(row[0], row[1], tmp_path)
+def test_what_an_error_offers_does_what_was_refused(row):
+    assert row[2] in error_for(row[0], row[1])
     assert_stands_for(*row)
+
+
+def assigned(a, x):
+    a[1:] = x[1:]
+    a += x
+    return a
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        assigned,
+        lambda a, x: np.add(a, x, out=a),
+        lambda a, x: a[x.argmax()],
+        lambda a, x: a.dot(x),
+        lambda a, x: np.array([x[0], x[3]]),
+        lambda a, x: math.hypot(x[3], x[4]),
+        lambda a, x: max(x) if any(x > 0) else 0.0,
+    ],
+)
+def test_where_an_error_offers_jit_that_takes_the_code_as_it_is(f):
+    with pytest.raises(gorg.TypeCheckError, match=r"a function for gorg\.jit"):
+        f(np.arange(8.0), gorg.constant(DATA["v"]))
+    actual = gorg.jit(lambda x: f(np.arange(8.0), x), backend="numpy")(DATA["v"])
+    np.testing.assert_array_equal(actual, f(np.arange(8.0), DATA["v"]))
+
+
+def test_under_jit_an_error_does_not_offer_jit():
+    with pytest.raises(gorg.TypeCheckError, match="has no source") as caught:
+        gorg.jit(eval("lambda x: x if x > 0 else 0"))(np.array(1.0))
+    assert "gorg.jit" not in str(caught.value)
+
+
+def test_a_library_gets_the_same_advice_under_jit():
+    with pytest.raises(gorg.TypeCheckError, match=r"write np\.polyval\(p\.coef"):
+        gorg.jit(lambda x: FIXED["p"](x))(YEARS)
 
 
 @pytest.mark.parametrize("row", STANDS_FOR, ids=lambda row: row[2])
@@ -220,29 +221,9 @@ def test_other_advice(row):
     assert_stands_for(*row)
 
 
-@pytest.mark.parametrize("name", advice._MATH)
-def test_advice_for_the_math_module(name, tmp_path):
-    function, offered = getattr(math, name), advice._MATH[name]
-    count = eval(offered, FIXED).nin if not offered.startswith("gorg.") else 1
-    assert f"write {offered}" in error_for("", f"math.{name}({', '.join('s' * count)})", tmp_path)
-    checked = 0
-    for x in (-2.5, -0.5, 0.0, 0.75, 1.0, 5.0):
-        operands = (x, -2.0)[:count]
-        try:
-            expected = function(*operands)
-        except ValueError:  # It is outside the domain.
-            continue
-        actual = gorg.evaluate(eval(offered, FIXED)(*map(gorg.constant, operands)))
-        assert actual == pytest.approx(expected, rel=1e-14)
-        checked += 1
-    assert checked
-
-
 @pytest.mark.parametrize(
     "code",
     [
-        "math.remainder(s, 2)",
-        "math.comb(k[0], 2)",
         "np.add.reduceat(v, [0, 3])",
         "np.linalg.lstsq(tall, v[:4])",
         "np.linalg.pinv(tall)",
@@ -250,8 +231,8 @@ def test_advice_for_the_math_module(name, tmp_path):
         "scipy.linalg.lstsq(tall, v[:4])",
     ],
 )
-def test_what_has_no_sound_replacement_is_offered_none(code, tmp_path):
-    message = error_for("", code, tmp_path)
+def test_what_has_no_sound_replacement_is_offered_none(code):
+    message = error_for("", code)
     assert "gorg.Op" in message
     assert "write" not in message
 
@@ -273,7 +254,7 @@ def test_distributions_inside_and_outside_their_support(name):
 def unchecked_code(text):
     """What looks like code in a piece of advice, once all that is checked has been taken out."""
     checked = [row[2] for row in (*ROWS, *STANDS_FOR)] + [*advice.DISTRIBUTIONS.values()]
-    for code in sorted([*checked, *advice._MATH.values()], key=len, reverse=True) + POINTERS:
+    for code in sorted(checked, key=len, reverse=True) + POINTERS:
         text = re.sub(re.escape(code) + r"(?![\w(\[]|\.\w)", "", text)
     return re.findall(r"\b(?:np|gorg|scipy)\.\w+|\.\w+[(\[]| @ ", text)
 

@@ -29,7 +29,7 @@ def test_a_list_that_is_used_as_an_array_gets_one_note(wrap, f, kind):
         (lambda x: x.sum().backward(), "optimizer.step"),
         (lambda x: x.detach(), "stop_gradient"),
         (lambda x: x.sum(dim=0), "axis="),
-        (lambda x: {0: 1.0}[x[0]], "equals no key"),
+        (eval("lambda x: {0: 1.0}[x[0]]"), "equals no key"),
     ],
 )
 def test_a_node_that_is_taken_for_something_else_gets_one_note(wrap, f, advice):
@@ -85,9 +85,8 @@ MISTAKES = {
     "one node, not a tuple": lambda: gorg.with_updates((gorg.constant(1), gorg.constant(2)), {}),
     "a feed is a dict": lambda: gorg.evaluate(gorg.input("x"), X),
     "each of argnums is an int": lambda: gorg.grad(gorg.sum, "x")(X),
-    "each result must be an array": lambda: gorg.jit(lambda x: (x, "done"))(X),
-    "gorg.asarray": lambda: gorg.fori_loop(0, 2, lambda i, total: total + X[i], 0.0),
-    "(?s)in_axes.*static_argnames='n'": lambda: gorg.jit(lambda x, n: gorg.vmap(abs, n)(x))(X, 0),
+    "cannot be a key": lambda: gorg.jit(lambda x: {0: 1.0}[x[0]])(X),
+    "gorg.asarray": lambda: X[gorg.constant(1)],
     "list of numbers, make that an array": lambda: gorg.vmap(gorg.sin)([1.0, 2.0]),
     r"forall a: Num. a\[n\] -> a\[\] would fit": lambda: gorg.jit(
         lambda x: x @ x, signature="a[n] -> a[]"
@@ -107,8 +106,7 @@ MISTAKES = {
     r"body\(carry\), and takes": lambda: gorg.while_loop(gorg.isnan, lambda a, b: a, (X, X)),
     r"write 'f32\[1, 3\]'": lambda: gorg.nn.Linear(3, 1).summary((1, 3)),
     r"its .save\(path\)": lambda: gorg.save(gorg.nn.Linear(3, 1), "unused"),
-    # At a prompt, there is no source to read.
-    "np.sum did not see the node": lambda: gorg.jit(eval("lambda y: np.sum(y)"))([1.0, 2.0]),
+    "np.sum did not see the node": lambda: np.sum([gorg.constant(1.0), 2.0]),
 }
 
 
@@ -116,6 +114,13 @@ MISTAKES = {
 def test_a_mistake_is_named(message):
     with pytest.raises(gorg.TypeCheckError, match=message):
         MISTAKES[message]()
+
+
+def test_plain_python_is_no_mistake():
+    assert gorg.jit(lambda x: (x, "done"))(X)[1] == "done"
+    assert gorg.evaluate(gorg.fori_loop(0, 3, lambda i, total: total + X[i], 0.0)) == 3
+    assert gorg.jit(lambda x, n: gorg.vmap(abs, n)(x))(-X, 0).tolist() == [0, 1, 2]
+    assert gorg.jit(eval("lambda y: np.sum(y)"))([1.0, 2.0]) == 3
 
 
 def test_numpy_integers_serve_as_positions_and_axes():
