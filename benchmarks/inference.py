@@ -9,6 +9,7 @@ linear if that ratio stays near 1. The garbage collector runs, as it does in a u
 
 from __future__ import annotations
 
+import functools
 import gc
 import sys
 import time
@@ -17,6 +18,7 @@ from typing import Any
 
 import gorg
 from gorg.graph.walk import ancestors
+from gorg.support import behalf
 
 # Each function applies about `count` ops to `x`, and makes any other inputs with `new(type)`.
 New = Callable[[str], gorg.Node]
@@ -80,7 +82,8 @@ def microseconds(graph: Graph, annotated: bool, count: int) -> float:
 
     gc.collect()
     start = time.process_time()
-    gorg.infer(function, "f32[n, 8]" if annotated else None)
+    # Called as it is, with no hook: its loop is written out, and its result is kept.
+    gorg.infer(functools.partial(behalf.call, function), "f32[n, 8]" if annotated else None)
     return 1e6 * (time.process_time() - start) / len(ancestors(results))
 
 

@@ -24,7 +24,7 @@ def out_of_bounds():
 
 
 def without_a_value():
-    return error_of(gorg.jit(lambda x: x if x > 0 else -x), 1.0)
+    return error_of(lambda x: x if x > 0 else -x, gorg.input("x", "f64[]"))
 
 
 def test_a_type_error_has_its_problem_place_operands_and_advice():
@@ -47,18 +47,11 @@ def test_an_error_can_be_sent_to_another_process(make):
     assert copy.__notes__ == ["in a worker"]
 
 
-def test_advice_on_a_static_argument_does_not_depend_on_the_text_of_a_name():
-    def f(x, k):
-        return gorg.input("not <input 'k'", "f32[2]").sum(axis=5)
-
-    assert "static_argnames" not in str(error_of(gorg.jit(f), np.ones(2), 1))
-
-
 def test_an_int_that_became_a_float_is_blamed_only_where_an_integer_was_needed():
     error = error_of(gorg.jit(lambda x, i: (x * i, gorg.sum(i, axis=3))), np.ones(2), 1)
     assert "np.int64" not in str(error)
 
 
-def test_an_axis_that_is_computed_from_a_number_asks_for_it_to_be_static():
-    error = error_of(gorg.jit(lambda x, k: gorg.sum(x, axis=k - 1)), np.ones(2), 1)
-    assert "static_argnames='k'" in str(error)
+def test_an_axis_that_is_computed_from_a_number_is_no_error():
+    total = gorg.jit(lambda x, k: gorg.sum(x, axis=k - 1))
+    assert [total(np.ones((1, 2)), k).tolist() for k in (1, 2)] == [[1, 1], [2]]

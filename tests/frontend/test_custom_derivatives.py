@@ -14,7 +14,7 @@ X = np.array([0.5, -1.0, 2.0])
 
 def layers(x, w, wrap):
     def block(x, count):
-        for _ in range(count):
+        for _ in [None] * count:  # Written out, so that each layer has values of its own.
             x = np.tanh(x @ w)
         return x
 

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import gorg
+from tests.tracing import unhooked
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -38,7 +39,7 @@ def test_batch_sizes_2_to_51_compile_twice_or_with_a_signature_once(backend):
     w, traces = ramp(3, 2), []
 
     def loss(x, y):
-        traces.append(x)
+        unhooked(traces.append)(x)
         return gorg.mean(((x @ w).sum(-1) - y) ** 2) / np.sqrt(x.shape[0])
 
     plain = gorg.jit(loss, backend=backend)
@@ -132,7 +133,13 @@ def test_on_nodes_or_inside_a_trace_it_builds_nodes():
     double = jit(lambda x: 2 * x)
     assert str(double(gorg.input("x", "f32[n]")).type) == "f32[n]"
     seen = []
-    assert jit(lambda x: seen.append(double(np.ones(2))) or x + seen[0])(1.0).tolist() == [3, 3]
+
+    def f(x):
+        doubled = double(np.ones(2))
+        unhooked(seen.append)(doubled)
+        return x + doubled
+
+    assert jit(f)(1.0).tolist() == [3, 3]
     assert isinstance(seen[0], gorg.Node)
     assert double.compile_count == 0
 
@@ -183,26 +190,27 @@ def caught(attempt, otherwise):
 
 # With symbolic sizes each could quietly do something else.
 NEEDS_A_NUMBER = {
-    "range": lambda x: sum(x[k] for k in range(len(x))),
-    "branch": lambda x: x * 2 if x.shape[0] == 4 else x,
-    "math": lambda x: x / math.sqrt(x.shape[0]),
-    "iteration": lambda x: gorg.stack([2 * row for row in x]),
+    "no source": eval("lambda x: x * 2 if x.shape[0] == 4 else x"),
     "key": lambda x: x * {3: 2}.get(x.shape[0], 1),
-    "caught comparison": caught(lambda x: x * int(x.shape[0] > 3), -1),
     "caught mismatch": caught(lambda x: x + np.ones(5), -1),
-    "caught float": caught(lambda x: x * int(x.shape[0] / 2), -1),
     "caught method": caught(lambda x: x * x.shape[0].bit_length(), -1),
-    "caught ufunc": caught(lambda x: x * np.gcd(x.shape[0], 6), -1),
     "text": lambda x: x * (str(x.shape) == "(4,)"),
     "format": lambda x: x * (f"{x.shape[0]:02d}" == "04"),
     "fraction": lambda x: x * (x.shape[0] == fractions.Fraction(4)),
     "large power": lambda x: x / 3 ** (9 * x.shape[0]),
-    "exact type": lambda x: x if type(x.shape[0]) is int else x.sum(),
     "wrapping scalar": lambda x: x * (np.uint8(250) // x.shape[0] * np.uint8(2)),
 }
 
 # One symbolic compile serves these at all sizes but the least, or the greatest.
 GENERALISES = {
+    "range": lambda x: sum(x[k] for k in range(len(x))),
+    "branch": lambda x: x * 2 if x.shape[0] == 4 else x,
+    "math": lambda x: x / math.sqrt(x.shape[0]),
+    "iteration": lambda x: gorg.stack([2 * row for row in x]),
+    "caught comparison": caught(lambda x: x * int(x.shape[0] > 3), -1),
+    "caught float": caught(lambda x: x * int(x.shape[0] / 2), -1),
+    "caught ufunc": caught(lambda x: x * np.gcd(x.shape[0], 6), -1),
+    "exact type": lambda x: x if type(x.shape[0]) is int else x.sum(),
     "clamped slice": lambda x: x[:4],
     "clamped tail": lambda x: x[-4:].sum() + x[5:].sum(),
     "shape of a dropped slice": lambda x: x * x[:4].shape[0] + x[4:].shape[0],
@@ -253,10 +261,10 @@ def test_the_bits_of_a_size_and_comparisons_need_no_number():
 
 
 def test_the_warning_names_the_cause_and_its_line():
-    f = jit(NEEDS_A_NUMBER["branch"])
+    f = jit(NEEDS_A_NUMBER["key"])
     for n in range(2, 6):
         f(ramp(n))
-    with pytest.warns(UserWarning, match=r"n == 4 cannot be decided.* test_jit.py:\d+"):
+    with pytest.warns(UserWarning, match=r"cannot be a key.* test_jit.py:\d+"):
         f(ramp(6))
 
 

@@ -90,11 +90,10 @@ def test_a_signal_handler_is_no_part_of_the_trace_that_it_interrupts():
 @pytest.mark.parametrize(
     "f",
     [
-        lambda x: math.log(x[0]),
+        eval("lambda x: float(x[0]).hex()"),
         lambda x: scipy.linalg.cho_factor(np.diag(x))[0].sum(),
         lambda x: np.linalg.eigvalsh(np.diag(x)).sum(),
-        lambda x: x[0] if x[0] > 0 else x[1],
-        lambda x: x.sort(),
+        eval("lambda x: x[0] if x[0] > 0 else x[1]"),
     ],
 )
 def test_a_refusal_that_is_caught(f, wrap):
@@ -104,7 +103,19 @@ def test_a_refusal_that_is_caught(f, wrap):
         except Exception:
             return 1e10
 
-    warning_of(wrap(guarded), "an `except` caught this")
+    with pytest.raises(gorg.TypeCheckError, match=r"cannot take a node|has no value"):
+        wrap(guarded)(X)
+
+
+@pytest.mark.parametrize("x", [X, -X])
+def test_pythons_own_error_can_be_caught(x):
+    def guarded(x):
+        try:
+            return math.log(x[0])
+        except Exception:
+            return 1e10
+
+    assert gorg.jit(guarded)(x) == guarded(x)
 
 
 def test_what_numpy_and_python_try_and_catch_is_no_concern():

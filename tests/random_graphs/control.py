@@ -2,6 +2,7 @@
 
 import gorg
 from tests.random_graphs.drawing import is_inexact, require, sizes_of, squashed
+from tests.tracing import unhooked
 
 
 def _body(g, parameters, models, turns=1):
@@ -37,6 +38,7 @@ def scan(g):
     starts, xs = _carries(g), g.pick_axis()[0]
     require((turns := max(g.lengths(xs.shape[0]))) <= 40)
 
+    @unhooked
     def step(carries, x):
         parameters = [(x, xs in g.exact), *((c, not is_inexact(c)) for c in carries)]
         *following, y = _body(g, parameters, [*carries, g.random.choice(carries)], turns)
@@ -50,6 +52,7 @@ def while_loop(g):
     starts = _carries(g)
     steps = g.pick(lambda node: node in g.exact).astype(gorg.int32).sum() % 4
 
+    @unhooked
     def step(state):
         k, *carries = state
         return [k + 1, *_body(g, [(x, not is_inexact(x)) for x in state], carries)]
@@ -62,6 +65,7 @@ def switch(g):
     operands = _carries(g)
     index = g.pick(lambda node: node in g.exact).astype(gorg.int32).sum() % 3
 
+    @unhooked
     def arm(*nodes):
         return _body(g, [(x, x in g.exact) for x in nodes], nodes)
 

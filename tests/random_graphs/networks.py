@@ -7,6 +7,7 @@ import gorg
 from tests.random_graphs.control import result_like
 from tests.random_graphs.drawing import is_float, is_inexact, is_number, require, sizes_of, squashed
 from tests.random_graphs.transforms import gradients_of
+from tests.tracing import unhooked
 
 
 def _image(g, rank):
@@ -119,6 +120,7 @@ def recurrent(g):
     w, u = (g.leaf_of(shape, g.float) for shape in [(width, hidden), (hidden, hidden)])
     bias, last = g.leaf_of((hidden,), g.float), g.leaf_of((batch, hidden), g.float)
 
+    @unhooked
     def step(h, x):
         with g.body([(h, False), (x, False)], turns):
             fed = g.keep(g.random.choice([x, x, x, x[:, ::-1], squashed(x)]) @ w, False)

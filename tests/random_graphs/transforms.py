@@ -6,6 +6,7 @@ Every backend runs the same transformed graph, so these also build a twin of it 
 import gorg
 from gorg.graph.walk import ancestors
 from tests.random_graphs.drawing import is_float, is_inexact, require, sizes_of
+from tests.tracing import unhooked
 
 
 def gradients_of(g, y, sources):
@@ -26,6 +27,7 @@ def _function(g, models, lanes=1):
     """A few moves, which are the same ones at each call. Its `is_exact` is set by a call."""
     state = g.random.getstate(), g.rng.bit_generator.state, list(g.pool)
 
+    @unhooked
     def function(*parameters):
         g.random.setstate(state[0])
         g.rng.bit_generator.state, g.pool = state[1], list(state[2])

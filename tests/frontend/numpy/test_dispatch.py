@@ -58,13 +58,14 @@ def test_a_call_that_fails_binds_nothing():
 
 
 # Each line is a statement, then what its error must say.
+# Where no hook sees them, as in code that `exec` runs.
 REFUSED = """
 np.exp(x, out=array)                  | use the result
 np.exp(x, array)                      | use the result
 np.sum(m, 0, None, array)             | use the result
 np.dot(m, x, out=array)               | use the result
 scipy.stats.multivariate_normal(x, m) | for its logpdf, write
-np.random.default_rng(0).normal(s)    | loc + scale * noise
+np.random.default_rng(0).normal(s)    | a node has no value
 np.add(x, 1, where=array > 0)         | where= is not supported
 np.reshape(m, -1, order="F")          | order='F' is not supported
 m.flatten("F")                        | order='F' is not supported
@@ -80,52 +81,49 @@ np.where(x > 0, x)                    | give both x and y, or neither
 np.linalg.eigh(m)                     | linalg.eigh cannot take a node
 np.linalg.lstsq(m, x)                 | least squares is not built
 np.fft.fft(x)                         | gorg.Op
-np.add.at(array, k, x)                | .at[index].add(values)
-np.fill_diagonal(m, 0)                | np.where
+np.add.at(array, k, x)                | np.zeros(3, like=x)
+np.fill_diagonal(m, 0)                | is from outside the function
 np.frompyfunc(abs, 1, 1)(x)           | cannot take a node
 np.vectorize(abs)(x)                  | gorg.vmap
-x.sort()                              | x = np.sort(x)
-array += x                            | write array = array + x
-array *= x - 1                        | write array = array * (x - 1)
-array[0] = s                          | .at[index].set(values)
-array[:] = x                          | .at[index].set(values)
-array[0] += s                         | .add(values)
-array[1:] += x[1:]                    | .add(values)
-array[k]                              | gorg.asarray(array)[k]
-array[k[0]]                           | gorg.asarray(array)[k[0]]
-np.eye(3)[k, 0]                       | gorg.asarray(np.eye(3))[k, 0]
-np.take(array, k)                     | gorg.take(array, indices, axis)
-array.dot(x)                          | np.dot(array, node)
-np.array([s, s])                      | gorg.asarray([s, s])
-np.array([x, x], dtype=object)        | gorg.asarray([x, x])
-np.array([[1.0, s], [s, 1.0]])        | gorg.asarray([[1.0, s], [s, 1.0]])
-np.asarray(x)                         | gorg.asarray(x)
-np.exp([s, s])                        | gorg.asarray([s, s])
-np.sum([x, x], axis=0)                | gorg.asarray([x, x])
-np.diag([s, s])                       | gorg.asarray([s, s])
+x.sort()                              | is from outside the function
+array += x                            | a = a + b
+array *= x - 1                        | a = a + b
+array[0] = s                          | a node has no value
+array[:] = x                          | a node has no value
+array[0] += s                         | a node has no value
+array[1:] += x[1:]                    | a = a + b
+array[k]                              | gorg.asarray to join nodes or to index
+array[k[0]]                           | gorg.asarray to join nodes or to index
+np.eye(3)[k, 0]                       | gorg.asarray to join nodes or to index
+np.take(array, k)                     | list or array through gorg.asarray
+array.dot(x)                          | a node has no value
+np.array([s, s])                      | gorg.asarray to join nodes
+np.array([x, x], dtype=object)        | gorg.asarray to join nodes
+np.array([[1.0, s], [s, 1.0]])        | gorg.asarray to join nodes
+np.asarray(x)                         | gorg.asarray to join nodes
+np.exp([s, s])                        | gorg.asarray to join nodes
+np.sum([x, x], axis=0)                | list or array through gorg.asarray
+np.diag([s, s])                       | list or array through gorg.asarray
 np.full(3, s)                         | gorg.full(shape, value)
-np.full_like(array, s)                | gorg.full_like(x, value)
+np.full_like(array, s)                | np.zeros(3, like=x)
 np.r_[0, x]                           | np.hstack
 np.c_[x, x]                           | np.column_stack
-np.zeros(k[0])                        | gorg.zeros takes a node
-np.zeros(long.shape[0])               | gorg.zeros takes a size
+np.zeros(k[0])                        | a node has no value
+np.zeros(long.shape[0])               | the size n is not known
 np.ma.array(array) * x                | .filled(value)
-parts = [s, s]; np.mean(parts)        | gorg.asarray(parts)
-np.zeros(long.shape)                  | gorg.zeros takes a size
-np.arange(long.shape[0])              | gorg.arange takes a size
-np.linspace(0, 1, long.shape[0])      | gorg.linspace takes a size
-range(k[0])                           | gorg.fori_loop
-math.exp(s)                           | write np.exp
-math.atan2(s, 1)                      | write np.atan2
-math.lgamma(s)                        | write gorg.lgamma
-math.floor(s)                         | write np.floor
-float(s)                              | leave the float() out
-int(s)                                | .astype(int)
-np.float32(s)                         | .astype(np.float32)
-round(s)                              | np.round
-max(s, 0)                             | np.maximum
-s.item()                              | leave the .item() out
-f"{s:.2f}"                            | gorg.debug_print
+parts = [s, s]; np.mean(parts)        | list or array through gorg.asarray
+np.zeros(long.shape)                  | the size n is not known
+np.arange(long.shape[0])              | the size n is not known
+np.linspace(0, 1, long.shape[0])      | the size n is not known
+range(k[0])                           | a node has no value
+math.exp(s)                           | np.exp and its like
+float(s)                              | a node has no value
+int(s)                                | a node has no value
+np.float32(s)                         | a node has no value
+round(s)                              | a node has no value
+max(s, 0)                             | gorg.where
+s.item()                              | a node has no value
+f"{s:.2f}"                            | a node has no value
 scipy.special.logsumexp(x)            | gorg.logsumexp
 scipy.special.softmax(x)              | gorg.nn.softmax
 scipy.special.log_softmax(x)          | gorg.nn.log_softmax
@@ -175,15 +173,15 @@ WITH_SIZES = {
     "beside an array": lambda x: x[:2] * np.maximum(np.array([3, 5]), x.shape[0]),
     "np.size": lambda x: x / np.size(x) / np.shape(x)[0],
     "like": lambda x: x + np.ones(x.shape, x.dtype, like=x) * np.arange(x.shape[0], like=x),
-    "statistics": lambda x: np.median(x) * np.gradient(x) * np.convolve(x, x[:2], "same"),
-}
-WITH_NUMBERS = {
     "np.zeros": lambda x: x + np.zeros(x.shape, np.float32),
     "np.arange": lambda x: x * np.arange(x.shape[0]),
     "np.eye": lambda x: np.eye(len(x), dtype=x.dtype) @ x,
     "np.linspace": lambda x: x * np.linspace(0, 1, x.size, dtype=np.float32),
     "np.array": lambda x: x * np.array(x.shape)[:1],
     "np.isfinite": lambda x: x if np.isfinite(x.shape[0]) else -x,
+    "statistics": lambda x: np.median(x) * np.gradient(x) * np.convolve(x, x[:2], "same"),
+}
+WITH_NUMBERS = {
     "np.delete": lambda x: np.delete(x, 1),
 }
 

@@ -70,7 +70,10 @@ def test_the_same_with_a_loops_index(text):
 @pytest.mark.parametrize("text", ["v.squeeze()", "np.cov(m)", "np.insert(v, 0, 1)", "len(v)"])
 def test_what_needs_a_number_is_refused(text):
     with pytest.raises(gorg.TypeCheckError, match=r"may or may not be 1|cannot be decided"):
-        gorg.jit(lambda x, i, j: computed(text, x, i, j))(X, 2, 2)
+        gorg.jit(lambda x, k: computed(text, x, k[0], k[1]))(X, np.array([2, 2]))
+    # But it can have the value of an argument that is a Python int.
+    found = gorg.jit(lambda x, i, j: computed(text, x, i, j))(X, 2, 2)
+    np.testing.assert_allclose(found, computed(text, X, 2, 2), 1e-14)
 
 
 @pytest.mark.parametrize(

@@ -12,28 +12,11 @@ import pytest
 import gorg
 from gorg.errors import GorgError, NoDerivativeError
 from gorg.frontend.python import distributions, draws, generators, normals
-from gorg.graph.node import Node, as_node
 from gorg.ops.effects.hosting import on_host
 from gorg.ops.numbers import is_number
+from tests.tracing import unhooked, with_source
 
 X = np.array([0.2, 0.5, 0.3])
-
-
-def call(function, *args, **keywords):
-    """As the front end makes a call, but with a handle that is a constant."""
-    found = draws.drawn(function, args, keywords, lambda x: as_node(draws.handle_of(x)))
-    assert found is not NotImplemented
-    return found
-
-
-class Traced:
-    """A generator or a module, with every call of it made by `call`."""
-
-    def __init__(self, generator):
-        self._generator = generator
-
-    def __getattr__(self, name):
-        return lambda *args, **keywords: call(getattr(self._generator, name), *args, **keywords)
 
 
 def state_of(generator):
@@ -47,10 +30,11 @@ def agree(f, generator, *args, backend="numpy"):
     """On the values, their types, and the state, for two calls of `f(generator, *args)`."""
     plain = copy.deepcopy(generator)
     are_numbers = []
+    note = unhooked(lambda drawn: are_numbers.append(is_number(drawn)))
 
     def traced(*args):
-        result = f(Traced(generator), *args)
-        are_numbers.append(is_number(result[0] if type(result) is list else result))
+        result = f(generator, *args)
+        note(result[0] if type(result) is list else result)
         return result
 
     compiled = gorg.jit(traced, backend=backend)
@@ -64,7 +48,7 @@ def agree(f, generator, *args, backend="numpy"):
 
 
 def function_of(text):
-    return eval(f"lambda g, x, n, s: g.{text}")
+    return with_source(f"lambda g, x, n, s: g.{text}", {"np": np})
 
 
 SHARED = """
@@ -145,10 +129,11 @@ def test_scalar_draws_in_a_loop_run_no_python():
     generator, plain = np.random.default_rng(0), np.random.default_rng(0)
     f = gorg.jit(
         lambda x, n, s: gorg.fori_loop(
-            0, n, lambda i, total: total + mixed(Traced(generator), x, i + 1, s), 0.0
+            0, n, lambda i, total: total + mixed(generator, x, i + 1, s), 0.0
         )
     )
-    assert f(X, 3, 1.5) == sum(mixed(plain, X, i + 1, 1.5) for i in range(3))
+    for _ in range(2):  # The second call makes the shortcut.
+        assert f(X, 3, 1.5) == sum(mixed(plain, X, i + 1, 1.5) for i in range(3))
     events = []
     sys.setprofile(lambda *_: events.append(None))
     try:
@@ -162,29 +147,29 @@ def test_scalar_draws_in_a_loop_run_no_python():
 
 def test_the_quicker_normals_are_numpys_in_the_tails_too():
     generator, plain = np.random.default_rng(0), np.random.default_rng(0)
-    draw = Traced(generator).standard_normal
+    draw = generator.standard_normal
     f = gorg.jit(lambda: gorg.scan(lambda *_: (None, draw()), None, length=100_000)[1])
     np.testing.assert_array_equal(f(), plain.standard_normal(100_000))
     assert generators._c_function("random_standard_normal").name == normals.NAME
     assert state_of(generator) == state_of(plain)
 
 
-def test_another_generator_needs_only_another_handle():
-    def f(handle):
-        return draws.drawn(np.random.default_rng(0).normal, (), {}, lambda _: handle)
-
-    compiled = gorg.jit(f)
+def test_another_generator_needs_no_other_compile():
+    compiled = gorg.jit(lambda g: g.normal())
     for bits in (np.random.PCG64, np.random.MT19937):
-        generator = np.random.Generator(bits(3))
-        assert compiled(draws.handle_of(generator)) == np.random.Generator(bits(3)).normal()
+        assert compiled(np.random.Generator(bits(3))) == np.random.Generator(bits(3)).normal()
+    assert compiled.compile_count == 1
 
 
 def test_tracing_advances_nothing():
     generator = np.random.default_rng(0)
     before = state_of(generator), np.random.get_state(legacy=False), random.getstate()
-    for source in (generator, np.random, random):
-        assert isinstance(Traced(source).uniform(1, 2), Node)
-    call(np.random.seed, 1)
+
+    def f(x):
+        np.random.seed(1)
+        return x + generator.uniform(1, 2) + np.random.uniform(1, 2) + random.uniform(1, 2)
+
+    assert str(gorg.infer(f, "f64[]")) == "f64[] -> f64[]"
     after = state_of(generator), np.random.get_state(legacy=False), random.getstate()
     np.testing.assert_equal(before, after)
 
@@ -195,7 +180,7 @@ def test_the_functions_of_the_modules_and_their_seeds():
         python.seed(seed + 1)
         return numpy.rand(2) + numpy.ranf() + numpy.randn() + python.gauss(0, 1) + python.random()
 
-    compiled = gorg.jit(lambda seed: f(Traced(np.random), Traced(random), seed))
+    compiled = gorg.jit(lambda seed: f(np.random, random, seed))
     before = np.random.get_state(), random.getstate()
     for seed in (1, 2):
         found = *compiled(seed), np.random.randn(), random.gauss()
@@ -219,7 +204,7 @@ def test_a_bad_parameter_raises_numpys_error_and_draws_nothing(where, text):
     with pytest.raises((ValueError, OverflowError, TypeError)) as expected:
         f(generator, X, 4, 1.5)
     with pytest.raises(expected.type) as found:
-        gorg.jit(lambda *args: f(Traced(generator), *args), backend=where)(X, 4, 1.5)
+        gorg.jit(lambda *args: f(generator, *args), backend=where)(X, 4, 1.5)
     assert found.value.args == expected.value.args
     assert state_of(generator) == state_of(np.random.default_rng(0))
 
@@ -238,42 +223,39 @@ def test_a_bad_parameter_raises_numpys_error_and_draws_nothing(where, text):
     ],
 )
 def test_refusals(maker, text, advice):
-    generator = maker(0)
     with pytest.raises(GorgError, match=advice):
-        gorg.jit(lambda *args: function_of(text)(Traced(generator), *args))(X, 4, 1.5)
+        gorg.jit(function_of(text))(maker(0), X, 4, 1.5)
 
 
 MAKERS = [
-    lambda make, seed: make(np.random.default_rng, seed),
-    lambda make, seed: make(np.random.default_rng, seed=[seed, 1]),
-    lambda make, seed: make(np.random.default_rng, make(np.random.default_rng, seed)),
-    lambda make, seed: make(np.random.Generator, make(np.random.Philox, seed)),
-    lambda make, seed: make(np.random.RandomState, seed),
-    lambda make, seed: make(random.Random, seed),
+    lambda seed: np.random.default_rng(seed),
+    lambda seed: np.random.default_rng(seed=[seed, 1]),
+    lambda seed: np.random.default_rng(np.random.default_rng(seed)),
+    lambda seed: np.random.Generator(np.random.Philox(seed)),
+    lambda seed: np.random.RandomState(seed),
+    lambda seed: random.Random(seed),
 ]
-
-
-def plainly(function, *args, **keywords):
-    return function(*args, **keywords)
 
 
 @pytest.mark.parametrize("maker", MAKERS)
 def test_a_generator_that_is_made_inside_starts_again_at_each_call(maker):
+    kind = type(maker(0))
+
     def f(seed):
-        g = maker(call, seed)
-        assert isinstance(g, type(maker(plainly, 0))) and not draws.is_generator(g)
-        return gorg.fori_loop(0, 9, lambda i, t: t * g.random() + maker(call, i).random(), 1.0)
+        g = maker(seed)
+        assert isinstance(g, kind)
+        return gorg.fori_loop(0, 9, lambda i, t: t * g.random() + maker(i).random(), 1.0)
 
     compiled = gorg.jit(f)
     for seed in (5, 5, 6):
-        g, expected = maker(plainly, seed), 1.0
+        g, expected = maker(seed), 1.0
         for i in range(9):
-            expected = expected * g.random() + maker(plainly, i).random()
+            expected = expected * g.random() + maker(i).random()
         assert compiled(seed) == expected
 
 
 def test_an_unseeded_one_differs_at_each_call():
-    f = gorg.jit(lambda: call(np.random.default_rng).random())
+    f = gorg.jit(lambda: np.random.default_rng().random())
     assert f() != f()
 
 
@@ -283,7 +265,7 @@ def test_one_that_is_made_inside_is_freed_but_not_by_a_call_within_the_call(monk
 
     @gorg.jit
     def f(depth):
-        g = call(random.Random, depth)
+        g = random.Random(depth)
         on_host(lambda n: n and f(int(n) - 1), [depth])
         return g.random()
 
@@ -312,7 +294,7 @@ def test_gradients_are_those_of_the_plain_function_on_the_same_stream(backend, m
         return walk(maker(2), x, python_loop)
 
     generator, plain = maker(2), maker(2)
-    f = gorg.value_and_grad(lambda x: walk(Traced(generator), x, gorg.fori_loop))
+    f = gorg.value_and_grad(lambda x: walk(generator, x, gorg.fori_loop))
     found, slope = gorg.jit(f, backend=backend)(X)
     np.testing.assert_allclose(found, walk(plain, X, python_loop), rtol=1e-14)
     expected = [(value(X + d) - value(X - d)) / 2e-6 for d in np.eye(3) * 1e-6]
@@ -321,7 +303,7 @@ def test_gradients_are_those_of_the_plain_function_on_the_same_stream(backend, m
 
 
 def test_no_other_parameter_has_a_derivative():
-    g = Traced(np.random.default_rng(0))
+    g = np.random.default_rng(0)
 
     def looped(s):
         return gorg.fori_loop(0, 2, lambda i, total: total + g.gamma(s), 0.0)
@@ -340,7 +322,7 @@ def test_vmap_is_a_loop_over_the_lanes(backend):
         return g.normal(s, 1, 2) * g.random() + g.integers(9)
 
     generator, plain = np.random.default_rng(0), np.random.default_rng(0)
-    found = gorg.jit(gorg.vmap(lambda s: f(Traced(generator), s)), backend=backend)(X)
+    found = gorg.jit(gorg.vmap(lambda s: f(generator, s)), backend=backend)(X)
     np.testing.assert_array_equal(found, [f(plain, s) for s in X])
 
 

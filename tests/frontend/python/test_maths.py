@@ -12,7 +12,7 @@ import pytest
 
 import gorg
 from gorg.frontend.python import maths
-from gorg.frontend.python.maths import FUNCTIONS
+from tests.tracing import with_source
 
 inf, nan = math.inf, math.nan
 SOME = [0.0, -0.0, 0.5, -1.0, 1.0, 2.5, -3.5, 7.0, 1e300, inf, -inf, nan]
@@ -48,7 +48,7 @@ def assert_agrees(actual, expected, context, rtol):
 
 
 def check(function, cases, rtol=0.0, backend="llvm"):
-    jitted = gorg.jit(lambda *given: FUNCTIONS[function](*given), backend=backend)
+    jitted = gorg.jit(lambda *given: function(*given), backend=backend)
     for case in cases:
         assert_agrees(outcome(jitted, *case), outcome(function, *case), case, rtol)
 
@@ -85,7 +85,7 @@ def test_of_two_floats(name):
 def test_cmath(name):
     """Where a part of the operand is not finite, C leaves some signs open."""
     function = getattr(cmath, name)
-    jitted = gorg.jit(lambda z: FUNCTIONS[function](z))
+    jitted = gorg.jit(lambda z: function(z))
     for z in COMPLEX:
         actual, expected = outcome(jitted, z), outcome(function, z)
         if cmath.isfinite(z) or isinstance(expected, Exception | bool):
@@ -152,7 +152,7 @@ def test_complex_of_parts():
 
 @pytest.mark.parametrize("places", [0, 1, 2, 15, -1, -3])
 def test_round_to_places(places):
-    jitted = gorg.jit(lambda x: FUNCTIONS[round](x, places))
+    jitted = gorg.jit(lambda x: round(x, places))
     near_ties = [k / 1000 for k in range(-1005, 3000, 10)]
     others = [2.675, 0.15, 25.0, 35.0, 2500.0, 1e22, 25, 35, -1500, 1499, np.float64(2.675)]
     for x in [*SOME, *near_ties, *others]:
@@ -185,7 +185,7 @@ def test_functions_of_later_pythons():
 
 def test_results_yield_to_arrays_as_pythons_numbers_do():
     def f(x):
-        return x * FUNCTIONS[math.exp](x[0]) * FUNCTIONS[int](x[1]) / FUNCTIONS[math.sqrt](x.size)
+        return x * math.exp(x[0]) * int(x[1]) / math.sqrt(x.size)
 
     x = np.array([0.5, 2.5], np.float32)
     assert_agrees(gorg.jit(f)(x), x * math.exp(0.5) * 2 / math.sqrt(2), "f32", 1e-6)
@@ -193,8 +193,8 @@ def test_results_yield_to_arrays_as_pythons_numbers_do():
 
 @pytest.mark.parametrize("function", [int, abs, round, math.floor, math.ceil, np.int64])
 def test_sizes_stay_sizes(function):
-    (n,) = gorg.input("x", "f32[n]").shape
-    assert str(gorg.zeros(FUNCTIONS[function](n)).type) == "f64[n]"
+    scheme = gorg.infer(lambda x: np.zeros(function(len(x))), "f32[n]")
+    assert str(scheme) == "f32[n] -> f64[n]"
 
 
 @pytest.mark.parametrize(
@@ -207,10 +207,9 @@ def test_sizes_stay_sizes(function):
     ],
 )
 def test_gradients(text):
-    built = eval(f"lambda x: {text}", dict(maths._MATH))
-    plain = eval(f"lambda x: {text}", dict(vars(math)))
+    plain = with_source(f"lambda x: {text}", vars(math))
     slope = (plain(1.7 + 1e-6) - plain(1.7 - 1e-6)) / 2e-6
-    assert gorg.jit(gorg.grad(built))(1.7) == pytest.approx(slope, 1e-7)
+    assert gorg.jit(gorg.grad(plain))(1.7) == pytest.approx(slope, 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -218,8 +217,8 @@ def test_gradients(text):
 )
 def test_an_error_that_the_formula_rules_out_is_not_checked(text):
     def explained(formula):
-        built = eval(f"lambda v: (lambda x, y: {formula})(v[0], v[1])", dict(maths._MATH))
-        return gorg.jit(built).executable(np.ones(2)).explain()
+        f = with_source(f"lambda v: (lambda x, y: {formula})(v[0], v[1])", vars(math))
+        return gorg.jit(f).executable(np.ones(2)).explain()
 
     assert "require" in explained("sqrt(x * y)")
     assert "require" not in explained(text)

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gorg
 from tests.backends.training import ROOT
 from tests.random_graphs import Mirror
+from tests.tracing import unhooked
 
 # A carry of one element stays in registers, or in one work-item. One of 40 needs kernels.
 each_width = pytest.mark.parametrize("width", [1, 40])
@@ -190,7 +191,15 @@ def test_a_million_turns(compiled_backend):
 
 def test_a_value_that_escapes_from_a_loop_is_refused(backend):
     leaked = []
-    total, _ = gorg.scan(lambda c, x: (leaked.append(c + x) or c + x, None), 0.0, np.ones(3))
+
+    def step(c, x):
+        leaked.append(c + x)
+        return c + x, None
+
+    with pytest.raises(gorg.TypeCheckError, match="a list is from outside"):
+        gorg.scan(step, 0.0, np.ones(3))
+    assert not leaked
+    total, _ = gorg.scan(unhooked(step), 0.0, np.ones(3))
     with pytest.raises(gorg.TypeCheckError, match="escaped|outside"):
         gorg.compile([], total + leaked[0], backend=backend)
 

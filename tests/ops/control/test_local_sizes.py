@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gorg
 from tests.ops.control import python_loops
+from tests.tracing import unhooked
 
 X = np.arange(1.0, 7.0)
 
@@ -47,7 +48,7 @@ def test_one_compile_serves_every_count():
 def test_how_such_sizes_print():
     seen = []
     x = gorg.input("x", "f64[n, n]")
-    gorg.fori_loop(0, x.shape[0], lambda k, s: seen.append(x[k:, : k + 1].type) or s, 0.0)
+    gorg.fori_loop(0, x.shape[0], lambda k, s: unhooked(seen.append)(x[k:, : k + 1].type) or s, 0.0)
     assert str(seen[0]) == "f64[n - k, k + 1]"
 
     def heads(x, a, b):
@@ -77,7 +78,7 @@ def test_a_mistake_with_an_index_shows_before_any_data(body):
 
 def test_an_index_has_no_value_outside_its_loop():
     x, leaked = gorg.input("x", "f64[n]"), []
-    gorg.fori_loop(0, 3, lambda i, s: leaked.append(x[:i]) or s, 0.0)
+    gorg.fori_loop(0, 3, lambda i, s: unhooked(leaked.append)(x[:i]) or s, 0.0)
     with pytest.raises(gorg.TypeCheckError, match="the index i of a loop"):
         gorg.compile([x], leaked[0].sum())
     with pytest.raises(gorg.TypeCheckError, match="may differ between steps"):
