@@ -15,6 +15,7 @@ import numpy as np
 from gorg import tree
 from gorg.frontend import conformance, tracing
 from gorg.frontend.declared import Arguments, Declared
+from gorg.frontend.numpy import labelled
 from gorg.frontend.python import calls
 from gorg.frontend.python import tracing as python
 from gorg.frontend.python.session import Argument, Plan, current
@@ -195,11 +196,13 @@ class Parameters:
         places = [place for place in given if place not in statics]
         leaves, structure = tree.flatten(tuple(given[place] for place in places))
         kept = {k: leaf for k, leaf in enumerate(leaves) if _is_kept(leaf, exact)}
+        forms = labelled.take_off(leaves, kept)
 
         def function(*nodes: Any) -> Any:
             remaining = iter(nodes)
             every = (kept[k] if k in kept else next(remaining) for k in range(len(leaves)))
-            return self._closed(statics, places, given)(*structure.fill(every))
+            marked = (labelled.marked(x, forms.get(k)) for k, x in enumerate(every))
+            return self._closed(statics, places, given)(*structure.fill(marked))
 
         def names() -> list[str]:
             pairs = zip(map(self._label, places), structure.children, strict=True)
@@ -209,7 +212,7 @@ class Parameters:
         arrays = [leaf for k, leaf in enumerate(leaves) if k not in kept]
         # Guards look after the objects.
         known = [(k, _exactly(x) if guards.is_atom(x) else type(x)) for k, x in kept.items()]
-        key = (self._key(statics), *places, structure, *known)
+        key = (self._key(statics), *places, structure, *known, *forms.items())
         return Call(function, key, arrays, names, statics.values(), given)
 
     def _split_declared(self, declared: Declared, given: Mapping[Place, Any]) -> Call:
@@ -270,7 +273,7 @@ def _admit(
     name = outside.guards.name
 
     def visit(value: Any, place: Place, path: tuple[int, ...]) -> None:
-        if guards.is_atom(value) or isinstance(value, Node | SymbolicSize):
+        if guards.is_atom(value) or isinstance(value, Node | SymbolicSize | labelled.Labelled):
             return
         root = f"roots[{name(place)}]"
         expression = f"{name(_part)}({root}, {name(path)})" if path else root

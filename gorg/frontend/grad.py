@@ -14,7 +14,7 @@ from gorg.compiler.freeze import reachable
 from gorg.errors import TypeCheckError
 from gorg.frontend import eager, tracing
 from gorg.frontend.infer import Undecided
-from gorg.frontend.numpy import views
+from gorg.frontend.numpy import labelled, views
 from gorg.frontend.python import tracing as python
 from gorg.graph import scope
 from gorg.graph.evaluate import Evaluator
@@ -50,7 +50,7 @@ def _alias(leaf: Any) -> Node:
     return leaf.standing_for(alias) if isinstance(leaf, Undecided) else alias
 
 
-def _like(alias: Node, leaf: Any) -> Node:
+def _like(alias: Node, leaf: Any) -> Any:
     if weak_type(leaf):
         return numbers.number(alias)
     # Whether a reshape is a view depends on the order that the argument has.
@@ -60,7 +60,7 @@ def _like(alias: Node, leaf: Any) -> Node:
     elif isinstance(place, Place):
         probe = None if place.steps else place.memory.probe
         alias._place = Place(Memory(alias, alias._serial, probe=probe))
-    return alias
+    return labelled.like(alias, leaf)
 
 
 def _released(result: Any, aliases: Sequence[Node]) -> Any:

@@ -9,7 +9,7 @@ from gorg import tree
 from gorg.errors import BadValueError
 from gorg.frontend import tracing
 from gorg.frontend.eager import transformed
-from gorg.frontend.numpy import mutation
+from gorg.frontend.numpy import labelled, mutation
 from gorg.frontend.python import tracing as python
 from gorg.graph import scope, symbolic
 from gorg.graph.bodies import Trace, parameter, without_first_axis
@@ -116,7 +116,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         for number, array in arrays.items():
             leaves[number] = parameter(without_first_axis(array), names[number])
             given[leaves[number]] = Lanes(array)
-        lane_args, lane_keywords = structure.fill(leaves)
+        lane_args, lane_keywords = structure.fill(map(labelled.like, leaves, originals, axes))
 
         def lane() -> tuple[list[Node], tree.Structure, dict[int, Node]]:
             results, nesting = flatten_nodes(python.apply(f, *lane_args, **lane_keywords))

@@ -12,6 +12,7 @@ from gorg.backends import storage
 from gorg.errors import GorgError, TypeCheckError
 from gorg.graph import guesses, hooks, places, scope, symbolic, values
 from gorg.graph.operators import Operators
+from gorg.graph.protocols import Marked
 from gorg.support import frames
 from gorg.support.origins import Origin
 from gorg.types import dtypes, names, sizes
@@ -387,12 +388,12 @@ def like(node: Node, fill: int = 0) -> Constant:
 def holds_nodes(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(map(holds_nodes, value))
-    return isinstance(value, Node | symbolic.SymbolicSize)
+    return isinstance(value, Node | Marked | symbolic.SymbolicSize)
 
 
 def as_node(value: Any, what: str = "an operand") -> Node:
     """As `np.asarray` would: a Python number becomes an array of 64 bits, which yields to none."""
-    if isinstance(value, Node):
+    if isinstance(value, Node | Marked):
         return value._as_array()
     if isinstance(value, symbolic.SymbolicSize):
         return as_literal(value, dtypes.I64)
@@ -405,6 +406,7 @@ def as_node(value: Any, what: str = "an operand") -> Node:
         stacked: Node = hooks.ops.stack(value)
         return stacked
     values.require_no_matrix(value, what)
+    values.require_no_units(value, what)
     array = values.as_array(value, what)
     if array.dtype == object:  # It holds an int of over 64 bits, which is refused.
         array = values.fit_literal(array, dtypes.I64 if _is_whole(array) else dtypes.F64)

@@ -63,7 +63,7 @@ def _method(
             return NotImplemented
         try:
             with transaction():
-                result = operator(x1, x2)
+                result = operator(x1, x2._as_array() if isinstance(x2, Outranking) else x2)
                 return result if result is NotImplemented else hooks.mutation.in_place(x1, result)
         except GorgError as error:
             error.__traceback__ = None

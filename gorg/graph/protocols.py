@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 from gorg.errors import GorgError
 from gorg.graph import hooks, scope
 from gorg.support import frames
+from gorg.tree.containers import Opaque
 from gorg.types.variables import transaction
 
 
@@ -14,6 +15,25 @@ class Outranking:
     """Marks a class to which a node leaves `node + instance` and the like."""
 
     __slots__ = ()
+
+    @property
+    def _kind(self) -> type:
+        """The class of what it stands for."""
+        return type(self)
+
+    def _as_array(self) -> Any:
+        """The node that has its elements."""
+        raise NotImplementedError
+
+
+class Marked(Outranking, Opaque):
+    """A node with more to it, such as labels. As mere data, it is that node."""
+
+    __slots__ = ()
+
+    def _refuse_to_last(self) -> NoReturn:
+        """It is stored or printed, which would take the library's own object."""
+        raise NotImplementedError
 
 
 class Dispatching:

@@ -57,6 +57,13 @@ def require_no_matrix(value: object, what: str) -> None:
         raise _error(problem, "convert it with np.asarray, and write @")
 
 
+def require_no_units(value: object, what: str) -> None:
+    kind = type(value)
+    if is_array(value) and (hasattr(kind, "unit") or hasattr(kind, "units")):
+        advice = "convert it with .to_value(unit), .m_as(unit) or np.asarray"
+        raise _error(f"{what} is a {kind.__name__}, whose units would be lost", advice)
+
+
 def is_data(value: object) -> bool:
     """Whether it is meant as an array, even if it is of no use as one."""
     return is_array(value) or _is_sparse(value)

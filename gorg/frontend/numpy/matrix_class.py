@@ -60,6 +60,13 @@ class Matrix(Outranking, np.lib.mixins.NDArrayOperatorsMixin):
     array: Any
 
     @property
+    def _kind(self) -> type:
+        return np.matrix
+
+    def _as_array(self) -> Any:
+        return self.A
+
+    @property
     def A(self) -> Any:
         node = as_node(self.array)
         if node.ndim != 2:
@@ -101,6 +108,9 @@ class Matrix(Outranking, np.lib.mixins.NDArrayOperatorsMixin):
         is_column = result.ndim == 1 and isinstance(key, tuple) and len(key) > 1
         is_column = is_column and not isinstance(key[1], slice) and np.ndim(key[1]) == 0
         return _wrapped(result[:, None] if is_column else result)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        _unsupported("an assignment to an element")
 
     def __iter__(self) -> Any:
         return map(_wrapped, self.A)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gorg.frontend.numpy import grids, mutation, views
+from gorg.frontend.numpy import grids, labelled, mutation, views
 from gorg.frontend.python import calls, natives, numpy_calls, sequences
 from gorg.frontend.python.control import attempts, runs
 from gorg.frontend.python.control.shots import OneOf, single
@@ -56,7 +56,7 @@ def operand(value: Any) -> Any:
 
 def operands(value: Any) -> Any:
     """The same for each part of a key, or of an argument of NumPy's."""
-    value = single(value)
+    value = labelled.plain(single(value))
     kind = type(value)
     if kind is slice:
         return slice(*map(operand, (value.start, value.stop, value.step)))
@@ -316,6 +316,8 @@ def item(owner: Any, key: Any) -> Any:
             owner = session.arrays.lifted(owner)
         return on_behalf(operator.getitem, owner, attempts.in_bounds(owner, key))
     key = single(key)
+    if labelled.is_involved((owner, key), operand) and labelled.is_labelled(owner):
+        return labelled.item(owner, operand(key))
     method = special(owner, "__getitem__")
     if is_users(method):
         return calls.call(method, owner, key)

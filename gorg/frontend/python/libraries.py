@@ -8,7 +8,8 @@ import sysconfig
 import types
 from typing import Any
 
-NUMERIC = frozenset(["ml_dtypes", "mpmath", "numpy", "pandas", "scipy", "sympy"])
+LABELLING = frozenset(["astropy.units", "pandas", "pint", "unyt", "xarray"])
+NUMERIC = LABELLING | {"ml_dtypes", "mpmath", "numpy", "scipy", "sympy"}
 # What these give depends only on their arguments, but for the names below.
 # fmt: off
 _PURE = NUMERIC | {
@@ -29,7 +30,7 @@ _OTHERS = frozenset(["attr", "attrs", "gorg", "jax", "matplotlib", "mpi4py", "to
 
 @functools.lru_cache(maxsize=4096)
 def _library(module: str) -> str | None:
-    package = module.partition(".")[0]
+    package = "astropy.units" if module.startswith("astropy.units") else module.partition(".")[0]
     if package in NUMERIC or package in _OTHERS:
         return package
     if package not in sys.stdlib_module_names or package == "__main__":

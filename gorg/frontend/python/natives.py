@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import GorgError
-from gorg.frontend.numpy import views
+from gorg.frontend.numpy import labelled, views
 from gorg.frontend.python import (
     access,
     calls,
@@ -34,7 +34,14 @@ from gorg.frontend.python import (
 )
 from gorg.frontend.python.control import branches, runs
 from gorg.frontend.python.control.shots import OneOf, single
-from gorg.frontend.python.libraries import NUMERIC, is_pure, is_users, library_of, special
+from gorg.frontend.python.libraries import (
+    LABELLING,
+    NUMERIC,
+    is_pure,
+    is_users,
+    library_of,
+    special,
+)
 from gorg.frontend.python.session import (
     Mode,
     StandIn,
@@ -50,6 +57,7 @@ from gorg.frontend.python.world.guards import is_atom
 from gorg.frontend.python.world.locations import UNBOUND, Attribute, Entry
 from gorg.graph import scope
 from gorg.graph.node import Node, Variable
+from gorg.graph.protocols import Outranking
 from gorg.support import behalf
 
 Row = Callable[..., Any]
@@ -61,6 +69,8 @@ def class_of(value: Any) -> Any:
         return branches.for_each(value, class_of)
     if type(value) is sequences.Indexed and value.is_range:
         return range
+    if isinstance(value, Outranking):
+        return value._kind
     return behalf.call(getattr, value, "__class__") if is_symbolic(value) else type(value)
 
 
@@ -69,7 +79,7 @@ def _isinstance(value: Any, kinds: Any, /) -> Any:
         return branches.for_each(value, lambda option: _isinstance(option, kinds))
     return (
         behalf.call(isinstance, value, kinds) or issubclass(class_of(value), kinds)
-        if is_symbolic(value)
+        if is_symbolic(value) or isinstance(value, Outranking)
         else isinstance(value, kinds)
     )
 
@@ -286,6 +296,10 @@ def _library(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[s
     library = library_of(function)
     if isinstance(owner, Node) or arrays.is_plain(owner):
         return numpy_calls.method(owner, function.__name__, args, keywords)
+    if labelled.is_labelled(owner) and labelled.is_involved(
+        (owner, args, keywords), access.operand
+    ):
+        return labelled.method(owner, function.__name__, [*map(access.operand, args)], keywords)
     if _may_draw(function, owner):
         found = _drawn(function, args, keywords)
         if found is not NotImplemented:
@@ -310,6 +324,8 @@ def _library(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[s
         given = [*map(access.operands, args)]
         if holds_symbols((given, keywords)):
             return behalf.call(maths.FUNCTIONS[function], *given, **keywords)
+    if library in LABELLING:
+        labelled.require_callable(function, library, access.operands([*args, *keywords.values()]))
     if library in NUMERIC:
         exposed(owner)
         return numpy_calls.call(function, args, keywords)
@@ -375,7 +391,7 @@ def _of_python(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping
 
 def _of_gorg(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     session = current()
-    args = [*map(_for_gorg, args)]
+    args = labelled.for_gorg(function, [*map(_for_gorg, args)])
     keywords = {key: _for_gorg(value) for key, value in keywords.items()}
     # A layer or a transform hands containers on to the user's own code, whose hooks read them.
     session.outside.survey((function, owner, args, tuple(keywords.values())))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gorg.frontend.numpy import dispatch, mutation, views
+from gorg.frontend.numpy import dispatch, labelled, mutation, views
 from gorg.frontend.python import access, calls, natives, sequences
 from gorg.frontend.python.control import runs
 from gorg.frontend.python.control.shots import single
@@ -16,7 +16,7 @@ from gorg.frontend.python.libraries import is_users
 from gorg.frontend.python.session import current, holds_symbols, need, on_behalf
 from gorg.frontend.python.world import arrays
 from gorg.graph.node import Node, as_node, holds_nodes
-from gorg.graph.protocols import Dispatching
+from gorg.graph.protocols import Dispatching, Outranking
 from gorg.ops import numbers
 from gorg.support import behalf
 
@@ -34,6 +34,14 @@ _CHANGING_METHODS = ("fill", "partition", "put", "resize", "sort")
 
 def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     session = current()
+    if labelled.is_involved((args, keywords), access.operand):
+        return labelled.call(function, [*map(access.operand, args)], keywords, call)
+    if (
+        args
+        and isinstance(args[0], Outranking)
+        and (function is np.asarray or function is np.array)
+    ):
+        args = [args[0]._as_array(), *args[1:]]
     if any(function is x for x in _SIZES) and "like" not in keywords:
         positions, name = _SIZES[function]
         session.prefer((args[positions], keywords.get(name)), int)
@@ -108,6 +116,8 @@ def _target(value: Any, is_symbolic: bool) -> Any:
 
 
 def _built(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    if any(isinstance(x, Outranking) for x in args):  # NumPy's own dispatch finds a `Matrix`.
+        return behalf.call(function, *args, **keywords)
     is_ufunc = isinstance(getattr(function, "__self__", function), np.ufunc)
     if is_ufunc:
         is_key = getattr(function, "__name__", "") == "at"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import BadValueError
-from gorg.frontend.numpy import views
+from gorg.frontend.numpy import labelled, views
 from gorg.frontend.python import access, calls, natives, sequences, text
 from gorg.frontend.python.control import branches, runs
 from gorg.frontend.python.control.shots import OneOf, single
@@ -61,6 +61,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if is_atom(left) and is_atom(right):
         return behalf.call(_function(name), left, right)
     left, right = single(left), single(right)
+    if labelled.is_involved((left, right), access.operand):
+        return labelled.binary(name, access.operand(left), access.operand(right))
     reflected = f"__{_MIRRORED.get(name) or 'r' + name}__"
     own = [(special(left, f"__{name}__"), left, right), (special(right, reflected), right, left)]
     is_deferred = not _is_tensor(left) or special(right, "__array_ufunc__") is None
@@ -99,6 +101,8 @@ def _is_scalar_int(value: Any) -> bool:
 def in_place(name: str, target: Any, value: Any) -> Any:
     target = single(target)
     function = _function(f"i{name}")
+    if labelled.is_involved((target, value), access.operand):
+        return labelled.in_place(name, target, access.operand(value), in_place)
     if arrays.is_plain(target):
         value = access.operands(value)
         behalf.call(function, current().arrays.target(target, holds_symbols(value)), value)

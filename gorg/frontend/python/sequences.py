@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import BadValueError, GorgError
+from gorg.frontend.numpy import labelled
 from gorg.frontend.python import access, calls
 from gorg.frontend.python.control import runs
 from gorg.frontend.python.control.shots import single
@@ -186,7 +187,7 @@ def _is_indexable(value: Any) -> bool:
         return isinstance(value, Node) or (value.ndim > 0 and value.dtype.kind in "biufc")
     if type(value) in (list, tuple):
         return runs.has_runs(value) or (len(value) > _FEW and is_numbers(value))
-    return type(value) is range
+    return type(value) is range or type(value) is labelled.Labelled
 
 
 def indexed(value: Any) -> Indexed | None:
@@ -201,11 +202,12 @@ def indexed(value: Any) -> Indexed | None:
     if runs.has_runs(value):
         run = runs.whole(value).dense()
         return Indexed(run.count, run.element, is_range=True)
-    return Indexed(length(value), functools.partial(access.item, value), is_range=True)
+    at = labelled.element if type(value) is labelled.Labelled else access.item
+    return Indexed(length(value), functools.partial(at, value), is_range=True)
 
 
 def length(value: Any) -> Any:
-    value = single(value)
+    value = labelled.stripped(single(value))
     method = special(value, "__len__")
     if is_users(method):
         return calls.call(method, value)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gorg import tree
 from gorg.errors import AliasError, GorgError
+from gorg.frontend.numpy import labelled
 from gorg.frontend.python import calls, sequences
 from gorg.frontend.python.control import attempts, joins, loops, runs
 from gorg.frontend.python.control.shots import single
@@ -214,7 +215,7 @@ def _note_containers(session: Session, value: Any, depth: int = 16) -> None:
 
 
 def settled(value: Any, depth: int = 16) -> Any:
-    value = single(value)
+    value = labelled.plain(single(value))
     session = current()
     if arrays.is_plain(value):
         return session.arrays.resolved(value)

@@ -38,11 +38,38 @@ def test_it_gives_what_numpy_does(text):
 
 @pytest.mark.parametrize(
     "f",
-    [lambda a: V * a, lambda a: a.cumsum(0), np.sort, gorg.exp, lambda a: a + np.ones((2, 2, 2))],
+    [
+        lambda a: a.__imul__(2),
+        lambda a: a.cumsum(0),
+        np.sort,
+        gorg.exp,
+        lambda a: a + np.ones((2, 2, 2)),
+    ],
 )
 def test_the_rest_is_refused(f):
     with pytest.raises(gorg.GorgError, match="np.matrix"):
         gorg.jit(lambda a: f(a) * 2)(np.matrix(A))
+
+
+def _scaled(a, v):
+    outer = np.outer(v, v)
+    outer *= a
+    return outer
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, v: V * a,
+        lambda a, v: np.asarray(a) * v,
+        lambda a, v: v * isinstance(a, np.matrix),
+        _scaled,
+    ],
+)
+def test_beside_an_array(f):
+    found, expected = (g(np.matrix(A), V) for g in (gorg.jit(f, backend="numpy"), f))
+    assert type(found) is type(expected)
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_a_captured_one_is_refused():

@@ -76,8 +76,13 @@ def _owner(array: np.ndarray) -> np.ndarray:
     return owner
 
 
+def _bytes(array: np.ndarray) -> bytes:
+    """A masked array's own method shows its mask, and a quantity's raises."""
+    return array.tobytes() if hasattr(array, "mask") else np.ndarray.tobytes(array)
+
+
 def _has_bytes(array: np.ndarray, wanted: bytes) -> bool:
-    return array.tobytes() == wanted
+    return _bytes(array) == wanted
 
 
 def _constant(array: np.ndarray) -> Constant:
@@ -234,7 +239,7 @@ class Arrays:
         if root.slot is not None and self._session.is_reused and root not in self._compared:
             self._compared.add(root)
             guards = self._session.outside.guards
-            guards.check("{}({}, {})", _has_bytes, root.slot, root.get().tobytes())
+            guards.check("{}({}, {})", _has_bytes, root.slot, _bytes(root.get()))
 
     @property
     def compared(self) -> list[Root]:

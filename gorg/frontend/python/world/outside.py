@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gorg.frontend.python import draws
-from gorg.frontend.python.libraries import is_users, library_of
+from gorg.frontend.python.libraries import LABELLING, is_users, library_of
 from gorg.frontend.python.world import guards
 from gorg.frontend.python.world.guards import Guards, Slot, is_atom
 from gorg.frontend.python.world.locations import Attribute, Contents, Element, Entry, Part
@@ -295,7 +295,7 @@ class Outside:
         if _is_module(value):
             self.pin(value)
             self._modules[id(value)] = value
-        elif library_of(type(value)) in ("numpy", "pandas", "scipy") and not callable(value):
+        elif library_of(type(value)) in ("numpy", "scipy", *LABELLING) and not callable(value):
             self._guard_state(value)
 
     def _guard_state(self, value: Any) -> None:

@@ -26,6 +26,7 @@ from gorg.frontend.python.world.locations import Attribute, Element, Entry
 from gorg.frontend.python.world.outside import is_object
 from gorg.graph import values
 from gorg.graph.node import Node, Variable, as_node
+from gorg.graph.protocols import Marked
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops import numbers
 from gorg.tree import containers
@@ -60,7 +61,12 @@ def opened(value: Any) -> tuple[tree.Structure, list[Any]] | None:
         outside.survey(value)
         return tree.shallow(value), list((tree.split(value) or ((), []))[1])
     is_plain = type(value).__new__ is object.__new__ or type(value) is types.SimpleNamespace
-    if not (is_object(value) or containers.items(value)) or not is_plain or _is_gorgs(value):
+    is_marked = isinstance(value, Marked)
+    if (
+        not (is_object(value) or containers.items(value) or is_marked)
+        or not is_plain
+        or _is_gorgs(value)
+    ):
         return None
     if outside.slot_of(value) is not None and containers.items(value) is None:
         return None
@@ -136,6 +142,8 @@ class Packer:
             return functools.partial(_itself, value)
         if isinstance(value, Node | SymbolicSize) or arrays.is_plain(value):
             return self._array(value, is_result)
+        if isinstance(value, Marked):
+            return self.node(value) if is_result else value._refuse_to_last()
         if isinstance(value, StandIn):
             return value.packed(self, is_result)  # type: ignore[attr-defined, no-any-return]
         slot = None if isinstance(value, tuple | slice) else self._slot_of(value)
