@@ -29,6 +29,7 @@ subscripts = Hook("gorg.ops.indexing.subscripts")
 dispatch = Hook("gorg.frontend.numpy.dispatch")
 views = Hook("gorg.frontend.numpy.views")
 mutation = Hook("gorg.frontend.numpy.mutation")
+labelled = Hook("gorg.frontend.numpy.labelled")
 numbers = Hook("gorg.ops.numbers")
 casting = Hook("gorg.ops.elementwise.casting")
 

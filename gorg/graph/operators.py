@@ -47,6 +47,8 @@ def _method(
     def operator(x1: Any, x2: Any) -> Any:
         if isinstance(x2, Outranking):
             return NotImplemented
+        if hooks.labelled.is_unmarked(x2) and frames.is_asked_from_outside():
+            return hooks.labelled.unhooked(name, x1, x2)
         try:
             return apply(x1, x2)
         except GorgError as error:
@@ -54,6 +56,8 @@ def _method(
             raise
 
     def reflected(x2: Any, x1: Any) -> Any:
+        if hooks.labelled.is_unmarked(x1) and frames.is_asked_from_outside():
+            return hooks.labelled.unhooked(name, x1, x2)
         return operator(x1, x2)
 
     def in_place(x1: Any, x2: Any) -> Any:

@@ -47,6 +47,8 @@ class Dispatching:
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         if isinstance(operands[-1], Outranking):
             return NotImplemented
+        if any(map(hooks.labelled.is_unmarked, operands)) and frames.is_asked_from_outside():
+            return hooks.labelled.of_ufunc(None, ufunc, method, *operands, **options)
         dispatched = hooks.dispatch.for_ufunc(ufunc, method, operands, options)
         try:
             older = next(scope.serials)

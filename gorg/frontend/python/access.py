@@ -260,6 +260,7 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     if isinstance(owner, types.ModuleType):
         session.write(Entry(vars(owner), name, session.outside.birth_of(vars(owner))), value)
         return
+    labelled.require_changeable(owner, value)
     setter = special(owner, "__delattr__" if is_deleted else "__setattr__")
     own = special(owner, name)
     function = getattr(own, "fdel" if is_deleted else "fset", None)
@@ -372,6 +373,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         behalf.call(operator.setitem, owner, attempts.in_bounds(owner, key), value)
         return
     key = single(key)
+    labelled.require_changeable(owner, operand(value))
     method = special(owner, "__delitem__" if is_deleted else "__setitem__")
     birth = session.outside.birth_of(owner)
     if is_users(method):

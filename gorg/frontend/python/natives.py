@@ -325,6 +325,8 @@ def _library(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[s
         if holds_symbols((given, keywords)):
             return behalf.call(maths.FUNCTIONS[function], *given, **keywords)
     if library in LABELLING:
+        if keywords.get("inplace") or getattr(function, "__name__", "") in labelled.CHANGING:
+            labelled.require_changeable(owner)
         labelled.require_callable(function, library, access.operands([*args, *keywords.values()]))
     if library in NUMERIC:
         exposed(owner)

@@ -114,6 +114,7 @@ def in_place(name: str, target: Any, value: Any) -> Any:
     method = special(target, f"__i{name}__")
     if method is None or isinstance(target, Node):
         return binary(name, target, value)
+    labelled.require_changeable(target)
     if is_users(method):
         found = calls.call(method, target, single(value))
         return binary(name, target, value) if found is NotImplemented else found

@@ -101,6 +101,7 @@ r = s * w |> q = r |> r += 1 |> q.std(); r = v * 2 |> r[:] = c |> r; r = 0 |> r 
 r = s * w |> for _ in range(100): r = r * 0.99 + s |> r.std(); (s * w if w > 1 else s).std()
 t = 0.0 |> for x in a * w: t += x |> t; t = 0.0 |> for j in range(len(s)): t += s[j] * w |> t
 t = 0.0 |> for x, y in zip(a, v): t += x * y |> t; r = v * 2 |> r += c |> r
+r = s * 2 |> for _ in range(50): r += 1 |> r * w
 r = v * 2 |> r += s |> r.std(); r = np.zeros(3) |> for _ in range(100): r += s * w |> r.std()
 """
 PANDAS_REFUSED = """
@@ -112,6 +113,7 @@ np.log(s - w).sum(); np.argmax(n * w); (d * w)[1:] + d; d * w + s; list(d * w); 
 category * w
 dates * w; r = s * w |> r[0] = 1 |> r; (s * w).iloc[::-1] + s; (d @ v[:2]) + s; s[v.argmin() - 2]
 """
+WRITES = "s[0] = w; s[0] = 2; t = s |> t += 1; t = s |> t *= v; s.iloc[0] = 2; d['x'] = v"
 
 
 @pytest.mark.peer
@@ -129,11 +131,14 @@ def test_what_pandas_does_otherwise_is_refused(tables, text):
 
 
 @pytest.mark.peer
-@pytest.mark.parametrize("text", ["s[0] = w", "s += w", "s.iloc[0] = w", "s *= v", "d['x'] = v"])
+@pytest.mark.parametrize(
+    "text",
+    _split(WRITES),
+)
 def test_a_write_is_refused(tables, text):
     before = copy.deepcopy(tables)
-    f, args = next(_ways(f"{text} |> w", tables))
-    _refused(f, args)
+    for f, args in _ways(f"{text} |> w", tables):
+        _refused(f, args)
     assert all(tables[name].equals(before[name]) for name in tables)
 
 
@@ -166,6 +171,13 @@ def test_an_argument_is_compared_with_a_captured_series_at_each_call(tables):
     _same(f, (tables["a"],), compiled)
     with pytest.raises(gorg.GorgError, match=CONVERSION):
         compiled(tables["c"])
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("text", ["(s * v).std()", "(v - s).std()", "np.add(s, v).std()"])
+def test_a_function_with_no_source(tables, text):
+    _same(eval(f"lambda v: {text}", {"np": np, **tables}), (V,))
+    _same(eval(f"lambda v, s: {text}"), (V, tables["s"]))
 
 
 @pytest.mark.peer

@@ -8,17 +8,22 @@ until it meets a node. A transform gives plain arrays back.
 
 from gorg.frontend.numpy.labelled.arithmetic import binary as binary
 from gorg.frontend.numpy.labelled.arithmetic import in_place as in_place
+from gorg.frontend.numpy.labelled.arithmetic import unhooked as unhooked
 from gorg.frontend.numpy.labelled.forms import take_off as take_off
 from gorg.frontend.numpy.labelled.functions import call as call
 from gorg.frontend.numpy.labelled.functions import for_gorg as for_gorg
 from gorg.frontend.numpy.labelled.functions import method as method
+from gorg.frontend.numpy.labelled.functions import of_ufunc as of_ufunc
 from gorg.frontend.numpy.labelled.functions import require_callable as require_callable
 from gorg.frontend.numpy.labelled.indexing import element as element
 from gorg.frontend.numpy.labelled.indexing import item as item
+from gorg.frontend.numpy.labelled.marks import CHANGING as CHANGING
 from gorg.frontend.numpy.labelled.marks import Labelled as Labelled
 from gorg.frontend.numpy.labelled.marks import is_involved as is_involved
 from gorg.frontend.numpy.labelled.marks import is_labelled as is_labelled
+from gorg.frontend.numpy.labelled.marks import is_unmarked as is_unmarked
 from gorg.frontend.numpy.labelled.marks import like as like
 from gorg.frontend.numpy.labelled.marks import marked as marked
 from gorg.frontend.numpy.labelled.marks import plain as plain
+from gorg.frontend.numpy.labelled.marks import require_changeable as require_changeable
 from gorg.frontend.numpy.labelled.marks import stripped as stripped

@@ -34,6 +34,12 @@ _WITH_DOMAINS = (
     "tan", "truediv",
 )  # fmt: skip
 _WITH_DIVISORS = ("divmod", "floor_divide", "floordiv", "fmod", "mod", "remainder")
+_OPERATORS = {
+    "bitwise_and": "and", "bitwise_left_shift": "lshift", "bitwise_or": "or",
+    "bitwise_right_shift": "rshift", "bitwise_xor": "xor", "divide": "truediv", "equal": "eq",
+    "floor_divide": "floordiv", "greater": "gt", "greater_equal": "ge", "less": "lt",
+    "less_equal": "le", "multiply": "mul", "not_equal": "ne", "remainder": "mod", "subtract": "sub",
+}  # fmt: skip
 _ARITHMETIC = ("add", "floordiv", "mod", "mul", "pow", "sub", "truediv")
 
 
@@ -112,6 +118,11 @@ def binary(name: str, left: Any, right: Any) -> Any:
     return result
 
 
+def unhooked(name: str, left: Any, right: Any) -> Any:
+    """A node's own operator has met a captured value, in a function that has no source."""
+    return binary(_OPERATORS.get(name, name), left, right)
+
+
 def in_place(name: str, target: Any, value: Any, run: Callable[..., Any] | None = None) -> Any:
     """`run` does it for a plain target and a plain value."""
     is_scalar = isinstance(target, Node) and views.is_scalar(target)
@@ -135,7 +146,7 @@ def written(target: Any, operand: Any) -> Any:
     is_array = isinstance(target, Node | np.ndarray)
     if not is_array or not isinstance(operand, Labelled) or operand._form.family is Family.MASKED:
         return target
-    if target.ndim != operand.ndim:
+    if target.ndim != operand._node.ndim:
         refuse(operand, "broadcasting")
     return derived(operand, views.fresh(target))
 

@@ -113,10 +113,15 @@ def _has_operators(kind: type) -> bool:
     return any(hasattr(np.ndarray, name) for base in own for name in vars(base).keys() - _HARMLESS)
 
 
-@functools.lru_cache(maxsize=1024)
-def family_of(kind: type) -> Family | None:
+def family_of(value: object) -> Family | None:
     """None if it is plain data, no array at all, or an np.matrix."""
-    if not hasattr(kind, "__array__") or issubclass(kind, np.matrix | np.dtype):
+    kind: Any = type(value)
+    return _family(kind) if hasattr(kind, "__array__") else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _family(kind: type) -> Family | None:
+    if issubclass(kind, np.matrix | np.dtype):
         return None
     package = _package(kind)
     if package == "pandas":
@@ -146,7 +151,7 @@ def elements(value: Any) -> np.ndarray | None:
 
 
 def _column_dtypes(value: Any) -> tuple[Any, ...]:
-    is_frame = family_of(type(value)) is Family.PANDAS and value.ndim == 2
+    is_frame = family_of(value) is Family.PANDAS and value.ndim == 2
     found = tuple(value.dtypes) if is_frame else ()
     return found if len(set(found)) > 1 else ()
 
@@ -167,7 +172,7 @@ def _labels(index: Any, seen: list[Known] | None) -> Hashable:
 def form_of(value: Any, seen: list[Known] | None = None) -> Form | None:
     """For the arguments of one call, `seen` collects their indexes."""
     kind: type = type(value)
-    family = family_of(kind)
+    family = family_of(value)
     if family is None:
         return None
     form = Form(kind, family)

@@ -193,11 +193,11 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any], run: A
         if name in ("clip", "round"):
             return apply(first, name, *args[1:], **keywords)
         if name == "transpose" and len(args) + len(keywords) == 1:
-            return first.T
+            return _attribute(first, "T")
     is_method = isinstance(getattr(function, "__self__", None), np.ufunc)
     is_own = (first is not None and name in _DELEGATED) or (is_method and name != "reduce")
     is_own |= name == "clip"
-    is_own |= is_method and first is not None and first.ndim > 1
+    is_own |= is_method and first is not None and first._node.ndim > 1
     is_own |= isinstance(function, np.ufunc) and is_direct and (is_masked or len(every) > 1)
     is_foreign = not str(getattr(function, "__module__", "numpy")).startswith(("numpy", "scipy"))
     if is_foreign or (is_own and not (is_masked and first is not None and name in _DELEGATED)):
@@ -234,11 +234,11 @@ def for_gorg(function: Any, args: Sequence[Any]) -> Sequence[Any]:
     return args if is_handing_on else [*map(plain, args)]
 
 
-def _ufunc(_: Labelled, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+def of_ufunc(_: Any, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     return call(function, operands, options, _directly)
 
 
 define("getattr", _attribute)
-define("array_ufunc", _ufunc)
-define("array_function", lambda x, function, _, *given: call(function, *given, _directly))
+define("array_ufunc", of_ufunc)
+define("array_function", lambda x, function, _, args, named: call(function, args, named, _directly))

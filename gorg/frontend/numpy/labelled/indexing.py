@@ -119,7 +119,7 @@ def item(owner: Any, key: Any) -> Any:
         if any(isinstance(bound, str | float) for bound in _bounds(key)):
             refuse(x, "a slice by label")
         return _by_position(x, key)
-    is_array = isinstance(key, Labelled | Node | np.ndarray) and key.ndim
+    is_array = isinstance(key, Labelled | Node | np.ndarray) and plain(key).ndim
     is_flags = type(key) is list and all(type(k) is bool for k in key)
     if is_flags or (is_array and as_node(key).dtype == bool):
         if isinstance(key, Labelled) and not all(map(forms.agree, key._form.axes, form.axes)):

@@ -11,10 +11,14 @@ import numpy as np
 from gorg.errors import BadValueError
 from gorg.frontend.numpy.labelled import forms
 from gorg.frontend.numpy.labelled.forms import Family, Form
-from gorg.frontend.python.session import current, holds_symbols, leaves_of, need
+from gorg.frontend.python.session import Mode, current, holds_symbols, leaves_of, need
+from gorg.graph import places
 from gorg.graph.node import Node, as_node
 from gorg.graph.protocols import Marked
 from gorg.ops.effects.checking import require
+
+CHANGING = ("insert", "ito", "pop", "update")
+"""The methods that change a labelled array, besides those that are given `inplace=True`."""
 
 
 @attrs.define(eq=False, repr=False)
@@ -137,7 +141,30 @@ def adopted(value: Any) -> Any:
 
 
 def is_labelled(value: Any) -> bool:
-    return type(value) is Labelled or forms.family_of(type(value)) is not None
+    return type(value) is Labelled or forms.family_of(value) is not None
+
+
+def is_unmarked(value: Any) -> bool:
+    """Whether it is the library's own, in a trace. To a graph built by hand it is plain data."""
+    if isinstance(value, Node | Labelled) or places.current.get() is None:
+        return False
+    return forms.family_of(value) is not None and current().mode is not Mode.BUILDING
+
+
+def require_changeable(owner: Any, value: Any = None) -> None:
+    """The library's own code is about to change it, once, with nothing that could undo that."""
+    if type(owner).__module__ == "pandas.core.indexing":  # `s.loc`, say.
+        owner = owner.obj
+    if not is_unmarked(owner) and not isinstance(owner, np.matrix):
+        return
+    session = current()
+    is_array = isinstance(owner, np.ndarray)
+    birth = session.arrays.root_of(owner).birth if is_array else session.outside.birth_of(owner)
+    if birth < session.threshold or holds_symbols(value) or isinstance(value, Labelled):
+        form = forms.form_of(owner)
+        advice = f"convert it with {form.conversion if form else 'np.asarray'}, and change a copy"
+        site = session.regions[-1].site if session.regions and birth >= 0 else None
+        need(value, f"this {type(owner).__name__} cannot be changed in place", advice, site=site)
 
 
 def is_involved(operands: Any, resolve: Callable[[Any], Any]) -> bool:
@@ -145,7 +172,7 @@ def is_involved(operands: Any, resolve: Callable[[Any], Any]) -> bool:
     leaves = list(leaves_of(operands))
     if any(type(leaf) is Labelled for leaf in leaves):
         return True
-    if not any(forms.family_of(type(leaf)) for leaf in leaves):
+    if not any(forms.family_of(leaf) for leaf in leaves):
         return False
     return holds_symbols([resolve(leaf) for leaf in leaves if type(leaf) is np.ndarray] + leaves)
 

@@ -45,6 +45,7 @@ def expose(value: Any, seen: dict[int, Any] | None = None) -> list[Any]:
         seen[id(part)] = part
         if isinstance(part, np.ndarray):
             session.arrays.require_known(part)
+            outside.survey(part)  # A subclass may have a mask, or units.
         elif isinstance(part, (tuple, *CONTAINERS)):
             outside.survey(part)
             pending += part.values() if isinstance(part, dict) else part

@@ -303,7 +303,10 @@ class Outside:
         is_plain = type(value) in (np.ndarray, np.memmap) or draws.is_generator(value)
         if is_plain or not self._session.is_reused or not self.is_known(value):
             return
-        if self._is_first(value, "state"):
+        if library_of(type(value)) == "astropy.units":  # A unit has caches, which would be pickled.
+            unit = getattr(value, "unit", None)
+            self.guards.check("getattr({}, 'unit', None) is {}", self._slots[id(value)], unit)
+        elif self._is_first(value, "state"):
             with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
                 slot = self._slots[id(value)]
                 self.guards.check("{}({}) == {}", pickle.dumps, slot, pickle.dumps(value))
