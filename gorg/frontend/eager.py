@@ -18,7 +18,7 @@ from gorg.frontend.python import tracing as python
 from gorg.frontend.python.session import Mode, Restart, Session
 from gorg.frontend.python.world import overlaps
 from gorg.frontend.python.world.packing import Given, Packer
-from gorg.frontend.python.world.replay import Replay
+from gorg.frontend.python.world.replay import Replay, final_values
 from gorg.graph import scope
 from gorg.graph.bodies import with_bodies
 from gorg.graph.evaluate import Evaluator, owned
@@ -97,13 +97,14 @@ def traced_once(
             nest = None if built is None else tree.map(as_node, results(built))
             packer = Packer(session, has_objects=True)
             replay = Replay(session, packer)
+            finals = final_values(session)
         record.raise_refusals()
-        written = [root.get() for root in replay.arrays]
+        written = [root.get() for root in finals]
         spans = overlaps.spans_of([root.get() for root in session.arrays.outside], written)
         if spans and not search.spans:
             search.spans = spans
             raise Restart
-        changes = [*packer.nodes, *replay.arrays.values()]
+        changes = [*packer.nodes, *finals.values()]
         if record.proposals:
             roots = [*effects, *tree.leaves(nest), *changes]
             require_committed(record.proposals, reachable(roots, {})[1])

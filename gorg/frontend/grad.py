@@ -70,7 +70,9 @@ def _released(result: Any, aliases: Sequence[Node]) -> Any:
         result = tree.map(
             lambda x: views.fresh(x) if isinstance(x, Node) and x in changed else x, result
         )
-    for alias in changed:
+    for alias in aliases:
+        if isinstance(alias._place, Place):
+            alias._place.memory.probe = None  # It would keep the call's array alive.
         alias._place = None
     return result
 

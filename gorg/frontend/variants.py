@@ -19,7 +19,7 @@ from gorg.frontend.python.session import Argument, Session, StandIn, holds_symbo
 from gorg.frontend.python.world import arrays, overlaps
 from gorg.frontend.python.world.guards import Found, Guard, is_atom
 from gorg.frontend.python.world.packing import Build, Given, Packer
-from gorg.frontend.python.world.replay import Replay, own_variables
+from gorg.frontend.python.world.replay import Replay, final_values, own_variables
 from gorg.graph import scope, values
 from gorg.graph.node import Input, Node, Variable, as_node
 from gorg.graph.symbolic import SymbolicSize
@@ -93,13 +93,16 @@ def trace(
             )
             outputs, structure = tree.flatten(tuple(packer.nodes))
         overwrites = {
-            root.node: value for root, value in replay.arrays.items() if root.node is not None
+            root.node: value
+            for root, value in final_values(session).items()
+            if root.node is not None
         }
         if overwrites:  # So that a call notices if one of those is changed under another name.
             for root in session.arrays.compared:
                 tracing.held(root.get())
     record.raise_refusals()
     session.undo(0, 0)
+    session.arrays.release()
     guard = _guard(session, flags, [*hidden, *session.outside.hidden], packer)
     every = [*inputs, *session.outside.hidden.values()]
     frozen = freeze(every, outputs, {}, effects, proposals=record.proposals, overwrites=overwrites)

@@ -42,7 +42,7 @@ STATEMENTS = [
     "m.sort(); m[1:].sort(axis=0)",
     "np.add.at(m, ([0, 0, 1], [2, 2, 2]), m[3, :3]); np.maximum.at(m[0], [1, 1], m[2, :2])",
     "np.copyto(m, m[0], where=m < 0); np.putmask(m, m > 0.5, [1.0, 2.0]); m.put([0, 7], [5, 6])",
-    "np.put_along_axis(m, np.argsort(m)[:, :1], 0, 1); np.place(m, m > 0, m[0])",
+    "np.put_along_axis(m, np.argsort(m)[:, :1], 0, 1); np.place(m, m > 0, m[0] * 2)",
     "z = m * (1 + 2j); z.real[0] = 1; z.imag *= 2; m[:] = abs(z)",
     "k = np.zeros(5, int); k[:] = m[0] * 9; k[0] = 2.7; m[1] = k",
     "t = np.zeros((5, 4)); view = t.T[1:]; t[:, 1] = m[0]; view += m[1]; m += t.T",

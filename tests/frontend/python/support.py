@@ -50,7 +50,8 @@ def agree(f, *calls, backend="numpy"):
         actual = outcome(compiled, copy.deepcopy(args))
         if isinstance(expected, Exception):
             assert isinstance(actual, type(expected)), (actual, expected)
-            assert isinstance(actual, gorg.GorgError) or actual.args == expected.args
+            message = str(expected).partition("\nassert ")[0]  # pytest adds to a plain assert's.
+            assert isinstance(actual, gorg.GorgError) or str(actual) == message
         elif isinstance(actual, Exception):
             raise actual
         else:

@@ -3,11 +3,13 @@
 import collections
 import dataclasses
 import functools
+import gc
 import io
 import logging
 import os
 import time
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -312,6 +314,21 @@ def test_a_transform_changes_all_but_what_it_differentiates_by():
         np.testing.assert_allclose(wrap(gorg.grad(f))(x, out), 8 * X)
         assert_same((x, out), (X, 2 * X))
     assert_same((log, scratch[0]), ([2 * X.sum()] * 2, 2.0))
+
+
+@pytest.mark.parametrize("wrap", [plain, gorg.grad])
+def test_no_array_of_a_call_is_kept_alive(wrap):
+    def f(x, particle):
+        x.ravel()[1:] *= 2
+        return particle.step(x) + data.sum()
+
+    g = gorg.jit(wrap(f))
+    x, particle, data = X.copy(), Particle(), X.copy()
+    references = [*map(weakref.ref, (x, particle.position, data))]
+    g(x, particle)
+    particle.position = data = x = None
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
 
 
 def test_infer_changes_nothing():

@@ -106,6 +106,7 @@ class Arrays:
         self.spans: dict[int, tuple[Root, list[Slot]]] = {}
         """The memory that some arrays have in common, and those arrays."""
         self._spans = spans
+        self._memories: list[Memory] = []
         self._compared: set[Root] = set()
 
     def made(self, array: np.ndarray) -> None:
@@ -181,6 +182,7 @@ class Arrays:
             memory.is_contiguous = root.get().flags.c_contiguous
         if not memory.is_contiguous:
             memory.probe = functools.partial(self._probe, root)
+        self._memories.append(memory)
         node._place = Place(memory)
 
     def _probe(self, root: Root, question: Callable[[Any], bool]) -> bool:
@@ -263,6 +265,11 @@ class Arrays:
         """The array from outside that the node stands for, whole."""
         is_whole = isinstance(node._place, Place) and node._place.memory.is_outside
         return next((x for x in self.outside if x.node is node), None) if is_whole else None
+
+    def release(self) -> None:
+        """The graph outlives the trace, and must not keep a call's arrays alive."""
+        for memory in self._memories:
+            memory.probe = None
 
     def changed(self) -> list[Root]:
         """Of the arrays that outlive the trace."""

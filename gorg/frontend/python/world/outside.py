@@ -321,7 +321,6 @@ class Outside:
             state = vars(module)
             holders = {name for name, value in state.items() if list(_members(value))}
             pending += (x for name in holders for x in _members(state[name]) if _is_module(x))
-            self.guards.check("{}.__dict__ is {}", module, state)
             if module._has_builtin_forward():
                 self._guard_holder(state)
             else:
@@ -332,10 +331,9 @@ class Outside:
 
     def _guard_holder(self, holder: Any) -> None:
         if type(holder) in (list, dict):
-            items = list(holder.values() if isinstance(holder, dict) else holder)
-            found = holder.values() if isinstance(holder, dict) else holder
-            self.guards.check("same_items({}, {})", found, items)
-            for item in items:
+            self.guards.check("len({}) == {}", holder, len(holder))
+            for key, item in holder.items() if type(holder) is dict else enumerate(holder):
+                self.guards.check("{0}[{1}] is {2} or same({0}[{1}], {2})", holder, key, item)
                 self._guard_holder(item)
 
     def require_apart(self, owner: Any) -> None:

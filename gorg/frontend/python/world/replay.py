@@ -22,10 +22,6 @@ class Replay:
     def __init__(self, session: Session, packer: Packer) -> None:
         """At the end of the trace. The new values of variables become one of its effects."""
         self._assignments = list(_assignments(session, packer))
-        self.arrays: dict[Root, Node] = {}
-        for root in session.arrays.changed():
-            assert root.memory is not None
-            self.arrays[root] = root.memory.read()
         memories = {x: place.memory for x, place in session.variables.items()}
         updates = {x: memory.read() for x, memory in memories.items() if memory.is_changed}
         if updates:
@@ -38,6 +34,11 @@ class Replay:
     def __call__(self, given: Given) -> None:
         for store in [assignment(given) for assignment in self._assignments]:
             store()
+
+
+def final_values(session: Session) -> dict[Root, Node]:
+    """Of the arrays from outside that have been changed."""
+    return {root: root.memory.read() for root in session.arrays.changed() if root.memory}
 
 
 def _assignments(session: Session, packer: Packer) -> Iterator[_Assignment]:
