@@ -75,7 +75,7 @@ def test_errors_can_be_printed(graph, folder, backend):
 
 
 def test_the_disk_cache(graph, name, folder):
-    gorg.compile(*graph)
+    gorg.compile(*graph)(*ARGUMENTS)  # A process's first call compiles code of its own.
     entries = set((folder / "cache").iterdir())
     assert gorg.compile(*graph)(*ARGUMENTS) == {name: 2}
     assert entries and entries == set((folder / "cache").iterdir())

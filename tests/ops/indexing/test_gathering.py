@@ -13,6 +13,7 @@ from gorg.ir.regions import Loop
 from gorg.types import sizes
 from tests.ir.programs import program_of
 from tests.random_graphs import Mirror
+from tests.tracing import unhooked
 
 
 def assigned(x, key, values):
@@ -136,6 +137,7 @@ def test_changing_a_slice_of_a_carry_costs_the_slice(change, compiled_backend):
     assert_array_equal(result, gorg.evaluate(y, feed))
 
 
+@unhooked
 def _tangle(seed, a, b, k):
     """Changes that start from, and read, any earlier version. Gives a, b and a by-product."""
     choose, versions = random.Random(seed).choice, [a, b]

@@ -148,8 +148,8 @@ def test_a_mask_may_be_a_constant_node_and_leaves_other_sizes_symbolic():
     assert str(x[:, gorg.constant([True, False, True])].type) == "f32[n, 2]"
     with pytest.raises(gorg.TypeCheckError, match=r"the mask has size 2 where f32\[n, 3\] has n"):
         x[[True, False]]
-    with pytest.raises(gorg.TypeCheckError, match=r"x = x.at\[index\].set"):
-        x[0] = 1
+    x[0] = 1
+    assert str(x.type) == "f32[n, 3]"
 
 
 def test_sizes_as_indices(backend):
