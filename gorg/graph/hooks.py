@@ -35,6 +35,7 @@ casting = Hook("gorg.ops.elementwise.casting")
 
 # How a function of the user's is called on nodes.
 python = Hook("gorg.frontend.python.tracing")
+identities = Hook("gorg.frontend.python.control.identities")
 
 # What the drivers need of ops, and ops of the drivers.
 rewrites = Hook("gorg.compiler.simplify")

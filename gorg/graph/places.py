@@ -26,6 +26,7 @@ import attrs
 import numpy as np
 
 from gorg.graph import hooks, scope
+from gorg.support.origins import Origin
 
 if TYPE_CHECKING:
     from gorg.graph.node import Node, Variable
@@ -71,8 +72,10 @@ class Memory:
     probe: Probe | None = None
     twins: dict[Memory, Node | None] = attrs.Factory(dict)
     """Those that it may be, depending on the data. Some have a condition for that."""
-    doubt: Callable[[], None] | None = None
-    """Raises. It is set once a twin has been changed."""
+    doubters: dict[Memory, Origin] = attrs.Factory(dict)
+    """The twins that have been changed, and where. While there are any, it cannot be read."""
+    identity: Node | None = None
+    """See `frontend/python/control/identities.py`."""
 
     @property
     def key(self) -> Hashable:
@@ -84,11 +87,11 @@ class Memory:
 
     @property
     def is_changed(self) -> bool:
-        return self.value is not self.first or self.doubt is not None
+        return self.value is not self.first or bool(self.doubters)
 
     def read(self) -> Node:
-        if self.doubt:
-            self.doubt()
+        for origin in self.doubters.values():
+            raise hooks.mutation.twins(self, origin)
         return self.value
 
     def peek(self) -> Node:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from gorg.diagnostics import layout
 from gorg.errors import AliasError, BadValueError, TypeCheckError
 from gorg.frontend.numpy import Row, views
 from gorg.frontend.numpy.views import Part, Subscript
-from gorg.graph import places, scope, symbolic
+from gorg.graph import hooks, places, scope, symbolic
 from gorg.graph.evaluate import evaluate
 from gorg.graph.node import Node, Variable, as_node, holds_nodes, known_sizes, like, refuse
 from gorg.graph.places import Memory, Place
@@ -68,18 +68,20 @@ def replace(memory: Memory, value: Node, older: float) -> None:
         value = unheld(value)
     value._place = places.UNHELD
     places.write(memory, value)
-    origin = Origin.here() if memory.twins else None
     for twin, condition in memory.twins.items():
         if twin.is_outside and condition is not None:
             require(~condition, BadValueError, f"{_TWINS}; copy it first")
-        elif twin.doubt is None:
-            twin.doubt = functools.partial(_refuse_twin, twin, origin)
+        elif memory not in twin.doubters:
+            twin.doubters[memory] = Origin.here()
+    if memory.identity is not None:
+        hooks.identities.reconcile(memory)
 
 
-def _refuse_twin(memory: Memory, origin: Origin | None) -> NoReturn:
+def twins(memory: Memory, origin: Origin) -> AliasError:
+    """The error for reading it, once a twin has been changed."""
     advice = "copy it, or assign its elements with x[...] = y"
     error = AliasError(_TWINS, advice=[advice], origin=origin, given=memory)
-    raise scope.refused(layout.located(error))
+    return scope.refused(layout.located(error))
 
 
 def _store(x: Node, key: Key, values: Node, *, overwrites: bool = True) -> None:

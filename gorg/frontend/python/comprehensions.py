@@ -42,7 +42,7 @@ def _nothing() -> None:
     pass
 
 
-def _loops(iterable: Any) -> Callable[[Emit], Any]:
+def loops_over(iterable: Any) -> Callable[[Emit], Any]:
     if type(iterable) is Generator:
         return iterable.loops
     origin = Origin.here()
@@ -83,7 +83,7 @@ def _folded(
         current().write(total, function(total.value, element))
         return total.value is last
 
-    _loops(iterable)(emit)
+    loops_over(iterable)(emit)
     return total.value
 
 

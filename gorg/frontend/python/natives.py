@@ -32,7 +32,7 @@ from gorg.frontend.python import (
     sequences,
     text,
 )
-from gorg.frontend.python.control import branches, runs
+from gorg.frontend.python.control import attempts, branches, runs
 from gorg.frontend.python.control.shots import OneOf, single
 from gorg.frontend.python.libraries import (
     LABELLING,
@@ -56,7 +56,7 @@ from gorg.frontend.python.world import arrays, changes
 from gorg.frontend.python.world.guards import is_atom
 from gorg.frontend.python.world.locations import UNBOUND, Attribute, Entry
 from gorg.graph import scope
-from gorg.graph.node import Node, Variable
+from gorg.graph.node import Node, Variable, as_node
 from gorg.graph.protocols import Outranking
 from gorg.support import behalf
 
@@ -116,11 +116,32 @@ def _next(iterator: Any, *default: Any) -> Any:
 
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     items = list(sequences.elements(iterable))
-    if key is None and holds_symbols(items) and sequences.is_numbers(items):
-        ordered = calls.call(np.sort, items)
-        found = [access.item(ordered, k) for k in range(len(items))][:: -1 if reverse else 1]
-        return on_behalf(list, map(functools.partial(sequences.like, items[0]), found))
-    return on_behalf(sorted, items, key=_hooked(key), reverse=reverse)
+    keys = items if key is None else [calls.call(key, item) for item in items]
+    way = -1 if reverse else 1
+    if holds_symbols(keys) and sequences.is_numbers(keys):
+        order = as_node(keys[::way]).argsort()
+        whole = runs.joined(items[::way])
+        return on_behalf(list, [whole.element(order[k]) for k in range(len(items))][::way])
+    positions = on_behalf(sorted, range(len(items)), key=keys.__getitem__, reverse=reverse)
+    return on_behalf(list, map(items.__getitem__, positions))
+
+
+def _sort(items: list[Any], /, **options: Any) -> None:
+    access.set_item(items, slice(None), _sorted(items, **options))
+
+
+def _index(items: Any, value: Any, /, *bounds: Any) -> Any:
+    if bounds or not holds_symbols((items, value)):
+        return _of_python(items.index, items, (value, *bounds), {})
+    found = None
+    for position, item in reversed(list(enumerate(sequences.elements(items)))):
+        test = operators.is_match(item, value)
+        found = branches.choose(test, lambda k=position: k, lambda last=found: last)  # type: ignore[misc]
+
+    def missing() -> None:
+        raise attempts.raised(ValueError("the value is not in the list"))
+
+    return branches.choose(operators.compare("is", found, None), missing, lambda: single(found))
 
 
 def _collection(kind: type, iterable: Any = ()) -> Any:
@@ -208,6 +229,7 @@ def _rows() -> dict[Any, Row]:
         list: comprehensions.to_list,
         math.prod: comprehensions.product,
         next: _next,
+        np.ndenumerate: sequences.located,
         np.ndindex: sequences.coordinates,
         object.__setattr__: _store,
         operator.getitem: access.item,
@@ -233,6 +255,8 @@ def _methods() -> dict[tuple[type, str], Row]:
         (dict, "values"): functools.partial(_of_copy, "values"),
         (list, "append"): access.append,
         (list, "copy"): comprehensions.to_list,
+        (list, "index"): _index,
+        (list, "sort"): _sort,
         (list, "extend"): access.extend,
         (str, "format"): functools.partial(text.made_by, str.format),
         (str, "join"): lambda glue, parts: text.made_by(
@@ -263,7 +287,7 @@ def call(
         and type(args[0]) is comprehensions.Generator
         and not any(function is x for x in _CONSUMERS)
     ):
-        is_listed = function is math.fsum
+        is_listed = function is math.fsum or function is np.fromiter
         args = (
             comprehensions.to_list(args[0]) if is_listed else access.display(args[0].native()),
             *args[1:],

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gorg.frontend.numpy import dispatch, labelled, mutation, views
-from gorg.frontend.python import access, calls, natives, sequences
+from gorg.frontend.python import access, calls, comprehensions, natives, sequences
 from gorg.frontend.python.control import runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.libraries import is_users
@@ -52,6 +52,10 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
     given = [*map(_operand, args)]
     named = {key: _operand(value) for key, value in keywords.items()}
     is_symbolic = holds_symbols((given, named))
+    if is_symbolic and type(function) is np.vectorize:
+        return _vectorized(function, given, named)
+    if is_symbolic and function is np.apply_along_axis:
+        return _along_axis(*given, **named)
     written = _written(function, args, keywords)
     targets = {
         key: _target(keywords[key] if type(key) is str else args[key], is_symbolic)
@@ -135,6 +139,40 @@ def _built(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         keywords.pop("like", None)
         return behalf.call(Dispatching.__array_function__, None, function, (Node,), args, keywords)
     return behalf.call(function, *args, **keywords)
+
+
+def _vectorized(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """As a loop, which keeps the order of the calls. The result has the promoted dtype."""
+    lines = np.broadcast_arrays(*map(as_node, args))
+    if keywords or function.signature or function.excluded:
+        need(None, "np.vectorize takes only positional arrays here, with no signature")
+    found = _each(function.pyfunc, [x.reshape(-1) for x in lines], are_numbers=True)
+    if function.otypes:
+        found = found.astype(function.otypes[0])
+    return views.fresh(found.reshape(lines[0].shape))
+
+
+def _along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **keywords: Any) -> Any:
+    rows = np.moveaxis(as_node(arr), axis, -1)
+    function = functools.partial(calls.call, func1d)
+    found = _each(lambda row: function(row, *args, **keywords), [rows.reshape(-1, rows.shape[-1])])
+    found = found.reshape(*rows.shape[:-1], *found.shape[1:])
+    own = range(rows.ndim - 1, found.ndim)
+    first = axis % rows.ndim
+    return views.fresh(np.moveaxis(found, own, range(first, first + len(own))))
+
+
+def _each(function: Any, arrays: Sequence[Node], *, are_numbers: bool = False) -> Node:
+    """The stack of what the function gives for the elements of the arrays."""
+
+    def result(parts: Sequence[Any]) -> Any:
+        return calls.call(function, *(map(_item, parts) if are_numbers else parts))
+
+    def loops(emit: comprehensions.Emit) -> Any:
+        each = comprehensions.loops_over(sequences.zipped(*map(views.fresh, arrays)))
+        return each(lambda parts: emit(lambda: result(parts())))
+
+    return as_node(access.operands(comprehensions.listed(loops)))
 
 
 def _of_run(function: Any, stack: Node, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

@@ -225,11 +225,11 @@ def _are_equal(left: Any, right: Any) -> Any:
     firsts, seconds = list(sequences.elements(left)), list(sequences.elements(right))
     found = len(firsts) == len(seconds)
     for pair in zip(firsts, seconds, strict=False):
-        found = branches.both(found, functools.partial(_is_match, *pair))
+        found = branches.both(found, functools.partial(is_match, *pair))
     return found
 
 
-def _is_match(first: Any, second: Any) -> Any:
+def is_match(first: Any, second: Any) -> Any:
     """How containers compare their items."""
     return (first is second and not is_symbolic(first)) or truth(_compare("eq", first, second))
 
@@ -285,7 +285,7 @@ def _contains(container: Any, value: Any) -> Any:
         found: Any = False
         for other in sequences.elements(container):
             is_itself = other is value and not is_scalar
-            found = is_itself or branches.either(found, functools.partial(_is_match, other, value))
+            found = is_itself or branches.either(found, functools.partial(is_match, other, value))
             if found is True:
                 break
         return found

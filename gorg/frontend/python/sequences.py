@@ -218,13 +218,25 @@ def length(value: Any) -> Any:
             return len(value)  # It raises.
         return value.shape[0]
     if runs.has_runs(value):
-        return runs.whole(value).dense().count
+        return _length_with_runs(value)
     outside = current().outside
     if isinstance(value, list | dict | set | collections.deque):
         outside.outline(value)
     elif not isinstance(value, tuple):
         outside.survey(value)
     return len(value)
+
+
+def _length_with_runs(items: list[Any]) -> Any:
+    start = max((k for k, x in enumerate(items) if isinstance(x, runs.Unfinished)), default=-1)
+    count = 0 if start < 0 else items[start].length
+    if count is None:
+        if items[start].site in current().plan.counted:
+            items[start].refuse()
+        current().plan.counted.add(items[start].site)
+        raise Restart
+    current().outside.outline(items)
+    return count + sum(x.length() if isinstance(x, runs.Run) else 1 for x in items[start + 1 :])
 
 
 def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
@@ -407,3 +419,9 @@ def coordinates(*shape: Any) -> Any:
     """`np.ndindex`"""
     counts = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     return product(*map(make_range, counts))
+
+
+def located(array: Any) -> Any:
+    """`np.ndenumerate`"""
+    places = coordinates(calls.call(np.shape, array))
+    return Indexed(places.count, lambda i: (places.at(i), access.item(array, places.at(i))))

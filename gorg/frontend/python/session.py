@@ -20,7 +20,7 @@ from gorg.frontend.python.world.arrays import Arrays
 from gorg.frontend.python.world.outside import Outside
 from gorg.graph import places, scope, symbolic
 from gorg.graph.node import Constant, Node, as_node
-from gorg.graph.places import Journal, Location
+from gorg.graph.places import Journal, Location, Memory
 from gorg.graph.symbolic import SymbolicSize
 from gorg.graph.walk import ancestors
 from gorg.support import behalf
@@ -33,6 +33,10 @@ if TYPE_CHECKING:
 
 LAYOUTS = "layouts"
 """In `Plan.exact`, it makes the graph depend on the strides of arguments."""
+
+
+IDENTITIES = "identities"
+"""And this turns `control/identities.py` on."""
 
 
 class Mode(enum.Enum):
@@ -60,6 +64,8 @@ class Plan:
     """Loops whose first turn is written out, since it changes the type of something."""
     entered: set[str] = attrs.Factory(set)
     """Those of them without which the function would have no one type, and so must have a turn."""
+    counted: set[str] = attrs.Factory(set)
+    """Those that ask for the length of a list that they append to."""
     recalled: dict[str, int] = attrs.Factory(dict)
     """How far each loop looks back into a list that it appends to."""
     seen: dict[Hashable, Any] = attrs.Factory(dict)
@@ -73,7 +79,13 @@ class Plan:
 
     @property
     def size(self) -> int:
-        return len(self.exact) + len(self.sized) + len(self.peeled) + sum(self.recalled.values())
+        return (
+            len(self.exact)
+            + len(self.sized)
+            + len(self.peeled)
+            + len(self.counted)
+            + sum(self.recalled.values())
+        )
 
 
 class Restart(BaseException):
@@ -102,6 +114,7 @@ class Session(Journal):
         """The loop that made a memory the twin of another."""
         self.carried: dict[str, dict[Hashable, Location]] = {}
         """What each loop was last found to change."""
+        self.numbers: dict[Memory, int] = {}
         self.raised: list[BaseException] = []
         self.stateful: list[Any] = []
         """The optimisers and the like that the function made."""

@@ -16,6 +16,7 @@ from gorg.frontend.python import calls, sequences
 from gorg.frontend.python.control import attempts, joins, loops, runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.session import (
+    IDENTITIES,
     LAYOUTS,
     Argument,
     Mode,
@@ -110,6 +111,9 @@ class Search:
             return _added(plan.exact, [LAYOUTS])
         self._unexplained.setdefault(frames.line_of(error), error)
         sites = [session.sites.get(given)] if isinstance(error, AliasError) else []
+        is_outside = isinstance(given, places.Memory) and given.is_outside
+        if is_outside and sites[0] in (None, *plan.peeled) and _added(plan.exact, [IDENTITIES]):
+            return True
         for site in filter(None, [*sites, *vars(error).get("_sites", ())]):
             if _added(plan.peeled, [site]):
                 plan.entered.update([site] if given is joins.RESHAPED else ())

@@ -15,9 +15,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from gorg.errors import BadValueError
+from gorg.frontend.python.control import identities
 from gorg.frontend.python.control.regions import Region
 from gorg.frontend.python.control.shots import ANY, OneOf, Option, Shot
-from gorg.frontend.python.session import need
+from gorg.frontend.python.session import IDENTITIES, need
 from gorg.frontend.python.world import packing
 from gorg.frontend.python.world.guards import same
 from gorg.graph import places, symbolic
@@ -89,9 +90,21 @@ class Tensor:
         self.options[path] = option
 
     def types(self) -> list[TensorType]:
-        return [TensorType(self.join.dtype, self.shape), *[_INT] * self.is_padded]
+        return [
+            TensorType(self.join.dtype, self.shape),
+            *[_INT] * (self.is_padded + self._is_numbered),
+        ]
+
+    @property
+    def _is_numbered(self) -> bool:
+        return self.is_array and self._joiner.is_numbered
 
     def pack(self, option: Option | None) -> list[Node]:
+        if not self._is_numbered:
+            return self._values(option)
+        return [*self._values(option), identities.of(option and option.place)]
+
+    def _values(self, option: Option | None) -> list[Node]:
         region = self._joiner.region
         if option is None:
             shape = RESOLVE.shape(self.shape)
@@ -118,7 +131,8 @@ class Tensor:
         self.made = node
         if not self.is_array:
             return self.join.present(node)
-        node._place = Place(Memory(node, node._serial))
+        identity = next(nodes) if self._is_numbered else None
+        node._place = Place(Memory(node, node._serial, identity=identity))
         return node
 
     def forget(self) -> None:
@@ -148,13 +162,20 @@ class Nest:
         self.parts = [Joined(joiner, name) for name in option.structure.names(title)]
         self.paths: set[int] = set()
         self._older: list[Any] = []
+        """The containers that it copies, and that something else holds too."""
 
     def admit(self, option: Option, path: int) -> None:
         self.paths.add(path)
         for part, found in zip(self.parts, option.parts, strict=True):
             part.admit(found, path)
-        if option.is_stable and not isinstance(option.value, tuple):
-            self._older.append(option.value)
+        if isinstance(option.value, tuple):
+            return
+        other = self._joiner.nests.setdefault((path, id(option.value)), self)
+        is_listed = id(option.value) in self._joiner.region.session.shared
+        if option.is_stable or is_listed or other is not self:
+            self._joiner.version += not (self._older and other._older)
+            for nest in (self, other):
+                nest._older.append(option.value)
 
     def types(self) -> list[TensorType]:
         return [tensor for part in self.parts for tensor in part.types()]
@@ -264,6 +285,9 @@ class Joiner:
         self.region = region
         self.is_loop = region.site is not None
         self.tensors: list[Tensor] = []
+        self.nests: dict[tuple[int, int], Nest] = {}
+        """By the path, and the id of the container."""
+        self.is_numbered = IDENTITIES in region.session.plan.exact
         self.version = 0
         """It goes up whenever a form changes."""
 
@@ -283,7 +307,7 @@ class Joiner:
     def aliasing(self, conditions: Conditions) -> list[Any]:
         """All that `link` goes by, and which of those arrays are unusable by now."""
         forms = [x for x in self.tensors if x.is_array]
-        older = [{(x, x.doubt) for x in form.older(conditions)} for form in forms]
+        older = [{(x, bool(x.doubters)) for x in form.older(conditions)} for form in forms]
         return [older, [a.may_be(b, conditions) for a, b in itertools.combinations(forms, 2)]]
 
     def _arrays(self) -> list[Tensor]:
@@ -295,6 +319,8 @@ def restore(region: Region, location: Any, value: Any) -> None:
     if isinstance(location, Memory):
         value._place = places.UNHELD
     region.write(location, value)
+    if isinstance(location, Memory):
+        identities.reconcile(location)
 
 
 def _is_same(first: Option, other: Option) -> bool:

@@ -194,7 +194,7 @@ def _turn_and_test(loop: _Loop, body: Callable[[], Any], test: Callable[[], Any]
 
 @attrs.define(eq=False)
 class _Recalled:
-    """One of the last items of a list that the loop appends to."""
+    """One of the last items of a list that the loop appends to, or with 0 its length."""
 
     owner: list[Any]
     back: int
@@ -207,12 +207,17 @@ class _Recalled:
         return id(self.owner), _Recalled, self.back
 
     def peek(self) -> Any:
-        return sequences.item_of(self.owner, -self.back)
+        return (
+            sequences.item_of(self.owner, -self.back) if self.back else sequences.length(self.owner)
+        )
 
     def poke(self, value: Any) -> None:
         if isinstance(value, Node) and isinstance(value._place, places.Place):
             value._place.is_writeable = False
-        self.owner[-1].last.append(value)
+        if self.back:
+            self.owner[-1].last.append(value)
+        else:
+            self.owner[-1].length = value
 
 
 class _Native:
@@ -280,9 +285,9 @@ class _Native:
                 self._tails[key] = location
                 depth = self._session.plan.recalled.get(self._loop.site, 0)
                 own = location.owner
-                if runs.has_runs(own) or len(own) >= depth:
-                    recalled = [_Recalled(own, k + 1, location.birth) for k in range(depth)]
-                    self._carry({x.key: x for x in recalled})
+                backs = [0] * (self._loop.site in self._session.plan.counted)
+                backs += range(1, depth + 1) if runs.has_runs(own) or len(own) >= depth else ()
+                self._carry({x.key: x for x in (_Recalled(own, k, location.birth) for k in backs)})
             else:
                 self._locations[key] = location
                 self._starts[key] = shot_at(self._region, location)
@@ -326,6 +331,7 @@ class _Native:
                 if not has_ended and not self._may_stop and self._loop.is_going() is not True:
                     self._may_stop = True
                     version = -1
+                rows = {} if has_ended else self._appended()
                 path = len(self._paths)
                 self._paths[path] = None
                 ends = (
@@ -340,7 +346,7 @@ class _Native:
                     packed = [
                         x for key, found in ends.items() for x in self._joins[key].pack(found)
                     ]
-                    rows = {} if has_ended else self._appended()
+                    self._require_unchanged(rows)
                     stacked = [x for run in rows.values() for x in run.parts() if x is not None]
                     further = as_node(False if has_ended else further)
                     if has_ended:
@@ -391,17 +397,17 @@ class _Native:
         return is_inside if further is True else call("logical_and", further, is_inside)
 
     def _appended(self) -> dict[Hashable, runs.Run]:
-        found = {
-            k: run for k, x in self._tails.items() for run in runs.appended(self._region, x, 1)
-        }
+        tails = self._tails.items()
+        return {key: run for key, tail in tails for run in runs.appended(self._region, tail, 1)}
+
+    def _require_unchanged(self, rows: dict[Hashable, runs.Run]) -> None:
         changed = set(self._region.changed().values()) | swaps.changed_carries(self._joiner)
-        for run in found.values():
+        for run in rows.values():
             if not changed.isdisjoint(swaps.with_next_turn(self._joiner, run.sources)):
                 problem = (
                     "an array that is in a list is changed by a later turn, and so in the list"
                 )
                 need(None, problem, "append a copy", site=self._loop.site)
-        return found
 
     def _finish(
         self, turn: Turn, index: Local | None, further: Node, rows: dict[Hashable, runs.Run]

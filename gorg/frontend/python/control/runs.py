@@ -61,6 +61,8 @@ class Unfinished(StandIn):
     def __init__(self, site: str) -> None:
         self.site = site
         self.last: list[Any] = []
+        self.length: Any = None
+        """Of the list up to here, if the loop carries that."""
 
     def parts(self) -> Iterable[Any]:
         return ()
@@ -116,6 +118,9 @@ class Run(StandIn):
         if self.witness:
             self.witness.read()
         return self._dense
+
+    def length(self) -> Any:
+        return self._dense.count
 
     def element(self, position: Any) -> Any:
         return _filled(self.form, (column[position] for column in self.dense().columns), self.site)
@@ -178,10 +183,18 @@ def _filled(form: Form, parts: Iterator[Node], site: str | None) -> Any:
             return value
         case Nest(None, (inner,)):
             columns = [next(parts) for _ in range(_width(inner))]
-            return with_run([], Run(inner, columns, columns[0].shape[0], site=site))
+            return copied(with_run([], Run(inner, columns, columns[0].shape[0], site=site)), site)
     assert form.structure is not None
     found = packing.filled(form.structure, [_filled(x, parts, site) for x in form.parts])
-    return current().outside.made(found, depth=0)
+    return copied(found, site)
+
+
+def copied(container: Any, site: str | None) -> Any:
+    """Note that it and a copy stand for one object, so that neither may be changed."""
+    session = current()
+    if not isinstance(container, tuple):
+        session.shared[id(container)] = container, site
+    return session.outside.made(container, depth=0)
 
 
 def with_run(items: list[Any], run: Run | Unfinished) -> list[Any]:
@@ -210,6 +223,7 @@ def _split(value: Any, leaves: list[Node], sources: set[Memory], site: str | Non
         run = whole(value)
         if run.mask is not None or not run.columns:
             run.refuse()
+        copied(value, site)
         leaves += run.columns
         sources |= run.sources
         return Nest(None, (run.form,))
@@ -218,6 +232,7 @@ def _split(value: Any, leaves: list[Node], sources: set[Memory], site: str | Non
         need(
             None, f"a list of {type(value).__name__}s would grow with the data", _ADVICE, site=site
         )
+    copied(value, site)
     return Nest(found[0], tuple(_split(part, leaves, sources, site) for part in found[1]))
 
 
@@ -278,6 +293,15 @@ def appended(region: Region, tail: Tail, skipped: int = 0) -> list[Run]:
     if not items:
         return []
     run = joined(items, region.site)
+    if any(
+        id(getattr(x, "owner", None)) in region.session.shared for x in region.changed().values()
+    ):
+        need(
+            None,
+            "a container is changed and is also appended to a list",
+            "append a copy",
+            site=run.site,
+        )
     shapes = [x.type.shape.sizes for x in (*run.columns, _mask_of(run))]
     if any(map(region.binds, locals_in(size for shape in shapes for size in shape))):
         problem = "the size of what is appended to a list would depend on the data or the turn"

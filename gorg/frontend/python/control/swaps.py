@@ -51,13 +51,15 @@ class Swaps:
                 else:
                     arms = [lambda x=x: x for x in values]
                     value = xp.switch((start - as_node(turns)) % len(cycle), arms)
-                memory.doubt = None
+                memory.doubters.clear()
                 places.write(memory, mutation.unheld(value))
         return originals
 
 
 def find(joiner: Joiner, path: int) -> Swaps:
     """At the end of a turn, which is that path."""
+    if joiner.is_numbered:
+        return Swaps([])
     forms = [x for x in joiner.tensors if x.is_array and _whole(x, 0) and _memory(x)]
     by_memory = {_memory(form): form for form in forms}
     takes = {x: by_memory[_whole(x, path)] for x in forms if _whole(x, path) in by_memory}

@@ -25,7 +25,7 @@ OPERATORS: dict[type, str] = {
     ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }
 # fmt: on
-_CONSUMERS = ("all", "any", "list", "max", "min", "sum", "tuple", "fsum", "prod")
+_CONSUMERS = ("all", "any", "list", "max", "min", "sum", "tuple", "fromiter", "fsum", "prod")
 _EMIT = "%emit"
 _VALUE = "%value"
 
