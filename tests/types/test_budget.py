@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 import gorg
 from gorg.types import budget, proofs
 from tests.counting import calls_of
+from tests.tracing import unhooked
 
 ROUNDS = {
     "thirds": lambda y, n: np.concatenate([y[: n // 3], y[n // 2 :]]),
@@ -25,7 +26,7 @@ LINEAR_ROUNDS = {
 
 def repeated(step, count):
     def f(y):
-        for _ in range(count):
+        for _ in [None] * count:  # Written out, with no attempt at a native loop.
             y = step(y, y.shape[0])
         return y
 
@@ -42,7 +43,7 @@ def _no_remembered_proofs():
 @pytest.mark.parametrize("name", ROUNDS)
 def test_jit_tries_symbolic_sizes_briefly_and_once(name):
     f, traces = repeated(ROUNDS[name], 30), []
-    jitted = gorg.jit(lambda y: traces.append(y) or f(y), backend="numpy")
+    jitted = gorg.jit(lambda y: unhooked(traces.append)(y) or f(y), backend="numpy")
     costs = []
     for n in (300, 411, 350):
         costs.append(calls_of(jitted, x := np.arange(n)))

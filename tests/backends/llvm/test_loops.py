@@ -11,6 +11,7 @@ import pytest
 import gorg
 from gorg.backends.llvm import backend, module, target
 from gorg.backends.llvm.loops import functions, plans, threads, widening
+from tests.tracing import unhooked
 
 
 class Nest:
@@ -60,7 +61,9 @@ class Nest:
             return self.loop(turns, state)
         value = gorg.clip(self.value(turns, state), -3, 3)
         if kind == "c":
-            return gorg.cond(value > 0, lambda: self.statement(turns, state), lambda: state)
+            return gorg.cond(
+                value > 0, unhooked(lambda: self.statement(turns, state)), lambda: state
+            )
         if kind == "s":
             return line, table, total + value
         how = self.draw.choice(["set", "set", "add"])
@@ -72,6 +75,7 @@ class Nest:
         is_backward = self.draw.random() < 0.25
         stop = turns[0] if turns and self.draw.random() < 0.3 else self.n - 1
 
+        @unhooked
         def body(i, state):
             for _ in range(self.draw.choice([1, 1, 2, 3])):
                 state = self.statement([*turns, stop - i if is_backward else i], state)
