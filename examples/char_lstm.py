@@ -47,16 +47,15 @@ def sample(
     """The tokens that follow the prompt. The whole loop is one compiled call."""
     rng = gorg.random.Generator(seed)
 
-    def advance(carry: tuple, _: None) -> tuple[tuple, gorg.Node]:
-        scores, state = carry
-        token = rng.categorical(scores / temperature) if temperature else gorg.argmax(scores)
-        logits, state = model(token[None], state)
-        return (logits[-1], state), token
-
     @gorg.jit(backend=backend)
-    def write(prompt: gorg.Node) -> gorg.Node:
+    def write(prompt: np.ndarray) -> np.ndarray:
         logits, state = model(prompt)
-        return gorg.scan(advance, (logits[-1], state), None, length=length)[1]
+        scores, tokens = logits[-1], np.empty(length, int)
+        for k in range(length):
+            token = rng.categorical(scores / temperature) if temperature else np.argmax(scores)
+            logits, state = model(token[None], state)
+            scores, tokens[k] = logits[-1], token
+        return tokens
 
     return write(prompt)
 

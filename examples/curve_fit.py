@@ -12,19 +12,19 @@ TRUTH = np.array([2.0, 4.0, 0.5, 0.6, 0.3])
 GUESS = np.array([1.0, 3.0, 0.45, 0.0, 0.0])
 
 
-def model(parameters: gorg.Node, t: gorg.Node) -> gorg.Node:
+def model(parameters: np.ndarray, t: np.ndarray) -> np.ndarray:
     amplitude, lifetime, frequency, phase, offset = parameters
-    wave = gorg.cos(2 * np.pi * frequency * t + phase)
-    return amplitude * gorg.exp(-t / lifetime) * wave + offset
+    wave = np.cos(2 * np.pi * frequency * t + phase)
+    return amplitude * np.exp(-t / lifetime) * wave + offset
 
 
-def residuals(parameters: gorg.Node, t: gorg.Node, y: gorg.Node) -> gorg.Node:
+def residuals(parameters: np.ndarray, t: np.ndarray, y: np.ndarray) -> np.ndarray:
     return model(parameters, t) - y
 
 
-def measure(seed: int, backend: str) -> tuple[np.ndarray, np.ndarray]:
+def measure(seed: int) -> tuple[np.ndarray, np.ndarray]:
     t = np.linspace(0, 10, 80)
-    return t, np.random.default_rng(seed).normal(gorg.jit(model, backend=backend)(TRUTH, t), 0.2)
+    return t, np.random.default_rng(seed).normal(model(TRUTH, t), 0.2)
 
 
 def fit(t: np.ndarray, y: np.ndarray, backend: str) -> tuple[np.ndarray, np.ndarray]:
@@ -40,7 +40,7 @@ def fit(t: np.ndarray, y: np.ndarray, backend: str) -> tuple[np.ndarray, np.ndar
 
 
 def main(backend: str, seed: int) -> Figure:
-    t, y = measure(seed, backend)
+    t, y = measure(seed)
     best, covariance = fit(t, y, backend)
     errors = np.sqrt(np.diag(covariance))
     for name, value, error, true in zip(NAMES, best, errors, TRUTH, strict=True):
@@ -48,7 +48,7 @@ def main(backend: str, seed: int) -> Figure:
 
     # The model's own Jacobian carries the uncertainty of the parameters over to the curve.
     fine = np.linspace(t[0], t[-1], 500)
-    curve = gorg.jit(model, backend=backend)(best, fine)
+    curve = model(best, fine)
     slopes = gorg.jit(gorg.jacobian(model), backend=backend)(best, fine)
     margin = 1.96 * np.sqrt(np.sum(slopes @ covariance * slopes, axis=1))
 

@@ -14,49 +14,49 @@ PRIOR_SCALE = 5
 CHAINS, WARM_UP, DRAWS = 4, 200, 5000
 LEAPS, MAX_STEP = 10, 0.4
 
-Nodes = tuple[gorg.Node, ...]
+Arrays = tuple[np.ndarray, ...]
 
 
-def unpack(q: gorg.Node) -> Nodes:
+def unpack(q: np.ndarray) -> Arrays:
     """The mean effect, its spread, and each school's own. Every entry of `q` has a scale near 1."""
-    mu, tau = PRIOR_SCALE * q[0], PRIOR_SCALE * gorg.exp(q[1])
+    mu, tau = PRIOR_SCALE * q[0], PRIOR_SCALE * np.exp(q[1])
     return mu, tau, mu + tau * q[2:]
 
 
-def energy(q: gorg.Node) -> gorg.Node:
+def energy(q: np.ndarray) -> np.ndarray:
     """-log(density), for mu ~ Normal(0, 5), tau ~ HalfCauchy(5) and theta ~ Normal(mu, tau)."""
     _, _, theta = unpack(q)
     misfits = (EFFECTS - theta) / ERRORS
-    half_cauchy = gorg.softplus(2 * q[1]) - q[1]  # The second term is for the change to log(tau).
-    return half_cauchy + (q[0] ** 2 + gorg.sum(q[2:] ** 2) + gorg.sum(misfits**2)) / 2
+    half_cauchy = np.log1p(np.exp(2 * q[1])) - q[1]  # -q[1] is for the change to log(tau).
+    return half_cauchy + (q[0] ** 2 + np.sum(q[2:] ** 2) + np.sum(misfits**2)) / 2
 
 
-def leapfrog(q: gorg.Node, p: gorg.Node, size: gorg.Node) -> Nodes:
-    def leap(state: Nodes, _: None) -> tuple[Nodes, None]:
-        q, p = state
+def leapfrog(q: np.ndarray, p: np.ndarray, size: float) -> Arrays:
+    for _ in range(LEAPS):
         q = q + size / 2 * p
         p = p - size * gorg.grad(energy)(q)
-        return (q + size / 2 * p, p), None
+        q = q + size / 2 * p
+    return q, p
 
-    return gorg.scan(leap, (q, p), length=LEAPS)[0]
 
-
-def sample(seed: int, backend: str) -> tuple[np.ndarray, ...]:
+def sample(seed: int, backend: str) -> Arrays:
     """mu, tau, theta and whether the move was accepted, for each chain and draw."""
     rng = gorg.random.Generator(seed)
 
-    # A draw takes new values at each turn of a scan, and in each lane of a vmap.
-    def transition(q: gorg.Node, _: None) -> tuple[gorg.Node, Nodes]:
-        p = rng.normal(shape=q.shape)
-        new_q, new_p = leapfrog(q, p, rng.uniform(0, MAX_STEP))
-        gain = energy(new_q) - energy(q) + (new_p @ new_p - p @ p) / 2
-        accepted = rng.uniform() < gorg.exp(-gain)
-        q = gorg.where(accepted, new_q, q)
-        return q, (*unpack(q), accepted)
-
-    def chain(start: gorg.Node) -> list[gorg.Node]:
-        _, history = gorg.scan(transition, start, length=WARM_UP + DRAWS)
-        return [series[WARM_UP:] for series in history]
+    # A draw takes new values at each turn of a loop, and in each lane of a vmap.
+    def chain(q: np.ndarray) -> list[np.ndarray]:
+        mu, tau = np.empty(WARM_UP + DRAWS), np.empty(WARM_UP + DRAWS)
+        theta = np.empty((WARM_UP + DRAWS, len(EFFECTS)))
+        accepted = np.empty(WARM_UP + DRAWS, bool)
+        for k in range(WARM_UP + DRAWS):
+            p = rng.normal(shape=q.shape)
+            new_q, new_p = leapfrog(q, p, rng.uniform(0, MAX_STEP))
+            gain = energy(new_q) - energy(q) + (new_p @ new_p - p @ p) / 2
+            accepted[k] = rng.uniform() < np.exp(-gain)
+            if accepted[k]:
+                q = new_q
+            mu[k], tau[k], theta[k] = unpack(q)
+        return [series[WARM_UP:] for series in (mu, tau, theta, accepted)]
 
     return gorg.jit(gorg.vmap(chain), backend=backend)(np.zeros((CHAINS, 2 + len(EFFECTS))))
 

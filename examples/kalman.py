@@ -16,15 +16,13 @@ MOVE = np.eye(4) + np.eye(4, k=2)
 PUSH = np.vstack([np.eye(2) / 2, np.eye(2)])
 SEE = np.eye(2, 4)
 
-State = tuple[gorg.Node, gorg.Node]
 
-
-def track(log_noise: gorg.Node, sightings: gorg.Node) -> tuple[gorg.Node, gorg.Node]:
+def track(log_noise: np.ndarray, sightings: np.ndarray) -> tuple[float, np.ndarray]:
     """The log-likelihood of the sightings, and the estimated state after each."""
-    push_variance, sensor_variance = gorg.exp(2 * log_noise)
-
-    def step(state: State, seen: gorg.Node) -> tuple[State, State]:
-        mean, covariance = state
+    push_variance, sensor_variance = np.exp(2 * log_noise)
+    mean, covariance = np.zeros(4), np.eye(4)
+    log_likelihood, means = 0.0, []
+    for seen in sightings:
         mean = MOVE @ mean
         covariance = MOVE @ covariance @ MOVE.T + push_variance * (PUSH @ PUSH.T)
 
@@ -32,14 +30,13 @@ def track(log_noise: gorg.Node, sightings: gorg.Node) -> tuple[gorg.Node, gorg.N
         factor = linalg.cholesky(SEE @ covariance @ SEE.T + sensor_variance * np.eye(2))
         whitened = linalg.solve_triangular(factor, surprise, lower=True)
         gain = linalg.solve_triangular(factor, SEE @ covariance, lower=True).T
-        log_determinant = 2 * gorg.log(linalg.diagonal(factor)).sum()
-        log_density = -(whitened @ whitened + log_determinant) / 2 - np.log(2 * np.pi)
+        log_determinant = 2 * np.log(np.diagonal(factor)).sum()
+        log_likelihood -= (whitened @ whitened + log_determinant) / 2 + np.log(2 * np.pi)
 
-        mean = mean + gain @ whitened
-        return (mean, covariance - gain @ gain.T), (log_density, mean)
-
-    _, (log_densities, means) = gorg.scan(step, (np.zeros(4), np.eye(4)), sightings)
-    return log_densities.sum(), means
+        mean += gain @ whitened
+        covariance -= gain @ gain.T
+        means.append(mean)
+    return log_likelihood, np.array(means)
 
 
 def simulate(seed: int, steps: int = 100) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +52,7 @@ def simulate(seed: int, steps: int = 100) -> tuple[np.ndarray, np.ndarray]:
 def fit(sightings: np.ndarray, backend: str) -> np.ndarray:
     """The logarithms of the likeliest noise levels."""
 
-    def cost(log_noise: gorg.Node) -> gorg.Node:
+    def cost(log_noise: np.ndarray) -> float:
         return -track(log_noise, sightings)[0]
 
     result = minimize(gorg.jit(gorg.value_and_grad(cost), backend=backend), np.zeros(2), jac=True)

@@ -39,7 +39,7 @@ def test_the_curve_fit_and_its_errors_are_those_of_scipy(run_script, backend):
             amplitude * np.exp(-t / lifetime) * np.cos(2 * np.pi * frequency * t + phase) + offset
         )
 
-    best, covariance = optimize.curve_fit(model, *curve_fit.measure(0, backend), curve_fit.TRUTH)
+    best, covariance = optimize.curve_fit(model, *curve_fit.measure(0), curve_fit.TRUTH)
     values, errors = run_script(curve_fit, backend)
     np.testing.assert_allclose([values, errors], [best, np.sqrt(np.diag(covariance))], atol=1e-4)
     assert (abs(values - curve_fit.TRUTH) < 3 * errors).all()
