@@ -120,6 +120,10 @@ class NotSquareError(TypeCheckError, LinAlgError):
     """The types alone show that a function of `np.linalg` was given no square matrix."""
 
 
+class OpenRankError(TypeCheckError):
+    """The rank of `given` is needed, and is not known."""
+
+
 class AliasError(TypeCheckError):
     """An array is changed, and only the data could tell which names hold it."""
 

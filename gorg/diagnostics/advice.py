@@ -21,7 +21,7 @@ _OWN_OP = "a gorg.Op can call it on the host, with the derivative that you give"
 _LEAST_SQUARES = f"least squares is not built; {_OWN_OP}"
 _LINE = "to join vectors and numbers, write np.hstack([a, b]); for np.c_, np.column_stack([a, b])"
 _NO_VALUE = "a node has no value while the graph is being built"
-_STEPS = "write the steps with gorg.scan, which has a gradient"
+_STEPS = "write its steps as a loop, which has a gradient"
 
 # By the name of a function of NumPy's, or else by the name in SciPy's subpackage.
 _INSTEAD = {
@@ -238,7 +238,7 @@ def stale_value(variable: object) -> TypeCheckError:
 def lost_assignment(variable: object) -> TypeCheckError:
     return _refusal(
         f"{variable} is assigned inside a traced function, and no graph would hold that",
-        "return gorg.with_updates(result, {variable: value}), or assign it outside",
+        "assign its elements, as in variable[...] = value",
     )
 
 

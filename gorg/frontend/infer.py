@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
+
+import attrs
 
 from gorg import tree
 from gorg.diagnostics import layout, messages
-from gorg.errors import TypeCheckError
+from gorg.errors import OpenRankError, TypeCheckError
 from gorg.frontend import tracing
 from gorg.frontend.declared import Declared
 from gorg.frontend.python import tracing as python
 from gorg.frontend.python.session import Mode, Session
 from gorg.graph import scope
 from gorg.graph.node import Input, Node, as_node, refuse
-from gorg.graph.walk import flatten_nodes
+from gorg.graph.reverse import require_type
+from gorg.graph.walk import ancestors, flatten_nodes
 from gorg.support.origins import Origin
 from gorg.types import defaulting, parse, sizes
 from gorg.types.constraints import Obligations
@@ -25,6 +30,9 @@ from gorg.types.terms import Renaming, Shape, TensorType, Type, nest_type
 from gorg.types.variables import DTypeVar, RowVar, SizeVar, Unknown, is_older
 
 Path = tuple[Any, ...]
+
+_MAX_RANK = 5
+_MAX_GUESSES = 200
 
 
 class _NeedsKey(BaseException):
@@ -50,7 +58,7 @@ class Undecided(Node):
         if type(key) is int and self.type.shape.row is not None:
             problem = f"{self.name} is a tuple, or an array whose rank is not known yet"
             advice = "give its type, as in infer(f, '(f32[n], f32[])') or infer(f, 'f32[n, m]')"
-            raise layout.located(TypeCheckError(problem, advice=[advice]))
+            raise layout.located(OpenRankError(problem, advice=[advice], given=self))
         return super().__getitem__(key)
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -64,7 +72,7 @@ class Undecided(Node):
         if self.type.shape.row is not None:
             problem = f"{self.name} is iterated over, and nothing says how long it is"
             advice = "give its type, as in infer(f, '(f32[n], f32[])') for a pair"
-            raise layout.located(TypeCheckError(problem, advice=[advice]))
+            raise layout.located(OpenRankError(problem, advice=[advice], given=self))
         return super().__iter__()
 
     def __repr__(self) -> str:
@@ -144,11 +152,95 @@ def _type_of(nest: Any) -> Type:
     return nest_type(structure, [node.type for node in nodes])
 
 
+@attrs.frozen
+class _Traced:
+    arguments: list[Any]
+    declared: list[Any]
+    """The variables of the types that were given."""
+    outputs: list[Node]
+    structure: tree.Structure
+    finals: list[Node]
+    """What it leaves in its arguments, which has conditions too."""
+
+
+class _Tracer:
+    """No row variable stands for what `len(x)` or `x[i, j]` needs, so loops get the least ranks."""
+
+    def __init__(
+        self, f: Callable[..., Any], names: list[str], count: int, given: tuple[Any, ...]
+    ) -> None:
+        self._function = f
+        self._names = names
+        self._count = count
+        self._given = given
+        self._keys: dict[Path, None] = {}
+        self._open: list[Undecided] = []
+        self._is_imperative = False
+
+    def best(self) -> _Traced:
+        pending: list[dict[Path, int]] = [{}]
+        failures: list[tuple[int, Exception]] = []
+        for ranks in itertools.islice(pending, _MAX_GUESSES):
+            start = next(scope.serials)
+            try:
+                traced = self._with_ranks(ranks)
+            except (IndexError, TypeError, ValueError) as error:
+                failures.append((next(scope.serials) - start, error))
+                more = (x for x in self._guesses(ranks, error) if max(x.values()) <= _MAX_RANK)
+                pending += [x for x in more if x not in pending]
+                continue
+            if not ranks or self._is_imperative:
+                return traced
+            break
+        # The guess that got furthest is the likeliest to have met the real mistake.
+        raise max(failures, key=lambda pair: pair[0])[1] if self._is_imperative else failures[0][1]
+
+    def _guesses(self, ranks: dict[Path, int], error: Exception) -> list[dict[Path, int]]:
+        if not isinstance(error, OpenRankError):
+            return [ranks | {path: rank + 1} for path, rank in ranks.items()]
+        sources = set(ancestors([cast(Node, error.given)]))
+        return [ranks | {x._path: 1} for x in self._open if x in sources and x._path not in ranks]
+
+    def _with_ranks(self, ranks: dict[Path, int]) -> _Traced:
+        while True:
+            try:
+                with scope.inspecting():
+                    return python.Search(Mode.INSPECTED).run(
+                        functools.partial(self._attempt, ranks)
+                    )
+            except _NeedsKey as needed:
+                if needed.path in self._keys:
+                    refuse(
+                        f"the key {needed.path[-1]!r} is looked up in something that is not a dict"
+                    )
+                self._keys[needed.path] = None
+
+    def _attempt(self, ranks: dict[Path, int], session: Session) -> _Traced:
+        arguments = _arguments(self._names, self._given, self._keys)
+        leaves = tree.leaves(arguments)
+        declared = [leaf for node in leaves for leaf in node.type.occurrences()]
+        self._open = [node for node in leaves if isinstance(node, Undecided)]
+        for node in self._open:
+            if node._path in ranks:
+                shape = Shape(tuple(SizeVar().size for _ in range(ranks[node._path])))
+                require_type(node, TensorType(node.dtype, shape), "{}")
+        given = [*map(_copied, arguments)]
+        by_name = dict(zip(self._names[self._count :], given[self._count :], strict=True))
+        try:
+            result = python.to_the_end(
+                lambda: python.apply(self._function, *given[: self._count], **by_name)
+            )
+        finally:
+            self._is_imperative |= session.is_imperative or bool(session.entries)
+        return _Traced(arguments, declared, *flatten_nodes(result), [*map(as_node, leaves)])
+
+
 def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
     """The most general type of `f`, found from no data.
 
     Each argument's type may be given, as text or a nest of texts, or left out or None. Parameters
     that have defaults keep them. An argument in which `f` looks up keys is inferred to be a dict.
+    One that it loops over or assigns to has the least rank that fits.
 
     >>> gorg.infer(lambda x: x[..., 1:] - x[..., :-1])
     forall a: Num. a[..s, n] -> a[..s, n - 1] where n >= 1
@@ -161,32 +253,10 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
     names, count = _parameters(f, len(argument_types))
     beginning = Unknown().serial
     first_owner = Obligations().serial
-    keys: dict[Path, None] = {}
-
-    def attempt(session: Session) -> tuple[list[Any], list[Any], list[Node], tree.Structure]:
-        arguments = _arguments(names, argument_types, keys)
-        declared = [leaf for node in tree.leaves(arguments) for leaf in node.type.occurrences()]
-        given = [*map(_copied, arguments)]
-        by_name = zip(names[count:], given[count:], strict=True)
-        result = python.to_the_end(lambda: python.apply(f, *given[:count], **dict(by_name)))
-        outputs, structure = flatten_nodes(result)
-        # What it leaves in its arguments has conditions too.
-        kept[:] = map(as_node, tree.leaves(arguments))
-        return arguments, declared, outputs, structure
-
-    kept: list[Any] = []
-    while True:
-        try:
-            with scope.inspecting():
-                arguments, declared, outputs, structure = python.Search(Mode.INSPECTED).run(attempt)
-            break
-        except _NeedsKey as needed:
-            if needed.path in keys:
-                refuse(f"the key {needed.path[-1]!r} is looked up in something that is not a dict")
-            keys[needed.path] = None
-
+    traced = _Tracer(f, names, count, argument_types).best()
+    arguments, outputs, structure = traced.arguments, traced.outputs, traced.structure
     inputs = tree.leaves(arguments)
-    nodes, owners = tracing.obligations([*inputs, *outputs, *kept])
+    nodes, owners = tracing.obligations([*inputs, *outputs, *traced.finals])
     # What belongs to the surroundings is left open: a later use may still decide it.
     elements = tracing.dtypes_in(nodes, owners)
     defaulting.shorten_dtypes(elements, beginning)
@@ -206,7 +276,7 @@ def infer(f: Callable[..., Any], *argument_types: Any) -> Scheme:
     # What belongs to the surroundings is not generalised: a later use may still decide it.
     captured = {leaf for tensor in outside for leaf in tensor.resolved().occurrences()}
     naming = Renaming(only=frozenset())
-    for symbol in declared:
+    for symbol in traced.declared:
         if isinstance(symbol, sizes.Symbol) and symbol not in captured:
             naming.sizes.setdefault(symbol, SizeVar(symbol.name).size)
     scheme = scheme.apply(naming)

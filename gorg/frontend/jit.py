@@ -98,7 +98,9 @@ class Jitted(pickling.Remakeable):
         """
         variant, _ = self._find(self._parameters.split(args, keywords), is_snapshot=True)
         if not variant.is_whole:
-            refuse(f"{self._name} changes or returns objects, or draws, as no executable can")
+            refuse(
+                f"{self._name} changes what is outside it, or returns objects, as no executable can"
+            )
         return variant.executable
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:

@@ -37,6 +37,12 @@ casting = Hook("gorg.ops.elementwise.casting")
 python = Hook("gorg.frontend.python.tracing")
 identities = Hook("gorg.frontend.python.control.identities")
 
+scope = Hook("gorg.graph.scope")
+
+# The hooks of the Python front end call one another, as the parts of an interpreter do.
+calls = Hook("gorg.frontend.python.calls")
+natives = Hook("gorg.frontend.python.natives")
+
 # What the drivers need of ops, and ops of the drivers.
 rewrites = Hook("gorg.compiler.simplify")
 compensation = Hook("gorg.ops.rewrites.compensation")

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from gorg.backends import storage
-from gorg.errors import GorgError, TypeCheckError
+from gorg.errors import GorgError, OpenRankError, TypeCheckError
 from gorg.graph import guesses, hooks, places, scope, symbolic, values
 from gorg.graph.operators import Operators
 from gorg.graph.protocols import Marked
@@ -328,7 +328,9 @@ def known_sizes(node: Node) -> tuple[Size, ...]:
             node = node.inputs[0]
         refuse(
             f"the rank of {node} is not known yet; count axes from the end (-1 is the last),"
-            " or annotate the input with a type such as 'f32[n, m]'"
+            " or annotate the input with a type such as 'f32[n, m]'",
+            OpenRankError,
+            given=node,
         )
     return shape.sizes
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from gorg.errors import GorgError, TypeCheckError
-from gorg.graph import hooks, scope
+from gorg.graph import hooks, places, scope
 from gorg.graph.protocols import Dispatching, Outranking
 from gorg.support import frames
 from gorg.types.variables import transaction
@@ -35,7 +35,7 @@ def _method(
 
     def method(self: Any, *args: Any, **keywords: Any) -> Any:
         try:
-            older = next(scope.serials)
+            older = next(places.serials)
             result = apply(self, *args, **keywords)
             if not frames.is_asked_from_outside() or "out" in keywords:
                 return result
@@ -105,7 +105,7 @@ def _numpy(name: str, title: str = "") -> Callable[..., Node]:
 
 
 def _view(function: Callable[..., Any], *args: Any, **keywords: Any) -> Node:
-    older = next(scope.serials)
+    older = next(places.serials)
     result: Node = function(*args, **keywords)
     if frames.is_asked_from_outside(2):
         result = hooks.views.returned(function.__name__, result, older, function, args, keywords)

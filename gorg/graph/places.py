@@ -17,19 +17,23 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, cast
+from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import attrs
 import numpy as np
 
-from gorg.graph import hooks, scope
+from gorg.graph import hooks
 from gorg.support.origins import Origin
 
-if TYPE_CHECKING:
-    from gorg.graph.node import Node, Variable
+Node: TypeAlias = Any
+"""Nodes are built on this module."""
+
+serials = itertools.count()
+"""Numbers the nodes in the order that they are made."""
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -130,7 +134,7 @@ class Place:
         if whole is self._seen:
             return node
         # A view that was read in a loop's body is of no use after the loop.
-        body = scope.innermost().effects
+        body = hooks.scope.innermost().effects
         if self._last is None or self._last[0] is not whole or self._last[1] is not body:
             part = whole
             for step in self.steps:
@@ -165,10 +169,10 @@ class Journal:
     def __init__(self) -> None:
         self.entries: list[tuple[Location, Any]] = []
         """Each with what the location held before."""
-        self.variables: dict[Variable, Place] = {}
+        self.variables: dict[Node, Place] = {}
         self.asks_layouts = False
         """Whether to probe for what a reshape does, and not wait to see if that matters."""
-        self.start = next(scope.serials)
+        self.start = next(serials)
         self._counts: Counter[Hashable] = Counter()
 
     def resolved(self, array: np.ndarray) -> Any:
@@ -203,7 +207,7 @@ current: contextvars.ContextVar[Journal | None] = contextvars.ContextVar("journa
 
 def announce(location: Location) -> None:
     """It is about to be changed."""
-    if location.birth < scope.innermost().fence:
+    if location.birth < hooks.scope.innermost().fence:
         raise hooks.advice.changed_in_body(location.title)
     journal = current.get()
     if journal:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from gorg.errors import GorgError
-from gorg.graph import hooks, scope
+from gorg.graph import hooks, places
 from gorg.support import frames
 from gorg.tree.containers import Opaque
 from gorg.types.variables import transaction
@@ -51,7 +51,7 @@ class Dispatching:
             return hooks.labelled.of_ufunc(None, ufunc, method, *operands, **options)
         dispatched = hooks.dispatch.for_ufunc(ufunc, method, operands, options)
         try:
-            older = next(scope.serials)
+            older = next(places.serials)
             with transaction():
                 result = dispatched.function(dispatched.arguments)
             is_new = "out" not in options and frames.is_asked_from_outside()
@@ -65,7 +65,7 @@ class Dispatching:
             return NotImplemented
         dispatched = hooks.dispatch.for_function(function, args, keywords)
         try:
-            older = next(scope.serials)
+            older = next(places.serials)
             with transaction():
                 result = dispatched.function(dispatched.arguments)
             if not frames.is_asked_from_outside() or dispatched.arguments.get("out") is not None:

@@ -6,7 +6,6 @@ Users' functions hand nothing on to the operators that they call, so this is a c
 from __future__ import annotations
 
 import contextvars
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -16,6 +15,7 @@ import attrs
 
 from gorg.errors import GorgError
 from gorg.graph import hooks
+from gorg.graph.places import serials as serials
 from gorg.support import frames
 from gorg.support.origins import Origin
 from gorg.types.local_sizes import Local
@@ -24,9 +24,6 @@ if TYPE_CHECKING:
     from gorg.graph.node import Node, Proposal, Variable
 
 Error = TypeVar("Error", bound=GorgError)
-
-serials = itertools.count()
-"""Numbers the nodes in the order that they are made."""
 
 
 @attrs.define

@@ -6,6 +6,7 @@ short walk, in `call_site`. All the rest is read only once there is something to
 
 from __future__ import annotations
 
+import ast
 import builtins
 import inspect
 import itertools
@@ -26,6 +27,7 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _OPS = tuple(_PACKAGE + part for part in ("ops", "nn", "optim", "linalg", "random"))
 # The parts that call a user's function in order to trace it.
 _TRACERS = tuple(_PACKAGE + part for part in ("compiler", "frontend"))
+_HOOKS = _PACKAGE + os.path.join("frontend", "python", "")
 # Their Python code is no more the user's than gorg's is.
 LIBRARIES = ("numpy.", "pandas.", "scipy.")
 # With importlib among these, what gorg makes as it is imported has the line of the import.
@@ -119,6 +121,8 @@ def call_site() -> tuple[CodeType, int, str, str]:
     user = _user_frame(entry)
     dispatched = _dispatched(entry)
     name = dispatched.name if dispatched else entry.f_code.co_name
+    if entry.f_code.co_filename.startswith(_HOOKS):  # The user knows no such function.
+        name = f"_{name}"
     return user.f_code, user.f_lasti, name, op
 
 
@@ -268,13 +272,23 @@ def passed_through(error: BaseException, code: CodeType, offset: int) -> bool:
     return any(step.tb_frame.f_code is code and step.tb_lasti == offset for step in steps)
 
 
-def line_of(error: BaseException) -> tuple[CodeType, int]:
+def line_of(error: BaseException | None = None) -> tuple[CodeType, int]:
     """The innermost of the user's lines that the error left, or else the one in progress."""
-    steps = [step for step in _inwards(error.__traceback__) if _is_users(step.tb_frame)]
+    steps = [step for step in _inwards(error and error.__traceback__) if _is_users(step.tb_frame)]
     if steps:
         return steps[-1].tb_frame.f_code, steps[-1].tb_lineno
     frame = _user_frame(sys._getframe())
     return frame.f_code, frame.f_lineno
+
+
+def on_line(statement: str, code: CodeType, line: int) -> CodeType:
+    """Code that tracebacks, warnings and logs take for that line of the user's."""
+    tree = ast.increment_lineno(ast.parse(statement), line - 1)
+    return compile(tree, code.co_filename, "exec").replace(co_name=code.co_name)
+
+
+def users_module() -> str:
+    return _module(_user_frame(sys._getframe()))
 
 
 def keep_steps(error: BaseException, choose: Callable[[list[CodeType]], list[bool]]) -> None:

@@ -46,7 +46,7 @@ def _writeable(x: Node) -> Place:
     if place is None:
         refuse(f"{x} cannot be changed here; build a new node, as with x.at[index].set(values)")
     if not place.is_writeable:
-        refuse("the array is read-only; change a copy", BadValueError)
+        refuse("the array is read-only; change a copy", BadValueError, given=place.memory)
     record = scope.innermost().record
     memory = place.memory
     if record and record.is_reused and memory.birth < record.start and not memory.is_outside:

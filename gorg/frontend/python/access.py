@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from gorg.frontend.numpy import grids, labelled, mutation, views
-from gorg.frontend.python import calls, natives, numpy_calls, sequences
+from gorg.frontend.python import sequences
 from gorg.frontend.python.control import attempts, runs
 from gorg.frontend.python.control.shots import OneOf, single
 from gorg.frontend.python.libraries import is_users, library_of, special
 from gorg.frontend.python.session import current, holds_symbols, is_symbolic, need, on_behalf
-from gorg.frontend.python.world import arrays
+from gorg.frontend.python.world import arrays, changes
 from gorg.frontend.python.world.guards import is_atom
 from gorg.frontend.python.world.locations import (
     UNBOUND,
@@ -28,6 +28,7 @@ from gorg.frontend.python.world.locations import (
     stored,
 )
 from gorg.frontend.python.world.outside import is_object
+from gorg.graph import hooks
 from gorg.graph.node import Node, Variable
 from gorg.support import behalf
 
@@ -147,7 +148,7 @@ def mapping(value: Any) -> Any:
 
 def subject(value: Any) -> Any:
     """Of a `match`, whose patterns read it with no hook."""
-    return natives.exposed(single(value))
+    return changes.exposed(single(value))
 
 
 def _of_array(array: np.ndarray, name: str) -> Any:
@@ -168,7 +169,7 @@ def _of_node(node: Node, name: str) -> Any:
     if name == "flat":
         return mutation.flat(node)
     if name in ("item", "tolist"):
-        return lambda *args: numpy_calls.method(node, name, args, {})
+        return lambda *args: hooks.natives.of_array(node, name, args, {})
     if name in ("itemsize", "nbytes") and isinstance(node.dtype, np.dtype):
         return node.dtype.itemsize * (node.size if name == "nbytes" else 1)
     is_missing = not hasattr(type(node), name) and not name.startswith("_")
@@ -196,7 +197,7 @@ def attribute(owner: Any, name: str) -> Any:
     found = behalf.call(getattr, owner, name)
     if isinstance(found, types.BuiltinMethodType | types.MethodType) or isinstance(owner, type):
         return found
-    return natives.field(owner, name, found)
+    return changes.field(owner, name, found)
 
 
 def _of_class(kind: type, name: str, instance: Any) -> Any:
@@ -218,16 +219,16 @@ def _of_object(owner: Any, name: str) -> Any:
     outside.slot_of(owner)
     getter = special(owner, "__getattribute__")
     if is_users(getter):
-        return calls.call(getter, owner, name)
+        return hooks.calls.call(getter, owner, name)
     own = special(owner, name)
     if isinstance(own, property):
         return (
-            calls.call(own.fget, owner)
+            hooks.calls.call(own.fget, owner)
             if is_users(own.fget)
-            else natives.field(owner, name, behalf.call(getattr, owner, name))
+            else changes.field(owner, name, behalf.call(getattr, owner, name))
         )
     if is_users(special(own, "__get__")):
-        return calls.call(special(own, "__get__"), own, owner, type(owner))
+        return hooks.calls.call(special(own, "__get__"), own, owner, type(owner))
     if name == "__dict__":
         return outside.follow(owner, "{owner}.__dict__", None, vars(owner))
     location = Attribute(owner, name, 0)
@@ -240,11 +241,11 @@ def _of_object(owner: Any, name: str) -> Any:
         outside.read(location)  # It must stay absent.
     if isinstance(own, functools.cached_property):
         current().write(
-            Attribute(owner, name, outside.birth_of(owner)), calls.call(own.func, owner)
+            Attribute(owner, name, outside.birth_of(owner)), hooks.calls.call(own.func, owner)
         )
         return stored(owner, name)
     if own is None and is_users(special(owner, "__getattr__")):
-        return calls.call(special(owner, "__getattr__"), owner, name)
+        return hooks.calls.call(special(owner, "__getattr__"), owner, name)
     return _of_class(type(owner), name, owner)
 
 
@@ -265,11 +266,11 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     own = special(owner, name)
     function = getattr(own, "fdel" if is_deleted else "fset", None)
     if is_users(setter) and setter.__code__.co_filename[0] != "<":
-        calls.call(setter, owner, name, *args)
+        hooks.calls.call(setter, owner, name, *args)
     elif isinstance(own, property) and is_users(function):
-        calls.call(function, owner, *args)
+        hooks.calls.call(function, owner, *args)
     elif is_users(special(own, "__set__")) and not is_deleted:
-        calls.call(special(own, "__set__"), own, owner, value)
+        hooks.calls.call(special(own, "__set__"), own, owner, value)
     else:
         if not isinstance(own, property):
             session.outside.slot_of(owner)
@@ -321,7 +322,7 @@ def item(owner: Any, key: Any) -> Any:
         return labelled.item(owner, operand(key))
     method = special(owner, "__getitem__")
     if is_users(method):
-        return calls.call(method, owner, key)
+        return hooks.calls.call(method, owner, key)
     if type(owner) is dict:
         require_key(key)
         value = session.outside.read(Entry(owner, key, 0))
@@ -341,7 +342,7 @@ def item(owner: Any, key: Any) -> Any:
             return behalf.call(grids.INDEXERS[id(owner)], key)
     if isinstance(owner, dict):
         require_key(key)
-    return natives.call(operator.getitem, (owner, key), {}, is_hooked=False)
+    return hooks.natives.call(operator.getitem, (owner, key), {}, is_hooked=False)
 
 
 def _key(key: Any) -> Any:
@@ -377,7 +378,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     method = special(owner, "__delitem__" if is_deleted else "__setitem__")
     birth = session.outside.birth_of(owner)
     if is_users(method):
-        calls.call(method, owner, key, *args)
+        hooks.calls.call(method, owner, key, *args)
     elif type(owner) is dict and (not is_deleted or key in owner):
         require_key(key)
         session.outside.slot_of(owner)
@@ -393,7 +394,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     else:
         if isinstance(owner, dict):
             require_key(key)
-        natives.call(function, (owner, key, *args), {}, is_hooked=False)
+        hooks.natives.call(function, (owner, key, *args), {}, is_hooked=False)
 
 
 class Items:

@@ -9,7 +9,7 @@ import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gorg.frontend.python import access, natives, sourceless
+from gorg.frontend.python import access, builtin, natives, sourceless
 from gorg.frontend.python.control import branches
 from gorg.frontend.python.control.shots import OneOf
 from gorg.frontend.python.libraries import is_users, library_of, special
@@ -42,7 +42,7 @@ def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
         return call(method, function, *args, **keywords)
     if _is_opened(function):
         if hasattr(function, "dispatch") and args:
-            return call(function.dispatch(natives.class_of(args[0])), *args, **keywords)
+            return call(function.dispatch(builtin.class_of(args[0])), *args, **keywords)
         if hasattr(function, "py_func"):  # Numba's.
             return call(function.py_func, *args, **keywords)
         if holds_symbols((args, keywords)):  # A cache would keep nodes.

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gorg.frontend.python import access, calls, operators, sequences
+from gorg.frontend.python import access, operators, sequences
 from gorg.frontend.python.control import attempts, loops, runs
 from gorg.frontend.python.control.branches import choose
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.session import current
 from gorg.frontend.python.world.locations import UNBOUND, Box
+from gorg.graph import hooks
 from gorg.support.origins import Origin
 
 Emit = Callable[[Callable[[], Any]], Any]
@@ -128,7 +129,7 @@ def extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> A
 
     def step(best: Any, item: Callable[[], Any]) -> Any:
         value = item()
-        new = (value,) if key is None else (value, calls.call(key, value))
+        new = (value,) if key is None else (value, hooks.calls.call(key, value))
         is_first = operators.compare("is", best, None)
         return choose(is_first, lambda: new, lambda: better(single(best), new))
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from gorg.frontend.numpy import dispatch, labelled, mutation, views
-from gorg.frontend.python import access, calls, comprehensions, natives, sequences
+from gorg.frontend.python import access, comprehensions, sequences
 from gorg.frontend.python.control import runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.libraries import is_users
 from gorg.frontend.python.session import current, holds_symbols, need, on_behalf
-from gorg.frontend.python.world import arrays
+from gorg.frontend.python.world import arrays, changes
+from gorg.graph import hooks
 from gorg.graph.node import Node, as_node, holds_nodes
 from gorg.graph.protocols import Dispatching, Outranking
 from gorg.ops import numbers
@@ -66,7 +67,7 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
         whole = keywords[key] if type(key) is str else args[key]
         (named if type(key) is str else given)[key] = _target(whole, is_symbolic)  # type: ignore[index]
     if not is_symbolic:
-        natives.exposed((given, named))
+        changes.exposed((given, named))
         result = on_behalf(function, *given, **named)
         if (
             any(function is x for x in _UNFILLED)
@@ -89,7 +90,7 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
 def _operand(value: Any) -> Any:
     value = single(value)
     if is_users(value):
-        return functools.wraps(value)(functools.partial(calls.call, value))
+        return functools.wraps(value)(functools.partial(hooks.calls.call, value))
     if type(value) is sequences.Indexed:
         return list(value)
     sequences.require_unshared(value)
@@ -154,7 +155,7 @@ def _vectorized(function: Any, args: Sequence[Any], keywords: Mapping[str, Any])
 
 def _along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **keywords: Any) -> Any:
     rows = np.moveaxis(as_node(arr), axis, -1)
-    function = functools.partial(calls.call, func1d)
+    function = functools.partial(hooks.calls.call, func1d)
     found = _each(lambda row: function(row, *args, **keywords), [rows.reshape(-1, rows.shape[-1])])
     found = found.reshape(*rows.shape[:-1], *found.shape[1:])
     own = range(rows.ndim - 1, found.ndim)
@@ -166,7 +167,7 @@ def _each(function: Any, arrays: Sequence[Node], *, are_numbers: bool = False) -
     """The stack of what the function gives for the elements of the arrays."""
 
     def result(parts: Sequence[Any]) -> Any:
-        return calls.call(function, *(map(_item, parts) if are_numbers else parts))
+        return hooks.calls.call(function, *(map(_item, parts) if are_numbers else parts))
 
     def loops(emit: comprehensions.Emit) -> Any:
         each = comprehensions.loops_over(sequences.zipped(*map(views.fresh, arrays)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from gorg.errors import BadValueError
 from gorg.frontend.numpy import labelled, views
-from gorg.frontend.python import access, calls, natives, sequences, text
+from gorg.frontend.python import access, sequences, text
 from gorg.frontend.python.control import branches, runs
 from gorg.frontend.python.control.shots import OneOf, single
 from gorg.frontend.python.libraries import is_users, special
@@ -22,9 +22,9 @@ from gorg.frontend.python.session import (
     need,
     on_behalf,
 )
-from gorg.frontend.python.world import arrays
+from gorg.frontend.python.world import arrays, changes
 from gorg.frontend.python.world.guards import is_atom
-from gorg.graph import symbolic
+from gorg.graph import hooks, symbolic
 from gorg.graph.node import Node, as_node, refuse
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops import namespace as xp
@@ -54,7 +54,9 @@ def _is_tensor(value: Any) -> bool:
 def unary(name: str, value: Any) -> Any:
     value = access.operand(value)
     method = special(value, f"__{name}__")
-    return calls.call(method, value) if is_users(method) else on_behalf(_function(name), value)
+    return (
+        hooks.calls.call(method, value) if is_users(method) else on_behalf(_function(name), value)
+    )
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
@@ -68,7 +70,7 @@ def binary(name: str, left: Any, right: Any) -> Any:
     is_deferred = not _is_tensor(left) or special(right, "__array_ufunc__") is None
     if is_users(own[0][0]) or (is_users(own[1][0]) and is_deferred):
         for method, *pair in own:
-            found = calls.call(method, *pair) if is_users(method) else NotImplemented
+            found = hooks.calls.call(method, *pair) if is_users(method) else NotImplemented
             if found is not NotImplemented:
                 return found
     if name in ("add", "mod") and (type(left) is str or text.Text in (type(left), type(right))):
@@ -90,8 +92,8 @@ def binary(name: str, left: Any, right: Any) -> Any:
         left, right = access.operands(left), access.operands(right)
         if holds_symbols((left, right)):
             left, right = (as_node(x) if type(x) in (list, tuple) else x for x in (left, right))
-        return on_behalf(_function(name), natives.exposed(left), natives.exposed(right))
-    return natives.call(_function(name), (left, right), {}, is_hooked=False)
+        return on_behalf(_function(name), changes.exposed(left), changes.exposed(right))
+    return hooks.natives.call(_function(name), (left, right), {}, is_hooked=False)
 
 
 def _is_scalar_int(value: Any) -> bool:
@@ -116,12 +118,12 @@ def in_place(name: str, target: Any, value: Any) -> Any:
         return binary(name, target, value)
     labelled.require_changeable(target)
     if is_users(method):
-        found = calls.call(method, target, single(value))
+        found = hooks.calls.call(method, target, single(value))
         return binary(name, target, value) if found is NotImplemented else found
     if name == "add" and type(target) is list:
         access.extend(target, value)
         return target
-    return natives.call(function, (target, value), {}, is_hooked=False)
+    return hooks.natives.call(function, (target, value), {}, is_hooked=False)
 
 
 def truth(value: Any) -> Any:
@@ -137,7 +139,7 @@ def truth(value: Any) -> Any:
         return _truth_of_node(value)
     method = special(value, "__bool__")
     if is_users(method):
-        return calls.call(method, value)
+        return hooks.calls.call(method, value)
     if method is None and (special(value, "__len__") or type(value) is sequences.Indexed):
         is_iterator = type(value) is sequences.Indexed and not value.is_range
         return is_iterator or truth(sequences.length(value))
@@ -189,7 +191,7 @@ def compare(name: str, left: Any, right: Any, *further: tuple[str, Callable[[], 
     if not further:
         return found
     (name, last), *others = further
-    return branches.both(found, lambda: compare(name, right, last(), *others))
+    return both(found, lambda: compare(name, right, last(), *others))
 
 
 def _compare(name: str, left: Any, right: Any) -> Any:
@@ -225,7 +227,7 @@ def _are_equal(left: Any, right: Any) -> Any:
     firsts, seconds = list(sequences.elements(left)), list(sequences.elements(right))
     found = len(firsts) == len(seconds)
     for pair in zip(firsts, seconds, strict=False):
-        found = branches.both(found, functools.partial(is_match, *pair))
+        found = both(found, functools.partial(is_match, *pair))
     return found
 
 
@@ -268,11 +270,11 @@ def _is(left: Any, right: Any) -> Any:
 def _contains(container: Any, value: Any) -> Any:
     method = special(container, "__contains__")
     if is_users(method):
-        return truth(calls.call(method, container, value))
+        return truth(hooks.calls.call(method, container, value))
     if runs.has_runs(container):
         container = runs.whole(container).array()
     if isinstance(container, Node) or arrays.is_plain(container):
-        return truth(calls.call(np.any, binary("eq", container, value)))
+        return truth(hooks.calls.call(np.any, binary("eq", container, value)))
     value = access.operand(value)
     is_scalar = isinstance(value, SymbolicSize) or (
         isinstance(value, Node) and views.is_scalar(value)
@@ -285,7 +287,7 @@ def _contains(container: Any, value: Any) -> Any:
         found: Any = False
         for other in sequences.elements(container):
             is_itself = other is value and not is_scalar
-            found = is_itself or branches.either(found, functools.partial(is_match, other, value))
+            found = is_itself or either(found, functools.partial(is_match, other, value))
             if found is True:
                 break
         return found
@@ -294,7 +296,7 @@ def _contains(container: Any, value: Any) -> Any:
     if type(container) is dict:
         current().outside.outline(container)
         return value in container
-    return natives.call(operator.contains, (container, value), {}, is_hooked=False)
+    return hooks.natives.call(operator.contains, (container, value), {}, is_hooked=False)
 
 
 def larger_size(name: str, first: Any, second: Any) -> Any:
@@ -304,3 +306,20 @@ def larger_size(name: str, first: Any, second: Any) -> Any:
         return None
     function = sizes.maximum if name == "max" else sizes.minimum
     return symbolic.public(function(symbolic.as_size(first), symbolic.as_size(second)), as_node)
+
+
+def both(first: Any, second: Callable[[], Any]) -> Any:
+    return branches.choose(truth(first), second, lambda: _known(first, False))
+
+
+def either(first: Any, second: Callable[[], Any]) -> Any:
+    return branches.choose(truth(first), lambda: _known(first, True), second)
+
+
+def _known(value: Any, truth: bool) -> Any:
+    """The value, on the path where that is its truth."""
+    if type(value) is OneOf and truth:
+        return value.without(None, "is None")
+    if not isinstance(value, Node) or value.dtype is not dtypes.BOOL or value.shape != ():
+        return value
+    return truth if numbers.is_number(value) else np.bool_(truth)

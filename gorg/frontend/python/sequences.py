@@ -13,7 +13,7 @@ import numpy as np
 
 from gorg.errors import BadValueError, GorgError
 from gorg.frontend.numpy import labelled
-from gorg.frontend.python import access, calls
+from gorg.frontend.python import access
 from gorg.frontend.python.control import runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.libraries import is_users, special
@@ -28,7 +28,7 @@ from gorg.frontend.python.session import (
 )
 from gorg.frontend.python.world import arrays
 from gorg.frontend.python.world.locations import Element
-from gorg.graph import scope, symbolic
+from gorg.graph import hooks, scope, symbolic
 from gorg.graph.node import Node, as_node
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops import namespace as xp
@@ -210,12 +210,13 @@ def length(value: Any) -> Any:
     value = labelled.stripped(single(value))
     method = special(value, "__len__")
     if is_users(method):
-        return calls.call(method, value)
+        return hooks.calls.call(method, value)
     if type(value) is Indexed and value.is_range:
         return value.count
     if isinstance(value, Node):
         if value.type.shape.row is None and not value.ndim:
             return len(value)  # It raises.
+        current().is_imperative = True
         return value.shape[0]
     if runs.has_runs(value):
         return _length_with_runs(value)
@@ -297,7 +298,7 @@ def _of_list(items: list[Any]) -> Iterator[Any]:
 def _of_iterator(iterator: Any) -> Iterator[Any]:
     while True:
         try:
-            yield calls.call(special(iterator, "__next__"), iterator)
+            yield hooks.calls.call(special(iterator, "__next__"), iterator)
         except StopIteration:
             return
 
@@ -323,7 +324,7 @@ def _elements(value: Any) -> Iterator[Any]:
     if arrays.is_plain(value) and value.ndim:
         return (access.item(value, position) for position in range(len(value)))
     if is_users(special(value, "__iter__")):
-        value = calls.call(special(value, "__iter__"), value)
+        value = hooks.calls.call(special(value, "__iter__"), value)
     elif special(value, "__iter__") is None and is_users(special(value, "__getitem__")):
         return _by_position(value)
     if is_users(special(value, "__next__")):
@@ -388,7 +389,7 @@ def backwards(sequence: Any) -> Any:
     sequence = single(sequence)
     method = special(sequence, "__reversed__")
     if is_users(method):
-        return calls.call(method, sequence)
+        return hooks.calls.call(method, sequence)
     is_iterator = type(sequence) is Indexed and not sequence.is_range
     whole = None if is_iterator else indexed(sequence)
     if whole is None:
@@ -423,5 +424,5 @@ def coordinates(*shape: Any) -> Any:
 
 def located(array: Any) -> Any:
     """`np.ndenumerate`"""
-    places = coordinates(calls.call(np.shape, array))
+    places = coordinates(hooks.calls.call(np.shape, array))
     return Indexed(places.count, lambda i: (places.at(i), access.item(array, places.at(i))))

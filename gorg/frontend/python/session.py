@@ -110,8 +110,8 @@ class Session(Journal):
         """For what is symbolic by choice, the entry of `Plan.exact` that would undo the choice."""
         self.chosen: set[Hashable] = set()
         """Further such entries, which no one node stands for."""
-        self.sites: dict[Any, str] = {}
-        """The loop that made a memory the twin of another."""
+        self.sites: dict[Memory, str | None] = {}
+        """The loop that made a memory the twin of another, or a mere copy."""
         self.carried: dict[str, dict[Hashable, Location]] = {}
         """What each loop was last found to change."""
         self.numbers: dict[Memory, int] = {}
@@ -122,6 +122,8 @@ class Session(Journal):
         self.shared: dict[int, Any] = {}
         """Containers that a join has copied, so that a change would reach only one of the two."""
         self.with_runs: dict[int, list[Any]] = {}
+        self.is_imperative = False
+        """Whether it has asked for the length of an array, or looped."""
         self.written_out = 1
         """The product of the lengths of the short loops in progress."""
 

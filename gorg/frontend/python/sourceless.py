@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import GorgError
-from gorg.frontend.python import access, calls, draws, sequences
+from gorg.frontend.python import access, draws, sequences
 from gorg.frontend.python.libraries import library_of
 from gorg.frontend.python.session import current, is_symbolic
 from gorg.frontend.python.world import arrays, changes
 from gorg.frontend.python.world.guards import is_atom
 from gorg.frontend.python.world.locations import UNBOUND, Cell, Entry
+from gorg.graph import hooks
 from gorg.graph.node import Node
 from gorg.support import behalf
 
@@ -47,7 +48,7 @@ class _Hooked:
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         named = {key: _plain(value) for key, value in keywords.items()}
-        result = calls.call(self._target, *map(_plain, args), **named)
+        result = hooks.calls.call(self._target, *map(_plain, args), **named)
         session = current()
         if (
             arrays.is_plain(result)

@@ -8,11 +8,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gorg.frontend.python import calls
 from gorg.frontend.python.libraries import is_users, special
 from gorg.frontend.python.session import StandIn, current, need, on_behalf
 from gorg.frontend.python.world.guards import is_atom
 from gorg.frontend.python.world.packing import Build, Given, Packer
+from gorg.graph import hooks
 from gorg.graph.node import Node
 from gorg.ops import numbers
 from gorg.ops.effects.hosting import on_host
@@ -86,7 +86,7 @@ def formatted(value: Any, conversion: str = "", specification: Any = "") -> Any:
         value = shown(_CONVERSIONS[conversion], value)
     method = special(value, "__format__")
     if is_users(method):
-        return calls.call(method, value, specification)
+        return hooks.calls.call(method, value, specification)
     if method is vars(object)["__format__"] and not isinstance(value, StandIn):
         value = shown(str, value)
     return made_by(format, value, specification)
@@ -97,7 +97,7 @@ def shown(function: Callable[..., str], *args: Any, **keywords: Any) -> Any:
     for name in ("__str__", "__repr__")[function is not str :] if len(args) == 1 else ():
         method = special(args[0], name)
         if is_users(method) and method.__code__.co_filename[0] != "<":
-            return calls.call(method, *args)
+            return hooks.calls.call(method, *args)
         if method is not vars(object)[name]:
             break
     return made_by(function, *args, **keywords)
@@ -122,7 +122,7 @@ class Unseen(StandIn):
 
     def refuse(self, *_: Any, **__: Any) -> NoReturn:
         problem = f"the result of {self._name} is used, and may differ from call to call"
-        need(None, problem, "call it outside the function, and pass its result in")
+        need(None, problem, "move the call out of the function")
 
     __bool__ = __eq__ = __iter__ = __len__ = __getitem__ = __float__ = __array__ = refuse
     __enter__ = __exit__ = __hash__ = __index__ = __call__ = packed = refuse
@@ -139,6 +139,12 @@ def _call(build: Build, *arrays: np.ndarray) -> list[Any]:
     return [build(Given(arrays))]
 
 
+def _from_line(code: Any, names: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
+    own = {"function": function, "args": args, "keywords": keywords}
+    exec(code, names, own)
+    return own["result"]
+
+
 def at_each_call(
     function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Any:
@@ -146,7 +152,9 @@ def at_each_call(
     if not current().will_run:
         return on_behalf(function, *args, **keywords)
     name = getattr(function, "__name__", type(function).__name__)
-    nodes, build = _packed(function, args, keywords)
+    code = frames.on_line("result = function(*args, **keywords)", *frames.line_of())
+    names = {"__name__": frames.users_module(), "__warningregistry__": {}}
+    nodes, build = _packed(functools.partial(_from_line, code, names, function), args, keywords)
     run = functools.partial(_call, build)
     if getattr(function, "__module__", None) == "time" and name in _CLOCKS:
         dtype = dtypes.I64 if name.endswith("_ns") else dtypes.F64

@@ -110,9 +110,9 @@ class Search:
         if isinstance(error, AliasError) and given is None:
             return _added(plan.exact, [LAYOUTS])
         self._unexplained.setdefault(frames.line_of(error), error)
-        sites = [session.sites.get(given)] if isinstance(error, AliasError) else []
-        is_outside = isinstance(given, places.Memory) and given.is_outside
-        if is_outside and sites[0] in (None, *plan.peeled) and _added(plan.exact, [IDENTITIES]):
+        sites = [session.sites.get(given)] if isinstance(given, places.Memory) else []
+        is_doubted = isinstance(error, AliasError) and isinstance(given, places.Memory)
+        if is_doubted and sites[0] in (None, *plan.peeled) and _added(plan.exact, [IDENTITIES]):
             return True
         for site in filter(None, [*sites, *vars(error).get("_sites", ())]):
             if _added(plan.peeled, [site]):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 
 import numpy as np
 import pytest
@@ -222,11 +223,61 @@ def yields(x):
     return sum(halves()) + math.fsum(v for v in x)
 
 
+def fills_nested_lists(x):
+    table = [[0.0] * 2 for _ in range(len(x))]
+    rows = [np.zeros(2) for _ in range(len(x))]
+    table[1][0] = x[0]
+    rows[2][1] = x[1]
+    return table[1][0] + np.array(rows)
+
+
+def counts_a_list(x):
+    found, s = [], x[0] ** 2 + 0.1
+    while len(found) < 5 and s < 20:
+        s *= 3
+        found.append(s + len(found))
+    return np.sum(found)
+
+
+def swaps_until_done(x):
+    u, v = x, x.copy()
+    for _ in range(100):
+        v[1:-1] = (u[2:] + u[:-2]) / 2
+        if np.abs(v - u).max() < 0.1:
+            break
+        u, v = v, u
+    return u
+
+
+def sorts_and_searches(x):
+    items = list(x)
+    order = sorted(range(len(x)), key=lambda i: -abs(x[i]))
+    return x[order[1]] * items.index(max(items))
+
+
+def calls_back(x):
+    rows = np.apply_along_axis(lambda row: row[:2] * max(row), 0, np.outer(x, x))
+    return np.vectorize(lambda v: v if v > 0 else 0.0)(x), rows
+
+
+def draws_from_a_seed(x):
+    function = random.Random(0).choice([np.sin, np.cos])
+    return function(x) + np.random.default_rng(1).normal(size=2).sum()
+
+
+def draws_from_a_seed_in_a_loop(x):
+    rng = np.random.default_rng(1)
+    return sum(v * rng.random() for v in x)
+
+
+WRITTEN_OUT = needs_the_index, grows, indexes_a_list, fills_nested_lists, sorts_and_searches
 FUNCTIONS = (
+    *WRITTEN_OUT,
+    *(counts_a_list, swaps_until_done, calls_back, draws_from_a_seed, draws_from_a_seed_in_a_loop),
     *(chosen, returns_early, short_circuits, gives_an_operand, breaks, returns_from_a_nest),
     *(converges, loops_for_ever, assigns_in_its_test, iterates, comprehends, uses_builtins),
     *(appends, recalls, appends_while, starts_from_none, starts_from_a_number, swaps, keeps_state),
-    *(needs_the_index, grows, shrinks, indexes_a_list, picks_a_function, recurs, yields),
+    *(shrinks, picks_a_function, recurs, yields),
 )
 
 
@@ -243,16 +294,28 @@ def test_it_can_be_differentiated_and_mapped(f, where):
     transforms_agree(f, X, where)
 
 
-@cases(*(f for f in FUNCTIONS if f not in (needs_the_index, grows, indexes_a_list)))
+@cases(*(f for f in FUNCTIONS if f not in WRITTEN_OUT))
 def test_a_longer_array_makes_no_larger_graph(f):
     assert count_nodes(f, np.ones(1000)) <= count_nodes(f, np.ones(50))
 
 
-@cases(*(f for f in FUNCTIONS if f is not indexes_a_list))
+@cases(*(f for f in FUNCTIONS if f not in WRITTEN_OUT[2:]))
 def test_its_type_is_inferred_from_no_data(f):
     typed = gorg.jit(f, signature=gorg.infer(f, "f64[n]"), backend="numpy")
     for ours, theirs in zip(*map(gorg.tree.leaves, (typed(X.copy()), f(X.copy()))), strict=True):
         np.testing.assert_allclose(ours, theirs)
+
+
+def test_loops_with_no_types_get_the_least_ranks():
+    def product(a, b, scale):
+        out = np.zeros((len(a), b.shape[1]))
+        for i in range(len(a)):
+            for j in range(b.shape[1]):
+                out[i, j] = a[i] @ b[:, j]
+        return out
+
+    assert [len(x.shape.sizes) for x in gorg.infer(product).parameters] == [2, 2, 0]
+    assert str(gorg.infer(starts_from_none)).startswith("forall a")
 
 
 def test_a_shape_mistake_in_a_branch_shows_before_any_data():

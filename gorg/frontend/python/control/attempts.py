@@ -7,7 +7,6 @@ that depends on data, again in the arm where it does not.
 
 from __future__ import annotations
 
-import ast
 import functools
 import operator
 from collections.abc import Callable
@@ -17,7 +16,6 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gorg.errors import BadValueError, BoundsError, GorgError, RangeError, TypeCheckError
-from gorg.frontend.python import calls
 from gorg.frontend.python.control import branches
 from gorg.frontend.python.control.regions import Names, Region, cells_of
 from gorg.frontend.python.control.shots import single
@@ -25,7 +23,7 @@ from gorg.frontend.python.libraries import is_users, special
 from gorg.frontend.python.session import current, need
 from gorg.frontend.python.world.locations import Box
 from gorg.frontend.python.world.packing import Build, Given, Packer
-from gorg.graph import places, scope
+from gorg.graph import hooks, places, scope
 from gorg.graph.bodies import with_bodies
 from gorg.graph.node import Node, as_node, holds_nodes
 from gorg.graph.walk import ancestors
@@ -47,7 +45,7 @@ def raised(error: Any) -> Any:
     """The operand of a `raise`."""
     error = single(error)
     if isinstance(error, type) and issubclass(error, BaseException):
-        error = calls.call(error)
+        error = hooks.calls.call(error)
     current().raised.append(error)
     return error
 
@@ -103,9 +101,7 @@ def defer(error: Exception) -> None:
         return
     packer = Packer(current())
     build = packer.pack(error)
-    statement = ast.parse("raise error")
-    ast.increment_lineno(statement, line - 1)
-    raising = compile(statement, code.co_filename, "exec").replace(co_name=code.co_name)
+    raising = frames.on_line("raise error", code, line)
     on_host(functools.partial(_raise, build, raising), packer.nodes, title="raise")
 
 
@@ -246,7 +242,7 @@ class _Managed:
     def _call(self, name: str, *args: Any) -> Any:
         method = special(self._manager, name)
         if is_users(method):
-            return calls.call(method, self._manager, *args)
+            return hooks.calls.call(method, self._manager, *args)
         return getattr(self._manager, name)(*args)
 
     def __enter__(self) -> Any:

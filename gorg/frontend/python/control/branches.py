@@ -7,9 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
 import attrs
-import numpy as np
 
-from gorg.frontend.python import operators
 from gorg.frontend.python.control import attempts, runs
 from gorg.frontend.python.control.joins import Joined, Joiner, restore
 from gorg.frontend.python.control.regions import Names, Region
@@ -63,23 +61,6 @@ def branch(
 
 def choose(test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     return branch(test, then, otherwise, None, None)
-
-
-def both(first: Any, second: Callable[[], Any]) -> Any:
-    return choose(operators.truth(first), second, lambda: _known(first, False))
-
-
-def either(first: Any, second: Callable[[], Any]) -> Any:
-    return choose(operators.truth(first), lambda: _known(first, True), second)
-
-
-def _known(value: Any, truth: bool) -> Any:
-    """The value, on the path where that is its truth."""
-    if type(value) is OneOf and truth:
-        return value.without(None, "is None")
-    if not isinstance(value, Node) or value.dtype is not dtypes.BOOL or value.shape != ():
-        return value
-    return truth if numbers.is_number(value) else np.bool_(truth)
 
 
 def for_each(value: OneOf, function: Callable[[Any], Any]) -> Any:

@@ -214,6 +214,7 @@ class _Recalled:
     def poke(self, value: Any) -> None:
         if isinstance(value, Node) and isinstance(value._place, places.Place):
             value._place.is_writeable = False
+            current().sites[value._place.memory] = self.owner[-1].site
         if self.back:
             self.owner[-1].last.append(value)
         else:
@@ -232,6 +233,7 @@ class _Native:
     ) -> None:
         """With no `sequence`, the body gives whether there is to be a further turn."""
         self._session = session
+        session.is_imperative = True
         self._loop = loop
         self._name = name
         self._sequence = sequence

@@ -178,6 +178,7 @@ def _filled(form: Form, parts: Iterator[Node], site: str | None) -> Any:
             part = next(parts)
             if part.shape != ():
                 part._place = Place(Memory(part, part._serial), is_writeable=False)
+                current().sites[part._place.memory] = site
             return numbers.number(part) if is_number else part
         case Fixed(value):
             return value

@@ -139,9 +139,7 @@ class Expressions(ast.NodeTransformer):
     def visit_BoolOp(self, tree: ast.BoolOp) -> ast.expr:
         if not all(map(trees.is_movable, tree.values[1:])):
             return at(tree, ast.BoolOp(tree.op, self._all(tree.values)))
-        name = (
-            "control.branches.both" if isinstance(tree.op, ast.And) else "control.branches.either"
-        )
+        name = "operators.both" if isinstance(tree.op, ast.And) else "operators.either"
         *others, result = self._all(tree.values)
         for value in reversed(others):
             result = hook(tree, name, value, later(result))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gorg.frontend.python import draws
-from gorg.frontend.python.libraries import is_users
+from gorg.frontend.python.libraries import NUMERIC, is_users, library_of
 from gorg.frontend.python.session import current, is_symbolic, need
 from gorg.frontend.python.syntax import conversion, finding
 from gorg.frontend.python.world import arrays
@@ -180,3 +180,26 @@ def _taken_back(value: Any, birth: float, before: Any) -> list[Any]:
     for location, old, _ in changed:
         location.poke(old)
     return [functools.partial(session.write, location, new) for location, _, new in changed]
+
+
+def exposed(value: Any) -> Any:
+    """For code that reads it with no hook."""
+    if not is_atom(value) and not is_symbolic(value):
+        expose(value)
+    return value
+
+
+def field(owner: Any, name: str, found: Any) -> Any:
+    """An attribute of a library's object."""
+    if isinstance(owner, tuple) or is_atom(owner) or is_symbolic(owner):
+        return found
+    outside = current().outside
+    library = library_of(type(owner))
+    if library in NUMERIC:
+        exposed(owner)
+        return outside.made(found)
+    is_stored = Attribute(owner, name, 0).peek() is found
+    if is_stored and outside.is_known(owner):
+        return outside.read(Attribute(owner, name, 0))
+    outside.survey(owner)
+    return outside.made(found) if isinstance(found, np.ndarray) and not is_stored else found

@@ -227,7 +227,7 @@ def _itself(value: Any, given: Given) -> Any:
 
 
 def _copy(value: Any, given: Given) -> Any:
-    return copy.copy(value)
+    return copy.deepcopy(value) if draws.is_generator(value) else copy.copy(value)
 
 
 def _once(build: Build, given: Given) -> Any:

@@ -1,0 +1,258 @@
+"""Python's own functions and methods that need more than their operands' protocols."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gorg.frontend.python import (
+    access,
+    comprehensions,
+    operators,
+    sequences,
+    text,
+)
+from gorg.frontend.python.control import attempts, branches, runs
+from gorg.frontend.python.control.shots import OneOf, single
+from gorg.frontend.python.libraries import (
+    is_users,
+    special,
+)
+from gorg.frontend.python.session import (
+    current,
+    holds_symbols,
+    is_symbolic,
+    on_behalf,
+)
+from gorg.frontend.python.syntax.expressions import OPERATORS
+from gorg.frontend.python.world import arrays
+from gorg.frontend.python.world.locations import UNBOUND, Attribute, Entry
+from gorg.graph import hooks
+from gorg.graph.node import Node, as_node
+from gorg.graph.protocols import Outranking
+from gorg.support import behalf
+
+Row = Callable[..., Any]
+
+
+def class_of(value: Any) -> Any:
+    """The one that it would have in plain Python."""
+    if type(value) is OneOf:
+        return branches.for_each(value, class_of)
+    if type(value) is sequences.Indexed and value.is_range:
+        return range
+    if isinstance(value, Outranking):
+        return value._kind
+    return behalf.call(getattr, value, "__class__") if is_symbolic(value) else type(value)
+
+
+def _isinstance(value: Any, kinds: Any, /) -> Any:
+    if type(value) is OneOf:
+        return branches.for_each(value, lambda option: _isinstance(option, kinds))
+    return (
+        behalf.call(isinstance, value, kinds) or issubclass(class_of(value), kinds)
+        if is_symbolic(value) or isinstance(value, Outranking)
+        else isinstance(value, kinds)
+    )
+
+
+def _getattr(owner: Any, name: str, default: Any = UNBOUND, /) -> Any:
+    try:
+        return access.attribute(owner, name)
+    except AttributeError:
+        if default is UNBOUND:
+            raise
+        return default
+
+
+def _hasattr(owner: Any, name: str, /) -> bool:
+    if isinstance(owner, Node) or arrays.is_plain(owner):
+        return hasattr(class_of(owner), name) or (isinstance(owner, Node) and hasattr(owner, name))
+    missing = object()
+    return _getattr(owner, name, missing) is not missing
+
+
+def store(owner: Any, name: str, value: Any, /) -> None:
+    """`object.__setattr__`"""
+    session = current()
+    session.outside.slot_of(owner)
+    session.write(Attribute(owner, name, session.outside.birth_of(owner)), value)
+
+
+def _next(iterator: Any, *default: Any) -> Any:
+    if is_users(special(iterator, "__next__")):
+        return next(sequences.elements(iterator), *default)
+    sequences.require_unshared(iterator)
+    return on_behalf(next, iterator, *default)
+
+
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+    items = list(sequences.elements(iterable))
+    keys = items if key is None else [hooks.calls.call(key, item) for item in items]
+    way = -1 if reverse else 1
+    if holds_symbols(keys) and sequences.is_numbers(keys):
+        order = as_node(keys[::way]).argsort()
+        whole = runs.joined(items[::way])
+        return on_behalf(list, [whole.element(order[k]) for k in range(len(items))][::way])
+    positions = on_behalf(sorted, range(len(items)), key=keys.__getitem__, reverse=reverse)
+    return on_behalf(list, map(items.__getitem__, positions))
+
+
+def _sort(items: list[Any], /, **options: Any) -> None:
+    access.set_item(items, slice(None), _sorted(items, **options))
+
+
+def _index(items: Any, value: Any, /, *bounds: Any) -> Any:
+    if bounds or not holds_symbols((items, value)):
+        return hooks.natives.call(items.index, (value, *bounds), {}, is_hooked=False)
+    found = None
+    for position, item in reversed(list(enumerate(sequences.elements(items)))):
+        test = operators.is_match(item, value)
+        found = branches.choose(test, lambda k=position: k, lambda last=found: last)  # type: ignore[misc]
+
+    def missing() -> None:
+        raise attempts.raised(ValueError("the value is not in the list"))
+
+    return branches.choose(operators.compare("is", found, None), missing, lambda: single(found))
+
+
+def _collection(kind: type, iterable: Any = ()) -> Any:
+    items = list(sequences.elements(iterable))
+    for key in items:
+        access.require_key(key)
+    return on_behalf(kind, items)
+
+
+def _hash(value: Any, /) -> int:
+    access.require_key(value)
+    return hash(value)
+
+
+def _get(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    access.require_key(single(key))
+    found = current().outside.read(Entry(table, key, 0))
+    return default if found is UNBOUND else found
+
+
+def _keys(table: dict[Any, Any]) -> Any:
+    current().outside.outline(table)
+    return on_behalf(table.keys)
+
+
+def _of_copy(method: str, table: dict[Any, Any]) -> Any:
+    """Of a copy that has what the hooks read, which may be nodes for numbers."""
+    found = access.mapping(table)
+    is_same = all(map(operator.is_, found.values(), table.values()))
+    return on_behalf(getattr(table if is_same else found, method))
+
+
+def hooked(function: Any) -> Any:
+    """For a library to call back."""
+    is_plain = callable(function) and not isinstance(function, type)
+    return functools.partial(hooks.calls.call, function) if is_plain else function
+
+
+def _mapped(function: Callable[..., Any], first: Any, /, *iterables: Any, **keywords: Any) -> Any:
+    each = None if first is None else functools.partial(hooks.calls.call, first)
+    return on_behalf(function, each, *map(sequences.elements, iterables), **keywords)
+
+
+def _reduce(function: Any, iterable: Any, /, *start: Any) -> Any:
+    return functools.reduce(
+        functools.partial(hooks.calls.call, function), sequences.elements(iterable), *start
+    )
+
+
+def _type(*args: Any) -> Any:
+    return class_of(*args) if len(args) == 1 else type(*args)
+
+
+_COMPARISONS = ("eq", "ge", "gt", "le", "lt", "ne")
+_ARITHMETIC = [x for x in OPERATORS.values() if hasattr(operator, f"__i{x}__")]
+
+
+@functools.cache
+def _rows() -> dict[Any, Row]:
+    """What stands for each of Python's own functions, whatever its arguments are."""
+    partial = functools.partial
+    return {
+        **{getattr(operator, f"__{x}__"): partial(operators.binary, x) for x in _ARITHMETIC},
+        **{getattr(operator, f"__i{x}__"): partial(operators.in_place, x) for x in _ARITHMETIC},
+        **{getattr(operator, x): partial(operators.compare, x) for x in _COMPARISONS},
+        **{kind: partial(text.shown, kind) for kind in (ascii, repr, str)},
+        **{kind: partial(_collection, kind) for kind in (frozenset, set)},
+        **{kind: partial(_mapped, kind) for kind in (filter, map)},
+        **{kind: partial(comprehensions.extreme, kind.__name__) for kind in (max, min)},
+        all: comprehensions.is_all,
+        any: comprehensions.is_any,
+        bool: lambda value=False: operators.truth(value),
+        delattr: lambda owner, name: access.set_attribute(owner, name, UNBOUND),
+        enumerate: sequences.enumerated,
+        format: lambda value, specification="": text.formatted(value, "", specification),
+        functools.reduce: _reduce,
+        getattr: _getattr,
+        hasattr: _hasattr,
+        hash: _hash,
+        isinstance: _isinstance,
+        iter: lambda value: current().outside.made(sequences.elements(value), depth=0),
+        itertools.count: sequences.counted,
+        itertools.product: sequences.product,
+        len: sequences.length,
+        list: comprehensions.to_list,
+        math.prod: comprehensions.product,
+        next: _next,
+        np.ndenumerate: sequences.located,
+        np.ndindex: sequences.coordinates,
+        object.__setattr__: store,
+        operator.getitem: access.item,
+        operator.setitem: access.set_item,
+        range: lambda *bounds: sequences.make_range(*map(access.operand, bounds)),
+        reversed: sequences.backwards,
+        setattr: access.set_attribute,
+        sorted: _sorted,
+        sum: comprehensions.total,
+        tuple: comprehensions.to_tuple,
+        type: _type,
+        vars: lambda owner: access.attribute(owner, "__dict__"),
+        zip: sequences.zipped,
+    }
+
+
+@functools.cache
+def _methods() -> dict[tuple[type, str], Row]:
+    return {
+        (dict, "get"): _get,
+        (dict, "items"): functools.partial(_of_copy, "items"),
+        (dict, "keys"): _keys,
+        (dict, "values"): functools.partial(_of_copy, "values"),
+        (list, "append"): access.append,
+        (list, "copy"): comprehensions.to_list,
+        (list, "index"): _index,
+        (list, "sort"): _sort,
+        (list, "extend"): access.extend,
+        (str, "format"): functools.partial(text.made_by, str.format),
+        (str, "join"): lambda glue, parts: text.made_by(
+            str.join, glue, comprehensions.to_list(parts)
+        ),
+    }
+
+
+CONSUMERS = (all, any, list, math.prod, max, min, sum, tuple)
+
+
+def row_for(function: Any) -> Row | None:
+    is_hashable = isinstance(
+        function, type | types.BuiltinFunctionType | types.WrapperDescriptorType
+    )
+    return _rows().get(function) if is_hashable else None
+
+
+def method_for(owner: Any, name: str) -> Row | None:
+    return _methods().get((type(owner), name))

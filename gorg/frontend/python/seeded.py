@@ -1,0 +1,65 @@
+"""Whether a draw is made while tracing, or at each call.
+
+A generator that the function makes from a fixed seed gives the same numbers every time, so those are
+constants. That holds until a native loop or a symbolic argument needs it, when the plan changes.
+"""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gorg.frontend.python import access, draws
+from gorg.frontend.python.session import Mode, Restart, current, holds_symbols, need, on_behalf
+from gorg.graph import scope
+
+_AT_EACH_CALL = "generators at each call"
+_WHILE_TRACING = "generators while tracing"
+"""In `Plan.exact`, the first is tried where constants will not do, and the second undoes that."""
+
+
+def is_own(generator: Any) -> bool:
+    """Whether it was made in the present region, so that no draw from it need be undone."""
+    return current().outside.birth_of(generator) >= current().threshold
+
+
+def drawn(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """NotImplemented if the call is no draw, and makes no generator."""
+    module = str(getattr(function, "__module__", None) or type(function).__module__)
+    is_method = draws.is_generator(owner)
+    if not is_method and not module.startswith(("numpy.random", "random", draws.__name__)):
+        return NotImplemented
+    session = current()
+    session.prefer(keywords.get("size"), int)
+    given = [*map(access.operands, args)]
+    named = {key: access.operands(value) for key, value in keywords.items()}
+    is_known = not holds_symbols((given, named))
+    exact = session.plan.exact
+    if session.mode is Mode.BUILDING:
+        if is_method and not is_own(owner) and scope.innermost().positions:
+            need(None, "outside jit, a draw of NumPy's would serve every turn", "use gorg.random")
+        return on_behalf(function, *given, **named)
+    if is_method and session.outside.birth_of(owner) >= 0:
+        if is_known and is_own(owner) and function.__name__ != "shuffle":
+            return on_behalf(function, *given, **named)
+        if _WHILE_TRACING in exact:
+            need([given, named], "a generator cannot draw here, as its other draws are constants")
+        exact.add(_AT_EACH_CALL)
+        raise Restart
+    if is_known and not is_method and _is_seeding(function, [*given, *named.values()]):
+        if _AT_EACH_CALL not in exact or _WHILE_TRACING in exact:
+            return on_behalf(function, *given, **named)
+        session.chosen.add(_WHILE_TRACING)
+    return draws.drawn(function, given, named, session.outside.handle)
+
+
+def _is_seeding(function: Any, arguments: Sequence[Any]) -> bool:
+    is_maker = (
+        function is random.Random or isinstance(function, type) or function is np.random.default_rng
+    )
+    generators = filter(draws.is_generator, arguments)
+    is_seeded = bool(arguments) and arguments[0] is not None and all(map(is_own, generators))
+    return is_maker and is_seeded and function is not random.SystemRandom
