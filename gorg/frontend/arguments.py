@@ -16,11 +16,10 @@ from gorg import tree
 from gorg.frontend import conformance, tracing
 from gorg.frontend.declared import Arguments, Declared
 from gorg.frontend.numpy import labelled
-from gorg.frontend.python import calls
 from gorg.frontend.python import tracing as python
 from gorg.frontend.python.session import Argument, Plan, current
 from gorg.frontend.python.world import guards, locations
-from gorg.graph import values
+from gorg.graph import hooks, values
 from gorg.graph.node import Node, refuse
 from gorg.graph.op import identity_of
 from gorg.graph.symbolic import SymbolicSize
@@ -169,7 +168,7 @@ class Parameters:
                 positional.append(every.pop(len(positional)))
             keywords = {self._label(k): x for k, x in every.items()}
             with tracing.noting_slips(self._function, positional, keywords):
-                apply = python.apply if self._declared else calls.call
+                apply = python.apply if self._declared else hooks.calls.call
                 return apply(self._function, *positional, **keywords)
 
         return function

@@ -42,7 +42,8 @@ from gorg.types.variables import DTypeVar
 _MAX_REMEMBERED = 4096
 # After this many compiles for exact sizes, the cause is worth a warning.
 _PATIENCE = 4
-# For one type of arguments, so many states of the outside are kept, and are worth a warning.
+# For one type of arguments, so many states of the outside are kept.
+# Half as many compiles for values are worth a warning.
 _MAX_VARIANTS = 32
 
 _scope = scope.current.get
@@ -77,6 +78,7 @@ class Jitted(pickling.Remakeable):
         self._declared = None if signature is None else Declared(signature, self._name)
         self._parameters = Parameters(function, *statics, self._declared)
         self._compile_count = 0
+        self._for_values = 0
         self._has_warned = False
         self._remembered: dict[Hashable, list[Variant]] = {}
         self._families: dict[Hashable, Family] = {}
@@ -234,6 +236,11 @@ class Jitted(pickling.Remakeable):
         if len(self._remembered) >= _MAX_REMEMBERED:
             self._remembered.clear()
         plans[call.key] = search.plan
+        if self._remembered.get(key) or own.exact:
+            self._for_values += 1
+        if self._for_values > _MAX_VARIANTS // 2:
+            cause = search.plan.cause or "something that it reads from outside keeps changing"
+            self._warn(f"for each value, because {cause}")
         _put_first(self._remembered.setdefault(key, []), variant)
         found = variant.trace.holds(own)
         if found is None:
@@ -274,7 +281,7 @@ class Jitted(pickling.Remakeable):
         variant = _serving(known, call, search)
         if variant is None:
             variant = self._compile(self._trace(call, signature.types, search), search)
-            self._keep(known, variant)
+            _put_first(known, variant)
         compiled = variant.executable._signature
         declared.require(compiled, generalizing.with_hidden(shapes, compiled))
         return variant
@@ -303,23 +310,18 @@ class Jitted(pickling.Remakeable):
         if pattern != shapes and not is_tried:
             variant = self._try_symbolic(call, kinds, pattern, family, search)
             if variant:
-                self._keep(family.general.setdefault(pattern, []), variant)
+                _put_first(family.general.setdefault(pattern, []), variant)
             else:
                 family.failed.add(pattern)
             if variant and family.accepts(variant.executable, shapes):
                 family.history = history
                 return variant
         variant = self._compile(self._trace(call, _types(kinds, shapes), search), search)
-        self._keep(family.exact.setdefault(shapes, []), variant)
+        _put_first(family.exact.setdefault(shapes, []), variant)
         family.history = history
         if len(family.exact) > _PATIENCE:
             self._warn(f"for each size, because {family.obstacle}")
         return variant
-
-    def _keep(self, variants: list[Variant], new: Variant) -> None:
-        _put_first(variants, new)
-        if len(variants) == _MAX_VARIANTS:
-            self._warn("and again, because something that it reads from outside keeps changing")
 
     def _warn(self, reason: str) -> None:
         if not self._has_warned:

@@ -21,7 +21,7 @@ from gorg.frontend.python.world.guards import Found, Guard, is_atom
 from gorg.frontend.python.world.packing import Build, Given, Packer
 from gorg.frontend.python.world.replay import Replay, final_values, own_variables
 from gorg.graph import scope, values
-from gorg.graph.node import Input, Node, Variable, as_node
+from gorg.graph.node import Input, Node, Variable, as_node, refuse
 from gorg.graph.symbolic import SymbolicSize
 from gorg.graph.walk import flatten_nodes
 from gorg.ops import numbers
@@ -107,6 +107,11 @@ def trace(
     every = [*inputs, *session.outside.hidden.values()]
     frozen = freeze(every, outputs, {}, effects, proposals=record.proposals, overwrites=overwrites)
     dropped = own_variables(session)
+    for variable in dropped.intersection(frozen.variables):
+        if type(variable) is not Variable and len(np.unique(variable.value)) > 1:
+            refuse(
+                f"{variable} is drawn in the function, as no later call would; make its layer outside"
+            )
     if dropped:
         frozen = attrs.evolve(
             frozen, updates={x: y for x, y in frozen.updates.items() if x not in dropped}

@@ -43,6 +43,9 @@ scope = Hook("gorg.graph.scope")
 calls = Hook("gorg.frontend.python.calls")
 natives = Hook("gorg.frontend.python.natives")
 
+# It takes long to import.
+linker = Hook("gorg.backends.llvm.linker")
+
 # What the drivers need of ops, and ops of the drivers.
 rewrites = Hook("gorg.compiler.simplify")
 compensation = Hook("gorg.ops.rewrites.compensation")

@@ -23,7 +23,7 @@ from gorg.graph.walk import ancestors
 from gorg.ops import namespace as xp
 from gorg.ops.effects.checking import require
 from gorg.ops.elementwise import complexes
-from gorg.ops.elementwise.casting import astype, converted, weak_type
+from gorg.ops.elementwise.casting import assigned, astype, converted, weak_type
 from gorg.ops.elementwise.table import Elementwise
 from gorg.ops.indexing import subscripts
 from gorg.ops.indexing.gathering import put, values_for
@@ -170,7 +170,15 @@ def assign(self: Node, key: Any, value: Any) -> None:
 
 def overwrite(out: Node, result: Any, mask: Any = True) -> Node:
     """What a ufunc does with `out`: it casts only within a kind."""
-    values = values_for(as_node(out), as_node(result))
+    given = as_node(result)
+    if (
+        isinstance(given.dtype, np.dtype)
+        and isinstance(out.dtype, np.dtype)
+        and assigned(given, out.dtype).dtype is not out.dtype
+    ):
+        problem = f"the result is {given.type}, which cannot be stored in {out.type}"
+        raise layout.titled(TypeCheckError(problem, advice=["make a new array, as in x = x / y"]))
+    values = values_for(as_node(out), given)
     _store(out, _WHOLE, values if mask is True else xp.where(mask, values, out))
     return out
 

@@ -22,7 +22,6 @@ from gorg.frontend.python.world.locations import (
     UNBOUND,
     Attribute,
     Cell,
-    Element,
     Entry,
     Tail,
     stored,
@@ -65,7 +64,7 @@ def operands(value: Any) -> Any:
         return operand(value)
     if runs.has_runs(value):
         return runs.whole(value).array()
-    if all(map(is_atom, value)) and len(value) > 32:
+    if all(map(is_atom, value)) and len(value) > sequences.FEW:
         current().outside.survey(value)
         return value
     parts = [*map(operands, sequences.elements(value))]
@@ -389,8 +388,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         and type(key) is not slice
         and not runs.has_runs(owner)
     ):
-        position = range(sequences.length(owner))[sequences.known(operand(key))]
-        session.write(Element(owner, position, birth), value)
+        sequences.set_item_of(owner, operand(key), value)
     else:
         if isinstance(owner, dict):
             require_key(key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 import math
@@ -37,6 +38,7 @@ from gorg.frontend.python.world.locations import UNBOUND, Attribute, Entry
 from gorg.graph import hooks
 from gorg.graph.node import Node, as_node
 from gorg.graph.protocols import Outranking
+from gorg.ops import numbers
 from gorg.support import behalf
 
 Row = Callable[..., Any]
@@ -123,6 +125,13 @@ def _index(items: Any, value: Any, /, *bounds: Any) -> Any:
     return branches.choose(operators.compare("is", found, None), missing, lambda: single(found))
 
 
+def _bisect(function: Any, side: str, items: Any, value: Any, *bounds: Any, **options: Any) -> Any:
+    operands = access.operands((items, value))
+    if bounds or options or not holds_symbols(operands):
+        return hooks.natives.call(function, (items, value, *bounds), options, is_hooked=False)
+    return numbers.number(np.searchsorted(*map(as_node, operands), side))
+
+
 def _collection(kind: type, iterable: Any = ()) -> Any:
     items = list(sequences.elements(iterable))
     for key in items:
@@ -192,6 +201,8 @@ def _rows() -> dict[Any, Row]:
         **{kind: partial(comprehensions.extreme, kind.__name__) for kind in (max, min)},
         all: comprehensions.is_all,
         any: comprehensions.is_any,
+        bisect.bisect_left: partial(_bisect, bisect.bisect_left, "left"),
+        bisect.bisect_right: partial(_bisect, bisect.bisect_right, "right"),
         bool: lambda value=False: operators.truth(value),
         delattr: lambda owner, name: access.set_attribute(owner, name, UNBOUND),
         enumerate: sequences.enumerated,
@@ -203,6 +214,7 @@ def _rows() -> dict[Any, Row]:
         isinstance: _isinstance,
         iter: lambda value: current().outside.made(sequences.elements(value), depth=0),
         itertools.count: sequences.counted,
+        itertools.pairwise: sequences.pairwise,
         itertools.product: sequences.product,
         len: sequences.length,
         list: comprehensions.to_list,

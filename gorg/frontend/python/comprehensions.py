@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gorg.frontend.numpy import views
 from gorg.frontend.python import access, operators, sequences
 from gorg.frontend.python.control import attempts, loops, runs
 from gorg.frontend.python.control.branches import choose
@@ -13,6 +14,7 @@ from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.session import current
 from gorg.frontend.python.world.locations import UNBOUND, Box
 from gorg.graph import hooks
+from gorg.graph.node import Node
 from gorg.support.origins import Origin
 
 Emit = Callable[[Callable[[], Any]], Any]
@@ -58,18 +60,23 @@ def listed(run: Callable[[Emit], Any]) -> list[Any]:
 
 
 def to_list(iterable: Any = ()) -> list[Any]:
-    """The items of an array are as many views, so Python takes them one by one."""
+    """The rows of a matrix are as many views, so Python takes them one by one."""
     iterable = single(iterable)
     if runs.has_runs(iterable):
         current().outside.survey(iterable)
         return runs.with_run(iterable[:-1], iterable[-1])
     if type(iterable) is Generator:
         return listed(iterable.loops)
+    if isinstance(iterable, Node) and len(iterable.type.shape.sizes) == 1:
+        count = iterable.shape[0]
+        if type(count) is not int or count > sequences.FEW:
+            return runs.with_run([], runs.Run(runs.Leaf(False), [views.fresh(iterable)], count))
     return current().outside.made(list(sequences.elements(iterable)), depth=0)  # type: ignore[no-any-return]
 
 
 def to_tuple(iterable: Any = ()) -> tuple[Any, ...]:
-    return tuple(sequences.elements(iterable.native() if type(iterable) is Generator else iterable))
+    is_lazy = type(iterable) is Generator
+    return tuple(iterable.native() if is_lazy else sequences.elements(iterable))
 
 
 def _folded(

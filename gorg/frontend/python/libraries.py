@@ -71,6 +71,8 @@ def is_pure(function: Any, library: str | None) -> bool:
     name = getattr(function, "__name__", "")
     if library == "logging":
         return name in ("getLogger", "isEnabledFor")
+    if name.startswith("assert_") and library == "numpy":
+        return False
     return library in _PURE and (library == "gorg" or name not in _IMPURE)
 
 

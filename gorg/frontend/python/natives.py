@@ -11,6 +11,7 @@ import copy
 import dataclasses
 import functools
 import math
+import operator
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -101,7 +102,14 @@ def _library(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[s
     session = current()
     library = library_of(function)
     if isinstance(owner, Node) or arrays.is_plain(owner):
-        return numpy_calls.method(owner, function.__name__, args, keywords)
+        name = function.__name__
+        if isinstance(owner, Node) and getattr(type(owner), name, None) is not getattr(
+            function, "__func__", None
+        ):
+            return on_behalf(function, *map(access.operands, args), **keywords)  # An operator.
+        if name.startswith("__") and hasattr(operator, name):
+            return call(getattr(operator, name), (owner, *args), keywords)
+        return numpy_calls.method(owner, name, args, keywords)
     if labelled.is_labelled(owner) and labelled.is_involved(
         (owner, args, keywords), access.operand
     ):

@@ -12,7 +12,7 @@ import ctypes
 
 import numpy as np
 
-from gorg.backends.llvm import linker
+from gorg.graph import hooks
 
 NAME = "gorg_standard_normal"
 
@@ -104,13 +104,13 @@ def quicker(numpys: int) -> int | None:
     """Its address, given that of NumPy's. None if this NumPy turns out to draw in another way."""
     widths = np.zeros(_STRIPS)
     limits = np.zeros(_STRIPS, np.int64)
-    linker.keep_alive((widths, limits))
+    hooks.linker.keep_alive((widths, limits))
     fields = enumerate(_FIELDS.items(), 1)
     forwards = (_FORWARD.format(name=name, result=kind, place=k) for k, (name, kind) in fields)
     tables = {"widths": widths.ctypes.data, "limits": limits.ctypes.data}
     imports = {"random_standard_normal": numpys, **tables}
     text = "\n".join([*forwards, _DRAW])
-    library = linker.runtime(text, [NAME, "from_word"], imports, quickly=False)
+    library = hooks.linker.runtime(text, [NAME, "from_word"], imports, quickly=False)
     address = int(library[NAME])
     draw = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(address)
     prototype = ctypes.PYFUNCTYPE(ctypes.c_double, ctypes.c_void_p, ctypes.c_uint64)

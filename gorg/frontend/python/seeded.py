@@ -14,7 +14,9 @@ import numpy as np
 
 from gorg.frontend.python import access, draws
 from gorg.frontend.python.session import Mode, Restart, current, holds_symbols, need, on_behalf
+from gorg.frontend.python.world import arrays, changes
 from gorg.graph import scope
+from gorg.graph.node import Node
 
 _AT_EACH_CALL = "generators at each call"
 _WHILE_TRACING = "generators while tracing"
@@ -33,6 +35,12 @@ def drawn(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[str,
     if not is_method and not module.startswith(("numpy.random", "random", draws.__name__)):
         return NotImplemented
     session = current()
+    name = getattr(function, "__name__", None) or getattr(function, "name", "")
+    source = getattr(function, "generator", owner)
+    is_array = bool(args) and (isinstance(args[0], Node) or arrays.is_plain(args[0]))
+    if name == "shuffle" and is_array and hasattr(source, "permutation"):  # It draws the same.
+        access.set_item(args[0], ..., drawn(source.permutation, owner, args, keywords))
+        return None
     session.prefer(keywords.get("size"), int)
     given = [*map(access.operands, args)]
     named = {key: access.operands(value) for key, value in keywords.items()}
@@ -43,8 +51,9 @@ def drawn(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[str,
             need(None, "outside jit, a draw of NumPy's would serve every turn", "use gorg.random")
         return on_behalf(function, *given, **named)
     if is_method and session.outside.birth_of(owner) >= 0:
-        if is_known and is_own(owner) and function.__name__ != "shuffle":
-            return on_behalf(function, *given, **named)
+        if is_known and is_own(owner):
+            with changes.watching(given):
+                return on_behalf(function, *given, **named)
         if _WHILE_TRACING in exact:
             need([given, named], "a generator cannot draw here, as its other draws are constants")
         exact.add(_AT_EACH_CALL)

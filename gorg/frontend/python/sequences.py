@@ -41,7 +41,9 @@ from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Weak
 
 # A loop over a longer list of numbers takes it for an array.
-_FEW = 32
+FEW = 32
+# Assigning to an item that the data picks is a choice for each, so a list can have only so many.
+_MAX_CHOICES = 128
 
 
 class Indexed(StandIn):
@@ -186,7 +188,7 @@ def _is_indexable(value: Any) -> bool:
     if isinstance(value, Node) or arrays.is_plain(value):
         return isinstance(value, Node) or (value.ndim > 0 and value.dtype.kind in "biufc")
     if type(value) in (list, tuple):
-        return runs.has_runs(value) or (len(value) > _FEW and is_numbers(value))
+        return runs.has_runs(value) or (len(value) > FEW and is_numbers(value))
     return type(value) is range or type(value) is labelled.Labelled
 
 
@@ -264,6 +266,25 @@ def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
     return session.outside.read(Element(items, position, 0))
 
 
+def set_item_of(items: list[Any], key: Any, value: Any) -> None:
+    session = current()
+    count = length(items)
+    places = (Element(items, k, session.outside.birth_of(items)) for k in range(count))
+    if not is_symbolic(key) or session.causes_of(key) is not None:
+        session.write(
+            Element(items, range(count)[known(key)], session.outside.birth_of(items)), value
+        )
+        return
+    found = list(elements(items))
+    if count > _MAX_CHOICES or any(_dtype_of(x) is None for x in (*found, value)):
+        need(key, "which item of a list is assigned to depends on data", "make the list an array")
+    position = as_node(key)
+    require((position >= -count) & (position < count), BadValueError, "the index is out of range")
+    for number, (location, old) in enumerate(zip(places, found, strict=True)):
+        chosen = xp.where(position % count == number, value, old)
+        session.write(location, like(old, chosen) if numbers.is_number(value) else chosen)
+
+
 def _item_beside_runs(items: list[Any], key: Any) -> Any:
     marks = [k for k, x in enumerate(items) if hasattr(type(x), "is_run")]
     if type(key) is int and (0 <= key < marks[0] or marks[-1] - len(items) < key < 0):
@@ -274,7 +295,7 @@ def _item_beside_runs(items: list[Any], key: Any) -> Any:
         if back <= len(last.last):
             return last.last[back - 1]
         recalled = current().plan.recalled
-        if recalled.get(last.site, 0) < back <= _FEW:
+        if recalled.get(last.site, 0) < back <= FEW:
             recalled[last.site] = back
             raise Restart
     return runs.whole(items).element(key)
@@ -426,3 +447,10 @@ def located(array: Any) -> Any:
     """`np.ndenumerate`"""
     places = coordinates(hooks.calls.call(np.shape, array))
     return Indexed(places.count, lambda i: (places.at(i), access.item(array, places.at(i))))
+
+
+def pairwise(iterable: Any, /) -> Any:
+    whole = indexed(iterable)
+    if whole is None:
+        return on_behalf(itertools.pairwise, elements(iterable))
+    return zipped(whole, whole.rest())

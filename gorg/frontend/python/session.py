@@ -71,6 +71,8 @@ class Plan:
     seen: dict[Hashable, Any] = attrs.Factory(dict)
     """Each outside number as it was first found."""
     varying: set[Hashable] = attrs.Factory(set)
+    cause: str = ""
+    """Why a value was last made Python's."""
     is_fixed: bool = False
     """Whether the graph is to have no inputs but the arguments."""
 
@@ -130,10 +132,6 @@ class Session(Journal):
     @property
     def is_reused(self) -> bool:
         return self.mode is Mode.REUSED
-
-    @property
-    def will_run(self) -> bool:
-        return self.mode in (Mode.REUSED, Mode.ONCE)
 
     @property
     def threshold(self) -> float:

@@ -142,11 +142,9 @@ def call(function: types.FunctionType, args: Sequence[Any], keywords: Mapping[st
         try:
             result = behalf.call(copy, *given, **named)
         except GorgError as error:
-            if isinstance(error.given, Node) and not hasattr(error, "_is_explained"):
+            if error.given is not None and not vars(error).setdefault("_is_explained", False):
                 vars(error)["_is_explained"] = True
-                error.add_line(
-                    f"{function.__name__} has no source that gorg can read, which control flow on data needs"
-                )
+                error.add_line(f"{function.__name__} has no source to read; put it in a file")
             raise
     for cell, old, new in zip(cells, before, closure, strict=True):
         if Cell(new, "", 0).peek() is not old:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gorg.frontend.python.libraries import is_users, special
-from gorg.frontend.python.session import StandIn, current, need, on_behalf
+from gorg.frontend.python.session import Mode, StandIn, current, need, on_behalf
 from gorg.frontend.python.world.guards import is_atom
 from gorg.frontend.python.world.packing import Build, Given, Packer
 from gorg.graph import hooks
@@ -68,7 +68,7 @@ def _packed(
 
 def made_by(function: Callable[..., str], /, *args: Any, **keywords: Any) -> Any:
     """What a function that makes text gives."""
-    if all(map(is_atom, (*args, *keywords.values()))) or not current().will_run:
+    if all(map(is_atom, (*args, *keywords.values()))) or current().mode is Mode.BUILDING:
         return on_behalf(function, *args, **keywords)
     nodes, build = _packed(function, args, keywords)
     has_objects = any(_is_outside(x) for x in (*args, *keywords.values()))
@@ -149,7 +149,7 @@ def at_each_call(
     function: Callable[..., Any], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Any:
     """For a function that is not known to be pure."""
-    if not current().will_run:
+    if current().mode is Mode.BUILDING:
         return on_behalf(function, *args, **keywords)
     name = getattr(function, "__name__", type(function).__name__)
     code = frames.on_line("result = function(*args, **keywords)", *frames.line_of())
@@ -160,7 +160,7 @@ def at_each_call(
         dtype = dtypes.I64 if name.endswith("_ns") else dtypes.F64
         return numbers.number(*on_host(run, nodes, [TensorType(dtype, Shape())], name))
     on_host(run, nodes, title=name)
-    return None if name in _GIVE_NONE else Unseen(name)
+    return None if name in _GIVE_NONE or name.startswith("assert_") else Unseen(name)
 
 
 _SECONDS = ("monotonic", "perf_counter", "process_time", "thread_time", "time")

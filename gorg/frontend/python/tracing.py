@@ -12,7 +12,7 @@ import numpy as np
 from gorg import tree
 from gorg.errors import AliasError, GorgError
 from gorg.frontend.numpy import labelled
-from gorg.frontend.python import calls, sequences
+from gorg.frontend.python import sequences
 from gorg.frontend.python.control import attempts, joins, loops, runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.session import (
@@ -31,7 +31,7 @@ from gorg.frontend.python.session import (
 from gorg.frontend.python.syntax import conversion
 from gorg.frontend.python.world import arrays
 from gorg.frontend.python.world.guards import is_atom
-from gorg.graph import guesses, places, scope
+from gorg.graph import guesses, hooks, places, scope
 from gorg.graph.node import Node
 from gorg.support import behalf, frames
 from gorg.tree import containers
@@ -104,6 +104,7 @@ class Search:
         wanted = symbolic_leaves([given, vars(error).get("_operands")])
         causes = (session.causes_of(leaf) or () for leaf in wanted)
         if _added(plan.exact, (cause for some in causes for cause in some)):
+            plan.cause = str(error).partition("\n")[0]
             return True
         if vars(error).get("_is_count"):
             return False
@@ -181,7 +182,7 @@ def apply(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     def attempt(session: Session) -> Any:
         _note_containers(session, (args, keywords))
         with places.as_written(False):
-            return settled(calls.call(function, *args, **keywords))
+            return settled(hooks.calls.call(function, *args, **keywords))
 
     if _is_traced():
         return attempt(current())

@@ -1,5 +1,6 @@
 """Branches and loops on data, against plain Python."""
 
+import bisect
 import itertools
 import math
 import random
@@ -270,6 +271,13 @@ def draws_from_a_seed_in_a_loop(x):
     return sum(v * rng.random() for v in x)
 
 
+def tallies(x):
+    counts = [0] * 3
+    for a, b in itertools.pairwise(x):
+        counts[bisect.bisect([0.05, 1.05], a - b)] += 1
+    return x[tuple(k - 1 for k in (1,))] * np.array(counts), np.sum(list(x[x > 0]))
+
+
 WRITTEN_OUT = needs_the_index, grows, indexes_a_list, fills_nested_lists, sorts_and_searches
 FUNCTIONS = (
     *WRITTEN_OUT,
@@ -277,7 +285,7 @@ FUNCTIONS = (
     *(chosen, returns_early, short_circuits, gives_an_operand, breaks, returns_from_a_nest),
     *(converges, loops_for_ever, assigns_in_its_test, iterates, comprehends, uses_builtins),
     *(appends, recalls, appends_while, starts_from_none, starts_from_a_number, swaps, keeps_state),
-    *(shrinks, picks_a_function, recurs, yields),
+    *(tallies, shrinks, picks_a_function, recurs, yields),
 )
 
 

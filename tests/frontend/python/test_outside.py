@@ -224,7 +224,10 @@ def generators(jit):
         for v in x:
             if rng.random() < 0.5:
                 total += v * rng.normal() + rng.integers(5)
-        return total + rng.normal(size=len(x))
+        order = np.arange(len(x))
+        rng.shuffle(order)
+        np.testing.assert_equal(order.sum(), 15)
+        return total + rng.normal(size=len(x))[order]
 
     g = jit(walk)
     found = [g(X), g(X)]
@@ -331,6 +334,17 @@ def test_no_array_of_a_call_is_kept_alive(wrap):
     assert [reference() for reference in references] == [None] * 3
 
 
+def test_a_compile_for_each_value_is_worth_a_warning():
+    g = gorg.jit(lambda x, k: x * {1.0: 2}.get(k, 1), backend="numpy")
+    with pytest.warns(UserWarning, match="for each value, because .* cannot be a key"):
+        assert [g(1.0, k + 1.0) for k in range(20)] == [2] + [1] * 19
+
+
+def test_checking_a_signature_makes_no_call(capsys):
+    gorg.jit(lambda x: (print(f"{x[0]:.1f}"), x)[1], signature="f64[n] -> f64[n]")(X)
+    assert capsys.readouterr().out == "0.3\n"
+
+
 def test_infer_changes_nothing():
     particle = Particle()
     assert str(gorg.infer(particle.step, "f64[6]")) == "f64[6] -> f64[]"
@@ -385,6 +399,7 @@ def test_an_executable_has_the_outside_as_it_was():
     assert_same((executable(X), g(X)), (X.sum(), 2 * X.sum()))
 
 
+RNG = np.random.default_rng(0)
 BATCHES = iter([1.0, 2.0])
 
 
@@ -394,6 +409,8 @@ BATCHES = iter([1.0, 2.0])
         (lambda x: x * next(BATCHES), "an iterator from outside"),
         (lambda x: x * os.getpid(), "may differ from call to call"),
         (lambda x: gorg.scan(lambda c, v: (c, LOG.append(v)), 0.0, x), "pass it in and return it"),
+        (lambda x: RNG.bit_generator.state["state"]["inc"], "changes with each draw"),
+        (lambda x: nn.Linear(6, 1, dtype=np.float64)(x), "make its layer outside"),
         (lambda x: lambda: x, "cannot outlive the call"),
     ],
 )

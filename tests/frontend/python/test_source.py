@@ -3,6 +3,9 @@
 import doctest
 import importlib.util
 import linecache
+import subprocess
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -45,6 +48,23 @@ def test_a_cell_of_a_notebook(monkeypatch):
     for number, line in enumerate(lines):
         exec(compile("\n" * number + line, "<cell 1>", "exec"), names)
     agree(names["f"], (X,), (-X,))
+
+
+def test_the_prompt(monkeypatch):
+    lines = ["x = 1", *SOURCE.splitlines(), "f(x)"]
+    history = types.SimpleNamespace(
+        get_current_history_length=lambda: len(lines),
+        get_history_item=dict(enumerate(lines, 1)).get,
+    )
+    monkeypatch.setitem(sys.modules, "readline", history)
+    names = {}
+    exec(compile(SOURCE, "<stdin>", "single"), names)
+    agree(names["f"], (X,), (-X,))
+
+
+def test_a_command():
+    program = f"import gorg, numpy\n{SOURCE}print(gorg.jit(f, backend='numpy')(numpy.ones(1)))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[2.]\n"
 
 
 def test_a_doctest():

@@ -4,8 +4,10 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import functools
 import linecache
+import sys
 import warnings
 from collections.abc import Iterator
 from types import CodeType
@@ -104,19 +106,38 @@ def _words(code: CodeType) -> set[Any]:
     return {*floats, *(name for part in codes for name in part.co_names)}
 
 
+def _texts(code: CodeType, names: dict[str, Any]) -> Iterator[str]:
+    """What may have been compiled to give it."""
+    file = code.co_filename
+    yield "".join(linecache.getlines(file, names))
+    linecache.checkcache(file)  # The module may have been loaded again since its lines were read.
+    yield "".join(linecache.getlines(file, names))
+    if file == "<string>" and "-c" in sys.orig_argv:
+        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
+    if file.startswith(("<stdin", "<python-input", "<console")):
+        yield "".join(getattr(linecache, "_getlines_from_code", lambda _: ())(code))  # From 3.13.
+        yield from _typed(code.co_name.strip("<>"))
+
+
+def _typed(word: str) -> Iterator[str]:
+    """The statements with that word in the prompt's history, the latest first."""
+    history = sys.modules.get("readline")
+    count = history.get_current_history_length() if history else 0
+    lines: list[str] = []
+    for position in range(count, 0, -1):
+        lines.insert(0, history.get_history_item(position) or "")  # type: ignore[union-attr]
+        if not lines[0][:1].isspace():
+            text = "\n".join(lines) + "\n"
+            yield from [text] * (word in text)
+            above = history.get_history_item(position - 1) or ""  # type: ignore[union-attr]
+            lines = lines if above.startswith("@") else []
+
+
 def find(code: CodeType, names: dict[str, Any]) -> Found | None:
     """`names` are the function's globals, by which a loader may be found."""
-    for is_retry in (False, True):
-        if is_retry:  # The module may have been loaded again since its lines were read.
-            linecache.checkcache(code.co_filename)
-        text = "".join(linecache.getlines(code.co_filename, names))
-        # Python's prompt has kept its lines here since 3.13.
-        text = text or "".join(getattr(linecache, "_getlines_from_code", lambda _: ())(code))
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                found = _file(text, code.co_filename).find(code)
-        except (SyntaxError, ValueError):
-            continue
-        if found:
-            return found
+    for text in filter(None, _texts(code, names)):
+        with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            found = _file(text, code.co_filename).find(code)
+            if found:
+                return found
     return None

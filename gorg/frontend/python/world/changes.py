@@ -194,6 +194,14 @@ def field(owner: Any, name: str, found: Any) -> Any:
     if isinstance(owner, tuple) or is_atom(owner) or is_symbolic(owner):
         return found
     outside = current().outside
+    if draws.is_generator(owner) and outside.slot_of(owner):
+        if draws.is_generator(found):
+            return outside.follow(owner, "getattr({owner}, {key})", name, found)
+        need(
+            None,
+            f"the {name} of a generator changes with each draw",
+            "read it outside the function",
+        )
     library = library_of(type(owner))
     if library in NUMERIC:
         exposed(owner)
