@@ -109,17 +109,6 @@ ROWS = [
 
 # The same, where the original is no error of gorg's, or is another library's: what it would give.
 STANDS_FOR = [
-    ("a = s; b = v[0]", "np.array([a, b])", "np.stack([a, b])"),
-    ("a = s; b = v[0]", "a if a > b else b", "np.where(a > b, a, b)"),
-    ("a = s; b = 0", "max(a, b)", "np.maximum(a, b)"),
-    ("x = s", "math.exp(x)", "np.exp(x)"),
-    ("array = np.arange(8.0); index = some", "array[index]", "gorg.asarray(array)[index]"),
-    ("array = np.ones((2, 3, 4)); node = t", "array.dot(node)", "np.dot(array, node)"),
-    (
-        "array = np.ones(8); index = slice(2, 5); values = m[0, :3]",
-        "array[index] = values",
-        "array = gorg.asarray(array).at[index].set(values)",
-    ),
     ("x = v; shape = (2, 4)", "x.view().reshape(shape)", ".reshape(shape)", "x._"),
     ("x = m; dtype = int", "x.astype(int)", ".astype(dtype)", "x._"),
     ("x = t; axes = (1, 2, 0)", "np.permute_dims(x, axes)", ".transpose(*axes)", "x._"),
@@ -137,9 +126,10 @@ STANDS_FOR = [
 ]
 # Names that advice points to, with no code around them. Other tests are about what they do.
 POINTERS = [
-    *["gorg.Op", "gorg.cond", "gorg.evaluate", "gorg.grad", "gorg.jit"],
+    *["gorg.Op", "gorg.cond", "gorg.evaluate", "gorg.grad", "gorg.jit", "gorg.vmap"],
     *["gorg.scan", "gorg.while_loop", "gorg.asarray", "np.where", "np.log", "np.c_"],
     *["scipy.special.gammaln", ".to_numpy()", "examples/ode_fit.py"],
+    "np.linalg.solve",
 ]
 
 

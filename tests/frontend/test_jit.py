@@ -190,6 +190,7 @@ def caught(attempt, otherwise):
 
 # With symbolic sizes each could quietly do something else.
 NEEDS_A_NUMBER = {
+    "iteration": lambda x: gorg.stack([2 * row for row in x]),
     "no source": eval("lambda x: x * 2 if x.shape[0] == 4 else x"),
     "key": lambda x: x * {3: 2}.get(x.shape[0], 1),
     "caught mismatch": caught(lambda x: x + np.ones(5), -1),
@@ -206,7 +207,7 @@ GENERALISES = {
     "range": lambda x: sum(x[k] for k in range(len(x))),
     "branch": lambda x: x * 2 if x.shape[0] == 4 else x,
     "math": lambda x: x / math.sqrt(x.shape[0]),
-    "iteration": lambda x: gorg.stack([2 * row for row in x]),
+    "iteration": lambda x: np.stack([2 * row for row in x]),
     "caught comparison": caught(lambda x: x * int(x.shape[0] > 3), -1),
     "caught float": caught(lambda x: x * int(x.shape[0] / 2), -1),
     "caught ufunc": caught(lambda x: x * np.gcd(x.shape[0], 6), -1),

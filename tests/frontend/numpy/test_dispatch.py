@@ -144,7 +144,7 @@ scipy.linalg.solve(m, x)              | np.linalg.solve
 scipy.linalg.expm(m)                  | scipy.linalg.expm cannot take a node
 scipy.spatial.distance.cdist(m, m)    | np.linalg.norm
 scipy.integrate.trapezoid(x)          | np.trapezoid
-scipy.integrate.solve_ivp(lambda t, y: s * y, (0, 1), [1.0]) | gorg.scan
+scipy.integrate.solve_ivp(lambda t, y: s * y, (0, 1), [1.0]) | write its steps as a loop
 scipy.sparse.eye_array(3) @ x         | .toarray()
 """
 
