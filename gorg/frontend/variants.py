@@ -109,9 +109,7 @@ def trace(
     dropped = own_variables(session)
     for variable in dropped.intersection(frozen.variables):
         if type(variable) is not Variable and len(np.unique(variable.value)) > 1:
-            refuse(
-                f"{variable} is drawn in the function, as no later call would; make its layer outside"
-            )
+            refuse(f"{variable} would be drawn only once; make its layer outside")
     if dropped:
         frozen = attrs.evolve(
             frozen, updates={x: y for x, y in frozen.updates.items() if x not in dropped}

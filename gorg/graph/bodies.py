@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
 import attrs
@@ -163,14 +163,16 @@ def with_first_axis(size: sizes.Size, node: Node) -> TensorType:
 class Trace:
     """Runs functions on parameters that were made after it began, and finds what they captured."""
 
-    outside: Older = attrs.Factory(Older.than_now)
+    outside: Container[Node] = attrs.Factory(Older.than_now)
+
+    start: float = attrs.Factory(scope.serials.__next__)
 
     def call(
-        self, function: Callable[[], Any], position: Node | None = None, *, is_fenced: bool = True
+        self, function: Callable[[], Any], position: Node | None = None
     ) -> tuple[Any, list[Node]]:
-        """Its result, and its effects. If it `is_fenced`, it can change nothing from before."""
+        """Its result, and its effects. It can change nothing from before."""
         effects: list[Node] = []
-        with scope.tracing(position, effects, fence=self.outside.serial if is_fenced else None):
+        with scope.tracing(position, effects, fence=self.start):
             return function(), effects
 
     def inner(self, roots: Iterable[Node], what: str) -> list[Node]:

@@ -43,7 +43,8 @@ scope = Hook("gorg.graph.scope")
 calls = Hook("gorg.frontend.python.calls")
 natives = Hook("gorg.frontend.python.natives")
 
-# It takes long to import.
+# These take long to import.
+grids = Hook("gorg.frontend.numpy.grids")
 linker = Hook("gorg.backends.llvm.linker")
 
 # What the drivers need of ops, and ops of the drivers.

@@ -163,11 +163,10 @@ class Node(Operators):
         return self._as_array()
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:
+    def __class__(self) -> Any:
         """What `isinstance` falls back on, so that a traced function takes it for NumPy's."""
         if places.current.get() is not None and frames.is_asked_by_user():
-            kind: type = hooks.views.class_of(self)
-            return kind
+            return hooks.views.class_of(self)
         return type(self)
 
     def __repr__(self) -> str:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def _method(
     name: str, form: str = "method", module: object = hooks.ops, title: str = ""
-) -> Callable[..., Any]:
+) -> Callable[..., Node]:
     """A method that calls the function `name`, and that either succeeds or has no effect.
 
     For a user, its result is a view or a new array, as NumPy's is. For gorg it is only a value.

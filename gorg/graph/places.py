@@ -40,7 +40,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 OUTSIDE = -1
 """The birth of what is older than the trace."""
 
-Probe: TypeAlias = Callable[[Callable[[Any], bool]], bool]
+Probe: TypeAlias = Callable[[Callable[[Any], Any]], Any]
 """Asks something of the array that a call is given. The trace then serves only that answer."""
 
 

@@ -15,7 +15,7 @@ class Older:
     """The nodes that were made before some moment. None of them depends on a later one."""
 
     def __init__(self, serial: int) -> None:
-        self.serial = serial
+        self._serial = serial
 
     @staticmethod
     def than_now() -> Older:
@@ -26,7 +26,7 @@ class Older:
         return Older(min((node._serial for node in nodes), default=0))
 
     def __contains__(self, node: Any) -> bool:
-        return bool(node._serial < self.serial)
+        return bool(node._serial < self._serial)
 
 
 class Either:

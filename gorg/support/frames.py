@@ -274,7 +274,9 @@ def passed_through(error: BaseException, code: CodeType, offset: int) -> bool:
 
 def line_of(error: BaseException | None = None) -> tuple[CodeType, int]:
     """The innermost of the user's lines that the error left, or else the one in progress."""
-    steps = [step for step in _inwards(error and error.__traceback__) if _is_users(step.tb_frame)]
+    steps = [
+        step for step in _inwards(getattr(error, "__traceback__", None)) if _is_users(step.tb_frame)
+    ]
     if steps:
         return steps[-1].tb_frame.f_code, steps[-1].tb_lineno
     frame = _user_frame(sys._getframe())

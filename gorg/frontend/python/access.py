@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gorg.frontend.numpy import grids, labelled, mutation, views
+from gorg.frontend.numpy import labelled, mutation, views
 from gorg.frontend.python import sequences
 from gorg.frontend.python.control import attempts, runs
 from gorg.frontend.python.control.shots import OneOf, single
@@ -334,11 +334,11 @@ def item(owner: Any, key: Any) -> Any:
         return session.outside.made(list(sequences.elements(owner))[operands(key)], depth=0)
     if type(owner) is sequences.Indexed and owner.is_range:
         return sequences.part_of(owner, key)
-    if id(owner) in grids.INDEXERS:
+    if id(owner) in hooks.grids.INDEXERS:
         key = operands(key)
         session.prefer(key, int)
         if holds_symbols(operands(key)):
-            return behalf.call(grids.INDEXERS[id(owner)], key)
+            return behalf.call(hooks.grids.INDEXERS[id(owner)], key)
     if isinstance(owner, dict):
         require_key(key)
     return hooks.natives.call(operator.getitem, (owner, key), {}, is_hooked=False)

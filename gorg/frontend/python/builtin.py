@@ -38,6 +38,7 @@ from gorg.frontend.python.world.locations import UNBOUND, Attribute, Entry
 from gorg.graph import hooks
 from gorg.graph.node import Node, as_node
 from gorg.graph.protocols import Outranking
+from gorg.ops import namespace as xp
 from gorg.ops import numbers
 from gorg.support import behalf
 
@@ -129,7 +130,7 @@ def _bisect(function: Any, side: str, items: Any, value: Any, *bounds: Any, **op
     operands = access.operands((items, value))
     if bounds or options or not holds_symbols(operands):
         return hooks.natives.call(function, (items, value, *bounds), options, is_hooked=False)
-    return numbers.number(np.searchsorted(*map(as_node, operands), side))
+    return numbers.number(xp.searchsorted(as_node(operands[0]), operands[1], side=side))
 
 
 def _collection(kind: type, iterable: Any = ()) -> Any:

@@ -49,7 +49,7 @@ from gorg.frontend.python.session import (
     on_behalf,
 )
 from gorg.frontend.python.world import arrays, changes
-from gorg.graph import hooks, scope
+from gorg.graph import hooks, places, scope
 from gorg.graph.node import Node, Variable
 from gorg.support import behalf
 
@@ -203,9 +203,7 @@ def _of_gorg(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[s
             function, types.FunctionType
         )
         return (
-            result
-            if is_alias and result._place is not views.places.UNHELD
-            else views.own(result, older)
+            result if is_alias and result._place is not places.UNHELD else views.own(result, older)
         )
     return session.outside.made(result) if isinstance(result, tuple | list | dict) else result
 

@@ -18,6 +18,7 @@ from gorg.frontend.python.world import arrays, changes
 from gorg.graph import hooks
 from gorg.graph.node import Node, as_node, holds_nodes
 from gorg.graph.protocols import Dispatching, Outranking
+from gorg.ops import namespace as xp
 from gorg.ops import numbers
 from gorg.support import behalf
 
@@ -57,34 +58,33 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
         return _vectorized(function, given, named)
     if is_symbolic and function is np.apply_along_axis:
         return _along_axis(*given, **named)
+    operands: dict[Any, Any] = {**dict(enumerate(given)), **named}
+    originals: dict[Any, Any] = {**dict(enumerate(args)), **keywords}
     written = _written(function, args, keywords)
-    targets = {
-        key: _target(keywords[key] if type(key) is str else args[key], is_symbolic)
-        for key in written
-    }
-    is_symbolic |= holds_symbols(targets)
-    for key in written:
-        whole = keywords[key] if type(key) is str else args[key]
-        (named if type(key) is str else given)[key] = _target(whole, is_symbolic)  # type: ignore[index]
+    # If one of the arrays that it changes must be a node, all must.
+    is_symbolic |= holds_symbols([_target(originals[key], is_symbolic) for key in written])
+    operands.update((key, _target(originals[key], is_symbolic)) for key in written)
+    given = [operands[position] for position in range(len(args))]
+    named = {key: operands[key] for key in keywords}
     if not is_symbolic:
-        changes.exposed((given, named))
-        result = on_behalf(function, *given, **named)
-        if (
-            any(function is x for x in _UNFILLED)
-            and "buffer" not in named
-            and result.dtype.kind in "biufc"
-            and result.base is None
-        ):
-            result.view(np.uint8).fill(
-                0
-            ) if result.ndim and result.flags.c_contiguous else result.fill(0)
-        return result
+        return _computed(function, given, named)
     result = _built(function, given, named)
     # `out` is given back as the user has it.
-    for key in written:
-        if result is (named if type(key) is str else given)[key]:  # type: ignore[index]
-            return keywords[key] if type(key) is str else args[key]
-    return session.outside.made(result)
+    return next(
+        (originals[x] for x in written if result is operands[x]), session.outside.made(result)
+    )
+
+
+def _computed(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    changes.exposed((args, keywords))
+    result = on_behalf(function, *args, **keywords)
+    if (
+        any(function is x for x in _UNFILLED)
+        and result.dtype.kind in "biufc"
+        and result.base is None
+    ):
+        result.fill(0)  # So that it needs no room in the compiled code.
+    return result
 
 
 def _operand(value: Any) -> Any:
@@ -144,7 +144,7 @@ def _built(function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
 
 def _vectorized(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """As a loop, which keeps the order of the calls. The result has the promoted dtype."""
-    lines = np.broadcast_arrays(*map(as_node, args))
+    lines = xp.broadcast_arrays(*map(as_node, args))
     if keywords or function.signature or function.excluded:
         need(None, "np.vectorize takes only positional arrays here, with no signature")
     found = _each(function.pyfunc, [x.reshape(-1) for x in lines], are_numbers=True)
@@ -154,13 +154,13 @@ def _vectorized(function: Any, args: Sequence[Any], keywords: Mapping[str, Any])
 
 
 def _along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **keywords: Any) -> Any:
-    rows = np.moveaxis(as_node(arr), axis, -1)
+    rows = xp.moveaxis(as_node(arr), axis, -1)
     function = functools.partial(hooks.calls.call, func1d)
     found = _each(lambda row: function(row, *args, **keywords), [rows.reshape(-1, rows.shape[-1])])
     found = found.reshape(*rows.shape[:-1], *found.shape[1:])
     own = range(rows.ndim - 1, found.ndim)
     first = axis % rows.ndim
-    return views.fresh(np.moveaxis(found, own, range(first, first + len(own))))
+    return views.fresh(xp.moveaxis(found, own, range(first, first + len(own))))
 
 
 def _each(function: Any, arrays: Sequence[Node], *, are_numbers: bool = False) -> Node:
@@ -178,25 +178,24 @@ def _each(function: Any, arrays: Sequence[Node], *, are_numbers: bool = False) -
 
 def _of_run(function: Any, stack: Node, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """A function that takes a sequence of arrays, given their stack. None for any other."""
-    axis = args[0] if args else keywords.get("axis", 0)
+    axis: int = args[0] if args else keywords.get("axis", 0)
     if function is np.stack:
-        return views.fresh(np.moveaxis(stack, 0, axis))
+        return views.fresh(xp.moveaxis(stack, 0, axis))
     if function is np.column_stack and stack.ndim == 2:
         return views.fresh(stack.T)
     if function is np.vstack and stack.ndim <= 2:
         return stack if stack.ndim == 2 else views.fresh(stack[:, None])
     if function is np.hstack and stack.ndim == 1:
         return stack
-    if function is np.hstack or function is np.vstack or function is np.concatenate:
-        axis = {np.vstack: 0, np.hstack: min(stack.ndim - 2, 1)}.get(function, axis) % (
-            stack.ndim - 1
-        )
-        moved = np.moveaxis(stack, 0, axis)
-        shape = moved.shape
-        return views.fresh(
-            moved.reshape((*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))
-        )
-    return None
+    if function is np.hstack:
+        axis = min(stack.ndim - 2, 1)
+    elif function is not np.vstack and function is not np.concatenate:
+        return None
+    axis %= stack.ndim - 1
+    moved = xp.moveaxis(stack, 0, axis)
+    shape = moved.shape
+    joined = (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
+    return views.fresh(moved.reshape(joined))
 
 
 def method(owner: Any, name: str, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

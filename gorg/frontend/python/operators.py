@@ -250,7 +250,9 @@ def _is(left: Any, right: Any) -> Any:
         return left is right
     if left is right:
         return True
-    held = [x if isinstance(x, Node) else session.arrays.root_of(x) for x in (left, right)]
+    held: list[Any] = [
+        x if isinstance(x, Node) else session.arrays.root_of(x) for x in (left, right)
+    ]
     roots = [(session.arrays.root_with(x) if isinstance(x, Node) else x) for x in held]
     nodes = [x if isinstance(x, Node) else x.node for x in held]
     if roots[0] and roots[1] and roots[0].slot and roots[1].slot and roots[0] is not roots[1]:
@@ -264,7 +266,7 @@ def _is(left: Any, right: Any) -> Any:
     pairs = zip((left, right), held, strict=True)
     return nodes[0] is nodes[1] is not None and all(
         isinstance(x, Node) or y.get() is x for x, y in pairs
-    )  # type: ignore[union-attr]
+    )
 
 
 def _contains(container: Any, value: Any) -> Any:

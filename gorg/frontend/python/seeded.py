@@ -1,7 +1,7 @@
 """Whether a draw is made while tracing, or at each call.
 
-A generator that the function makes from a fixed seed gives the same numbers every time, so those are
-constants. That holds until a native loop or a symbolic argument needs it, when the plan changes.
+A generator that the function makes from a fixed seed gives the same numbers every time, so those
+are constants. That holds until a native loop or a symbolic argument needs it.
 """
 
 from __future__ import annotations

@@ -170,6 +170,10 @@ def is_numbers(items: Sequence[Any]) -> bool:
     return len(kinds) == 1 and kinds.pop()[1] is not None
 
 
+def _is_repeated(items: Sequence[Any]) -> bool:
+    return all(item is items[0] for item in items)
+
+
 def like(model: Any, element: Node) -> Node:
     """As a Python number, if the model is one."""
     return numbers.number(element) if numbers.is_number(model) else element
@@ -188,7 +192,9 @@ def _is_indexable(value: Any) -> bool:
     if isinstance(value, Node) or arrays.is_plain(value):
         return isinstance(value, Node) or (value.ndim > 0 and value.dtype.kind in "biufc")
     if type(value) in (list, tuple):
-        return runs.has_runs(value) or (len(value) > FEW and is_numbers(value))
+        return runs.has_runs(value) or (
+            len(value) > FEW and (_is_repeated(value) or is_numbers(value))
+        )
     return type(value) is range or type(value) is labelled.Labelled
 
 
@@ -242,6 +248,12 @@ def _length_with_runs(items: list[Any]) -> Any:
     return count + sum(x.length() if isinstance(x, runs.Run) else 1 for x in items[start + 1 :])
 
 
+def _position(key: Any, count: int) -> Node:
+    position = as_node(key)
+    require((position >= -count) & (position < count), BadValueError, "the index is out of range")
+    return position % count
+
+
 def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
     """`items[key]`, for an int or what stands for one."""
     session = current()
@@ -249,6 +261,9 @@ def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
         return _item_beside_runs(items, key)  # type: ignore[arg-type]
     if is_symbolic(key):
         found = list(elements(items))
+        if len(found) > FEW and _is_repeated(found):
+            _position(key, len(found))
+            return found[0]
         causes = session.causes_of(key) if isinstance(key, Node | SymbolicSize) else None
         if is_numbers(found) and (causes is None or all(type(x) is str for x in causes)):
             return like(found[0], as_node(found)[key])
@@ -278,10 +293,9 @@ def set_item_of(items: list[Any], key: Any, value: Any) -> None:
     found = list(elements(items))
     if count > _MAX_CHOICES or any(_dtype_of(x) is None for x in (*found, value)):
         need(key, "which item of a list is assigned to depends on data", "make the list an array")
-    position = as_node(key)
-    require((position >= -count) & (position < count), BadValueError, "the index is out of range")
+    position = _position(key, count)
     for number, (location, old) in enumerate(zip(places, found, strict=True)):
-        chosen = xp.where(position % count == number, value, old)
+        chosen = xp.where(position == number, value, old)
         session.write(location, like(old, chosen) if numbers.is_number(value) else chosen)
 
 

@@ -203,7 +203,7 @@ class Turn:
     def conditional(
         self, first: Node, further: Node, starts: Sequence[Node], limit: Size | None = None
     ) -> Sequence[Node]:
-        """Given whether there is a `first` turn, and a `further` one. Its first result counts them."""
+        """Given whether there is a `first` turn, and a `further` one. Its count comes first."""
         own = [parameter(TensorType(dtypes.BOOL, Shape())), self.position, *self.carries]
         results = [further, self.position + 1, *self.following, *self.rows]
         captured = self.trace.captured(self.trace.inner([*self.effects, *results], "a loop"), own)

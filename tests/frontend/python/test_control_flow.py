@@ -314,6 +314,17 @@ def test_its_type_is_inferred_from_no_data(f):
         np.testing.assert_allclose(ours, theirs)
 
 
+def test_a_list_of_one_array_many_times_needs_no_index():
+    def f(x):
+        total = np.zeros(2)
+        for v, matrix in zip(x, [np.eye(2) / 2] * len(x), strict=True):
+            total = matrix @ total + v
+        return total
+
+    agree(f, (np.arange(40.0),))
+    assert count_nodes(f, np.ones(1000)) == count_nodes(f, np.ones(50))
+
+
 def test_loops_with_no_types_get_the_least_ranks():
     def product(a, b, scale):
         out = np.zeros((len(a), b.shape[1]))

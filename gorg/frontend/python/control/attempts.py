@@ -189,7 +189,7 @@ def step(attempt: Attempt, function: Callable[[], Any], live: Names, dead: Names
 
 
 def in_bounds(array: Any, key: Any) -> Any:
-    """Offer an index that may be out of bounds to the `try`. If it is taken, give one that is not."""
+    """Offer an index that may be out of bounds to the `try`. If that takes it, give a safe one."""
     catch = scope.innermost().catch
     if catch is None or not isinstance(array, Node) or array.type.shape.row is not None:
         return key

@@ -102,7 +102,10 @@ class Tensor:
     def pack(self, option: Option | None) -> list[Node]:
         if not self._is_numbered:
             return self._values(option)
-        return [*self._values(option), identities.of(option and option.place, self._joiner.region)]
+        return [
+            *self._values(option),
+            identities.of(option.place if option else None, self._joiner.region),
+        ]
 
     def _values(self, option: Option | None) -> list[Node]:
         region = self._joiner.region

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -102,14 +103,12 @@ def for_loop(
     loop = _Loop(site, live, dead, stops)
     sequence = sequences.indexed(iterable)
     count = None if sequence is None else sequence.count
-    is_known = type(count) is int
-    is_short = is_known and (
-        count < 2
-        or (is_innermost and count <= _SHORT and count * session.written_out <= _SHORT_NEST)  # type: ignore[operator]
-    )
+    turns = count if type(count) is int else math.inf
+    is_few = is_innermost and turns <= _SHORT and turns * session.written_out <= _SHORT_NEST
+    is_short = turns < 2 or is_few
     if sequence is None or is_short or site in session.plan.exact:
         before = session.written_out
-        session.written_out *= count if is_short else 1  # type: ignore[operator]
+        session.written_out *= int(turns) if is_short else 1
         try:
             return _written_out(loop, sequence or iterable, count, body)
         finally:

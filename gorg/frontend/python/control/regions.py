@@ -34,7 +34,7 @@ class Region:
         self.session = session
         self.site = site
         self.trace = Trace()
-        self.birth = self.trace.outside.serial
+        self.birth = self.trace.start
         self.names: dict[Hashable, Location] = {cell.key: cell for cell in cells_of(live)}
         self._dead = cells_of(dead)
         self._first_size = Local()

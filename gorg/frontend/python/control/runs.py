@@ -135,7 +135,9 @@ class Run(StandIn):
                 return next(columns)
             case Nest(None, (part,)):
                 return self._stacked(part, columns, axis + 1)
-            case Nest(tree.Structure(kind), parts) if parts and issubclass(kind, list | tuple):
+            case Nest(tree.Structure(type() as kind), parts) if parts and issubclass(
+                kind, list | tuple
+            ):
                 return xp.stack([self._stacked(x, columns, axis) for x in parts], axis=axis)
         self.refuse()
 

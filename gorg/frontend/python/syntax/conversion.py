@@ -90,12 +90,12 @@ def _definition(tree: finding.Function) -> ast.FunctionDef:
         if isinstance(part, ast.arg):
             part.annotation = None
     body = tree.body
-    statements = body if isinstance(body, list) else [trees.at(body, ast.Return(body))]
+    statements: Any = body if isinstance(body, list) else [trees.at(body, ast.Return(body))]
     return trees.at(tree, trees.define(_NAME, arguments, statements))
 
 
 def _enclosed(tree: ast.FunctionDef, free: tuple[str, ...], owner: str | None) -> ast.Module:
-    """Inside a function that has its free variables and the hooks, and a class for private names."""
+    """Inside a function with its free variables and the hooks, and a class for private names."""
     used = {x.id for x in ast.walk(tree) if isinstance(x, ast.Name) and x.id[0] == "."}
     outer: Any = trees.define("%outer", trees.parameters(*free, *sorted(used)), [tree])
     if owner:

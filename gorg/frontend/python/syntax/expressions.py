@@ -200,7 +200,7 @@ class Expressions(ast.NodeTransformer):
         is_target = isinstance(tree, ast.List) and not isinstance(tree.ctx, ast.Load)
         return tree if is_target else hook(tree, "access.display", tree)
 
-    visit_Set = visit_List
+    visit_Set: Any = visit_List
 
     def visit_Dict(self, tree: ast.Dict) -> ast.expr:
         self.generic_visit(tree)
@@ -243,7 +243,7 @@ class Expressions(ast.NodeTransformer):
     def visit_DictComp(self, tree: ast.DictComp | ast.SetComp) -> ast.expr:
         return hook(tree, "access.display", self._native(tree))
 
-    visit_SetComp = visit_DictComp
+    visit_SetComp: Any = visit_DictComp
 
     def _native(self, tree: Any) -> Any:
         """Python runs its loops, and so needs to know their lengths and tests."""

@@ -41,7 +41,7 @@ class _Declarations(ast.NodeTransformer):
         (self.globals if isinstance(tree, ast.Global) else self.nonlocals).update(tree.names)
         return at(tree, ast.Pass())
 
-    visit_Nonlocal = visit_Global
+    visit_Nonlocal: Any = visit_Global
 
     def visit_AnnAssign(self, tree: ast.AnnAssign) -> ast.stmt:
         return at(tree, ast.Assign([tree.target], tree.value) if tree.value else ast.Pass())
@@ -49,7 +49,8 @@ class _Declarations(ast.NodeTransformer):
     def visit_FunctionDef(self, tree: ast.stmt) -> ast.stmt:
         return tree
 
-    visit_AsyncFunctionDef = visit_ClassDef = visit_FunctionDef
+    visit_AsyncFunctionDef: Any = visit_FunctionDef
+    visit_ClassDef: Any = visit_FunctionDef
 
 
 class Statements(Expressions):
@@ -105,7 +106,10 @@ class Statements(Expressions):
             raise Unconvertible
         return tree
 
-    visit_Import = visit_ImportFrom = visit_ClassDef = visit_AsyncFunctionDef = _require_own
+    visit_Import: Any = _require_own
+    visit_ImportFrom: Any = _require_own
+    visit_ClassDef: Any = _require_own
+    visit_AsyncFunctionDef: Any = _require_own
 
     def visit_TryStar(self, tree: ast.stmt) -> ast.stmt:
         raise Unconvertible

@@ -1,7 +1,7 @@
 """Small syntax trees, and the names in a tree.
 
-No user can write the names that rewriting adds. `%name` is a variable of its own, and `.module.name`
-is what that module of this package calls `name`.
+No user can write the names that rewriting adds. `%name` is a variable of its own, and
+`.module.name` is what that module of this package calls `name`.
 """
 
 from __future__ import annotations

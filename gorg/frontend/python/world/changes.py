@@ -1,4 +1,4 @@
-"""Code with no hooks: guarding all that it could read, and finding afterwards what it has changed."""
+"""Code with no hooks: guarding all that it could read, and then finding what it has changed."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def variables_of(function: types.FunctionType) -> list[Part]:
 
 
 def resolved(value: Any) -> Any:
-    """With the node for each array that stands for one, in copies of the containers that hold it."""
+    """With the node for each array that stands for one, in copies of its containers."""
     if arrays.is_plain(value):
         return current().arrays.resolved(value)
     if type(value) not in (tuple, list, dict):

@@ -31,7 +31,7 @@ class Part:
 
     @property
     def key(self) -> Hashable:
-        return id(self.owner), type(self), self.name
+        return id(self.owner), type(self).__name__, self.name
 
     @property
     def title(self) -> str:

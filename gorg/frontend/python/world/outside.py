@@ -97,7 +97,7 @@ class Outside:
         return self._slots[id(value)]
 
     def birth_of(self, value: Any) -> float:
-        return self._births.get(id(value), (value, OUTSIDE))[1]
+        return self._births[id(value)][1] if id(value) in self._births else OUTSIDE
 
     def is_known(self, value: Any) -> bool:
         """Whether it has been read from outside."""
@@ -131,10 +131,10 @@ class Outside:
         owner = location.owner
         slot = self._guarded(owner)
         session = self._session
-        if slot is None or session.has(location.key) or session.has((id(owner), Contents, None)):
+        if slot is None or session.has(location.key) or session.has(Contents(owner, None, 0).key):
             return value
         formula = location.formula
-        if type(location) is Element and operator.index(location.name) >= len(self.original(owner)):  # type: ignore[arg-type]
+        if type(location) is Element and operator.index(location.name) >= len(self.original(owner)):
             return value
         if type(location) is Attribute and _has_plain_attribute(owner, location.name):
             formula = "{owner}.__dict__.get({key}, UNBOUND)"
@@ -349,7 +349,7 @@ class Outside:
 
 
 def _has_plain_attribute(owner: Any, name: str) -> bool:
-    kind = type(owner)
+    kind: Any = type(owner)
     is_plain = kind.__getattribute__ is object.__getattribute__ and bool(kind.__dictoffset__)
     return is_plain and type(getattr(kind, name, None)) is not types.MemberDescriptorType
 

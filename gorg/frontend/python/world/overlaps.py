@@ -53,9 +53,7 @@ def spans_of(arrays: Sequence[Any], changed: Sequence[np.ndarray]) -> list[np.nd
         if len(group) > 1 and any(x is y for x in group for y in changed):
             first = group[0]
             if any(x.dtype != first.dtype or not x.flags.writeable for x in group):
-                refuse(
-                    "an array is changed that shares memory with a read-only one or one of another dtype"
-                )
+                refuse("a changed array overlaps one that is read-only, or of another dtype")
             low = byte_bounds(first)[0]
             count = (max(byte_bounds(x)[1] for x in group) - low) // first.itemsize
             spans.append(span_from(low - address(first), count, first))

@@ -60,7 +60,8 @@ def opened(value: Any) -> tuple[tree.Structure, list[Any]] | None:
     if isinstance(value, tuple | list | dict):
         outside.survey(value)
         return tree.shallow(value), list((tree.split(value) or ((), []))[1])
-    is_plain = type(value).__new__ is object.__new__ or type(value) is types.SimpleNamespace
+    own: Any = type(value)
+    is_plain = own.__new__ is object.__new__ or own is types.SimpleNamespace
     is_marked = isinstance(value, Marked)
     if (
         not (is_object(value) or containers.items(value) or is_marked)
