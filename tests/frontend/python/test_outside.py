@@ -84,6 +84,20 @@ def a_buffer_that_is_also_passed(jit):
     return g(X), g(buffer), g(buffer[::-1]), g(X), buffer
 
 
+def an_array_that_may_be_replaced(jit):
+    first = np.ones(6)
+    state = {"array": first}
+
+    def f(x):
+        if x[0] > 0:
+            state["array"][1:] += x[1:]
+        else:
+            state["array"] = state["array"] * 2
+
+    g = jit(f)
+    return [(g(x), state["array"] is first, state["array"].copy()) for x in (X, X, -X, X)], first
+
+
 class Particle:
     drag = 0.1
 
@@ -272,6 +286,7 @@ def without_source(jit):
 
 
 STORIES = (
+    an_array_that_may_be_replaced,
     *(a_global, arrays, an_array_whose_value_is_needed, a_buffer, a_buffer_that_is_also_passed),
     *(a_method, objects_as_arguments, a_class_and_a_module, a_helper_that_is_replaced, containers),
     *(containers_that_change, a_log, containers_as_arguments, generators, printing, without_source),

@@ -37,6 +37,8 @@ class _Arm:
     appended: dict[Hashable, list[Any]] = attrs.Factory(dict)
     result: Shot = attrs.Factory(lambda: Shot({}))
     has_ended: bool = False
+    state: list[tuple[Location, Any]] = attrs.Factory(list)
+    """What it left in each location, as that was."""
 
 
 def going(*flags: Any) -> Any:
@@ -89,11 +91,9 @@ def _on_data(test: Node, functions: Sequence[Callable[[], Any]], live: Names, de
     tails = {key: x for key, x in locations.items() if isinstance(x, Tail)}
     joins = {key: Joined(joiner, x.title) for key, x in locations.items() if key not in tails}
     for path, arm in enumerate(arms):
+        _complete(region, arm, {key: locations[key] for key in joins if key not in arm.shots})
         result.admit(arm.result, path)
         for key, joined in joins.items():
-            is_idle = arm.has_ended and not getattr(locations[key], "outlasts_errors", False)
-            if key not in arm.shots:
-                arm.shots[key] = Shot({}) if is_idle else shot_at(region, locations[key])
             joined.admit(arm.shots[key], path)
     segments = [
         runs.Segments(region, x, [arm.appended.get(key, []) for arm in arms])
@@ -150,10 +150,26 @@ def _traced(
                     arm.appended[key] = runs.appended(region, location)
                 else:
                     arm.shots[key] = shot_at(region, location)
+                    arm.state.append((location, location.peek()))
             locations.update((key, x) for key, x in changed.items() if key not in locations)
     finally:
         region.undo()
     return arm
+
+
+def _complete(region: Region, arm: _Arm, others: dict[Hashable, Location]) -> None:
+    """For what only the other arm assigns to. This one may have changed the array that is there."""
+    if not others:
+        return
+    try:
+        with region.entered(arm.effects):
+            for location, value in arm.state:
+                region.write(location, value)
+            for key, location in others.items():
+                is_idle = arm.has_ended and not getattr(location, "outlasts_errors", False)
+                arm.shots[key] = Shot({}) if is_idle else shot_at(region, location)
+    finally:
+        region.undo()
 
 
 def require_joinable(location: Location, value: Any, test: Node | None, site: str | None) -> None:

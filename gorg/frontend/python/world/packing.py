@@ -19,13 +19,14 @@ from gorg import tree
 from gorg.frontend.numpy import views
 from gorg.frontend.python import draws
 from gorg.frontend.python.libraries import library_of
-from gorg.frontend.python.session import Session, StandIn, current, need
+from gorg.frontend.python.session import IDENTITIES, Restart, Session, StandIn, current, need
 from gorg.frontend.python.world import arrays
 from gorg.frontend.python.world.guards import Slot, is_atom
 from gorg.frontend.python.world.locations import Attribute, Element, Entry
 from gorg.frontend.python.world.outside import is_object
 from gorg.graph import values
 from gorg.graph.node import Node, Variable, as_node
+from gorg.graph.places import Memory, Place
 from gorg.graph.protocols import Marked
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops import numbers
@@ -171,12 +172,30 @@ class Packer:
         build = self.node(value)
         if is_result:
             return build
+        place = value._place if isinstance(value, Node) and self._has_objects else None
+        if isinstance(place, Place) and not place.steps:
+            build = self._or_twin(place.memory, build)
         if numbers.is_number(value):
             return lambda given: build(given).item()
         is_array = not isinstance(value, Node | SymbolicSize) or (
             isinstance(value, Node) and not views.is_scalar(value)
         )
         return (lambda given: np.asarray(build(given))) if is_array else build
+
+    def _or_twin(self, memory: Memory, build: Build) -> Build:
+        """If the data says that it is an array from outside, that very one is to be stored."""
+        session = self._session
+        roots = [x for x in session.arrays.outside if x.memory in memory.twins and x.slot]
+        if not roots:
+            return build
+        if IDENTITIES not in session.plan.exact:
+            session.plan.exact.add(IDENTITIES)
+            raise Restart
+        if memory.identity is None:
+            return build
+        identity = self.node(memory.identity)
+        objects = {session.numbers.get(x.memory): self.object(x.slot) for x in roots}  # type: ignore[arg-type]
+        return lambda given: objects.get(int(identity(given)), build)(given)
 
     def _container(self, value: Any, is_result: bool) -> Build:
         if type(value) is list and id(value) in self._session.with_runs:
