@@ -175,14 +175,20 @@ class Parameters:
 
     def by_place(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[Place, Any]:
         given: dict[Place, Any] = dict(enumerate(args))
-        for name in sorted(keywords):
+        for name in keywords:
             place: Place = self._positional.index(name) if name in self._positional else name
             if place in given:
                 refuse(f"{self._name} got the argument {name} twice")
             given[place] = keywords[name]
         if keywords:  # The same call, however it is written.
-            given = dict(sorted(given.items(), key=lambda x: (isinstance(x[0], str), x[0])))
+            given = dict(sorted(given.items(), key=lambda x: self._rank(x[0])))
         return given
+
+    def _rank(self, place: Place) -> tuple[int, Place]:
+        """Those for `**keywords` keep their order."""
+        if isinstance(place, int):
+            return 0, place
+        return (1, place) if place in self._python.parameters else (2, 0)
 
     def split(
         self, args: Sequence[Any], keywords: Mapping[str, Any], exact: tuple[type, ...] = ()
@@ -284,6 +290,8 @@ def _admit(
             return
         if not isinstance(value, tuple):
             outside.stand_for(value, slot)
+        if isinstance(real, dict) and any(type(key) in NUMBERS for key in real):  # 1 is not True.
+            outside.guards.check("same_items({}, {})", slot, list(real))
         for key, _ in opened[2]:
             found = locations.stored(real, key)
             if not guards.is_atom(found) and not isinstance(value, dict):

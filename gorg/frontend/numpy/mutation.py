@@ -21,7 +21,7 @@ from gorg.graph.node import Node, Variable, as_node, holds_nodes, known_sizes, l
 from gorg.graph.places import Memory, Place
 from gorg.graph.walk import ancestors
 from gorg.ops import namespace as xp
-from gorg.ops.effects.checking import require
+from gorg.ops.effects.checking import guarded, require
 from gorg.ops.elementwise import complexes
 from gorg.ops.elementwise.casting import assigned, astype, converted, weak_type
 from gorg.ops.elementwise.table import Elementwise
@@ -144,6 +144,14 @@ def _cast(value: Any, x: Node) -> Node:
     return astype(value, x.dtype)
 
 
+def _finite(value: Node) -> Node:
+    """NumPy stores one float among integers by way of `int`."""
+    if value.dtype not in dtypes.FLOAT:
+        return value
+    problem = "a NaN or an infinity cannot be converted to an integer"
+    return guarded(as_node(value), xp.isfinite(value), BadValueError, problem)
+
+
 def _without_leading_ones(values: Node, x: Node, key: Key) -> Node:
     sizes = values.type.shape.sizes
     if not sizes or sizes[0] != 1 or values.type.shape.row is not None:
@@ -165,6 +173,9 @@ def assign(self: Node, key: Any, value: Any) -> None:
         if is_part and place.steps[-1].written is key:
             return  # The end of `x[key] += y`, which has changed the view already.
     entries = views.key_of(key)
+    is_one = isinstance(value, Node) and views.is_scalar(value) and views.is_basic(entries)
+    if is_one and self.dtype in dtypes.SIGNED:
+        value = _finite(value)
     _store(self, entries, _without_leading_ones(_cast(value, self), self, entries))
 
 

@@ -301,6 +301,12 @@ def _shares_memory(steps: Sequence[Any], function: Callable[[Any], Any], whole: 
     return np.may_share_memory(found, whole) if isinstance(found, np.ndarray) else None
 
 
+def is_numpys(memory: Memory, steps: Sequence[Any]) -> bool:
+    """Whether the steps can be taken of NumPy's own array."""
+    *before, last = steps
+    return _shares_memory(before, last.function, _model(memory)) is not None
+
+
 def _any_position(entry: Any) -> Any:
     return 0 if isinstance(entry, Node | symbolic.SymbolicSize) else entry
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import operator
 import types
 from collections.abc import Callable
@@ -179,6 +180,17 @@ def _of_node(node: Node, name: str) -> Any:
 
 def attribute(owner: Any, name: str) -> Any:
     owner = single(owner)
+    try:
+        return _attribute(owner, name)
+    except AttributeError as error:
+        if error.obj is owner and not is_symbolic(owner):  # As without gorg.
+            current().raised.append(error)
+            if current().outside.is_known(owner) and type(owner).__dictoffset__:
+                current().outside.read(Attribute(owner, name, 0))
+        raise
+
+
+def _attribute(owner: Any, name: str) -> Any:
     if arrays.is_plain(owner):
         return _of_array(owner, name)
     if isinstance(owner, Node):
@@ -191,12 +203,34 @@ def attribute(owner: Any, name: str) -> Any:
         return _of_class(owner, name, None)
     if is_object(owner) and not isinstance(owner, type | super):
         return _of_object(owner, name)
+    if type(owner) is super:
+        return _of_parent(owner, name)
     if is_users(owner) and name in vars(owner):
-        return current().outside.read(Entry(vars(owner), name, 0))
+        return current().outside.read(Attribute(owner, name, 0))
+    if is_users(owner) and name in ("__name__", "__qualname__"):
+        return current().outside.follow(owner, f"{{owner}}.{name}", None, getattr(owner, name))
     found = behalf.call(getattr, owner, name)
     if isinstance(found, types.BuiltinMethodType | types.MethodType) or isinstance(owner, type):
         return found
     return changes.field(owner, name, found)
+
+
+def imported(module: str, package: str | None, name: str) -> Any:
+    """`from module import name`, which has just run."""
+    return attribute(importlib.import_module(module, package), name)
+
+
+def _of_parent(parent: Any, name: str) -> Any:
+    bases = parent.__self_class__.__mro__
+    for base in bases[bases.index(parent.__thisclass__) + 1 :]:
+        if name in vars(base):
+            own = vars(base)[name]
+            if isinstance(own, property) and is_users(own.fget):
+                return hooks.calls.call(own.fget, parent.__self__)
+            if special(own, "__get__") is None:
+                return _of_class(base, name, None)
+            break
+    return behalf.call(getattr, parent, name)
 
 
 def _of_class(kind: type, name: str, instance: Any) -> Any:
@@ -204,7 +238,7 @@ def _of_class(kind: type, name: str, instance: Any) -> Any:
     for base in kind.__mro__:
         is_own = library_of(base) is None
         found = vars(base).get(name, UNBOUND)
-        if is_own and (found is not UNBOUND or base is kind):
+        if is_own:
             found = outside.read(Attribute(base, name, 0))
         if found is not UNBOUND:
             if special(found, "__get__") is None:
@@ -236,15 +270,19 @@ def _of_object(owner: Any, name: str) -> Any:
         # A layer gives other nodes for its variables, under `functional_call`.
         seen = getattr(owner, name) if isinstance(getter, types.FunctionType) else location.peek()
         return local(value, name) if seen is location.peek() else seen
-    if not isinstance(own, types.FunctionType):
-        outside.read(location)  # It must stay absent.
+    outside.read(location)  # It must stay absent.
     if isinstance(own, functools.cached_property):
+        real = outside.real(owner)  # The copy of an argument lacks what that has cached.
+        slot = real and outside.guards.child(real, location.formula, name, stored(real.value, name))
+        if slot and current().is_reused and outside.admit(slot) is not UNBOUND:
+            return outside.admit(slot)
         current().write(
             Attribute(owner, name, outside.birth_of(owner)), hooks.calls.call(own.func, owner)
         )
         return stored(owner, name)
-    if own is None and is_users(special(owner, "__getattr__")):
-        return hooks.calls.call(special(owner, "__getattr__"), owner, name)
+    missing = special(owner, "__getattr__")
+    if own is None and (is_users(missing) or (missing and isinstance(owner, dict))):
+        return hooks.calls.call(missing, owner, name)
     return _of_class(type(owner), name, owner)
 
 
@@ -264,7 +302,8 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
     setter = special(owner, "__delattr__" if is_deleted else "__setattr__")
     own = special(owner, name)
     function = getattr(own, "fdel" if is_deleted else "fset", None)
-    if is_users(setter) and setter.__code__.co_filename[0] != "<":
+    is_own = is_users(setter) and setter.__code__.co_filename[0] != "<"
+    if is_own or setter is dict.__setitem__ or setter is dict.__delitem__:
         hooks.calls.call(setter, owner, name, *args)
     elif isinstance(own, property) and is_users(function):
         hooks.calls.call(function, owner, *args)
@@ -354,7 +393,11 @@ def _key(key: Any) -> Any:
     parts = key if type(key) is tuple else ()
     if parts and all(_key(part) is part for part in parts):
         return key
-    return found
+    return tuple(map(_as_positions, found)) if parts else _as_positions(found)
+
+
+def _as_positions(part: Any) -> Any:
+    return np.zeros(0, int) if type(part) is range and not part else part
 
 
 def set_item(owner: Any, key: Any, value: Any) -> None:
@@ -378,7 +421,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     birth = session.outside.birth_of(owner)
     if is_users(method):
         hooks.calls.call(method, owner, key, *args)
-    elif type(owner) is dict and (not is_deleted or key in owner):
+    elif type(owner) is dict and not is_deleted:
         require_key(key)
         session.outside.slot_of(owner)
         session.write(Entry(owner, key, birth), value)
@@ -392,6 +435,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
     else:
         if isinstance(owner, dict):
             require_key(key)
+        changes.require_changeable(owner, key)
         hooks.natives.call(function, (owner, key, *args), {}, is_hooked=False)
 
 

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ from gorg.frontend.python.session import (
     on_behalf,
 )
 from gorg.frontend.python.syntax.expressions import OPERATORS
-from gorg.frontend.python.world import arrays
+from gorg.frontend.python.world import arrays, changes
 from gorg.frontend.python.world.locations import UNBOUND, Attribute, Entry
 from gorg.graph import hooks
 from gorg.graph.node import Node, as_node
@@ -104,6 +104,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
         order = as_node(keys[::way]).argsort()
         whole = runs.joined(items[::way])
         return on_behalf(list, [whole.element(order[k]) for k in range(len(items))][::way])
+    changes.expose_compared(keys)
     positions = on_behalf(sorted, range(len(items)), key=keys.__getitem__, reverse=reverse)
     return on_behalf(list, map(items.__getitem__, positions))
 
@@ -145,6 +146,17 @@ def _hash(value: Any, /) -> int:
     return hash(value)
 
 
+def _id(value: Any, /) -> int:
+    session = current()
+    root = session.arrays.root_with(value) if isinstance(value, Node) else None
+    slot = root.slot if root else session.outside.real(value)
+    if slot is None:
+        session.outside.pin(value)
+        return id(value)
+    session.outside.guards.pin(slot)
+    return id(slot.value)
+
+
 def _get(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
     access.require_key(single(key))
     found = current().outside.read(Entry(table, key, 0))
@@ -156,16 +168,30 @@ def _keys(table: dict[Any, Any]) -> Any:
     return on_behalf(table.keys)
 
 
-def _of_copy(method: str, table: dict[Any, Any]) -> Any:
-    """Of a copy that has what the hooks read, which may be nodes for numbers."""
-    found = access.mapping(table)
-    is_same = all(map(operator.is_, found.values(), table.values()))
-    return on_behalf(getattr(table if is_same else found, method))
+class _Read(Mapping[Any, Any]):
+    """A dict as the hooks read it, which may be with nodes for numbers."""
+
+    def __init__(self, table: dict[Any, Any]) -> None:
+        self._table = table
+
+    def __getitem__(self, key: Any) -> Any:
+        return access.item(self._table, key)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._table)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+
+def _view(method: str, table: dict[Any, Any]) -> Any:
+    is_same = all(map(operator.is_, access.mapping(table).values(), table.values()))
+    return on_behalf(getattr(table if is_same else _Read(table), method))
 
 
 def hooked(function: Any) -> Any:
     """For a library to call back."""
-    is_plain = callable(function) and not isinstance(function, type)
+    is_plain = callable(function) and not isinstance(function, type) and not is_symbolic(function)
     return functools.partial(hooks.calls.call, function) if is_plain else function
 
 
@@ -212,6 +238,7 @@ def _rows() -> dict[Any, Row]:
         getattr: _getattr,
         hasattr: _hasattr,
         hash: _hash,
+        id: _id,
         isinstance: _isinstance,
         iter: lambda value: current().outside.made(sequences.elements(value), depth=0),
         itertools.count: sequences.counted,
@@ -242,9 +269,9 @@ def _rows() -> dict[Any, Row]:
 def _methods() -> dict[tuple[type, str], Row]:
     return {
         (dict, "get"): _get,
-        (dict, "items"): functools.partial(_of_copy, "items"),
+        (dict, "items"): functools.partial(_view, "items"),
         (dict, "keys"): _keys,
-        (dict, "values"): functools.partial(_of_copy, "values"),
+        (dict, "values"): functools.partial(_view, "values"),
         (list, "append"): access.append,
         (list, "copy"): comprehensions.to_list,
         (list, "index"): _index,

@@ -21,8 +21,8 @@ _PURE = NUMERIC | {
 }
 _IMPURE = {
     "breakpoint", "dump", "fromfile", "genfromtxt", "input", "load", "loadmat", "loadtxt", "memmap",
-    "open", "print", "read_csv", "rvs", "sample", "save", "savemat", "savetxt", "savez",
-    "set_printoptions", "seterr", "to_csv", "tofile", "warn",
+    "open", "print", "read_csv", "redirect_stderr", "redirect_stdout", "rvs", "sample", "save",
+    "savemat", "savetxt", "savez", "set_printoptions", "seterr", "to_csv", "tofile", "warn",
 }
 # fmt: on
 _OTHERS = frozenset(["attr", "attrs", "gorg", "jax", "matplotlib", "mpi4py", "torch", "tqdm"])

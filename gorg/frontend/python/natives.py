@@ -7,16 +7,15 @@ other is made by the host at each call.
 from __future__ import annotations
 
 import collections
+import contextvars
 import copy
 import dataclasses
 import functools
-import math
 import operator
 import types
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
-
-import numpy as np
 
 from gorg.errors import GorgError
 from gorg.frontend.numpy import labelled, views
@@ -49,6 +48,7 @@ from gorg.frontend.python.session import (
     on_behalf,
 )
 from gorg.frontend.python.world import arrays, changes
+from gorg.frontend.python.world.outside import CONTAINERS, is_object
 from gorg.graph import hooks, places, scope
 from gorg.graph.node import Node, Variable
 from gorg.support import behalf
@@ -58,23 +58,18 @@ of_array = numpy_calls.method
 
 _KEYED = ("add", "discard", "get", "pop", "remove", "setdefault")
 # These read all that an object holds.
-_READERS = (copy.copy, copy.deepcopy, dataclasses.asdict, dataclasses.astuple, dataclasses.replace)
+_READERS = (copy.copy, copy.deepcopy, dataclasses.asdict, dataclasses.astuple)
+# These iterate over their arguments, and change none.
+_ITERATING = ("itertools", "json", "math", "statistics")
+# And these call the methods of the objects that they are given, or that those hold.
+_COMPARING = ("bisect", "heapq", "operator")
+_SEARCHES = ("count", "index", "remove")
 
 
 def call(
     function: Any, args: Sequence[Any], keywords: Mapping[str, Any], *, is_hooked: bool = True
 ) -> Any:
     """Unless it `is_hooked`, a hook is asking for what Python itself would do."""
-    if (
-        args
-        and type(args[0]) is comprehensions.Generator
-        and not any(function is x for x in builtin.CONSUMERS)
-    ):
-        is_listed = function is math.fsum or function is np.fromiter
-        args = (
-            comprehensions.to_list(args[0]) if is_listed else access.display(args[0].native()),
-            *args[1:],
-        )
     row = builtin.row_for(function) if is_hooked else None
     if row is not None:
         return row(*args, **keywords)
@@ -144,7 +139,7 @@ def _library(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[s
             labelled.require_changeable(owner)
         labelled.require_callable(function, library, access.operands([*args, *keywords.values()]))
     if library in NUMERIC:
-        changes.exposed(owner)
+        changes.exposed(function if owner is None and not isinstance(function, type) else owner)
         return numpy_calls.call(function, args, keywords)
     return _of_python(function, owner, args, keywords)
 
@@ -173,19 +168,40 @@ def _of_python(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping
         access.require_key(args[0] if isinstance(args[0], tuple) else ())
     if any(function is x for x in _READERS):
         args = [changes.exposed(changes.resolved(x)) for x in args]
+    library, name = library_of(function), getattr(function, "__name__", "")
+    outside = current().outside
+    if isinstance(owner, contextvars.ContextVar):
+        if name != "get":
+            need(None, "a context variable is changed", "set it outside the function")
+        return outside.again(owner, name, *args, **keywords)
+    if type(function) is weakref.ref:
+        return outside.again(function, "__call__", *args, **keywords)
+    if library in _ITERATING:
+        args = [builtin.hooked(changes.resolved(x)) for x in args]
+    is_comparing = name in _SEARCHES or (library in _COMPARING and "item" not in name)
+    consulted = [part for x in filter(_is_collection, given) for part in changes.expose(x)]
+    if is_comparing:
+        changes.expose_compared(given)
     wrapped = getattr(function, "__wrapped__", None)
     if is_users(wrapped):
         changes.expose(wrapped)
     keywords = {
         key: builtin.hooked(x) if key in ("func", "key") else x for key, x in keywords.items()
     }
-    is_stored = isinstance(owner, list | dict | collections.deque) or function is functools.partial
+    is_stored = isinstance(owner, list | dict | collections.deque) and "extend" not in name
+    is_stored |= function is functools.partial
     args = list(args) if is_stored else [*map(access.operand, args)]
-    with changes.watching(given):
+    with changes.watching(given), changes.watching(consulted, is_deep=True):
         result = on_behalf(function, *args, **keywords)
-    if isinstance(result, dict | set) and current().outside.birth_of(result) >= 0:
+    if isinstance(result, dict | set) and outside.birth_of(result) >= 0:
         access.display(result)
     return result
+
+
+def _is_collection(value: Any) -> bool:
+    """One that is written in Python, and so has its items among its attributes."""
+    is_abstract = issubclass(type(value), Mapping | Sequence | Set)
+    return is_abstract and is_object(value) and not isinstance(value, (tuple, *CONTAINERS))
 
 
 def _of_gorg(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

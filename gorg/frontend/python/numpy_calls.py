@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
+import types
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -76,7 +79,7 @@ def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any
 
 
 def _computed(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    changes.exposed((args, keywords))
+    changes.exposed((args, keywords, getattr(function, "pyfunc", None)))
     result = on_behalf(function, *args, **keywords)
     if (
         any(function is x for x in _UNFILLED)
@@ -89,7 +92,8 @@ def _computed(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -
 
 def _operand(value: Any) -> Any:
     value = single(value)
-    if is_users(value):
+    is_bound = type(value) in (types.MethodType, functools.partial)
+    if is_users(getattr(value, "__func__", getattr(value, "func", None)) if is_bound else value):
         return functools.wraps(value)(functools.partial(hooks.calls.call, value))
     if type(value) is sequences.Indexed:
         return list(value)
@@ -106,7 +110,20 @@ def _written(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) ->
     is_at = name == "at" and isinstance(getattr(function, "__self__", None), np.ufunc)
     if (is_at or name in mutation.FUNCTIONS) and args:
         return [0]
-    return [2] if function is np.dot and len(args) == 3 else found
+    arrays_given = [k for k in range(1, len(args)) if arrays.is_plain(args[k])]
+    names = _parameters(function) if arrays_given else []
+    found += ["output"] * arrays.is_plain(keywords.get("output"))
+    return found + [k for k in arrays_given if names[k : k + 1] in (["out"], ["output"])]
+
+
+def _parameters(function: Any) -> list[str]:
+    """The names of those that a position stands for."""
+    if function is np.dot:
+        return ["a", "b", "out"]
+    with contextlib.suppress(TypeError, ValueError):
+        listed = inspect.signature(function).parameters.values()
+        return [x.name for x in listed if x.kind <= x.POSITIONAL_OR_KEYWORD]
+    return []
 
 
 def _target(value: Any, is_symbolic: bool) -> Any:

@@ -123,6 +123,7 @@ def in_place(name: str, target: Any, value: Any) -> Any:
     if name == "add" and type(target) is list:
         access.extend(target, value)
         return target
+    changes.require_changeable(target)
     return hooks.natives.call(function, (target, value), {}, is_hooked=False)
 
 
@@ -244,10 +245,10 @@ def _is(left: Any, right: Any) -> Any:
         return left is right
     session = current()
     if not all(isinstance(x, Node) or arrays.is_plain(x) for x in (left, right)):
-        if left is not right:
-            session.outside.pin(left)
-            session.outside.pin(right)
-        return left is right
+        if left is not right and all(id(x) in session.shared for x in (left, right)):
+            site = session.shared[id(left)][1]
+            need(None, "whether two names hold one container depends on the data", site=site)
+        return session.outside.are_same(left, right)
     if left is right:
         return True
     held: list[Any] = [

@@ -209,9 +209,17 @@ def indexed(value: Any) -> Indexed | None:
         return Indexed(count, lambda i: _shifted(i, value.start, value.step), is_range=True)
     if runs.has_runs(value):
         run = runs.whole(value).dense()
-        return Indexed(run.count, run.element, is_range=True)
+        return Indexed(run.count, functools.partial(_turn, value, run.element), is_range=True)
     at = labelled.element if type(value) is labelled.Labelled else access.item
-    return Indexed(length(value), functools.partial(at, value), is_range=True)
+    each = functools.partial(_turn, value, functools.partial(at, value))
+    return Indexed(length(value), each, is_range=True)
+
+
+def _turn(items: Any, at: Callable[[Any], Any], position: Any) -> Any:
+    regions = current().regions
+    if type(items) is list and regions and is_symbolic(position):
+        regions[-1].iterated = items
+    return at(position)
 
 
 def length(value: Any) -> Any:
@@ -399,7 +407,9 @@ def unpacked(value: Any, pattern: Any) -> Any:
 
 def zipped(*iterables: Any, strict: bool = False) -> Any:
     iterables = tuple(map(single, iterables))
-    if not iterables or not all(map(_is_indexable, iterables)):
+    iterators = [id(x) for x in iterables if type(x) is Indexed and not x.is_range]
+    is_repeated = len({*iterators}) < len(iterators)
+    if not iterables or is_repeated or not all(map(_is_indexable, iterables)):
         return on_behalf(zip, *map(elements, iterables), strict=strict)
     parts = [x for x in map(indexed, iterables) if x is not None]
     counts = [symbolic.as_size(x.count) for x in parts if x.count is not None]

@@ -17,6 +17,7 @@ import numpy as np
 from gorg.diagnostics import layout
 from gorg.errors import TypeCheckError
 from gorg.frontend.python.world.arrays import Arrays
+from gorg.frontend.python.world.locations import Contents, Tail
 from gorg.frontend.python.world.outside import Outside
 from gorg.graph import places, scope, symbolic
 from gorg.graph.node import Constant, Node, as_node
@@ -123,6 +124,8 @@ class Session(Journal):
         self.reshaped: dict[Node, Node] = {}
         self.shared: dict[int, Any] = {}
         """Containers that a join has copied, so that a change would reach only one of the two."""
+        self.undecided: set[int] = set()
+        """Those of them that stand for any of several from outside."""
         self.with_runs: dict[int, list[Any]] = {}
         self.is_imperative = False
         """Whether it has asked for the length of an array, or looped."""
@@ -152,6 +155,10 @@ class Session(Journal):
         if id(owner) in self.shared:
             problem = f"{location.title} is changed, and the data decides which names hold it"
             need(None, problem, "change a copy", site=self.shared[id(owner)][1])
+        for region in self.regions if isinstance(location, Tail | Contents) else ():
+            if region.iterated is owner:
+                problem = "a list changes its length in a loop over it"
+                need(None, problem, "use an array and a count", site=region.site)
         if location.birth < self.threshold:
             self.outside.remember(owner)
             places.announce(location)

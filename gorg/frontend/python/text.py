@@ -8,9 +8,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from gorg.frontend.python.control import attempts
 from gorg.frontend.python.libraries import is_users, special
-from gorg.frontend.python.session import Mode, StandIn, current, need, on_behalf
+from gorg.frontend.python.session import Mode, StandIn, current, is_symbolic, need, on_behalf
 from gorg.frontend.python.world.guards import is_atom
+from gorg.frontend.python.world.outside import is_object
 from gorg.frontend.python.world.packing import Build, Given, Packer
 from gorg.graph import hooks
 from gorg.graph.node import Node
@@ -136,7 +138,10 @@ class Unseen(StandIn):
 def _call(build: Build, *arrays: np.ndarray) -> list[Any]:
     for array in arrays:  # A change would reach only this copy.
         array.flags.writeable = False
-    return [build(Given(arrays))]
+    result = build(Given(arrays))
+    for array in arrays:
+        array.flags.writeable = True
+    return [result]
 
 
 def _from_line(code: Any, names: Any, function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -152,6 +157,9 @@ def at_each_call(
     if current().mode is Mode.BUILDING:
         return on_behalf(function, *args, **keywords)
     name = getattr(function, "__name__", type(function).__name__)
+    attempts.require_unmanaged(name)
+    if function is print:
+        args = [shown(str, x) if is_object(x) and not is_symbolic(x) else x for x in args]
     code = frames.on_line("result = function(*args, **keywords)", *frames.line_of())
     names = {"__name__": frames.users_module(), "__warningregistry__": {}}
     nodes, build = _packed(functools.partial(_from_line, code, names, function), args, keywords)

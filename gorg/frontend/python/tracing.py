@@ -252,8 +252,8 @@ def to_the_end(function: Callable[[], _T]) -> _T | None:
         return None
     except Exception as error:
         # What came before it may raise first, or its message may depend on the data.
-        is_meant = any(error is x for x in current().raised) and not attempts.is_refusal(error)
-        if not is_meant or not (scope.innermost().effects or holds_symbols(error.args)):
+        is_late = scope.innermost().effects or holds_symbols(error.args)
+        if not is_late or not attempts.is_meant(error):
             raise
         attempts.defer(error)
         return None

@@ -7,7 +7,10 @@ that depends on data, again in the arm where it does not.
 
 from __future__ import annotations
 
+import contextlib
+import dis
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from types import TracebackType
@@ -19,7 +22,7 @@ from gorg.errors import BadValueError, BoundsError, GorgError, RangeError, TypeC
 from gorg.frontend.python.control import branches
 from gorg.frontend.python.control.regions import Names, Region, cells_of
 from gorg.frontend.python.control.shots import single
-from gorg.frontend.python.libraries import is_users, special
+from gorg.frontend.python.libraries import is_users, library_of, special
 from gorg.frontend.python.session import current, need
 from gorg.frontend.python.world.locations import Box
 from gorg.frontend.python.world.packing import Build, Given, Packer
@@ -35,6 +38,8 @@ from gorg.ops.indexing.masking import is_mask
 from gorg.support import frames
 from gorg.types import dtypes
 from gorg.types.mismatch import Mismatch
+
+_INERT = (np.errstate, contextlib.nullcontext, contextlib.suppress)
 
 
 class Ended(BaseException):
@@ -93,16 +98,19 @@ def defer(error: Exception) -> None:
         return
     code, line = frames.line_of(error)
     if _is_caught(error):
-        problem = (
-            f"a {type(error).__name__} from line {line} cannot be caught, since the statement that"
-            " raises it has a loop, or has changed something by then"
-        )
-        require(as_node(False), BadValueError, problem)
+        require(as_node(False), BadValueError, _uncaught(error, f"line {line}"))
         return
     packer = Packer(current())
     build = packer.pack(error)
     raising = frames.on_line("raise error", code, line)
     on_host(functools.partial(_raise, build, raising), packer.nodes, title="raise")
+
+
+def _uncaught(error: Exception, place: str) -> str:
+    return (
+        f"a {type(error).__name__} from {place} cannot be caught, except by a `try` around a"
+        " statement that has no loop, and has changed nothing by then"
+    )
 
 
 def _raise(build: Build, code: Any, *arrays: np.ndarray) -> None:
@@ -155,7 +163,11 @@ def step(attempt: Attempt, function: Callable[[], Any], live: Names, dead: Names
         is_pythons = not isinstance(error, RangeError) or "math" in str(error)
         is_clean = region.changed().keys() <= {failure.key}
         is_direct = not any(x.site for x in session.regions[depth:])
-        if not (is_pythons and is_clean and is_direct and _is_caught(error)):
+        if not (is_pythons and _is_caught(error)):
+            return False
+        if not (is_clean and is_direct):
+            with scope.catching(None):
+                require(condition, BadValueError, _uncaught(error, "here"))
             return False
         is_first = xp.equal(failure.value, 0) & ~xp.all(condition)
         number = xp.where(is_first, attempt.number(error), as_node(failure.value))
@@ -237,7 +249,18 @@ class _Managed:
 
     def catches(self, error: BaseException) -> bool:
         kinds = getattr(self._manager, "_exceptions", None)  # Of `contextlib.suppress`.
-        return isinstance(error, kinds) if isinstance(kinds, tuple) else False
+        return isinstance(error, kinds) if isinstance(kinds, tuple) else self._may_suppress()
+
+    def _may_suppress(self) -> bool:
+        """Whether the user's `__exit__` can return something true."""
+        method = special(self._manager, "__exit__")
+        steps = list(dis.get_instructions(method)) if is_users(method) else []
+        results = (
+            step if step.opname == "RETURN_CONST" else before
+            for before, step in itertools.pairwise(steps)
+            if step.opname in ("RETURN_CONST", "RETURN_VALUE")
+        )
+        return any("CONST" not in x.opname or x.argval for x in results)
 
     def _call(self, name: str, *args: Any) -> Any:
         method = special(self._manager, name)
@@ -254,6 +277,19 @@ class _Managed:
         current().attempts.pop()
         is_suppressed = bool(self._call("__exit__", kind, error, trace))
         return is_suppressed and isinstance(error, Exception) and not is_refusal(error)
+
+
+def require_unmanaged(name: str) -> None:
+    """The host is to make a call, and would not do so inside a library's `with`."""
+    for manager in (x._manager for x in current().attempts if type(x) is _Managed):
+        steps = getattr(manager, "func", None)  # Under `contextmanager`.
+        is_own = type(steps) is functools.partial or library_of(steps or type(manager)) in (
+            None,
+            "gorg",
+        )
+        if not is_own and not isinstance(manager, _INERT):
+            problem = f"{name} would be called outside the `with` that is around it"
+            need(None, problem, "move the `with` out of the function")
 
 
 def managed(manager: Any) -> Any:

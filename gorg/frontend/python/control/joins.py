@@ -193,6 +193,8 @@ class Nest:
         result = region.session.outside.made(packing.filled(self.structure, parts), depth=0)
         for container in [result, *self._older] if self._older else ():
             region.session.shared[id(container)] = container, region.site
+        if len({id(x) for x in self._older if region.session.outside.is_known(x)}) > 1:
+            region.session.undecided.add(id(result))
         return result
 
 

@@ -110,7 +110,8 @@ def for_loop(
         before = session.written_out
         session.written_out *= int(turns) if is_short else 1
         try:
-            return _written_out(loop, sequence or iterable, count, body)
+            is_list = type(iterable) is list and not runs.has_runs(iterable)
+            return _written_out(loop, iterable if is_list else sequence or iterable, count, body)
         finally:
             session.written_out = before
     whole = sequence

@@ -33,6 +33,8 @@ class Region:
         """It assigns to the variables of `live` and `dead` with no hook. A loop has a `site`."""
         self.session = session
         self.site = site
+        self.iterated: Any = None
+        """The list that a loop goes over."""
         self.trace = Trace()
         self.birth = self.trace.start
         self.names: dict[Hashable, Location] = {cell.key: cell for cell in cells_of(live)}

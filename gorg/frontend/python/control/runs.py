@@ -143,6 +143,9 @@ class Run(StandIn):
 
     def packed(self, packer: packing.Packer, is_result: bool) -> packing.Build:
         run = self.dense()
+        if not is_result and any(x.is_outside for x in self.sources):
+            problem = "a list that grows with the data would keep an array from outside"
+            need(None, problem, "append a copy", site=self.site)
         count = packer.node(run.count)
         columns = [*map(packer.node, run.columns)]
 

@@ -109,6 +109,8 @@ def _enclosed(tree: ast.FunctionDef, free: tuple[str, ...], owner: str | None) -
 
 def _renamed(code: CodeType, name: str) -> CodeType:
     """In a traceback, a block has the name of its function."""
+    if code.co_flags & _ASYNC or not code.co_flags & inspect.CO_OPTIMIZED:  # A class's body.
+        return code
     is_part = code.co_name.startswith(BLOCK)
     name = name if is_part or code.co_name == _NAME else code.co_name
     constants = (_renamed(x, name) if isinstance(x, CodeType) else x for x in code.co_consts)

@@ -161,7 +161,7 @@ class _Lowering:
 
     def _try(self, statement: ast.Try) -> _Lowered:
         if not statement.handlers:
-            return self._blocks(statement, [(statement, "body"), (statement, "finalbody")])
+            return self._finally(statement)
         if statement.finalbody:
             inner = at(statement, ast.Try(statement.body, statement.handlers, statement.orelse, []))
             return self._try(at(statement, ast.Try([inner], [], [], statement.finalbody)))
@@ -191,6 +191,18 @@ class _Lowering:
             *_unless(statement, flags | outer | {failed}, otherwise),
         ]
         return lowered, flags - {failed} | handling | outer | more
+
+    def _finally(self, statement: ast.Try) -> _Lowered:
+        """A jump out of the body waits, and is dropped if the final block has its own."""
+        _, waiting = self._blocks(statement, [(statement, "body")])
+        final, own = self.block(statement.finalbody)
+        number = next(self._numbers)
+        kept = {flag: f"{flag} at {number}" for flag in sorted(waiting) if own}
+        start = [assign(statement, name, load(flag)) for flag, name in kept.items()]
+        start += [assign(statement, flag, False) for flag in kept]
+        end = [assign(statement, flag, load(name)) for flag, name in kept.items()]
+        statement.finalbody = [*start, *final, *_unless(statement, own, end)]
+        return [statement], waiting | own
 
 
 class Truth(ast.UnaryOp):

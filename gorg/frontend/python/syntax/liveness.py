@@ -57,7 +57,11 @@ def _before_one(statement: ast.stmt, live: set[str], found: Live | None) -> set[
                 _before(body, top, found)
             return top | loaded([head])
         case ast.With(items, body):
-            return live | loaded(items) | _before(body, live, found)
+            inside = _before(body, live, found)
+            # A manager that suppresses an error goes on from any statement.
+            for part in found.keys() & trees.in_scope(body) if found else ():
+                found[part] = found[part] | live  # type: ignore[index]
+            return live | loaded(items) | inside
         case ast.Try(body, handlers, _, last):
             live = _before(last, live, found)
             for handler in handlers:

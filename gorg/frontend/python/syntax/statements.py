@@ -62,7 +62,8 @@ class Statements(Expressions):
     def visit_FunctionDef(self, tree: ast.FunctionDef) -> ast.stmt:
         self._require_own(tree)
         self._defaults(tree.args)
-        tree.decorator_list = self._all(tree.decorator_list)
+        decorators = self._all(tree.decorator_list)
+        tree.decorator_list = [hook(tree, "builtin.hooked", x) for x in decorators]
         before = dict(vars(self))
         tree.body = self._function(tree)
         vars(self).clear()
@@ -89,6 +90,8 @@ class Statements(Expressions):
         start: list[ast.stmt] = [ast.AnnAssign(trees.store(x), load("_"), None, 1) for x in local]
         if shared & self._own:
             start.append(ast.Expr(hook(tree, "access.enter", trees.cells(shared & self._own))))
+        if tree.args.kwarg:
+            start.append(ast.Expr(hook(tree, "access.display", load(tree.args.kwarg.arg))))
         return [*self._declarations(()), *start, *self._block(tree.body)]
 
     def _declarations(self, nonlocals: Iterable[str]) -> list[ast.stmt]:
@@ -107,9 +110,24 @@ class Statements(Expressions):
         return tree
 
     visit_Import: Any = _require_own
-    visit_ImportFrom: Any = _require_own
-    visit_ClassDef: Any = _require_own
     visit_AsyncFunctionDef: Any = _require_own
+
+    def visit_ImportFrom(self, tree: ast.ImportFrom) -> Any:
+        module = "." * tree.level + (tree.module or "")
+        package = load("__package__") if tree.level else None
+        reads = (
+            assign(tree, x.asname or x.name, hook(tree, "access.imported", module, package, x.name))
+            for x in tree.names
+        )
+        return [self._require_own(tree), *reads]
+
+    def visit_ClassDef(self, tree: ast.ClassDef) -> ast.AST:
+        """Its methods are rewritten when they are called. Its other values must read nothing."""
+        assignments = (x for x in tree.body if isinstance(x, ast.Assign | ast.AnnAssign))
+        values = [x.value for x in assignments if x.value]
+        if any(isinstance(x, ast.Name) for value in values for x in ast.walk(value)):
+            raise Unconvertible
+        return self._require_own(tree)
 
     def visit_TryStar(self, tree: ast.stmt) -> ast.stmt:
         raise Unconvertible
@@ -196,7 +214,10 @@ class Statements(Expressions):
         found = [assign(tree, "%right", value)]
         for target, pattern in zip(tree.targets, patterns, strict=True):
             parts = hook(target, "sequences.unpacked", load("%right"), pattern)
+            rests = [x.value for x in ast.walk(target) if isinstance(x, ast.Starred)]
+            names = [x.id for x in rests if isinstance(x, ast.Name) and x.id in self._own]
             found.append(at(tree, ast.Assign([self.visit(target)], parts)))
+            found += (at(tree, ast.Expr(hook(tree, "access.display", load(x)))) for x in names)
         return found
 
     def visit_AugAssign(self, tree: ast.AugAssign) -> Any:

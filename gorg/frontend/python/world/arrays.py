@@ -242,6 +242,7 @@ class Arrays:
             self._compared.add(root)
             guards = self._session.outside.guards
             guards.check("{}({}, {})", _has_bytes, root.slot, _bytes(root.get()))
+            guards.check("{}.strides == {}", root.slot, root.get().strides)
 
     @property
     def compared(self) -> list[Root]:

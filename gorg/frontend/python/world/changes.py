@@ -7,17 +7,18 @@ import functools
 import operator
 import pickle
 import types
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gorg.frontend.python import draws
-from gorg.frontend.python.libraries import NUMERIC, is_users, library_of
-from gorg.frontend.python.session import current, is_symbolic, need
+from gorg.frontend.python.libraries import NUMERIC, is_users, library_of, special
+from gorg.frontend.python.session import current, is_symbolic, leaves_of, need
 from gorg.frontend.python.syntax import conversion, finding
 from gorg.frontend.python.world import arrays
-from gorg.frontend.python.world.guards import is_atom
+from gorg.frontend.python.world.guards import is_atom, same
 from gorg.frontend.python.world.locations import (
     UNBOUND,
     Attribute,
@@ -65,6 +66,15 @@ def expose(value: Any, seen: dict[int, Any] | None = None) -> list[Any]:
     return list(seen.values())
 
 
+def expose_compared(value: Any) -> None:
+    """A library is about to compare its parts, and so may call the user's methods."""
+    for part in leaves_of(value):
+        if is_object(part) and any(is_users(special(part, x)) for x in ("__eq__", "__lt__")):
+            expose(part)
+        elif is_object(part) or callable(part):
+            current().outside.pin(part)
+
+
 def variables_of(function: types.FunctionType) -> list[Part]:
     """Those outside it that its code names."""
     outside = current().outside
@@ -93,7 +103,7 @@ def resolved(value: Any) -> Any:
 
 def _state(value: Any) -> Any:
     if isinstance(value, dict):
-        return dict(dict.items(value))
+        return dict((OrderedDict if isinstance(value, OrderedDict) else dict).items(value))  # type: ignore[arg-type]
     if isinstance(value, CONTAINERS):
         return list(value)
     if arrays.is_plain(value):
@@ -158,7 +168,7 @@ def _taken_back(value: Any, birth: float, before: Any) -> list[Any]:
         value[...] = before
         return [lambda: behalf.call(operator.setitem, session.arrays.lifted(value), ..., after)]
     if isinstance(before, list):
-        is_kept = len(after) >= len(before) and all(map(operator.is_, before, after))
+        is_kept = len(after) >= len(before) and all(map(same, before, after))
         if is_kept and len(after) == len(before):
             return []
         Contents(value, None, birth).poke(before)
@@ -168,6 +178,10 @@ def _taken_back(value: Any, birth: float, before: Any) -> list[Any]:
                 lambda: value.extend(after[len(before) :]),
             ]
         return [lambda: session.write(Contents(value, None, birth), after)]
+    if isinstance(value, dict) and not same(tuple(before), tuple(after)[: len(before)]):
+        whole = Contents(value, None, birth)
+        whole.poke(list(before.items()))
+        return [lambda: session.write(whole, list(after.items()))]
     if is_users(value):
         changed = [(x, old, x.peek()) for x, old in before.items()]
     else:
@@ -180,6 +194,24 @@ def _taken_back(value: Any, birth: float, before: Any) -> list[Any]:
     for location, old, _ in changed:
         location.poke(old)
     return [functools.partial(session.write, location, new) for location, _, new in changed]
+
+
+def require_changeable(owner: Any, key: Any = None) -> None:
+    """A library is about to change its own object, which cannot be undone or done again."""
+    session = current()
+    if isinstance(owner, CONTAINERS) or is_object(owner) or is_atom(owner) or is_symbolic(owner):
+        return
+    held = owner.base if isinstance(owner, np.void) else owner
+    is_array = isinstance(held, np.ndarray)
+    birth = session.arrays.root_of(held).birth if is_array else session.outside.birth_of(owner)
+    is_undone = session.is_reused or session.regions
+    if birth < session.threshold and is_undone and not isinstance(owner, tuple):
+        site = next((x.site for x in reversed(session.regions) if x.site), None)
+        problem = (
+            f"a {type(owner).__name__} cannot be changed if it is from outside the function,"
+            " a native loop or a branch on data"
+        )
+        need(key, problem, "use a plain array", site=site if birth >= 0 else None)
 
 
 def exposed(value: Any) -> Any:

@@ -31,7 +31,10 @@ _ATOMS = NUMBERS | {bool, str, bytes, range, type(None), type(...), type(UNBOUND
 
 
 def is_atom(value: Any) -> bool:
-    return type(value) in _ATOMS or issubclass(type(value), np.generic | np.dtype)
+    kind = type(value)  # A record of NumPy's is a view.
+    return kind in _ATOMS or (
+        issubclass(kind, np.generic | np.dtype) and not issubclass(kind, np.void)
+    )
 
 
 def same(first: Any, second: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import threading
 import types
 from collections.abc import Hashable
 from typing import Any, ClassVar
@@ -118,7 +119,7 @@ class Attribute(Part):
         return stored(self.owner, self.name)
 
     def poke(self, value: Any) -> None:
-        base: Any = type if isinstance(self.owner, type) else object
+        base: Any = next(x for x in (type, threading.local, object) if isinstance(self.owner, x))
         if value is not UNBOUND:
             base.__setattr__(self.owner, self.name, value)
         elif self.peek() is not UNBOUND:
@@ -128,7 +129,7 @@ class Attribute(Part):
 def stored(owner: Any, name: str) -> Any:
     """What the object itself holds under that name."""
     kind = type(owner)
-    if isinstance(owner, type):
+    if isinstance(owner, type | threading.local):
         return vars(owner).get(name, UNBOUND)
     slot = getattr(kind, name, None)
     try:
@@ -152,14 +153,19 @@ class Tail(Part):
 
 @attrs.frozen(eq=False)
 class Contents(Part):
-    """All the items of a list, a set or a deque."""
+    """All the items of a container, in order. Those of a dict are pairs."""
 
     def peek(self) -> list[Any]:
-        return list(self.owner)
+        return list(self.owner.items() if isinstance(self.owner, dict) else self.owner)
 
     def poke(self, value: list[Any]) -> None:
-        self.owner.clear()
-        (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(value)
+        owner = self.owner
+        owner.clear() if hasattr(owner, "clear") else owner.__delitem__(slice(None))
+        if isinstance(owner, dict):
+            for key, item in value:
+                owner[key] = item
+        else:
+            (owner.update if isinstance(owner, set) else owner.extend)(value)
 
 
 @attrs.define(eq=False)

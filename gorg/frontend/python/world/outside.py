@@ -7,11 +7,14 @@ read as a node, and is a hidden argument from then on.
 
 from __future__ import annotations
 
+import array
 import collections
 import contextlib
 import copy
+import enum
 import functools
 import operator
+import os
 import pickle
 import types
 from collections.abc import Iterable, Iterator
@@ -37,16 +40,26 @@ from gorg.types.terms import Shape, TensorType
 if TYPE_CHECKING:
     from gorg.frontend.python.session import Session
 
-CONTAINERS = (list, dict, set, collections.deque)
+CONTAINERS = (list, dict, set, collections.deque, bytearray, array.array)
 # A longer sequence of numbers is data, and is compared as a whole.
 _FEW = 32
-_PLAIN_OBJECTS = (types.SimpleNamespace, functools.partial, types.CellType)
+_PLAIN_OBJECTS = (
+    *(types.SimpleNamespace, functools.partial, types.CellType, type(os.environ)),
+    *(collections.ChainMap, collections.UserDict, collections.UserList),
+)
+# Their state is not all in their attributes.
+_VALUES = (type, enum.Enum, int, float, complex, str, bytes, frozenset)
+_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 def is_object(value: Any) -> bool:
     """Whether its state is in its attributes, and its methods are the user's."""
     kind = type(value)
     return kind in _PLAIN_OBJECTS or (library_of(kind) is None and not isinstance(value, Node))
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) and hasattr(value, "__name__")
 
 
 def _is_module(value: Any) -> bool:
@@ -135,6 +148,7 @@ class Outside:
             return value
         formula = location.formula
         if type(location) is Element and operator.index(location.name) >= len(self.original(owner)):
+            self.outline(owner)
             return value
         if type(location) is Attribute and _has_plain_attribute(owner, location.name):
             formula = "{owner}.__dict__.get({key}, UNBOUND)"
@@ -176,7 +190,7 @@ class Outside:
                 value.__code__,
                 value.__globals__,
             )
-        elif isinstance(value, type) or not (
+        elif isinstance(value, _VALUES) or not (
             isinstance(value, CONTAINERS) or is_object(value) or draws.is_generator(value)
         ):
             self.guards.pin(slot)
@@ -239,6 +253,29 @@ class Outside:
         if self.is_guarded(value):
             self.guards.pin(self._slots[id(value)])
 
+    def real(self, value: Any) -> Slot | None:
+        """The argument that it is a copy of."""
+        return self._slots[id(value)] if id(value) in self._unguarded else None
+
+    def are_same(self, first: Any, second: Any) -> bool:
+        """`first is second`, where either may be the copy of an argument."""
+        slots = [self._slots.get(id(x)) for x in (first, second)]
+        if slots[0] and slots[1] and {id(first), id(second)} & self._unguarded:
+            answer = slots[0].value is slots[1].value
+            self.guards.check("({} is {}) == {}", *slots, answer)
+            return answer
+        if first is not second:
+            self.pin(first)
+            self.pin(second)
+        return first is second
+
+    def again(self, owner: Any, method: str, /, *args: Any, **keywords: Any) -> Any:
+        """The result of a lookup, such as in a cache, which the guard makes too."""
+        key = method, args, tuple(keywords.items())
+        found = getattr(owner, method)(*args, **keywords)
+        formula = "getattr({owner}, {key}[0])(*{key}[1], **dict({key}[2]))"
+        return self.follow(owner, formula, key, found)
+
     def _is_first(self, value: Any, check: str) -> bool:
         is_first = (id(value), check) not in self._checked
         self._checked.add((id(value), check))
@@ -295,8 +332,12 @@ class Outside:
         if _is_module(value):
             self.pin(value)
             self._modules[id(value)] = value
-        elif library_of(type(value)) in ("numpy", "scipy", *LABELLING) and not callable(value):
+        elif library_of(type(value)) in ("numpy", "scipy", *LABELLING) and not _is_function(value):
             self._guard_state(value)
+        elif isinstance(value, _VIEWS) and self.is_known(value):
+            self.survey(self.follow(value, "list({owner})", None, list(value)))
+        elif type(value) is types.MappingProxyType and self.is_known(value):
+            self.survey(self.follow(value, "dict({owner})", None, dict(value)))
 
     def _guard_state(self, value: Any) -> None:
         """Of a library's object, such as a data frame, of whose insides nothing is known."""

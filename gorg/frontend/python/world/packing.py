@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import copy
 import functools
+import gc
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -19,11 +20,20 @@ from gorg import tree
 from gorg.frontend.numpy import views
 from gorg.frontend.python import draws
 from gorg.frontend.python.libraries import library_of
-from gorg.frontend.python.session import IDENTITIES, Restart, Session, StandIn, current, need
+from gorg.frontend.python.session import (
+    IDENTITIES,
+    Restart,
+    Session,
+    StandIn,
+    current,
+    is_symbolic,
+    need,
+)
 from gorg.frontend.python.world import arrays
 from gorg.frontend.python.world.guards import Slot, is_atom
 from gorg.frontend.python.world.locations import Attribute, Element, Entry
 from gorg.frontend.python.world.outside import is_object
+from gorg.frontend.python.world.sharing import Sharing
 from gorg.graph import values
 from gorg.graph.node import Node, Variable, as_node
 from gorg.graph.places import Memory, Place
@@ -34,6 +44,7 @@ from gorg.tree import containers
 from gorg.types import dtypes
 
 _MAX_DEPTH = 50
+_LASTING = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 
 
 @attrs.frozen
@@ -97,13 +108,16 @@ class Packer:
         self._session = session
         self._has_objects = has_objects
         self._builds: dict[tuple[int, bool], tuple[Any, Build]] = {}
+        self._positions: dict[int, tuple[Any, int]] = {}
+        self._sharing = Sharing(session, self)
         self._depth = 0
 
     def node(self, value: Any) -> Build:
         """An array, or a NumPy scalar."""
-        position = len(self.nodes)
-        self.nodes.append(as_node(value, "each result"))
-        return functools.partial(_value, position)
+        if id(value) not in self._positions:
+            self._positions[id(value)] = value, len(self.nodes)
+            self.nodes.append(as_node(value, "each result"))
+        return functools.partial(_value, self._positions[id(value)][1])
 
     def object(self, slot: Slot) -> Build:
         if not self._has_objects:
@@ -133,6 +147,7 @@ class Packer:
     def _new(self, value: Any, is_result: bool) -> Build:
         session = self._session
         is_shared = self._has_objects and not is_result
+        given = value
         if arrays.is_plain(value):
             root = session.arrays.root_of(value)
             if is_shared and root.slot and root.get() is value:
@@ -143,16 +158,37 @@ class Packer:
         if isinstance(value, Variable) and is_shared:
             return functools.partial(_itself, value)
         if isinstance(value, Node | SymbolicSize) or arrays.is_plain(value):
-            return self._array(value, is_result)
+            build = self._array(value, is_result)
+            return self._sharing.build(given, build, is_result) if self._has_objects else build
         if isinstance(value, Marked):
             return self.node(value) if is_result else value._refuse_to_last()
         if isinstance(value, StandIn):
             return value.packed(self, is_result)  # type: ignore[attr-defined, no-any-return]
+        if is_shared and id(value) in session.undecided:
+            problem = f"the data decides which {type(value).__name__} from outside is stored"
+            need(None, problem, "store a copy", site=session.shared[id(value)][1])
         slot = None if isinstance(value, tuple | slice) else self._slot_of(value)
         is_container = containers.items(value) is not None
+        is_early = slot is not None and not (self._has_objects or is_container)
+        if is_early and self._has_changed(value, depth=4):
+            problem = f"a {type(value).__name__} is passed on before the changes to it are made"
+            need(None, problem, "pass its attributes, or an f-string")
         if slot is not None and (is_shared or not is_container):
             return self.object(slot)
+        if slot is not None and self._has_objects and self._has_changed(value):
+            return self.object(slot)
         return self._container(value, is_result)
+
+    def _has_changed(self, value: Any, depth: int = 0) -> bool:
+        """Whether the function has changed it, or an attribute up to that far below it."""
+        changed = self._session.since(0, 0).values()
+        owners = {id(getattr(x, "owner", None)) for x in changed} - {id(None)}
+        level = [value]
+        for _ in range(depth + 1 if owners else 0):
+            if owners & {*map(id, level)}:
+                return True
+            level = [y for x in filter(is_object, level) for y in containers.attributes(x).values()]
+        return False
 
     def _slot_of(self, value: Any) -> Slot | None:
         outside = self._session.outside
@@ -160,7 +196,8 @@ class Packer:
         has_state = isinstance(value, types.MethodType) or (is_function and value.__closure__)
         if has_state and not outside.is_known(value):
             need(None, "a function that is made in a traced one cannot outlive the call")
-        return outside.slot_of(value)
+        is_unseen = type(value) in (list, dict) and not outside.is_known(value)
+        return outside.slot_of(outside.made(value, depth=0) if is_unseen else value)
 
     def _array(self, value: Any, is_result: bool) -> Build:
         root = None
@@ -201,7 +238,7 @@ class Packer:
         if type(value) is list and id(value) in self._session.with_runs:
             return self.items(value, is_result=is_result)
         if isinstance(value, BaseException):
-            state = self.pack((value.args, dict(vars(value))))
+            state = self.pack((value.args, value.__cause__, dict(vars(value))))
             return functools.partial(_exception, type(value), state)
         if type(value) in (set, frozenset, collections.deque, slice):
             is_slice = type(value) is slice
@@ -221,6 +258,9 @@ class Packer:
                 return self.node(value)
             if hasattr(value, "__next__"):
                 need(None, "an iterator that is made in a traced function cannot outlive the call")
+            if not _can_copy(value):
+                problem = f"a {type(value).__name__} that a traced function makes cannot outlive it"
+                need(None, problem, "keep its values in a list, a dict or a plain object")
             return functools.partial(_copy, value)
         structure, parts = found
         is_nest = is_result and containers.items(value) is not None
@@ -250,6 +290,20 @@ def _copy(value: Any, given: Given) -> Any:
     return copy.deepcopy(value) if draws.is_generator(value) else copy.copy(value)
 
 
+def _can_copy(value: Any) -> bool:
+    """Whether a copy can be made, and would hold nothing of the trace."""
+    level = [value]
+    for _ in range(3):
+        level = [x for x in gc.get_referents(*level) if not isinstance(x, _LASTING)]
+        if any(map(is_symbolic, level)):
+            return False
+    try:
+        copy.copy(value)
+    except TypeError:
+        return False
+    return True
+
+
 def _once(build: Build, given: Given) -> Any:
     if id(build) not in given.made:
         given.made[id(build)] = build(given)
@@ -261,10 +315,11 @@ def _filled(structure: tree.Structure, builds: Sequence[Build], given: Given) ->
 
 
 def _exception(kind: type[BaseException], state: Build, given: Given) -> BaseException:
-    args, attributes = state(given)
+    args, cause, attributes = state(given)
     error = kind.__new__(kind, *args)
     if not isinstance(kind.__init__, types.FunctionType):
         error.__init__(*args)  # type: ignore[misc]
     error.args = args
+    error.__cause__ = cause
     vars(error).update(attributes)
     return error
