@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -119,7 +120,11 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         lane_args, lane_keywords = structure.fill(map(labelled.like, leaves, originals, axes))
 
         def lane() -> tuple[list[Node], tree.Structure, dict[int, Node]]:
+            before = tree.flatten((lane_args, lane_keywords))
             results, nesting = flatten_nodes(python.apply(f, *lane_args, **lane_keywords))
+            after = tree.flatten((lane_args, lane_keywords))
+            if before[1] != after[1] or not all(map(operator.is_, before[0], after[0])):
+                refuse("a function for vmap changes a container that it is given; return the value")
             now = {number: as_node(leaves[number]) for number in arrays}
             return results, nesting, {k: x for k, x in now.items() if x is not leaves[k]}
 

@@ -44,9 +44,10 @@ def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
         named = access.mapping(follow("keywords"))
         return call(follow("func"), *follow("args"), *args, **{**named, **keywords})
     if kind in _GETTERS and len(args) == 1:
-        return _GETTERS[kind](*function.__reduce__(), *args)
-    if function is dataclasses.replace and dataclasses.is_dataclass(*args):
-        return _replaced(*args, keywords)
+        maker, held = function.__reduce__()
+        return _GETTERS[kind](maker, held, args[0])
+    if function is dataclasses.replace and len(args) == 1:
+        return _replaced(args[0], keywords)
     if isinstance(function, type) and library_of(function) is None and _is_plain(function):
         return _instance(function, args, keywords)
     method = special(function, "__call__")
@@ -83,7 +84,7 @@ def _each(read: Callable[[Any], Any], keys: Sequence[Any]) -> Any:
 
 
 def _method_call(maker: Any, args: Sequence[Any], owner: Any) -> Any:
-    name, *rest = *getattr(maker, "args", ()), *args
+    name, *rest = [*getattr(maker, "args", []), *args]
     return call(access.attribute(owner, name), *rest, **getattr(maker, "keywords", {}))
 
 

@@ -38,7 +38,7 @@ def _library(module: str) -> str | None:
     # A user's module may have the name of one of Python's.
     file = getattr(sys.modules.get(package), "__file__", None)
     is_pythons = file is None or file.startswith((sysconfig.get_path("stdlib"), sys.base_prefix))
-    return package.lstrip("_") if is_pythons else None
+    return package.removeprefix("_py_").lstrip("_") if is_pythons else None
 
 
 def library_of(thing: Any) -> str | None:

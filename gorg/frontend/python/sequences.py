@@ -373,6 +373,7 @@ def _elements(value: Any) -> Iterator[Any]:
     if is_users(special(value, "__next__")):
         return _of_iterator(value)
     require_unshared(value)
+    session.require_known(value.operands if type(value) is np.nditer else ())
     session.outside.survey(value)
     return map(session.outside.made, on_behalf(iter, value))
 

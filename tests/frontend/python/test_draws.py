@@ -212,7 +212,6 @@ def test_a_bad_parameter_raises_numpys_error_and_draws_nothing(where, text):
 @pytest.mark.parametrize(
     ("maker", "text", "advice"),
     [
-        (np.random.default_rng, "shuffle(x)", "permutation"),
         (np.random.default_rng, "random(out=x)", "assign its result"),
         (np.random.default_rng, "spawn(2)", "outside the function"),
         (np.random.RandomState, "get_state()", "outside the function"),

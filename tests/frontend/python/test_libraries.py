@@ -13,6 +13,7 @@ import os
 import sys
 import threading
 import types
+import warnings
 import weakref
 from unittest import mock
 
@@ -354,3 +355,39 @@ def test_redirecting_the_output_is_refused(capsys):
         jitted(f)(X)
     assert sys.stdout is stdout
     assert capsys.readouterr().out == ""
+
+
+def test_a_warning_under_catch_warnings_is_refused():
+    def f(x):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            warnings.warn("unheard", stacklevel=1)
+        return x
+
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        filters = list(warnings.filters)
+        with pytest.raises(gorg.GorgError, match="warn would be called outside the `with`"):
+            jitted(f)(X)
+        assert warnings.filters == filters
+    assert heard == []
+
+
+def test_an_iterator_over_an_array_that_has_changed_is_refused():
+    def f(x):
+        a = np.zeros(3)
+        elements = np.nditer(a)
+        a[1] = x[2]
+        return sum(v for v in elements)
+
+    with pytest.raises(gorg.GorgError, match="needs its value"):
+        jitted(f)(X)
+
+
+def test_vmap_refuses_to_lose_an_item():
+    def f(table):
+        table["b"] = table["a"] * 2
+        return table["b"]
+
+    with pytest.raises(gorg.GorgError, match="changes a container"):
+        gorg.vmap(f)({"a": X})

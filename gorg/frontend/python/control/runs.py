@@ -338,6 +338,7 @@ class Segments:
     def append(self, nodes: Iterator[Node]) -> None:
         runs = list(self._runs.values())
         sources = frozenset().union(*(run.sources for run in runs))
+        sources = sources.union(*(x.twins for x in sources))  # The join may have made some.
         is_dense = self._is_shared and all(run.mask is None for run in runs)
         for run in runs[:1] if self._is_shared else runs:
             columns = [next(nodes) for _ in run.columns]

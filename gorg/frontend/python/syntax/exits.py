@@ -200,7 +200,7 @@ class _Lowering:
         kept = {flag: f"{flag} at {number}" for flag in sorted(waiting) if own}
         start = [assign(statement, name, load(flag)) for flag, name in kept.items()]
         start += [assign(statement, flag, False) for flag in kept]
-        end = [assign(statement, flag, load(name)) for flag, name in kept.items()]
+        end: list[ast.stmt] = [assign(statement, flag, load(name)) for flag, name in kept.items()]
         statement.finalbody = [*start, *final, *_unless(statement, own, end)]
         return [statement], waiting | own
 

@@ -211,7 +211,7 @@ class Statements(Expressions):
         value = self.visit(tree.value)
         if all(pattern is None for pattern in patterns):
             return at(tree, ast.Assign(self._all(tree.targets), value))
-        found = [assign(tree, "%right", value)]
+        found: list[ast.stmt] = [assign(tree, "%right", value)]
         for target, pattern in zip(tree.targets, patterns, strict=True):
             parts = hook(target, "sequences.unpacked", load("%right"), pattern)
             rests = [x.value for x in ast.walk(target) if isinstance(x, ast.Starred)]

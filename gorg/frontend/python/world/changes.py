@@ -103,7 +103,7 @@ def resolved(value: Any) -> Any:
 
 def _state(value: Any) -> Any:
     if isinstance(value, dict):
-        return dict((OrderedDict if isinstance(value, OrderedDict) else dict).items(value))  # type: ignore[arg-type]
+        return dict((OrderedDict if isinstance(value, OrderedDict) else dict).items(value))
     if isinstance(value, CONTAINERS):
         return list(value)
     if arrays.is_plain(value):
@@ -201,7 +201,7 @@ def require_changeable(owner: Any, key: Any = None) -> None:
     session = current()
     if isinstance(owner, CONTAINERS) or is_object(owner) or is_atom(owner) or is_symbolic(owner):
         return
-    held = owner.base if isinstance(owner, np.void) else owner
+    held: Any = owner.base if isinstance(owner, np.void) else owner
     is_array = isinstance(held, np.ndarray)
     birth = session.arrays.root_of(held).birth if is_array else session.outside.birth_of(owner)
     is_undone = session.is_reused or session.regions

@@ -49,7 +49,7 @@ _PLAIN_OBJECTS = (
 )
 # Their state is not all in their attributes.
 _VALUES = (type, enum.Enum, int, float, complex, str, bytes, frozenset)
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type[Iterable[Any]], ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 def is_object(value: Any) -> bool:

@@ -225,6 +225,9 @@ class Packer:
         roots = [x for x in session.arrays.outside if x.memory in memory.twins and x.slot]
         if not roots:
             return build
+        if any(root is span for root in roots for span, _ in session.arrays.spans.values()):
+            problem = "an array is stored that may be one of several that overlap"
+            need(None, problem, "store a copy")
         if IDENTITIES not in session.plan.exact:
             session.plan.exact.add(IDENTITIES)
             raise Restart
