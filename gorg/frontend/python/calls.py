@@ -84,7 +84,7 @@ def _each(read: Callable[[Any], Any], keys: Sequence[Any]) -> Any:
 
 
 def _method_call(maker: Any, args: Sequence[Any], owner: Any) -> Any:
-    name, *rest = [*getattr(maker, "args", []), *args]
+    name, *rest = maker.args + tuple(args) if type(maker) is functools.partial else args
     return call(access.attribute(owner, name), *rest, **getattr(maker, "keywords", {}))
 
 
