@@ -42,6 +42,15 @@ def test_old_files_give_the_results_that_they_did(path, backend):
     assert state["pair"].rest[1] is None and state[1, 2.5].scaled.shape == (3,)
 
 
+@pytest.mark.parametrize("backend", ["numpy", "llvm"])
+def test_a_file_of_version_2_still_writes_to_its_argument(backend):
+    """It holds `x[1:] += y; return x.sum()`."""
+    loaded = gorg.load(fixtures.FOLDER / "v2-overwrites.safetensors", backend=backend)
+    x = np.array([1.0, 2.0, 3.0])
+    assert loaded(x, np.array([10.0, 20.0])) == 36
+    assert x.tolist() == [1, 12, 23]
+
+
 def ops_of(executable):
     every = applications(with_bodies(executable._frozen.nodes))
     return {type(application.op) for application in every}
