@@ -183,9 +183,7 @@ class Module(BaseModule):
 
     def _set_frozen(self, is_frozen: bool) -> Self:
         for part in holdings.parts_of(self):
-            # `jit` guards every attribute of a built-in layer, and a whole one has no use for this.
-            if part.module._is_lazy or part.module._is_frozen or not part.module._is_layer:
-                part.module._is_frozen = is_frozen
+            part.module._is_frozen = is_frozen
             for _, variable in part.variables:
                 freezing.set_frozen(variable, is_frozen)
         return self

@@ -286,6 +286,8 @@ def _model(memory: Memory) -> np.ndarray | None:
 
 def _shares_memory(steps: Sequence[Any], function: Callable[[Any], Any], whole: Any) -> bool | None:
     """What NumPy does with such an array. None if a size or a bound is not known."""
+    if whole is None:
+        return None
     part = whole
     try:
         for step in steps:
@@ -295,8 +297,8 @@ def _shares_memory(steps: Sequence[Any], function: Callable[[Any], Any], whole: 
                 part = step.function(part)
             else:
                 return None
-        found = None if whole is None else function(part)
-    except (TypeError, IndexError, AttributeError):
+        found = function(part)
+    except (AttributeError, IndexError, TypeError, ValueError):
         return None
     return np.may_share_memory(found, whole) if isinstance(found, np.ndarray) else None
 

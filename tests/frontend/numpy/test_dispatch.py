@@ -275,7 +275,7 @@ def test_an_export_that_fails_says_why():
 def test_outside_a_trace_numpys_own_error_has_ours_as_its_cause():
     with pytest.raises(ValueError, match="setting an array element") as caught:
         np.zeros(2)[0] = gorg.constant(1.0)
-    assert ".at[index].set(values)" in str(caught.value.__cause__)
+    assert "a function for gorg.jit" in str(caught.value.__cause__)
 
 
 def test_a_refusal_that_was_caught_hides_no_later_error():

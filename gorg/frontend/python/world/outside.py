@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 CONTAINERS = (list, dict, set, collections.deque, bytearray, array.array)
 # A longer sequence of numbers is data, and is compared as a whole.
 _FEW = 32
+# A layer does not read this attribute. Its variables have flags, with guards of their own.
+_FROZEN = "_is_frozen"
 _PLAIN_OBJECTS = (
     *(types.SimpleNamespace, functools.partial, types.CellType, type(os.environ)),
     *(collections.ChainMap, collections.UserDict, collections.UserList),
@@ -360,6 +362,7 @@ class Outside:
             if id(module) in self._births or not self._is_first(module, "layers"):
                 continue
             state = vars(module)
+            state.setdefault(_FROZEN, False)  # So that freezing keeps the length.
             holders = {name for name, value in state.items() if list(_members(value))}
             pending += (x for name in holders for x in _members(state[name]) if _is_module(x))
             if module._has_builtin_forward():
@@ -374,8 +377,9 @@ class Outside:
         if type(holder) in (list, dict):
             self.guards.check("len({}) == {}", holder, len(holder))
             for key, item in holder.items() if type(holder) is dict else enumerate(holder):
-                self.guards.check("{0}[{1}] is {2} or same({0}[{1}], {2})", holder, key, item)
-                self._guard_holder(item)
+                if key != _FROZEN:
+                    self.guards.check("{0}[{1}] is {2} or same({0}[{1}], {2})", holder, key, item)
+                    self._guard_holder(item)
 
     def require_apart(self, owner: Any) -> None:
         """It is changed, and the trace took it for no other object that it read."""
