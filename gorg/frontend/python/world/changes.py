@@ -211,7 +211,7 @@ def require_changeable(owner: Any, key: Any = None) -> None:
             f"a {type(owner).__name__} cannot be changed if it is from outside the function,"
             " a native loop or a branch on data"
         )
-        need(key, problem, "use a plain array", site=site if birth >= 0 else None)
+        need(key, problem, "use a plain array, from np.asarray", site=site if birth >= 0 else None)
 
 
 def exposed(value: Any) -> Any:
