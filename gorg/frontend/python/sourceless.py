@@ -24,7 +24,7 @@ from gorg.frontend.python.world.guards import is_atom
 from gorg.frontend.python.world.locations import UNBOUND, Cell, Entry
 from gorg.graph import hooks
 from gorg.graph.node import Node
-from gorg.support import behalf
+from gorg.support import behalf, frames
 
 CONCRETE = "sourceless"
 """In `Plan.exact`, it leaves such functions the arrays that NumPy makes for them."""
@@ -84,6 +84,13 @@ class _Frame(dict[str, Any]):
             raise KeyError(name)
         return self.given(getattr(builtins, name) if value is UNBOUND else value)
 
+    def _watch(self, watcher: contextlib.AbstractContextManager[None]) -> None:
+        """A change is found once the function has ended, and is laid to the line that reads."""
+        own = contextlib.ExitStack()
+        own.enter_context(watcher)
+        closing = frames.on_line("close()", *frames.line_of())
+        self._stack.callback(exec, closing, {"close": own.close})
+
     def given(self, value: Any) -> Any:
         """What the function is to get for it."""
         if is_atom(value) or is_symbolic(value) or isinstance(value, type | np.ufunc):
@@ -113,7 +120,7 @@ class _Frame(dict[str, Any]):
     def watch(self, value: Any) -> None:
         known = set(self._seen)
         found = [x for x in changes.expose(value, self._seen) if id(x) not in known]
-        self._stack.enter_context(changes.watching(found, is_deep=True))
+        self._watch(changes.watching(found, is_deep=True))
 
 
 def call(function: types.FunctionType, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
