@@ -31,7 +31,7 @@ _HOOKS = _PACKAGE + os.path.join("frontend", "python", "")
 # Their Python code is no more the user's than gorg's is.
 LIBRARIES = ("numpy.", "pandas.", "scipy.")
 # With importlib among these, what gorg makes as it is imported has the line of the import.
-_NOT_THE_USERS = (*LIBRARIES, "importlib.", f"{behalf.__name__}.")
+_NOT_THE_USERS = (*LIBRARIES, "contextlib.", "importlib.", f"{behalf.__name__}.")
 # Hooks call through this, and what they call is then the entry, as if the user had called it.
 _BEHALF = behalf.call.__code__
 _QUESTIONS = ("isscalar",)
