@@ -141,6 +141,10 @@ class Session(Journal):
         """A change to what was born before this may have to be undone."""
         return max(self.regions[-1].birth if self.regions else 0, scope.innermost().fence)
 
+    def has_runs(self, value: Any) -> bool:
+        """Whether it is a list that a native loop or a branch on data has appended to."""
+        return id(value) in self.with_runs and any(hasattr(type(x), "is_run") for x in value)
+
     def resolved(self, array: np.ndarray) -> Any:
         return self.arrays.resolved(array, is_known=True)
 

@@ -84,13 +84,6 @@ class _Frame(dict[str, Any]):
             raise KeyError(name)
         return self.given(getattr(builtins, name) if value is UNBOUND else value)
 
-    def _watch(self, watcher: contextlib.AbstractContextManager[None]) -> None:
-        """A change is found once the function has ended, and is laid to the line that reads."""
-        own = contextlib.ExitStack()
-        own.enter_context(watcher)
-        closing = frames.on_line("close()", *frames.line_of())
-        self._stack.callback(exec, closing, {"close": own.close})
-
     def given(self, value: Any) -> Any:
         """What the function is to get for it."""
         if is_atom(value) or is_symbolic(value) or isinstance(value, type | np.ufunc):
@@ -120,7 +113,11 @@ class _Frame(dict[str, Any]):
     def watch(self, value: Any) -> None:
         known = set(self._seen)
         found = [x for x in changes.expose(value, self._seen) if id(x) not in known]
-        self._watch(changes.watching(found, is_deep=True))
+        watcher = contextlib.ExitStack()
+        watcher.enter_context(changes.watching(found, is_deep=True))
+        # A change is found once the function has ended, and is laid to the line that reads.
+        closing = frames.on_line("close()", *frames.line_of())
+        self._stack.callback(exec, closing, {"close": watcher.close})
 
 
 def call(function: types.FunctionType, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

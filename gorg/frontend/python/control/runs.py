@@ -210,7 +210,7 @@ def with_run(items: list[Any], run: Run | Unfinished) -> list[Any]:
 
 
 def has_runs(value: Any) -> bool:
-    return id(value) in current().with_runs and any(hasattr(type(x), "is_run") for x in value)
+    return current().has_runs(value)
 
 
 def _split(value: Any, leaves: list[Node], sources: set[Memory], site: str | None) -> Form:

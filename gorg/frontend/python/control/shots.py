@@ -146,8 +146,7 @@ def _option(region: Region, value: Any, depth: int) -> Option:
     if is_number or (isinstance(value, np.generic) and value.dtype in dtypes.INFO):
         return Option(value, True, value if is_number else as_node(value))
     is_stable = is_atom(value) or session.outside.birth_of(value) < region.birth
-    has_runs = id(value) in session.with_runs and any(hasattr(type(x), "is_run") for x in value)
-    found = None if has_runs or depth > _MAX_DEPTH else packing.opened(value)
+    found = None if session.has_runs(value) or depth > _MAX_DEPTH else packing.opened(value)
     if found is None:
         return Option(value, is_stable)
     parts = [shot(region, part, depth + 1) for part in found[1]]
