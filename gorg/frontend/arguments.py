@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import collections
 import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -17,7 +16,8 @@ from gorg.frontend import conformance, tracing
 from gorg.frontend.declared import Arguments, Declared
 from gorg.frontend.numpy import labelled
 from gorg.frontend.python import tracing as python
-from gorg.frontend.python.session import Argument, Plan, current
+from gorg.frontend.python.plans import Argument, Plan
+from gorg.frontend.python.session import current
 from gorg.frontend.python.world import guards, locations
 from gorg.graph import hooks, values
 from gorg.graph.node import Node, refuse
@@ -27,7 +27,7 @@ from gorg.ops.numbers import is_beyond_i64
 from gorg.tree import containers
 
 NUMBERS = bool, int, float, complex
-_DATA = Node, SymbolicSize, np.generic, array.array, bytearray, collections.deque
+_DATA = Node, SymbolicSize, np.generic, array.array, bytearray
 
 Place = int | str
 """Where an argument is given: its position, or its keyword."""

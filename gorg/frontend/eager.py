@@ -13,9 +13,10 @@ from gorg.backends import signals, storage
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import freeze, reachable
 from gorg.frontend import tracing
-from gorg.frontend.numpy import matrix_class
+from gorg.frontend.numpy import matrix_class, views
 from gorg.frontend.python import tracing as python
-from gorg.frontend.python.session import Mode, Restart, Session
+from gorg.frontend.python.plans import Restart
+from gorg.frontend.python.session import Mode, Session
 from gorg.frontend.python.world import overlaps
 from gorg.frontend.python.world.packing import Given, Packer
 from gorg.frontend.python.world.replay import Replay, final_values
@@ -122,8 +123,9 @@ def traced_once(
 def built_or_computed(build: Callable[[], Any], arguments: Sequence[Any]) -> Any:
     """The nest that `build` gives, or its values if no trace is in progress and no node given."""
     if tracing.builds_nodes(tree.leaves(arguments)):
+        older = next(scope.serials)
         with scope.tracing():
-            return build()
+            return views.apart(build(), older)
     return traced_once(build, arguments).computed()
 
 

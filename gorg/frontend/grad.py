@@ -217,11 +217,12 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
 
     def pull_back(cotangent: Any) -> Any:
         seeds = _matched(cotangent, outputs, "the gradient", "the result")
+        older = next(scope.serials)
         pairs = [(node, conjugate(seed)) for node, seed in seeds.items()]
         found = backpropagate(between(sources, seeds), pairs, sources)
         total = tree.map(conjugate, _or_zeros(found, traced.arguments))
         if is_building or tracing.builds_nodes(tree.leaves(cotangent)):
-            return total
+            return views.apart(total, older)
         return eager.compute(total, [], evaluator, commit=False)
 
     both = tree.map(views.copied, outputs), traced.aux

@@ -23,13 +23,14 @@ from gorg.frontend.declared import Declared
 from gorg.frontend.generalizing import Family, History, Pattern, Shapes
 from gorg.frontend.numpy import matrix_class, views
 from gorg.frontend.python import tracing as python
-from gorg.frontend.python.session import Mode, Plan, Restart
+from gorg.frontend.python.plans import Caution, Plan, Restart
+from gorg.frontend.python.session import Mode
 from gorg.frontend.python.world import overlaps
-from gorg.frontend.python.world.arrays import ARRAYS
 from gorg.frontend.python.world.guards import Found, Guard
 from gorg.frontend.variants import Trace, Variant
 from gorg.graph import guesses, scope, values
 from gorg.graph.node import Node, as_node, refuse
+from gorg.graph.places import Place
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
 from gorg.ops import numbers
@@ -177,7 +178,7 @@ class Jitted(pickling.Remakeable):
     def _remember(self, args: Any, keywords: Any, call: Call, variant: Variant) -> None:
         shortcut = variant.executable._last
         trace = variant.trace
-        if shortcut is not no_shortcut and (trace.guard or not trace.finish):
+        if shortcut is not no_shortcut:
             with contextlib.suppress(call_keys.Ambiguous):
                 match = call_keys.of(args, keywords, call.leaves, call.statics)
                 self._last = match, trace.guard, shortcut, variant
@@ -249,7 +250,8 @@ class Jitted(pickling.Remakeable):
 
     def _first_plan(self, is_snapshot: bool) -> Plan:
         """Watching lets an infinity pass in a constant, such as a mask, and not in an input."""
-        return Plan(exact={ARRAYS} if is_snapshot or self._watch else set(), is_fixed=is_snapshot)
+        cautions = {Caution.ARRAYS} if is_snapshot or self._watch else set()
+        return Plan(cautions=cautions, is_fixed=is_snapshot)
 
     def _find_or_compile(
         self, call: Call, kinds: Sequence[Kind], shapes: Shapes, search: python.Search
@@ -380,12 +382,11 @@ def _put_first(variants: list[Variant], new: Variant) -> None:
 
 
 def _serving(known: Iterable[Variant], call: Call, search: python.Search) -> Variant | None:
-    """A call would spend long on the guards of a snapshot that has arrays in it."""
     for variant in known:
         if search.plan.is_fixed:
             is_wanted = variant.is_snapshot or variant.is_whole
         else:
-            is_wanted = not (variant.is_snapshot and variant.trace.compares_bytes)
+            is_wanted = not variant.trace.is_only_snapshot
         if is_wanted and variant.trace.holds(call):
             return variant
     return None
@@ -419,6 +420,9 @@ def _result(older: int, leaf: Any) -> Any:
     if is_huge or isinstance(leaf, str) or not is_array:
         return leaf
     node = as_node(leaf, "each result")
+    place = leaf._place if isinstance(leaf, Node) else None
+    if isinstance(place, Place) and place.memory.birth > older and not place.memory.twins:
+        return leaf
     return views.copied(node) if node._place is not None or node._serial < older else node
 
 

@@ -15,8 +15,9 @@ from gorg.compiler.freeze import Frozen, freeze
 from gorg.frontend.arguments import Call, sized
 from gorg.frontend.python import tracing
 from gorg.frontend.python.control import runs
-from gorg.frontend.python.session import Argument, Session, StandIn, holds_symbols
-from gorg.frontend.python.world import arrays, overlaps
+from gorg.frontend.python.plans import Argument
+from gorg.frontend.python.session import Session, StandIn, holds_symbols
+from gorg.frontend.python.world import arrays, classes, overlaps
 from gorg.frontend.python.world.guards import Found, Guard, is_atom
 from gorg.frontend.python.world.packing import Build, Given, Packer
 from gorg.frontend.python.world.replay import Replay, final_values, own_variables
@@ -43,7 +44,8 @@ class Trace:
     finish: Finish | None
     has_hidden: bool
     """Whether its graph has inputs beyond the arguments' leaves."""
-    compares_bytes: bool
+    is_only_snapshot: bool
+    """Whether it would not do for a call: its guard is slow, or its results should share memory."""
 
     def holds(self, call: Call) -> Found | None:
         return _NOTHING if self.guard is None else self.guard(call.roots, call.leaves)
@@ -82,6 +84,8 @@ def trace(
         result = tracing.to_the_end(lambda: build(call, given))
         packer = Packer(session, has_objects=True)
         is_plain = _is_plain(session, result)
+        has_views = is_plain and packer.sharing.is_needed(tree.leaves(result))
+        is_plain &= session.plan.is_fixed or not has_views
         built = None if is_plain else packer.pack(result, is_result=True)
         replay = Replay(session, packer)
         finish = None
@@ -104,6 +108,8 @@ def trace(
     session.undo(0, 0)
     session.arrays.release()
     guard = _guard(session, flags, [*hidden, *session.outside.hidden], packer)
+    if finish and not guard:  # A quick call looks for `finish` only after a guard.
+        guard = _anything
     every = [*inputs, *session.outside.hidden.values()]
     frozen = freeze(every, outputs, {}, effects, proposals=record.proposals, overwrites=overwrites)
     dropped = own_variables(session)
@@ -115,7 +121,12 @@ def trace(
             frozen, updates={x: y for x, y in frozen.updates.items() if x not in dropped}
         )
     has_hidden = len(every) > len(call.leaves)
-    return Trace(frozen, structure, guard, finish, has_hidden, bool(session.arrays.compared))
+    is_only_snapshot = session.plan.is_fixed and (has_views or bool(session.arrays.compared))
+    return Trace(frozen, structure, guard, finish, has_hidden, is_only_snapshot)
+
+
+def _anything(roots: Any, leaves: Sequence[Any]) -> Found:
+    return _NOTHING
 
 
 def _passed(session: Session, call: Call, inputs: Sequence[Input]) -> tuple[list[Any], list[str]]:
@@ -143,7 +154,8 @@ def _guard(
     session: Session, flags: dict[Variable, bool | None], hidden: list[str], packer: Packer
 ) -> Guard | None:
     guards = session.outside.guards
-    session.outside.guard_modules()
+    classes.guard_modules(session.outside)
+    classes.guard_classes(session.outside)
     for variable, flag in flags.items():
         if flag is not None:
             guards.check("{}._is_frozen is {}", variable, flag)

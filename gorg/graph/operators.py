@@ -39,7 +39,8 @@ def _method(
             result = apply(self, *args, **keywords)
             if not frames.is_asked_from_outside() or "out" in keywords:
                 return result
-            return hooks.views.returned(title, result, older, apply, (self, *args), keywords)
+            function = getattr(np, name) if module is np else apply
+            return hooks.views.returned(title, result, older, function, (self, *args), keywords)
         except GorgError as error:
             error.__traceback__ = None
             raise

@@ -31,7 +31,7 @@ def python_calls(f, *args, **keywords):
 
 def test_a_repeated_call_goes_straight_to_native_code():
     f = warmed(gorg.jit(lambda a, x, y: (a * x, y.sum())), 2.0, X, Y)
-    assert python_calls(f, 3.0, Y, X) == ["__call__"]
+    assert python_calls(f, 3.0, Y, X) == ["__call__", "guard"]
     g = warmed(gorg.jit(lambda p, *, mode: p["x"] - p["y"]), {"x": X, "y": Y}, mode="on")
     assert "_find" not in python_calls(g, {"x": Y, "y": X}, mode="on")
 

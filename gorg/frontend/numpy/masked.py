@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from gorg.errors import BadValueError
@@ -33,7 +35,8 @@ def first_value(initial: Any, x: Node) -> Node:
     return start
 
 
-def sum(
+def accumulated(
+    function: Callable[..., Node],
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -41,26 +44,21 @@ def sum(
     initial: Any = None,
     where: Any = True,
 ) -> Node:
+    """By `xp.sum` or `xp.prod`."""
     if initial is None and where is True:
-        return xp.sum(a, axis, dtype=dtype, keepdims=keepdims)
+        return function(a, axis, dtype=dtype, keepdims=keepdims)
+    is_sum = function is xp.sum
     x = accumulable(a, dtype)
-    total = xp.sum(kept(x, where, like(x)), axis, dtype=x.dtype, keepdims=keepdims)
-    return total if initial is None else first_value(initial, total) + total
+    neutral = like(x) if is_sum else like(x, 1)
+    total = function(kept(x, where, neutral), axis, dtype=x.dtype, keepdims=keepdims)
+    if initial is None:
+        return total
+    first = first_value(initial, total)
+    return first + total if is_sum else first * total
 
 
-def prod(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Node:
-    if initial is None and where is True:
-        return xp.prod(a, axis, dtype=dtype, keepdims=keepdims)
-    x = accumulable(a, dtype)
-    total = xp.prod(kept(x, where, like(x, 1)), axis, dtype=x.dtype, keepdims=keepdims)
-    return total if initial is None else first_value(initial, total) * total
+sum = functools.partial(accumulated, xp.sum)
+prod = functools.partial(accumulated, xp.prod)
 
 
 def extreme(

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import attrs
 import numpy as np
 
+from gorg import tree
 from gorg.diagnostics import layout
 from gorg.errors import AliasError
 from gorg.graph import places, scope, symbolic
@@ -59,6 +60,18 @@ class Subscript:
         if rest and isinstance(rest[0], slice) and rest[0].step is None:
             del rest[0]
         return all(map(subscripts.is_whole, rest))
+
+
+@attrs.frozen(eq=False)
+class Again:
+    """A call, for another array as its first argument."""
+
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    keywords: Mapping[str, Any]
+
+    def __call__(self, x: Any) -> Any:
+        return self.function(x, *self.args, **self.keywords)
 
 
 @attrs.frozen(eq=False)
@@ -134,6 +147,20 @@ def copied(x: Any) -> Any:
     return fresh(x) if isinstance(x, Node) and not is_scalar(x) else x
 
 
+def apart(nest: Any, older: float) -> Any:
+    """The results of a transform, which share memory with nothing, as when they are computed."""
+    seen: set[Node] = set()
+
+    def separate(x: Any) -> Any:
+        if not isinstance(x, Node):
+            return x
+        is_shared = x in seen or x._serial < older or x._place is not None
+        seen.add(x)
+        return copied(x) if is_shared else x
+
+    return tree.map(separate, nest)
+
+
 def new_array(x: Any) -> Node:
     """`fresh`, and no scalar even if it has no axes."""
     result = fresh(x)
@@ -196,7 +223,7 @@ def returned(
     if isinstance(x, Node) and not is_scalar(x) and not places.is_as_written():
         if name.startswith("atleast") and len(args) > 1:
             return tuple(map(functools.partial(_at_least, name, function), args))
-        found = _shared(name, x, result, lambda y: function(y, *args[1:], **keywords), keywords)
+        found = _shared(name, x, result, Again(function, args[1:], keywords))
         if found is not None:
             return found
     if type(result) in (tuple, list):
@@ -218,12 +245,10 @@ def own(result: Any, older: float) -> Any:
     return fresh(result) if is_old and not is_scalar(result) else result
 
 
-def _shared(
-    name: str, x: Node, result: Any, again: Callable[[Any], Any], keywords: Mapping[str, Any]
-) -> Any:
+def _shared(name: str, x: Node, result: Any, again: Again) -> Any:
     """The result as a view of `x`, or None if it is none."""
     if name in _CONVERSIONS:
-        copies = keywords.get("copy", _CONVERSIONS[name])
+        copies = again.keywords.get("copy", _CONVERSIONS[name])
         return x if result is as_node(x) and not copies else None
     if name in ("real", "imag"):
         if members(x.dtype) <= dtypes.COMPLEX:
@@ -236,7 +261,7 @@ def _shared(
     if name in _VIEWS and not any(map(is_scalar, result)):
         parts = (Layout(functools.partial(_nth, again, k)) for k in range(len(result)))
         return type(result)(view(x, *pair) for pair in zip(result, parts, strict=True))
-    if name in _IF_IN_ORDER and not keywords.get("copy"):
+    if name in _IF_IN_ORDER and not again.keywords.get("copy"):
         return _reshaped(name, x, result, again)
     return None
 

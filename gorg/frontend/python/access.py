@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import importlib
 import operator
@@ -27,7 +28,7 @@ from gorg.frontend.python.world.locations import (
     Tail,
     stored,
 )
-from gorg.frontend.python.world.outside import is_object
+from gorg.frontend.python.world.outside import FEW, is_object
 from gorg.graph import hooks
 from gorg.graph.node import Node, Variable
 from gorg.support import behalf
@@ -61,11 +62,13 @@ def operands(value: Any) -> Any:
     kind = type(value)
     if kind is slice:
         return slice(*map(operand, (value.start, value.stop, value.step)))
+    if kind is collections.deque and holds_symbols(list(value)):
+        return operands(list(sequences.elements(value)))
     if kind is not tuple and kind is not list:
         return operand(value)
     if runs.has_runs(value):
         return runs.whole(value).array()
-    if all(map(is_atom, value)) and len(value) > sequences.FEW:
+    if all(map(is_atom, value)) and len(value) > FEW:
         current().outside.survey(value)
         return value
     parts = [*map(operands, sequences.elements(value))]

@@ -104,7 +104,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
         order = as_node(keys[::way]).argsort()
         whole = runs.joined(items[::way])
         return on_behalf(list, [whole.element(order[k]) for k in range(len(items))][::way])
-    changes.expose_compared(keys)
+    changes.expose_operands(keys)
     positions = on_behalf(sorted, range(len(items)), key=keys.__getitem__, reverse=reverse)
     return on_behalf(list, map(items.__getitem__, positions))
 
@@ -244,7 +244,7 @@ def _rows() -> dict[Any, Row]:
         itertools.count: sequences.counted,
         itertools.pairwise: sequences.pairwise,
         itertools.product: sequences.product,
-        len: sequences.length,
+        len: sequences.measured,
         list: comprehensions.to_list,
         math.prod: comprehensions.product,
         next: _next,

@@ -132,12 +132,8 @@ def _field(function: Any, name: str) -> Any:
 def _of_user(function: types.FunctionType, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     if conversion.is_rewritten(function.__code__):
         return behalf.call(function, *args, **keywords)
-    outside = current().outside
+    current().outside.note_call(function, args)
     converted = conversion.converted(function)
-    slot = outside.slot_of(function)
-    if slot is not None and not slot.is_constant:
-        for position, cell in enumerate(function.__closure__ or ()):
-            outside.follow(function, "{owner}.__closure__[{key}]", position, cell)
     if converted is None:
         return sourceless.call(function, args, keywords)
     if function.__defaults__:

@@ -13,6 +13,7 @@ from gorg.frontend.python.control.branches import choose
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.session import current
 from gorg.frontend.python.world.locations import UNBOUND, Box
+from gorg.frontend.python.world.outside import FEW
 from gorg.graph import hooks
 from gorg.graph.node import Node
 from gorg.support.origins import Origin
@@ -69,7 +70,7 @@ def to_list(iterable: Any = ()) -> list[Any]:
         return listed(iterable.loops)
     if isinstance(iterable, Node) and len(iterable.type.shape.sizes) == 1:
         count = iterable.shape[0]
-        if type(count) is not int or count > sequences.FEW:
+        if type(count) is not int or count > FEW:
             return runs.with_run([], runs.Run(runs.Leaf(False), [views.fresh(iterable)], count))
     return current().outside.made(list(sequences.elements(iterable)), depth=0)  # type: ignore[no-any-return]
 

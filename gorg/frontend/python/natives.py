@@ -12,6 +12,7 @@ import copy
 import dataclasses
 import functools
 import operator
+import re
 import types
 import weakref
 from collections.abc import Mapping, Sequence, Set
@@ -23,10 +24,8 @@ from gorg.frontend.python import (
     access,
     builtin,
     comprehensions,
-    draws,
     maths,
     numpy_calls,
-    seeded,
     sequences,
     text,
 )
@@ -40,6 +39,7 @@ from gorg.frontend.python.libraries import (
     library_of,
     special,
 )
+from gorg.frontend.python.randomness import draws, seeded
 from gorg.frontend.python.session import (
     StandIn,
     current,
@@ -61,9 +61,17 @@ _KEYED = ("add", "discard", "get", "pop", "remove", "setdefault")
 _READERS = (copy.copy, copy.deepcopy, dataclasses.asdict, dataclasses.astuple)
 # These iterate over their arguments, and change none.
 _ITERATING = ("itertools", "json", "math", "statistics")
-# And these call the methods of the objects that they are given, or that those hold.
-_COMPARING = ("bisect", "heapq", "operator")
-_SEARCHES = ("count", "index", "remove")
+# These only keep or inspect what they are given. Any other may call its methods.
+# fmt: off
+_KEEPING = (
+    "abc", "attr", "attrs", "collections", "contextlib", "dataclasses", "functools", "inspect",
+    "itertools", "types", "typing", "weakref",
+)
+# fmt: on
+_KEEPERS = (callable, dict, issubclass, property, slice, super)
+_STORAGE = re.compile("(__)?((get|set|del)(item|attr|attribute)|init|new)(__)?")
+# Among all those, these compare or add.
+_COMPUTING = ("accumulate", "count", "groupby", "index", "remove")
 
 
 def call(
@@ -89,7 +97,8 @@ def call(
         # Whichever of its operands need not be symbolic may be what it cannot take.
         record = scope.innermost().record
         if error.given is None and (record is None or any(error is x for x in record.refusals)):
-            vars(error).setdefault("_operands", [owner, *args, *keywords.values()])
+            clues = current().clues(error)
+            clues.operands = clues.operands or [owner, *args, *keywords.values()]
         raise
 
 
@@ -178,10 +187,9 @@ def _of_python(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping
         return outside.again(function, "__call__", *args, **keywords)
     if library in _ITERATING:
         args = [builtin.hooked(changes.resolved(x)) for x in args]
-    is_comparing = name in _SEARCHES or (library in _COMPARING and "item" not in name)
     consulted = [part for x in filter(_is_collection, given) for part in changes.expose(x)]
-    if is_comparing:
-        changes.expose_compared(given)
+    if not _only_keeps(function, owner):
+        changes.expose_operands(given)
     wrapped = getattr(function, "__wrapped__", None)
     if is_users(wrapped):
         changes.expose(wrapped)
@@ -196,6 +204,14 @@ def _of_python(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping
     if isinstance(result, dict | set) and outside.birth_of(result) >= 0:
         access.display(result)
     return result
+
+
+def _only_keeps(function: Any, owner: Any) -> bool:
+    name = getattr(function, "__name__", "")
+    library = library_of(function)
+    if isinstance(owner, (tuple, *CONTAINERS)) or library in _KEEPING:
+        return name not in _COMPUTING
+    return bool(_STORAGE.fullmatch(name)) or any(function is x for x in _KEEPERS)
 
 
 def _is_collection(value: Any) -> bool:

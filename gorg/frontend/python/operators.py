@@ -137,13 +137,14 @@ def truth(value: Any) -> Any:
     if isinstance(value, SymbolicSize):
         return truth(value != 0)
     if isinstance(value, Node):
-        return _truth_of_node(value)
+        answer = current().outside.compared_length(value, operator.ne, 0)
+        return _truth_of_node(value) if answer is None else answer
     method = special(value, "__bool__")
     if is_users(method):
         return hooks.calls.call(method, value)
     if method is None and (special(value, "__len__") or type(value) is sequences.Indexed):
         is_iterator = type(value) is sequences.Indexed and not value.is_range
-        return is_iterator or truth(sequences.length(value))
+        return is_iterator or truth(sequences.measured(value))
     return behalf.call(bool, value)
 
 
@@ -207,6 +208,10 @@ def _compare(name: str, left: Any, right: Any) -> Any:
         return _is(left, right)
     if name == "in":
         return _contains(right, left)
+    for one, test, other in ((left, name, right), (right, _MIRRORED[name], left)):
+        answer = current().outside.compared_length(one, _function(test), other)
+        if answer is not None:
+            return answer
     if name in ("eq", "ne"):
         for one, other in ((left, right), (right, left)):
             if (

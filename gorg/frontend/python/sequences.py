@@ -17,8 +17,8 @@ from gorg.frontend.python import access
 from gorg.frontend.python.control import runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.libraries import is_users, special
+from gorg.frontend.python.plans import Restart
 from gorg.frontend.python.session import (
-    Restart,
     StandIn,
     current,
     holds_symbols,
@@ -28,6 +28,7 @@ from gorg.frontend.python.session import (
 )
 from gorg.frontend.python.world import arrays
 from gorg.frontend.python.world.locations import Element
+from gorg.frontend.python.world.outside import FEW
 from gorg.graph import hooks, scope, symbolic
 from gorg.graph.node import Node, as_node
 from gorg.graph.symbolic import SymbolicSize
@@ -40,8 +41,6 @@ from gorg.types import sizes
 from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Weak
 
-# A loop over a longer list of numbers takes it for an array.
-FEW = 32
 # Assigning to an item that the data picks is a choice for each, so a list can have only so many.
 _MAX_CHOICES = 128
 
@@ -85,7 +84,9 @@ class Indexed(StandIn):
         try:
             positions = itertools.count() if self.count is None else range(known(self.count))
         except GorgError as error:
-            vars(error)["_is_count"] = True  # See `Search._reported`.
+            clues = current().clues(error)
+            clues.is_count = True
+            clues.operands = [self.count]
             raise
         return map(self.at, positions)
 
@@ -244,6 +245,12 @@ def length(value: Any) -> Any:
     return len(value)
 
 
+def measured(value: Any) -> Any:
+    """`len`, for the user's own code."""
+    is_plain = type(value) is list and not runs.has_runs(value)
+    return current().outside.length(value) if is_plain else length(value)
+
+
 def _length_with_runs(items: list[Any]) -> Any:
     start = max((k for k, x in enumerate(items) if isinstance(x, runs.Unfinished)), default=-1)
     count = 0 if start < 0 else items[start].length
@@ -280,13 +287,18 @@ def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
     position = known(key)
     if type(items) is tuple:
         return items[position]
-    if position < 0 and session.outside.original(items) is not items:
-        if position + len(items) < len(session.outside.original(items)):
-            session.outside.outline(items)
+    outside = session.outside
+    if position < 0 and outside.original(items) is not items:
+        back = position + len(items) - len(outside.original(items))
+        if position >= -len(items) and outside.is_open_ended(items):
+            found = items[position]
+            return found if back >= 0 else outside.follow(items, Element.formula, back, found)
+        if back < 0:
+            outside.outline(items)
         position += len(items) * (position >= -len(items))
     elif not -len(items) <= position < len(items):
-        session.outside.outline(items)
-    return session.outside.read(Element(items, position, 0))
+        outside.outline(items)
+    return outside.read(Element(items, position, 0))
 
 
 def set_item_of(items: list[Any], key: Any, value: Any) -> None:

@@ -1,14 +1,9 @@
-"""The state of one run of the user's function, and what the next run is to do differently.
-
-A run starts out hopeful: loops are native, and numbers and outside arrays are nodes. Where Python
-then needs a value, the run is undone, and its `Plan` learns which of those to give up.
-"""
+"""The state of one run of the user's function."""
 
 from __future__ import annotations
 
-import copy
 import enum
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
@@ -16,6 +11,7 @@ import numpy as np
 
 from gorg.diagnostics import layout
 from gorg.errors import TypeCheckError
+from gorg.frontend.python.plans import Argument, Caution, Clues, Plan, Restart
 from gorg.frontend.python.world.arrays import Arrays
 from gorg.frontend.python.world.locations import Contents, Tail
 from gorg.frontend.python.world.outside import Outside
@@ -32,14 +28,6 @@ if TYPE_CHECKING:
     from gorg.frontend.python.control.regions import Region
 
 
-LAYOUTS = "layouts"
-"""In `Plan.exact`, it makes the graph depend on the strides of arguments."""
-
-
-IDENTITIES = "identities"
-"""And this turns `control/identities.py` on."""
-
-
 class Mode(enum.Enum):
     REUSED = "its graph serves many calls, as under jit"
     ONCE = "its graph is computed at once, as under grad"
@@ -48,51 +36,12 @@ class Mode(enum.Enum):
 
 
 @attrs.frozen
-class Argument:
-    """A leaf of a jitted function's arguments that is a Python number."""
+class Choice:
+    """Which container from outside a joined one really is."""
 
-    position: int
-    kind: type
-
-
-@attrs.define
-class Plan:
-    exact: set[Hashable] = attrs.Factory(set)
-    """What stays Python's: the sites of loops, `Argument`s, and the paths of outside values."""
-    sized: set[Argument] = attrs.Factory(set)
-    """Ints that are treated as sizes are: known at first, and symbolic once they have changed."""
-    peeled: set[str] = attrs.Factory(set)
-    """Loops whose first turn is written out, since it changes the type of something."""
-    entered: set[str] = attrs.Factory(set)
-    """Those of them without which the function would have no one type, and so must have a turn."""
-    counted: set[str] = attrs.Factory(set)
-    """Those that ask for the length of a list that they append to."""
-    recalled: dict[str, int] = attrs.Factory(dict)
-    """How far each loop looks back into a list that it appends to."""
-    seen: dict[Hashable, Any] = attrs.Factory(dict)
-    """Each outside number as it was first found."""
-    varying: set[Hashable] = attrs.Factory(set)
-    cause: str = ""
-    """Why a value was last made Python's."""
-    is_fixed: bool = False
-    """Whether the graph is to have no inputs but the arguments."""
-
-    def copy(self) -> Plan:
-        return Plan(*map(copy.copy, attrs.astuple(self, recurse=False)))
-
-    @property
-    def size(self) -> int:
-        return (
-            len(self.exact)
-            + len(self.sized)
-            + len(self.peeled)
-            + len(self.counted)
-            + sum(self.recalled.values())
-        )
-
-
-class Restart(BaseException):
-    """The plan has changed. It is no `Exception`, which the user's code might catch."""
+    tag: Node
+    """The key of an option, or -1 if it is none of them."""
+    options: Mapping[int, Any]
 
 
 class Session(Journal):
@@ -100,7 +49,7 @@ class Session(Journal):
         super().__init__()
         self.mode = mode
         self.plan = plan
-        self.asks_layouts = LAYOUTS in plan.exact
+        self.asks_layouts = Caution.LAYOUTS in plan.cautions
         self.record = scope.innermost().record
         self.roots: Any = None
         """The arguments of the jitted function."""
@@ -111,26 +60,31 @@ class Session(Journal):
         """The `try`s and `with`s in progress."""
         self.causes: dict[Node | Local, Hashable] = {}
         """For what is symbolic by choice, the entry of `Plan.exact` that would undo the choice."""
-        self.chosen: set[Hashable] = set()
-        """Further such entries, which no one node stands for."""
+        self.chosen: set[Caution] = set()
+        """What would undo further choices, which no one node stands for."""
         self.sites: dict[Memory, str | None] = {}
         """The loop that made a memory the twin of another, or a mere copy."""
         self.carried: dict[str, dict[Hashable, Location]] = {}
         """What each loop was last found to change."""
-        self.numbers: dict[Memory, int] = {}
+        self.numbers: dict[Memory | int, int] = {}
+        """For the arrays from outside that a join may give, and by their ids the containers."""
         self.raised: list[BaseException] = []
         self.stateful: list[Any] = []
         """The optimisers and the like that the function made."""
         self.reshaped: dict[Node, Node] = {}
         self.shared: dict[int, Any] = {}
         """Containers that a join has copied, so that a change would reach only one of the two."""
-        self.undecided: set[int] = set()
-        """Those of them that stand for any of several from outside."""
+        self.choices: dict[int, Choice] = {}
+        """For those of them that may be a container from outside."""
         self.with_runs: dict[int, list[Any]] = {}
         self.is_imperative = False
         """Whether it has asked for the length of an array, or looped."""
         self.written_out = 1
         """The product of the lengths of the short loops in progress."""
+        self._clues: dict[int, tuple[BaseException, Clues]] = {}
+
+    def clues(self, error: BaseException) -> Clues:
+        return self._clues.setdefault(id(error), (error, Clues()))[1]
 
     @property
     def is_reused(self) -> bool:
@@ -257,13 +211,8 @@ def need(value: Any, problem: str, *advice: str, site: str | None = None) -> NoR
     """Refuse, unless another plan would make `value` known, or write the loop at `site` out."""
     error = TypeCheckError(problem, advice=advice, given=value)
     if site is not None:
-        blame(error, site)
+        current().clues(error).sites.append(site)
     raise scope.refused(layout.located(error))
-
-
-def blame(error: BaseException, site: str) -> None:
-    """Note a loop that may do better written out. The first such is tried first."""
-    vars(error).setdefault("_sites", []).append(site)
 
 
 def on_behalf(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:

@@ -16,8 +16,10 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import GorgError
-from gorg.frontend.python import access, draws, sequences
+from gorg.frontend.python import access, sequences
 from gorg.frontend.python.libraries import library_of
+from gorg.frontend.python.plans import Caution
+from gorg.frontend.python.randomness import draws
 from gorg.frontend.python.session import current, is_symbolic
 from gorg.frontend.python.world import arrays, changes
 from gorg.frontend.python.world.guards import is_atom
@@ -25,9 +27,6 @@ from gorg.frontend.python.world.locations import UNBOUND, Cell, Entry
 from gorg.graph import hooks
 from gorg.graph.node import Node
 from gorg.support import behalf, frames
-
-CONCRETE = "sourceless"
-"""In `Plan.exact`, it leaves such functions the arrays that NumPy makes for them."""
 
 _OWN_FRAME = frozenset(["eval", "exec", "globals"])
 """A function that uses these needs its own globals."""
@@ -53,9 +52,9 @@ class _Hooked:
         if (
             arrays.is_plain(result)
             and result.dtype.kind in "biufc"
-            and CONCRETE not in session.plan.exact
+            and Caution.CONCRETE not in session.plan.cautions
         ):
-            session.chosen.add(CONCRETE)
+            session.chosen.add(Caution.CONCRETE)
             return session.arrays.lifted(result)
         return self._frame.given(result) if draws.is_generator(result) else changes.resolved(result)
 
@@ -86,7 +85,10 @@ class _Frame(dict[str, Any]):
 
     def given(self, value: Any) -> Any:
         """What the function is to get for it."""
-        if is_atom(value) or is_symbolic(value) or isinstance(value, type | np.ufunc):
+        if is_atom(value) or is_symbolic(value) or isinstance(value, np.ufunc):
+            return value
+        if isinstance(value, type):
+            self.watch(value)
             return value
         if arrays.is_plain(value):
             found = current().arrays.resolved(value)

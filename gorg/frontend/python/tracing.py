@@ -15,13 +15,9 @@ from gorg.frontend.numpy import labelled
 from gorg.frontend.python import sequences
 from gorg.frontend.python.control import attempts, joins, loops, runs
 from gorg.frontend.python.control.shots import single
+from gorg.frontend.python.plans import Argument, Caution, Plan, Restart
 from gorg.frontend.python.session import (
-    IDENTITIES,
-    LAYOUTS,
-    Argument,
     Mode,
-    Plan,
-    Restart,
     Session,
     current,
     holds_symbols,
@@ -69,7 +65,7 @@ class Search:
                 pass
             except Exception as error:
                 if size == self.plan.size and not self._learn(session, error):
-                    raise _tidied(self._reported(error))  # noqa: B904
+                    raise _tidied(self._reported(session, error))  # noqa: B904
                 self._last = error
             finally:
                 if not is_kept:
@@ -82,11 +78,10 @@ class Search:
     def _arguments(self) -> Any:
         return {x for x in self.plan.exact if isinstance(x, Argument)}, set(self.plan.sized)
 
-    def _reported(self, error: Exception) -> Exception:
+    def _reported(self, session: Session, error: Exception) -> Exception:
         """Not one that only comes of what was tried against an earlier one."""
         given = getattr(error, "given", None)
-        is_count = vars(error).get("_is_count") and self._last is not None
-        if self._last is not None and is_count:
+        if self._last is not None and session.clues(error).is_count:
             error = self._last
         elif given is loops.TOO_LONG and isinstance(self._last, GorgError):
             self._last.add_line(f"and {error.problem}")  # type: ignore[attr-defined]
@@ -101,21 +96,22 @@ class Search:
             return False
         if given is loops.TOO_LONG or isinstance(error, RecursionError | MemoryError):
             return False
-        wanted = symbolic_leaves([given, vars(error).get("_operands")])
+        clues = session.clues(error)
+        wanted = symbolic_leaves([given, clues.operands])
         causes = (session.causes_of(leaf) or () for leaf in wanted)
         if _added(plan.exact, (cause for some in causes for cause in some)):
             plan.cause = str(error).partition("\n")[0]
             return True
-        if vars(error).get("_is_count"):
+        if clues.is_count:
             return False
         if isinstance(error, AliasError) and given is None:
-            return _added(plan.exact, [LAYOUTS])
+            return _added(plan.cautions, [Caution.LAYOUTS])
         self._unexplained.setdefault(frames.line_of(error), error)
         sites = [session.sites.get(given)] if isinstance(given, places.Memory) else []
-        is_doubted = isinstance(error, AliasError) and isinstance(given, places.Memory)
-        if is_doubted and sites[0] in (None, *plan.peeled) and _added(plan.exact, [IDENTITIES]):
+        is_doubted = isinstance(error, AliasError) and sites and sites[0] in (None, *plan.peeled)
+        if is_doubted and _added(plan.cautions, [Caution.IDENTITIES]):
             return True
-        for site in filter(None, [*sites, *vars(error).get("_sites", ())]):
+        for site in filter(None, [*sites, *clues.sites]):
             if _added(plan.peeled, [site]):
                 plan.entered.update([site] if given is joins.RESHAPED else ())
                 return True
@@ -123,9 +119,10 @@ class Search:
                 return True
         chosen: list[Hashable] = [x for x in session.causes.values() if not isinstance(x, str)]
         outside = [x for x in chosen if not isinstance(x, Argument)]
-        outside += [arrays.ARRAYS] * bool(outside)
+        cautions = [*session.chosen, *[Caution.ARRAYS] * bool(outside)]
         ints = (x for x in chosen if isinstance(x, Argument) and x.kind in (bool, int))
-        return _added(plan.exact, [*outside, *session.chosen]) or _added(plan.exact, ints)
+        is_learnt = _added(plan.exact, outside) | _added(plan.cautions, cautions)
+        return is_learnt or _added(plan.exact, ints)
 
 
 def _added(known: set[Any], more: Iterable[Any]) -> bool:
@@ -164,8 +161,6 @@ def _as_plain(codes: list[CodeType]) -> list[bool]:
 
 def _tidied(error: Exception) -> Exception:
     frames.keep_steps(error, _as_plain)
-    for name in ("_operands", "_sites", "_is_count"):
-        vars(error).pop(name, None)
     return error
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import gorg
 from gorg.errors import GorgError, NoDerivativeError
-from gorg.frontend.python import distributions, draws, generators, normals
+from gorg.frontend.python.randomness import distributions, draws, generators, normals
 from gorg.ops.effects.hosting import on_host
 from gorg.ops.numbers import is_number
 from tests.tracing import unhooked, with_source
@@ -333,7 +333,7 @@ def test_other_calls_are_left_alone():
     for function in (len, np.sum, [].append, X.sum, dict, Loaded, Loaded().random):
         assert draws.drawn(function, (X,), {}, None) is NotImplemented
     program = (
-        "import sys; from gorg.frontend.python import draws;"
+        "import sys; from gorg.frontend.python.randomness import draws;"
         " draws.drawn(len, (), {}, None); draws.drawn([].pop, (), {}, None);"
         " assert not draws.is_generator(1) and 'numpy.random' not in sys.modules"
     )

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import gorg
-from tests.frontend.python.stories import Thing, X, as_without_jit, jitted
+from tests.frontend.python.stories import Thing, X, around, as_without_jit, jitted, plain
+from tests.frontend.python.support import assert_same
 
 
 @as_without_jit
@@ -197,16 +198,16 @@ def test_returning_the_values_of_a_new_dict_is_refused():
         jitted(lambda x: {"a": x * 2}.values())(X)
 
 
-def test_storing_a_list_that_the_data_chooses_is_refused():
+@as_without_jit
+def test_one_of_two_lists_from_outside_is_stored(jit):
     a, b = [1.0], [2.0]
     state = Thing(chosen=None)
 
     def f(x):
         state.chosen = a if x[0] > 1 else b
 
-    with pytest.raises(gorg.GorgError, match="the data decides which list from outside is stored"):
-        jitted(f)(X)
-    assert (state.chosen, a, b) == (None, [1.0], [2.0])
+    g = jit(f)
+    return [g(x) or (state.chosen is a, state.chosen is b) for x in (X, X + 2)]
 
 
 def test_appending_an_array_from_outside_in_a_branch_is_refused():
@@ -222,3 +223,130 @@ def test_appending_an_array_from_outside_in_a_branch_is_refused():
         jitted(f)(X)
     assert history == []
     assert total.tolist() == [0, 0, 0]
+
+
+@as_without_jit
+def test_results_that_are_views_of_one_array_still_are(jit):
+    @jit
+    def f(x):
+        y = np.outer(x, x)
+        return y, y[1], y.T, y.reshape(len(x) * len(x)), y
+
+    found = []
+    for size in range(2, 6):
+        y, row, transposed, line, again = f(np.arange(size, dtype=float))
+        y[1, 0] = -7
+        found += row, transposed, line, again is y
+    return found
+
+
+def test_an_executable_gives_such_results_apart_and_does_not_serve_calls():
+    @jitted
+    def f(x):
+        y = x * 2
+        return y, y[1:]
+
+    assert not np.shares_memory(*f.executable(X)(X))
+    assert np.shares_memory(*f(X))
+
+
+def test_views_of_a_result_need_no_compile_for_each_size():
+    @jitted
+    def f(x):
+        y = np.outer(x, x)
+        return y, y[1], y.T, y.reshape(len(x) * len(x))
+
+    for size in range(2, 8):
+        assert np.shares_memory(*f(np.ones(size))[::3])
+    assert f.compile_count == 2
+
+
+@as_without_jit
+def test_equal_gradients_are_separate_arrays(jit):
+    @jit
+    def f(x):
+        first, second = gorg.grad(lambda a, b: np.sum(np.sin(a + b)), (0, 1))(x, x * 2)
+        third, fourth = gorg.grad(lambda a, b: np.sum(np.sin(a + b)), (0, 1))(x, x * 2)
+        third *= 2
+        return first, second, fourth
+
+    first, second, fourth = f(X)
+    first += 1
+    return second, fourth
+
+
+@as_without_jit
+def test_a_container_that_the_data_chooses_is_stored_as_itself(jit):
+    low, high = {"level": 1.0}, {"level": 2.0}
+    state = Thing(best=low)
+
+    @jit
+    def f(x):
+        for v in x:
+            if v > 5:
+                state.best = {"level": v}
+            elif v < 0:
+                state.best = high
+
+    found = []
+    for last in 1.0, -1.0, 1.0, 9.0:
+        f(np.array([0.0, 0.0, 0.0, 0.0, 0.0, last]))
+        found += state.best is low, state.best is high, state.best
+    return found
+
+
+def test_a_history_needs_no_compile_for_each_length():
+    def story(jit):
+        history = []
+
+        @jit
+        def step(x):
+            if not history:
+                history.append(np.zeros(3))
+            history.append(np.tanh(history[-1] + x))
+            change = history[-1] - history[-3] if len(history) > 2 else x
+            return change / len(history)
+
+        return [step(X * k) for k in range(12)], history, getattr(step, "compile_count", 0)
+
+    *found, count = story(jitted)
+    assert_same(found, list(story(plain)[:2]))
+    assert count <= 3
+
+
+@as_without_jit
+def test_a_list_of_another_length_is_indexed_to_its_end(jit):
+    terms = [np.sin]
+    g = jit(lambda x: sum(terms[i](x) for i in range(len(terms))) + np.zeros(len(terms)).sum())
+    found = []
+    for _ in range(7):
+        found.append(g(X))
+        terms.append(np.cos)
+    return found
+
+
+@as_without_jit
+def test_a_count_from_outside_that_changes_indexes_a_list(jit):
+    model = Thing(depth=1, layers=[np.sin, np.cos, np.exp])
+
+    def f(x):
+        for i in range(model.depth):
+            x = model.layers[i](x)
+        return x
+
+    return around(jit(f), setattr, model, "depth", 3)
+
+
+@as_without_jit
+def test_the_results_of_an_inner_jit_are_views_of_one_another(jit):
+    @jit
+    def inner(x):
+        y = x * 2
+        return y, y[1:]
+
+    def f(x):
+        y, tail = inner(x)
+        tail += 1
+        return y
+
+    return jit(f)(X)

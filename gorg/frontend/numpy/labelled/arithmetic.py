@@ -18,10 +18,12 @@ from gorg.frontend.numpy.labelled.marks import (
     check,
     define,
     derived,
+    is_buffer,
     is_labelled,
     is_whole,
     plain,
     refuse,
+    unbuffered,
 )
 from gorg.graph.node import Node, as_node
 from gorg.graph.protocols import Outranking
@@ -95,9 +97,29 @@ def _as_its_library_takes(value: Any, model: Labelled) -> Any:
     return value if is_kept else numbers.number(as_node(value).astype(kind))
 
 
+def _is_of_sequences(name: str, kind: type, other: Any) -> bool:
+    """Whether Python would join, repeat or compare a whole buffer, and not leave it to NumPy."""
+    if not hasattr(kind, f"__{name}__"):
+        return False
+    is_scalar = numbers.is_number(other) or isinstance(other, np.generic)
+    is_scalar |= isinstance(other, Node) and views.is_scalar(other)
+    if name == "mul":
+        return is_scalar and is_whole([other])
+    if name in ("eq", "ne"):
+        return numbers.is_number(other) or not isinstance(other, Node | np.ndarray | np.generic)
+    return is_buffer(other) or isinstance(other, bytes)
+
+
 def binary(name: str, left: Any, right: Any) -> Any:
     """`name` is that of a function of `operator`."""
     operands = [adopted(left), adopted(right)]
+    for one, other in (operands, operands[::-1]):
+        if is_buffer(one) and _is_of_sequences(name, one._kind, other):
+            refuse(one, f"the operator {name}")
+    function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+    operands = unbuffered(operands)
+    if not any(isinstance(x, Labelled) for x in operands):
+        return behalf.call(function, *operands)
     if any(isinstance(x, Outranking) and not isinstance(x, Labelled) for x in operands):
         refuse(_aligned(operands, name), "an np.matrix beside it")
     if name == "matmul":
@@ -105,7 +127,6 @@ def binary(name: str, left: Any, right: Any) -> Any:
     if name in _ARITHMETIC:
         model = _aligned(operands, name)
         operands = [_as_its_library_takes(x, model) for x in operands]
-    function = divmod if name == "divmod" else getattr(operator, f"__{name}__")
     result = elementwise(name, function, operands)
     every = [x for x in operands if isinstance(x, Labelled)]
     dtypes = every[0]._form.dtypes
@@ -126,10 +147,12 @@ def unhooked(name: str, left: Any, right: Any) -> Any:
 def in_place(name: str, target: Any, value: Any, run: Callable[..., Any] | None = None) -> Any:
     """`run` does it for a plain target and a plain value."""
     is_scalar = isinstance(target, Node) and views.is_scalar(target)
+    if is_buffer(target):
+        refuse(target, "a change in place")
     if is_scalar or not hasattr(type(target), f"__i{name}__"):
         return binary(name, target, value)
     if run is not None and not is_labelled(target):
-        value = adopted(value)
+        value = unbuffered(adopted(value))
         return written(run(name, target, all_plain(value)), value)
     place = views.place_of(target._node) if isinstance(target, Labelled) else None
     if place is None or place.memory.is_outside:
@@ -169,6 +192,11 @@ def product(left: Any, right: Any) -> Any:
     return derived(every[0], result, axes=outer + inner, dtypes=())
 
 
+def _unary(x: Labelled, name: str) -> Any:
+    function = getattr(operator, name)
+    return behalf.call(function, x._node) if is_buffer(x) else elementwise(name, function, [x])
+
+
 def _define_operators() -> None:
     for name in (*_ARITHMETIC, "and", "divmod", "lshift", "matmul", "or", "rshift", "xor"):
         define(name, lambda x, other, name=name: binary(name, x, other))
@@ -177,7 +205,7 @@ def _define_operators() -> None:
     for name in ("eq", "ge", "gt", "le", "lt", "ne"):
         define(name, lambda x, other, name=name: binary(name, x, other))
     for name in ("abs", "invert", "neg", "pos"):
-        define(name, lambda x, name=name: elementwise(name, getattr(operator, name), [x]))
+        define(name, lambda x, name=name: _unary(x, name))
 
 
 _define_operators()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import enum
 import functools
 import sys
+from array import ArrayType
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ class Family(enum.Enum):
     PANDAS = "labels align, and reductions skip NaN"
     XARRAY = "the same, and axes go by name"
     MASKED = "a function masks what is outside its domain"
+    BUFFER = "its items are Python's numbers, and its operators are a sequence's"
     OTHER = "nothing is known of its operators"
 
 
@@ -33,6 +35,7 @@ _CONVERSIONS = {
     "unyt": ".to_value(unit)",
     "xarray": ".to_numpy()",
 }
+_BUFFERS = ArrayType, bytearray, memoryview
 # A subclass may define these, and still compute as an ndarray does.
 # fmt: off
 _HARMLESS = frozenset([
@@ -172,7 +175,7 @@ def _labels(index: Any, seen: list[Known] | None) -> Hashable:
 def form_of(value: Any, seen: list[Known] | None = None) -> Form | None:
     """For the arguments of one call, `seen` collects their indexes."""
     kind: type = type(value)
-    family = family_of(value)
+    family = Family.BUFFER if isinstance(value, _BUFFERS) else family_of(value)
     if family is None:
         return None
     form = Form(kind, family)

@@ -24,6 +24,7 @@ from gorg.frontend.numpy.labelled.marks import (
     is_whole,
     plain,
     refuse,
+    unbuffered,
     without_axis,
 )
 from gorg.frontend.python.session import holds_symbols, leaves_of, need
@@ -138,6 +139,10 @@ def _attribute(x: Labelled, name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
     form = x._form
+    if form.family is Family.BUFFER:
+        if hasattr(form.kind, name) and name not in _DESCRIPTIONS:
+            refuse(x, f".{name}")
+        return getattr(x._node, name)
     is_known = form.family is not Family.OTHER
     if not hasattr(form.kind, name) or (name == "dtype" and len(form.axes) == 2 and not form.names):
         columns = form.axes[-1] if form.axes else None
@@ -168,9 +173,11 @@ def _attribute(x: Labelled, name: str) -> Any:
 
 def call(function: Any, args: Sequence[Any], keywords: Mapping[str, Any], run: Any) -> Any:
     """A function of NumPy's. `run` takes it, and arguments with nothing labelled in them."""
-    args = [*map(adopted, args)]
-    keywords = {key: adopted(value) for key, value in keywords.items()}
+    args = unbuffered([*map(adopted, args)])
+    keywords = {key: unbuffered(adopted(value)) for key, value in keywords.items()}
     every = [x for x in leaves_of((args, keywords)) if isinstance(x, Labelled)]
+    if not every:
+        return run(function, args, keywords)
     name = getattr(function, "__name__", "")
     name = _SYNONYMS.get(name, name)
     first = args[0] if args and isinstance(args[0], Labelled) else None

@@ -109,6 +109,11 @@ def item(owner: Any, key: Any) -> Any:
     key = adopted(key)
     if form.family is Family.OTHER:
         refuse(x, "an index")
+    if form.family is Family.BUFFER:
+        part = behalf.call(operator.getitem, x._node, plain(key))
+        if not part.ndim:
+            return _as_pythons(part)
+        return derived(x, part if form.kind is memoryview else views.copied(part))
     if form.family is Family.MASKED:
         return derived(x, behalf.call(operator.getitem, x._node, plain(key)))
     if form.family is Family.XARRAY:
@@ -139,8 +144,11 @@ def element(x: Labelled, position: Any) -> Any:
         return item(x, position)
     if x._node.ndim != 1:
         refuse(x, "iteration, which is over its columns' labels,")
-    widest = type(np.zeros((), x._node.dtype).item())
-    return numbers.number(x._node[position].astype(widest))
+    return _as_pythons(x._node[position])
+
+
+def _as_pythons(scalar: Any) -> Node:
+    return numbers.number(scalar.astype(type(np.zeros((), scalar.dtype).item())))
 
 
 def _elements(x: Labelled) -> Any:

@@ -101,6 +101,17 @@ def plain(value: Any) -> Any:
     return value._node
 
 
+def is_buffer(value: Any) -> bool:
+    return isinstance(value, Labelled) and value._form.family is Family.BUFFER
+
+
+def unbuffered(value: Any) -> Any:
+    """As NumPy takes it: an `array.array` or the like is an array, also in a list."""
+    if type(value) in (list, tuple):
+        return type(value)(map(unbuffered, value))
+    return value._node if is_buffer(value) else value
+
+
 def stripped(value: Any) -> Any:
     """The elements, of whatever it is."""
     return value._node if isinstance(value, Labelled) else value

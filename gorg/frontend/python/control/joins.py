@@ -18,7 +18,8 @@ from gorg.errors import BadValueError
 from gorg.frontend.python.control import identities
 from gorg.frontend.python.control.regions import Region
 from gorg.frontend.python.control.shots import ANY, OneOf, Option, Shot
-from gorg.frontend.python.session import IDENTITIES, need
+from gorg.frontend.python.plans import Caution
+from gorg.frontend.python.session import Choice, need
 from gorg.frontend.python.world import packing
 from gorg.frontend.python.world.guards import same
 from gorg.graph import places, symbolic
@@ -166,6 +167,8 @@ class Nest:
         self.paths: set[int] = set()
         self._older: list[Any] = []
         """The containers that it copies, and that something else holds too."""
+        self._outside: dict[int, Any] = {}
+        """Those from outside that it may be, by their numbers."""
 
     def admit(self, option: Option, path: int) -> None:
         self.paths.add(path)
@@ -173,6 +176,10 @@ class Nest:
             part.admit(found, path)
         if isinstance(option.value, tuple):
             return
+        choice = self._choice(option)
+        if choice and not choice.options.keys() <= self._outside.keys():
+            self._outside.update(choice.options)
+            self._joiner.version += 1
         other = self._joiner.nests.setdefault((path, id(option.value)), self)
         is_listed = id(option.value) in self._joiner.region.session.shared
         if option.is_stable or is_listed or other is not self:
@@ -180,12 +187,24 @@ class Nest:
             for nest in (self, other):
                 nest._older.append(option.value)
 
+    def _choice(self, option: Option) -> Choice | None:
+        session = self._joiner.region.session
+        if not session.outside.is_known(option.value):
+            return session.choices.get(id(option.value))
+        number = session.numbers.setdefault(id(option.value), len(session.numbers))
+        return Choice(as_node(number), {number: option.value})
+
     def types(self) -> list[TensorType]:
-        return [tensor for part in self.parts for tensor in part.types()]
+        tag = [_INT] * bool(self._outside)
+        return [*(tensor for part in self.parts for tensor in part.types()), *tag]
 
     def pack(self, option: Option | None) -> list[Node]:
         found = option.parts if option else [Shot({})] * len(self.parts)
-        return [x for part, own in zip(self.parts, found, strict=True) for x in part.pack(own)]
+        nodes = [x for part, own in zip(self.parts, found, strict=True) for x in part.pack(own)]
+        if not self._outside:
+            return nodes
+        choice = self._choice(option) if option else None
+        return [*nodes, choice.tag if choice else as_node(-1)]
 
     def unpack(self, nodes: Iterator[Node], conditions: Conditions) -> Any:
         region = self._joiner.region
@@ -193,8 +212,8 @@ class Nest:
         result = region.session.outside.made(packing.filled(self.structure, parts), depth=0)
         for container in [result, *self._older] if self._older else ():
             region.session.shared[id(container)] = container, region.site
-        if len({id(x) for x in self._older if region.session.outside.is_known(x)}) > 1:
-            region.session.undecided.add(id(result))
+        if self._outside:
+            region.session.choices[id(result)] = Choice(next(nodes), dict(self._outside))
         return result
 
 
@@ -292,7 +311,7 @@ class Joiner:
         self.tensors: list[Tensor] = []
         self.nests: dict[tuple[int, int], Nest] = {}
         """By the path, and the id of the container."""
-        self.is_numbered = IDENTITIES in region.session.plan.exact
+        self.is_numbered = Caution.IDENTITIES in region.session.plan.cautions
         self.version = 0
         """It goes up whenever a form changes."""
 

@@ -22,7 +22,7 @@ from gorg.frontend.python.control.joins import Conditions, Joined, Joiner, resto
 from gorg.frontend.python.control.regions import Names, Region, cells_of
 from gorg.frontend.python.control.shots import Shot, shot_at
 from gorg.frontend.python.sequences import Indexed
-from gorg.frontend.python.session import Session, blame, current, need
+from gorg.frontend.python.session import Session, current, need
 from gorg.frontend.python.world.locations import Tail
 from gorg.graph import guesses, places, scope, symbolic
 from gorg.graph.bodies import parameter
@@ -277,7 +277,7 @@ class _Native:
                     return
             need(None, "a loop makes a new object on each turn, and keeps it for the next")
         except Exception as error:
-            blame(error, site)
+            self._session.clues(error).sites.append(site)
             raise
 
     def _carry(self, locations: dict[Hashable, Location]) -> None:

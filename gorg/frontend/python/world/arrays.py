@@ -20,6 +20,7 @@ from numpy.lib.array_utils import byte_bounds
 from gorg.diagnostics import layout
 from gorg.errors import BadValueError, TypeCheckError
 from gorg.frontend.numpy import views
+from gorg.frontend.python.plans import Caution
 from gorg.frontend.python.world import overlaps
 from gorg.frontend.python.world.guards import Slot
 from gorg.graph import places, scope
@@ -31,10 +32,6 @@ from gorg.types import dtypes
 
 if TYPE_CHECKING:
     from gorg.frontend.python.session import Session
-
-
-ARRAYS = "arrays"
-"""In `Plan.exact`, it stands for the paths of all arrays from outside."""
 
 
 @attrs.define(eq=False)
@@ -141,7 +138,7 @@ class Arrays:
         session = self._session
         test = "type({0}) is {1} and {0}.dtype == {2} and {0}.shape == {3}"
         session.outside.guards.check(test, slot, type(array), array.dtype, array.shape)
-        is_wanted = slot.path in session.plan.exact or ARRAYS in session.plan.exact
+        is_wanted = slot.path in session.plan.exact or Caution.ARRAYS in session.plan.cautions
         is_exact = is_wanted or not session.is_reused or not _is_supported(array)
         is_exact |= not is_plain(array)
         root = Root(lambda: array, OUTSIDE, slot, is_exact=is_exact)

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from gorg.frontend.python import draws
-from gorg.frontend.python.libraries import NUMERIC, is_users, library_of, special
+from gorg.frontend.python.libraries import NUMERIC, is_users, library_of
+from gorg.frontend.python.randomness import draws
 from gorg.frontend.python.session import current, is_symbolic, leaves_of, need
 from gorg.frontend.python.syntax import conversion, finding
-from gorg.frontend.python.world import arrays
+from gorg.frontend.python.world import arrays, classes
 from gorg.frontend.python.world.guards import is_atom, same
 from gorg.frontend.python.world.locations import (
     UNBOUND,
@@ -56,7 +56,10 @@ def expose(value: Any, seen: dict[int, Any] | None = None) -> list[Any]:
             outside.pin(part)
             pending += (outside.read(x, is_exact=True) for x in variables_of(part))
             pending += part.__defaults__ or ()
-        elif is_object(part) and not isinstance(part, type | types.ModuleType):
+        elif isinstance(part, type):
+            pending += _held_by_class(part)
+        elif is_object(part) and not isinstance(part, types.ModuleType):
+            pending.append(type(part))
             outside.survey(part)
             outside.pin(part)
             own = (Attribute(part, name, 0) for name in containers.attributes(part))
@@ -66,13 +69,28 @@ def expose(value: Any, seen: dict[int, Any] | None = None) -> list[Any]:
     return list(seen.values())
 
 
-def expose_compared(value: Any) -> None:
-    """A library is about to compare its parts, and so may call the user's methods."""
+def _held_by_class(kind: type) -> Iterator[Any]:
+    for base in classes.own_bases(kind):
+        for name, entry in list(vars(base).items()):
+            functions = [*filter(is_users, classes.functions_in(entry))]
+            if functions or not name.startswith("__"):
+                found = current().outside.read(Attribute(base, name, 0), is_exact=True)
+                yield from functions or [found]
+
+
+def expose_operands(value: Any) -> None:
+    """A library is about to compute with its parts, and so may call or compare them."""
     for part in leaves_of(value):
-        if is_object(part) and any(is_users(special(part, x)) for x in ("__eq__", "__lt__")):
+        if is_users(part) or (is_object(part) and _has_operators(type(part))):
             expose(part)
         elif is_object(part) or callable(part):
             current().outside.pin(part)
+
+
+def _has_operators(kind: type) -> bool:
+    pairs = (pair for base in classes.own_bases(kind) for pair in vars(base).items())
+    names = {name for name, entry in pairs if name.startswith("__") and is_users(entry)}
+    return not names <= {"__init__", "__post_init__"}
 
 
 def variables_of(function: types.FunctionType) -> list[Part]:
@@ -82,7 +100,12 @@ def variables_of(function: types.FunctionType) -> list[Part]:
     cells = [Cell(cell, name, outside.birth_of(cell)) for cell, name in pairs]
     names = {name for code in finding.codes_in(function.__code__) for name in code.co_names}
     scope = function.__globals__
-    entries = [Entry(scope, name, outside.birth_of(scope)) for name in sorted(names & scope.keys())]
+    named = (scope[name] for name in sorted(names & scope.keys()))
+    modules = (x for x in named if type(x) is types.ModuleType and not library_of(x))
+    scopes = [scope, *map(vars, modules)]
+    entries = [
+        Entry(x, name, outside.birth_of(x)) for x in scopes for name in sorted(names & x.keys())
+    ]
     return [*(cell for cell in cells if cell.peek() is not UNBOUND), *entries]
 
 

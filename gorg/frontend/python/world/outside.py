@@ -17,18 +17,18 @@ import operator
 import os
 import pickle
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gorg.frontend.python import draws
 from gorg.frontend.python.libraries import LABELLING, is_users, library_of
+from gorg.frontend.python.randomness import draws
 from gorg.frontend.python.world import guards
 from gorg.frontend.python.world.guards import Guards, Slot, is_atom
 from gorg.frontend.python.world.locations import Attribute, Contents, Element, Entry, Part
 from gorg.graph import scope
-from gorg.graph.node import Input, Node, Variable, as_node, refuse
+from gorg.graph.node import Input, Node, as_node, refuse
 from gorg.graph.places import OUTSIDE
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops import numbers
@@ -41,10 +41,8 @@ if TYPE_CHECKING:
     from gorg.frontend.python.session import Session
 
 CONTAINERS = (list, dict, set, collections.deque, bytearray, array.array)
-# A longer sequence of numbers is data, and is compared as a whole.
-_FEW = 32
-# A layer does not read this attribute. Its variables have flags, with guards of their own.
-_FROZEN = "_is_frozen"
+# A longer sequence of numbers is data. It is compared as a whole, and a loop takes it for an array.
+FEW = 32
 _PLAIN_OBJECTS = (
     *(types.SimpleNamespace, functools.partial, types.CellType, type(os.environ)),
     *(collections.ChainMap, collections.UserDict, collections.UserList),
@@ -64,7 +62,7 @@ def _is_function(value: Any) -> bool:
     return callable(value) and hasattr(value, "__name__")
 
 
-def _is_module(value: Any) -> bool:
+def is_module(value: Any) -> bool:
     """One of `gorg.nn`."""
     return hasattr(type(value), "named_parameters") and hasattr(type(value), "_members")
 
@@ -79,7 +77,11 @@ class Outside:
         self._slots: dict[int, Slot] = {}
         self._unguarded: set[int] = set()
         self._originals: dict[int, Any] = {}
-        self._modules: dict[int, Any] = {}
+        self.modules: dict[int, Any] = {}
+        self.called: set[types.FunctionType] = set()
+        self._selves: dict[type, None] = {}
+        self._lengths: dict[int, tuple[Node, Slot, int]] = {}
+        """The nodes from `length`, each with its slot and how much the list had grown."""
         self._checked: set[tuple[int, str]] = set()
 
     def made(self, value: Any, depth: int = 8) -> Any:
@@ -100,7 +102,7 @@ class Outside:
         return value
 
     def made_parts(self, value: Any, depth: int = 8) -> None:
-        for part in _parts(value):
+        for part in parts_of(value):
             self.made(part, depth)
 
     def slot_of(self, value: Any) -> Slot | None:
@@ -204,7 +206,7 @@ class Outside:
     def _admit_tuple(self, slot: Slot, is_exact: bool) -> Any:
         value = slot.value
         self.guards.check("type({0}) is {1} and len({0}) == {2}", slot, type(value), len(value))
-        if len(value) > _FEW and all(map(is_atom, value)):
+        if len(value) > FEW and all(map(is_atom, value)):
             self.guards.check("{0} is {1} or same_items({0}, {1})", slot, value)
             return value
         slots = (self.guards.child(slot, Element.formula, *pair) for pair in enumerate(value))
@@ -294,6 +296,32 @@ class Outside:
         else:
             self.guards.check("len({}) == {}", slot, len(original))
 
+    def is_open_ended(self, items: Sequence[Any]) -> bool:
+        """Whether the list may have another length at another call. It has then only grown."""
+        return self.is_guarded(items) and (id(items), "outline") not in self._checked
+
+    def length(self, items: list[Any]) -> Any:
+        """It is a node once it has changed between calls, as that of a history does."""
+        if not self.is_open_ended(items):
+            self.outline(items)
+            return len(items)
+        before = len(self.original(items))
+        slot = self.guards.child(self._slots[id(items)], "len({owner})", None, before)
+        grown = len(items) - before
+        found = self.admit(slot) + grown
+        if isinstance(found, Node):
+            self._lengths[id(found)] = found, slot, grown
+        return found
+
+    def compared_length(self, value: Any, test: Callable[[int, int], bool], other: Any) -> Any:
+        """The answer, under a guard, if the value is from `length` and the other is an int."""
+        if id(value) not in self._lengths or type(other) is not int:
+            return None
+        _, slot, grown = self._lengths[id(value)]
+        answer = test(slot.value, other - grown)
+        self.guards.check("{}({}, {}) is {}", test, slot, other - grown, answer)
+        return answer
+
     def survey(self, value: Any, seen: set[int] | None = None) -> None:
         """Guard the items of containers at any depth, for native code that is given them."""
         if is_atom(value) or isinstance(value, Node):
@@ -331,9 +359,9 @@ class Outside:
             self.admit(self.guards.child(slot, formula, key, item), is_exact=True)
 
     def _guard_object(self, value: Any) -> None:
-        if _is_module(value):
+        if is_module(value):
             self.pin(value)
-            self._modules[id(value)] = value
+            self.modules[id(value)] = value
         elif library_of(type(value)) in ("numpy", "scipy", *LABELLING) and not _is_function(value):
             self._guard_state(value)
         elif isinstance(value, _VIEWS) and self.is_known(value):
@@ -354,32 +382,22 @@ class Outside:
                 slot = self._slots[id(value)]
                 self.guards.check("{}({}) == {}", pickle.dumps, slot, pickle.dumps(value))
 
-    def guard_modules(self) -> None:
-        """What gorg's own layers read, which is known only now that lazy ones are whole."""
-        pending = list(self._modules.values())
-        while pending:
-            module = pending.pop()
-            if id(module) in self._births or not self._is_first(module, "layers"):
-                continue
-            state = vars(module)
-            state.setdefault(_FROZEN, False)  # So that freezing keeps the length.
-            holders = {name for name, value in state.items() if list(_members(value))}
-            pending += (x for name in holders for x in _members(state[name]) if _is_module(x))
-            if module._has_builtin_forward():
-                self._guard_holder(state)
-            else:
-                self.guards.check("len({}) == {}", state, len(state))
-                for name in holders:
-                    self.guards.check("{}[{}] is {}", state, name, state[name])
-                    self._guard_holder(state[name])
+    def classes(self) -> Iterator[type]:
+        """Those that the function has met, or met an instance of."""
+        met = [x.value for x in self._slots.values()] + [x for x, _ in self._births.values()]
+        yield from (x if isinstance(x, type) else type(x) for x in met)
+        yield from self._selves
 
-    def _guard_holder(self, holder: Any) -> None:
-        if type(holder) in (list, dict):
-            self.guards.check("len({}) == {}", holder, len(holder))
-            for key, item in holder.items() if type(holder) is dict else enumerate(holder):
-                if key != _FROZEN:
-                    self.guards.check("{0}[{1}] is {2} or same({0}[{1}], {2})", holder, key, item)
-                    self._guard_holder(item)
+    def note_call(self, function: types.FunctionType, args: Sequence[Any]) -> None:
+        """Of the user's function, which Python may have found in the class of its first operand."""
+        slot = self.slot_of(function)
+        self.called.add(function)
+        self._selves.update(dict.fromkeys(map(type, args[:1])))
+        if slot is not None and slot.is_constant:
+            self.guards.check("{}.__code__ is {}", slot, function.__code__)
+        elif slot is not None:
+            for position, cell in enumerate(function.__closure__ or ()):
+                self.follow(function, "{owner}.__closure__[{key}]", position, cell)
 
     def require_apart(self, owner: Any) -> None:
         """It is changed, and the trace took it for no other object that it read."""
@@ -395,21 +413,15 @@ class Outside:
 
 def _has_plain_attribute(owner: Any, name: str) -> bool:
     kind: Any = type(owner)
+    if isinstance(owner, type):
+        return True
     is_plain = kind.__getattribute__ is object.__getattribute__ and bool(kind.__dictoffset__)
     return is_plain and type(getattr(kind, name, None)) is not types.MemberDescriptorType
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def parts_of(value: Any) -> Iterable[Any]:
     if isinstance(value, dict):
         return dict.values(value)
     if isinstance(value, tuple | list | collections.deque):
         return value
     return containers.attributes(value).values() if is_object(value) else ()
-
-
-def _members(value: Any, depth: int = 4) -> Iterator[Any]:
-    if _is_module(value) or isinstance(value, Variable):
-        yield value
-    elif depth and type(value) in (list, tuple, dict):
-        for part in _parts(value):
-            yield from _members(part, depth - 1)

@@ -10,7 +10,7 @@ import copy
 import functools
 import gc
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -18,17 +18,10 @@ import numpy as np
 
 from gorg import tree
 from gorg.frontend.numpy import views
-from gorg.frontend.python import draws
 from gorg.frontend.python.libraries import library_of
-from gorg.frontend.python.session import (
-    IDENTITIES,
-    Restart,
-    Session,
-    StandIn,
-    current,
-    is_symbolic,
-    need,
-)
+from gorg.frontend.python.plans import Caution, Restart
+from gorg.frontend.python.randomness import draws
+from gorg.frontend.python.session import Session, StandIn, current, is_symbolic, need
 from gorg.frontend.python.world import arrays
 from gorg.frontend.python.world.guards import Slot, is_atom
 from gorg.frontend.python.world.locations import Attribute, Element, Entry
@@ -109,7 +102,7 @@ class Packer:
         self._has_objects = has_objects
         self._builds: dict[tuple[int, bool], tuple[Any, Build]] = {}
         self._positions: dict[int, tuple[Any, int]] = {}
-        self._sharing = Sharing(session, self)
+        self.sharing = Sharing(session, self)
         self._depth = 0
 
     def node(self, value: Any) -> Build:
@@ -159,14 +152,15 @@ class Packer:
             return functools.partial(_itself, value)
         if isinstance(value, Node | SymbolicSize) or arrays.is_plain(value):
             build = self._array(value, is_result)
-            return self._sharing.build(given, build, is_result) if self._has_objects else build
+            return self.sharing.build(given, build, is_result) if self._has_objects else build
         if isinstance(value, Marked):
             return self.node(value) if is_result else value._refuse_to_last()
         if isinstance(value, StandIn):
             return value.packed(self, is_result)  # type: ignore[attr-defined, no-any-return]
-        if is_shared and id(value) in session.undecided:
-            problem = f"the data decides which {type(value).__name__} from outside is stored"
-            need(None, problem, "store a copy", site=session.shared[id(value)][1])
+        if is_shared and id(value) in session.choices:
+            choice = session.choices[id(value)]
+            objects = {number: self.pack(x) for number, x in choice.options.items()}
+            return _chosen(self.node(choice.tag), objects, self._container(value, is_result))
         slot = None if isinstance(value, tuple | slice) else self._slot_of(value)
         is_container = containers.items(value) is not None
         is_early = slot is not None and not (self._has_objects or is_container)
@@ -179,10 +173,14 @@ class Packer:
             return self.object(slot)
         return self._container(value, is_result)
 
+    @functools.cached_property
+    def _changed(self) -> set[int]:
+        changed = self._session.since(0, 0).values()
+        return {id(x.owner) for x in changed if hasattr(x, "owner")}
+
     def _has_changed(self, value: Any, depth: int = 0) -> bool:
         """Whether the function has changed it, or an attribute up to that far below it."""
-        changed = self._session.since(0, 0).values()
-        owners = {id(getattr(x, "owner", None)) for x in changed} - {id(None)}
+        owners = self._changed
         level = [value]
         for _ in range(depth + 1 if owners else 0):
             if owners & {*map(id, level)}:
@@ -228,14 +226,14 @@ class Packer:
         if any(root is span for root in roots for span, _ in session.arrays.spans.values()):
             problem = "an array is stored that may be one of several that overlap"
             need(None, problem, "store a copy")
-        if IDENTITIES not in session.plan.exact:
-            session.plan.exact.add(IDENTITIES)
+        if Caution.IDENTITIES not in session.plan.cautions:
+            session.plan.cautions.add(Caution.IDENTITIES)
             raise Restart
         if memory.identity is None:
             return build
         identity = self.node(memory.identity)
         objects = {session.numbers.get(x.memory): self.object(x.slot) for x in roots}  # type: ignore[arg-type]
-        return lambda given: objects.get(int(identity(given)), build)(given)
+        return _chosen(identity, objects, build)
 
     def _container(self, value: Any, is_result: bool) -> Build:
         if type(value) is list and id(value) in self._session.with_runs:
@@ -278,6 +276,10 @@ class Packer:
         return lambda given: [
             x for build, is_run in parts for x in (build(given) if is_run else [build(given)])
         ]
+
+
+def _chosen(tag: Build, options: Mapping[Any, Build], otherwise: Build) -> Build:
+    return lambda given: options.get(int(tag(given)), otherwise)(given)
 
 
 def _value(position: int, given: Given) -> Any:

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gorg.frontend.numpy import views
+from gorg.frontend.python.libraries import library_of
 from gorg.frontend.python.session import Session, need
 from gorg.frontend.python.world import arrays, overlaps
-from gorg.graph.node import Node
+from gorg.graph.node import Node, Variable
 from gorg.graph.places import Memory, Place
 
 if TYPE_CHECKING:
@@ -35,8 +36,7 @@ class Sharing:
     def build(self, value: Any, alone: Build, is_result: bool) -> Build:
         """`alone` gives an array with its elements."""
         owner = self._owner(value)
-        roots = self._session.arrays.outside
-        root = next((x for x in roots if x is owner or (x.memory and x.memory is owner)), None)
+        root = self._root_of(owner)
         if owner is None or (is_result and root):
             return alone
         if isinstance(owner, Memory) and owner.is_outside and not (root and root.slot):
@@ -52,6 +52,18 @@ class Sharing:
             for other, cell in seen[-1:] if owner in self._wholes else seen:
                 cell[0] = functools.partial(_viewed, self._whole(owner), self._steps(other))
         return lambda given: chosen[0](given)
+
+    def is_needed(self, results: Sequence[Any]) -> bool:
+        """Whether two of them are one array that the function has made, or views of one."""
+        nodes = [x for x in results if isinstance(x, Node) and not views.is_scalar(x)]
+        owners = [self._owner(x) or x for x in (*nodes, *filter(arrays.is_plain, results))]
+        own = [id(x) for x in owners if not self._root_of(x) and not isinstance(x, Variable)]
+        return len({*own}) < len(own)
+
+    def _root_of(self, owner: Any) -> arrays.Root | None:
+        """If it is from outside."""
+        roots = self._session.arrays.outside
+        return next((x for x in roots if x is owner or (x.memory and x.memory is owner)), None)
 
     def _owner(self, value: Any) -> Memory | arrays.Root | None:
         if arrays.is_plain(value):
@@ -85,10 +97,13 @@ class Sharing:
             part = operator.attrgetter("real" if step.is_real else "imag")
             return lambda x, _: part(x)
         assert isinstance(step, views.Layout)
+        function = step.function
+        if isinstance(function, views.Again) and library_of(function.function) == "numpy":
+            operands = self._packer.pack((tuple(function.args), dict(function.keywords)))
+            return lambda x, given: views.Again(function.function, *operands(given))(x)
         if not views.is_numpys(place.memory, place.steps[: number + 1]):
             problem = "a view is kept that would no longer share memory with its array"
             need(list(place.memory.first.shape), problem, "keep a copy")
-        function = step.function
         return lambda x, _: np.asarray(function(x))
 
 

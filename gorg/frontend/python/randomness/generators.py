@@ -18,7 +18,7 @@ import numpy as np
 
 from gorg import tree
 from gorg.errors import BadValueError
-from gorg.frontend.python import normals
+from gorg.frontend.python.randomness import normals
 from gorg.graph.node import Node, as_literal, as_node
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ir.stages import CFunction

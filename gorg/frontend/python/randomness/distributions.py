@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gorg.frontend.python.generators import Source, with_values
+from gorg.frontend.python.randomness.generators import Source, with_values
 from gorg.graph import scope, symbolic, values
 from gorg.graph.node import Node, as_node, concrete_dtype, holds_nodes, known_sizes, refuse, splat
 from gorg.ops.control.functions import cond

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from gorg.frontend.python.distributions import OF_NUMPY, OF_PYTHON
-from gorg.frontend.python.generators import Source, handle_of, kind_of, made, with_values
+from gorg.frontend.python.randomness.distributions import OF_NUMPY, OF_PYTHON
+from gorg.frontend.python.randomness.generators import Source, handle_of, kind_of, made, with_values
 from gorg.graph import scope
 from gorg.graph.node import Node, refuse
 

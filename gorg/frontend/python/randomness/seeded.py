@@ -12,15 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from gorg.frontend.python import access, draws
-from gorg.frontend.python.session import Mode, Restart, current, holds_symbols, need, on_behalf
+from gorg.frontend.python import access
+from gorg.frontend.python.plans import Caution, Restart
+from gorg.frontend.python.randomness import draws
+from gorg.frontend.python.session import Mode, current, holds_symbols, need, on_behalf
 from gorg.frontend.python.world import arrays, changes
 from gorg.graph import scope
 from gorg.graph.node import Node
-
-_AT_EACH_CALL = "generators at each call"
-_WHILE_TRACING = "generators while tracing"
-"""In `Plan.exact`, the first is tried where constants will not do, and the second undoes that."""
 
 
 def is_own(generator: Any) -> bool:
@@ -45,7 +43,7 @@ def drawn(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[str,
     given = [*map(access.operands, args)]
     named = {key: access.operands(value) for key, value in keywords.items()}
     is_known = not holds_symbols((given, named))
-    exact = session.plan.exact
+    cautions = session.plan.cautions
     if session.mode is Mode.BUILDING:
         if is_method and not is_own(owner) and scope.innermost().positions:
             need(None, "outside jit, a draw of NumPy's would serve every turn", "use gorg.random")
@@ -54,14 +52,14 @@ def drawn(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[str,
         if is_known and is_own(owner):
             with changes.watching(given):
                 return on_behalf(function, *given, **named)
-        if _WHILE_TRACING in exact:
+        if Caution.CONSTANT_DRAWS in cautions:
             need([given, named], "a generator cannot draw here, as its other draws are constants")
-        exact.add(_AT_EACH_CALL)
+        cautions.add(Caution.FRESH_DRAWS)
         raise Restart
     if is_known and not is_method and _is_seeding(function, [*given, *named.values()]):
-        if _AT_EACH_CALL not in exact or _WHILE_TRACING in exact:
+        if Caution.FRESH_DRAWS not in cautions or Caution.CONSTANT_DRAWS in cautions:
             return on_behalf(function, *given, **named)
-        session.chosen.add(_WHILE_TRACING)
+        session.chosen.add(Caution.CONSTANT_DRAWS)
     return draws.drawn(function, given, named, session.outside.handle)
 
 
