@@ -141,6 +141,7 @@ class AllocationError(GorgError, MemoryError):
 
 
 DATA_ERRORS: dict[str, type[GorgError]] = {
-    error.__name__: error for error in (BadValueError, LinAlgError, RangeError, ZeroDivisorError)
+    error.__name__: error
+    for error in (BadValueError, BoundsError, LinAlgError, RangeError, ZeroDivisorError)
 }
 """What a condition on the data may raise, by the names that saved graphs know them by."""

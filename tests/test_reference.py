@@ -35,8 +35,8 @@ NAMESPACES = [
 # Their other attributes are the compiler's.
 OPAQUE = (BaseException, gorg.types.Scheme, gorg.types.Type)
 MADE_BY_GORG = (gorg.Executable, gorg.Node, gorg.optim.Optimizer, *OPAQUE)
-# The first four exist only to say what to write instead.
-UNLISTED = {"fill", "item", "sort", "tolist", "lower"}
+# The first two exist only to say what to write instead.
+UNLISTED = {"item", "tolist", "lower"}
 HEAD = """# Reference
 
 Every public name, with its parameters and the start of its docstring. `help(name)` has the rest. A

@@ -25,7 +25,7 @@ import numpy as np
 from gorg.compiler.freeze import Frozen
 from gorg.compiler.simplify import simplify
 from gorg.compiler.strides import Strides, symbols_in
-from gorg.errors import DATA_ERRORS, BoundsError, NumericsError
+from gorg.errors import DATA_ERRORS, NumericsError
 from gorg.graph import evaluate, places
 from gorg.graph.bodies import Body, Nested
 from gorg.graph.node import Application, Constant, Input, Node, Variable, as_node, refuse, type_of
@@ -309,7 +309,7 @@ class Lowering:
         is_known = all(tensor in self._values for tensor in inputs) and not isinstance(op, Iota)
         if is_known and _is_small(types[0]):
             # These are for a call to raise, and only if it gets here.
-            with contextlib.suppress(BoundsError, NumericsError, *DATA_ERRORS.values()):
+            with contextlib.suppress(NumericsError, *DATA_ERRORS.values()):
                 (value,) = evaluate.run(application, [self._values[x] for x in inputs], types)
                 return [self._constant(value, types[0])]
         # Gradients are what `SumTo` adds up, and that of a contraction is itself a contraction.

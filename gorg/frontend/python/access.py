@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gorg.frontend.numpy import labelled, mutation, views
-from gorg.frontend.python import sequences
+from gorg.frontend.python import lists, sequences
 from gorg.frontend.python.control import attempts, runs
 from gorg.frontend.python.control.shots import OneOf, single
 from gorg.frontend.python.libraries import is_users, library_of, special
@@ -371,7 +371,7 @@ def item(owner: Any, key: Any) -> Any:
     if isinstance(owner, tuple) and method is special((), "__getitem__"):
         owner = tuple(owner)
     if type(owner) in (list, tuple) and type(key) is not slice:
-        return sequences.item_of(owner, operand(key))
+        return lists.item_of(owner, operand(key))
     if type(owner) is list:
         return session.outside.made(list(sequences.elements(owner))[operands(key)], depth=0)
     if type(owner) is sequences.Indexed and owner.is_range:
@@ -434,7 +434,7 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         and type(key) is not slice
         and not runs.has_runs(owner)
     ):
-        sequences.set_item_of(owner, operand(key), value)
+        lists.set_item_of(owner, operand(key), value)
     else:
         if isinstance(owner, dict):
             require_key(key)

@@ -16,6 +16,7 @@ import numpy as np
 from gorg.frontend.python import (
     access,
     comprehensions,
+    lists,
     operators,
     sequences,
     text,
@@ -100,7 +101,7 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     items = list(sequences.elements(iterable))
     keys = items if key is None else [hooks.calls.call(key, item) for item in items]
     way = -1 if reverse else 1
-    if holds_symbols(keys) and sequences.is_numbers(keys):
+    if holds_symbols(keys) and lists.is_numbers(keys):
         order = as_node(keys[::way]).argsort()
         whole = runs.joined(items[::way])
         return on_behalf(list, [whole.element(order[k]) for k in range(len(items))][::way])

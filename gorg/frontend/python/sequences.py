@@ -6,18 +6,17 @@ import collections
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from gorg.errors import BadValueError, GorgError
 from gorg.frontend.numpy import labelled
-from gorg.frontend.python import access
+from gorg.frontend.python import access, lists
 from gorg.frontend.python.control import runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.libraries import is_users, special
-from gorg.frontend.python.plans import Restart
 from gorg.frontend.python.session import (
     StandIn,
     current,
@@ -27,11 +26,9 @@ from gorg.frontend.python.session import (
     on_behalf,
 )
 from gorg.frontend.python.world import arrays
-from gorg.frontend.python.world.locations import Element
 from gorg.frontend.python.world.outside import FEW
 from gorg.graph import hooks, scope, symbolic
 from gorg.graph.node import Node, as_node
-from gorg.graph.symbolic import SymbolicSize
 from gorg.ops import namespace as xp
 from gorg.ops import numbers
 from gorg.ops.effects.checking import guarded, require
@@ -40,9 +37,6 @@ from gorg.ops.shapes.measuring import as_bound, as_data, size_of
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Weak
-
-# Assigning to an item that the data picks is a choice for each, so a list can have only so many.
-_MAX_CHOICES = 128
 
 
 class Indexed(StandIn):
@@ -165,28 +159,6 @@ def make_range(*bounds: Any) -> Any:
     return Indexed(_public(count), lambda i: _shifted(i, first, each), is_range=True)
 
 
-def is_numbers(items: Sequence[Any]) -> bool:
-    """Whether an array of them has the same elements."""
-    kinds = {(numbers.is_number(x), _dtype_of(x)) for x in items}
-    return len(kinds) == 1 and kinds.pop()[1] is not None
-
-
-def _is_repeated(items: Sequence[Any]) -> bool:
-    return all(item is items[0] for item in items)
-
-
-def like(model: Any, element: Node) -> Node:
-    """As a Python number, if the model is one."""
-    return numbers.number(element) if numbers.is_number(model) else element
-
-
-def _dtype_of(value: Any) -> Any:
-    if isinstance(value, Node | np.number | np.bool_):
-        return value.dtype if value.shape == () else None
-    is_number = numbers.is_number(value) and not numbers.is_beyond_i64(value)
-    return np.dtype(int if isinstance(value, SymbolicSize) else type(value)) if is_number else None
-
-
 def _is_indexable(value: Any) -> bool:
     if type(value) is Indexed:
         return value.is_range or value._started is None
@@ -194,7 +166,7 @@ def _is_indexable(value: Any) -> bool:
         return isinstance(value, Node) or (value.ndim > 0 and value.dtype.kind in "biufc")
     if type(value) in (list, tuple):
         return runs.has_runs(value) or (
-            len(value) > FEW and (_is_repeated(value) or is_numbers(value))
+            len(value) > FEW and (lists.is_repeated(value) or lists.is_numbers(value))
         )
     return type(value) is range or type(value) is labelled.Labelled
 
@@ -236,7 +208,7 @@ def length(value: Any) -> Any:
         current().is_imperative = True
         return value.shape[0]
     if runs.has_runs(value):
-        return _length_with_runs(value)
+        return lists.length_with_runs(value)
     outside = current().outside
     if isinstance(value, list | dict | set | collections.deque):
         outside.outline(value)
@@ -251,103 +223,12 @@ def measured(value: Any) -> Any:
     return current().outside.length(value) if is_plain else length(value)
 
 
-def _length_with_runs(items: list[Any]) -> Any:
-    start = max((k for k, x in enumerate(items) if isinstance(x, runs.Unfinished)), default=-1)
-    count = 0 if start < 0 else items[start].length
-    if count is None:
-        if items[start].site in current().plan.counted:
-            items[start].refuse()
-        current().plan.counted.add(items[start].site)
-        raise Restart
-    current().outside.outline(items)
-    return count + sum(x.length() if isinstance(x, runs.Run) else 1 for x in items[start + 1 :])
-
-
-def _position(key: Any, count: int) -> Node:
-    position = as_node(key)
-    require((position >= -count) & (position < count), BadValueError, "the index is out of range")
-    return position % count
-
-
-def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
-    """`items[key]`, for an int or what stands for one."""
-    session = current()
-    if runs.has_runs(items):
-        return _item_beside_runs(items, key)  # type: ignore[arg-type]
-    if is_symbolic(key):
-        found = list(elements(items))
-        if len(found) > FEW and _is_repeated(found):
-            _position(key, len(found))
-            return found[0]
-        causes = session.causes_of(key) if isinstance(key, Node | SymbolicSize) else None
-        if is_numbers(found) and (causes is None or all(type(x) is str for x in causes)):
-            return like(found[0], as_node(found)[key])
-        if causes is None and found:
-            return runs.joined(found).element(key)
-    position = known(key)
-    if type(items) is tuple:
-        return items[position]
-    outside = session.outside
-    if position < 0 and outside.original(items) is not items:
-        back = position + len(items) - len(outside.original(items))
-        if position >= -len(items) and outside.is_open_ended(items):
-            found = items[position]
-            return found if back >= 0 else outside.follow(items, Element.formula, back, found)
-        if back < 0:
-            outside.outline(items)
-        position += len(items) * (position >= -len(items))
-    elif not -len(items) <= position < len(items):
-        outside.outline(items)
-    return outside.read(Element(items, position, 0))
-
-
-def set_item_of(items: list[Any], key: Any, value: Any) -> None:
-    session = current()
-    count = length(items)
-    places = (Element(items, k, session.outside.birth_of(items)) for k in range(count))
-    if not is_symbolic(key) or session.causes_of(key) is not None:
-        session.write(
-            Element(items, range(count)[known(key)], session.outside.birth_of(items)), value
-        )
-        return
-    found = list(elements(items))
-    if count > _MAX_CHOICES or any(_dtype_of(x) is None for x in (*found, value)):
-        need(key, "which item of a list is assigned to depends on data", "make the list an array")
-    position = _position(key, count)
-    for number, (location, old) in enumerate(zip(places, found, strict=True)):
-        chosen = xp.where(position == number, value, old)
-        session.write(location, like(old, chosen) if numbers.is_number(value) else chosen)
-
-
-def _item_beside_runs(items: list[Any], key: Any) -> Any:
-    marks = [k for k, x in enumerate(items) if hasattr(type(x), "is_run")]
-    if type(key) is int and (0 <= key < marks[0] or marks[-1] - len(items) < key < 0):
-        return current().outside.read(Element(items, key % len(items), 0))
-    last = items[marks[-1]]
-    if type(key) is int and key < 0 and isinstance(last, runs.Unfinished):
-        back = marks[-1] + 1 - len(items) - key
-        if back <= len(last.last):
-            return last.last[back - 1]
-        recalled = current().plan.recalled
-        if recalled.get(last.site, 0) < back <= FEW:
-            recalled[last.site] = back
-            raise Restart
-    return runs.whole(items).element(key)
-
-
 def part_of(whole: Indexed, key: Any) -> Any:
     """`range(n)[key]`"""
     if type(key) is slice and key == slice(None, None, -1):
         return Indexed(whole.count, backwards(whole).at, is_range=True)
     positions = range(known(whole.count))[key]
     return [*map(whole.at, positions)] if type(key) is slice else whole.at(positions)
-
-
-def _of_list(items: list[Any]) -> Iterator[Any]:
-    position = 0
-    while position < len(items):
-        yield item_of(items, position)
-        position += 1
 
 
 def _of_iterator(iterator: Any) -> Iterator[Any]:
@@ -375,7 +256,7 @@ def _elements(value: Any) -> Iterator[Any]:
         return map(run.element, range(run.count))
     if type(value) is list or type(value) is dict:
         session.outside.outline(value)
-        return _of_list(value) if type(value) is list else iter(value)
+        return lists.each(value) if type(value) is list else iter(value)
     if arrays.is_plain(value) and value.ndim:
         return (access.item(value, position) for position in range(len(value)))
     if is_users(special(value, "__iter__")):

@@ -7,6 +7,7 @@ import pytest
 
 import gorg
 from tests.frontend.python.stories import Thing, X, around, as_without_jit, jitted
+from tests.frontend.python.support import agree, cases
 
 
 @as_without_jit
@@ -224,3 +225,32 @@ def test_storing_an_infinity_among_integers_raises():
     with pytest.raises(gorg.GorgError, match="an infinity cannot be converted to an integer"):
         jitted(put)(counts, np.array([np.inf]))
     assert counts.tolist() == [0, 0]
+
+
+def function_picked_by_data(x):
+    return [np.sin, np.cos, lambda v: v * 2][int(x[0])](x)
+
+
+def text_picked_by_data(x):
+    return ("low", "middle", "high")[int(x[0])]
+
+
+def array_of_any_length_picked_by_data(x):
+    return [x * 2, x[:2] + 1, None][int(x[0])]
+
+
+@cases(function_picked_by_data, text_picked_by_data, array_of_any_length_picked_by_data)
+def test_the_data_picks_among_items_of_any_kind(f):
+    compiled = agree(f, *[(np.array([k, 1.0, 2.0]),) for k in (0, 1, 2, -1, -3, 3)])
+    assert compiled.compile_count == 1
+
+
+@pytest.mark.parametrize("items", [[1.0, 2.0], ["a", "b"], [X, X + 1], [(1, 2.0), (3, 4.0)]])
+def test_an_index_past_the_end_of_a_list_is_caught(items):
+    def f(x):
+        try:
+            return items[int(x[0])]
+        except IndexError:
+            return None
+
+    agree(f, (X,), (X + 2,), (X - 1,))

@@ -15,7 +15,7 @@ from typing import Any
 import attrs
 
 from gorg.errors import BadValueError
-from gorg.frontend.python import sequences
+from gorg.frontend.python import lists, sequences
 from gorg.frontend.python.control import attempts, runs, swaps
 from gorg.frontend.python.control.branches import branch, going, require_joinable
 from gorg.frontend.python.control.joins import Conditions, Joined, Joiner, restore
@@ -207,9 +207,7 @@ class _Recalled:
         return id(self.owner), _Recalled, self.back
 
     def peek(self) -> Any:
-        return (
-            sequences.item_of(self.owner, -self.back) if self.back else sequences.length(self.owner)
-        )
+        return lists.item_of(self.owner, -self.back) if self.back else sequences.length(self.owner)
 
     def poke(self, value: Any) -> None:
         if isinstance(value, Node) and isinstance(value._place, places.Place):

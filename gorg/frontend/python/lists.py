@@ -1,0 +1,174 @@
+"""The items of a list or a tuple, by an index that may be symbolic."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gorg.errors import BoundsError
+from gorg.frontend.python.control import attempts, branches, runs
+from gorg.frontend.python.plans import Restart
+from gorg.frontend.python.session import (
+    current,
+    is_symbolic,
+    leaves_of,
+    need,
+)
+from gorg.frontend.python.world.locations import Element
+from gorg.frontend.python.world.outside import FEW
+from gorg.graph.node import Node, as_node
+from gorg.graph.symbolic import SymbolicSize
+from gorg.ops import namespace as xp
+from gorg.ops import numbers
+from gorg.ops.effects.checking import require
+
+# An index that the data picks is a choice among all the items, so there can be only so many.
+_MAX_CHOICES = 128
+
+
+def is_numbers(items: Sequence[Any]) -> bool:
+    """Whether an array of them has the same elements."""
+    kinds = {(numbers.is_number(x), _dtype_of(x)) for x in items}
+    return len(kinds) == 1 and kinds.pop()[1] is not None
+
+
+def is_repeated(items: Sequence[Any]) -> bool:
+    return all(item is items[0] for item in items)
+
+
+def _like(model: Any, element: Node) -> Node:
+    """As a Python number, if the model is one."""
+    return numbers.number(element) if numbers.is_number(model) else element
+
+
+def _dtype_of(value: Any) -> Any:
+    if isinstance(value, Node | np.number | np.bool_):
+        return value.dtype if value.shape == () else None
+    is_number = numbers.is_number(value) and not numbers.is_beyond_i64(value)
+    return np.dtype(int if isinstance(value, SymbolicSize) else type(value)) if is_number else None
+
+
+def each(items: list[Any]) -> Iterator[Any]:
+    position = 0
+    while position < len(items):
+        yield item_of(items, position)
+        position += 1
+
+
+def _all(items: Any) -> list[Any]:
+    if type(items) is tuple:
+        return list(items)
+    current().outside.outline(items)
+    return list(each(items))
+
+
+def length_with_runs(items: list[Any]) -> Any:
+    start = max((k for k, x in enumerate(items) if isinstance(x, runs.Unfinished)), default=-1)
+    count = 0 if start < 0 else items[start].length
+    if count is None:
+        if items[start].site in current().plan.counted:
+            items[start].refuse()
+        current().plan.counted.add(items[start].site)
+        raise Restart
+    current().outside.outline(items)
+    return count + sum(x.length() if isinstance(x, runs.Run) else 1 for x in items[start + 1 :])
+
+
+def _position(key: Any, count: int) -> Node:
+    position = as_node(key)
+    require((position >= -count) & (position < count), BoundsError, "the index is out of range")
+    return position % count
+
+
+def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
+    """`items[key]`, for an int or what stands for one."""
+    session = current()
+    if runs.has_runs(items):
+        return _item_beside_runs(items, key)  # type: ignore[arg-type]
+    if is_symbolic(key):
+        found = _all(items)
+        if len(found) > FEW and is_repeated(found):
+            _position(key, len(found))
+            return found[0]
+        causes = session.causes_of(key) if isinstance(key, Node | SymbolicSize) else None
+        if is_numbers(found) and (causes is None or all(type(x) is str for x in causes)):
+            array = as_node(found)
+            return _like(found[0], array[attempts.in_bounds(array, key)])
+        if causes is None and found:
+            return _picked(found, key)
+    position = operator.index(key)
+    if type(items) is tuple:
+        return items[position]
+    outside = session.outside
+    if position < 0 and outside.original(items) is not items:
+        back = position + len(items) - len(outside.original(items))
+        if position >= -len(items) and outside.is_open_ended(items):
+            found = items[position]
+            return found if back >= 0 else outside.follow(items, Element.formula, back, found)
+        if back < 0:
+            outside.outline(items)
+        position += len(items) * (position >= -len(items))
+    elif not -len(items) <= position < len(items):
+        outside.outline(items)
+    return outside.read(Element(items, position, 0))
+
+
+def _picked(items: list[Any], key: Any) -> Any:
+    """Items that differ in more than their numbers, as functions do, are chosen by branches."""
+    forms = {tuple(map(_form_of, leaves_of(item))) for item in items}
+    position = _position(key, len(items))
+    if len(forms) == 1 or len(items) > _MAX_CHOICES:
+        return runs.joined(items).element(position)
+
+    def among(start: int, stop: int) -> Any:
+        middle = (start + stop) // 2
+        if middle == start:
+            return items[start]
+        is_early = numbers.number(position < middle)
+        return branches.choose(is_early, lambda: among(start, middle), lambda: among(middle, stop))
+
+    return among(0, len(items))
+
+
+def _form_of(leaf: Any) -> Hashable:
+    if isinstance(leaf, Node | np.ndarray | np.number) or numbers.is_number(leaf):
+        return leaf.type.shape.sizes if isinstance(leaf, Node) else np.shape(leaf)
+    return id(leaf)
+
+
+def set_item_of(items: list[Any], key: Any, value: Any) -> None:
+    session = current()
+    session.outside.outline(items)
+    count = len(items)
+    birth = session.outside.birth_of(items)
+    places = (Element(items, k, birth) for k in range(count))
+    if not is_symbolic(key) or session.causes_of(key) is not None:
+        session.write(Element(items, range(count)[operator.index(key)], birth), value)
+        return
+    found = _all(items)
+    if count > _MAX_CHOICES or any(_dtype_of(x) is None for x in (*found, value)):
+        need(key, "which item of a list is assigned to depends on data", "make the list an array")
+    position = _position(key, count)
+    for number, (location, old) in enumerate(zip(places, found, strict=True)):
+        chosen = xp.where(position == number, value, old)
+        session.write(location, _like(old, chosen) if numbers.is_number(value) else chosen)
+
+
+def _item_beside_runs(items: list[Any], key: Any) -> Any:
+    marks = [k for k, x in enumerate(items) if hasattr(type(x), "is_run")]
+    if type(key) is int and (0 <= key < marks[0] or marks[-1] - len(items) < key < 0):
+        return current().outside.read(Element(items, key % len(items), 0))
+    last = items[marks[-1]]
+    if type(key) is int and key < 0 and isinstance(last, runs.Unfinished):
+        back = marks[-1] + 1 - len(items) - key
+        if back <= len(last.last):
+            return last.last[back - 1]
+        recalled = current().plan.recalled
+        if recalled.get(last.site, 0) < back <= FEW:
+            recalled[last.site] = back
+            raise Restart
+    run = runs.whole(items).dense()
+    return run.element(attempts.in_bounds(run.columns[0], key) if run.columns else key)
