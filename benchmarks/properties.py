@@ -65,6 +65,14 @@ def symbolic(plan: Plan) -> Iterator[Finding]:
         yield ratio("Time with a symbolic batch, over a fixed one", name, *times)
 
 
+def guards(plan: Plan) -> Iterator[Finding]:
+    for name in plan.among(["regression"]):
+        with Workers() as workers:
+            jitted = workers.launch(name, target=Target(is_jitted=True))
+            times = plan.race(jitted, workers.launch(name))
+        yield ratio("Time under `jit`, with its guards, over a compiled graph's", name, *times)
+
+
 def odd(plan: Plan) -> Iterator[Finding]:
     for name in plan.among(["mlp"]):
         with Workers() as workers:
@@ -162,7 +170,10 @@ def haswell(plan: Plan) -> Iterator[Finding]:
 
 MEASURES: dict[str, Callable[[Plan], Iterator[Finding]]] = {
     measure.__name__: measure
-    for measure in (symbolic, odd, cache, imports, threads, sharing, idle, memory, growth, haswell)
+    for measure in (
+        *(symbolic, guards, odd, cache, imports, threads),
+        *(sharing, idle, memory, growth, haswell),
+    )
 }
 
 

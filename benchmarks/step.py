@@ -28,6 +28,8 @@ class Target(NamedTuple):
     """Cuts each batch down to this many samples."""
     fixed_batch: bool = False
     """Puts the batch's size in gorg's types, in place of a symbol."""
+    is_jitted: bool = False
+    """Makes it a Python function under `gorg.jit`, with guards, in place of a compiled graph."""
 
     def gorg_options(self) -> dict[str, Any]:
         """For `gorg.compile` and `gorg.jit`."""

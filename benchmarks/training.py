@@ -75,13 +75,19 @@ class Training:
             for k, x in enumerate(sample)
         ]
         parameters = {name: gorg.variable(value, name) for name, value in self.start.items()}
-        loss = loss_of(parameters, *inputs)
-        updates = gorg.optim.Adam(RATE).minimize(loss)
-        train = gorg.compile(inputs, loss, updates=updates, **target.gorg_options())
+        optimizer = gorg.optim.Adam(RATE)
 
         def values() -> Parameters:
             return {name: variable.value for name, variable in parameters.items()}
 
+        def step(*batch: Any) -> Any:
+            return optimizer.step(loss_of(parameters, *batch))
+
+        if target.is_jitted:
+            return Step(calls.runner(gorg.jit(step, **target.gorg_options())), values)
+        loss = loss_of(parameters, *inputs)
+        updates = optimizer.minimize(loss)
+        train = gorg.compile(inputs, loss, updates=updates, **target.gorg_options())
         return Step(calls.runner(train), values, lambda: train, sample)
 
     def jax(self, target: Target, loss_of: Loss) -> Step:
