@@ -177,6 +177,9 @@ def not_honoured(option: str, value: Any) -> TypeCheckError:
     return layout.titled(TypeCheckError(problem, advice=advice))
 
 
+_UNREWRITTEN = "code that gorg cannot rewrite needs it; use NumPy's functions, or your own loop"
+
+
 def _by_hand() -> list[str]:
     """The other way out, if no function is being traced."""
     if places.current.get() is not None:
@@ -208,7 +211,9 @@ def refuse_as_index(size: object) -> None:
 def _valueless(node: object, problem: str, advice: str) -> TypeCheckError:
     """The error for an attempt to get a node's value, which no protocol lets gorg intercept."""
     name = _library_call()
-    if name is None:
+    if name is None and places.current.get() is not None:
+        error = _refusal(problem, _UNREWRITTEN)
+    elif name is None:
         error = _refusal(problem, advice, *_by_hand())
     elif name in hooks.dispatch.FUNCTIONS and name not in _INSTEAD:
         # It would work if NumPy dispatched it.
@@ -249,4 +254,6 @@ def undecided(size: object, question: str, *, is_local: bool = False) -> TypeChe
     advice = "use it in arithmetic, shapes and ufuncs (x.shape[0] for len(x))"
     if not is_local:
         advice += ", or declare it as a number"
+    elif places.current.get() is not None:
+        advice = "Python needs it, as for a list's index or length; keep those values in an array"
     return scope.remembered(layout.located(TypeCheckError(problem, advice=[advice, *_by_hand()])))

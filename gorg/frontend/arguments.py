@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -25,6 +26,7 @@ from gorg.graph.op import identity_of
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops.numbers import is_beyond_i64
 from gorg.tree import containers
+from gorg.types import dtypes
 
 NUMBERS = bool, int, float, complex
 _DATA = Node, SymbolicSize, np.generic, array.array, bytearray
@@ -46,15 +48,26 @@ class Call:
     roots: Mapping[Place, Any]
     """The arguments themselves, from which guards start."""
     declared: Arguments | None = None
+    histories: Sequence[list[Any]] = ()
     exact: tuple[int, ...] = ()
     """The leaves that the function gets as they are, though its graph has an input for each."""
     sizes: tuple[int, ...] = ()
     """Those that it gets as the length of a further input."""
+    resized: tuple[tuple[Hashable, np.ndarray], ...] = ()
+    """The paths of `Plan.resized`, and the arrays there now. Their inputs come after those."""
 
     def is_number(self, leaf: Any) -> bool:
         return type(leaf) in NUMBERS and not self.declared
 
     def planned(self, plan: Plan) -> Call:
+        call = self._with_numbers(plan)
+        if not plan.resized:
+            return call
+        found = ((path, find(self.roots, self.leaves)) for path, find in plan.resized.items())
+        resized = tuple(x for x in found if type(x[1]) is np.ndarray and x[1].dtype in dtypes.INFO)
+        return attrs.evolve(call, key=(call.key, *(x[0] for x in resized)), resized=resized)
+
+    def _with_numbers(self, plan: Plan) -> Call:
         if not plan.exact and not plan.sized:
             return self
         leaves = self.leaves
@@ -89,6 +102,8 @@ class Parameters:
         self._positional = [p.name for p in tracing.positional_parameters(function)]
         self._static = self._places(static_numbers, static_names)
         self._checked: set[Hashable] = set()
+        self.histories: set[tuple[Place, tuple[int, ...]]] = set()
+        """Where an argument has a list that the function appends to. That is passed as it is."""
         if declared is not None:
             self._check_at_once(declared)
 
@@ -199,8 +214,9 @@ class Parameters:
             return self._split_declared(self._declared, given)
         statics = {place: value for place, value in given.items() if place in self._static}
         places = [place for place in given if place not in statics]
-        leaves, structure = tree.flatten(tuple(given[place] for place in places))
-        kept = {k: leaf for k, leaf in enumerate(leaves) if _is_kept(leaf, exact)}
+        whole = self._histories_in(given)
+        leaves, structure = tree.flatten(tuple(given[place] for place in places), whole)
+        kept = {k: x for k, x in enumerate(leaves) if id(x) in whole or _is_kept(x, exact)}
         forms = labelled.take_off(leaves, kept)
 
         def function(*nodes: Any) -> Any:
@@ -218,7 +234,16 @@ class Parameters:
         # Guards look after the objects.
         known = [(k, _exactly(x) if guards.is_atom(x) else type(x)) for k, x in kept.items()]
         key = (self._key(statics), *places, structure, *known, *forms.items())
-        return Call(function, key, arrays, names, statics.values(), given)
+        histories = [x for x in kept.values() if id(x) in whole]
+        return Call(function, key, arrays, names, statics.values(), given, histories=histories)
+
+    def _histories_in(self, given: Mapping[Place, Any]) -> set[int]:
+        found = set()
+        for place, path in self.histories:
+            with contextlib.suppress(LookupError, TypeError):  # This call is nested otherwise.
+                part = _part(given[place], path)
+                found.update([id(part)] * (type(part) is list))
+        return found
 
     def _split_declared(self, declared: Declared, given: Mapping[Place, Any]) -> Call:
         statics = {k: x for k, x in given.items() if k in self._static or isinstance(x, str)}

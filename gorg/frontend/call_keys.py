@@ -25,9 +25,11 @@ def of(
     keywords: Mapping[str, Any],
     leaves: Sequence[Any],
     statics: Collection[Any],
+    histories: Collection[Any],
 ) -> Guard | None:
     """None if the arguments are the leaves themselves."""
-    places = {id(leaf): place for place, leaf in enumerate(leaves)}
+    places: dict[int, int | None] = {id(leaf): place for place, leaf in enumerate(leaves)}
+    places |= dict.fromkeys(map(id, histories))
     if not keywords and [*map(id, args)] == [*map(id, leaves)]:
         return None
     seen: list[int] = []
@@ -47,8 +49,13 @@ def of(
     return guard
 
 
-def _matcher(model: Any, places: Mapping[int, int], seen: list[int], fixed: set[int]) -> _Match:
-    """`fixed` has the ids of the static arguments, and gains those of their parts."""
+def _matcher(
+    model: Any, places: Mapping[int, int | None], seen: list[int], fixed: set[int]
+) -> _Match:
+    """`fixed` has the ids of the static arguments, and gains those of their parts.
+
+    A list whose place is None is left to the trace's guard.
+    """
     place = places.get(id(model))
     if place is not None:
         seen.append(place)
@@ -58,6 +65,8 @@ def _matcher(model: Any, places: Mapping[int, int], seen: list[int], fixed: set[
             return True
 
         return take
+    if id(model) in places:
+        return lambda value, _: type(value) is list
     # A static argument's hash says what matters about it, and its attributes may be large.
     is_fixed = id(model) in fixed
     kind = type(model)

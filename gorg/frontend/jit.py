@@ -16,7 +16,7 @@ from gorg.backends import signals
 from gorg.backends.contract import Shortcut
 from gorg.backends.selection import select_backend
 from gorg.compiler.executable import Executable, compiling, no_shortcut
-from gorg.errors import OverlapError, RangeError, TypeCheckError
+from gorg.errors import GorgError, OverlapError, RangeError, TypeCheckError
 from gorg.frontend import call_keys, generalizing, tracing, variants
 from gorg.frontend.arguments import NUMBERS, Call, Parameters
 from gorg.frontend.declared import Declared
@@ -109,16 +109,11 @@ class Jitted(pickling.Remakeable):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         match, guard, shortcut, variant = self._last
         try:
-            if _scope() is None:
+            if _scope() is None and guard is not None:
                 leaves: Sequence[Any] | None = None if keywords else args
                 if match:
                     leaves = match(args, keywords)
-                if leaves is None:
-                    pass
-                elif guard is None:
-                    if (result := shortcut(*leaves)) is not NotImplemented:
-                        return result
-                else:
+                if leaves is not None:
                     roots = self._parameters.by_place(args, keywords) if keywords else args
                     found = guard(roots, leaves)
                     if found and (result := shortcut(*leaves, *found[0])) is not NotImplemented:
@@ -136,6 +131,10 @@ class Jitted(pickling.Remakeable):
             if error.has_written or (variant and not variant.executable._is_repeatable):
                 raise
             failure = error
+        except GorgError as error:
+            if variant is not None:
+                variant.raise_from_its_line(error)
+            raise
         else:
             self._remember(args, keywords, call, variant)
             return result
@@ -178,9 +177,9 @@ class Jitted(pickling.Remakeable):
     def _remember(self, args: Any, keywords: Any, call: Call, variant: Variant) -> None:
         shortcut = variant.executable._last
         trace = variant.trace
-        if shortcut is not no_shortcut:
+        if shortcut is not no_shortcut and not trace.histories:
             with contextlib.suppress(call_keys.Ambiguous):
-                match = call_keys.of(args, keywords, call.leaves, call.statics)
+                match = call_keys.of(args, keywords, call.leaves, call.statics, call.histories)
                 self._last = match, trace.guard, shortcut, variant
 
     def __get__(self, instance: object, owner: object = None) -> Any:
@@ -221,6 +220,7 @@ class Jitted(pickling.Remakeable):
                 for k, leaf in enumerate(call.leaves)
             ]
             described += ((dtypes.BOOL, (call.leaves[k], 0)) for k in own.sizes)
+            described += ((array.dtype, array.shape) for _, array in own.resized)
             key = (own.key, is_snapshot, bool(spans), *described)
             for variant in self._remembered.get(key, ()):
                 if found := variant.trace.holds(own):
@@ -239,14 +239,22 @@ class Jitted(pickling.Remakeable):
         plans[call.key] = search.plan
         if self._remembered.get(key) or own.exact:
             self._for_values += 1
-        if self._for_values > _MAX_VARIANTS // 2:
-            cause = search.plan.cause or "something that it reads from outside keeps changing"
-            self._warn(f"for each value, because {cause}")
+        if self._for_values > _MAX_VARIANTS // 2 and not self._has_warned:
+            self._warn(f"for each value, because {self._cause(key, own, search.plan)}")
+        if not self._declared:
+            self._parameters.histories.update(variant.trace.histories)
         _put_first(self._remembered.setdefault(key, []), variant)
         found = variant.trace.holds(own)
         if found is None:
             refuse(f"something that {self._name} reads has changed while it was being compiled")
         return variant, found
+
+    def _cause(self, key: Hashable, call: Call, plan: Plan) -> str:
+        earlier = self._remembered.get(key)
+        origin = earlier[0].trace.culprit(call.roots, call.leaves) if earlier else None
+        if origin is not None:
+            return f"what it reads from outside at {origin} keeps changing"
+        return plan.cause or "something that it reads from outside keeps changing"
 
     def _first_plan(self, is_snapshot: bool) -> Plan:
         """Watching lets an infinity pass in a constant, such as a mask, and not in an input."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import attrs
@@ -12,6 +12,7 @@ import numpy as np
 from gorg import tree
 from gorg.compiler.executable import Executable
 from gorg.compiler.freeze import Frozen, freeze
+from gorg.errors import GorgError
 from gorg.frontend.arguments import Call, sized
 from gorg.frontend.python import tracing
 from gorg.frontend.python.control import runs
@@ -19,13 +20,17 @@ from gorg.frontend.python.plans import Argument
 from gorg.frontend.python.session import Session, StandIn, holds_symbols
 from gorg.frontend.python.world import arrays, classes, overlaps
 from gorg.frontend.python.world.guards import Found, Guard, is_atom
+from gorg.frontend.python.world.locations import Tail
+from gorg.frontend.python.world.outside import name_of
 from gorg.frontend.python.world.packing import Build, Given, Packer
 from gorg.frontend.python.world.replay import Replay, final_values, own_variables
 from gorg.graph import scope, values
+from gorg.graph.bodies import with_bodies
 from gorg.graph.node import Input, Node, Variable, as_node, refuse
 from gorg.graph.symbolic import SymbolicSize
 from gorg.graph.walk import flatten_nodes
 from gorg.ops import numbers
+from gorg.support import frames
 from gorg.support.origins import Origin
 from gorg.tree import containers
 from gorg.types.terms import TensorType
@@ -33,22 +38,24 @@ from gorg.types.terms import TensorType
 Finish = Callable[[Sequence[Any], Sequence[Any]], Any]
 """From the outputs and the guard's objects to the result. It also makes the assignments."""
 
-_NOTHING: Found = (), ()
-
 
 @attrs.frozen
 class Trace:
     frozen: Frozen
     structure: tree.Structure
-    guard: Guard | None
+    guard: Guard
+    culprit: Callable[[Any, Sequence[Any]], Origin | None]
+    """For a call that the guard turns away."""
     finish: Finish | None
     has_hidden: bool
     """Whether its graph has inputs beyond the arguments' leaves."""
     is_only_snapshot: bool
     """Whether it would not do for a call: its guard is slow, or its results should share memory."""
+    histories: Sequence[Any]
+    """For `Parameters.histories`."""
 
     def holds(self, call: Call) -> Found | None:
-        return _NOTHING if self.guard is None else self.guard(call.roots, call.leaves)
+        return self.guard(call.roots, call.leaves)
 
 
 @attrs.frozen(eq=False)
@@ -62,6 +69,18 @@ class Variant:
         """Whether its executable does all that a call does, given the leaves."""
         return not self.trace.has_hidden and self.trace.finish is None
 
+    @functools.cached_property
+    def _origins(self) -> dict[str, Origin]:
+        roots = (node._origin.root for node in with_bodies(self.trace.frozen.nodes))
+        return {f"{origin.name} at {origin}": origin for origin in roots}
+
+    def raise_from_its_line(self, error: GorgError) -> None:
+        """For a check that has failed in a run, which knows its place only as text."""
+        origin = self._origins.get(str(error).partition(": ")[0])
+        if origin is not None and origin.span[0] is not None:
+            code = frames.on_line("raise error", origin.code, origin.span[0])
+            exec(code, {"error": error.with_traceback(None)})
+
 
 def trace(
     session: Session,
@@ -71,7 +90,9 @@ def trace(
     watch: bool,
 ) -> Trace:
     """`build` takes the call, and what stands for each of its leaves."""
-    pairs = zip(types, [*call.names(), *(f"size {k}" for k in call.sizes)], strict=True)
+    names = [*call.names(), *(f"size {k}" for k in call.sizes)]
+    names += (name_of(path) for path, _ in call.resized)
+    pairs = zip(types, names, strict=True)
     inputs = [Input(tensor, Origin.here(), name=name) for tensor, name in pairs]
     record = session.record = scope.Record(
         is_reused=True, start=inputs[0]._serial if inputs else session.start
@@ -88,6 +109,7 @@ def trace(
         is_plain &= session.plan.is_fixed or not has_views
         built = None if is_plain else packer.pack(result, is_result=True)
         replay = Replay(session, packer)
+        histories = _histories(session)
         finish = None
         if is_plain and not replay:
             outputs, structure = flatten_nodes(tree.map(_fixed, result))
@@ -108,8 +130,6 @@ def trace(
     session.undo(0, 0)
     session.arrays.release()
     guard = _guard(session, flags, [*hidden, *session.outside.hidden], packer)
-    if finish and not guard:  # A quick call looks for `finish` only after a guard.
-        guard = _anything
     every = [*inputs, *session.outside.hidden.values()]
     frozen = freeze(every, outputs, {}, effects, proposals=record.proposals, overwrites=overwrites)
     dropped = own_variables(session)
@@ -122,18 +142,15 @@ def trace(
         )
     has_hidden = len(every) > len(call.leaves)
     is_only_snapshot = session.plan.is_fixed and (has_views or bool(session.arrays.compared))
-    return Trace(frozen, structure, guard, finish, has_hidden, is_only_snapshot)
-
-
-def _anything(roots: Any, leaves: Sequence[Any]) -> Found:
-    return _NOTHING
+    culprit = session.outside.guards.culprit
+    return Trace(frozen, structure, guard, culprit, finish, has_hidden, is_only_snapshot, histories)
 
 
 def _passed(session: Session, call: Call, inputs: Sequence[Input]) -> tuple[list[Any], list[str]]:
     """What the function gets for each leaf, and the guard's expression for each further input."""
     guards = session.outside.guards
     given: list[Any] = []
-    sizes = dict(zip(call.sizes, inputs[len(call.leaves) :], strict=True))
+    sizes = dict(zip(call.sizes, inputs[len(call.leaves) :], strict=False))
     for position, leaf in enumerate(call.leaves):
         node = inputs[position]
         slot = guards.given(f"leaves[{position}]", leaf)
@@ -147,12 +164,17 @@ def _passed(session: Session, call: Call, inputs: Sequence[Input]) -> tuple[list
             given.append(numbers.number(node))
         else:
             given.append(session.arrays.argument(node, slot))
-    return given, [f"{guards.name(sized)}(leaves[{position}])" for position in call.sizes]
+    hidden = [f"{guards.name(sized)}(leaves[{position}])" for position in call.sizes]
+    paths = [path for path, _ in call.resized]
+    hidden += (f"{guards.name(session.plan.resized[path])}(roots, leaves)" for path in paths)
+    if not call.declared and not session.plan.is_fixed:
+        session.arrays.resized = dict(zip(paths, inputs[len(inputs) - len(paths) :], strict=True))
+    return given, hidden
 
 
 def _guard(
     session: Session, flags: dict[Variable, bool | None], hidden: list[str], packer: Packer
-) -> Guard | None:
+) -> Guard:
     guards = session.outside.guards
     classes.guard_modules(session.outside)
     classes.guard_classes(session.outside)
@@ -162,7 +184,14 @@ def _guard(
     for _, members in session.arrays.spans.values():
         test = f"{{}}({', '.join(['{}'] * len(members))}) == {{}}"
         guards.check(test, overlaps.layout, *members, overlaps.layout(*(x.value for x in members)))
+    guards.release()
     return guards.function(hidden, packer.slots)
+
+
+def _histories(session: Session) -> list[Hashable]:
+    """The paths of the lists among the arguments that have been appended to."""
+    tails = (x for x in session.since(0, 0).values() if type(x) is Tail)
+    return [slot.path for x in tails if (slot := session.outside.real(x.owner))]
 
 
 def _is_plain(session: Session, value: Any, depth: int = 0) -> bool:

@@ -185,6 +185,7 @@ class Operators(Dispatching):
     argmin = _numpy("argmin")
 
     sort = _method("sort", module=hooks.mutation)
+    partition = _method("partition", module=hooks.mutation)
     fill = _method("fill", module=hooks.mutation)
     put = _numpy("put")
 

@@ -19,7 +19,7 @@ import contextvars
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
@@ -73,6 +73,8 @@ class Memory:
     """Whether its last value outlives the trace."""
     is_contiguous: bool = False
     """True if NumPy is sure to have it in C's order. Otherwise that depends on how it was made."""
+    models: Sequence[Place] = ()
+    """The arrays whose layout it may have: those that a join chose from, or `np.zeros_like`'s."""
     probe: Probe | None = None
     twins: dict[Memory, Node | None] = attrs.Factory(dict)
     """Those that it may be, depending on the data. Some have a condition for that."""

@@ -354,6 +354,10 @@ class Number(Alias):
     def imag(self) -> Number:
         return alias(complexes.imag(_as_int(self)), type(self))
 
+    def is_integer(self) -> Number:
+        value = self._as_array()
+        return alias(call("equal", value - call("floor", value), 0), type(self))
+
     def conjugate(self) -> Number:
         return alias(complexes.conj(_as_int(self)), type(self))
 

@@ -56,7 +56,7 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _is_users(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
     if _PARTS[frame.f_code.co_filename]:
         return False
     return not f"{_module(frame)}.".startswith(_NOT_THE_USERS)
@@ -85,7 +85,7 @@ def _user_frame(frame: FrameType) -> FrameType:
     """The nearest caller that is the user's, or else the outermost one."""
     while frame.f_back is not None:
         frame = frame.f_back
-        if _is_users(frame):
+        if is_users(frame):
             break
     return frame
 
@@ -216,7 +216,7 @@ def is_asked_from_outside(depth: int = 1) -> bool:
 def is_asked_by_user() -> bool:
     """Whether the caller's caller is the user's, or asks for the user what kind a value is."""
     frame = _asker(1)
-    return _is_users(frame) or frame.f_code is _BEHALF or frame.f_code.co_name in _QUESTIONS
+    return is_users(frame) or frame.f_code is _BEHALF or frame.f_code.co_name in _QUESTIONS
 
 
 def is_asked_by_a_program() -> bool:
@@ -260,7 +260,7 @@ def _inwards(traceback: TracebackType | None) -> Iterator[TracebackType]:
 
 def was_caught_by_user(error: BaseException) -> bool:
     """A traceback starts at the frame that caught it."""
-    return error.__traceback__ is not None and _is_users(error.__traceback__.tb_frame)
+    return error.__traceback__ is not None and is_users(error.__traceback__.tb_frame)
 
 
 def was_uncaught(traceback: TracebackType) -> bool:
@@ -275,7 +275,7 @@ def passed_through(error: BaseException, code: CodeType, offset: int) -> bool:
 def line_of(error: BaseException | None = None) -> tuple[CodeType, int]:
     """The innermost of the user's lines that the error left, or else the one in progress."""
     steps = [
-        step for step in _inwards(getattr(error, "__traceback__", None)) if _is_users(step.tb_frame)
+        step for step in _inwards(getattr(error, "__traceback__", None)) if is_users(step.tb_frame)
     ]
     if steps:
         return steps[-1].tb_frame.f_code, steps[-1].tb_lineno
@@ -305,7 +305,7 @@ def keep_steps(error: BaseException, choose: Callable[[list[CodeType]], list[boo
 
 def raised_at(error: BaseException) -> tuple[CodeType, int, Mapping[str, Any]] | None:
     """The innermost of the user's lines that the error left, and what each name means there."""
-    steps = [step for step in _inwards(error.__traceback__) if _is_users(step.tb_frame)]
+    steps = [step for step in _inwards(error.__traceback__) if is_users(step.tb_frame)]
     if not steps:
         return None
     frame = steps[-1].tb_frame

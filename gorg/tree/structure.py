@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import reprlib
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any
 
 import attrs
@@ -109,14 +109,17 @@ def shallow(nest: Any) -> Structure:
     return Structure(containers.kind_of(nest), keys, (LEAF,) * len(children), statics)
 
 
-def flatten(nest: Any) -> tuple[list[Any], Structure]:
-    """The leaves of `nest`, and the structure that puts them back."""
+def flatten(nest: Any, whole: Container[int] = ()) -> tuple[list[Any], Structure]:
+    """The leaves of `nest`, and the structure that puts them back.
+
+    A container whose id is in `whole` counts as a leaf.
+    """
     found: list[Any] = []
 
     def visit(part: Any, depth: int) -> Structure:
         if type(part) is Fixed:
             return Structure(Fixed, statics=(("value", containers.Static.of(part.value)),))
-        opened = containers.opened(part)
+        opened = None if id(part) in whole else containers.opened(part)
         if opened is None:
             found.append(part)
             return LEAF

@@ -262,6 +262,10 @@ def sort(self: Node, axis: int = -1, kind: Any = None, *, stable: Any = None) ->
     assign(self, ..., xp.sort(self, axis=axis))
 
 
+def partition(self: Node, kth: Any, axis: int = -1) -> None:
+    assign(self, ..., np.partition(self, kth, axis))
+
+
 def flat(x: Node) -> Node:
     """`x.flat`, which unlike `ravel` is never a copy."""
     return views.view(x, xp.reshape(x, -1), views.Layout(lambda y: xp.reshape(y, -1)))

@@ -226,6 +226,15 @@ def returned(
         found = _shared(name, x, result, Again(function, args[1:], keywords))
         if found is not None:
             return found
+    if name == "einsum" and _is_rearrangement(args) and not places.is_as_written():
+        return view(args[1], result, Layout(functools.partial(function, x)))
+    if name.endswith("_like") and isinstance(x, Node) and len(x.type.shape.sizes) > 1:
+        result = fresh(result)
+        model = None if keywords.get("order") == "C" else place_of(x)
+        steps = [step for step in model.steps if isinstance(step, Layout)] if model else []
+        models = [Place(model.memory, tuple(steps))] if model else []  # Gaps are closed.
+        result._place = Place(Memory(result, result._serial, models=models))
+        return result
     if type(result) in (tuple, list):
         return type(result)(own(part, older) for part in result)
     if isinstance(result, Node) and name.removesuffix("_like") in _MAKE_ARRAYS - {"astype"}:
@@ -233,6 +242,16 @@ def returned(
     if name == "copy" and isinstance(x, Node) and function is not np.copy and not is_scalar(x):
         return new_array(result)
     return own(result, older)
+
+
+def _is_rearrangement(args: Sequence[Any]) -> bool:
+    """Whether an `einsum` has one operand, and sums over nothing."""
+    if len(args) != 2 or not isinstance(args[0], str) or not isinstance(args[1], Node):
+        return False
+    given, arrow, wanted = args[0].partition("->")
+    letters = [*filter(str.isalpha, given)]
+    is_kept = {*letters} <= {*wanted} if arrow else len({*letters}) == len(letters)
+    return is_kept and not is_scalar(args[1])
 
 
 def _at_least(name: str, function: Callable[..., Any], x: Any) -> Any:
@@ -279,7 +298,7 @@ def _reshaped(name: str, x: Node, result: Node, again: Callable[[Any], Any]) -> 
         functools.partial(_require_order, place.memory, name)
     )
     steps: Sequence[Any] = place.steps
-    is_in_order = all(step.keeps_order for step in steps)
+    is_in_order = keeps_order(place)
     if name == "reshape" and x.type.shape.row is None and x.ndim <= 1:
         return view(x, result, Layout(again, is_in_order))
     probe = place.memory.probe
@@ -338,6 +357,16 @@ def _any_position(entry: Any) -> Any:
     return 0 if isinstance(entry, Node | symbolic.SymbolicSize) else entry
 
 
+def keeps_order(place: Place) -> bool:
+    return all(step.keeps_order for step in place.steps)  # type: ignore[attr-defined]
+
+
+def is_copy(place: Place) -> bool:
+    """Whether it comes of a reshape of a new array that NumPy may not have in C's order."""
+    is_reshaped = any(isinstance(step, Layout) and step.check for step in place.steps)
+    return is_reshaped and not place.memory.is_outside and not _is_made_in_order(place.memory)
+
+
 def _require_order(memory: Memory, name: str) -> None:
     if not _is_made_in_order(memory):
         _refuse_order(name)
@@ -358,6 +387,10 @@ def _is_made_in_order(memory: Memory) -> bool:
         held = node._place.memory if isinstance(node._place, Place) else None
         if held and held.first is node and (held.is_contiguous or held.probe):
             is_in_order = held.probe is None or held.probe(_is_in_order)
+        elif held and held.first is node and held.models:
+            is_in_order = all(map(keeps_order, held.models))
+            pending += (x.memory.first for x in held.models if x.memory.first not in seen)
+            seen.update(x.memory.first for x in held.models)
         elif len(node.type.shape.sizes) < 2 or isinstance(node.op, Contract):
             continue
         else:

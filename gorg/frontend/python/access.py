@@ -8,13 +8,13 @@ import importlib
 import operator
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from gorg.frontend.numpy import labelled, mutation, views
 from gorg.frontend.python import lists, sequences
-from gorg.frontend.python.control import attempts, runs
+from gorg.frontend.python.control import attempts, branches, runs
 from gorg.frontend.python.control.shots import OneOf, single
 from gorg.frontend.python.libraries import is_users, library_of, special
 from gorg.frontend.python.session import current, holds_symbols, is_symbolic, need, on_behalf
@@ -32,6 +32,8 @@ from gorg.frontend.python.world.outside import FEW, is_object
 from gorg.graph import hooks
 from gorg.graph.node import Node, Variable
 from gorg.support import behalf
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 # What is known of an array from outside, whatever its elements are.
 _DESCRIPTIONS = ("dtype", "itemsize", "nbytes", "ndim", "shape", "size")
@@ -62,7 +64,7 @@ def operands(value: Any) -> Any:
     kind = type(value)
     if kind is slice:
         return slice(*map(operand, (value.start, value.stop, value.step)))
-    if kind is collections.deque and holds_symbols(list(value)):
+    if kind is collections.deque and (len(value) <= FEW or holds_symbols(list(value))):
         return operands(list(sequences.elements(value)))
     if kind is not tuple and kind is not list:
         return operand(value)
@@ -136,7 +138,9 @@ def require_key(key: Any) -> None:
         )
         if is_symbolic(part) and not is_array:
             need(part, "a value that depends on data cannot be a key", "index an array by it")
-        if not is_atom(part):
+        if is_users(special(part, "__hash__")):
+            changes.expose(part)
+        elif not is_atom(part):
             current().outside.pin(part)
 
 
@@ -181,8 +185,25 @@ def _of_node(node: Node, name: str) -> Any:
     return behalf.call(getattr, node, name)
 
 
+def _for_each_option(hook: _F) -> _F:
+    """The data may have chosen among objects or keys, as its first two operands."""
+
+    @functools.wraps(hook)
+    def chosen(*operands: Any) -> Any:
+        owner, key, *rest = operands
+        if type(owner) is OneOf:
+            owner = owner.without(None, "is None")
+        if type(owner) is OneOf and not any(map(is_symbolic, owner.options.values())):
+            return branches.for_each(owner, lambda x: chosen(x, key, *rest))
+        if type(key) is OneOf and isinstance(owner, dict):
+            return branches.for_each(key, lambda x: chosen(owner, x, *rest))
+        return hook(single(owner), key, *rest)
+
+    return cast(_F, chosen)
+
+
+@_for_each_option
 def attribute(owner: Any, name: str) -> Any:
-    owner = single(owner)
     try:
         return _attribute(owner, name)
     except AttributeError as error:
@@ -272,6 +293,10 @@ def _of_object(owner: Any, name: str) -> Any:
         value = outside.read(location)
         # A layer gives other nodes for its variables, under `functional_call`.
         seen = getattr(owner, name) if isinstance(getter, types.FunctionType) else location.peek()
+        if type(value) is OneOf and hasattr(type(owner), name):  # The class has a default.
+            return branches.for_each(
+                value, lambda x: _of_class(type(owner), name, owner) if x is UNBOUND else x
+            )
         return local(value, name) if seen is location.peek() else seen
     outside.read(location)  # It must stay absent.
     if isinstance(own, functools.cached_property):
@@ -289,9 +314,9 @@ def _of_object(owner: Any, name: str) -> Any:
     return _of_class(type(owner), name, owner)
 
 
+@_for_each_option
 def set_attribute(owner: Any, name: str, value: Any) -> None:
     """UNBOUND deletes it."""
-    owner = single(owner)
     session = current()
     is_deleted = value is UNBOUND
     args = () if is_deleted else (value,)
@@ -349,8 +374,8 @@ class Attributes:
         set_attribute(self._owner, name, UNBOUND)
 
 
+@_for_each_option
 def item(owner: Any, key: Any) -> Any:
-    owner = single(owner)
     session = current()
     if isinstance(owner, Node) or arrays.is_plain(owner):
         key = _key(key)
@@ -372,8 +397,8 @@ def item(owner: Any, key: Any) -> Any:
         owner = tuple(owner)
     if type(owner) in (list, tuple) and type(key) is not slice:
         return lists.item_of(owner, operand(key))
-    if type(owner) is list:
-        return session.outside.made(list(sequences.elements(owner))[operands(key)], depth=0)
+    if type(owner) is list or runs.has_runs(owner):
+        return lists.part_of(owner, operands(key))
     if type(owner) is sequences.Indexed and owner.is_range:
         return sequences.part_of(owner, key)
     if id(owner) in hooks.grids.INDEXERS:
@@ -403,9 +428,9 @@ def _as_positions(part: Any) -> Any:
     return np.zeros(0, int) if type(part) is range and not part else part
 
 
+@_for_each_option
 def set_item(owner: Any, key: Any, value: Any) -> None:
     """UNBOUND deletes it."""
-    owner = single(owner)
     session = current()
     is_deleted = value is UNBOUND
     args = () if is_deleted else (value,)

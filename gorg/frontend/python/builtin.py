@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from gorg.frontend.numpy import labelled
 from gorg.frontend.python import (
     access,
     comprehensions,
@@ -35,7 +36,7 @@ from gorg.frontend.python.session import (
 )
 from gorg.frontend.python.syntax.expressions import OPERATORS
 from gorg.frontend.python.world import arrays, changes
-from gorg.frontend.python.world.locations import UNBOUND, Attribute, Entry
+from gorg.frontend.python.world.locations import UNBOUND, Attribute, Contents, Entry
 from gorg.graph import hooks
 from gorg.graph.node import Node, as_node
 from gorg.graph.protocols import Outranking
@@ -79,6 +80,8 @@ def _getattr(owner: Any, name: str, default: Any = UNBOUND, /) -> Any:
 def _hasattr(owner: Any, name: str, /) -> bool:
     if isinstance(owner, Node) or arrays.is_plain(owner):
         return hasattr(class_of(owner), name) or (isinstance(owner, Node) and hasattr(owner, name))
+    if labelled.is_buffer(owner):
+        return hasattr(class_of(owner), name)
     missing = object()
     return _getattr(owner, name, missing) is not missing
 
@@ -91,6 +94,8 @@ def store(owner: Any, name: str, value: Any, /) -> None:
 
 
 def _next(iterator: Any, *default: Any) -> Any:
+    if type(iterator) is comprehensions.Generator:
+        return comprehensions.first(iterator, *default)
     if is_users(special(iterator, "__next__")):
         return next(sequences.elements(iterator), *default)
     sequences.require_unshared(iterator)
@@ -126,6 +131,16 @@ def _index(items: Any, value: Any, /, *bounds: Any) -> Any:
         raise attempts.raised(ValueError("the value is not in the list"))
 
     return branches.choose(operators.compare("is", found, None), missing, lambda: single(found))
+
+
+def _count(items: Any, value: Any, /) -> Any:
+    if not holds_symbols((items, value)):
+        return hooks.natives.call(items.count, (value,), {}, is_hooked=False)
+    loops = comprehensions.loops_over(items)
+    matches = comprehensions.listed(
+        lambda emit: loops(lambda item: emit(lambda: operators.is_match(item(), value)))
+    )
+    return comprehensions.total(matches)
 
 
 def _bisect(function: Any, side: str, items: Any, value: Any, *bounds: Any, **options: Any) -> Any:
@@ -164,6 +179,21 @@ def _get(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
     return default if found is UNBOUND else found
 
 
+def _set_default(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    if _get(table, key, UNBOUND) is UNBOUND:
+        access.set_item(table, key, default)
+    return access.item(table, key)
+
+
+def _reverse(items: list[Any], /) -> None:
+    if not runs.has_runs(items):
+        hooks.natives.call(items.reverse, (), {}, is_hooked=False)
+        return
+    session = current()
+    location = Contents(items, None, session.outside.birth_of(items))
+    session.write(location, [runs.whole(items).part(slice(None, None, -1))])
+
+
 def _keys(table: dict[Any, Any]) -> Any:
     current().outside.outline(table)
     return on_behalf(table.keys)
@@ -197,7 +227,10 @@ def hooked(function: Any) -> Any:
 
 
 def _mapped(function: Callable[..., Any], first: Any, /, *iterables: Any, **keywords: Any) -> Any:
-    each = None if first is None else functools.partial(hooks.calls.call, first)
+    def each(*items: Any) -> Any:
+        found = items[0] if first is None else hooks.calls.call(first, *items)
+        return found if function is map else operators.decided(operators.truth(found))
+
     return on_behalf(function, each, *map(sequences.elements, iterables), **keywords)
 
 
@@ -211,6 +244,7 @@ def _type(*args: Any) -> Any:
     return class_of(*args) if len(args) == 1 else type(*args)
 
 
+_MAPPERS = (filter, itertools.dropwhile, itertools.filterfalse, itertools.takewhile, map)
 _COMPARISONS = ("eq", "ge", "gt", "le", "lt", "ne")
 _ARITHMETIC = [x for x in OPERATORS.values() if hasattr(operator, f"__i{x}__")]
 
@@ -225,7 +259,7 @@ def _rows() -> dict[Any, Row]:
         **{getattr(operator, x): partial(operators.compare, x) for x in _COMPARISONS},
         **{kind: partial(text.shown, kind) for kind in (ascii, repr, str)},
         **{kind: partial(_collection, kind) for kind in (frozenset, set)},
-        **{kind: partial(_mapped, kind) for kind in (filter, map)},
+        **{kind: partial(_mapped, kind) for kind in _MAPPERS},
         **{kind: partial(comprehensions.extreme, kind.__name__) for kind in (max, min)},
         all: comprehensions.is_all,
         any: comprehensions.is_any,
@@ -272,10 +306,13 @@ def _methods() -> dict[tuple[type, str], Row]:
         (dict, "get"): _get,
         (dict, "items"): functools.partial(_view, "items"),
         (dict, "keys"): _keys,
+        (dict, "setdefault"): _set_default,
         (dict, "values"): functools.partial(_view, "values"),
         (list, "append"): access.append,
         (list, "copy"): comprehensions.to_list,
+        (list, "count"): _count,
         (list, "index"): _index,
+        (list, "reverse"): _reverse,
         (list, "sort"): _sort,
         (list, "extend"): access.extend,
         (str, "format"): functools.partial(text.made_by, str.format),
@@ -285,7 +322,7 @@ def _methods() -> dict[tuple[type, str], Row]:
     }
 
 
-CONSUMERS = (all, any, list, math.prod, max, min, sum, tuple)
+CONSUMERS = (all, any, list, math.prod, max, min, next, sum, tuple)
 
 
 def row_for(function: Any) -> Row | None:

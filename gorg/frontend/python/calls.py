@@ -20,6 +20,7 @@ from gorg.frontend.python.control.shots import OneOf
 from gorg.frontend.python.libraries import is_users, library_of, special
 from gorg.frontend.python.session import current, holds_symbols, leaves_of, need
 from gorg.frontend.python.syntax import conversion
+from gorg.frontend.python.world import classes
 from gorg.frontend.python.world.guards import is_atom
 from gorg.support import behalf
 
@@ -51,14 +52,17 @@ def call(function: Any, /, *args: Any, **keywords: Any) -> Any:
     if isinstance(function, type) and library_of(function) is None and _is_plain(function):
         return _instance(function, args, keywords)
     method = special(function, "__call__")
-    if is_users(method):
-        access.attribute(kind, "__call__")
-        return call(method, function, *args, **keywords)
+    is_native = isinstance(method, types.WrapperDescriptorType | types.NoneType)
+    if not is_native and any(vars(x).get("__call__") is method for x in classes.own_bases(kind)):
+        current().outside.slot_of(function)
+        bound = method.__get__(function, kind) if special(method, "__get__") else method
+        return call(bound, *args, **keywords)
     if _is_opened(function):
         if library_of(function) == "contextlib":
             return _of_contextlib(function, args, keywords)
         if hasattr(function, "dispatch") and args:
-            return call(function.dispatch(builtin.class_of(args[0])), *args, **keywords)
+            chosen = current().outside.again(function, "dispatch", builtin.class_of(args[0]))
+            return call(chosen, *args, **keywords)
         if hasattr(function, "py_func"):  # Numba's.
             return call(function.py_func, *args, **keywords)
         if holds_symbols((args, keywords)):  # A cache would keep nodes.

@@ -30,8 +30,8 @@ class Generator:
         self.native = native
 
 
-def each(site: str, name: str, iterable: Any, body: Callable[[Any], Any]) -> Any:
-    return loops.for_loop(site, name, True, iterable, body)
+def each(site: str, name: str, iterable: Any, body: Callable[[Any], Any], emit: Emit) -> Any:
+    return loops.for_loop(site, name, True, iterable, body, stops=getattr(emit, "stop", None))
 
 
 def when(test: Any, body: Callable[[], Any]) -> Any:
@@ -51,7 +51,7 @@ def loops_over(iterable: Any) -> Callable[[Emit], Any]:
         return iterable.loops
     origin = Origin.here()
     site = f"{origin.code.co_filename}:{origin.span}"
-    return lambda emit: each(site, "i", iterable, lambda item: emit(lambda: item))
+    return lambda emit: each(site, "i", iterable, lambda item: emit(lambda: item), emit)
 
 
 def listed(run: Callable[[Emit], Any]) -> list[Any]:
@@ -65,7 +65,7 @@ def to_list(iterable: Any = ()) -> list[Any]:
     iterable = single(iterable)
     if runs.has_runs(iterable):
         current().outside.survey(iterable)
-        return runs.with_run(iterable[:-1], iterable[-1])
+        return runs.with_run(list(iterable[:-1]), iterable[-1])
     if type(iterable) is Generator:
         return listed(iterable.loops)
     if isinstance(iterable, Node) and len(iterable.type.shape.sizes) == 1:
@@ -120,6 +120,33 @@ def is_all(iterable: Any, /) -> Any:
         return choose(found, lambda: operators.truth(item()), lambda: False)
 
     return _folded(iterable, True, step, last=False)
+
+
+class _First:
+    """Takes an element, and ends the loops."""
+
+    def __init__(self) -> None:
+        self.found = Box(None)
+        self.stop = Box(False)
+
+    def __call__(self, element: Callable[[], Any]) -> bool:
+        current().write(self.found, (element(),))
+        current().write(self.stop, True)
+        return True
+
+
+def first(generator: Generator, default: Any = UNBOUND, /) -> Any:
+    """`next`"""
+
+    def missing() -> Any:
+        if default is UNBOUND:
+            raise attempts.raised(StopIteration())
+        return default
+
+    taker = _First()
+    generator.loops(taker)
+    found = taker.found.value
+    return choose(operators.compare("is", found, None), missing, lambda: single(found)[0])
 
 
 def extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> Any:

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+import collections
 import operator
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from gorg import tree
 from gorg.errors import BoundsError
-from gorg.frontend.python.control import attempts, branches, runs
+from gorg.frontend.numpy import views
+from gorg.frontend.python.control import attempts, branches, identities, runs
 from gorg.frontend.python.plans import Restart
 from gorg.frontend.python.session import (
+    Choice,
     current,
     is_symbolic,
-    leaves_of,
     need,
 )
-from gorg.frontend.python.world.locations import Element
+from gorg.frontend.python.world.locations import Contents, Element
 from gorg.frontend.python.world.outside import FEW
 from gorg.graph.node import Node, as_node
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops import namespace as xp
 from gorg.ops import numbers
 from gorg.ops.effects.checking import require
+from gorg.ops.elementwise.casting import require_class
+from gorg.types import dtypes
 
 # An index that the data picks is a choice among all the items, so there can be only so many.
 _MAX_CHOICES = 128
@@ -77,6 +82,23 @@ def length_with_runs(items: list[Any]) -> Any:
     return count + sum(x.length() if isinstance(x, runs.Run) else 1 for x in items[start + 1 :])
 
 
+def _as_index(key: Any) -> Any:
+    """As a list takes it, to which a bool is no mask."""
+    if not isinstance(key, Node):
+        return key
+    if not views.is_scalar(key) and key.shape != ():
+        need(None, f"the index of a list is one integer, not {key.type}", "make the list an array")
+    require_class(key, dtypes.INTEGRAL | {dtypes.BOOL})
+    return key if key.dtype is dtypes.I64 else as_node(key).astype(dtypes.I64)
+
+
+def _causes(key: Node | SymbolicSize) -> set[Hashable] | None:
+    """What the plan could still give up so that it is known. None if only the data can tell."""
+    session = current()
+    found = session.causes_of(key)
+    return found if not found else (found - session.plan.exact) or None
+
+
 def _position(key: Any, count: int) -> Node:
     position = as_node(key)
     require((position >= -count) & (position < count), BoundsError, "the index is out of range")
@@ -86,6 +108,7 @@ def _position(key: Any, count: int) -> Node:
 def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
     """`items[key]`, for an int or what stands for one."""
     session = current()
+    key = _as_index(key)
     if runs.has_runs(items):
         return _item_beside_runs(items, key)  # type: ignore[arg-type]
     if is_symbolic(key):
@@ -93,7 +116,7 @@ def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
         if len(found) > FEW and is_repeated(found):
             _position(key, len(found))
             return found[0]
-        causes = session.causes_of(key) if isinstance(key, Node | SymbolicSize) else None
+        causes = _causes(key) if isinstance(key, Node | SymbolicSize) else None
         if is_numbers(found) and (causes is None or all(type(x) is str for x in causes)):
             array = as_node(found)
             return _like(found[0], array[attempts.in_bounds(array, key)])
@@ -116,12 +139,40 @@ def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
     return outside.read(Element(items, position, 0))
 
 
+def part_of(items: Any, key: slice) -> Any:
+    """`items[key]`"""
+    outside = current().outside
+    if runs.has_runs(items):
+        return runs.holding(type(items), runs.whole(items).part(key))
+    is_end = type(key.start) is int and key.stop is key.step is None and key.start < 0
+    if is_end and -key.start <= min(len(items), FEW):  # The length of a history needs no guard.
+        return outside.made([item_of(items, k) for k in range(key.start, 0)], depth=0)
+    return outside.made(_all(items)[key], depth=0)
+
+
+def adopt(items: list[Any] | collections.deque[Any]) -> None:
+    """A method is about to move the items of a window from outside, and needs no number's value."""
+    session = current()
+    if session.outside.is_guarded(items) and len(items) <= FEW and not session.regions:
+        found = _all(items)
+        session.outside.are_read(items)
+        session.write(Contents(items, None, session.outside.birth_of(items)), found)
+
+
 def _picked(items: list[Any], key: Any) -> Any:
-    """Items that differ in more than their numbers, as functions do, are chosen by branches."""
-    forms = {tuple(map(_form_of, leaves_of(item))) for item in items}
+    """From a table, if they differ only in their numbers. Otherwise branches choose."""
     position = _position(key, len(items))
-    if len(forms) == 1 or len(items) > _MAX_CHOICES:
-        return runs.joined(items).element(position)
+    nests = [tree.flatten(item) for item in items]
+    are_alike = all(structure == nests[0][1] for _, structure in nests)
+    are_numbers = all(_is_scalar(leaf) for leaves, _ in nests for leaf in leaves)
+    if (are_alike and are_numbers) or len(items) > _MAX_CHOICES:
+        found = runs.joined(items).element(position)
+        if id(found) in current().shared:
+            choices = [*map(identities.choice_of, items)]
+            identity = as_node([x.identity for x in choices])[position]
+            options = {k: option for x in choices for k, option in x.options.items()}
+            current().choices[id(found)] = Choice(identity, options)
+        return found
 
     def among(start: int, stop: int) -> Any:
         middle = (start + stop) // 2
@@ -133,19 +184,18 @@ def _picked(items: list[Any], key: Any) -> Any:
     return among(0, len(items))
 
 
-def _form_of(leaf: Any) -> Hashable:
-    if isinstance(leaf, Node | np.ndarray | np.number) or numbers.is_number(leaf):
-        return leaf.type.shape.sizes if isinstance(leaf, Node) else np.shape(leaf)
-    return id(leaf)
+def _is_scalar(leaf: Any) -> bool:
+    return views.is_scalar(leaf) if isinstance(leaf, Node) else _dtype_of(leaf) is not None
 
 
 def set_item_of(items: list[Any], key: Any, value: Any) -> None:
     session = current()
+    key = _as_index(key)
     session.outside.outline(items)
     count = len(items)
     birth = session.outside.birth_of(items)
     places = (Element(items, k, birth) for k in range(count))
-    if not is_symbolic(key) or session.causes_of(key) is not None:
+    if not is_symbolic(key) or _causes(key) is not None:
         session.write(Element(items, range(count)[operator.index(key)], birth), value)
         return
     found = _all(items)

@@ -89,13 +89,13 @@ def _is_pole(x: Node) -> Any:
 
 
 def _of_reals(function: Row, domain: _Test | None = None, overflow: _Test | None = None) -> Row:
-    def row(*operands: Any) -> Any:
+    def maths(*operands: Any) -> Any:
         floats = [real(x) for x in operands]
         _forbid(domain is not None and domain(*floats))
         _forbid(overflow is not None and overflow(*floats), RangeError)
         return result(function(*floats), *operands)
 
-    return row
+    return maths
 
 
 def _finite(function: Row, *operands: Node) -> Node:
@@ -313,12 +313,12 @@ def _complex(z: Any) -> Node:
 
 
 def _of_complex(function: Row, domain: _Test | None = None, *, may_overflow: bool = False) -> Row:
-    def row(z: Any, /) -> Any:
+    def maths(z: Any, /) -> Any:
         node = _complex(z)
         _forbid(domain is not None and domain(node))
         return result(_finite(function, node) if may_overflow else function(node), z)
 
-    return row
+    return maths
 
 
 def _complex_log(z: Any, base: Any = None, /) -> Any:

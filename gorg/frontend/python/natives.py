@@ -24,12 +24,13 @@ from gorg.frontend.python import (
     access,
     builtin,
     comprehensions,
+    lists,
     maths,
     numpy_calls,
     sequences,
     text,
 )
-from gorg.frontend.python.control import runs
+from gorg.frontend.python.control import attempts, runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.libraries import (
     LABELLING,
@@ -69,9 +70,13 @@ _KEEPING = (
 )
 # fmt: on
 _KEEPERS = (callable, dict, issubclass, property, slice, super)
+_MOVING = ("append", "appendleft", "insert", "pop", "popleft", "reverse", "rotate")
+_STORING = ("append", "appendleft", "insert", "partial", "setdefault")
+# Those that do not just store an argument may still use these methods of it.
+_PROTOCOLS = ("__getitem__", "__index__", "__iter__")
 _STORAGE = re.compile("(__)?((get|set|del)(item|attr|attribute)|init|new)(__)?")
 # Among all those, these compare or add.
-_COMPUTING = ("accumulate", "count", "groupby", "index", "remove")
+_COMPUTING = ("accumulate", "compress", "count", "groupby", "index", "remove")
 
 
 def call(
@@ -100,6 +105,13 @@ def call(
             clues = current().clues(error)
             clues.operands = clues.operands or [owner, *args, *keywords.values()]
         raise
+    except (AttributeError, TypeError) as error:
+        operands = [labelled.stripped(x) for x in (*args, *keywords.values())]
+        is_own = library_of(function) == "gorg" or attempts.is_meant(error) or not is_hooked
+        if is_own or not holds_symbols(operands):
+            raise
+        title = getattr(function, "__name__", "this function")
+        need(operands, f"{title} failed on a value that depends on data: {error}")
 
 
 def _library(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -170,6 +182,8 @@ def _of_python(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping
         if runs.has_runs(value):
             runs.whole(value).refuse()
         sequences.require_unshared(value)
+    if type(owner) in (list, collections.deque) and function.__name__ in _MOVING:
+        lists.adopt(owner)
     if isinstance(owner, dict | set) and function.__name__ in _KEYED and args:
         access.require_key(args[0])
     if function is collections.Counter and args:
@@ -190,6 +204,8 @@ def _of_python(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping
     consulted = [part for x in filter(_is_collection, given) for part in changes.expose(x)]
     if not _only_keeps(function, owner):
         changes.expose_operands(given)
+    elif name not in _STORING and not _STORAGE.fullmatch(name) and function is not super:
+        changes.expose(tuple(x for x in args if any(is_users(special(x, k)) for k in _PROTOCOLS)))
     wrapped = getattr(function, "__wrapped__", None)
     if is_users(wrapped):
         changes.expose(wrapped)

@@ -178,7 +178,7 @@ def decided(test: Any) -> bool:
         advice = "use a list comprehension, or a loop in a function that does not yield"
         need(
             test,
-            "in a generator, or a set's or dict's comprehension, a test depends on data",
+            "a test depends on data, in a generator, a filter, or a comprehension of a set or dict",
             advice,
         )
     return test
@@ -224,7 +224,20 @@ def _compare(name: str, left: Any, right: Any) -> Any:
         if is_sequences and holds_symbols((left, right)):
             found = _are_equal(left, right)
             return found if name == "eq" else negation(found)
+    elif type(left) in (list, tuple) and type(left) is type(right) and holds_symbols((left, right)):
+        return _is_ordered(name, list(sequences.elements(left)), list(sequences.elements(right)))
     return binary(name, left, right)
+
+
+def _is_ordered(name: str, firsts: list[Any], seconds: list[Any]) -> Any:
+    """The first items that differ decide, or else the lengths."""
+    if not firsts or not seconds:
+        return _function(name)(len(firsts), len(seconds))
+    return branches.choose(
+        is_match(firsts[0], seconds[0]),
+        lambda: _is_ordered(name, firsts[1:], seconds[1:]),
+        lambda: truth(_compare(name, firsts[0], seconds[0])),
+    )
 
 
 def _are_equal(left: Any, right: Any) -> Any:

@@ -13,13 +13,16 @@ from typing import Any
 
 import attrs
 
+from gorg.frontend.python.world.guards import Finder
+
 
 class Caution(enum.Enum):
     """A slower way, which a whole run takes once the usual one has failed."""
 
     ARRAYS = "every array from outside is a constant"
     LAYOUTS = "the graph depends on the strides of arguments"
-    IDENTITIES = "`control/identities.py` is on"
+    NUMBERS = "each array from a join has an identity, as in `control/identities.py`"
+    IDENTITIES = "that, and a change to it is copied to the array that it is"
     CONCRETE = "a function with no source keeps the arrays that NumPy makes for it"
     FRESH_DRAWS = "a generator that the function seeds draws at each call, and not while tracing"
     CONSTANT_DRAWS = "that is undone again"
@@ -63,6 +66,8 @@ class Plan:
     seen: dict[Hashable, Any] = attrs.Factory(dict)
     """Each outside number as it was first found."""
     varying: set[Hashable] = attrs.Factory(set)
+    resized: dict[Hashable, Finder] = attrs.Factory(dict)
+    """Outside arrays whose shapes have changed. Their sizes are treated as an argument's are."""
     cause: str = ""
     """Why a value was last made Python's."""
     is_fixed: bool = False
@@ -77,6 +82,7 @@ class Plan:
             len(self.exact)
             + len(self.cautions)
             + len(self.sized)
+            + len(self.resized)
             + len(self.peeled)
             + len(self.counted)
             + sum(self.recalled.values())

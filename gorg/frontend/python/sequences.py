@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -34,6 +35,7 @@ from gorg.ops import numbers
 from gorg.ops.effects.checking import guarded, require
 from gorg.ops.elementwise.casting import weak_type
 from gorg.ops.shapes.measuring import as_bound, as_data, size_of
+from gorg.support import frames
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Weak
@@ -111,8 +113,25 @@ def _require_young(birth: float) -> None:
         )
 
 
+def overrun(iterator: Any, test: Any) -> None:
+    """A loop is to take all its items, though the test, which is on data, may end that sooner."""
+    if not hasattr(type(iterator), "__next__") or id(iterator) in current().overrun:
+        return
+    frame = getattr(iterator, "gi_frame", None)
+    is_users_own = is_users(special(iterator, "__next__")) or (frame and frames.is_users(frame))
+    if is_users_own or isinstance(iterator, itertools.cycle):
+        problem = "a loop over a generator would end where the data says"
+        need(test, problem, "make it a list, or move its steps into a while loop")
+    current().overrun[id(iterator)] = iterator
+    for part in gc.get_referents(iterator):  # Those that it takes its items from.
+        for source in part if type(part) is tuple else [part]:
+            overrun(source, test)
+
+
 def require_unshared(value: Any) -> None:
     """If it is an iterator, it is about to be advanced."""
+    if id(value) in current().overrun:
+        need(None, "an iterator is used again after a loop that the data ends", "index a list")
     if special(value, "__next__") is not None and not is_users(special(value, "__next__")):
         _require_young(value.birth if type(value) is Indexed else current().outside.birth_of(value))
 
@@ -247,16 +266,16 @@ def elements(value: Any, pattern: Any = None) -> Iterator[Any]:
 
 def _elements(value: Any) -> Iterator[Any]:
     session = current()
-    if type(value) is tuple or type(value) is range:
-        return iter(value)
     if runs.has_runs(value):
         run = runs.whole(value).dense()
         if type(run.count) is not int:
             run.refuse()
         return map(run.element, range(run.count))
-    if type(value) is list or type(value) is dict:
+    if type(value) is tuple or type(value) is range:
+        return iter(value)
+    if type(value) in (list, dict, collections.deque):
         session.outside.outline(value)
-        return lists.each(value) if type(value) is list else iter(value)
+        return iter(value) if type(value) is dict else lists.each(value)
     if arrays.is_plain(value) and value.ndim:
         return (access.item(value, position) for position in range(len(value)))
     if is_users(special(value, "__iter__")):
@@ -312,6 +331,15 @@ def zipped(*iterables: Any, strict: bool = False) -> Any:
             require(as_data(other) == as_data(counts[0]), BadValueError, "the lengths differ")
     count = _public(functools.reduce(sizes.minimum, counts)) if counts else None
     return Indexed(count, lambda i: tuple(part.at(i) for part in parts))
+
+
+def unzipped(function: Any, rows: Any) -> Any:
+    """`function(*rows)`, where the function is called `zip`."""
+    if function is not zip or not runs.has_runs(single(rows)):
+        return hooks.calls.call(function, *elements(rows))
+    run = runs.whole(single(rows)).dense()
+    require(as_node(run.count) > 0, BadValueError, "the list is empty, and zip would give nothing")
+    return on_behalf(iter, tuple(runs.holding(tuple, x) for x in run.unzipped()))
 
 
 def counted(start: Any = 0, step: Any = 1) -> Any:

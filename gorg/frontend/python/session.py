@@ -37,11 +37,11 @@ class Mode(enum.Enum):
 
 @attrs.frozen
 class Choice:
-    """Which container from outside a joined one really is."""
+    """Which container one really is: see `control/identities.py`."""
 
-    tag: Node
-    """The key of an option, or -1 if it is none of them."""
+    identity: Node | int
     options: Mapping[int, Any]
+    """Those from outside that it may be, by their identities."""
 
 
 class Session(Journal):
@@ -75,8 +75,10 @@ class Session(Journal):
         self.shared: dict[int, Any] = {}
         """Containers that a join has copied, so that a change would reach only one of the two."""
         self.choices: dict[int, Choice] = {}
-        """For those of them that may be a container from outside."""
+        """For those, and for each that one of them may be."""
         self.with_runs: dict[int, list[Any]] = {}
+        self.overrun: dict[int, Any] = {}
+        """Iterators that have given more items than they may have in Python."""
         self.is_imperative = False
         """Whether it has asked for the length of an array, or looped."""
         self.written_out = 1
@@ -112,7 +114,8 @@ class Session(Journal):
         owner = getattr(location, "owner", None)
         if id(owner) in self.shared:
             problem = f"{location.title} is changed, and the data decides which names hold it"
-            need(None, problem, "change a copy", site=self.shared[id(owner)][1])
+            advice = "keep the values in an array, or make the change in each arm of an `if`"
+            need(None, problem, advice, site=self.shared[id(owner)][1])
         for region in self.regions if isinstance(location, Tail | Contents) else ():
             if region.iterated is owner:
                 problem = "a list changes its length in a loop over it"

@@ -76,7 +76,9 @@ class Search:
                 raise Restart
 
     def _arguments(self) -> Any:
-        return {x for x in self.plan.exact if isinstance(x, Argument)}, set(self.plan.sized)
+        plan = self.plan
+        exact = {x for x in plan.exact if isinstance(x, Argument)}
+        return exact, set(plan.sized), set(plan.resized)
 
     def _reported(self, session: Session, error: Exception) -> Exception:
         """Not one that only comes of what was tried against an earlier one."""
@@ -222,7 +224,8 @@ def settled(value: Any, depth: int = 16) -> Any:
     if isinstance(value, Node):
         return session.reshaped.get(value, value)
     if runs.has_runs(value):
-        return session.outside.made([*map(settled, sequences.elements(value))], depth=0)
+        items = type(value)(map(settled, sequences.elements(value)))
+        return session.outside.made(items, depth=0)
     opened = None if is_atom(value) or not depth else tree.split(value)
     if opened is None:
         return value

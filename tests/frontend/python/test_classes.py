@@ -1,12 +1,17 @@
 """A class that changes between calls, as one does when a notebook reloads its module."""
 
+import collections
 import dataclasses
+import functools
 import itertools
 import re
+import statistics
 import types
 
+import numpy as np
 import pytest
 
+import gorg
 from tests.frontend.python.stories import Thing, X, around, as_without_jit, jitted, plain
 from tests.frontend.python.support import assert_same
 
@@ -139,3 +144,82 @@ def test_a_library_adds_objects_by_their_own_method(jit):
     masses = [Mass(value=1.0), Mass(value=2.0)]
     g = jit(lambda x: x * list(itertools.accumulate(masses))[-1].value)
     return around(g, setattr, masses[0], "value", 5.0)
+
+
+@as_without_jit
+def test_a_constant_becomes_a_property(jit):
+    class Settings:
+        rate = 1.0
+
+    settings = Settings()
+    settings.rate = 2.0
+    g = jit(lambda x: x * settings.rate)
+    return around(g, setattr, Settings, "rate", property(lambda _: 9.0))
+
+
+@as_without_jit
+def test_a_function_is_registered_for_a_class(jit):
+    scaled = functools.singledispatch(lambda _, x: x)
+    return around(jit(lambda x: scaled("a", x)), scaled.register, str, lambda _, x: 3 * x)
+
+
+@as_without_jit
+def test_an_object_whose_call_is_decorated(jit):
+    class Jitted:
+        @jit
+        def __call__(self, x):
+            return x * 2
+
+    class Static:
+        __call__ = staticmethod(np.sin)
+
+    first, second = Jitted(), Static()
+    return jit(lambda x: second(first(x)))(X), gorg.grad(lambda x: first(x).sum())(X)
+
+
+@as_without_jit
+def test_a_default_of_the_class_is_replaced_in_a_branch(jit):
+    class Monitor:
+        is_done = False
+        hits = 0
+
+        def update(self, x):
+            for v in x:
+                if v > 0.5:
+                    self.hits += 1
+            if x.sum() > 10:
+                self.is_done = True
+            return self.is_done, self.hits
+
+    monitor = Monitor()
+    g = jit(monitor.update)
+    return [(g(np.full(6, v)), dict(vars(monitor))) for v in (0.0, 1.0, 2.0, 0.0)]
+
+
+@as_without_jit
+def test_a_library_iterates_over_an_object_and_hashes_one(jit):
+    class Rows(Thing):
+        def __iter__(self):
+            return iter(self.rows)
+
+        def __hash__(self):
+            return len(self.rows)
+
+        def __eq__(self, other):
+            return self.rows == other.rows
+
+    data, other = Rows(rows=[1.0, 2.0]), Rows(rows=[5.0])
+    chained = jit(lambda x: x * sum(itertools.chain(data, data)))
+    counted = jit(lambda x: x * len(collections.Counter([data, other])))
+    return around(lambda x: (chained(x), counted(x)), setattr, data, "rows", [5.0])
+
+
+def test_a_library_that_fails_on_data_is_not_caught():
+    def f(x):
+        try:
+            return statistics.mean(x)
+        except TypeError:
+            return -1.0
+
+    with pytest.raises(gorg.TypeCheckError, match="mean failed on a value that depends on data"):
+        jitted(f)(X)

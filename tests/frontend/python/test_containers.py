@@ -254,3 +254,40 @@ def test_an_index_past_the_end_of_a_list_is_caught(items):
             return None
 
     agree(f, (X,), (X + 2,), (X - 1,))
+
+
+def through_einsum(x):
+    m = np.outer(x, x)
+    transposed = np.einsum("ij->ji", m)
+    np.einsum("ii->i", m)[:] = -1
+    np.einsum("ij->i", m)[:] = 7
+    return m, transposed + 0
+
+
+def partitioned_in_place(x):
+    y = x[::-1]
+    y.partition(1)
+    return x[1]
+
+
+@cases(through_einsum, partitioned_in_place)
+def test_a_change_through_a_view_is_seen(f):
+    agree(f, (X,))
+
+
+def ravel_of_a_like(m):
+    y = np.zeros_like(m)
+    y.ravel()[0] = 1
+    return y
+
+
+def ravel_after_a_branch(m):
+    y = m[:, 0] if m[0, 0] > 0 else m[:, 1]
+    y.ravel()[0] = 9
+    return y + 0
+
+
+@cases(ravel_of_a_like, ravel_after_a_branch)
+def test_a_change_through_a_ravel_that_may_be_a_copy_is_refused(f):
+    with pytest.raises(gorg.GorgError, match="may have copied it"):
+        jitted(f)(np.ones((2, 3)).T)

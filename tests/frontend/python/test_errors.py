@@ -227,3 +227,14 @@ def test_an_error_after_a_change_in_one_statement_is_not_caught_wrongly():
     assert compiled(X.copy()) == pytest.approx(0.3**0.5)
     with pytest.raises(gorg.GorgError, match="cannot be caught"):
         compiled(-X)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "llvm"])
+def test_a_check_that_fails_in_a_run_has_a_frame_on_its_line(backend):
+    def f(x):
+        return x[int(x[0])]
+
+    with pytest.raises(IndexError) as caught:
+        gorg.jit(f, backend=backend)(np.array([5.0]))
+    last = caught.traceback[-1]
+    assert (last.name, last.lineno) == ("f", f.__code__.co_firstlineno)

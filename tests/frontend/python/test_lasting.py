@@ -350,3 +350,53 @@ def test_the_results_of_an_inner_jit_are_views_of_one_another(jit):
         return y
 
     return jit(f)(X)
+
+
+@as_without_jit
+def test_an_array_from_outside_is_returned_as_itself(jit):
+    state = Thing(u=np.zeros(3), v=np.zeros((2, 3)).T)
+
+    def step():
+        state.u += 1
+        return state.u, state.u[1:], state.v[0]
+
+    g = jit(step)
+    for _ in range(3):
+        u, tail, row = g()
+        u[0] = 0
+        tail *= 2
+        row += 1
+    return state
+
+
+@as_without_jit
+def test_two_names_that_the_data_gives_one_object_keep_it(jit):
+    state = Thing()
+
+    def f(x):
+        best = now = x + 1
+        for v in x:
+            now = now * v
+            if v < 3:
+                best = now
+        state.now, state.best = now, best
+        state.items = [x[0]]
+        state.chosen = state.items if x[0] > 0 else [2.0]
+        return now, best
+
+    g, found = jit(f), []
+    for x in np.arange(6.0), np.full(6, 2.0), np.full(6, 5.0), np.arange(6.0)[::-1]:
+        now, best = g(x)
+        found += now is best, state.now is state.best, now is state.now, best.copy()
+        found.append(state.items is state.chosen)
+    return found
+
+
+def test_a_view_that_a_branch_chooses_is_not_kept_apart_from_its_array():
+    def f(x):
+        y = np.outer(x, x)
+        return y, y[0] if x[0] > 0 else x * 2
+
+    assert_same(jitted(f)(X), f(X))
+    with pytest.raises(gorg.GorgError, match="keep a copy"):
+        jitted(f)(X + 1)

@@ -19,6 +19,7 @@ from gorg.frontend.numpy.labelled.indexing import element as element
 from gorg.frontend.numpy.labelled.indexing import item as item
 from gorg.frontend.numpy.labelled.marks import CHANGING as CHANGING
 from gorg.frontend.numpy.labelled.marks import Labelled as Labelled
+from gorg.frontend.numpy.labelled.marks import is_buffer as is_buffer
 from gorg.frontend.numpy.labelled.marks import is_involved as is_involved
 from gorg.frontend.numpy.labelled.marks import is_labelled as is_labelled
 from gorg.frontend.numpy.labelled.marks import is_unmarked as is_unmarked

@@ -1,16 +1,21 @@
-"""Changing an array that may be an earlier one, where the data decides whether it is.
+"""Which array or container one from a join really is, where the data decides that.
 
-This is what a plan falls back on. Each array that comes out of a join then has an *identity*, which
-is the number of the array that it really is. A change is copied to the one that has that number,
-though not from inside a further loop, where each element would cost the whole array.
+Its *identity* is an i64: twice the number of the original, and one more for a view of a part. With
+that, what outlives a call is stored as the very object that Python would have.
+
+A plan may also fall back on it for a change, which is then copied to the array with that number.
+That is not done from inside a further loop, where each element would cost the whole array.
 """
 
 from __future__ import annotations
 
+from typing import Any
+
 from gorg.errors import BadValueError
 from gorg.frontend.numpy import mutation
 from gorg.frontend.python.control.regions import Region
-from gorg.frontend.python.session import current
+from gorg.frontend.python.plans import Caution
+from gorg.frontend.python.session import Choice, current
 from gorg.graph import places
 from gorg.graph.bodies import Trace
 from gorg.graph.node import Node, as_node
@@ -19,43 +24,79 @@ from gorg.ops.control.functions import switched
 from gorg.ops.effects.checking import require
 from gorg.ops.elementwise.table import where
 
-_NONE = -1
-_A_PART = -2
+UNKNOWN = -1
 _FIRST_OWN = 2**20
-"""Arrays from outside have the numbers below this. The others are in the order of their births."""
+"""What is from outside has a number below this. The others are in the order of their births."""
 
 
-def _number(memory: Memory) -> int:
+def of_original(key: Memory | int, birth: float) -> int:
+    """For a memory, or the id of a container."""
     numbers = current().numbers
-    if memory.is_outside:
-        return numbers.setdefault(memory, len(numbers))
-    return _FIRST_OWN + int(memory.birth)
+    is_outside = key.is_outside if isinstance(key, Memory) else birth < 0
+    return 2 * (numbers.setdefault(key, len(numbers)) if is_outside else _FIRST_OWN + int(birth))
 
 
-def of(place: Place | None, region: Region) -> Node:
-    if place is None or place.steps:
-        return as_node(_NONE if place is None else _A_PART)
-    memory = place.memory
-    if memory.identity is None and any(twin.birth < memory.birth for twin in memory.twins):
-        return as_node(_A_PART)
-    found = as_node(_number(memory)) if memory.identity is None else memory.identity
-    # What a turn makes is another array than the next turn makes under the same number.
-    return found if region.site is None else where(found < _FIRST_OWN + region.birth, found, _NONE)
+def of_memory(memory: Memory) -> Node:
+    if memory.identity is not None:
+        return memory.identity
+    is_doubtful = any(twin.birth < memory.birth for twin in memory.twins)
+    return as_node(UNKNOWN if is_doubtful else of_original(memory, memory.birth))
+
+
+def of(place: Place) -> Node:
+    whole = of_memory(place.memory)
+    return as_node(whole | 1) if place.steps else whole
+
+
+def choice_of(container: Any) -> Choice:
+    session = current()
+    if id(container) not in session.choices:
+        number = of_original(id(container), session.outside.birth_of(container))
+        options = {number: container} if session.outside.is_known(container) else {}
+        session.choices[id(container)] = Choice(number, options)
+    return session.choices[id(container)]
+
+
+class Renumbering:
+    """The next turn of a loop makes other objects under the same numbers as this one did.
+
+    So each that a turn hands on gets the number of the first carry that holds it.
+    """
+
+    def __init__(self, region: Region) -> None:
+        self._region = region
+        self._earlier: list[tuple[Node, int]] = []
+
+    def carried(self, identity: Node, serial: int) -> Node:
+        """The serial number is the carry's own."""
+        if self._region.site is None:
+            return identity
+        whole = identity & -2
+        self._earlier.append((whole, of_original(0, serial)))
+        first: Any = self._earlier[-1][1]
+        for other, number in reversed(self._earlier[:-1]):
+            first = where(whole == other, number, first)
+        is_older = identity < of_original(0, self._region.birth)
+        return where(is_older, identity, first | identity & 1)
 
 
 @places.on_values
 def reconcile(memory: Memory) -> None:
     """It has a new value."""
     regions = current().regions
+    if Caution.IDENTITIES not in current().plan.cautions:
+        return
     if memory.identity is None or any(x.site and x.birth > memory.birth for x in regions):
         return
     for twin in [x for x in memory.twins if memory in x.doubters and x.identity is None]:
         if twin.birth > memory.birth or any(x.birth < twin.birth for x in twin.twins):
             continue
-        is_other = memory.identity != _number(twin)
+        number = of_original(twin, twin.birth)
+        is_other = memory.identity != number
+        is_whole = (memory.identity != UNKNOWN) & (memory.identity != number + 1)
         problem = "an array is changed that may be a part of another; copy it first"
         is_like = twin.value.type == memory.value.type
-        require((memory.identity != _A_PART) & (is_like | is_other), BadValueError, problem)
+        require(is_whole & (is_like | is_other), BadValueError, problem)
         if is_like:
             (value,) = switched(is_other, [([memory.value], []), ([twin.value], [])], Trace())
             places.write(twin, mutation.unheld(value))

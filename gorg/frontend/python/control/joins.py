@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 from gorg.errors import BadValueError
+from gorg.frontend.numpy import views
 from gorg.frontend.python.control import identities
 from gorg.frontend.python.control.regions import Region
 from gorg.frontend.python.control.shots import ANY, OneOf, Option, Shot
@@ -22,7 +23,7 @@ from gorg.frontend.python.plans import Caution
 from gorg.frontend.python.session import Choice, need
 from gorg.frontend.python.world import packing
 from gorg.frontend.python.world.guards import same
-from gorg.graph import places, symbolic
+from gorg.graph import places, scope, symbolic
 from gorg.graph.node import Node, as_node, splat
 from gorg.graph.places import Memory, Place
 from gorg.graph.reverse import require_type
@@ -73,6 +74,7 @@ class Tensor:
         self.made: Node | None = None
         """What it was last unpacked as."""
         self._whole: Node | None = None
+        self._serial = next(scope.serials)
 
     def admit(self, option: Option, path: int) -> None:
         before = self.join
@@ -103,10 +105,9 @@ class Tensor:
     def pack(self, option: Option | None) -> list[Node]:
         if not self._is_numbered:
             return self._values(option)
-        return [
-            *self._values(option),
-            identities.of(option.place if option else None, self._joiner.region),
-        ]
+        place = option.place if option else None
+        identity = identities.of(place) if place else as_node(identities.UNKNOWN)
+        return [*self._values(option), self._joiner.numbers.carried(identity, self._serial)]
 
     def _values(self, option: Option | None) -> list[Node]:
         region = self._joiner.region
@@ -136,8 +137,11 @@ class Tensor:
         if not self.is_array:
             return self.join.present(node)
         identity = next(nodes) if self._is_numbered else None
-        node._place = Place(Memory(node, node._serial, identity=identity))
+        node._place = Place(Memory(node, node._serial, identity=identity, models=self.models()))
         return node
+
+    def models(self) -> list[Place]:
+        return [x.place for x in self.options.values() if x.place]
 
     def forget(self) -> None:
         """The body that it was last unpacked in is done."""
@@ -168,7 +172,8 @@ class Nest:
         self._older: list[Any] = []
         """The containers that it copies, and that something else holds too."""
         self._outside: dict[int, Any] = {}
-        """Those from outside that it may be, by their numbers."""
+        """Those from outside that it may be, by their identities."""
+        self._serial = next(scope.serials)
 
     def admit(self, option: Option, path: int) -> None:
         self.paths.add(path)
@@ -176,10 +181,7 @@ class Nest:
             part.admit(found, path)
         if isinstance(option.value, tuple):
             return
-        choice = self._choice(option)
-        if choice and not choice.options.keys() <= self._outside.keys():
-            self._outside.update(choice.options)
-            self._joiner.version += 1
+        self._outside.update(identities.choice_of(option.value).options)
         other = self._joiner.nests.setdefault((path, id(option.value)), self)
         is_listed = id(option.value) in self._joiner.region.session.shared
         if option.is_stable or is_listed or other is not self:
@@ -187,24 +189,17 @@ class Nest:
             for nest in (self, other):
                 nest._older.append(option.value)
 
-    def _choice(self, option: Option) -> Choice | None:
-        session = self._joiner.region.session
-        if not session.outside.is_known(option.value):
-            return session.choices.get(id(option.value))
-        number = session.numbers.setdefault(id(option.value), len(session.numbers))
-        return Choice(as_node(number), {number: option.value})
-
     def types(self) -> list[TensorType]:
-        tag = [_INT] * bool(self._outside)
+        tag = [_INT] * bool(self._older)
         return [*(tensor for part in self.parts for tensor in part.types()), *tag]
 
     def pack(self, option: Option | None) -> list[Node]:
         found = option.parts if option else [Shot({})] * len(self.parts)
         nodes = [x for part, own in zip(self.parts, found, strict=True) for x in part.pack(own)]
-        if not self._outside:
+        if not self._older:
             return nodes
-        choice = self._choice(option) if option else None
-        return [*nodes, choice.tag if choice else as_node(-1)]
+        identity = identities.choice_of(option.value).identity if option else identities.UNKNOWN
+        return [*nodes, self._joiner.numbers.carried(as_node(identity), self._serial)]
 
     def unpack(self, nodes: Iterator[Node], conditions: Conditions) -> Any:
         region = self._joiner.region
@@ -212,7 +207,7 @@ class Nest:
         result = region.session.outside.made(packing.filled(self.structure, parts), depth=0)
         for container in [result, *self._older] if self._older else ():
             region.session.shared[id(container)] = container, region.site
-        if self._outside:
+        if self._older:
             region.session.choices[id(result)] = Choice(next(nodes), dict(self._outside))
         return result
 
@@ -311,9 +306,18 @@ class Joiner:
         self.tensors: list[Tensor] = []
         self.nests: dict[tuple[int, int], Nest] = {}
         """By the path, and the id of the container."""
-        self.is_numbered = Caution.IDENTITIES in region.session.plan.cautions
+        self.is_numbered = bool(
+            region.session.plan.cautions & {Caution.NUMBERS, Caution.IDENTITIES}
+        )
+        self.numbers = identities.Renumbering(region)
         self.version = 0
         """It goes up whenever a form changes."""
+
+    def forget(self) -> None:
+        """The body that its forms were last unpacked in is done."""
+        self.numbers = identities.Renumbering(self.region)
+        for form in self.tensors:
+            form.forget()
 
     def link(self, conditions: Conditions) -> None:
         """Give the arrays that have just been unpacked their twins."""
@@ -329,10 +333,12 @@ class Joiner:
                 made[first].link({made[second]: None})
 
     def aliasing(self, conditions: Conditions) -> list[Any]:
-        """All that `link` goes by, and which of those arrays are unusable by now."""
+        """All that `unpack` and `link` go by, and which of those arrays are unusable by now."""
         forms = [x for x in self.tensors if x.is_array]
         older = [{(x, bool(x.doubters)) for x in form.older(conditions)} for form in forms]
-        return [older, [a.may_be(b, conditions) for a, b in itertools.combinations(forms, 2)]]
+        orders = [all(map(views.keeps_order, form.models())) for form in forms]
+        pairs = itertools.combinations(forms, 2)
+        return [older, orders, [a.may_be(b, conditions) for a, b in pairs]]
 
     def _arrays(self) -> list[Tensor]:
         return [x for x in self.tensors if x.is_array and x.made is not None]

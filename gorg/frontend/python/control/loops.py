@@ -23,11 +23,12 @@ from gorg.frontend.python.control.regions import Names, Region, cells_of
 from gorg.frontend.python.control.shots import Shot, shot_at
 from gorg.frontend.python.sequences import Indexed
 from gorg.frontend.python.session import Session, current, need
-from gorg.frontend.python.world.locations import Tail
+from gorg.frontend.python.world.locations import Box, Tail
 from gorg.graph import guesses, places, scope, symbolic
 from gorg.graph.bodies import parameter
 from gorg.graph.node import Node, as_node
 from gorg.graph.places import Location, Memory
+from gorg.graph.symbolic import SymbolicSize
 from gorg.ops import numbers
 from gorg.ops.control.functions import Turn
 from gorg.ops.control.looping import POSITION
@@ -52,10 +53,11 @@ class _Loop:
     site: str
     live: Names
     dead: Names
-    stops: Names
+    stops: Names | Box
 
     def is_going(self) -> Any:
-        return going(*(cell.peek() for cell in cells_of(self.stops)))
+        flags = [self.stops] if isinstance(self.stops, Box) else cells_of(self.stops)
+        return going(*(flag.peek() for flag in flags))
 
     def turn_if(self, test: Any, function: Callable[[], Any]) -> Any:
         """Where no flag is set."""
@@ -67,6 +69,9 @@ class _Loop:
         return branch(test, turn, lambda: False, self.live, self.dead)
 
     def clear(self) -> None:
+        if isinstance(self.stops, Box):
+            current().write(self.stops, False)
+            return
         for cell in cells_of(self.stops):
             cell.poke(False)
 
@@ -96,7 +101,7 @@ def for_loop(
     body: Callable[[Any], Any],
     live: Names = None,
     dead: Names = None,
-    stops: Names = None,
+    stops: Names | Box = None,
 ) -> Any:
     """True if the body, by giving that, has asked for Python's turns to stop."""
     session = current()
@@ -106,7 +111,8 @@ def for_loop(
     turns = count if type(count) is int else math.inf
     is_few = is_innermost and turns <= _SHORT and turns * session.written_out <= _SHORT_NEST
     is_short = turns < 2 or is_few
-    if sequence is None or is_short or site in session.plan.exact:
+    is_wanted = site in session.plan.exact and not _is_from_data(count)
+    if sequence is None or is_short or is_wanted:
         before = session.written_out
         session.written_out *= int(turns) if is_short else 1
         try:
@@ -125,6 +131,11 @@ def for_loop(
     if loop.is_going() is not False:
         _Native(session, loop, name, sequence, body).build()
     return False
+
+
+def _is_from_data(count: Any) -> bool:
+    is_local_size = isinstance(count, SymbolicSize) and is_local(symbolic.as_size(count))
+    return is_local_size and current().causes_of(count) is None
 
 
 def _is_entered(count: Any) -> Any:
@@ -147,16 +158,16 @@ def _require_a_turn(count: Any) -> None:
 
 def _written_out(loop: _Loop, iterable: Any, count: Any, body: Callable[[Any], Any]) -> bool:
     budget = _Budget(count)
-    is_lazy = hasattr(iterable, "gi_frame")
-    for item in sequences.elements(iterable):
+    items = sequences.elements(iterable)
+    for item in items:
         test = loop.is_going()
         if loop.turn_if(test, functools.partial(body, item)) is True:
             return True
         test = loop.is_going()
         if test is False:
             break
-        if is_lazy and test is not True:
-            need(test, "a loop over a generator would end where the data says", "make it a list")
+        if test is not True:
+            sequences.overrun(items, test)
         budget.spend()
     return False
 
@@ -413,8 +424,7 @@ class _Native:
         self, turn: Turn, index: Local | None, further: Node, rows: dict[Hashable, runs.Run]
     ) -> None:
         region = self._region
-        for form in self._joiner.tensors:
-            form.forget()
+        self._joiner.forget()
         starts = [x for key, joined in self._joins.items() for x in joined.pack(self._starts[key])]
         if self._count is not None and index is not None:
             outputs = list(turn.counted(self._count, starts, {}, index))

@@ -96,7 +96,7 @@ class Run(StandIn):
         problem = "a list that grows with the data is used in a way that needs its items"
         need(None, problem, "make it an array first, with np.array", site=self.site)
 
-    __bool__ = __array__ = __float__ = __iter__ = refuse
+    __bool__ = __array__ = __deepcopy__ = __float__ = __iter__ = refuse
 
     def watched(self, sources: Iterable[Memory]) -> Run:
         own = frozenset(sources)
@@ -123,7 +123,29 @@ class Run(StandIn):
         return self._dense.count
 
     def element(self, position: Any) -> Any:
-        return _filled(self.form, (column[position] for column in self.dense().columns), self.site)
+        parts = [column[position] for column in self.dense().columns]
+        found = _filled(self.form, iter(parts), self.site)
+        for part in parts:
+            if isinstance(part._place, Place):
+                part._place.memory.link(dict.fromkeys(self.sources))
+        return found
+
+    def part(self, key: slice) -> Run:
+        run = self.dense()
+        if not run.columns:
+            self.refuse()
+        columns = [views.fresh(column[key]) for column in run.columns]
+        return attrs.evolve(run, columns=columns, count=columns[0].shape[0])
+
+    def unzipped(self) -> list[Run]:
+        """For each place in its items, which are tuples or lists, the run of what is there."""
+        run = self.dense()
+        structure = run.form.structure if isinstance(run.form, Nest) else None
+        if not isinstance(run.form, Nest) or not structure or structure.kind not in (list, tuple):
+            self.refuse()
+        columns = iter(run.columns)
+        widths = ((form, range(_width(form))) for form in run.form.parts)
+        return [attrs.evolve(run, form=x, columns=[next(columns) for _ in k]) for x, k in widths]
 
     def array(self) -> Node:
         """`np.array` of its items."""
@@ -207,6 +229,13 @@ def with_run(items: list[Any], run: Run | Unfinished) -> list[Any]:
     items.append(run)
     current().with_runs[id(items)] = items
     return current().outside.made(items, depth=0)  # type: ignore[no-any-return]
+
+
+def holding(kind: type, run: Run) -> Any:
+    """A list or a tuple of just its items."""
+    items = current().outside.made(kind([run]), depth=0)
+    current().with_runs[id(items)] = items
+    return items
 
 
 def has_runs(value: Any) -> bool:

@@ -75,6 +75,8 @@ class OneOf(StandIn):
 def described(value: Any) -> str:
     if isinstance(value, Node | np.ndarray) or numbers.is_number(value):
         return str(as_node(value).type)
+    if type(value) in (dict, list, tuple):
+        return f"a {type(value).__name__} of {len(value)}"
     return repr(value) if is_atom(value) else f"a {type(value).__name__}"
 
 

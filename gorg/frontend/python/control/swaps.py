@@ -13,6 +13,7 @@ import attrs
 
 from gorg.frontend.numpy import mutation
 from gorg.frontend.python.control.joins import Joiner, Tensor
+from gorg.frontend.python.plans import Caution
 from gorg.graph import places
 from gorg.graph.node import as_node
 from gorg.graph.places import Memory, Place
@@ -58,7 +59,7 @@ class Swaps:
 
 def find(joiner: Joiner, path: int) -> Swaps:
     """At the end of a turn, which is that path."""
-    if joiner.is_numbered:
+    if Caution.IDENTITIES in joiner.region.session.plan.cautions:
         return Swaps([])
     forms = [x for x in joiner.tensors if x.is_array and _whole(x, 0) and _memory(x)]
     by_memory = {_memory(form): form for form in forms}

@@ -104,6 +104,9 @@ class _Lowering:
                 return self._blocks(statement, [(statement, "body"), (statement, "orelse")])
             case ast.With():
                 return self._blocks(statement, [(statement, "body")])
+            case ast.Match(subject, cases) if all(_is_comparison(x.pattern) for x in cases):
+                name = f"%subject{next(self._numbers)}"
+                return self.block([assign(subject, name, subject), *_as_ifs(name, cases)])
             case ast.Match(_, cases):
                 return self._blocks(statement, [(case, "body") for case in cases])
             case ast.For() | ast.While():
@@ -207,6 +210,36 @@ class _Lowering:
 
 class Truth(ast.UnaryOp):
     """Whether its operand is true, whatever its `op`."""
+
+
+def _is_comparison(pattern: ast.pattern) -> bool:
+    """Whether it takes nothing apart and binds no name, so that an `if` can stand for it."""
+    if isinstance(pattern, ast.MatchOr):
+        return all(map(_is_comparison, pattern.patterns))
+    is_wildcard = isinstance(pattern, ast.MatchAs) and pattern.name is None
+    return is_wildcard or isinstance(pattern, ast.MatchValue | ast.MatchSingleton)
+
+
+def _matches(name: str, pattern: ast.pattern) -> ast.expr:
+    test: ast.expr = ast.Constant(True)
+    match pattern:
+        case ast.MatchOr(patterns):
+            test = ast.BoolOp(ast.Or(), [_matches(name, x) for x in patterns])
+        case ast.MatchValue(value):
+            test = ast.Compare(load(name), [ast.Eq()], [value])
+        case ast.MatchSingleton(constant):
+            test = ast.Compare(load(name), [ast.Is()], [ast.Constant(constant)])
+    return at(pattern, test)
+
+
+def _as_ifs(name: str, cases: Sequence[ast.match_case]) -> list[ast.stmt]:
+    found: list[ast.stmt] = []
+    for case in reversed(cases):
+        test = _matches(name, case.pattern)
+        if case.guard:
+            test = at(case.guard, ast.BoolOp(ast.And(), [test, case.guard]))
+        found = [at(case.pattern, ast.If(test, case.body, found))]
+    return found
 
 
 def _is_own(head: ast.expr) -> bool:

@@ -24,8 +24,10 @@ OPERATORS: dict[type, str] = {
     ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne",
     ast.Is: "is", ast.IsNot: "is not", ast.In: "in", ast.NotIn: "not in",
 }
+_CONSUMERS = (
+    "all", "any", "fromiter", "fsum", "list", "max", "min", "next", "prod", "sum", "tuple",
+)
 # fmt: on
-_CONSUMERS = ("all", "any", "list", "max", "min", "sum", "tuple", "fromiter", "fsum", "prod")
 _EMIT = "%emit"
 _VALUE = "%value"
 
@@ -170,6 +172,8 @@ class Expressions(ast.NodeTransformer):
                 raise Unconvertible
             case ast.Call(ast.Name("eval" | "exec"), [_], []):
                 raise Unconvertible
+            case ast.Call(ast.Name("zip"), [ast.Starred(rows)], []):
+                return hook(tree, "sequences.unzipped", *self._all([tree.func, rows]))
             case ast.Call(ast.Name("%rethrow")):
                 return tree
             case ast.Call(ast.Name(name)) if name[0] == ".":
@@ -283,4 +287,4 @@ class Expressions(ast.NodeTransformer):
                 function = later(ast.Subscript(once, ast.Constant(0), ast.Load()), _VALUE)
         name = target.id if isinstance(target, ast.Name) else "i"
         site = trees.site(part.iter, self._file)
-        return hook(part.iter, "comprehensions.each", site, name, iterable, function)
+        return hook(part.iter, "comprehensions.each", site, name, iterable, function, load(_EMIT))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -20,7 +20,7 @@ from numpy.lib.array_utils import byte_bounds
 from gorg.diagnostics import layout
 from gorg.errors import BadValueError, TypeCheckError
 from gorg.frontend.numpy import views
-from gorg.frontend.python.plans import Caution
+from gorg.frontend.python.plans import Caution, Restart
 from gorg.frontend.python.world import overlaps
 from gorg.frontend.python.world.guards import Slot
 from gorg.graph import places, scope
@@ -44,6 +44,9 @@ class Root:
     node: Node | None = None
     is_exact: bool = True
     """Whether NumPy may compute with it, for as long as it has not been changed."""
+    is_argument: bool = False
+    is_resized: bool = False
+    """Whether the user's code gets the node in its place, since its shape may be another."""
 
     @property
     def memory(self) -> Memory | None:
@@ -103,6 +106,8 @@ class Arrays:
         self.spans: dict[int, tuple[Root, list[Slot]]] = {}
         """The memory that some arrays have in common, and those arrays."""
         self._spans = spans
+        self.resized: dict[Hashable, Node] | None = None
+        """The input for each path of `Plan.resized`. None if the trace can have no such."""
         self._memories: list[Memory] = []
         self._compared: set[Root] = set()
 
@@ -116,6 +121,12 @@ class Arrays:
             )
 
     def _find(self, array: np.ndarray) -> Root | None:
+        found = self._lookup(array)
+        if found is not None and found.is_resized:  # Code with no hooks has handed it over.
+            self._session.outside.guards.check("{}.shape == {}", found.slot, found.get().shape)
+        return found
+
+    def _lookup(self, array: np.ndarray) -> Root | None:
         found = self._roots.get(id(array))
         if found is not None or array.base is None:
             return found
@@ -130,14 +141,13 @@ class Arrays:
     def root_of(self, array: np.ndarray) -> Root:
         found = self._find(array)
         if found is None:  # Unconverted code handed it over.
-            self._session.outside.admit(self._session.outside.guards.constant(array))
+            self._session.outside.admit(self._session.outside.guards.constant(array), True)
         return found or self._roots[id(array)]
 
-    def admit(self, slot: Slot) -> None:
+    def admit(self, slot: Slot, is_held: bool) -> None:
+        """If it `is_held`, code that has no hooks is to get the array itself."""
         array = slot.value
         session = self._session
-        test = "type({0}) is {1} and {0}.dtype == {2} and {0}.shape == {3}"
-        session.outside.guards.check(test, slot, type(array), array.dtype, array.shape)
         is_wanted = slot.path in session.plan.exact or Caution.ARRAYS in session.plan.cautions
         is_exact = is_wanted or not session.is_reused or not _is_supported(array)
         is_exact |= not is_plain(array)
@@ -147,10 +157,36 @@ class Arrays:
         self.outside.append(root)
         root.node = self._in_span(slot) if is_plain(array) else None
         root.is_exact &= root.node is None
+        check = session.outside.guards.check
+        node = None if is_exact or is_held or self._spans else self._resized(slot)
+        if node is None:
+            test = "type({0}) is {1} and {0}.dtype == {2} and {0}.shape == {3}"
+            check(test, slot, type(array), array.dtype, array.shape)
+            return
+        check("type({0}) is {1} and {0}.dtype == {2}", slot, type(array), array.dtype)
+        root.node = node
+        root.is_resized = True
+        session.causes[node] = slot.path
+        self._hold(root, node)
+
+    def _resized(self, slot: Slot) -> Node | None:
+        plan = self._session.plan
+        shape = slot.value.shape
+        if self.resized is None or slot.path in plan.resized:
+            return (self.resized or {}).get(slot.path)
+        if plan.seen.setdefault((slot.path, "shape"), shape) == shape:
+            return None
+        plan.resized[slot.path] = self._session.outside.guards.finder(slot)
+        raise Restart
+
+    def read(self, array: np.ndarray, is_held: bool) -> Any:
+        """What the user's code gets for one that has been admitted."""
+        root = self._find(array) if is_held else self._roots.get(id(array))
+        return root.node if root and root.is_resized and not is_held else array
 
     def argument(self, node: Node, slot: Slot) -> Node:
         """What the function is to get for an input that a call gives an array or a scalar for."""
-        root = Root(lambda: slot.value, OUTSIDE, slot, node, is_exact=False)
+        root = Root(lambda: slot.value, OUTSIDE, slot, node, is_exact=False, is_argument=True)
         self._hold(root, node)
         self.outside.append(root)
         shared = self._in_span(slot) if isinstance(slot.value, np.ndarray) else None
@@ -166,7 +202,10 @@ class Arrays:
             offset = overlaps.address(span) - overlaps.address(array)
             maker = functools.partial(overlaps.span_from, offset, len(span))
             whole = Slot(f"{guards.name(maker)}({slot.name})", ("span", slot.path), span)
-            self.spans[id(span)] = Root(lambda: span, OUTSIDE, whole, is_exact=False), []
+            self.spans[id(span)] = (
+                Root(lambda: span, OUTSIDE, whole, is_exact=False, is_argument=True),
+                [],
+            )
             self.outside.append(self.spans[id(span)][0])
         root, members = self.spans[id(span)]
         members.append(slot)

@@ -12,7 +12,6 @@ from typing import Any
 
 from gorg.frontend.python.libraries import library_of
 from gorg.frontend.python.world.guards import Guards
-from gorg.frontend.python.world.locations import Attribute
 from gorg.frontend.python.world.outside import Outside, is_module, parts_of
 from gorg.graph.node import Variable
 
@@ -35,19 +34,18 @@ def functions_in(entry: Any) -> Iterable[Any]:
     return (entry,) if type(entry) is types.FunctionType else ()
 
 
-def _methods(names: Mapping[str, Any]) -> set[str]:
-    return {name for name, entry in names.items() if hasattr(type(entry), "__get__")}
+def _methods(names: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: entry for name, entry in names.items() if hasattr(type(entry), "__get__")}
 
 
 def guard_classes(outside: Outside) -> None:
-    """None may gain a method, or have another in place of one that was called."""
+    """Each keeps its methods and properties. The quick test is that nothing of it has changed."""
     for base in dict.fromkeys(base for kind in outside.classes() for base in own_bases(kind)):
         names = vars(base)
-        test = "len({0}) == {1} or {2}({0}) == {3}"
-        outside.guards.check(test, names, len(names), _methods, _methods(names))
-        for name, entry in list(names.items()):
-            if not outside.called.isdisjoint(functions_in(entry)):
-                outside.read(Attribute(base, name, 0), is_exact=True)
+        has_arrays = any(hasattr(type(x), "__array_ufunc__") for x in names.values())
+        quick = "" if has_arrays else "{0} == {1} or "
+        test = quick + "{2}({0}) == {3}"
+        outside.guards.check(test, names, dict(names), _methods, _methods(names))
 
 
 def guard_modules(outside: Outside) -> None:

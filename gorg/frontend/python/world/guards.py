@@ -14,17 +14,20 @@ the user's: those are constants.
 
 from __future__ import annotations
 
+import bisect
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
 from gorg.frontend.python.world.locations import UNBOUND, stored
+from gorg.support.origins import Origin
 
 Found: TypeAlias = tuple[Sequence[Any], Sequence[Any]]
 Guard: TypeAlias = Callable[[Any, Sequence[Any]], Found | None]
+Finder: TypeAlias = Callable[[Any, Sequence[Any]], Any]
 
 NUMBERS = frozenset([int, float, complex])
 _ATOMS = NUMBERS | {bool, str, bytes, range, type(None), type(...), type(UNBOUND)}
@@ -63,11 +66,13 @@ class Slot:
     """The same in each trace that gets there in the same way."""
     value: Any
     is_constant: bool = False
+    expression: str = attrs.field(default=attrs.Factory(lambda self: self.name, takes_self=True))
+    """It needs no earlier line."""
 
 
 class Guards:
     def __init__(self) -> None:
-        self._lines: dict[str, None] = {}
+        self._lines: dict[str, Origin] = {}
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._slots: dict[Hashable, Slot] = {}
@@ -87,31 +92,56 @@ class Guards:
     def child(self, owner: Slot, formula: str, key: Any, value: Any) -> Slot:
         path = owner.path, formula, key
         if path not in self._slots:
-            self._slots[path] = Slot(f"v{len(self._slots)}", path, value)
+            whole = formula.format(owner=owner.expression, key=self.name(key))
+            self._slots[path] = Slot(f"v{len(self._slots)}", path, value, expression=whole)
             text = formula.format(owner=owner.name, key=self.name(key))
-            self._lines[f"{self._slots[path].name} = {text}"] = None
+            self._add(f"{self._slots[path].name} = {text}")
         return self._slots[path]
 
     def check(self, test: str, *operands: Any) -> None:
         """Each `{}` or `{0}` of the test is one of the operands: a slot, or else a constant."""
         names = (x.name if type(x) is Slot else self.name(x) for x in operands)
-        self._lines[f"if not ({test.format(*names)}): return None"] = None
+        self._add(f"if not ({test.format(*names)}): return None")
+
+    def _add(self, line: str) -> None:
+        if line not in self._lines:
+            self._lines[line] = Origin.here()
 
     def pin(self, slot: Slot) -> None:
         if not slot.is_constant:
             self.check("{} is {}", slot, slot.value)
 
-    def function(self, hidden: Sequence[str], kept: Sequence[Slot]) -> Guard | None:
-        """None if there is nothing to look at. `hidden` has an expression for each argument."""
-        if not (self._lines or hidden or kept):
-            return None
+    def function(self, hidden: Sequence[str], kept: Sequence[Slot]) -> Guard:
+        """`hidden` has an expression for each argument."""
         parts = "".join(f"{x}, " for x in hidden), "".join(f"{x.name}, " for x in kept)
-        body = "\n        ".join([*self._lines, f"return ({parts[0]}), ({parts[1]})"])
-        text = (
-            f"def guard(roots, leaves):\n    try:\n        {body}\n"
-            "    except (AttributeError, LookupError, TypeError, ValueError):\n        return None"
-        )
-        names = {"UNBOUND": UNBOUND, "same": same, "same_items": same_items, "stored": stored}
-        namespace: dict[str, Any] = {**names, **self._constants}
-        exec(compile(text, "<guard>", "exec"), namespace)
-        return namespace["guard"]  # type: ignore[no-any-return]
+        return _compiled([*self._lines, f"return ({parts[0]}), ({parts[1]})"], self._constants)
+
+    def finder(self, slot: Slot) -> Finder:
+        """It gives what a call has in that place, or None."""
+        return _compiled([f"return {slot.expression}"], self._constants)
+
+    def culprit(self, roots: Any, leaves: Sequence[Any]) -> Origin | None:
+        """The line that read what a call does not have."""
+        lines = list(self._lines)
+
+        def fails(count: int) -> bool:
+            return not _compiled([*lines[:count], "return True"], self._constants)(roots, leaves)
+
+        first = bisect.bisect_left(range(1, len(lines) + 1), True, key=fails)
+        return self._lines[lines[first]] if first < len(lines) else None
+
+    def release(self) -> None:
+        """It outlives the trace, and must not keep a call's arrays alive."""
+        self._slots.clear()
+
+
+def _compiled(lines: Sequence[str], constants: Mapping[str, Any]) -> Finder:
+    body = "\n        ".join(lines)
+    text = (
+        f"def guard(roots, leaves):\n    try:\n        {body}\n"
+        "    except (AttributeError, LookupError, TypeError, ValueError):\n        return None"
+    )
+    names = {"UNBOUND": UNBOUND, "same": same, "same_items": same_items, "stored": stored}
+    namespace: dict[str, Any] = {**names, **constants}
+    exec(compile(text, "<guard>", "exec"), namespace)
+    return namespace["guard"]  # type: ignore[no-any-return]

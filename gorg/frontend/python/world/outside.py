@@ -17,7 +17,7 @@ import operator
 import os
 import pickle
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,6 +67,11 @@ def is_module(value: Any) -> bool:
     return hasattr(type(value), "named_parameters") and hasattr(type(value), "_members")
 
 
+def name_of(path: Hashable) -> str:
+    key = path[-1] if isinstance(path, tuple) else None
+    return key if isinstance(key, str) else "a value from outside"
+
+
 class Outside:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -78,7 +83,6 @@ class Outside:
         self._unguarded: set[int] = set()
         self._originals: dict[int, Any] = {}
         self.modules: dict[int, Any] = {}
-        self.called: set[types.FunctionType] = set()
         self._selves: dict[type, None] = {}
         self._lengths: dict[int, tuple[Node, Slot, int]] = {}
         """The nodes from `length`, each with its slot and how much the list had grown."""
@@ -186,7 +190,7 @@ class Outside:
             if first.name != slot.name:
                 check("{} is {}", slot, first)
         elif issubclass(kind, np.ndarray):
-            self._session.arrays.admit(slot)
+            self._session.arrays.admit(slot, is_exact)
         elif is_users(value):
             check(
                 "{0}.__code__ is {1} and {0}.__globals__ is {2}",
@@ -201,7 +205,7 @@ class Outside:
         elif not slot.is_constant:
             check("type({}) is {}", slot, kind)
         self._births.pop(id(value), None)
-        return value
+        return self._session.arrays.read(value, is_exact) if kind is np.ndarray else value
 
     def _admit_tuple(self, slot: Slot, is_exact: bool) -> Any:
         value = slot.value
@@ -237,9 +241,7 @@ class Outside:
     def input(self, expression: str, tensor: TensorType, slot: Slot) -> Input:
         """A hidden argument."""
         if expression not in self.hidden:
-            key = slot.path[-1] if isinstance(slot.path, tuple) else None
-            name = key if isinstance(key, str) else "a value from outside"
-            self.hidden[expression] = Input(tensor, Origin.here(), name=name)
+            self.hidden[expression] = Input(tensor, Origin.here(), name=name_of(slot.path))
             self.hidden[expression]._serial = OUTSIDE
         return self.hidden[expression]
 
@@ -341,6 +343,10 @@ class Outside:
         for part in list(value.values() if isinstance(value, dict) else value):
             self.survey(part, seen)
 
+    def are_read(self, container: Any) -> None:
+        """Hooks have read all its items, so `survey` has nothing to add for them."""
+        self._is_first(container, "items")
+
     def _guard_items(self, container: Any) -> None:
         slot = self._guarded(container)
         if slot is None or not self._is_first(container, "items"):
@@ -391,7 +397,6 @@ class Outside:
     def note_call(self, function: types.FunctionType, args: Sequence[Any]) -> None:
         """Of the user's function, which Python may have found in the class of its first operand."""
         slot = self.slot_of(function)
-        self.called.add(function)
         self._selves.update(dict.fromkeys(map(type, args[:1])))
         if slot is not None and slot.is_constant:
             self.guards.check("{}.__code__ is {}", slot, function.__code__)

@@ -10,7 +10,7 @@ import copy
 import functools
 import gc
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -19,7 +19,6 @@ import numpy as np
 from gorg import tree
 from gorg.frontend.numpy import views
 from gorg.frontend.python.libraries import library_of
-from gorg.frontend.python.plans import Caution, Restart
 from gorg.frontend.python.randomness import draws
 from gorg.frontend.python.session import Session, StandIn, current, is_symbolic, need
 from gorg.frontend.python.world import arrays
@@ -29,7 +28,6 @@ from gorg.frontend.python.world.outside import is_object
 from gorg.frontend.python.world.sharing import Sharing
 from gorg.graph import values
 from gorg.graph.node import Node, Variable, as_node
-from gorg.graph.places import Memory, Place
 from gorg.graph.protocols import Marked
 from gorg.graph.symbolic import SymbolicSize
 from gorg.ops import numbers
@@ -46,7 +44,7 @@ class Given:
 
     values: Sequence[Any]
     objects: Sequence[Any] = ()
-    made: dict[int, Any] = attrs.Factory(dict)
+    made: dict[Hashable, Any] = attrs.Factory(dict)
 
 
 Build: TypeAlias = Callable[[Given], Any]
@@ -143,7 +141,7 @@ class Packer:
         given = value
         if arrays.is_plain(value):
             root = session.arrays.root_of(value)
-            if is_shared and root.slot and root.get() is value:
+            if self._has_objects and root.slot and root.get() is value:
                 return self.object(root.slot)
             value = session.arrays.resolved(value)
             if isinstance(value, np.ndarray) and value.dtype not in dtypes.INFO:
@@ -157,10 +155,10 @@ class Packer:
             return self.node(value) if is_result else value._refuse_to_last()
         if isinstance(value, StandIn):
             return value.packed(self, is_result)  # type: ignore[attr-defined, no-any-return]
-        if is_shared and id(value) in session.choices:
-            choice = session.choices[id(value)]
-            objects = {number: self.pack(x) for number, x in choice.options.items()}
-            return _chosen(self.node(choice.tag), objects, self._container(value, is_result))
+        choice = session.choices.get(id(value)) if self._has_objects else None
+        if choice and not session.outside.is_known(value):
+            options = {k: self.pack(x) for k, x in choice.options.items()} if is_shared else {}
+            return self.sharing.chosen(choice.identity, options, self._container(value, is_result))
         slot = None if isinstance(value, tuple | slice) else self._slot_of(value)
         is_container = containers.items(value) is not None
         is_early = slot is not None and not (self._has_objects or is_container)
@@ -202,14 +200,11 @@ class Packer:
         if isinstance(value, Node):
             value = self._session.reshaped.get(value, value)
             root = self._session.arrays.root_with(value)
-        if root and root.slot and self._has_objects and not is_result:
+        if root and root.slot and self._has_objects and not (is_result and root.is_argument):
             return self.object(root.slot)
         build = self.node(value)
         if is_result:
             return build
-        place = value._place if isinstance(value, Node) and self._has_objects else None
-        if isinstance(place, Place) and not place.steps:
-            build = self._or_twin(place.memory, build)
         if numbers.is_number(value):
             return lambda given: build(given).item()
         is_array = not isinstance(value, Node | SymbolicSize) or (
@@ -217,27 +212,10 @@ class Packer:
         )
         return (lambda given: np.asarray(build(given))) if is_array else build
 
-    def _or_twin(self, memory: Memory, build: Build) -> Build:
-        """If the data says that it is an array from outside, that very one is to be stored."""
-        session = self._session
-        roots = [x for x in session.arrays.outside if x.memory in memory.twins and x.slot]
-        if not roots:
-            return build
-        if any(root is span for root in roots for span, _ in session.arrays.spans.values()):
-            problem = "an array is stored that may be one of several that overlap"
-            need(None, problem, "store a copy")
-        if Caution.IDENTITIES not in session.plan.cautions:
-            session.plan.cautions.add(Caution.IDENTITIES)
-            raise Restart
-        if memory.identity is None:
-            return build
-        identity = self.node(memory.identity)
-        objects = {session.numbers.get(x.memory): self.object(x.slot) for x in roots}  # type: ignore[arg-type]
-        return _chosen(identity, objects, build)
-
     def _container(self, value: Any, is_result: bool) -> Build:
-        if type(value) is list and id(value) in self._session.with_runs:
-            return self.items(value, is_result=is_result)
+        if id(value) in self._session.with_runs:
+            items = self.items(value, is_result=is_result)
+            return items if type(value) is list else lambda given: tuple(items(given))
         if isinstance(value, BaseException):
             state = self.pack((value.args, value.__cause__, dict(vars(value))))
             return functools.partial(_exception, type(value), state)
@@ -276,10 +254,6 @@ class Packer:
         return lambda given: [
             x for build, is_run in parts for x in (build(given) if is_run else [build(given)])
         ]
-
-
-def _chosen(tag: Build, options: Mapping[Any, Build], otherwise: Build) -> Build:
-    return lambda given: options.get(int(tag(given)), otherwise)(given)
 
 
 def _value(position: int, given: Given) -> Any:

@@ -1,24 +1,30 @@
 """Arrays that outlive a call and share memory, as after `self.head = self.buffer[:2]`.
 
 The graph gives each array on its own. Where two are of one memory, or one is a view of an array
-from outside, it gives the whole instead, and the host takes the views of that.
+from outside, it gives the whole instead, and the host takes the views of that. Where the data
+decides whether two are one, it gives their identities too.
 """
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import numpy as np
 
+from gorg.errors import BadValueError
 from gorg.frontend.numpy import views
 from gorg.frontend.python.libraries import library_of
+from gorg.frontend.python.plans import Caution, Restart
 from gorg.frontend.python.session import Session, need
 from gorg.frontend.python.world import arrays, overlaps
+from gorg.graph import hooks
 from gorg.graph.node import Node, Variable
 from gorg.graph.places import Memory, Place
+from gorg.ops.effects.checking import require
 
 if TYPE_CHECKING:
     from gorg.frontend.python.world.packing import Build, Given, Packer
@@ -26,18 +32,32 @@ if TYPE_CHECKING:
 _Step = Callable[[np.ndarray, "Given"], np.ndarray]
 
 
+@attrs.define
+class _Kept:
+    value: Any
+    build: Build
+    """Of the value, or if it has steps, of the array that they lead from."""
+    steps: list[_Step] | None = None
+
+    def __call__(self, given: Given) -> Any:
+        if self.steps is None:
+            return self.build(given)
+        whole = np.asarray(self.build(given))
+        return functools.reduce(lambda x, step: step(x, given), self.steps, whole)
+
+
 class Sharing:
     def __init__(self, session: Session, packer: Packer) -> None:
         self._session = session
         self._packer = packer
-        self._seen: dict[Any, list[tuple[Any, list[Build]]]] = {}
+        self._seen: dict[Any, list[_Kept]] = {}
         self._wholes: dict[Any, Build] = {}
 
     def build(self, value: Any, alone: Build, is_result: bool) -> Build:
         """`alone` gives an array with its elements."""
         owner = self._owner(value)
         root = self._root_of(owner)
-        if owner is None or (is_result and root):
+        if owner is None or (is_result and root and root.is_argument):
             return alone
         if isinstance(owner, Memory) and owner.is_outside and not (root and root.slot):
             return alone
@@ -45,20 +65,67 @@ class Sharing:
             if not isinstance(value, Node) or not isinstance(root.get(), np.ndarray):
                 return alone
             self._wholes.setdefault(owner, self._packer.object(root.slot))
-        chosen = [alone]
         seen = self._seen.setdefault(owner, [])
-        seen.append((value, chosen))
-        if root or len({id(x) for x, _ in seen}) > 1:
-            for other, cell in seen[-1:] if owner in self._wholes else seen:
-                cell[0] = functools.partial(_viewed, self._whole(owner), self._steps(other))
-        return lambda given: chosen[0](given)
+        seen.append(_Kept(value, alone))
+        if isinstance(owner, Memory) and not root:
+            self._identify(owner, is_result)
+        if owner in self._wholes or len({id(x.value) for x in seen}) > 1:
+            self._share(owner)
+        return seen[-1]
+
+    def _share(self, owner: Memory | arrays.Root) -> None:
+        if owner not in self._wholes:
+            value = owner.read() if isinstance(owner, Memory) else owner.get()
+            self._wholes[owner] = self._packer.node(value)
+        for kept in self._seen[owner]:
+            if kept.steps is None:
+                kept.steps = self._steps(kept.value)
+            kept.build = self._wholes[owner]
+
+    def _identify(self, memory: Memory, is_result: bool) -> None:
+        """It may be an array from outside, or another one that outlives the call."""
+        session = self._session
+        outside = (x for x in session.arrays.outside if x.memory in memory.twins and x.slot)
+        roots = [x for x in outside if not (is_result and x.is_argument)]
+        others = [x for x in memory.twins if x in self._seen and not x.is_outside]
+        if not roots and not others:
+            return
+        if any(root is span for root in roots for span, _ in session.arrays.spans.values()):
+            problem = "an array is stored that may be one of several that overlap"
+            need(None, problem, "store a copy")
+        if not session.plan.cautions & {Caution.NUMBERS, Caution.IDENTITIES}:
+            session.plan.cautions.add(Caution.NUMBERS)
+            raise Restart
+        identity = hooks.identities.of_memory(memory)
+        # A result that the data chooses among the parts of an outside array is a copy.
+        for twin in others if is_result else (*others, *(x.memory for x in roots)):
+            other = hooks.identities.of_memory(twin)
+            is_apart = (identity | 1 != other | 1) | ((identity | other) & 1 == 0) | (identity < 0)
+            problem = "a view is kept that would no longer share memory with its array; keep a copy"
+            require(is_apart, BadValueError, problem)
+        numbers = (hooks.identities.of_original(x.memory, x.birth) for x in roots)
+        objects = {k: self._packer.object(x.slot) for k, x in zip(numbers, roots, strict=True)}  # type: ignore[arg-type]
+        for each in (memory, *others):
+            whole = self._wholes.get(each) or self._packer.node(each.read())
+            options = objects if each is memory else {}
+            self._wholes[each] = self.chosen(hooks.identities.of_memory(each), options, whole)
+            self._share(each)
+
+    def chosen(self, identity: Node | int, options: Mapping[int, Build], new: Build) -> Build:
+        """The option with that identity, or else one new object for all that have it."""
+        return functools.partial(_chosen, self._packer.pack(identity, is_result=True), options, new)
 
     def is_needed(self, results: Sequence[Any]) -> bool:
-        """Whether two of them are one array that the function has made, or views of one."""
+        """Whether one may share memory with another, or with what is outside and no argument."""
         nodes = [x for x in results if isinstance(x, Node) and not views.is_scalar(x)]
         owners = [self._owner(x) or x for x in (*nodes, *filter(arrays.is_plain, results))]
-        own = [id(x) for x in owners if not self._root_of(x) and not isinstance(x, Variable)]
-        return len({*own}) < len(own)
+        own = [x for x in owners if not self._root_of(x) and not isinstance(x, Variable)]
+        known = {*map(id, own)}
+        twins = [twin for x in own if isinstance(x, Memory) for twin in x.twins]
+        roots = map(self._root_of, (*owners, *twins))
+        if any(root and not root.is_argument for root in roots):
+            return True
+        return len(known) < len(own) or not known.isdisjoint(map(id, twins))
 
     def _root_of(self, owner: Any) -> arrays.Root | None:
         """If it is from outside."""
@@ -68,15 +135,12 @@ class Sharing:
     def _owner(self, value: Any) -> Memory | arrays.Root | None:
         if arrays.is_plain(value):
             root = self._session.arrays.root_of(value)
-            return (root.memory or root) if root.get().flags.c_contiguous else None
+            is_known = root.get().flags.c_contiguous or root.get() is value
+            return (root.memory or root) if is_known else None
         place = value._place if isinstance(value, Node) else None
-        return place.memory if isinstance(place, Place) and not views.is_scalar(value) else None
-
-    def _whole(self, owner: Memory | arrays.Root) -> Build:
-        if owner not in self._wholes:
-            value = owner.read() if isinstance(owner, Memory) else owner.get()
-            self._wholes[owner] = self._packer.node(value)
-        return self._wholes[owner]
+        if not isinstance(place, Place) or views.is_scalar(value) or views.is_copy(place):
+            return None
+        return place.memory
 
     def _steps(self, value: Any) -> list[_Step]:
         if isinstance(value, Node):
@@ -111,5 +175,9 @@ def _as_index(entry: Any) -> Any:
     return int(entry) if isinstance(entry, np.ndarray) and not entry.ndim else entry
 
 
-def _viewed(whole: Build, steps: list[_Step], given: Given) -> Any:
-    return functools.reduce(lambda x, step: step(x, given), steps, np.asarray(whole(given)))
+def _chosen(identity: Build, options: Mapping[int, Build], new: Build, given: Given) -> Any:
+    number = int(identity(given))
+    if number in options:
+        return options[number](given)
+    made = new(given)
+    return made if number % 2 else given.made.setdefault(("identity", number), made)
