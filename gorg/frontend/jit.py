@@ -9,6 +9,7 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from gorg import tree
@@ -215,6 +216,7 @@ class Jitted(pickling.Remakeable):
         search = None
         while True:
             own = call.planned(search.plan if search else known)
+            own = attrs.evolve(own, resized=()) if spans else own
             described = [
                 (leaf.dtype, leaf.shape) if type(leaf) is np.ndarray else _describe(leaf, call, k)
                 for k, leaf in enumerate(call.leaves)

@@ -35,7 +35,6 @@ _VIEWS = {
 }
 # fmt: on
 _READ_ONLY = {"broadcast_to", "diag", "diagonal", "sliding_window_view"}
-_IF_IN_ORDER = {"ascontiguousarray", "ravel", "reshape"}
 _CONVERSIONS = {"array": True, "asanyarray": False, "asarray": False, "astype": True}
 """Whether each copies by default."""
 _MAKE_ARRAYS = {*_CONVERSIONS, "empty", "full", "ndarray", "ones", "zeros"}
@@ -280,9 +279,16 @@ def _shared(name: str, x: Node, result: Any, again: Again) -> Any:
     if name in _VIEWS and not any(map(is_scalar, result)):
         parts = (Layout(functools.partial(_nth, again, k)) for k in range(len(result)))
         return type(result)(view(x, *pair) for pair in zip(result, parts, strict=True))
-    if name in _IF_IN_ORDER and not again.keywords.get("copy"):
+    if name == "ascontiguousarray":
+        is_same = result.dtype == x.dtype and _has_axes(x)
+        return _reshaped(name, x, result, _contiguous) if is_same else None
+    if name in ("ravel", "reshape") and not again.keywords.get("copy"):
         return _reshaped(name, x, result, again)
     return None
+
+
+def _contiguous(x: Any) -> Any:
+    return x if isinstance(x, Node) else np.ascontiguousarray(x)
 
 
 def _nth(function: Callable[[Any], Any], number: int, x: Node) -> Any:

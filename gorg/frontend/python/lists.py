@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import operator
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -92,13 +92,6 @@ def _as_index(key: Any) -> Any:
     return key if key.dtype is dtypes.I64 else as_node(key).astype(dtypes.I64)
 
 
-def _causes(key: Node | SymbolicSize) -> set[Hashable] | None:
-    """What the plan could still give up so that it is known. None if only the data can tell."""
-    session = current()
-    found = session.causes_of(key)
-    return found if not found else (found - session.plan.exact) or None
-
-
 def _position(key: Any, count: int) -> Node:
     position = as_node(key)
     require((position >= -count) & (position < count), BoundsError, "the index is out of range")
@@ -116,7 +109,7 @@ def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
         if len(found) > FEW and is_repeated(found):
             _position(key, len(found))
             return found[0]
-        causes = _causes(key) if isinstance(key, Node | SymbolicSize) else None
+        causes = session.causes_left(key) if isinstance(key, Node | SymbolicSize) else None
         if is_numbers(found) and (causes is None or all(type(x) is str for x in causes)):
             array = as_node(found)
             return _like(found[0], array[attempts.in_bounds(array, key)])
@@ -195,7 +188,7 @@ def set_item_of(items: list[Any], key: Any, value: Any) -> None:
     count = len(items)
     birth = session.outside.birth_of(items)
     places = (Element(items, k, birth) for k in range(count))
-    if not is_symbolic(key) or _causes(key) is not None:
+    if not is_symbolic(key) or session.causes_left(key) is not None:
         session.write(Element(items, range(count)[operator.index(key)], birth), value)
         return
     found = _all(items)

@@ -156,6 +156,11 @@ class Session(Journal):
                     seen.add(node)
         return found
 
+    def causes_left(self, value: Node | SymbolicSize) -> set[Hashable] | None:
+        """Those that the plan has yet to give up. None also if giving them up did not help."""
+        found = self.causes_of(value)
+        return (found - self.plan.exact) or None if found else found
+
     def prefer(self, value: Any, kind: type) -> None:
         """Start again with arguments of this class as Python's, if `value` follows from them."""
         if not self.is_reused or (self.plan.is_fixed and kind is int):

@@ -291,3 +291,23 @@ def ravel_after_a_branch(m):
 def test_a_change_through_a_ravel_that_may_be_a_copy_is_refused(f):
     with pytest.raises(gorg.GorgError, match="may have copied it"):
         jitted(f)(np.ones((2, 3)).T)
+
+
+def through_ascontiguousarray(x):
+    np.ascontiguousarray(x)[1:] += 1
+    np.ascontiguousarray(x, np.float32)[0] = 7
+
+
+def past_the_end_after_a_check_on_data(x):
+    total = 0.0
+    try:
+        total += x[int(x[1])]
+        total += x[5]
+    except IndexError:
+        total -= 1
+    return total
+
+
+@cases(through_ascontiguousarray, past_the_end_after_a_check_on_data)
+def test_conversions_and_fixed_indices_are_numpys(f):
+    agree(f, (X,), (X * 4,))

@@ -41,6 +41,20 @@ def union_find(x):
     return parent
 
 
+def sorted_by_passes(x):
+    items, end = list(x), len(x) - 1
+    while end > 0:
+        swapped = False
+        for i in range(end):
+            if items[i] > items[i + 1]:
+                items[i], items[i + 1] = items[i + 1], items[i]
+                swapped = True
+        if not swapped:
+            break
+        end -= 1
+    return items
+
+
 def unzipped(x):
     time, y, rows = 0, np.abs(x).sum(), []
     while y > 0.3:
@@ -111,6 +125,7 @@ def called_for_as_many_turns_as_the_data_says(x):
     sign_by_a_bool,
     knapsack,
     union_find,
+    sorted_by_passes,
     unzipped,
     reversed_in_place,
     tallied,

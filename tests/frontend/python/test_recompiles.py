@@ -134,3 +134,17 @@ def test_the_warning_names_the_line_that_reads_what_keeps_changing():
         for k in range(20):
             settings["name"] = "x" * k
             g(X)
+
+
+def test_an_array_of_changing_length_is_changed_beside_arguments_that_overlap():
+    state = Thing()
+
+    def f(x, y):
+        state.total += 1
+        x += y
+
+    g = gorg.jit(f, backend="numpy")
+    for size in range(2, 6):
+        state.total, x = np.zeros(size), np.ones(3)
+        g(x, x[::-1])
+        assert_same((state.total, x), (np.ones(size), np.full(3, 2.0)))

@@ -206,10 +206,12 @@ def in_bounds(array: Any, key: Any) -> Any:
     if catch is None or not isinstance(array, Node) or array.type.shape.row is not None:
         return key
     entries = key if type(key) is tuple else (key,)
-    if not holds_nodes(entries) or any(x is None or x is ... or is_mask(x) for x in entries):
+    if any(x is None or x is ... or is_mask(x) for x in entries):
         return key
     found = list(entries)
     for axis, (entry, size) in enumerate(zip(entries, array.shape, strict=False)):
+        if type(entry) is type(size) is int and not -size <= entry < size:
+            raise IndexError(f"index {entry} is out of bounds for axis {axis} with size {size}")
         if holds_nodes(entry):
             position = xp.astype(entry, dtypes.I64)
             is_inside = (position >= -size) & (position < size)

@@ -135,7 +135,7 @@ def for_loop(
 
 def _is_from_data(count: Any) -> bool:
     is_local_size = isinstance(count, SymbolicSize) and is_local(symbolic.as_size(count))
-    return is_local_size and current().causes_of(count) is None
+    return is_local_size and current().causes_left(count) is None
 
 
 def _is_entered(count: Any) -> Any:
