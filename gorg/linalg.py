@@ -16,6 +16,7 @@ from gorg.ops.elementwise.casting import as_float, astype, promote, widened
 from gorg.ops.elementwise.complexes import conj, real
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg import determinants, pivoted
+from gorg.ops.linalg.symmetric import Eigh
 from gorg.ops.linalg.triangular import Cholesky, TriangularSolve
 from gorg.ops.reductions import reduce
 from gorg.ops.reductions.parts import squared_magnitude
@@ -31,6 +32,7 @@ __all__ = [
     "cholesky",
     "det",
     "diagonal",
+    "eigvalsh",
     "inv",
     "outer",
     "slogdet",
@@ -110,6 +112,19 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Node:
     matrix = _square(x)
     result: Node = Cholesky()(matrix.mT).mT if _flag(upper, "upper") else Cholesky()(matrix)
     return result
+
+
+def eigvalsh(x: Any, /) -> Node:
+    """`forall a: Float. a[..s, n, n] -> a[..s, n]`: a symmetric matrix's eigenvalues, ascending.
+
+    Only the lower triangle of `x` is read, and only it has a gradient. Second derivatives are not
+    finite where eigenvalues repeat.
+
+    >>> gorg.evaluate(gorg.linalg.eigvalsh([[2.0, 1.0], [1.0, 2.0]]))
+    array([1., 3.])
+    """
+    values: Node = Eigh()(_square(x))[0]
+    return values[..., 0, :]
 
 
 def solve(x1: Any, x2: Any, /) -> Node:

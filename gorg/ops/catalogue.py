@@ -6,6 +6,7 @@ An op enters the table when its module is imported. These are the modules with o
 
 import gorg.ops.elementwise.activations
 import gorg.ops.linalg.determinants
+import gorg.ops.linalg.symmetric
 import gorg.ops.linalg.triangular
 import gorg.ops.reductions.norms
 import gorg.ops.windows.convolution

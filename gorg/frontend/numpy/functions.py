@@ -274,6 +274,7 @@ FUNCTIONS: dict[str, Row] = {
     "kron": matrices.kron,
     "linalg.cholesky": matrices.cholesky,
     "linalg.cross": matrices.cross,
+    "linalg.eigvalsh": matrices.eigvalsh,
     "linalg.inv": matrices.inv,
     "linalg.matrix_norm": lambda x, keepdims=False, ord="fro": (
         matrices.norm(x, ord, (-2, -1), keepdims)),

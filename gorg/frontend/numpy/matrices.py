@@ -62,6 +62,13 @@ def cholesky(a: Any, upper: bool = False) -> Node:
     return lower.mT if is_upper else lower
 
 
+def eigvalsh(a: Any, UPLO: str = "L") -> Node:
+    if UPLO not in ("L", "U", "l", "u"):
+        refuse(f"UPLO is 'L' or 'U', not {UPLO!r}", BadValueError)
+    matrix = _square(a)
+    return linalg.eigvalsh(matrix.mT if UPLO.upper() == "U" else matrix)
+
+
 def matrix_power(a: Any, n: int) -> Node:
     if not isinstance(n, int | np.integer):
         refuse(f"the exponent is an int, not {n!r}", given=n)

@@ -362,3 +362,27 @@ def test_a_kalman_filter_runs_on_opencl(opencl):
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(gorg.GorgError, match=message):
         build(lambda text: gorg.input("x", text))
+
+
+def with_eigenvalues(values):
+    basis, _ = np.linalg.qr(normal(len(values), len(values)))
+    return basis * values @ basis.T
+
+
+@pytest.mark.parametrize("backend", ["numpy", "llvm"])
+def test_eigenvalues_of_hard_matrices(backend):
+    f = executable(linalg.eigvalsh, "f64[n, n]", backend=backend)
+    spectra = [[], [3.0], [0.0] * 4, [1.0] * 5 + [2.0] * 5, np.logspace(-15, 0, 40), normal(25)]
+    for values, unit in itertools.product(spectra, (1, 1e-200, 1e200)):
+        matrix = with_eigenvalues(np.array(values)) * unit
+        np.testing.assert_allclose(f(matrix) / unit, np.sort(values), rtol=0, atol=1e-13)
+    assert np.isnan(f(np.diag([1.0, np.inf]))).all()
+
+
+def test_repeated_eigenvalues_have_a_gradient():
+    def squares(x):
+        return np.sum(np.linalg.eigvalsh(x, "U") ** 2)
+
+    x = np.diag([2.0, 2.0, 3.0])
+    np.testing.assert_allclose(gorg.jit(gorg.grad(squares))(x), 2 * x)
+    np.testing.assert_allclose(gorg.jvp(squares, (x,), (np.ones((3, 3)),))[1], 14)
