@@ -13,6 +13,7 @@ NEWEST_PYTHON = 3.15
 # What test-lowest and test-newest run: about a minute's tests that lean on Python or a dependency.
 QUICK = \
 	README.md \
+	docs/python.md \
 	docs/start.md \
 	docs/types.md \
 	tests/backends/llvm/test_linker.py \
@@ -26,6 +27,9 @@ QUICK = \
 	tests/examples/test_science.py::test_the_fitted_noise_is_where_the_gradient_vanishes \
 	tests/diagnostics/test_messages.py \
 	tests/frontend/numpy/test_dispatch.py \
+	tests/frontend/python/test_lists.py \
+	tests/frontend/python/test_source.py \
+	tests/frontend/python/test_unwinding.py \
 	tests/nn/state/test_checkpoints.py \
 	tests/onnx/test_external.py \
 	tests/semantics/test_interrupts.py \
