@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -33,6 +32,8 @@ _DATA = Node, SymbolicSize, np.generic, array.array, bytearray
 
 Place = int | str
 """Where an argument is given: its position, or its keyword."""
+Path = tuple[Place, tuple[int, ...]]
+"""An argument, and the positions that lead to a part of it."""
 
 
 @attrs.frozen
@@ -102,8 +103,10 @@ class Parameters:
         self._positional = [p.name for p in tracing.positional_parameters(function)]
         self._static = self._places(static_numbers, static_names)
         self._checked: set[Hashable] = set()
-        self.histories: set[tuple[Place, tuple[int, ...]]] = set()
-        """Where an argument has a list that the function appends to. That is passed as it is."""
+        self._appended: dict[Path, tuple[int, int]] = {}
+        """Where a call had a list that the function appended to, with its id and its length."""
+        self._histories: set[Path] = set()
+        """Those that a later call had again, grown. Such a list is passed as it is."""
         if declared is not None:
             self._check_at_once(declared)
 
@@ -237,12 +240,19 @@ class Parameters:
         histories = [x for x in kept.values() if id(x) in whole]
         return Call(function, key, arrays, names, statics.values(), given, histories=histories)
 
+    def note_appends(self, paths: Iterable[Path], given: Mapping[Place, Any]) -> None:
+        for path in paths:
+            items = _list_at(given, path)
+            self._appended[path] = id(items), len(items or ())
+
     def _histories_in(self, given: Mapping[Place, Any]) -> set[int]:
         found = set()
-        for place, path in self.histories:
-            with contextlib.suppress(LookupError, TypeError):  # This call is nested otherwise.
-                part = _part(given[place], path)
-                found.update([id(part)] * (type(part) is list))
+        for path, (identity, length) in list(self._appended.items()):
+            items = _list_at(given, path)
+            if items is not None and id(items) == identity and len(items) > length:
+                self._histories.add(path)
+            if items is not None and path in self._histories:
+                found.add(id(items))
         return found
 
     def _split_declared(self, declared: Declared, given: Mapping[Place, Any]) -> Call:
@@ -290,6 +300,14 @@ def _part(nest: Any, path: Sequence[int]) -> Any:
     for position in path:
         nest = tree.split(nest)[1][position]  # type: ignore[index]
     return nest
+
+
+def _list_at(given: Mapping[Place, Any], path: Path) -> list[Any] | None:
+    try:
+        found = _part(given[path[0]], path[1])
+    except (LookupError, TypeError):  # This call is nested in another way.
+        return None
+    return found if type(found) is list else None
 
 
 def _admit(

@@ -178,7 +178,7 @@ class Jitted(pickling.Remakeable):
     def _remember(self, args: Any, keywords: Any, call: Call, variant: Variant) -> None:
         shortcut = variant.executable._last
         trace = variant.trace
-        if shortcut is not no_shortcut and not trace.histories:
+        if shortcut is not no_shortcut:
             with contextlib.suppress(call_keys.Ambiguous):
                 match = call_keys.of(args, keywords, call.leaves, call.statics, call.histories)
                 self._last = match, trace.guard, shortcut, variant
@@ -243,8 +243,7 @@ class Jitted(pickling.Remakeable):
             self._for_values += 1
         if self._for_values > _MAX_VARIANTS // 2 and not self._has_warned:
             self._warn(f"for each value, because {self._cause(key, own, search.plan)}")
-        if not self._declared:
-            self._parameters.histories.update(variant.trace.histories)
+        self._parameters.note_appends(variant.trace.histories, call.roots)
         _put_first(self._remembered.setdefault(key, []), variant)
         found = variant.trace.holds(own)
         if found is None:

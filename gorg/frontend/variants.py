@@ -52,7 +52,7 @@ class Trace:
     is_only_snapshot: bool
     """Whether it would not do for a call: its guard is slow, or its results should share memory."""
     histories: Sequence[Any]
-    """For `Parameters.histories`."""
+    """The paths of the lists among the arguments that it appends to."""
 
     def holds(self, call: Call) -> Found | None:
         return self.guard(call.roots, call.leaves)
@@ -189,7 +189,6 @@ def _guard(
 
 
 def _histories(session: Session) -> list[Hashable]:
-    """The paths of the lists among the arguments that have been appended to."""
     tails = (x for x in session.since(0, 0).values() if type(x) is Tail)
     return [slot.path for x in tails if (slot := session.outside.real(x.owner))]
 

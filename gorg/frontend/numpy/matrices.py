@@ -66,7 +66,8 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Node:
     if UPLO not in ("L", "U", "l", "u"):
         refuse(f"UPLO is 'L' or 'U', not {UPLO!r}", BadValueError)
     matrix = _square(a)
-    return linalg.eigvalsh(matrix.mT if UPLO.upper() == "U" else matrix)
+    values = linalg.eigvalsh(matrix.mT if UPLO.upper() == "U" else matrix)
+    return guarded(values, ~xp.isnan(values), LinAlgError, "Eigenvalues did not converge")
 
 
 def matrix_power(a: Any, n: int) -> Node:

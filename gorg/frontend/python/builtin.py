@@ -16,6 +16,7 @@ import numpy as np
 from gorg.frontend.numpy import labelled
 from gorg.frontend.python import (
     access,
+    attributes,
     comprehensions,
     lists,
     operators,
@@ -69,15 +70,19 @@ def _isinstance(value: Any, kinds: Any, /) -> Any:
 
 
 def _getattr(owner: Any, name: str, default: Any = UNBOUND, /) -> Any:
+    if type(owner) is OneOf and default is not UNBOUND:
+        return branches.for_each(owner, lambda option: _getattr(option, name, default))
     try:
-        return access.attribute(owner, name)
+        return attributes.attribute(owner, name)
     except AttributeError:
         if default is UNBOUND:
             raise
         return default
 
 
-def _hasattr(owner: Any, name: str, /) -> bool:
+def _hasattr(owner: Any, name: str, /) -> Any:
+    if type(owner) is OneOf:
+        return branches.for_each(owner, lambda option: _hasattr(option, name))
     if isinstance(owner, Node) or arrays.is_plain(owner):
         return hasattr(class_of(owner), name) or (isinstance(owner, Node) and hasattr(owner, name))
     if labelled.is_buffer(owner):
@@ -227,11 +232,19 @@ def hooked(function: Any) -> Any:
 
 
 def _mapped(function: Callable[..., Any], first: Any, /, *iterables: Any, **keywords: Any) -> Any:
-    def each(*items: Any) -> Any:
-        found = items[0] if first is None else hooks.calls.call(first, *items)
-        return found if function is map else operators.decided(operators.truth(found))
-
+    each = functools.partial(hooks.calls.call, first)
+    if function is not map:
+        each = functools.partial(_passes, bool if first is None else first)
     return on_behalf(function, each, *map(sequences.elements, iterables), **keywords)
+
+
+def _passes(test: Any, item: Any) -> bool:
+    return operators.decided(operators.truth(hooks.calls.call(test, item)))
+
+
+def _iter(value: Any, /, *sentinel: Any) -> Any:
+    found = iter(hooked(value), *sentinel) if sentinel else sequences.elements(value)
+    return current().outside.made(found, depth=0)
 
 
 def _reduce(function: Any, iterable: Any, /, *start: Any) -> Any:
@@ -244,7 +257,6 @@ def _type(*args: Any) -> Any:
     return class_of(*args) if len(args) == 1 else type(*args)
 
 
-_MAPPERS = (filter, itertools.dropwhile, itertools.filterfalse, itertools.takewhile, map)
 _COMPARISONS = ("eq", "ge", "gt", "le", "lt", "ne")
 _ARITHMETIC = [x for x in OPERATORS.values() if hasattr(operator, f"__i{x}__")]
 
@@ -259,14 +271,14 @@ def _rows() -> dict[Any, Row]:
         **{getattr(operator, x): partial(operators.compare, x) for x in _COMPARISONS},
         **{kind: partial(text.shown, kind) for kind in (ascii, repr, str)},
         **{kind: partial(_collection, kind) for kind in (frozenset, set)},
-        **{kind: partial(_mapped, kind) for kind in _MAPPERS},
+        **{kind: partial(_mapped, kind) for kind in (map, *sequences.FILTERS)},
         **{kind: partial(comprehensions.extreme, kind.__name__) for kind in (max, min)},
         all: comprehensions.is_all,
         any: comprehensions.is_any,
         bisect.bisect_left: partial(_bisect, bisect.bisect_left, "left"),
         bisect.bisect_right: partial(_bisect, bisect.bisect_right, "right"),
         bool: lambda value=False: operators.truth(value),
-        delattr: lambda owner, name: access.set_attribute(owner, name, UNBOUND),
+        delattr: lambda owner, name: attributes.set_attribute(owner, name, UNBOUND),
         enumerate: sequences.enumerated,
         format: lambda value, specification="": text.formatted(value, "", specification),
         functools.reduce: _reduce,
@@ -275,7 +287,7 @@ def _rows() -> dict[Any, Row]:
         hash: _hash,
         id: _id,
         isinstance: _isinstance,
-        iter: lambda value: current().outside.made(sequences.elements(value), depth=0),
+        iter: _iter,
         itertools.count: sequences.counted,
         itertools.pairwise: sequences.pairwise,
         itertools.product: sequences.product,
@@ -290,12 +302,12 @@ def _rows() -> dict[Any, Row]:
         operator.setitem: access.set_item,
         range: lambda *bounds: sequences.make_range(*map(access.operand, bounds)),
         reversed: sequences.backwards,
-        setattr: access.set_attribute,
+        setattr: attributes.set_attribute,
         sorted: _sorted,
         sum: comprehensions.total,
         tuple: comprehensions.to_tuple,
         type: _type,
-        vars: lambda owner: access.attribute(owner, "__dict__"),
+        vars: lambda owner: attributes.attribute(owner, "__dict__"),
         zip: sequences.zipped,
     }
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gorg.frontend.python import access, builtin, comprehensions, natives, sourceless
+from gorg.frontend.python import access, attributes, builtin, comprehensions, natives, sourceless
 from gorg.frontend.python.control import attempts, branches
 from gorg.frontend.python.control.shots import OneOf
 from gorg.frontend.python.libraries import is_users, library_of, special
@@ -89,12 +89,12 @@ def _each(read: Callable[[Any], Any], keys: Sequence[Any]) -> Any:
 
 def _method_call(maker: Any, args: Sequence[Any], owner: Any) -> Any:
     name, *rest = maker.args + tuple(args) if type(maker) is functools.partial else args
-    return call(access.attribute(owner, name), *rest, **getattr(maker, "keywords", {}))
+    return call(attributes.attribute(owner, name), *rest, **getattr(maker, "keywords", {}))
 
 
 _GETTERS: dict[type, Callable[[Any, Sequence[Any], Any], Any]] = {
     operator.attrgetter: lambda _, names, owner: _each(
-        lambda name: functools.reduce(access.attribute, name.split("."), owner), names
+        lambda name: functools.reduce(attributes.attribute, name.split("."), owner), names
     ),
     operator.itemgetter: lambda _, keys, owner: _each(functools.partial(access.item, owner), keys),
     operator.methodcaller: _method_call,
@@ -103,7 +103,9 @@ _GETTERS: dict[type, Callable[[Any, Sequence[Any], Any], Any]] = {
 
 def _replaced(record: Any, changed: Mapping[str, Any]) -> Any:
     kept = (x.name for x in dataclasses.fields(record) if x.init and x.name not in changed)
-    return call(type(record), **{name: access.attribute(record, name) for name in kept}, **changed)
+    return call(
+        type(record), **{name: attributes.attribute(record, name) for name in kept}, **changed
+    )
 
 
 def _of_contextlib(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

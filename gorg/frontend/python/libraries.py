@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import sys
 import sysconfig
@@ -74,6 +75,38 @@ def is_pure(function: Any, library: str | None) -> bool:
     if name.startswith("assert_") and library == "numpy":
         return False
     return library in _PURE and (library == "gorg" or name not in _IMPURE)
+
+
+class Use(enum.Enum):
+    """The most that a pure function of the standard library does with an argument."""
+
+    STORES = "it keeps or inspects it, and calls none of its methods"
+    TAKES_ITEMS = "it may iterate over it, or take it for an index"
+    COMPUTES = "it may call it, or any of its methods"
+
+
+# fmt: off
+_STORING = {
+    "append", "appendleft", "callable", "delattr", "delitem", "getattr", "getattribute", "getitem",
+    "init", "insert", "issubclass", "new", "partial", "property", "setattr", "setdefault",
+    "setitem", "slice", "super",
+}
+# All that is in these takes items at most, but for the names below.
+_OF_CONTAINERS = {
+    "abc", "attr", "attrs", "collections", "contextlib", "dataclasses", "functools", "inspect",
+    "itertools", "types", "typing", "weakref",
+}
+_COMPUTING = {"accumulate", "compress", "count", "groupby", "index", "remove"}
+# fmt: on
+
+
+def use_by(function: Any, *, is_containers: bool) -> Use:
+    """If it `is_containers`, it is a method of a list, a dict or the like."""
+    name = getattr(function, "__name__", "").strip("_")
+    if name in _STORING:
+        return Use.STORES
+    is_known = is_containers or function is dict or library_of(function) in _OF_CONTAINERS
+    return Use.TAKES_ITEMS if is_known and name not in _COMPUTING else Use.COMPUTES
 
 
 def special(value: Any, name: str) -> Any:

@@ -118,38 +118,71 @@ def item_of(items: list[Any] | tuple[Any, ...], key: Any) -> Any:
     position = operator.index(key)
     if type(items) is tuple:
         return items[position]
-    outside = session.outside
-    if position < 0 and outside.original(items) is not items:
-        back = position + len(items) - len(outside.original(items))
-        if position >= -len(items) and outside.is_open_ended(items):
-            found = items[position]
-            return found if back >= 0 else outside.follow(items, Element.formula, back, found)
-        if back < 0:
-            outside.outline(items)
-        position += len(items) * (position >= -len(items))
-    elif not -len(items) <= position < len(items):
+    return _at(items, position)
+
+
+def _at(items: Any, position: int) -> Any:
+    """The guard is about the list as it was before the call, and has its length only if need be."""
+    outside = current().outside
+    if not -len(items) <= position < len(items):
         outside.outline(items)
-    return outside.read(Element(items, position, 0))
+        return items[position]  # It raises.
+    before = outside.original(items)
+    if position >= 0 or before is items:
+        return outside.read(Element(items, position, 0))
+    if not outside.is_open_ended(items):
+        return outside.read(Element(items, position + len(items), 0))
+    back = position + len(items) - len(before)
+    is_appended = back >= 0
+    found = items[position]
+    return found if is_appended else outside.follow(items, Element.formula, back, found)
 
 
 def part_of(items: Any, key: slice) -> Any:
     """`items[key]`"""
-    outside = current().outside
     if runs.has_runs(items):
         return runs.holding(type(items), runs.whole(items).part(key))
-    is_end = type(key.start) is int and key.stop is key.step is None and key.start < 0
-    if is_end and -key.start <= min(len(items), FEW):  # The length of a history needs no guard.
-        return outside.made([item_of(items, k) for k in range(key.start, 0)], depth=0)
-    return outside.made(_all(items)[key], depth=0)
+    positions = _at_an_end(key, min(len(items), FEW))
+    found = _all(items)[key] if positions is None else [_at(items, k) for k in positions]
+    return current().outside.made(found, depth=0)
+
+
+def _at_an_end(key: slice, reach: int) -> range | None:
+    """The positions, if they are the same in any list of at least that length."""
+    start, stop = key.start, key.stop
+    if key.step is not None or not {type(start), type(stop)} <= {int, type(None)}:
+        return None
+    if stop is not None and 0 <= (start or 0) < stop <= reach:
+        return range(start or 0, stop)
+    is_late = start is not None and stop != 0 and -reach <= start < (stop or 0) <= 0
+    return range(start, stop or 0) if is_late else None
 
 
 def adopt(items: list[Any] | collections.deque[Any]) -> None:
     """A method is about to move the items of a window from outside, and needs no number's value."""
     session = current()
     if session.outside.is_guarded(items) and len(items) <= FEW and not session.regions:
-        found = _all(items)
-        session.outside.are_read(items)
+        found = session.outside.read_window(items)
         session.write(Contents(items, None, session.outside.birth_of(items)), found)
+
+
+def as_array(items: list[Any] | collections.deque[Any]) -> Any:
+    """A long sequence of floats from outside, which NumPy would convert at each call. Or None."""
+    session = current()
+    outside = session.outside
+    if not session.is_reused or session.plan.is_fixed or not outside.is_open_ended(items):
+        return None
+    before = outside.original(items)
+    if len(before) <= FEW or not all(isinstance(x, float | np.floating) for x in before):
+        return None
+    appended = list(items)[len(before) :]
+    if not all(map(_is_scalar, appended)):
+        return None
+    found = outside.as_array(items)
+    found = found if isinstance(found, Node) else session.arrays.resolved(found)
+    if not isinstance(found, Node):
+        return None
+    return xp.concat([found, as_node(appended)]) if appended else views.fresh(found)
 
 
 def _picked(items: list[Any], key: Any) -> Any:

@@ -12,7 +12,6 @@ import copy
 import dataclasses
 import functools
 import operator
-import re
 import types
 import weakref
 from collections.abc import Mapping, Sequence, Set
@@ -35,16 +34,19 @@ from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.libraries import (
     LABELLING,
     NUMERIC,
+    Use,
     is_pure,
     is_users,
     library_of,
     special,
+    use_by,
 )
 from gorg.frontend.python.randomness import draws, seeded
 from gorg.frontend.python.session import (
     StandIn,
     current,
     holds_symbols,
+    is_symbolic,
     need,
     on_behalf,
 )
@@ -62,21 +64,10 @@ _KEYED = ("add", "discard", "get", "pop", "remove", "setdefault")
 _READERS = (copy.copy, copy.deepcopy, dataclasses.asdict, dataclasses.astuple)
 # These iterate over their arguments, and change none.
 _ITERATING = ("itertools", "json", "math", "statistics")
-# These only keep or inspect what they are given. Any other may call its methods.
-# fmt: off
-_KEEPING = (
-    "abc", "attr", "attrs", "collections", "contextlib", "dataclasses", "functools", "inspect",
-    "itertools", "types", "typing", "weakref",
-)
-# fmt: on
-_KEEPERS = (callable, dict, issubclass, property, slice, super)
+# The methods of a list or a deque that only move its items.
 _MOVING = ("append", "appendleft", "insert", "pop", "popleft", "reverse", "rotate")
-_STORING = ("append", "appendleft", "insert", "partial", "setdefault")
-# Those that do not just store an argument may still use these methods of it.
+# What a function that takes items from an argument may call of that.
 _PROTOCOLS = ("__getitem__", "__index__", "__iter__")
-_STORAGE = re.compile("(__)?((get|set|del)(item|attr|attribute)|init|new)(__)?")
-# Among all those, these compare or add.
-_COMPUTING = ("accumulate", "compress", "count", "groupby", "index", "remove")
 
 
 def call(
@@ -107,6 +98,8 @@ def call(
         raise
     except (AttributeError, TypeError) as error:
         operands = [labelled.stripped(x) for x in (*args, *keywords.values())]
+        if not is_hooked and not any(map(is_symbolic, operands)):  # As `{} < {}` does in Python.
+            current().raised.append(error)
         is_own = library_of(function) == "gorg" or attempts.is_meant(error) or not is_hooked
         if is_own or not holds_symbols(operands):
             raise
@@ -202,9 +195,10 @@ def _of_python(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping
     if library in _ITERATING:
         args = [builtin.hooked(changes.resolved(x)) for x in args]
     consulted = [part for x in filter(_is_collection, given) for part in changes.expose(x)]
-    if not _only_keeps(function, owner):
+    use = use_by(function, is_containers=isinstance(owner, (tuple, *CONTAINERS)))
+    if use is Use.COMPUTES:
         changes.expose_operands(given)
-    elif name not in _STORING and not _STORAGE.fullmatch(name) and function is not super:
+    elif use is Use.TAKES_ITEMS:
         changes.expose(tuple(x for x in args if any(is_users(special(x, k)) for k in _PROTOCOLS)))
     wrapped = getattr(function, "__wrapped__", None)
     if is_users(wrapped):
@@ -220,14 +214,6 @@ def _of_python(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping
     if isinstance(result, dict | set) and outside.birth_of(result) >= 0:
         access.display(result)
     return result
-
-
-def _only_keeps(function: Any, owner: Any) -> bool:
-    name = getattr(function, "__name__", "")
-    library = library_of(function)
-    if isinstance(owner, (tuple, *CONTAINERS)) or library in _KEEPING:
-        return name not in _COMPUTING
-    return bool(_STORAGE.fullmatch(name)) or any(function is x for x in _KEEPERS)
 
 
 def _is_collection(value: Any) -> bool:

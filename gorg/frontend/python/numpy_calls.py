@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gorg.frontend.numpy import dispatch, labelled, mutation, views
-from gorg.frontend.python import access, comprehensions, sequences
+from gorg.frontend.python import access, attributes, comprehensions, sequences
 from gorg.frontend.python.control import runs
 from gorg.frontend.python.control.shots import single
 from gorg.frontend.python.libraries import is_users
@@ -231,7 +231,7 @@ def method(owner: Any, name: str, args: Sequence[Any], keywords: Mapping[str, An
         owner = session.arrays.lifted(owner)
     if isinstance(owner, Node) and name in _TO_PYTHON:
         return _TO_PYTHON[name](owner, *given)
-    found = access.attribute(owner, name) if isinstance(owner, Node) else getattr(owner, name)
+    found = attributes.attribute(owner, name) if isinstance(owner, Node) else getattr(owner, name)
     return on_behalf(found, *given, **named)
 
 

@@ -18,7 +18,6 @@ from gorg.frontend.python.libraries import is_users, special
 from gorg.frontend.python.session import (
     current,
     holds_symbols,
-    is_symbolic,
     need,
     on_behalf,
 )
@@ -252,7 +251,7 @@ def _are_equal(left: Any, right: Any) -> Any:
 
 def is_match(first: Any, second: Any) -> Any:
     """How containers compare their items."""
-    return (first is second and not is_symbolic(first)) or truth(_compare("eq", first, second))
+    return first is second or truth(_compare("eq", first, second))
 
 
 def _is(left: Any, right: Any) -> Any:
@@ -307,8 +306,7 @@ def _contains(container: Any, value: Any) -> Any:
     if (is_listed and holds_symbols((container, value))) or (is_scalar and method is not None):
         found: Any = False
         for other in sequences.elements(container):
-            is_itself = other is value and not is_scalar
-            found = is_itself or either(found, functools.partial(is_match, other, value))
+            found = other is value or either(found, functools.partial(is_match, other, value))
             if found is True:
                 break
         return found

@@ -8,7 +8,7 @@ import gc
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -39,6 +39,8 @@ from gorg.support import frames
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
 from gorg.types.promotion import Weak
+
+FILTERS = (filter, itertools.dropwhile, itertools.filterfalse, itertools.takewhile)
 
 
 class Indexed(StandIn):
@@ -113,24 +115,42 @@ def _require_young(birth: float) -> None:
         )
 
 
+def _sources(iterator: Any) -> Iterator[Any]:
+    """Itself, and the iterators that it takes its items from."""
+    if hasattr(type(iterator), "__next__"):
+        yield iterator
+        for part in gc.get_referents(iterator):
+            for source in part if type(part) is tuple else [part]:
+                yield from _sources(source)
+
+
+def _runs_users_code(iterator: Any) -> bool:
+    frame = getattr(iterator, "gi_frame", None)
+    if is_users(special(iterator, "__next__")) or (frame and frames.is_users(frame)):
+        return True
+    if isinstance(iterator, FILTERS):
+        return True
+    callbacks = (x for x in gc.get_referents(iterator) if type(x) is functools.partial)
+    return any(x.func is hooks.calls.call for x in callbacks)
+
+
 def overrun(iterator: Any, test: Any) -> None:
     """A loop is to take all its items, though the test, which is on data, may end that sooner."""
-    if not hasattr(type(iterator), "__next__") or id(iterator) in current().overrun:
-        return
-    frame = getattr(iterator, "gi_frame", None)
-    is_users_own = is_users(special(iterator, "__next__")) or (frame and frames.is_users(frame))
-    if is_users_own or isinstance(iterator, itertools.cycle):
-        problem = "a loop over a generator would end where the data says"
-        need(test, problem, "make it a list, or move its steps into a while loop")
-    current().overrun[id(iterator)] = iterator
-    for part in gc.get_referents(iterator):  # Those that it takes its items from.
-        for source in part if type(part) is tuple else [part]:
-            overrun(source, test)
+    for source in _sources(iterator):
+        if _runs_users_code(source):
+            refuse_to_overrun(test)
+        current().overrun[id(source)] = source
+
+
+def refuse_to_overrun(test: Any) -> NoReturn:
+    problem = "a loop over a generator would end where the data says"
+    need(test, problem, "make it a list, or move its steps into a while loop")
 
 
 def require_unshared(value: Any) -> None:
     """If it is an iterator, it is about to be advanced."""
-    if id(value) in current().overrun:
+    spent = current().overrun
+    if spent and any(id(x) in spent for x in _sources(value)):
         need(None, "an iterator is used again after a loop that the data ends", "index a list")
     if special(value, "__next__") is not None and not is_users(special(value, "__next__")):
         _require_young(value.birth if type(value) is Indexed else current().outside.birth_of(value))

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from gorg.errors import GorgError
-from gorg.frontend.python import access, sequences
+from gorg.frontend.python import access, attributes, sequences
 from gorg.frontend.python.libraries import library_of
 from gorg.frontend.python.plans import Caution
 from gorg.frontend.python.randomness import draws
@@ -40,10 +40,10 @@ class _Hooked:
         vars(self).update(_target=target, _frame=frame)
 
     def __getattr__(self, name: str) -> Any:
-        return self._frame.given(access.attribute(self._target, name))
+        return self._frame.given(attributes.attribute(self._target, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        access.set_attribute(self._target, name, _plain(value))
+        attributes.set_attribute(self._target, name, _plain(value))
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         named = {key: _plain(value) for key, value in keywords.items()}

@@ -1,5 +1,6 @@
 """Lists and other containers, where the data picks an item or decides a length."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -200,3 +201,65 @@ def test_an_iterator_is_not_used_after_a_loop_that_the_data_ends():
 
     with pytest.raises(gorg.TypeCheckError, match="used again after a loop that the data ends"):
         jitted(f)(X)
+
+
+def changed_after_a_reverse(x):
+    rows = [x * v for v in x]
+    first = rows[0]
+    rows.reverse()
+    first[0] = 50.0
+    return rows[-1][0]
+
+
+def taken_apart_by_match(x):
+    firsts, _ = zip(*[(v, 2 * v) for v in x])  # noqa: B905
+    match firsts:
+        case (_,):
+            return "one"
+        case _:
+            return "many"
+
+
+def ordered_before_what_has_no_order(x):
+    unknown = x[0] * np.nan
+    return (x[0], {"id": 1}) < (x[1], {"id": 2}), (unknown, 1) < (unknown, 2)
+
+
+def read_if_it_is_there(x):
+    found = Thing(v=1.0) if x[0] > 0 else None
+    stack = [0.0, 1.0, 2.0]
+    return getattr(found, "v", 5.0), hasattr(found, "v"), sum(iter(stack.pop, 0.0))
+
+
+@cases(
+    changed_after_a_reverse,
+    taken_apart_by_match,
+    ordered_before_what_has_no_order,
+    read_if_it_is_there,
+)
+def test_what_python_itself_must_do_is_right(f):
+    agree(f, *SAMPLES)
+
+
+def inverse(k):
+    return 1 / k
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: map(inverse, [0.5, 0.25, 0]), lambda: itertools.repeat(1.0)]
+)
+def test_a_loop_that_the_data_ends_does_not_run_ahead(make):
+    def f(x):
+        for v in make():
+            if v > x[0]:
+                break
+        return v
+
+    with pytest.raises(gorg.TypeCheckError, match="would end where the data says"):
+        jitted(f)(X)
+
+
+@as_without_jit
+def test_the_limit_of_a_deque_is_seen(jit):
+    g = jit(lambda window, x: window.append(x.sum()) or sum(window))
+    return [g(collections.deque([1.0, 2.0, 3.0], limit), X) for limit in (3, 4, None)]

@@ -43,7 +43,7 @@ def mean_of_the_last_few(jit):
 
 
 def sliding_windows(jit):
-    window, recent = collections.deque([0.0] * 3, maxlen=3), [0.0] * 3
+    window, recent = collections.deque(np.zeros(12), maxlen=12), [0.0] * 3
 
     def f(v):
         window.append(v)
@@ -53,6 +53,37 @@ def sliding_windows(jit):
 
     g = jit(f)
     return g, ([g(np.sin(k)) for k in range(20)], list(window), recent)
+
+
+def both_ends_of_a_history(jit):
+    history = [1.0] * 4
+
+    def f(v):
+        history.append(v)
+        return history[:2], history[-3:-1]
+
+    g = jit(f)
+    return g, [g(np.sin(k)) for k in range(20)]
+
+
+def mean_of_a_long_history(jit):
+    history = [0.5] * 40
+
+    def f(v, window):
+        history.append(v)
+        return np.mean(history), np.asarray(history)[-2], np.std(window)
+
+    g = jit(f)
+    return g, [g(np.sin(k), collections.deque(np.cos(np.arange(k, k + 40)))) for k in range(20)]
+
+
+def a_new_list_that_gets_one_more(jit):
+    def f(edges):
+        edges.append(1.0)
+        return np.diff(edges)
+
+    g = jit(f)
+    return g, [g(np.cos(np.arange(k, k + 40)).tolist()) for k in range(20)]
 
 
 def state_by_setdefault(jit):
@@ -98,6 +129,9 @@ def population(jit):
 @cases(
     history_in_an_argument,
     mean_of_the_last_few,
+    both_ends_of_a_history,
+    mean_of_a_long_history,
+    a_new_list_that_gets_one_more,
     sliding_windows,
     state_by_setdefault,
     data_of_many_lengths,

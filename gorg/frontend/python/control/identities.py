@@ -38,7 +38,7 @@ def of_original(key: Memory | int, birth: float) -> int:
 
 def of_memory(memory: Memory) -> Node:
     if memory.identity is not None:
-        return memory.identity
+        return as_node(memory.identity)
     is_doubtful = any(twin.birth < memory.birth for twin in memory.twins)
     return as_node(UNKNOWN if is_doubtful else of_original(memory, memory.birth))
 
@@ -46,6 +46,16 @@ def of_memory(memory: Memory) -> Node:
 def of(place: Place) -> Node:
     whole = of_memory(place.memory)
     return as_node(whole | 1) if place.steps else whole
+
+
+def _original(identity: Node) -> Node:
+    return as_node(identity & -2)
+
+
+def are_part_and_whole(first: Node, second: Node) -> Node:
+    """Whether they share an original, and at least one is a view of a part of that."""
+    has_part = (first != _original(first)) | (second != _original(second))
+    return as_node((first != UNKNOWN) & (_original(first) == _original(second)) & has_part)
 
 
 def choice_of(container: Any) -> Choice:
@@ -71,13 +81,13 @@ class Renumbering:
         """The serial number is the carry's own."""
         if self._region.site is None:
             return identity
-        whole = identity & -2
+        whole = _original(identity)
         self._earlier.append((whole, of_original(0, serial)))
         first: Any = self._earlier[-1][1]
         for other, number in reversed(self._earlier[:-1]):
             first = where(whole == other, number, first)
         is_older = identity < of_original(0, self._region.birth)
-        return where(is_older, identity, first | identity & 1)
+        return where(is_older, identity, first + (identity - whole))
 
 
 @places.on_values

@@ -190,7 +190,7 @@ class Nest:
                 nest._older.append(option.value)
 
     def types(self) -> list[TensorType]:
-        tag = [_INT] * bool(self._older)
+        tag = [_INT] if self._older else []
         return [*(tensor for part in self.parts for tensor in part.types()), *tag]
 
     def pack(self, option: Option | None) -> list[Node]:

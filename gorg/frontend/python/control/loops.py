@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sized
 from typing import Any
 
 import attrs
@@ -46,6 +46,8 @@ _MAX_PASSES = 12
 # A loop that would have to be written out as more nodes than this is refused.
 _MAX_NODES = 1_000_000
 _SAMPLE = 32
+# An iterator that goes on for so many turns after the data may have ended the loop has no end.
+_MAX_UNDECIDED = 500
 
 
 @attrs.frozen
@@ -159,6 +161,7 @@ def _require_a_turn(count: Any) -> None:
 def _written_out(loop: _Loop, iterable: Any, count: Any, body: Callable[[Any], Any]) -> bool:
     budget = _Budget(count)
     items = sequences.elements(iterable)
+    undecided = 0
     for item in items:
         test = loop.is_going()
         if loop.turn_if(test, functools.partial(body, item)) is True:
@@ -167,7 +170,11 @@ def _written_out(loop: _Loop, iterable: Any, count: Any, body: Callable[[Any], A
         if test is False:
             break
         if test is not True:
-            sequences.overrun(items, test)
+            if not undecided:
+                sequences.overrun(items, test)
+            undecided += 1
+        if undecided > _MAX_UNDECIDED and count is None and not isinstance(iterable, Sized):
+            sequences.refuse_to_overrun(test)
         budget.spend()
     return False
 

@@ -135,11 +135,11 @@ class Run(StandIn):
         if not run.columns:
             self.refuse()
         columns = [views.fresh(column[key]) for column in run.columns]
-        return attrs.evolve(run, columns=columns, count=columns[0].shape[0])
+        return attrs.evolve(run, columns=columns, count=columns[0].shape[0]).watched(run.sources)
 
     def unzipped(self) -> list[Run]:
         """For each place in its items, which are tuples or lists, the run of what is there."""
-        run = self.dense()
+        run = self.dense().watched(self.sources)
         structure = run.form.structure if isinstance(run.form, Nest) else None
         if not isinstance(run.form, Nest) or not structure or structure.kind not in (list, tuple):
             self.refuse()

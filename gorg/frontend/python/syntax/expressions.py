@@ -104,8 +104,8 @@ class Expressions(ast.NodeTransformer):
         owner = self.visit(tree.value)
         name = self._mangled(tree.attr)
         if isinstance(tree.ctx, ast.Load):
-            return hook(tree, "access.attribute", owner, name)
-        target = hook(tree, "access.Attributes", owner)
+            return hook(tree, "attributes.attribute", owner, name)
+        target = hook(tree, "attributes.Attributes", owner)
         return at(tree, ast.Subscript(target, ast.Constant(name), tree.ctx))
 
     def _key(self, tree: ast.expr) -> ast.expr:

@@ -116,7 +116,9 @@ class Statements(Expressions):
         module = "." * tree.level + (tree.module or "")
         package = load("__package__") if tree.level else None
         reads = (
-            assign(tree, x.asname or x.name, hook(tree, "access.imported", module, package, x.name))
+            assign(
+                tree, x.asname or x.name, hook(tree, "attributes.imported", module, package, x.name)
+            )
             for x in tree.names
         )
         return [self._require_own(tree), *reads]
@@ -234,9 +236,11 @@ class Statements(Expressions):
                 start.append(assign(tree, "%key", self._key(target.slice)))
             else:
                 start.append(assign(tree, "%key", self._mangled(target.attr)))
-            name = "access.item" if is_item else "access.attribute"
+            name = "access.item" if is_item else "attributes.attribute"
             old = hook(target, name, load("%owner"), load("%key"))
-            owner = hook(target, "access.Items" if is_item else "access.Attributes", load("%owner"))
+            owner = hook(
+                target, "access.Items" if is_item else "attributes.Attributes", load("%owner")
+            )
             new = at(target, ast.Subscript(owner, load("%key"), ast.Store()))
         operator = OPERATORS[type(tree.op)]
         value = hook(tree, "operators.in_place", operator, old, self.visit(tree.value))

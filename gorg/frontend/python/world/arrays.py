@@ -121,8 +121,9 @@ class Arrays:
             )
 
     def _find(self, array: np.ndarray) -> Root | None:
+        """Whoever holds the array itself may read its shape, so a resized one gets a guard."""
         found = self._lookup(array)
-        if found is not None and found.is_resized:  # Code with no hooks has handed it over.
+        if found is not None and found.is_resized:
             self._session.outside.guards.check("{}.shape == {}", found.slot, found.get().shape)
         return found
 
@@ -141,10 +142,10 @@ class Arrays:
     def root_of(self, array: np.ndarray) -> Root:
         found = self._find(array)
         if found is None:  # Unconverted code handed it over.
-            self._session.outside.admit(self._session.outside.guards.constant(array), True)
+            self._session.outside.admit(self._session.outside.guards.constant(array), is_exact=True)
         return found or self._roots[id(array)]
 
-    def admit(self, slot: Slot, is_held: bool) -> None:
+    def admit(self, slot: Slot, *, is_held: bool) -> None:
         """If it `is_held`, code that has no hooks is to get the array itself."""
         array = slot.value
         session = self._session
@@ -179,7 +180,7 @@ class Arrays:
         plan.resized[slot.path] = self._session.outside.guards.finder(slot)
         raise Restart
 
-    def read(self, array: np.ndarray, is_held: bool) -> Any:
+    def read(self, array: np.ndarray, *, is_held: bool) -> Any:
         """What the user's code gets for one that has been admitted."""
         root = self._find(array) if is_held else self._roots.get(id(array))
         return root.node if root and root.is_resized and not is_held else array

@@ -48,6 +48,9 @@ def expose(value: Any, seen: dict[int, Any] | None = None) -> list[Any]:
             session.arrays.require_known(part)
             outside.survey(part)  # A subclass may have a mask, or units.
         elif isinstance(part, (tuple, *CONTAINERS)):
+            if session.has_runs(part):  # Its length is not that of the list that it stands for.
+                run: Any = next(x for x in part if hasattr(type(x), "is_run"))
+                run.refuse()
             outside.survey(part)
             pending += part.values() if isinstance(part, dict) else part
         elif isinstance(part, types.MethodType):

@@ -147,7 +147,7 @@ class Outside:
         return self.slot_of(owner) if is_needed else None
 
     def read(self, location: Part, *, is_exact: bool = False) -> Any:
-        """What it holds. If that `is_exact`, a number stays one."""
+        """What it holds. If that `is_exact`, it is never a node in place of the value."""
         value = location.peek()
         owner = location.owner
         slot = self._guarded(owner)
@@ -161,6 +161,12 @@ class Outside:
         if type(location) is Attribute and _has_plain_attribute(owner, location.name):
             formula = "{owner}.__dict__.get({key}, UNBOUND)"
         return self.admit(self.guards.child(slot, formula, location.name, value), is_exact)
+
+    def dict_of(self, owner: Any) -> Any:
+        """Its `__dict__`, which is as old as it is."""
+        if id(owner) in self._births:
+            self._births.setdefault(id(vars(owner)), (vars(owner), self.birth_of(owner)))
+        return self.follow(owner, "{owner}.__dict__", None, vars(owner))
 
     def follow(self, owner: Any, formula: str, key: Any, value: Any) -> Any:
         """Read a part that the function cannot change."""
@@ -190,7 +196,7 @@ class Outside:
             if first.name != slot.name:
                 check("{} is {}", slot, first)
         elif issubclass(kind, np.ndarray):
-            self._session.arrays.admit(slot, is_exact)
+            self._session.arrays.admit(slot, is_held=is_exact)
         elif is_users(value):
             check(
                 "{0}.__code__ is {1} and {0}.__globals__ is {2}",
@@ -204,8 +210,10 @@ class Outside:
             self.guards.pin(slot)
         elif not slot.is_constant:
             check("type({}) is {}", slot, kind)
+        if isinstance(value, collections.deque):
+            check("{}.maxlen == {}", slot, value.maxlen)
         self._births.pop(id(value), None)
-        return self._session.arrays.read(value, is_exact) if kind is np.ndarray else value
+        return self._session.arrays.read(value, is_held=is_exact) if kind is np.ndarray else value
 
     def _admit_tuple(self, slot: Slot, is_exact: bool) -> Any:
         value = slot.value
@@ -343,9 +351,19 @@ class Outside:
         for part in list(value.values() if isinstance(value, dict) else value):
             self.survey(part, seen)
 
-    def are_read(self, container: Any) -> None:
-        """Hooks have read all its items, so `survey` has nothing to add for them."""
-        self._is_first(container, "items")
+    def read_window(self, items: Sequence[Any]) -> list[Any]:
+        """All the items, with nodes for numbers. `survey` then has nothing to add for them."""
+        path = self._slots[id(items)].path
+        self._session.plan.varying.update((path, Element.formula, k) for k in range(len(items)))
+        self.outline(items)
+        self._is_first(items, "items")
+        return [self.read(Element(items, k, 0)) for k in range(len(items))]
+
+    def as_array(self, items: Sequence[Any]) -> np.ndarray:
+        """The numbers that it had before the call, as an array from outside."""
+        slot = self._slots[id(items)]
+        array = self.guards.child(slot, "{key}({owner})", np.array, np.array(self.original(items)))
+        return self.admit(array)  # type: ignore[no-any-return]
 
     def _guard_items(self, container: Any) -> None:
         slot = self._guarded(container)

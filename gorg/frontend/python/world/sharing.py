@@ -100,9 +100,9 @@ class Sharing:
         # A result that the data chooses among the parts of an outside array is a copy.
         for twin in others if is_result else (*others, *(x.memory for x in roots)):
             other = hooks.identities.of_memory(twin)
-            is_apart = (identity | 1 != other | 1) | ((identity | other) & 1 == 0) | (identity < 0)
+            is_lost = hooks.identities.are_part_and_whole(identity, other)
             problem = "a view is kept that would no longer share memory with its array; keep a copy"
-            require(is_apart, BadValueError, problem)
+            require(~is_lost, BadValueError, problem)
         numbers = (hooks.identities.of_original(x.memory, x.birth) for x in roots)
         objects = {k: self._packer.object(x.slot) for k, x in zip(numbers, roots, strict=True)}  # type: ignore[arg-type]
         for each in (memory, *others):
