@@ -211,7 +211,7 @@ def refuse_as_index(size: object) -> None:
 def _valueless(node: object, problem: str, advice: str) -> TypeCheckError:
     """The error for an attempt to get a node's value, which no protocol lets gorg intercept."""
     name = _library_call()
-    if name is None and places.current.get() is not None:
+    if name is None and hooks.conversion.is_rewritten(Origin.here().code):
         error = _refusal(problem, _UNREWRITTEN)
     elif name is None:
         error = _refusal(problem, advice, *_by_hand())

@@ -35,6 +35,7 @@ casting = Hook("gorg.ops.elementwise.casting")
 
 # How a function of the user's is called on nodes.
 python = Hook("gorg.frontend.python.tracing")
+conversion = Hook("gorg.frontend.python.syntax.conversion")
 identities = Hook("gorg.frontend.python.control.identities")
 
 scope = Hook("gorg.graph.scope")

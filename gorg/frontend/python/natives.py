@@ -101,7 +101,7 @@ def call(
         if not is_hooked and not any(map(is_symbolic, operands)):  # As `{} < {}` does in Python.
             current().raised.append(error)
         is_own = library_of(function) == "gorg" or attempts.is_meant(error) or not is_hooked
-        if is_own or not holds_symbols(operands):
+        if is_own or function is exec or function is eval or not holds_symbols(operands):
             raise
         title = getattr(function, "__name__", "this function")
         need(operands, f"{title} failed on a value that depends on data: {error}")

@@ -110,6 +110,7 @@ np.linalg.matrix_norm(t, ord=1, keepdims=True)
 [np.linalg.matrix_power(q, n) for n in (-2, 0, 1, 5)]
 np.linalg.solve(q, u); np.linalg.solve(np.eye(3) + 1, m); np.linalg.inv(q); np.linalg.det(q)
 np.linalg.slogdet(q); np.linalg.slogdet(q).logabsdet; np.linalg.cholesky(q, upper=True)
+np.linalg.eigvalsh(q); np.linalg.eigvalsh(q, UPLO="U")
 np.matmul(q, m); np.vecdot(m, m, axis=0); np.matvec(t, t[0, 0]); np.vecmat(u, t); np.divmod(k, 4)
 np.add.reduce(m); np.add.reduce(m, None)
 np.multiply.reduce(m, 1, keepdims=True); np.hypot.reduce(m)
