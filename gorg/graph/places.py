@@ -141,6 +141,8 @@ class Place:
             part = whole
             for step in self.steps:
                 part = step(part)
+            if part._place is None:  # A function that hands it on must copy it.
+                part._place = UNHELD
             self._last = whole, body, part
         return self._last[2]
 

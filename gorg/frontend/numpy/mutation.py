@@ -268,7 +268,7 @@ def partition(self: Node, kth: Any, axis: int = -1) -> None:
 
 def flat(x: Node) -> Node:
     """`x.flat`, which unlike `ravel` is never a copy."""
-    return views.view(x, xp.reshape(x, -1), views.Layout(lambda y: xp.reshape(y, -1)))
+    return views.view(x, xp.reshape(x, -1), views.FLAT)
 
 
 def _cycled(values: Any, positions: Any) -> Any:

@@ -65,12 +65,16 @@ class Subscript:
 class Again:
     """A call, for another array as its first argument."""
 
+    name: str
     function: Callable[..., Any]
     args: Sequence[Any]
     keywords: Mapping[str, Any]
+    position: int | None = None
+    """Among its results, if it has several."""
 
     def __call__(self, x: Any) -> Any:
-        return self.function(x, *self.args, **self.keywords)
+        found = self.function(x, *self.args, **self.keywords)
+        return found if self.position is None else found[self.position]
 
 
 @attrs.frozen(eq=False)
@@ -84,6 +88,9 @@ class Layout:
         if self.check:
             self.check()
         return as_node(self.function(x))
+
+
+FLAT = Layout(lambda x: x.reshape(-1))
 
 
 @attrs.frozen
@@ -204,6 +211,9 @@ def subscript(x: Node, written: Any) -> Node:
     older = next(scope.serials)
     result = step(as_node(x))
     is_element = not _has_axes(result) and not any(entry is ... for entry in step.key)
+    is_flat = isinstance(x._place, Place) and x._place.steps[-1:] == (FLAT,)
+    if is_flat:
+        return fresh(result)
     if is_element or not is_basic(step.key) or is_scalar(x):
         return fresh(result) if result._serial < older else result
     return view(x, result, step)
@@ -222,7 +232,7 @@ def returned(
     if isinstance(x, Node) and not is_scalar(x) and not places.is_as_written():
         if name.startswith("atleast") and len(args) > 1:
             return tuple(map(functools.partial(_at_least, name, function), args))
-        found = _shared(name, x, result, Again(function, args[1:], keywords))
+        found = _shared(name, x, result, Again(name, function, args[1:], keywords))
         if found is not None:
             return found
     if name == "einsum" and _is_rearrangement(args) and not places.is_as_written():
@@ -259,7 +269,7 @@ def _at_least(name: str, function: Callable[..., Any], x: Any) -> Any:
 
 def own(result: Any, older: float) -> Any:
     """A function that has nothing to do may give its operand back."""
-    is_old = isinstance(result, Node) and result._serial < older
+    is_old = isinstance(result, Node) and (result._serial < older or result._place is places.UNHELD)
     return fresh(result) if is_old and not is_scalar(result) else result
 
 
@@ -277,7 +287,7 @@ def _shared(name: str, x: Node, result: Any, again: Again) -> Any:
     if name in _VIEWS and isinstance(result, Node):
         return view(x, result, Layout(again, name in _KEEP_ORDER))
     if name in _VIEWS and not any(map(is_scalar, result)):
-        parts = (Layout(functools.partial(_nth, again, k)) for k in range(len(result)))
+        parts = (Layout(attrs.evolve(again, position=k)) for k in range(len(result)))
         return type(result)(view(x, *pair) for pair in zip(result, parts, strict=True))
     if name == "ascontiguousarray":
         is_same = result.dtype == x.dtype and _has_axes(x)
@@ -289,10 +299,6 @@ def _shared(name: str, x: Node, result: Any, again: Again) -> Any:
 
 def _contiguous(x: Any) -> Any:
     return x if isinstance(x, Node) else np.ascontiguousarray(x)
-
-
-def _nth(function: Callable[[Any], Any], number: int, x: Node) -> Any:
-    return function(x)[number]
 
 
 def _reshaped(name: str, x: Node, result: Node, again: Callable[[Any], Any]) -> Node | None:
@@ -328,10 +334,11 @@ def _reshaped(name: str, x: Node, result: Node, again: Callable[[Any], Any]) -> 
     return None
 
 
-def _model(memory: Memory) -> np.ndarray | None:
+def _model(memory: Memory, unknown: int | None = None) -> np.ndarray | None:
+    """An array of its shape, with `unknown` for each symbolic size."""
     shape = memory.first.type.shape
-    known = [size for size in shape.sizes if isinstance(size, int)]
-    return None if shape.row is not None or len(known) < len(shape.sizes) else np.empty(known, bool)
+    known: Any = [size if isinstance(size, int) else unknown for size in shape.sizes]
+    return None if shape.row is not None or None in known else np.empty(known, bool)
 
 
 def _shares_memory(steps: Sequence[Any], function: Callable[[Any], Any], whole: Any) -> bool | None:
@@ -356,7 +363,7 @@ def _shares_memory(steps: Sequence[Any], function: Callable[[Any], Any], whole: 
 def is_numpys(memory: Memory, steps: Sequence[Any]) -> bool:
     """Whether the steps can be taken of NumPy's own array."""
     *before, last = steps
-    return _shares_memory(before, last.function, _model(memory)) is not None
+    return _shares_memory(before, last.function, _model(memory, 2)) is not None
 
 
 def _any_position(entry: Any) -> Any:

@@ -311,3 +311,24 @@ def past_the_end_after_a_check_on_data(x):
 @cases(through_ascontiguousarray, past_the_end_after_a_check_on_data)
 def test_conversions_and_fixed_indices_are_numpys(f):
     agree(f, (X,), (X * 4,))
+
+
+def copy_of_a_view_that_has_changed(x):
+    tail = x[1:]
+    x += 1
+    first, second = np.array(tail), tail.astype(float)
+    first *= 2
+    second -= 5
+    return tail + 0, first, second
+
+
+def part_of_flat(x):
+    part = x.flat[1:]
+    part[0] = 9
+    x.flat[:2] += 1
+    return part
+
+
+@cases(copy_of_a_view_that_has_changed, part_of_flat)
+def test_a_change_to_a_copy_stays_there(f):
+    agree(f, (X,))

@@ -400,3 +400,41 @@ def test_a_view_that_a_branch_chooses_is_not_kept_apart_from_its_array():
     assert_same(jitted(f)(X), f(X))
     with pytest.raises(gorg.GorgError, match="keep a copy"):
         jitted(f)(X + 1)
+
+
+VIEWS = [
+    lambda y: y.squeeze(),
+    lambda y: y.swapaxes(0, 2),
+    lambda y: np.split(y, 2, -1)[1],
+    lambda y: np.diag(y[:, 0]),
+    lambda y: np.ascontiguousarray(y)[1:],
+    lambda y: np.einsum("ijk->kji", y),
+    lambda y: y.flat[1:],
+    lambda y: y[..., ::-1].flatten(),
+]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_a_result_shares_memory_where_numpys_does(view):
+    table = np.arange(24.0).reshape(4, 1, 6)
+
+    def f(x):
+        y = x * 2
+        return y, view(y), view(table)
+
+    g = jitted(f)
+    for size in range(2, 6):
+        x = np.arange(size * 6.0).reshape(size, 1, 6)
+        ours, theirs = g(x), f(x)
+        assert_same(ours, theirs)
+        assert np.shares_memory(*ours[:2]) == np.shares_memory(*theirs[:2])
+        assert np.shares_memory(ours[2], table) == np.shares_memory(theirs[2], table)
+    assert g.compile_count == 2
+
+
+@as_without_jit
+def test_a_part_of_an_outside_array_whose_values_are_needed_is_a_view(jit):
+    table = np.arange(4.0)
+    part, _ = jit(lambda x: (table[1:], x * np.roots(table).size))(X)
+    part[0] = 7
+    return table

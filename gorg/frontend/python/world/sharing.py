@@ -62,7 +62,7 @@ class Sharing:
         if isinstance(owner, Memory) and owner.is_outside and not (root and root.slot):
             return alone
         if root and root.slot:
-            if not isinstance(value, Node) or not isinstance(root.get(), np.ndarray):
+            if not isinstance(root.get(), np.ndarray):
                 return alone
             self._wholes.setdefault(owner, self._packer.object(root.slot))
         seen = self._seen.setdefault(owner, [])
@@ -148,9 +148,8 @@ class Sharing:
             return [self._step(value._place, k) for k in range(len(value._place.steps))]
         whole = self._session.arrays.root_of(value).get()
         offset = overlaps.address(value) - overlaps.address(whole)
-        layout = value.shape, value.dtype
-        strides = value.strides
-        return [lambda x, _: np.ndarray(*layout, x, offset, strides)] * (value is not whole)
+        layout = value.shape, value.dtype, offset, value.strides, value.flags.writeable
+        return [] if value is whole else [lambda x, _: _strided(x, *layout)]
 
     def _step(self, place: Place, number: int) -> _Step:
         step = place.steps[number]
@@ -162,13 +161,26 @@ class Sharing:
             return lambda x, _: part(x)
         assert isinstance(step, views.Layout)
         function = step.function
-        if isinstance(function, views.Again) and library_of(function.function) == "numpy":
-            operands = self._packer.pack((tuple(function.args), dict(function.keywords)))
-            return lambda x, given: views.Again(function.function, *operands(given))(x)
+        if isinstance(function, views.Again):
+            own = function.function
+            call = attrs.evolve(
+                function, function=own if library_of(own) == "numpy" else getattr(np, function.name)
+            )
+            args = self._packer.pack(tuple(function.args))
+            named = self._packer.pack(dict(function.keywords))
+            return lambda x, given: attrs.evolve(call, args=args(given), keywords=named(given))(x)
         if not views.is_numpys(place.memory, place.steps[: number + 1]):
             problem = "a view is kept that would no longer share memory with its array"
             need(list(place.memory.first.shape), problem, "keep a copy")
         return lambda x, _: np.asarray(function(x))
+
+
+def _strided(
+    whole: np.ndarray, shape: Any, dtype: Any, offset: int, strides: Any, is_writeable: bool
+) -> np.ndarray:
+    part = np.ndarray(shape, dtype, whole, offset, strides)
+    part.flags.writeable &= is_writeable
+    return part
 
 
 def _as_index(entry: Any) -> Any:
