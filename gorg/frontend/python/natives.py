@@ -51,6 +51,7 @@ from gorg.frontend.python.session import (
     on_behalf,
 )
 from gorg.frontend.python.world import arrays, changes
+from gorg.frontend.python.world.guards import is_atom
 from gorg.frontend.python.world.outside import CONTAINERS, is_object
 from gorg.graph import hooks, places, scope
 from gorg.graph.node import Node, Variable
@@ -95,6 +96,11 @@ def call(
         if error.given is None and (record is None or any(error is x for x in record.refusals)):
             clues = current().clues(error)
             clues.operands = clues.operands or [owner, *args, *keywords.values()]
+        raise
+    except ValueError as error:
+        is_function = is_atom(owner) or isinstance(owner, types.ModuleType)
+        if is_function and all(map(is_atom, (*args, *keywords.values()))):  # As `math.log(0)`.
+            current().raised.append(error)
         raise
     except (AttributeError, TypeError) as error:
         operands = [labelled.stripped(x) for x in (*args, *keywords.values())]

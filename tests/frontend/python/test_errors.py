@@ -238,3 +238,15 @@ def test_a_check_that_fails_in_a_run_has_a_frame_on_its_line(backend):
         gorg.jit(f, backend=backend)(np.array([5.0]))
     last = caught.traceback[-1]
     assert (last.name, last.lineno) == ("f", f.__code__.co_firstlineno)
+
+
+def test_a_constant_outside_a_domain_raises_only_where_it_is_reached():
+    rate = -1.0
+
+    def f(x):
+        return math.sqrt(rate) if x[0] > 0 else 0.0
+
+    g = gorg.jit(f, backend="numpy")
+    assert g(np.zeros(1)) == 0
+    with pytest.raises(ValueError, match=r"domain error|nonnegative"):
+        g(np.ones(1))
