@@ -397,9 +397,19 @@ def test_a_view_that_a_branch_chooses_is_not_kept_apart_from_its_array():
         y = np.outer(x, x)
         return y, y[0] if x[0] > 0 else x * 2
 
-    assert_same(jitted(f)(X), f(X))
-    with pytest.raises(gorg.GorgError, match="keep a copy"):
-        jitted(f)(X + 1)
+    with pytest.raises(gorg.TypeCheckError, match="keep a copy"):
+        jitted(f)(X)
+
+
+@as_without_jit
+def test_a_view_of_another_array_is_returned_beside_the_first(jit):
+    def f(x):
+        start = y = x + 1
+        for v in x:
+            y = np.outer(y, y)[0] if v > 1 else y
+        return start, y
+
+    return jit(f)(np.arange(6.0))
 
 
 VIEWS = [

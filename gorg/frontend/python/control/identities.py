@@ -48,14 +48,24 @@ def of(place: Place) -> Node:
     return as_node(whole | 1) if place.steps else whole
 
 
-def _original(identity: Node) -> Node:
-    return as_node(identity & -2)
+def _originals(memory: Memory) -> set[tuple[Memory, bool]]:
+    """Those that it may be, each with whether it would be only a part of that."""
+    found = {(memory, False)}
+    pending = list(found)
+    while pending:
+        held, is_part = pending.pop()
+        for place in held.models if held.identity is not None else ():
+            entry = place.memory, is_part or bool(place.steps)
+            if entry not in found:
+                found.add(entry)
+                pending.append(entry)
+    return found
 
 
-def are_part_and_whole(first: Node, second: Node) -> Node:
-    """Whether they share an original, and at least one is a view of a part of that."""
-    has_part = (first != _original(first)) | (second != _original(second))
-    return as_node((first != UNKNOWN) & (_original(first) == _original(second)) & has_part)
+def may_be_views(first: Memory, second: Memory) -> bool:
+    """Whether they may share memory without being one array."""
+    ours, theirs = _originals(first), _originals(second)
+    return any((x, True) in theirs or (is_part and (x, False) in theirs) for x, is_part in ours)
 
 
 def choice_of(container: Any) -> Choice:
@@ -81,7 +91,7 @@ class Renumbering:
         """The serial number is the carry's own."""
         if self._region.site is None:
             return identity
-        whole = _original(identity)
+        whole = as_node(identity & -2)
         self._earlier.append((whole, of_original(0, serial)))
         first: Any = self._earlier[-1][1]
         for other, number in reversed(self._earlier[:-1]):

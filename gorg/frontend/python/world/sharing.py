@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from gorg.errors import BadValueError
 from gorg.frontend.numpy import views
 from gorg.frontend.python.libraries import library_of
 from gorg.frontend.python.plans import Caution, Restart
@@ -24,10 +23,11 @@ from gorg.frontend.python.world import arrays, overlaps
 from gorg.graph import hooks
 from gorg.graph.node import Node, Variable
 from gorg.graph.places import Memory, Place
-from gorg.ops.effects.checking import require
 
 if TYPE_CHECKING:
     from gorg.frontend.python.world.packing import Build, Given, Packer
+
+_APART = "a view is kept that would no longer share memory with its array"
 
 _Step = Callable[[np.ndarray, "Given"], np.ndarray]
 
@@ -96,13 +96,10 @@ class Sharing:
         if not session.plan.cautions & {Caution.NUMBERS, Caution.IDENTITIES}:
             session.plan.cautions.add(Caution.NUMBERS)
             raise Restart
-        identity = hooks.identities.of_memory(memory)
         # A result that the data chooses among the parts of an outside array is a copy.
-        for twin in others if is_result else (*others, *(x.memory for x in roots)):
-            other = hooks.identities.of_memory(twin)
-            is_lost = hooks.identities.are_part_and_whole(identity, other)
-            problem = "a view is kept that would no longer share memory with its array; keep a copy"
-            require(~is_lost, BadValueError, problem)
+        twins = others if is_result else [*others, *(x.memory for x in roots)]
+        if any(hooks.identities.may_be_views(memory, twin) for twin in twins):
+            need(None, _APART, "keep a copy", site=session.sites.get(memory))
         numbers = (hooks.identities.of_original(x.memory, x.birth) for x in roots)
         objects = {k: self._packer.object(x.slot) for k, x in zip(numbers, roots, strict=True)}  # type: ignore[arg-type]
         for each in (memory, *others):
@@ -170,8 +167,7 @@ class Sharing:
             named = self._packer.pack(dict(function.keywords))
             return lambda x, given: attrs.evolve(call, args=args(given), keywords=named(given))(x)
         if not views.is_numpys(place.memory, place.steps[: number + 1]):
-            problem = "a view is kept that would no longer share memory with its array"
-            need(list(place.memory.first.shape), problem, "keep a copy")
+            need(list(place.memory.first.shape), _APART, "keep a copy")
         return lambda x, _: np.asarray(function(x))
 
 
