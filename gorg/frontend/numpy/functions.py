@@ -68,9 +68,10 @@ FUNCTIONS: dict[str, Row] = {
     **{name: getattr(xp, name) for name in [
         "argmax", "argmin", "astype", "broadcast_to", "count_nonzero", "cumulative_prod",
         "cumulative_sum", "diag", "diff", "einsum", "expand_dims", "flip", "matrix_transpose",
-        "moveaxis", "pad", "repeat", "reshape", "roll", "searchsorted", "squeeze", "take",
+        "moveaxis", "pad", "reshape", "roll", "searchsorted", "squeeze", "take",
         "take_along_axis", "tensordot", "tile", "unstack",
     ]},
+    "repeat": layout.repeat,
     **{f"linalg.{name}": getattr(linalg, name) for name in [
         "det", "diagonal", "outer", "slogdet", "trace", "vector_norm",
     ]},

@@ -294,3 +294,9 @@ def windows(x: Any, window_shape: Any, axis: Any = None) -> Node:
 def size(a: Any, axis: Any = None) -> Any:
     x = as_node(a)
     return x.size if axis is None else math.prod(x.shape[k] for k in all_from_end(x, axis))
+
+
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Node:
+    if getattr(repeats, "dtype", None) == np.uint64 and repeats.shape != ():
+        refuse("NumPy takes no array of u64 as the counts; convert it to i64")
+    return xp.repeat(a, repeats, axis=axis)
