@@ -448,3 +448,16 @@ def test_a_part_of_an_outside_array_whose_values_are_needed_is_a_view(jit):
     part, _ = jit(lambda x: (table[1:], x * np.roots(table).size))(X)
     part[0] = 7
     return table
+
+
+@as_without_jit
+def test_two_parts_of_an_array_are_returned_early(jit):
+    def f(x):
+        y = x + 1
+        for _ in range(9):
+            y = y * 2
+            if y[0] > 10:
+                return y[:1], y[1:]
+        return y[2:], y[:2]
+
+    return jit(f)(X), jit(f)(X - 1)

@@ -62,10 +62,19 @@ def _originals(memory: Memory) -> set[tuple[Memory, bool]]:
     return found
 
 
-def may_be_views(first: Memory, second: Memory) -> bool:
-    """Whether they may share memory without being one array."""
-    ours, theirs = _originals(first), _originals(second)
-    return any((x, True) in theirs or (is_part and (x, False) in theirs) for x, is_part in ours)
+def may_be_views(first: Memory, second: Memory, *, are_results: bool) -> bool:
+    """Whether they may share memory without being one array.
+
+    Of results, it asks only whether one may be a part of the other, which the function has made.
+    """
+    theirs = _originals(second)
+    for memory, is_part in _originals(first):
+        if are_results and memory.is_outside:
+            continue
+        are_both_parts = is_part and (memory, True) in theirs
+        if (memory, not is_part) in theirs or (are_both_parts and not are_results):
+            return True
+    return False
 
 
 def choice_of(container: Any) -> Choice:

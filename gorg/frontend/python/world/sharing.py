@@ -96,9 +96,8 @@ class Sharing:
         if not session.plan.cautions & {Caution.NUMBERS, Caution.IDENTITIES}:
             session.plan.cautions.add(Caution.NUMBERS)
             raise Restart
-        # A result that the data chooses among the parts of an outside array is a copy.
-        twins = others if is_result else [*others, *(x.memory for x in roots)]
-        if any(hooks.identities.may_be_views(memory, twin) for twin in twins):
+        twins = [*others, *(x.memory for x in roots)]
+        if any(hooks.identities.may_be_views(memory, x, are_results=is_result) for x in twins):
             need(None, _APART, "keep a copy", site=session.sites.get(memory))
         numbers = (hooks.identities.of_original(x.memory, x.birth) for x in roots)
         objects = {k: self._packer.object(x.slot) for k, x in zip(numbers, roots, strict=True)}  # type: ignore[arg-type]
