@@ -267,10 +267,14 @@ def _at_least(name: str, function: Callable[..., Any], x: Any) -> Any:
     return returned(name, function(x), next(scope.serials), function, [x], {})
 
 
+def is_old(x: Any, older: float) -> bool:
+    """Whether it is a node from before that serial number, or the value of some other array."""
+    return isinstance(x, Node) and (x._serial < older or x._place is places.UNHELD)
+
+
 def own(result: Any, older: float) -> Any:
     """A function that has nothing to do may give its operand back."""
-    is_old = isinstance(result, Node) and (result._serial < older or result._place is places.UNHELD)
-    return fresh(result) if is_old and not is_scalar(result) else result
+    return fresh(result) if is_old(result, older) and not is_scalar(result) else result
 
 
 def _shared(name: str, x: Node, result: Any, again: Again) -> Any:

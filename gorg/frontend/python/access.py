@@ -264,17 +264,21 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
         hooks.natives.call(function, (owner, key, *args), {}, is_hooked=False)
 
 
-class Items:
-    """The target of an assignment to an item."""
+class Target:
+    """Of an assignment or a `del`. Its key is that of an item, or the name of an attribute."""
 
-    def __init__(self, owner: Any) -> None:
+    def __init__(self, setter: Callable[[Any, Any, Any], None], owner: Any) -> None:
+        self._setter = setter
         self._owner = owner
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        set_item(self._owner, key, value)
+        self._setter(self._owner, key, value)
 
     def __delitem__(self, key: Any) -> None:
-        set_item(self._owner, key, UNBOUND)
+        self._setter(self._owner, key, UNBOUND)
+
+
+Items = functools.partial(Target, set_item)
 
 
 def append(items: list[Any], value: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gorg.frontend.numpy import labelled, mutation, views
-from gorg.frontend.python.access import for_each_option, local, operand, operands, set_item
+from gorg.frontend.python.access import Target, for_each_option, local, operand, operands, set_item
 from gorg.frontend.python.control import branches
 from gorg.frontend.python.control.shots import OneOf
 from gorg.frontend.python.libraries import is_users, library_of, special
@@ -217,14 +217,4 @@ def _set_of_array(owner: Any, name: str, value: Any) -> None:
         need(value, f"the {name} of this array cannot be changed", "assign a new array to its name")
 
 
-class Attributes:
-    """The target of an assignment to an attribute, whose name is the key."""
-
-    def __init__(self, owner: Any) -> None:
-        self._owner = owner
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        set_attribute(self._owner, name, value)
-
-    def __delitem__(self, name: str) -> None:
-        set_attribute(self._owner, name, UNBOUND)
+Attributes = functools.partial(Target, set_attribute)

@@ -137,15 +137,19 @@ class _First:
 
 def first(generator: Generator, default: Any = UNBOUND, /) -> Any:
     """`next`"""
+    taker = _First()
+    generator.loops(taker)
+    return _or_default(taker.found.value, default, StopIteration())
+
+
+def _or_default(found: Any, default: Any, error: Exception) -> Any:
+    """`found` is None if there was no item, or else a tuple that starts with the one to give."""
 
     def missing() -> Any:
         if default is UNBOUND:
-            raise attempts.raised(StopIteration())
+            raise attempts.raised(error)
         return default
 
-    taker = _First()
-    generator.loops(taker)
-    found = taker.found.value
     return choose(operators.compare("is", found, None), missing, lambda: single(found)[0])
 
 
@@ -168,10 +172,5 @@ def extreme(name: str, *args: Any, key: Any = None, default: Any = UNBOUND) -> A
         is_first = operators.compare("is", best, None)
         return choose(is_first, lambda: new, lambda: better(single(best), new))
 
-    def empty() -> Any:
-        if default is UNBOUND:
-            raise attempts.raised(ValueError(f"{name}() iterable argument is empty"))
-        return default
-
     best = _folded(args[0] if len(args) == 1 else args, None, step)
-    return choose(operators.compare("is", best, None), empty, lambda: single(best)[0])
+    return _or_default(best, default, ValueError(f"{name}() iterable argument is empty"))

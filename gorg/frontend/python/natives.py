@@ -238,8 +238,7 @@ def _of_gorg(function: Any, owner: Any, args: Sequence[Any], keywords: Mapping[s
     result = behalf.call(function, *args, **keywords)
     if isinstance(function, type) or (isinstance(result, Variable) and result._serial > older):
         note_state(result)
-    is_value = isinstance(result, Node) and not isinstance(result, Variable)
-    if is_value and (result._serial < older or result._place is places.UNHELD):
+    if views.is_old(result, older) and not isinstance(result, Variable):
         is_alias = getattr(function, "__name__", "") == "asarray" or not isinstance(
             function, types.FunctionType
         )

@@ -77,6 +77,11 @@ class Plan:
         return Plan(*map(copy.copy, attrs.astuple(self, recurse=False)))
 
     @property
+    def is_numbered(self) -> bool:
+        """Whether each array from a join has an identity."""
+        return Caution.NUMBERS in self.cautions or Caution.IDENTITIES in self.cautions
+
+    @property
     def size(self) -> int:
         return (
             len(self.exact)

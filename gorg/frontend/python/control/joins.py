@@ -19,7 +19,6 @@ from gorg.frontend.numpy import views
 from gorg.frontend.python.control import identities
 from gorg.frontend.python.control.regions import Region
 from gorg.frontend.python.control.shots import ANY, OneOf, Option, Shot
-from gorg.frontend.python.plans import Caution
 from gorg.frontend.python.session import Choice, need
 from gorg.frontend.python.world import packing
 from gorg.frontend.python.world.guards import same
@@ -306,9 +305,7 @@ class Joiner:
         self.tensors: list[Tensor] = []
         self.nests: dict[tuple[int, int], Nest] = {}
         """By the path, and the id of the container."""
-        self.is_numbered = bool(
-            region.session.plan.cautions & {Caution.NUMBERS, Caution.IDENTITIES}
-        )
+        self.is_numbered = region.session.plan.is_numbered
         self.numbers = identities.Renumbering(region)
         self.version = 0
         """It goes up whenever a form changes."""

@@ -93,7 +93,7 @@ class Sharing:
         if any(root is span for root in roots for span, _ in session.arrays.spans.values()):
             problem = "an array is stored that may be one of several that overlap"
             need(None, problem, "store a copy")
-        if not session.plan.cautions & {Caution.NUMBERS, Caution.IDENTITIES}:
+        if not session.plan.is_numbered:
             session.plan.cautions.add(Caution.NUMBERS)
             raise Restart
         twins = [*others, *(x.memory for x in roots)]
