@@ -30,6 +30,7 @@ from gorg.graph.specialize import ground_dtype
 from gorg.graph.walk import applications, flatten_nodes
 from gorg.graph.watching import Watch
 from gorg.ir import printing
+from gorg.ir.scope import Tuning
 from gorg.ops.effects.state import checked_updates
 from gorg.types.schemes import Scheme
 from gorg.types.terms import nest_type
@@ -100,9 +101,7 @@ class Executable:
             if chosen is None:
                 self._runner = Interpreter(frozen, plan)
             else:
-                lowered = Lowering(
-                    frozen, self._signature.symbols, plan, in_place=self._is_in_place
-                )
+                lowered = self._lowered(chosen.tuning)
                 self._signature = frozen.signature([*conditions, *lowered.conditions])
                 self._variables = tuple(lowered.variables)
                 self._draft = Draft(lowered.builder.steps, lowered.interface, chosen.tuning)
@@ -249,10 +248,15 @@ class Executable:
                 self._variants = strides.Variants(self._draft.program)
             return self._variants.call(self._signature.bind(shapes), arrays, self._build_strided)
 
+    def _lowered(self, tuning: Tuning, **options: Any) -> Lowering:
+        given = self._frozen, self._signature.symbols, self._watch_plan
+        return Lowering(
+            *given, in_place=self._is_in_place, has_routines=tuning.has_routines, **options
+        )
+
     def _build_strided(self, steps: strides.Strides) -> Runner:
         assert self._backend is not None
-        symbols = self._signature.symbols
-        lowered = Lowering(self._frozen, symbols, self._watch_plan, in_place=True, strides=steps)
+        lowered = self._lowered(self._backend.tuning, strides=steps)
         draft = Draft(lowered.builder.steps, lowered.interface, self._backend.tuning)
         return self._backend.build(draft, [x._storage for x in lowered.variables])
 

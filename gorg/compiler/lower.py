@@ -6,7 +6,7 @@
                                   y[i] = a[i] * c[]
                                   z[i] = y[i] + a[i]
 
-An op becomes what its `expand` gives, or else what its `lower` does, or else a call of its `do`.
+An op becomes the first that it has of a `routine`, an `expand`, a `lower` and a call of its `do`.
 A built-in op gets 16-bit floats as f32, and its result is rounded: see `ir/halves.py`.
 """
 
@@ -71,9 +71,12 @@ class Lowering:
         *,
         in_place: bool = False,
         strides: Strides = MappingProxyType({}),
+        has_routines: bool = False,
+        has_host: bool = True,
     ) -> None:
         """Unless `in_place`, the final values of overwritten inputs are further outputs."""
-        self.builder = Builder()
+        self.builder = Builder(has_routines=has_routines)
+        self._has_host = has_host
         self.conditions: list[Condition] = []
         """What the expansions of ops need, beyond what their schemes say."""
         self.variables: dict[Variable, Tensor] = {}
@@ -291,9 +294,9 @@ class Lowering:
     ) -> list[Tensor]:
         op = application.op
         origin = self._expanding or application.outputs[0]._origin
-        expanded = self._expand(application, inputs, types)
-        if expanded is not None:
-            return expanded
+        found = self._routine(op, origin, inputs, types) or self._expand(application, inputs, types)
+        if found is not None:
+            return found
         self.builder.label = labels.label(origin.title, str(origin.root))
         self.builder.place = origin
         if isinstance(op, Nested):
@@ -358,6 +361,18 @@ class Lowering:
             self._narrow[result] = tensor
         return result
 
+    def _routine(
+        self, op: Op, origin: Origin, inputs: list[Tensor], types: list[TensorType]
+    ) -> list[Tensor] | None:
+        if not self.builder.has_routines or not isinstance(op, BuiltIn) or not op.has_routine:
+            return None
+        self.builder.label = labels.label(origin.title, str(origin.root))
+        dtypes = [ground_dtype(tensor) for tensor in types]
+        new = [Tensor.new(INFO[ground_dtype(x)].arithmetic, x.shape.sizes) for x in types]
+        operands = (self._cast(x, INFO[x.dtype].arithmetic) for x in inputs)
+        results = op.routine(self.builder, new, *operands)
+        return results and [self._cast(*pair) for pair in zip(results, dtypes, strict=True)]
+
     def _expand(
         self, application: Application, inputs: list[Tensor], types: list[TensorType]
     ) -> list[Tensor] | None:
@@ -367,6 +382,8 @@ class Lowering:
             return None
         dtypes = [ground_dtype(tensor) for tensor in types]
         if isinstance(op, BuiltIn):
+            if op.prefers_host and self._has_host:
+                return None
             self.builder.label = labels.label(origin.title, str(origin.root))
             inputs = [self._cast(x, INFO[x.dtype].arithmetic) for x in inputs]
             types = [TensorType(INFO[ground_dtype(x)].arithmetic, x.shape) for x in types]

@@ -16,7 +16,7 @@ from gorg.ir import labels, printing, regions
 from gorg.ir.expr import Axis, Turn
 from gorg.ir.kernels import Kernel, Launch, Program, kernels_in
 from gorg.ir.regions import Branch, Loop
-from gorg.ir.stages import HostCall
+from gorg.ir.stages import HostCall, Opaque, Routine
 from gorg.types import dtypes, sizes
 from gorg.types.local_sizes import is_local, locals_in
 from gorg.types.sizes import Atom, Size
@@ -146,6 +146,8 @@ def _described(launch: Launch, names: Mapping[Kernel, str]) -> tuple[str, list[s
             return name, words, [axis.extent for axis in axes]
         case HostCall():
             return "host call", launch.label.split(), []
+        case Routine():
+            return launch.name, launch.label.split(), [*launch.numbers]
         case Loop(turn):
             return f"loop of {name}", words, [] if turn.count is None else [turn.count]
     return f"branch of {name}", words, []
@@ -156,5 +158,5 @@ def _units(launches: Sequence[Launch], timed: set[Launch]) -> Iterator[Launch]:
     for launch in launches:
         if isinstance(launch, Loop | Branch) and launch not in timed:
             yield from _units(regions.inside(launch), timed)
-        elif any(isinstance(x, Kernel | HostCall) for x in regions.walk([launch])):
+        elif any(isinstance(x, Kernel | Opaque) for x in regions.walk([launch])):
             yield launch

@@ -21,7 +21,7 @@ from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Kernel, Launch, Program
 from gorg.ir.regions import Loop
 from gorg.ir.sizing import Measured
-from gorg.ir.stages import HostCall
+from gorg.ir.stages import HostCall, Routine
 from gorg.types import dtypes, sizes
 from gorg.types.local_sizes import locals_in
 from gorg.types.sizes import Atom, Size, Symbol
@@ -96,7 +96,7 @@ def _count(launches: Sequence[Launch], times: Size, accesses: dict[Buffer, list[
                     points = stages.point_count(nest.axes) * nest.terms
                     for load in (*nest.loads, *nest.targets):
                         accesses[load.buffer].append(times * points)
-            case HostCall():  # It needs dense arrays.
+            case HostCall() | Routine():  # It needs dense arrays.
                 for buffer in launch.reads + launch.writes:
                     accesses[buffer].append(buffer.length)
             case Loop(turn) if turn.count is not None and launch.going is None:

@@ -134,7 +134,7 @@ def export_c(
     given = executable._signature
     with compiling:
         # Again, since the executable may be for a backend that lowers nothing.
-        lowered = Lowering(frozen, given.symbols, executable._watch_plan)
+        lowered = Lowering(frozen, given.symbols, executable._watch_plan, has_host=False)
         program = optimize(lowered.builder.steps, lowered.interface, TUNING)
     hosted = [x.label for x in regions.walk(program.launches) if isinstance(x, HostCall)]
     if hosted:

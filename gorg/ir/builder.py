@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 
 from gorg.errors import BoundsError
-from gorg.ir import affine, expr, regions, stages
+from gorg.ir import affine, expr, regions, routines, stages
 from gorg.ir.expr import Axis, Buffer, Const, Expr, IndexValue, Load, Turn
 from gorg.ir.regions import Block, Branch, Carry, Destination, Loop
 from gorg.ir.sizing import Bind, Measured, Require
@@ -20,10 +20,12 @@ from gorg.ir.stages import (
     Check,
     HostCall,
     Index,
+    Routine,
     Scatter,
     Stage,
     Step,
     Tensor,
+    View,
     loop_over,
 )
 from gorg.support.origins import Origin
@@ -44,7 +46,8 @@ def escaped(text: str) -> str:
 class Builder:
     """No step is made for what has no elements, a plain copy, or what was computed before."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_routines: bool = False) -> None:
+        self.has_routines = has_routines
         self.steps: list[Step] = []
         self.label = ""
         """The name of the op being lowered."""
@@ -67,6 +70,8 @@ class Builder:
         """What steps of this block write, and `claim` has not given out."""
         self._private: set[Buffer] = set()
         """What `claim` and `copy` have given out. These must stay in their block."""
+        self._views: dict[Buffer, Load] = {}
+        """For each stage that only moves an index, its body."""
 
     def _add(self, step: Step) -> None:
         self.steps.append(step)
@@ -219,6 +224,8 @@ class Builder:
         buffer = self._computed.setdefault((extents, body, reduction, reduced), result.buffer)
         if buffer is result.buffer:
             self._add(Stage(buffer, body, self.label, reduction, reduced, self.may_contract))
+        if isinstance(body, Load) and not (reduced or body.operands):
+            self._views[buffer] = body
         fill = body if isinstance(body, Const) and not reduced else None
         if (
             isinstance(body, IndexValue)
@@ -249,6 +256,24 @@ class Builder:
         traits = overwrites, is_unique, selection.at(index) if selection else None
         self._add(Scatter(result.buffer, value, self.label, axes, target, first, *traits))
         return result
+
+    def matrices(self, tensor: Tensor) -> View:
+        """As the operand of a routine."""
+        return routines.matrices(tensor, self._views)
+
+    def routine(
+        self,
+        name: str,
+        numbers: Sequence[Size],
+        operands: Sequence[Tensor | View],
+        results: Sequence[Tensor],
+        extras: Sequence[Tensor] = (),
+    ) -> None:
+        """It fills the `results` and `extras`, which are new."""
+        if any(0 not in x.shape for x in (*results, *extras)):
+            views = tuple(x if isinstance(x, View) else View(x.buffer) for x in operands)
+            made, optional = (tuple(x.buffer for x in some) for some in (results, extras))
+            self._add(Routine(name, tuple(numbers), views, made, optional, self.label))
 
     def check(
         self, indices: Tensor, is_valid: Callable[[Expr], Expr], message: str, size: Size
@@ -376,8 +401,8 @@ class Builder:
         kept = []
         for step in steps:
             if (
-                isinstance(step, Stage)
-                and step.buffer not in self._private
+                isinstance(step, Stage | Routine)
+                and self._private.isdisjoint(step.writes)
                 and changing.isdisjoint(step.reads)
                 and inner.isdisjoint(step.sizes)
                 and (not has_conditions or _needs_no_condition(step))
@@ -439,7 +464,11 @@ class Builder:
         return results
 
 
-def _needs_no_condition(stage: Stage) -> bool:
+def _needs_no_condition(stage: Stage | Routine) -> bool:
+    if isinstance(stage, Routine):
+        return all(x.is_in_bounds for x in stage.operands) and all(
+            map(sizes.is_nonnegative, stage.numbers)
+        )
     has_extents = all(map(sizes.is_nonnegative, stages.extents(stage.axes)))
     return has_extents and all(map(stages.is_in_bounds, stage.loads))
 

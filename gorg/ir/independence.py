@@ -21,7 +21,7 @@ from gorg.ir.expr import Apply, Buffer, Expr, Load, Turn
 from gorg.ir.kernels import Kernel, Launch, Program, Store, Swap, kernels_in
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.sizing import Allocate, Bind, Require
-from gorg.ir.stages import Check, HostCall
+from gorg.ir.stages import Check, HostCall, Opaque, Routine
 from gorg.types import dtypes, sizes
 from gorg.types.local_sizes import Local
 from gorg.types.sizes import Atom, Size, Symbol
@@ -54,6 +54,8 @@ def sizes_of(launch: Launch) -> set[Atom]:
             found += launch.buffer.shape
         case HostCall():
             found += [size for x in (*launch.inputs, *launch.outputs) for size in x.shape]
+        case Routine():
+            found = launch.all_sizes
     return {leaf for size in found for leaf in sizes.leaves(size)}
 
 
@@ -75,7 +77,7 @@ def touched_in(loop: Loop[Launch]) -> list[Buffer]:
 
 def written_in(loop: Loop[Launch]) -> list[Buffer]:
     steps = regions.walk([loop])
-    writers = (x for x in steps if isinstance(x, Kernel | HostCall | Swap))
+    writers = (x for x in steps if isinstance(x, Kernel | Opaque | Swap))
     return list(dict.fromkeys(regions.writes(writers)))
 
 

@@ -12,7 +12,7 @@ from gorg.ir import expr, regions, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
 from gorg.ir.regions import Branch, Destination, Loop
 from gorg.ir.sizing import Allocate, Barrier, Bind, Require
-from gorg.ir.stages import Check, HostCall, Stage, Step, Tensor
+from gorg.ir.stages import Check, HostCall, Opaque, Stage, Step, Tensor
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom, Size
 
@@ -240,7 +240,7 @@ class Swap:
 
 
 Sizing: TypeAlias = Bind | Require | Allocate
-Launch: TypeAlias = Kernel | Check | HostCall | Swap | Sizing | Loop["Launch"] | Branch["Launch"]
+Launch: TypeAlias = Kernel | Check | Opaque | Swap | Sizing | Loop["Launch"] | Branch["Launch"]
 AnyStep: TypeAlias = Step | Launch
 Slots: TypeAlias = Sequence[Sequence[Buffer]]
 
@@ -297,7 +297,7 @@ def kernels_in(launches: Iterable[Launch]) -> list[Kernel]:
 
 
 def can_fail(launch: Launch) -> bool:
-    """A check or a host call can. A loop or a branch may hold one, and Ctrl-C can stop a loop."""
+    """A check, a host call or a routine can. A region may hold one, and Ctrl-C can stop a loop."""
     return not isinstance(launch, Kernel | Swap)
 
 

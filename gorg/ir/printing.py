@@ -25,7 +25,7 @@ from gorg.ir.kernels import (
 )
 from gorg.ir.regions import Block, Branch, Loop
 from gorg.ir.sizing import Allocate, Bind, Require
-from gorg.ir.stages import Check, HostCall, Scalars, Scatter, Stage
+from gorg.ir.stages import Check, HostCall, Routine, Scalars, Scatter, Stage
 from gorg.types import dtypes, sizes
 from gorg.types.sizes import Atom, Size
 
@@ -135,6 +135,10 @@ class Listing:
                 yield _heading("host call", step.label.split())
                 outputs = ", ".join(map(self.name, step.writes))
                 yield f"  {outputs} = do({', '.join(map(self.name, step.reads))})"
+            case Routine():
+                yield _heading("routine", step.label.split())
+                given = [*map(str, step.numbers), *map(self.name, step.reads)]
+                yield f"  {', '.join(map(self.name, step.writes))} = {step.name}({', '.join(given)})"
             case Bind():
                 yield f"size {step.size} = {self.name(step.source)}"
             case Require():

@@ -30,6 +30,7 @@ class Tuning:
     has_vectors: bool = False
     shares_arguments: bool = False
     """Whether kernels work on the caller's own arrays, and so can overwrite one in place."""
+    has_routines: bool = False
 
 
 @attrs.frozen(eq=False)

@@ -257,8 +257,52 @@ class HostCall:
         return [tensor.buffer for tensor in self.outputs]
 
 
+@attrs.frozen
+class View:
+    """An operand of a routine. With no `strides`, it is the whole buffer."""
+
+    buffer: Buffer
+    offset: Size = 0
+    strides: tuple[Size, ...] = ()
+    """From one row to the next, and one column, of which either is 1; and from one matrix."""
+    is_in_bounds: bool = True
+    """Whether that can be proved, so that it rests on no `Require`."""
+
+
+@attrs.frozen(eq=False)
+class Routine:
+    """A whole algorithm that the backend has under this name: see `routines.py`."""
+
+    name: str
+    numbers: tuple[Size, ...]
+    operands: tuple[View, ...]
+    results: tuple[Buffer, ...]
+    extras: tuple[Buffer, ...] = ()
+    """Further results, which are left out if none of them is needed."""
+    label: str = ""
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [view.buffer for view in self.operands]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [*self.results, *self.extras]
+
+    @property
+    def all_sizes(self) -> list[Size]:
+        return [*self.numbers, *(x for view in self.operands for x in (view.offset, *view.strides))]
+
+    @property
+    def sizes(self) -> list[Local]:
+        """The local ones that it needs."""
+        return locals_in(self.all_sizes)
+
+
+Opaque: TypeAlias = HostCall | Routine
+"""The steps that work on whole buffers, in ways that no pass can see."""
 Step: TypeAlias = (
-    Stage | Scatter | Scalars | Check | HostCall | Bind | Require | Loop["Step"] | Branch["Step"]
+    Stage | Scatter | Scalars | Check | Opaque | Bind | Require | Loop["Step"] | Branch["Step"]
 )
 
 

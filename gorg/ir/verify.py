@@ -20,7 +20,7 @@ from gorg.ir.kernels import AnyStep, Interface, Kernel, Nest, Slots, Swap
 from gorg.ir.printing import Listing
 from gorg.ir.regions import Block, Branch, Loop
 from gorg.ir.sizing import Bind, Require
-from gorg.ir.stages import Check, HostCall, Scalars, Scatter, Stage
+from gorg.ir.stages import Check, HostCall, Routine, Scalars, Scatter, Stage
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, I64, DType
 from gorg.types.local_sizes import Local
@@ -298,6 +298,8 @@ class _Forms:
                 self._expressions([expr.index_value(step.margin)], ())
             case Swap():
                 _require_alike(step.first, step.second)
+            case Routine():
+                self._expressions([*map(expr.index_value, step.all_sizes)], ())
             case HostCall():
                 for tensor in (*step.inputs, *step.outputs):
                     fits = tensor.buffer.shape == tuple(size for size in tensor.shape if size != 1)

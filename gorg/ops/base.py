@@ -53,6 +53,8 @@ class BuiltIn(Op):
     """For `upper_bound`: whether each element of the result is one of the first operand's."""
     gives_positions: ClassVar[bool] = False
     """For `upper_bound`: whether its i64 result is positions in the first operand's last axis."""
+    prefers_host: ClassVar[bool] = False
+    """Whether its `expand` is so slow that it serves only where there is no Python to call."""
 
     @property
     def signature(self) -> str:
@@ -64,6 +66,17 @@ class BuiltIn(Op):
 
     def __str__(self) -> str:
         return self.title or type(self).__name__
+
+    @property
+    def has_routine(self) -> bool:
+        return type(self).routine is not BuiltIn.routine
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], *inputs: Any) -> Any:
+        """On a backend that has routines: its results, from a call of one.
+
+        That may fill the new tensors that it is given. With None, it is expanded or lowered.
+        """
+        return None
 
     def vmap(
         self, batch: Batcher, application: Application, inputs: list[Lanes]

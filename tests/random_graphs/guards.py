@@ -102,7 +102,7 @@ class _Guarded(backend.NativeProgram):
 
 def _with_own_slots(draft, target):
     slots = tuple((buffer,) for slot in draft.program.slots for buffer in slot)
-    return module.generate(attrs.evolve(draft.program, slots=slots), target).compiled(target)
+    return module.generate(attrs.evolve(draft.program, slots=slots), target).compiled()
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import attrs
 
 from gorg.backends import effort
-from gorg.backends.llvm import memory
+from gorg.backends.llvm import memory, routines
 from gorg.backends.llvm.builder import ATTRIBUTES, PTR, Builder, Int, Value
 from gorg.backends.llvm.frame import Field, Layout
 from gorg.backends.llvm.point import Point
@@ -25,7 +25,7 @@ from gorg.ir import independence, printing, regions
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Kernel, Launch, Program, Swap, byte_count
 from gorg.ir.sizing import Allocate, Require
-from gorg.ir.stages import Check, HostCall
+from gorg.ir.stages import Check, HostCall, Opaque, Routine
 from gorg.types import sizes
 from gorg.types.dtypes import I32, I64, U8, DType
 from gorg.types.sizes import Atom, Size
@@ -36,7 +36,7 @@ PARALLEL_WORK = 400_000
 TASKS = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
 """The parameters of a function that the pool can run."""
 
-Fallible: TypeAlias = Check | Require | Allocate | HostCall
+Fallible: TypeAlias = Check | Require | Allocate | Opaque
 
 
 @attrs.frozen
@@ -97,6 +97,9 @@ class Assembly:
         if kernel not in self._schedules:
             self._schedules[kernel] = SCHEDULES[kernel.kind](kernel, self.target)
         return self._schedules[kernel]
+
+    def work_of(self, launch: Kernel | Routine) -> Size:
+        return routines.work(launch) if isinstance(launch, Routine) else self.schedule(launch).work
 
     def around(self, launch: Launch, b: Builder) -> contextlib.AbstractContextManager[None]:
         """Encloses the code of each launch, for a subclass that measures it."""

@@ -23,6 +23,7 @@ from gorg.backends.llvm import (
     module,
     pool,
     recycling,
+    routines,
     target,
     timing,
 )
@@ -36,7 +37,7 @@ from gorg.ir.expr import Buffer, Turn
 from gorg.ir.kernels import Interface, Program
 from gorg.ir.scope import Tuning
 from gorg.ir.sizing import Allocate, Measured, Require, is_dynamic
-from gorg.ir.stages import Check, HostCall, Tensor
+from gorg.ir.stages import Check, HostCall, Routine, Tensor, View
 from gorg.support import cache
 from gorg.types import sizes
 from gorg.types.local_sizes import Local, locals_in
@@ -49,12 +50,14 @@ TUNING = Tuning(
     chunk=16384,
     has_vectors=True,
     shares_arguments=True,
+    has_routines=True,
 )
 
 # What a cache entry may make anew. The rest of a module, such as constants and host calls, is found
 # among the draft's own objects.
 _SIZES = (Poly, Compound, Local, Measured, Turn)
-_STORED = (Module, Layout, Interface, Buffer, Check, Require, Allocate, *_SIZES)
+_LAUNCHES = (Check, Require, Allocate, Routine, View)
+_STORED = (Module, target.Target, Layout, Interface, Buffer, *_LAUNCHES, *_SIZES)
 
 
 @attrs.frozen
@@ -70,7 +73,7 @@ class LlvmBackend:
         self, program: Program, storages: Sequence[Storage]
     ) -> tuple[NativeProgram, contract.Tally]:
         assembly = timing.TimedAssembly(program, self.target)
-        timed = module.assemble(assembly).compiled(self.target)
+        timed = module.assemble(assembly).compiled()
         return NativeProgram(timed, storages, lambda: timed), assembly
 
 
@@ -92,7 +95,7 @@ def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
         rows, _, code = entry.partition(b"\n")
         found: Module = table.restore(json.loads(rows), _STORED)
         return attrs.evolve(found, code=code)
-    compiled = module.generate(draft.program, cpu).compiled(cpu)
+    compiled = module.generate(draft.program, cpu).compiled()
     bare = attrs.evolve(compiled, code=b"", text="", kernels=())
     with contextlib.suppress(tables.NoRowError):
         cache.write(name, json.dumps(table.save(bare, _STORED)).encode() + b"\n" + compiled.code)
@@ -227,6 +230,8 @@ class NativeProgram:
         error: GorgError
         if isinstance(check, Allocate):
             error = cannot_allocate(culprit)
+        elif isinstance(check, Routine):
+            error = routines.failure(check, culprit)
         else:
             error = checks.failure(check, culprit, size)
         error.has_written = status - 1 in self._module.late

@@ -401,9 +401,10 @@ class Builder:
         with self.when(condition, then_return=result):
             pass
 
-    def leave(self, result: Int) -> None:
+    def leave(self, result: Int | None) -> None:
         """Return. What follows in this scope never runs."""
-        self._start(f"if{next(self._numbers)}", f"ret {self.integer(result)}")
+        given = "void" if result is None else self.integer(result)
+        self._start(f"if{next(self._numbers)}", f"ret {given}")
 
     def label(self) -> str:
         """The name for a `section`."""

@@ -18,6 +18,8 @@ from gorg.support import cache
 VERSION = llvmlite.__version__, llvm.llvm_version_info
 SIMPLIFIED = "loop."
 """LLVM's passes run only on the functions that have this and a number for their name."""
+ROUTINE = "routine."
+"""And a few of them on those whose names start with this."""
 
 # All the passes take 25 to 130 microseconds a line, which about doubles the time of a compile.
 _MOST_LINES = 3000
@@ -71,7 +73,7 @@ def generate(text: str, target: Target, level: int = 2) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
-        if f"@{SIMPLIFIED}" in text:
+        if f"@{SIMPLIFIED}" in text or f"@{ROUTINE}" in text:
             _simplify(module, machine)
         return bytes(machine.emit_object(module))
 
@@ -79,11 +81,12 @@ def generate(text: str, target: Target, level: int = 2) -> bytes:
 def _simplify(module: Any, machine: Any) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     for function in module.functions:
-        if function.name.removeprefix(SIMPLIFIED).isdecimal():
+        is_routine = function.name.startswith(ROUTINE)
+        if is_routine or function.name.removeprefix(SIMPLIFIED).isdecimal():
             text = str(function)
-            is_long = text.count("\n") > _MOST_LINES
+            needs_few = is_routine or text.count("\n") > _MOST_LINES
             with llvm.create_pass_builder(machine, options) as builder:
-                passes = _few_passes(text) if is_long else builder.getFunctionPassManager()
+                passes = _few_passes(text) if needs_few else builder.getFunctionPassManager()
                 with passes:
                     passes.run(function, builder)
 

@@ -10,7 +10,7 @@ import attrs
 
 from gorg.backends import effort
 from gorg.backends.contract import KernelSource
-from gorg.backends.llvm import linker, memory
+from gorg.backends.llvm import linker, memory, routines
 from gorg.backends.llvm.assembly import Assembly, Fallible, calls_python
 from gorg.backends.llvm.frame import Layout
 from gorg.backends.llvm.loops import functions
@@ -22,7 +22,7 @@ from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Interface, Launch, Program, after_writes
 from gorg.ir.regions import Loop
 from gorg.ir.sizing import is_dynamic
-from gorg.ir.stages import HostCall
+from gorg.ir.stages import HostCall, Routine
 from gorg.types.sizes import Size
 
 
@@ -31,6 +31,7 @@ class Module:
     text: str
     kernels: tuple[KernelSource, ...]
     """One from the disk cache has neither these nor its text."""
+    target: Target
     interface: Interface
     slots: tuple[tuple[Buffer, ...], ...]
     layout: Layout
@@ -56,12 +57,16 @@ class Module:
 
     @property
     def imports(self) -> dict[str, int]:
-        """The address of each C function that it calls by name."""
+        """The address of each routine and C function that it calls by name."""
         found = (x.native for x in self.fallible if isinstance(x, HostCall))
-        return {function.name: function.address for function in found if function}
+        addresses = {function.name: function.address for function in found if function}
+        for launch in self.fallible:
+            if isinstance(launch, Routine):
+                addresses |= routines.addresses(launch, self.target)
+        return addresses
 
-    def compiled(self, target: Target) -> Module:
-        return attrs.evolve(self, code=linker.emit_object(self.text, target))
+    def compiled(self) -> Module:
+        return attrs.evolve(self, code=linker.emit_object(self.text, self.target))
 
 
 def generate(program: Program, target: Target, linkage: str = "external") -> Module:
@@ -80,6 +85,7 @@ def assemble(assembly: Assembly, linkage: str = "external") -> Module:
     return Module(
         text="\n\n".join([memory.ZEROS_DEFINITION, *assembly.definitions, *assembly.declarations]),
         kernels=tuple(KernelSource(name, assembly.sources.get(x, "")) for x, name in names),
+        target=assembly.target,
         interface=program.interface,
         slots=program.slots,
         layout=assembly.layout,

@@ -19,7 +19,7 @@ from gorg.ir import regions
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Kernel, Launch, Program
 from gorg.ir.regions import Branch, Loop
-from gorg.ir.stages import HostCall
+from gorg.ir.stages import Opaque
 from gorg.types.dtypes import I32, I64
 
 
@@ -63,7 +63,7 @@ def _units(launches: Sequence[Launch], plans: Plans) -> list[Launch]:
     """What is timed. A turn of a loop of scalars is quicker than the clock, so that is one unit."""
     found: list[Launch] = []
     for launch in launches:
-        inner = [x for x in regions.walk([launch]) if isinstance(x, Kernel | HostCall)]
+        inner = [x for x in regions.walk([launch]) if isinstance(x, Kernel | Opaque)]
         is_scalar = all(isinstance(x, Kernel) and _is_scalar(x, plans) for x in inner)
         if isinstance(launch, Branch) or (isinstance(launch, Loop) and not is_scalar):
             found += _units(regions.inside(launch), plans)

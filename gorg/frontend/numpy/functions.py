@@ -31,6 +31,7 @@ from gorg.ops import namespace as xp
 from gorg.ops.elementwise.casting import promote_arrays, weak_type
 from gorg.ops.products.matmul import dot
 from gorg.ops.reductions.reduce import deviation
+from gorg.ops.sorting.selection import Argpartition, Partition
 
 
 def _then(finish: Row, row: Row) -> Row:
@@ -239,7 +240,7 @@ FUNCTIONS: dict[str, Row] = {
     "var": partial(reductions.with_ddof, False),
 
     # Calculus, order and search.
-    "argpartition": partial(sets.partitioned, xp.argsort),
+    "argpartition": partial(sets.partitioned, Argpartition()),
     "argsort": partial(reductions.sorting, xp.argsort),
     "convolve": lambda a, v, mode="full": calculus.convolution(a, v, mode, correlates=False),
     "correlate": lambda a, v, mode="valid": calculus.convolution(a, v, mode, correlates=True),
@@ -247,7 +248,7 @@ FUNCTIONS: dict[str, Row] = {
     "gradient": calculus.gradient,
     "interp": calculus.interp,
     "lexsort": sets.lexsort,
-    "partition": partial(sets.partitioned, xp.sort),
+    "partition": partial(sets.partitioned, Partition()),
     "sort": partial(reductions.sorting, xp.sort),
     "trapezoid": calculus.trapezoid,
     "unravel_index": layout.unravel_index,

@@ -8,13 +8,16 @@ from gorg.errors import BadValueError
 from gorg.frontend.numpy.layout import length, on_axis, ravel
 from gorg.frontend.numpy.selection import unique
 from gorg.graph.node import Node, as_node, known_sizes
+from gorg.graph.op import Op
 from gorg.ops import namespace as xp
 from gorg.ops.effects.checking import guarded
 from gorg.ops.elementwise.casting import promote_arrays, require_class
+from gorg.ops.sorting.ordering import along_rows
 from gorg.types import dtypes
 
 # Up to this many, comparing with each is one fused kernel, where a search needs a sort and a loop.
 _FEW = 64
+_BAD_KTH = "kth is out of bounds"
 
 
 def isin(
@@ -66,12 +69,11 @@ def lexsort(keys: Any, axis: int = -1) -> Node:
     return order
 
 
-def partitioned(sort: Any, a: Any, kth: Any, axis: int | None = -1) -> Any:
-    """NumPy leaves the order within each part open, so a whole sort is one of its answers."""
+def partitioned(op: Op, a: Any, kth: Any, axis: int | None = -1) -> Any:
     x, axis = on_axis(a, axis)
     size = length(x, axis)
-    places = as_node(kth)
-    require_class(places, dtypes.INTEGRAL)
+    require_class(as_node(kth), dtypes.INTEGRAL)
+    places = ravel(kth).astype(dtypes.I64)
     fits = xp.all((places >= -size) & (places < size)) | (as_node(size) == 0)
-    x = guarded(x, fits, BadValueError, "kth is out of bounds")
-    return sort(x, axis=axis)
+    ranks = guarded(xp.where(places < 0, places + size, places), fits, BadValueError, _BAD_KTH)
+    return along_rows(lambda rows: op(rows, ranks), x, axis)

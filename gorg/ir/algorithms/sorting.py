@@ -1,4 +1,4 @@
-"""Sorting and searching as ordinary stages and loops, so that no backend knows of them.
+"""Searching as ordinary stages and loops, and sorting too where there is no routine for it.
 
 Everything here finds a position by counting. Each result is then computed on its own, without a
 branch, which vectorises on a CPU and fills a device however few the rows are.
@@ -13,6 +13,7 @@ import attrs
 import numpy as np
 
 from gorg.ir import expr
+from gorg.ir.algorithms import ranking
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Const, Expr, as_index, const, index_value, select
 from gorg.ir.stages import Index, Tensor
@@ -106,6 +107,8 @@ def argsort(builder: Builder, keys: Tensor) -> Tensor:
     if keys.dtype in dtypes.COMPLEX:
         return _argsort_by_two(builder, keys.shape, lambda index: _complex_keys(keys.at(index)))
     length = keys.shape[-1]
+    if ranking.is_available(builder, keys):
+        return ranking.positions(builder, keys, length)
     if isinstance(length, int) and length <= _RUN:
         order, _ = _sorted_runs(builder, keys, 1, length)
         return order
@@ -144,6 +147,8 @@ def greatest(builder: Builder, x: Tensor, count: Size) -> Tensor:
 def least(builder: Builder, keys: Tensor, count: Size) -> Tensor:
     """The first `count` of the positions that `argsort` gives."""
     *rows, length = keys.shape
+    if count != 1 and ranking.is_available(builder, keys):
+        return ranking.positions(builder, keys, count)
     if not isinstance(count, int) or count > _FEW:
         return builder.map((*rows, count), argsort(builder, keys).at)
 

@@ -12,7 +12,7 @@ from gorg.ir.kernels import Kernel, Launch, Swap
 from gorg.ir.passes import fuse
 from gorg.ir.regions import Block, Branch, Carry, Destination, Loop
 from gorg.ir.sizing import Bind
-from gorg.ir.stages import Check, HostCall, Stage, Tensor
+from gorg.ir.stages import Check, HostCall, Routine, Stage, Tensor
 
 
 def copy_kernel(target: Buffer, source: Buffer, label: str = "copy") -> Kernel:
@@ -61,6 +61,10 @@ def renamed(launches: Iterable[Launch], places: Mapping[Buffer, Destination]) ->
                 return Swap(new(old.first), new(old.second))
             case HostCall():
                 return attrs.evolve(old, inputs=tensors(old.inputs), outputs=tensors(old.outputs))
+            case Routine():
+                views = tuple(attrs.evolve(x, buffer=new(x.buffer)) for x in old.operands)
+                results, extras = (tuple(map(new, some)) for some in (old.results, old.extras))
+                return attrs.evolve(old, operands=views, results=results, extras=extras)
             case Loop():
                 parts = ((x.initial, x.current, x.following) for x in old.carries)
                 carries = tuple(Carry(*map(new, buffers)) for buffers in parts)

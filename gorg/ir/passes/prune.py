@@ -32,7 +32,7 @@ from gorg.ir import expr, regions
 from gorg.ir.expr import Buffer
 from gorg.ir.regions import Block, Branch, Loop
 from gorg.ir.sizing import Bind, Require
-from gorg.ir.stages import Check, HostCall, Scalars, Scatter, Stage, Step
+from gorg.ir.stages import Check, HostCall, Routine, Scalars, Scatter, Stage, Step
 from gorg.types.local_sizes import Local, locals_in
 
 
@@ -46,6 +46,8 @@ def prune(steps: Sequence[Step], kept: Collection[Buffer]) -> list[Step]:
             continue
         if isinstance(step, Loop | Branch):
             step = _region(step, needed)
+        elif isinstance(step, Routine) and step.extras and needed.isdisjoint(step.extras):
+            step = attrs.evolve(step, extras=())
         needed.update(step.reads)
         if has_sizes:
             needed.update(_sizes_in(step))
@@ -76,6 +78,8 @@ def _sizes_in(outer: Step) -> Iterator[Local]:
                 found += [y for x in step.body.exports.values() for y in (*x.prefix, x.shift)]
             case HostCall():
                 found += [size for x in (*step.inputs, *step.outputs) for size in x.shape]
+            case Routine():
+                found += step.all_sizes
         yield from locals_in(found)
 
 

@@ -1,4 +1,7 @@
-"""Sorting. One op finds positions, and another takes the values there, and so has the gradient."""
+"""Sorting. One op finds positions, and another takes the values there, and so has the gradient.
+
+A routine sorts values several times as fast as it finds positions, so that is an op too.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,11 @@ import numpy as np
 
 from gorg.graph.node import Application, Node, as_node, like, refuse, splat
 from gorg.ir import expr
-from gorg.ir.algorithms import sorting
+from gorg.ir.algorithms import ranking, sorting
 from gorg.ir.builder import Builder
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
-from gorg.ops.base import Primitive, as_length, from_end
+from gorg.ops.base import BuiltIn, Primitive, as_length, from_end
 from gorg.ops.shapes.layout import moveaxis
 from gorg.types import dtypes
 from gorg.types.constraints import Comparison
@@ -134,38 +137,59 @@ class Unpick(_Picking):
         )
 
 
+@saved.op("Sort", descending=saved.FLAG)
+@attrs.frozen
+class Sort(BuiltIn):
+    descending: bool
+
+    title = "sort"
+    signature = "a[..s, n] -> a[..s, n]"
+
+    def do(self, x: np.ndarray) -> Any:
+        return Pick().do(x, Argsort(self.descending).do(x))
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        return [Unpick()(like(grad), Argsort(self.descending)(*inputs), grad)]
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], x: Tensor) -> Any:
+        if not ranking.is_available(builder, x):
+            return None
+        return [ranking.values(builder, x, descending=self.descending)]
+
+    def expand(self, x: Node) -> Node:
+        return Pick()(x, Argsort(self.descending)(x))
+
+
 class TopKResult(NamedTuple):
     values: Node
     indices: Node
 
 
-def _along(x: Any, axis: int, positions_in: Callable[[Node], Node]) -> tuple[Node, Node]:
-    """The values and the positions that a function of the last axis picks along another."""
+def along_rows(function: Callable[[Node], Node], x: Any, axis: int) -> Node:
+    """A function of the last axis, along another."""
     x = as_node(x)
     axis = from_end(x, axis)
-    rows = moveaxis(x, axis, -1)
-    positions = positions_in(rows)
-    return moveaxis(Pick()(rows, positions), -1, axis), moveaxis(positions, -1, axis)
+    return moveaxis(function(moveaxis(x, axis, -1)), -1, axis)
 
 
-def _sorted(x: Any, axis: int, descending: bool) -> tuple[Node, Node]:
+def _direction(descending: Any) -> bool:
     if not isinstance(descending, bool | np.bool_):
         refuse(f"descending is True or False, not {descending!r}", given=descending)
-    return _along(x, axis, Argsort(bool(descending)))
+    return bool(descending)
 
 
 def sort(x: Any, axis: int = -1, *, descending: bool = False, stable: bool | None = True) -> Node:
     """`a[..s, n] -> a[..s, n]`, for any axis. It is always stable, and NaN is last either way.
 
     Complex numbers are ordered by their real parts, and then by their imaginary parts.
-    `-0.0` equals `0.0`, and all NaNs are equal. A row of `n` takes `n log n` work and a small
-    `n log(n)**2` term, even if it is sorted, and one long row uses all threads. On OpenCL the host
-    drives the merges, unless the type says that `n` is at most 128.
+    `-0.0` equals `0.0`, and all NaNs are equal. A row of `n` takes `n log n` work at worst, and one
+    long row uses all threads. On OpenCL the host drives the merges, unless the type says that `n` is
+    at most 128.
 
     >>> gorg.evaluate(gorg.sort([2, np.nan, 3, 1], descending=True))
     array([ 3.,  2.,  1., nan])
     """
-    return _sorted(x, axis, descending)[0]
+    return along_rows(Sort(_direction(descending)), x, axis)
 
 
 def argsort(
@@ -176,17 +200,22 @@ def argsort(
     >>> gorg.evaluate(gorg.argsort([5, 0, 5, 2]))
     array([1, 3, 0, 2])
     """
-    return _sorted(x, axis, descending)[1]
+    return along_rows(Argsort(_direction(descending)), x, axis)
 
 
 def top_k(x: Any, k: Any, axis: int = -1) -> TopKResult:
     """`a[..s, n] -> (a[..s, k], i64[..s, k]) where n >= k`: the greatest values, and their indices.
 
     The greatest is first. As in `argmax`, NaN beats any number, and the first of ties wins. `k` may
-    be a size. An int up to 128 takes `k * n` work, and any other `k` a sort.
+    be a size. It takes `n + k log k` work. On OpenCL an int up to 128 takes `k * n`, and any other
+    `k` a sort.
 
     >>> gorg.evaluate(gorg.top_k([3, 9, 1, 9], 3))
     TopKResult(values=array([9, 9, 3]), indices=array([1, 3, 0]))
     """
     count = splat((as_length(k, "k"),))
-    return TopKResult(*_along(x, axis, lambda rows: TopK()(rows, count)))
+    x = as_node(x)
+    axis = from_end(x, axis)
+    rows = moveaxis(x, axis, -1)
+    positions = TopK()(rows, count)
+    return TopKResult(*(moveaxis(y, -1, axis) for y in (Pick()(rows, positions), positions)))

@@ -75,7 +75,7 @@ def program(inputs, outputs, launches):
 
 def native(inputs, outputs, launches):
     cpu = target.current()
-    compiled = module.generate(program(inputs, outputs, launches), cpu).compiled(cpu)
+    compiled = module.generate(program(inputs, outputs, launches), cpu).compiled()
     return backend.NativeProgram(compiled, (), lambda: compiled)
 
 

@@ -119,7 +119,7 @@ def lower_thresholds(patch, seed):
     patch.setattr(widening, "_gain", lambda *_: 1)
     # The disk cache knows nothing of these.
     patch.setattr(
-        backend, "_cached", lambda draft, cpu: module.generate(draft.program, cpu).compiled(cpu)
+        backend, "_cached", lambda draft, cpu: module.generate(draft.program, cpu).compiled()
     )
     patch.setenv("GORG_NUM_THREADS", str(1 + seed % 3))
     cpu = ["", "haswell", "x86-64", ""][seed // 3 % 4]

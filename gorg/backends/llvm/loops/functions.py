@@ -31,7 +31,7 @@ from gorg.ir.expr import Buffer, Expr, Load
 from gorg.ir.kernels import Kernel, Launch, Nest
 from gorg.ir.regions import Loop
 from gorg.ir.sizing import Require
-from gorg.ir.stages import Check
+from gorg.ir.stages import Check, Routine
 from gorg.types.dtypes import I64
 
 
@@ -160,6 +160,14 @@ class _Function(Steps):
 
     def _call_kernel(self, kernel: Kernel, point: Point) -> None:
         super().run_kernel(kernel, point)
+        self._leave_if_stopped()
+
+    def run_routine(self, launch: Routine, point: Point) -> None:
+        super().run_routine(launch, point)
+        self._leave_if_stopped()
+        self.spend(point.index(self.assembly.work_of(launch)))
+
+    def _leave_if_stopped(self) -> None:
         if self.has_own_frame:  # A kernel that was stopped has left its results unfit for use.
             with self.b.when(threads.is_stopped(self.frame), odds=Odds.RARE):
                 self.b.leave(-1)

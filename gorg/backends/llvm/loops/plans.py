@@ -10,9 +10,10 @@ from gorg.backends.llvm.loops import widening
 from gorg.backends.llvm.loops.widening import Widened
 from gorg.backends.llvm.schedules.basic import Schedule
 from gorg.ir import expr, independence, regions, stages
-from gorg.ir.kernels import Kernel, Launch, kernels_in
+from gorg.ir.kernels import Kernel, Launch
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.sizing import is_dynamic
+from gorg.ir.stages import Routine
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
@@ -104,6 +105,8 @@ class Plans:
             case Branch():
                 arms = (sum(self._fixed_part(x)[0] for x in arm.steps) for arm in launch.blocks)
                 return max(arms, default=0), all(map(self.is_fixed, regions.inside(launch)))
+            case Routine():
+                pass
             case _:  # A call of Python takes signals itself, and one of C is brief.
                 return 0, True
         return 0, False
@@ -133,9 +136,10 @@ class Plans:
         return not isinstance(work, int) or work >= PARALLEL_WORK
 
     def steady_kernel_work(self, loop: Loop[Launch]) -> list[Size]:
-        """Of each kernel for which that is known when the loop begins."""
+        """Of each kernel and routine for which that is known when the loop begins."""
         moving = independence.bound_in(loop)
-        amounts = dict.fromkeys(self.assembly.schedule(x).work for x in kernels_in([loop]))
+        working = (x for x in regions.walk([loop]) if isinstance(x, Kernel | Routine))
+        amounts = dict.fromkeys(map(self.assembly.work_of, working))
         return [work for work in amounts if moving.isdisjoint(sizes.leaves(work))]
 
     def steady_work(self, loop: Loop[Launch]) -> Size | None:
@@ -146,8 +150,8 @@ class Plans:
         return work
 
     def _most_work(self, launch: Launch) -> Size | None:
-        if isinstance(launch, Kernel):
-            return self.assembly.schedule(launch).work
+        if isinstance(launch, Kernel | Routine):
+            return self.assembly.work_of(launch)
         inner = [self._most_work(step) for step in regions.inside(launch)]
         known = [work for work in inner if work is not None]
         if len(known) < len(inner):

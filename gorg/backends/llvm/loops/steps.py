@@ -9,17 +9,18 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from gorg.backends.llvm import heap, launching, memory
+from gorg.backends.llvm import heap, launching, memory, routines
 from gorg.backends.llvm.assembly import Assembly, Fallible, calls_python, threads_for, word
 from gorg.backends.llvm.builder import PTR, Int, Odds, Value
 from gorg.backends.llvm.frame import Field
 from gorg.backends.llvm.point import Point
+from gorg.backends.llvm.routines.code import Context
 from gorg.ir import independence
 from gorg.ir.expr import Buffer, Turn
 from gorg.ir.kernels import Kernel, Launch, Swap
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.sizing import Allocate, Bind, Require, is_dynamic
-from gorg.ir.stages import ALL_IN_BOUNDS, CFunction, Check, HostCall
+from gorg.ir.stages import ALL_IN_BOUNDS, CFunction, Check, HostCall, Routine
 from gorg.types.dtypes import BOOL, I64
 
 _P = TypeVar("_P", bound=Point)
@@ -82,6 +83,8 @@ class Steps:
             case Allocate() if launch.buffer in self.assembly.program.interface.arrays:
                 with self.calling(point, [], []):
                     self.call(word(self.frame, Field.HOST, PTR), self.assembly.number(launch))
+            case Routine():
+                self.run_routine(launch, point)
             case HostCall(native=CFunction(name)):
                 self._call_c(launch, name)
             case HostCall():
@@ -93,6 +96,32 @@ class Steps:
         arguments = [memory.read(self.pointer(x.buffer)) for x in launch.inputs if not x.shape]
         result = launch.outputs[-1].buffer
         memory.write(self.pointer(result), 0, self.b.call(name, result.dtype, *arguments))
+
+    def run_routine(self, launch: Routine, point: Point) -> None:
+        """As a kernel of one task, whose table has all that it needs. It uses the pool itself."""
+        b = self.b
+        assembly = self.assembly
+        work = routines.work(launch)
+        assembly.work.add(work)
+        assembly.costs.add(work)
+        root = word(self.frame, Field.ROOT, PTR) if self.has_own_frame else self.frame
+        context = {
+            Context.STATUS: 0,
+            Context.THREADS: threads_for(point, work),
+            Context.STOP: b.offset(root, I64, Field.STOP),
+            Context.PARALLEL: word(self.frame, Field.PARALLEL, PTR),
+            Context.POOL: word(self.frame, Field.POOL, PTR),
+        }
+        words = [*map(context.__getitem__, Context), *routines.words(launch, point, self.pointer)]
+        table = b.alloca(f"[{len(words)} x i64]")
+        for place, value in enumerate(words):
+            b.do(f"store {b.integer(value)}, {b.offset(table, I64, place)}")
+        assembly.definitions[launching.TEXT] = None
+        entry = routines.entry(launch, point, assembly.target)
+        self.call(b.named("@launch"), entry, table, 1, 1, point.index(work))
+        status = memory.read(table, Context.STATUS)
+        with b.when(status.differs(0), odds=Odds.RARE):
+            self.fail(launch, status, 0)
 
     def run_loop(self, loop: Loop[Launch], point: Point) -> None:
         raise NotImplementedError

@@ -1,0 +1,330 @@
+"""Quicksort of signed integers, a vector at a time, and with it selection.
+
+A partition copies a range from one array to the same place in another, so its loop has no branch.
+Ranges that hold no wanted rank are left as they are, which makes a selection linear. Each range has
+bounds on its values: equal ones end it, and after too many bad pivots their midpoint is the pivot.
+So no input is quadratic.
+
+To sort positions, it sorts *tagged* words: the leading bits of a key, and below them its position.
+Words that tie in those bits stay in one range, and are then tagged again with the bits that follow.
+"""
+
+from __future__ import annotations
+
+import attrs
+
+from gorg.backends.llvm.builder import suffix
+from gorg.backends.llvm.routines.code import Code, function
+from gorg.backends.llvm.routines.networks import sorted_vectors
+from gorg.backends.llvm.routines.values import Array, Number, lane_numbers
+from gorg.types import dtypes
+from gorg.types.dtypes import I32, I64
+
+# The most vectors in a network. With 16, a sort took as long and compiled for twice as long.
+_MOST_VECTORS = 8
+# Threads share a range that is this long, some 30 microseconds of work.
+_SHARED = 1 << 14
+# They take so many levels together, at most, and then each finishes some of the ranges.
+_MOST_LEVELS = 8
+
+
+@attrs.frozen(eq=False)
+class Job:
+    result: Array
+    spare: Array
+    leading: Number
+    """The ranks below this are wanted, and so are the first `rank_count` of `ranks`."""
+    ranks: Array
+    rank_count: Number
+    keys: Array | None = None
+    """What tagged words are made from."""
+    position_bits: Number | None = None
+
+
+@attrs.frozen(eq=False)
+class _Range:
+    start: Number
+    stop: Number
+    low: Number
+    high: Number
+    tied: Number
+    """A mask of the low bits that do not tell the order."""
+    patience: Number
+    """How many more pivots are samples."""
+
+
+def sort(k: Code, job: Job, source: Array, count: Number, threads: Number) -> None:
+    bounds = (k.number(limit, source.dtype) for limit in dtypes.limits(source.dtype))
+    whole = _Range(k.number(0), count, *bounds, k.number(0, source.dtype), _patience(count))
+    _begin(k, job, source, whole, threads)
+
+
+def sort_positions(k: Code, job: Job, count: Number, threads: Number) -> None:
+    """The result is tagged words."""
+    _sort_tagged(k, job, k.number(0), count, threads, True)
+
+
+def _patience(count: Number) -> Number:
+    return 2 * count.bit_length()
+
+
+def _leaf_length(k: Code, array: Array) -> int:
+    return _MOST_VECTORS * k.lanes(array.dtype)
+
+
+def _begin(k: Code, job: Job, source: Array, whole: _Range, threads: Number) -> None:
+    is_shared = (threads > 1) & (whole.stop - whole.start >= _SHARED)
+    with k.when(~is_shared):
+        _sort(k, job, source, whole)
+    with k.when(is_shared):
+        _share(k, job, source, whole, threads)
+
+
+def _opposite(job: Job, source: Array) -> Array:
+    return job.spare.unless(~source.differs(job.spare), job.result)
+
+
+@function
+def _sort(k: Code, job: Job, source: Array, part: _Range) -> None:
+    with k.when(_settle(k, job, source, part)):
+        target = _opposite(job, source)
+        for half in _halves(part, *_split(k, source, target, part)):
+            _sort(k, job, target, half)
+
+
+@function
+def _settle(k: Code, job: Job, source: Array, part: _Range) -> Number:
+    """Finishes the range, unless it needs a partition. It says whether it does."""
+    start, stop = part.start, part.stop
+    count = stop - start
+    is_wanted = k.cell(start < job.leading, dtypes.BOOL)
+    for number in k.loop(job.rank_count):
+        is_wanted.set(is_wanted.value | ((start <= job.ranks[number]) & (job.ranks[number] < stop)))
+    is_open = is_wanted.value & ~(part.low | part.tied).equals(part.high | part.tied)
+    is_short = count <= _leaf_length(k, source)
+    with k.when(is_open & is_short):
+        _sort_few(k, source + start, job.result + start, count)
+    with k.when(~is_open & source.differs(job.result)):
+        (job.result + start).copy_from(source + start, count)
+    is_done = ~is_open | is_short
+    if job.keys is not None:
+        with k.when(is_done & is_wanted.value & (part.tied > 0)):
+            _break_ties(k, job, start, stop, part.tied)
+    goes_on: Number = ~is_done & ~k.is_stopped()
+    return goes_on
+
+
+@function
+def _sort_few(k: Code, source: Array, target: Array, count: Number) -> None:
+    lanes = k.lanes(source.dtype)
+    greatest = dtypes.limits(source.dtype)[1]
+    numbers = lane_numbers(k.b, lanes, I32)
+    for power in range(_MOST_VECTORS.bit_length()):
+        starts = range(0, lanes << power, lanes)
+        whole = len(starts) // 2 * lanes
+        with k.when((count > whole) & (count <= starts.stop)):
+            counts = [None if start < whole else count - start for start in starts]
+            vectors = []
+            for start, rest in zip(starts, counts, strict=True):
+                x = source.load(start, lanes, rest)
+                vectors.append(
+                    x if rest is None else (numbers < rest.cast(I32)).select(x, greatest)
+                )
+            for start, x, rest in zip(starts, sorted_vectors(vectors), counts, strict=True):
+                target.store(start, x, rest)
+
+
+def _halves(part: _Range, middle: Number, pivot: Number) -> list[_Range]:
+    left = attrs.evolve(part, stop=middle, high=pivot, patience=part.patience - 1)
+    return [left, attrs.evolve(left, start=middle, stop=part.stop, low=pivot + 1, high=part.high)]
+
+
+def _split(k: Code, source: Array, target: Array, part: _Range) -> tuple[Number, Number]:
+    """Where the second half starts, and the pivot, which nothing before that exceeds."""
+    pivot = _pivot(k, source, part)
+    return _partition(k, source, target, part.start, part.stop, pivot), pivot
+
+
+@function
+def _pivot(k: Code, source: Array, part: _Range) -> Number:
+    """It is below `high`, so that the bounds of both halves are closer."""
+    lanes = k.lanes(source.dtype)
+    quarter = (part.stop - part.start - lanes) >> 2
+    a, b, c = (source.load(part.start + quarter * j, lanes) for j in (1, 2, 3))
+    (medians,) = sorted_vectors([a.min(b).max(a.max(b).min(c))])
+    midpoint = (part.low & part.high) + ((part.low ^ part.high) >> 1)
+    chosen: Number = (part.patience > 0).select(medians.shuffle([lanes // 2]), midpoint)
+    return (chosen | part.tied).min((part.high & ~part.tied) - 1)
+
+
+@function
+def _partition(
+    k: Code, source: Array, target: Array, start: Number, stop: Number, pivot: Number
+) -> Number:
+    """Each vector is stored at both ends of the gap, which is always a whole number of vectors."""
+    lanes = k.lanes(source.dtype)
+    left = k.cell(start)
+    right = k.cell(stop)
+
+    def take(x: Number, is_high: Number, count: Number | int) -> None:
+        arranged, highs = _arranged(k, x, is_high)
+        target.store(left.value, arranged)
+        target.store(right.value - lanes, arranged)
+        left.add(count - highs)
+        right.add(-highs)
+
+    rest = (stop - start) & (lanes - 1)
+    first = source.load(start, lanes)
+    take(first, (first > pivot) & (lane_numbers(k.b, lanes, I32) < rest.cast(I32)), rest)
+    for position in k.loop(start + rest, stop, lanes):
+        x = source.load(position, lanes)
+        take(x, x > pivot, lanes)
+    middle: Number = left.value
+    return middle
+
+
+def _arranged(k: Code, x: Number, is_high: Number) -> tuple[Number, Number]:
+    """With the lanes that are high last, and the others in their order. Also how many are."""
+    b = k.b
+    lanes = x.lanes
+    bits = b.pure(f"bitcast {is_high.value} to i{lanes}", I64, 1, is_high.value)
+    pattern = b.pure(f"zext i{lanes} {bits.text} to i64", I64, 1, bits)
+    count = Number(b.intrinsic("ctpop", pattern))
+    if lanes > 8:
+
+        def compressed(mask: Number, rest: Number) -> Number:
+            given = x.value, mask.value, rest.value
+            name = f"llvm.experimental.vector.compress.{suffix(x.value)}"
+            return Number(b.pure(b.call_text(name, x.value.type, *given), x.dtype, lanes, *given))
+
+        return compressed(~is_high, compressed(is_high, x).reversed()), count
+    # A table has the order for each pattern. x86 permutes by one most cheaply in words of 32 bits.
+    width = x.dtype.itemsize // 4
+    orders = (sorted(range(lanes), key=lambda j: high >> j & 1) for high in range(2**lanes))
+    table = [width * j + part for order in orders for j in order for part in range(width)]
+    picks = k.constants(table, I32).view(I32, width * lanes)[Number(pattern)]
+    words = b.pure(f"bitcast {x.value} to {picks.value.type}", I32, picks.lanes, x.value)
+    moved = k.number(0, I32).splat(picks.lanes).value
+    for j in range(picks.lanes):  # LLVM makes this one instruction.
+        pick = picks.shuffle([j]).value
+        word = b.pure(f"extractelement {words}, {pick}", I32, 1, words, pick)
+        moved = b.pure(f"insertelement {moved}, {word}, i32 {j}", I32, picks.lanes, moved, word)
+    return Number(b.pure(f"bitcast {moved} to {x.value.type}", x.dtype, lanes, moved)), count
+
+
+@function
+def _share(k: Code, job: Job, source: Array, whole: _Range, threads: Number) -> None:
+    """The ranges are a binary tree in a table, with the root at 1. The threads take it by levels."""
+    fields = len(attrs.fields(_Range))
+    tree = k.stack(I64, fields * 2 << _MOST_LEVELS).view(I64)
+    _put(tree, k.number(1), whole)
+    last = (threads.bit_length() + 1).min(_MOST_LEVELS)
+    present = k.cell(k.address(source))
+    for level in k.loop(last + 1):
+        array = k.array_at(present.value, source.dtype)
+        k.in_parallel(threads, _take_level, 1 << level, job, array, tree, level, last)
+        present.set(k.address(_opposite(job, array)))
+
+
+def _put(tree: Array, node: Number, part: _Range) -> None:
+    fields = attrs.astuple(part, recurse=False)
+    for place, number in enumerate(fields):
+        tree[node * len(fields) + place] = number.cast(I64)
+
+
+def _get(tree: Array, node: Number, source: Array) -> _Range:
+    start, stop, *keys, patience = (tree[node * 6 + place] for place in range(6))
+    low, high, tied = (x.cast(source.dtype) for x in keys)
+    return _Range(start, stop, low, high, tied, patience)
+
+
+@function
+def _take_level(
+    k: Code,
+    first: Number,
+    stop: Number,
+    job: Job,
+    source: Array,
+    tree: Array,
+    level: Number,
+    last: Number,
+) -> None:
+    for node in k.loop(first + (1 << level), stop + (1 << level)):
+        part = _get(tree, node, source)
+        with k.when(level.equals(last)):
+            _sort(k, job, source, part)
+        with k.when(level < last):
+            for child in (0, 1):
+                _put(tree, 2 * node + child, attrs.evolve(part, stop=part.start))
+            with k.when(_settle(k, job, source, part)):
+                split = _split(k, source, _opposite(job, source), part)
+                for child, half in enumerate(_halves(part, *split)):
+                    _put(tree, 2 * node + child, half)
+
+
+@function
+def _break_ties(k: Code, job: Job, start: Number, stop: Number, tied: Number) -> None:
+    """Sorts each run of words that agree but for the `tied` bits."""
+    words = job.result
+    lanes = k.lanes(I64)
+    numbers = lane_numbers(k.b, lanes)
+    has_ties = k.cell(False, dtypes.BOOL)
+    for position in k.loop(start + 1, stop, lanes):
+        a, b = (words.load(position - back, lanes, stop - position) for back in (0, 1))
+        is_tied = (a | tied).equals(b | tied) & (numbers < stop - position)
+        has_ties.set(has_ties.value | is_tied.any())
+    k.return_if(~has_ties.value)
+    first = k.cell(start)
+    for position in k.loop(start + 1, stop + 1):
+        is_same = (words[position.min(stop - 1)] | tied).equals(words[first.value] | tied)
+        with k.when(~is_same | position.equals(stop)):
+            with k.when(position - first.value > 1):
+                _sort_tagged(k, job, first.value, position, k.number(1), False)
+            first.set(position)
+
+
+@function
+def _sort_tagged(
+    k: Code, job: Job, start: Number, stop: Number, threads: Number, is_first: bool
+) -> None:
+    """Tags a range of the result with as many bits of its keys as fit, and sorts it.
+
+    Unless it `is_first`, that has the positions already.
+    """
+    keys, bits = job.keys, job.position_bits
+    assert keys is not None and bits is not None
+    words = job.result + start
+    lanes = k.lanes(I64) if is_first else 1
+    numbers = lane_numbers(k.b, lanes)
+    count = stop - start
+
+    def taken(place: Number, rest: Number | None) -> tuple[Number, Number]:
+        if is_first:
+            return keys.load(place, lanes, rest).cast(I64), numbers + place
+        position = words[place] & ((1 << bits) - 1)
+        return keys[position].cast(I64), position
+
+    some = taken(k.number(0), count)[0].shuffle([0]) if is_first else taken(k.number(0), None)[0]
+    ends = [k.cell(some, I64, lanes) for _ in range(2)]
+    for place, rest in k.vectors(count, lanes):
+        key = taken(place, rest)[0]
+        key = key if rest is None or not is_first else (numbers < rest).select(key, some)
+        ends[0].set(ends[0].value.min(key))
+        ends[1].set(ends[1].value.max(key))
+    least = ends[0].value.fold("min")
+    span = (ends[1].value.fold("max") - least).cast(dtypes.U64)
+    shift = (span.bit_length().cast(I64) + bits - 63).max(0)
+
+    def tag(offset: Number) -> Number:
+        return (offset.cast(dtypes.U64) >> shift.cast(dtypes.U64)).cast(I64) << bits
+
+    for place, rest in k.vectors(count, lanes):
+        key, position = taken(place, rest)
+        words.store(place, tag(key - least) | position, rest if is_first else None)
+    positions = (1 << bits) - 1
+    tied = (shift > 0).select(positions, 0)
+    whole = _Range(start, stop, k.number(0), tag(span) | positions, tied, _patience(count))
+    if is_first:
+        _begin(k, job, job.result, whole, threads)
+    else:
+        _sort(k, job, job.result, whole)
