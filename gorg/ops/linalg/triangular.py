@@ -11,6 +11,8 @@ import numpy as np
 from gorg.graph.node import Node, known_sizes, splat
 from gorg.ops import saved
 from gorg.ops.base import BuiltIn
+from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.complexes import conj, real
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg.rows import (
     Block,
@@ -87,48 +89,52 @@ def _lower_half(x: Node) -> Node:
 @saved.op("Cholesky", marks_pivot=saved.FLAG)
 @attrs.frozen
 class Cholesky(BuiltIn):
-    """The lower factor, from the lower triangle. It is NaN unless that is positive definite."""
+    """The lower factor, from the lower triangle. It is NaN unless that is positive definite.
+
+    A complex matrix is taken to be Hermitian, so the imaginary part of its diagonal is ignored.
+    """
 
     marks_pivot: bool = False
     """Whether, in place of that, the diagonal is 0 at a pivot that is not positive. NaN then
     spreads only to what is computed from it, as in LAPACK."""
 
-    signature = "forall a: Float. a[..s, n, n] -> a[..s, n, n]"
+    signature = "forall a: Inexact. a[..s, n, n] -> a[..s, n, n]"
 
     def do(self, a: np.ndarray) -> Any:
-        factor = a.astype(np.float64)
+        factor = in_64_bits(a)
         for j in range(a.shape[-1]):
             column = factor[..., j:, j, None]
-            column -= factor[..., j:, :j] @ factor[..., j, :j, None]
-            root = np.sqrt(np.maximum(column[..., :1, :], 0))
+            column -= factor[..., j:, :j] @ factor[..., j, :j, None].conj()
+            root = np.sqrt(np.maximum(column[..., :1, :].real, 0))
             column /= root
             column[..., :1, :] = root
-        is_valid = np.asarray((np.linalg.diagonal(factor) > 0).all(-1))[..., None, None]
+        is_valid = np.asarray((np.linalg.diagonal(factor).real > 0).all(-1))[..., None, None]
         return np.tril(np.where(is_valid | self.marks_pivot, factor, np.nan)).astype(a.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        """From `dL = L half(L^-1 dA L^-T)`, where an element below the diagonal is in A twice."""
+        """From `dL = L half(L^-1 dA L^-H)`, where an element below the diagonal is in A twice."""
         divided = TriangularSolve(lower=False)
         inner = _lower_half(output.mT @ triangle(grad, lower=True))
-        outer = divided(output.mT, divided(output.mT, inner).mT)
-        return [unless_discarded(_lower_half(outer + outer.mT), output, grad)]
+        outer = divided(output.mT, conj(divided(output.mT, inner).mT))
+        return [unless_discarded(_lower_half(outer + conj(outer.mT)), output, grad)]
 
     def expand(self, a: Node) -> Node:
-        """The rows are those of the upper factor."""
+        """The rows are those of the factor's transpose."""
 
         def step(j: Position, blocks: Sequence[Block], valid: Node) -> tuple[list[Node], Node]:
             row = take(a.mT, -2, j)
             for block in blocks:
                 (upper,) = block.matrices
-                weights = take(upper, -1, j)
+                weights = conj(take(upper, -1, j))
                 if block.is_growing:  # What is left of the diagonal is not needed.
                     right = ..., slice(block.span.stop, None)
                     row = row.at[right].set(eliminate(row[right], weights, upper[right]))
                 else:
                     row = eliminate(row, weights, upper)
-            pivot = take(row, -1, j)
+            pivot = real(take(row, -1, j))
             columns = column_numbers(a)
             root = call("sqrt", where(pivot <= 0, 0, pivot) if self.marks_pivot else pivot)
+            root = astype(root, a.dtype)
             row = where(columns > j, row / root, where(columns == j, root, 0))
             return [row], valid & (pivot > 0)
 

@@ -27,7 +27,7 @@ SQUARES, DEFINITE = Operand("a[2, n, n]", shuffled), Operand("a[n, n]", dominant
 
 # fmt: off
 CASES = [
-    rearranged("cholesky", [DEFINITE], gorg.linalg.cholesky, np.linalg.cholesky),
+    inexact("cholesky", [DEFINITE], gorg.linalg.cholesky, np.linalg.cholesky),
     inexact("solve_triangular", [DEFINITE, "a[n, m]"], gorg.linalg.solve_triangular,
             lambda a, b: np.linalg.solve(np.triu(a), b)),
     inexact("solve", [SQUARES, "a[n, m]"], gorg.linalg.solve, np.linalg.solve),
@@ -39,7 +39,7 @@ CASES = [
     inexact("cofactors", [SQUARES], lambda x: Cofactors()(x, *Factorise()(x)), _cofactors),
     inexact("cofactor_slope", [SQUARES], lambda x: CofactorSlope()(x, *Factorise()(x), x * x),
             lambda x: _cofactor_slope(x, x * x)),
-    rearranged("cholesky-marking", [DEFINITE], Cholesky(marks_pivot=True), np.linalg.cholesky),
+    inexact("cholesky-marking", [DEFINITE], Cholesky(marks_pivot=True), np.linalg.cholesky),
     inexact("slogdet", [SQUARES], lambda x: gorg.stack(gorg.linalg.slogdet(x), -1),
             lambda x: np.stack(np.linalg.slogdet(x), -1)),
     rearranged("vector_norm", "a[m, n]", partial(gorg.linalg.vector_norm, axis=-1),

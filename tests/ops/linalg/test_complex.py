@@ -1,5 +1,7 @@
 """What only complex matrices have: conjugate transposes, and a sign that turns."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -50,3 +52,34 @@ def test_two_derivatives_of_the_determinant_at_a_singular_matrix(backend):
 def test_numpys_inverse_raises_for_a_singular_matrix():
     with pytest.raises(np.linalg.LinAlgError):
         gorg.jit(np.linalg.inv)(np.array([[1, 2j], [2, 4j]]))
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("size", [3, 8])
+def test_cholesky_reads_one_triangle_and_the_real_part_of_its_diagonal(size, upper, backend):
+    x = normal(np.random.default_rng(0), (size, 2 * size), C128)
+    a = x @ x.conj().T
+    is_read = np.tri(size, dtype=bool).T if upper else np.tri(size, dtype=bool)
+    given = np.where(is_read, a + 5j * np.eye(size), np.nan)
+    found = run(lambda a: linalg.cholesky(a, upper=upper), given, backend=backend)
+    assert_same(found, np.linalg.cholesky(a, upper=upper), "order")
+
+
+def test_two_derivatives_of_cholesky_in_both_modes():
+    def loss(library, t):
+        factor = library.cholesky(A @ A.conj().T + np.eye(3) + t[0] * B + t[1] * A)
+        return (factor * factor * B).sum().real
+
+    f = partial(loss, linalg)
+    plain = partial(loss, np.linalg)
+    t = np.zeros(2)
+    steps = 1e-4 * np.eye(2)
+
+    def slopes(function, t):
+        return np.array([function(t + step) - function(t - step) for step in steps]) / 2e-4
+
+    np.testing.assert_allclose(gorg.grad(f)(t), slopes(plain, t), 1e-6)
+    np.testing.assert_allclose(gorg.jvp(f, (t,), (np.ones(2),))[1], slopes(plain, t).sum(), 1e-6)
+    curvature = slopes(partial(slopes, plain), t)
+    np.testing.assert_allclose(gorg.hessian(f)(t), curvature, 1e-5)
+    np.testing.assert_allclose(gorg.grad(lambda t: gorg.grad(f)(t)[0])(t), curvature[0], 1e-5)

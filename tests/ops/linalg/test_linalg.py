@@ -348,7 +348,6 @@ def test_a_kalman_filter_runs_on_opencl(opencl):
         (lambda x: linalg.solve(x("f64[3, 3]"), x("f64[2]")), "solve: .* needs 3 rows"),
         (lambda x: linalg.solve(x("f64[3, 3]"), x("f64[]")), "needs 3 rows"),
         (lambda x: linalg.solve(x("f64[5, 3, 3]"), x("f64[5, 3]")), "needs 3 rows"),
-        (lambda x: linalg.cholesky(x("c64[3, 3]")), "real float"),
         (lambda x: linalg.solve(x("f64[4, 3, 3]"), x("f64[5, 3, 1]")), "solve: .*broadcast"),
         (lambda x: linalg.cho_solve(np.eye(2), x("f64[2]")), r"pair \(factor, lower\)"),
         (lambda x: linalg.cho_solve((np.eye(2), "L"), x("f64[2]")), "lower is True or False"),
