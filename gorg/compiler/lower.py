@@ -42,7 +42,7 @@ from gorg.ir.expr import Buffer, Expr, Load, Turn
 from gorg.ir.kernels import Interface
 from gorg.ir.sizing import Measured, Require, countable
 from gorg.ir.stages import HostCall, Index, Scatter, Stage, Tensor
-from gorg.ops.base import BuiltIn, Primitive
+from gorg.ops.base import Algorithm, BuiltIn, Primitive
 from gorg.ops.control.ordering import readers_first
 from gorg.ops.creation.arrays import Iota
 from gorg.ops.effects.hosting import OnHost
@@ -300,6 +300,8 @@ class Lowering:
             return list(
                 op.lower(self.builder, functools.partial(self._body, typing, watch), *inputs)
             )
+        if isinstance(op, Algorithm):
+            return op.lower(self.builder, *inputs)
         if op._runs_once and self.builder.is_repeat:
             evaluate.require_repeatable(application)
             return [self._constant(np.array(False), types[0])]

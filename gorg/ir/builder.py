@@ -292,6 +292,7 @@ class Builder:
         while_first: bool = False,
         may_reorder: bool = False,
         pieces: int = 0,
+        is_narrow: bool = False,
     ) -> list[Tensor]:
         """The last carries, and each further result of `body`, stacked.
 
@@ -341,7 +342,8 @@ class Builder:
         going = carried[0].buffer if while_first else None
         block = Block(kept, exports)
         loop = Loop(turn, going, tuple(carries), block, may_reorder, sizes=tuple(grown.values()))
-        self._add_region(attrs.evolve(loop, is_repeat=self.is_repeat or may_reorder))
+        is_repeat = self.is_repeat or may_reorder
+        self._add_region(attrs.evolve(loop, is_repeat=is_repeat, is_narrow=is_narrow))
         return [*carried, *stacks]
 
     def _joined(

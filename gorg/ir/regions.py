@@ -85,6 +85,8 @@ class Loop(Generic[_S_co]):
     """Those that it binds for the steps after it: the lengths of its stacks that grow."""
     is_repeat: bool = False
     """Whether only a derivative needs it, so that its checks alone are no reason to run it."""
+    is_narrow: bool = False
+    """Whether it has no carries, and each turn is a chain of kernels too small to fill a device."""
 
     @property
     def blocks(self) -> tuple[Block[_S_co], ...]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import attrs
 import numpy as np
 
 from gorg.errors import BadValueError, BoundsError
@@ -118,6 +119,21 @@ class Primitive(BuiltIn):
     def lower(self, builder: Builder, shape: Index, *inputs: Any) -> Tensor:
         """The stages that compute a result of this `shape`, from a `Tensor` for each operand."""
         raise NotImplementedError
+
+
+@attrs.frozen
+class Algorithm(Op):
+    """For an `expand` to give: any number of results, from a function in `ir/algorithms/`.
+
+    It exists only while a graph is lowered, so it has no `do`, no derivative and no saved name.
+    """
+
+    signature: str
+    lower: Callable[..., list[Tensor]]
+    """Takes the builder, and a `Tensor` for each operand."""
+
+    def type(self) -> Scheme:
+        return parse_scheme(self.signature)
 
 
 def from_end(node: Node, axis: Any, added: int = 0) -> int:

@@ -8,7 +8,16 @@ from typing import TypeAlias
 import attrs
 
 from gorg.backends.contract import KernelSource
-from gorg.backends.opencl import contraction, cumulative, maps, point, primitives, rows, serial
+from gorg.backends.opencl import (
+    contraction,
+    cumulative,
+    maps,
+    narrow,
+    point,
+    primitives,
+    rows,
+    serial,
+)
 from gorg.backends.opencl.builder import Builder, memory_type
 from gorg.backends.opencl.point import Grid
 from gorg.backends.opencl.serial import STATUS, Fallible
@@ -65,7 +74,7 @@ class Module:
     kernels: tuple[KernelSource, ...]
     checks: tuple[Fallible, ...]
     slots: tuple[tuple[Buffer, ...], ...]
-    """The program's, and one for each row that did not fit in local memory."""
+    """The program's, and one for each buffer that only a schedule needs."""
 
 
 def generate(program: Program, target: Target) -> Module:
@@ -101,6 +110,9 @@ class _Writer:
                 return Dispatch("check", buffers, numbers, _ALONE, launch)
             case HostCall() | Swap() | Bind() | Require() | Allocate():
                 return launch
+        dispatch = self._narrow(launch) if isinstance(launch, Loop) else None
+        if dispatch is not None:
+            return dispatch
         dispatch = self._serial(launch)
         if dispatch is None:
             return launch.map_blocks(lambda block: block.with_steps(map(self.step, block.steps)))
@@ -133,7 +145,7 @@ class _Writer:
         return dispatch
 
     def _serial(self, region: serial.Region) -> Dispatch | None:
-        """A whole loop or branch as one function, which is the source of each kernel in it."""
+        """A whole loop or branch as one function."""
         if not serial.is_small(region) or not self.variables.isdisjoint(region.writes):
             return None
         b = Builder()
@@ -143,7 +155,26 @@ class _Writer:
         if _argument_bytes(b) > self.target.argument_bytes:
             return None
         text = _function(b, [STATUS, *real.writes], shared=())
-        dispatch, whole = self._define(f"serial_{len(self.distinct)}", b, text, _ALONE, region)
+        return self._define_region("serial", b, text, _ALONE, region)
+
+    def _narrow(self, loop: Loop[Launch]) -> Dispatch | None:
+        if not narrow.can_run(loop) or not self.variables.isdisjoint(loop.writes):
+            return None
+        b = Builder()
+        stacks = narrow.stacks(loop)
+        grid = narrow.emit(b, loop, stacks, self.target)
+        if _argument_bytes(b) > self.target.argument_bytes:
+            return None
+        self.spilled += stacks.values()
+        changed = {*stacks.values(), *loop.writes}
+        written = [buffer for buffer in b.buffers if buffer.whole in changed]
+        return self._define_region("narrow", b, _function(b, written, shared=written), grid, loop)
+
+    def _define_region(
+        self, stem: str, b: Builder, text: str, grid: Grid, region: serial.Region
+    ) -> Dispatch:
+        """The function is the source of each kernel in the region."""
+        dispatch, whole = self._define(f"{stem}_{len(self.distinct)}", b, text, grid, region)
         for kernel in kernels_in([region]):
             name = printing.kernel_name(kernel, len(self.kernels))
             self.kernels.append(KernelSource(name, whole.source))

@@ -25,7 +25,7 @@ from gorg.types.sizes import Size
 def emit_rows(b: Builder, kernel: Kernel, target: Target) -> Grid:
     rows = kernel.rows if kernel.kind == "row" else kernel.nests[0].axes
     is_along_rows = kernel.kind == "row" or kernel.nests[0].reduces_along_rows
-    partials = dict.fromkeys(key for nest in kernel.nests for key in _partial_keys(nest))
+    partials = dict.fromkeys(key for nest in kernel.nests for key in partial_keys(nest))
     room = (target.local_bytes - target.scratch_bytes) // sum(d.itemsize for d, _ in partials)
     size = power_of_two_below(min(target.group_size, room))
     most_teams = min(size, target.scratch_bytes // max(_scratch_bytes(kernel.scratch), 1))
@@ -40,7 +40,7 @@ def emit_rows(b: Builder, kernel: Kernel, target: Target) -> Grid:
         if position and team.lanes != 1:
             b.barrier(with_global=True)
         if nest.reduced:
-            results = _reduce(team, nest, arrays)
+            results = reduce(team, nest, arrays)
             with b.when(team.is_live & team.lane.equals(0)):
                 team.row.store(nest, results)
         else:
@@ -56,7 +56,7 @@ def _longest_row(kernel: Kernel, rows: Sequence[Axis]) -> Size:
     return sizes.substitute(longest, lambda atom: 0 if atom in rows else None)
 
 
-def _partial_keys(nest: Nest) -> list[tuple[DType, int]]:
+def partial_keys(nest: Nest) -> list[tuple[DType, int]]:
     """The local array that each reduction uses. Nests take turns, so they can share these."""
     return [(body.dtype, position) for position, body in enumerate(nest.bodies)]
 
@@ -70,7 +70,7 @@ def _own_share(team: Team, nest: Nest) -> list[Accumulator]:
     return totals
 
 
-def _reduce(team: Team, nest: Nest, partials: Mapping[tuple[DType, int], Code]) -> list[Code]:
+def reduce(team: Team, nest: Nest, partials: Mapping[tuple[DType, int], Code]) -> list[Code]:
     """The results, which only the first lane has."""
     b = team.row.b
     plain = optimistic.reductions(nest)
@@ -82,7 +82,7 @@ def _reduce(team: Team, nest: Nest, partials: Mapping[tuple[DType, int], Code]) 
     if team.lanes == 1:
         return [total.value for total in totals]
 
-    pairs = [(x, partials[key]) for x, key in zip(totals, _partial_keys(nest), strict=True)]
+    pairs = [(x, partials[key]) for x, key in zip(totals, partial_keys(nest), strict=True)]
     # The lanes that are left take turns at the others' totals, until one is left. That is
     # compensated too: totals that are nearly equal would all be rounded the same way.
     few = isinstance(team.lanes, int) and team.lanes <= FAN_IN

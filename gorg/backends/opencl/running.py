@@ -15,9 +15,9 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from gorg.backends import contract, effort
+from gorg.backends import contract
 from gorg.backends.claims import Claim
-from gorg.backends.opencl import module
+from gorg.backends.opencl import module, narrow
 from gorg.backends.opencl.driver import Driver, Function, Memory, Transfer
 from gorg.backends.opencl.module import Dispatch
 from gorg.backends.opencl.serial import STATUS, STATUS_WORDS, Fallible
@@ -25,7 +25,7 @@ from gorg.backends.signals import Gate
 from gorg.errors import AllocationError
 from gorg.ir import checks, regions
 from gorg.ir.expr import Buffer
-from gorg.ir.kernels import Kernel, Launch, Sizing, Swap
+from gorg.ir.kernels import Launch, Sizing, Swap
 from gorg.ir.regions import Branch, Loop
 from gorg.ir.sizing import Allocate, Bind, Require, is_dynamic
 from gorg.ir.stages import HostCall, Tensor
@@ -72,7 +72,8 @@ def bind(
         return size if is_local(size) else sizes.evaluate(size, values)
 
     def bound(step: Dispatch) -> Queued:
-        cost = effort.cost(step.launch) if isinstance(step.launch, Kernel) else 0
+        is_serial = isinstance(step.launch, Loop) and not step.launch.is_narrow
+        cost = 0 if is_serial else narrow.cost(step.launch)
         return Queued(
             function=functions[step.function],
             places=tuple(places[buffer] for buffer in step.buffers),

@@ -14,6 +14,7 @@ import numpy as np
 
 from gorg.graph.node import Node, known_sizes, like, splat
 from gorg.ops import saved
+from gorg.ops.control.functions import cond
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.complexes import imag
 from gorg.ops.elementwise.table import call, is_real, scale, where
@@ -34,6 +35,7 @@ from gorg.ops.linalg.rows import (
     eliminate,
     in_64_bits,
     is_diagonal,
+    is_written_out,
     row_numbers,
     take,
     triangle,
@@ -155,27 +157,48 @@ class Cofactors(Factored):
         return CofactorSlope()(*inputs, grad), None, None
 
     def expand(self, a: Node, lu: Node, order: Node) -> Any:
-        """Substitution in `U.T`, with each row kept multiplied by all the pivots up to its own."""
         lu, order, lifts = _equilibrated(a, lu, order)
-        numbers = row_numbers(a)
         powers = exponents(diagonal(lu), -1)[..., None]
         upper = ldexp(triangle(lu, lower=False), -powers)
-
-        def step(j: Position, blocks: Sequence[Block], state: Any) -> tuple[list[Node], Any]:
-            # The product of the pivots before this row, and of those since each earlier row.
-            before, since = state
-            column = take(upper, -1, j)
-            pivot = take(column, -2, j)
-            weights = scale(since, column)
-            row = where(numbers.mT == j, before, 0)
-            for block in blocks:
-                row = eliminate(row, weights[..., block.span, :], *block.matrices)
-            return [row], (before * pivot, where(numbers == j, 1, scale(since, pivot)))
-
         sign = expand_dims(_sign_of(order, a), (-2, -1))
-        (rows,), (_, after) = build_rows(step, [a], (sign, astype(like(order), a.dtype)))
-        solved = TriangularSolve(lower=False, unit=True)(lu.mT, ldexp(rows * after, -powers))
+        if is_written_out(a):
+            rows = _without_division(upper, sign)
+        else:
+            pivots = diagonal(lu)
+            is_regular = (call("isfinite", pivots) & (pivots != 0)).all()
+            rows = cond(is_regular, _by_inverse, _without_division, upper, sign)
+        solved = TriangularSolve(lower=False, unit=True)(lu.mT, ldexp(rows, -powers))
         return ldexp(unpermuted(solved, order), (powers - lifts).sum(-2, keepdims=True) + lifts)
+
+
+def _by_inverse(upper: Node, sign: Node) -> Node:
+    """`sign` times the cofactors of a triangle whose pivots have all been scaled to be near 1."""
+    determinant = sign * expand_dims(prod(diagonal(upper), -1), (-2, -1))
+    result: Node = TriangularSolve(lower=True)(upper.mT, where(is_diagonal(upper), determinant, 0))
+    return result
+
+
+def _without_division(upper: Node, sign: Node) -> Node:
+    """The same for any pivots, but a row at a time.
+
+    It is substitution in `upper.T`, with each row kept multiplied by all the pivots up to its own.
+    """
+    numbers = row_numbers(upper)
+
+    def step(j: Position, blocks: Sequence[Block], state: Any) -> tuple[list[Node], Any]:
+        # The product of the pivots before this row, and of those since each earlier row.
+        before, since = state
+        column = take(upper, -1, j)
+        pivot = take(column, -2, j)
+        weights = scale(since, column)
+        row = where(numbers.mT == j, before, 0)
+        for block in blocks:
+            row = eliminate(row, weights[..., block.span, :], *block.matrices)
+        return [row], (before * pivot, where(numbers == j, 1, scale(since, pivot)))
+
+    zeros = splat((*known_sizes(upper)[:-1], 1), upper.dtype)
+    (rows,), (_, after) = build_rows(step, [upper], (sign, zeros))
+    return rows * after
 
 
 @saved.op("CofactorSlope")

@@ -15,9 +15,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, known_sizes, splat
+from gorg.graph.node import Node, known_sizes, like, splat
+from gorg.ir.algorithms import factorising
 from gorg.ops import saved
-from gorg.ops.base import BuiltIn
+from gorg.ops.base import Algorithm, BuiltIn
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg.rows import (
@@ -27,6 +28,8 @@ from gorg.ops.linalg.rows import (
     column_numbers,
     in_64_bits,
     is_diagonal,
+    is_written_out,
+    put,
     row_numbers,
     take,
 )
@@ -80,13 +83,16 @@ class Factorise(BuiltIn):
             sums[..., j + 1 :, j + 1 :] += below * lu[..., j, None, j + 1 :]
         return lu.astype(a.dtype), order
 
-    def expand(self, a: Node) -> tuple[Node, Node]:
-        """Crout's method: a column of L and a row of U at each step. No row moves until the end.
+    def expand(self, a: Node) -> Any:
+        """Crout's method: a column of L and a row of U at each step. Written out, it moves no row
+        until the end.
 
         Rounding decides which matrices count as singular. So f64 rounds as OpenBLAS does: products
         are summed before they are subtracted, and a column is multiplied by its pivot's reciprocal.
         NumPy widens f32, which cannot be matched. The plain order at least cancels equal rows.
         """
+        if not is_written_out(a):
+            return Algorithm(self.signature, factorising.lu)(a)
         *batch, size, _ = known_sizes(a)
         numbers = column_numbers(a)
 
@@ -96,11 +102,7 @@ class Factorise(BuiltIn):
             column = _eliminate_all(take(a.mT, -2, j), products)
             best = greatest(where(free, call("abs", column), -1))
             is_best = numbers == best
-
-            def weights(lower: Node) -> Node:
-                return _chosen(lower, is_best) if isinstance(j, int) else take(lower, -1, best)
-
-            products = [(weights(lower), upper) for lower, upper in factors]
+            products = [(_chosen(lower, is_best), upper) for lower, upper in factors]
             row = _eliminate_all(take(a, -2, best), products)
             pivot = _chosen(column, is_best)
             free = free & ~is_best
@@ -147,6 +149,8 @@ class Factored(BuiltIn):
 
 def unpermuted(x: Node, order: Node) -> Node:
     """The matrix whose rows, taken in that order, are `x`."""
+    if not is_written_out(x):
+        return put(like(x), -2, order, x)
     return take(x, -2, _chosen(column_numbers(order.mT), order.mT == row_numbers(order)))
 
 

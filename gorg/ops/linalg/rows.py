@@ -1,6 +1,6 @@
 """Building matrices a row at a time, each row from those before it.
 
-Every factorisation and substitution here is such a recurrence. A row keeps its axis of size 1, and
+Small factorisations and substitutions are such recurrences. A row keeps its axis of size 1, and
 so does a column, so that they broadcast against each other and across a batch.
 """
 
@@ -36,11 +36,15 @@ class Block:
 
     span: slice
     matrices: Sequence[Node]
-    is_growing: bool = False
-    """Whether it is just the rows before the turn of a loop."""
 
 
 Step = Callable[[Position, Sequence[Block], Any], tuple[Sequence[Node], Any]]
+
+
+def is_written_out(x: Node) -> bool:
+    """Whether it has so few rows that `build_rows` makes no loop."""
+    count = known_sizes(x)[-2]
+    return isinstance(count, int) and 0 < count <= _MAX_UNROLLED
 
 
 def build_rows(step: Step, models: Sequence[Node], state: Any = None) -> tuple[list[Node], Any]:
@@ -51,7 +55,7 @@ def build_rows(step: Step, models: Sequence[Node], state: Any = None) -> tuple[l
     as large as a matrix until the end. In a loop there is one block, which is updated in place.
     """
     count = known_sizes(models[0])[-2]
-    if isinstance(count, int) and 0 < count <= _MAX_UNROLLED:
+    if isinstance(count, int) and is_written_out(models[0]):
         blocks: list[Block] = []
         for j in range(count):
             rows, state = step(j, blocks, state)
@@ -65,12 +69,9 @@ def build_rows(step: Step, models: Sequence[Node], state: Any = None) -> tuple[l
         matrices, state = carry
         j = as_node(number)
         span = slice(None if is_short else number)
-        block = Block(span, [x[..., span, :] for x in matrices], is_growing=not is_short)
+        block = Block(span, [x[..., span, :] for x in matrices])
         rows, state = step(j, [block], state)
-        written = [
-            Put(x.ndim, overwrites=True, is_unique=True)(x, row, *_places(row, -2, j))
-            for x, row in zip(matrices, rows, strict=True)
-        ]
+        written = [put(x, -2, j, row) for x, row in zip(matrices, rows, strict=True)]
         return written, state
 
     matrices, state = fori_loop(0, models[0].shape[-2], turn, ([*map(like, models)], state))
@@ -89,6 +90,11 @@ def take(x: Node, axis: int, positions: Position) -> Node:
     count = known_sizes(positions)[axis] if positions.ndim else 1
     model = splat(replaced(known_sizes(x), axis, count))
     return gather(x, *_places(model, axis, positions))
+
+
+def put(x: Node, axis: int, positions: Node, part: Node) -> Node:
+    """`x`, with `part` where `take` would find it. No position may be repeated."""
+    return Put(x.ndim, overwrites=True, is_unique=True)(x, part, *_places(part, axis, positions))
 
 
 def eliminate(row: Node, weights: Node, rows: Node) -> Node:

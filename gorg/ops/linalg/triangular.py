@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ import attrs
 import numpy as np
 
 from gorg.graph.node import Node, known_sizes, splat
+from gorg.ir.algorithms import factorising
 from gorg.ops import saved
-from gorg.ops.base import BuiltIn
+from gorg.ops.base import Algorithm, BuiltIn
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.complexes import conj, real
 from gorg.ops.elementwise.table import call, where
@@ -22,6 +24,7 @@ from gorg.ops.linalg.rows import (
     eliminate,
     in_64_bits,
     is_diagonal,
+    is_written_out,
     take,
     triangle,
 )
@@ -65,7 +68,10 @@ class TriangularSolve(BuiltIn):
         to_a = triangle(-MatMul(absorbs=True)(to_b, output.mT), lower=self.lower, strict=self.unit)
         return [unless_discarded(pulled, output, grad) for pulled in (to_a, to_b)]
 
-    def expand(self, a: Node, b: Node) -> Node:
+    def expand(self, a: Node, b: Node) -> Any:
+        if not is_written_out(a):
+            blocked = functools.partial(factorising.solve, lower=self.lower, unit=self.unit)
+            return Algorithm(self.signature, blocked)(a, b)
         if not self.lower:
             return flip(TriangularSolve(True, self.unit)(flip(a, (-2, -1)), flip(b, -2)), -2)
 
@@ -118,19 +124,17 @@ class Cholesky(BuiltIn):
         outer = divided(output.mT, conj(divided(output.mT, inner).mT))
         return [unless_discarded(_lower_half(outer + conj(outer.mT)), output, grad)]
 
-    def expand(self, a: Node) -> Node:
-        """The rows are those of the factor's transpose."""
+    def expand(self, a: Node) -> Any:
+        """Written out, the rows are those of the factor's transpose."""
+        if not is_written_out(a):
+            blocked = functools.partial(factorising.cholesky, marks_pivot=self.marks_pivot)
+            return Algorithm(self.signature, blocked)(a)
 
         def step(j: Position, blocks: Sequence[Block], valid: Node) -> tuple[list[Node], Node]:
             row = take(a.mT, -2, j)
             for block in blocks:
                 (upper,) = block.matrices
-                weights = conj(take(upper, -1, j))
-                if block.is_growing:  # What is left of the diagonal is not needed.
-                    right = ..., slice(block.span.stop, None)
-                    row = row.at[right].set(eliminate(row[right], weights, upper[right]))
-                else:
-                    row = eliminate(row, weights, upper)
+                row = eliminate(row, conj(take(upper, -1, j)), upper)
             pivot = real(take(row, -1, j))
             columns = column_numbers(a)
             root = call("sqrt", where(pivot <= 0, 0, pivot) if self.marks_pivot else pivot)

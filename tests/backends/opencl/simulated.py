@@ -75,6 +75,13 @@ def _scalar_loops(x, indices):
     return gorg.scan(step, 0.0, indices)
 
 
+def _factorisations(x):
+    """Small whole numbers are too often singular, so this adds a shuffled diagonal."""
+    diagonal = 400 * gorg.eye(x.shape[-1], dtype=x.dtype)
+    a = x + diagonal[::-1]
+    return [gorg.linalg.cholesky(x + diagonal), gorg.linalg.solve(a, x), gorg.linalg.slogdet(a)]
+
+
 _LINES = ({"n": 2, "m": 1100}, {"n": 37, "m": 70}, {"n": 300, "m": 3}, {"n": 3, "m": 0})
 _TURNS = ({"n": 10_000, "m": 50}, {"n": 1, "m": 4}, {"n": 3, "m": 0})
 _LONG = ({"n": 17_000}, {"n": 5}, {"n": 0})
@@ -135,6 +142,11 @@ GRAPHS = {
     "loop on the host": Graph(
         _recurrent, "f32[m, 40]; f32[40, 40]", "reduce", ({"m": 3}, {"m": 0})),
     "loop in a work-item": Graph(_scalar_loops, "f32[n]; i64[m]", "map check", _TURNS),
+    "narrow loops": Graph(
+        _factorisations, "f32[m, n, n]", "contraction",
+        ({"n": 67, "m": 1}, {"n": 5, "m": 3}, {"n": 0, "m": 2})),
+    "narrow loops, sizes known": Graph(
+        lambda x: _factorisations(x + 1j * x.mT), "f32[2, 9, 9]", "scatter", ({},)),
     "check": Graph(
         lambda x, indices: x[indices + 1], "f32[n]; i64[m]", "check",
         ({"n": 1, "m": 300}, {"n": 10_000, "m": 5})),

@@ -75,6 +75,38 @@ def test_a_loop_of_kernels_waits_only_to_keep_the_queue_short(driver, traffic, m
     assert waits == 1 + launches // running.MAX_QUEUED
 
 
+def _factorising(driver, traffic, monkeypatch, function, text, a):
+    x = gorg.input("x", text)
+    executable = gorg.compile([x], function(x), backend="opencl")
+    launches, launch = [], driver.launch
+    monkeypatch.setattr(driver, "launch", lambda *x: launches.append(launch(*x)))
+    waits = traffic(executable, a)["wait"]
+    return len(launches), waits
+
+
+@pytest.mark.sample(text=["f64[n, n]"])
+@pytest.mark.parametrize("text", ["f64[n, n]", "f32[1000, 1000]", "c64[n, n]"])
+@pytest.mark.parametrize(
+    ("function", "most"),
+    [(gorg.linalg.cholesky, 70), (lambda x: gorg.linalg.solve(x, x[0]), 330)],
+    ids=["cholesky", "solve"],
+)
+def test_factorisations_launch_by_the_block(function, most, text, driver, traffic, monkeypatch):
+    a = np.eye(1000, dtype=gorg.input("x", text).dtype)
+    launches, waits = _factorising(driver, traffic, monkeypatch, function, text, a)
+    assert launches <= most
+    assert waits <= 1 + launches // running.MAX_QUEUED
+
+
+@pytest.mark.sample(text=["f32[b, n, n]"])
+@pytest.mark.parametrize("text", ["f32[b, n, n]", "f32[300, 8, 8]"])
+def test_a_batch_of_matrices_takes_the_launches_of_one(text, driver, traffic, monkeypatch):
+    a = np.tile(np.eye(8, dtype="f"), (300, 1, 1))
+    launches, waits = _factorising(driver, traffic, monkeypatch, gorg.linalg.inv, text, a)
+    assert launches <= 20
+    assert waits == 1
+
+
 def test_one_build_serves_every_batch_size(traffic):
     step, reference = compile_step(backend="opencl"), compile_step(backend="numpy")
 
