@@ -189,6 +189,20 @@ def test_bad_memory_and_bad_data(tmp_path):
     assert (f.run([2, 1], table, good, out, count=count), out[0]) == (Status.OK, 0)
 
 
+def test_matrices_of_several_blocks_need_no_library(tmp_path):
+    a = gorg.input("a", "f64[n, n]")
+    results = [gorg.linalg.cholesky(a), gorg.linalg.solve(a[::-1], a[0])]
+    f = Library(gorg.compile([a], results, backend="numpy"), tmp_path)
+    given = np.cov(np.random.default_rng(0).standard_normal((150, 400)))
+    factor, x = np.empty((150, 150)), np.empty(150)
+    count = f.size(150)[1]
+    memory = np.empty(count + 64, np.uint8)
+    workspace = memory.ctypes.data + -memory.ctypes.data % 64
+    assert f.run([150], given, factor, x, workspace=workspace, count=count) == Status.OK
+    np.testing.assert_allclose(factor, np.linalg.cholesky(given), atol=1e-12)
+    np.testing.assert_allclose(given[::-1] @ x, given[0], atol=1e-12)
+
+
 def test_bad_matrices_and_bad_values(tmp_path):
     a, q = gorg.input("a", "f64[2, 2]"), gorg.input("q", "f64[]")
     f = Library(gorg.compile([a, q], np.quantile(np.linalg.inv(a), q), backend="numpy"), tmp_path)

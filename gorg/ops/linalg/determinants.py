@@ -198,7 +198,8 @@ def _without_division(upper: Node, sign: Node) -> Node:
 
     zeros = splat((*known_sizes(upper)[:-1], 1), upper.dtype)
     (rows,), (_, after) = build_rows(step, [upper], (sign, zeros))
-    return rows * after
+    result: Node = rows * after
+    return result
 
 
 @saved.op("CofactorSlope")

@@ -12,7 +12,7 @@ import pytest
 import gorg
 from gorg.io import tensor_files
 from gorg.ops import saved
-from gorg.ops.base import BuiltIn
+from gorg.ops.base import Algorithm, BuiltIn
 from gorg.ops.catalogue import OPS, RECORDS
 from gorg.ops.control.base import Control
 from gorg.ops.effects.hosting import OnHost
@@ -29,8 +29,8 @@ def op_classes():
     ops = {kind for kind in found if issubclass(kind, gorg.Op)}
     bases = {base for kind in ops for base in kind.__bases__}
     runnable = {kind for kind in ops if kind not in bases or {"do", "run"} & vars(kind).keys()}
-    # The `do` of one is in terms of the `run` that it leaves to others. The other holds a function.
-    return runnable - {Control, OnHost}
+    # The `do` of one is in terms of the `run` that it leaves to others. The rest hold a function.
+    return runnable - {Control, OnHost, Algorithm}
 
 
 def test_every_op_has_a_saved_name():
