@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,11 @@ import attrs
 import numpy as np
 
 from gorg.graph.node import Node, known_sizes, splat
+from gorg.ir.algorithms import factorising
 from gorg.ops import saved
-from gorg.ops.base import BuiltIn
+from gorg.ops.base import Algorithm, BuiltIn
+from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.complexes import conj, real
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.linalg.rows import (
     Block,
@@ -20,6 +24,7 @@ from gorg.ops.linalg.rows import (
     eliminate,
     in_64_bits,
     is_diagonal,
+    is_written_out,
     take,
     triangle,
 )
@@ -63,7 +68,10 @@ class TriangularSolve(BuiltIn):
         to_a = triangle(-MatMul(absorbs=True)(to_b, output.mT), lower=self.lower, strict=self.unit)
         return [unless_discarded(pulled, output, grad) for pulled in (to_a, to_b)]
 
-    def expand(self, a: Node, b: Node) -> Node:
+    def expand(self, a: Node, b: Node) -> Any:
+        if not is_written_out(a):
+            blocked = functools.partial(factorising.solve, lower=self.lower, unit=self.unit)
+            return Algorithm(self.signature, blocked)(a, b)
         if not self.lower:
             return flip(TriangularSolve(True, self.unit)(flip(a, (-2, -1)), flip(b, -2)), -2)
 
@@ -87,48 +95,50 @@ def _lower_half(x: Node) -> Node:
 @saved.op("Cholesky", marks_pivot=saved.FLAG)
 @attrs.frozen
 class Cholesky(BuiltIn):
-    """The lower factor, from the lower triangle. It is NaN unless that is positive definite."""
+    """The lower factor, from the lower triangle. It is NaN unless that is positive definite.
+
+    A complex matrix is taken to be Hermitian, so the imaginary part of its diagonal is ignored.
+    """
 
     marks_pivot: bool = False
     """Whether, in place of that, the diagonal is 0 at a pivot that is not positive. NaN then
     spreads only to what is computed from it, as in LAPACK."""
 
-    signature = "forall a: Float. a[..s, n, n] -> a[..s, n, n]"
+    signature = "forall a: Inexact. a[..s, n, n] -> a[..s, n, n]"
 
     def do(self, a: np.ndarray) -> Any:
-        factor = a.astype(np.float64)
+        factor = in_64_bits(a)
         for j in range(a.shape[-1]):
             column = factor[..., j:, j, None]
-            column -= factor[..., j:, :j] @ factor[..., j, :j, None]
-            root = np.sqrt(np.maximum(column[..., :1, :], 0))
+            column -= factor[..., j:, :j] @ factor[..., j, :j, None].conj()
+            root = np.sqrt(np.maximum(column[..., :1, :].real, 0))
             column /= root
             column[..., :1, :] = root
-        is_valid = np.asarray((np.linalg.diagonal(factor) > 0).all(-1))[..., None, None]
+        is_valid = np.asarray((np.linalg.diagonal(factor).real > 0).all(-1))[..., None, None]
         return np.tril(np.where(is_valid | self.marks_pivot, factor, np.nan)).astype(a.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        """From `dL = L half(L^-1 dA L^-T)`, where an element below the diagonal is in A twice."""
+        """From `dL = L half(L^-1 dA L^-H)`, where an element below the diagonal is in A twice."""
         divided = TriangularSolve(lower=False)
         inner = _lower_half(output.mT @ triangle(grad, lower=True))
-        outer = divided(output.mT, divided(output.mT, inner).mT)
-        return [unless_discarded(_lower_half(outer + outer.mT), output, grad)]
+        outer = divided(output.mT, conj(divided(output.mT, inner).mT))
+        return [unless_discarded(_lower_half(outer + conj(outer.mT)), output, grad)]
 
-    def expand(self, a: Node) -> Node:
-        """The rows are those of the upper factor."""
+    def expand(self, a: Node) -> Any:
+        """Written out, the rows are those of the factor's transpose."""
+        if not is_written_out(a):
+            blocked = functools.partial(factorising.cholesky, marks_pivot=self.marks_pivot)
+            return Algorithm(self.signature, blocked)(a)
 
         def step(j: Position, blocks: Sequence[Block], valid: Node) -> tuple[list[Node], Node]:
             row = take(a.mT, -2, j)
             for block in blocks:
                 (upper,) = block.matrices
-                weights = take(upper, -1, j)
-                if block.is_growing:  # What is left of the diagonal is not needed.
-                    right = ..., slice(block.span.stop, None)
-                    row = row.at[right].set(eliminate(row[right], weights, upper[right]))
-                else:
-                    row = eliminate(row, weights, upper)
-            pivot = take(row, -1, j)
+                row = eliminate(row, conj(take(upper, -1, j)), upper)
+            pivot = real(take(row, -1, j))
             columns = column_numbers(a)
             root = call("sqrt", where(pivot <= 0, 0, pivot) if self.marks_pivot else pivot)
+            root = astype(root, a.dtype)
             row = where(columns > j, row / root, where(columns == j, root, 0))
             return [row], valid & (pivot > 0)
 
