@@ -52,6 +52,7 @@ __array_namespace_info__ = _standard.Info
 _mpi_job.watch_if_launched()
 
 if _TYPE_CHECKING:  # With `__getattr__` in sight, a type checker would accept any name.
+    from gorg import fft as fft
     from gorg import linalg as linalg
     from gorg import nn as nn
     from gorg import optim as optim
@@ -62,7 +63,7 @@ if _TYPE_CHECKING:  # With `__getattr__` in sight, a type checker would accept a
     from gorg.io.saving import save as save
 else:
     # These are imported when they are first used, which keeps `import gorg` quick.
-    _LATE_NAMESPACES = ("distributed", "linalg", "nn", "onnx", "optim")
+    _LATE_NAMESPACES = ("distributed", "fft", "linalg", "nn", "onnx", "optim")
     _LATE_FUNCTIONS = {
         "export_c": "gorg.io.export",
         "load": "gorg.io.saving",
@@ -76,7 +77,7 @@ else:
     __all__ = [
         "BoundsError", "BroadcastWarning", "DeviceError", "Dual", "Executable", "FormatError",
         "GorgError", "Node", "NumericsError", "Op", "Tape", "TypeCheckError", "check_gradients",
-        "checkpoint", "compile", "custom_vjp", "devices", "evaluate", "grad", "gradients",
+        "checkpoint", "compile", "custom_vjp", "devices", "evaluate", "fft", "grad", "gradients",
         "hessian", "infer", "input", "jacobian", "jit", "jvp", "linalg", "nn", "ops", "optim",
         "random", "tree", "types", "value_and_grad", "variable", "vjp", "vmap",
     ]
@@ -88,7 +89,7 @@ else:
             return _import_module(f"gorg.{name}")
         if name in _LATE_FUNCTIONS:
             return getattr(_import_module(_LATE_FUNCTIONS[name]), name)
-        return _standard.missing(name)
+        raise AttributeError(f"module 'gorg' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -132,10 +132,6 @@ class NoDerivativeError(TypeCheckError):
     """An op cannot be differentiated in this mode, though perhaps in the other."""
 
 
-class LeftOutError(TypeCheckError, AttributeError):
-    """The array API standard has this name, and gorg cannot."""
-
-
 class AllocationError(GorgError, MemoryError):
     """A call needs more memory than there is."""
 

@@ -22,6 +22,7 @@ NAMESPACES = [
     "gorg.types",
     "gorg.tree",
     "gorg.ops",
+    "gorg.fft",
     "gorg.linalg",
     "gorg.random",
     "gorg.nn",

@@ -5,6 +5,7 @@ An op enters the table when its module is imported. These are the modules with o
 """
 
 import gorg.ops.elementwise.activations
+import gorg.ops.fourier.transforms
 import gorg.ops.linalg.determinants
 import gorg.ops.linalg.symmetric
 import gorg.ops.linalg.triangular

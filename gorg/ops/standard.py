@@ -7,8 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from gorg.diagnostics import layout
-from gorg.errors import BadValueError, LeftOutError
+from gorg.errors import BadValueError
 from gorg.graph.leaves import as_element
 from gorg.graph.node import Node, refuse
 from gorg.ops.base import check_device
@@ -29,14 +28,6 @@ _KINDS = {
     "complex floating": dtypes.COMPLEX,
     "numeric": dtypes.NUMBER,
 }
-_LEFT_OUT = {"fft": "is not built yet"}
-
-
-def missing(name: str) -> NoReturn:
-    """For a name that `gorg` does not have."""
-    if name in _LEFT_OUT:
-        raise layout.located(LeftOutError(f"there is no gorg.{name}: it {_LEFT_OUT[name]}"))
-    raise AttributeError(f"module 'gorg' has no attribute {name!r}")
 
 
 class Info:

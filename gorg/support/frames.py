@@ -24,7 +24,7 @@ from gorg.support import behalf
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 # The parts of the package whose public functions are ops to a user.
-_OPS = tuple(_PACKAGE + part for part in ("ops", "nn", "optim", "linalg", "random"))
+_OPS = tuple(_PACKAGE + part for part in ("ops", "nn", "optim", "fft", "linalg", "random"))
 # The parts that call a user's function in order to trace it.
 _TRACERS = tuple(_PACKAGE + part for part in ("compiler", "frontend"))
 _HOOKS = _PACKAGE + os.path.join("frontend", "python", "")

@@ -7,6 +7,7 @@ from tests.ops.control import cases as control
 from tests.ops.creation import cases as creation
 from tests.ops.effects import cases as effects
 from tests.ops.elementwise import cases as elementwise
+from tests.ops.fourier import cases as fourier
 from tests.ops.indexing import cases as indexing
 from tests.ops.linalg import cases as linalg
 from tests.ops.products import cases as products
@@ -31,6 +32,7 @@ FAMILIES = {
     "effects": effects.CASES,
     "windows": windows.CASES,
     "linalg": linalg.CASES,
+    "fourier": fourier.CASES,
     "rewrites": rewrites.CASES,
 }
 CASES = [case for family in FAMILIES.values() for case in family]

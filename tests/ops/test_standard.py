@@ -24,16 +24,12 @@ searchsorted sign signbit sin sinh sort sqrt square squeeze stack std subtract s
 take_along_axis tan tanh tensordot tile tril triu trunc uint16 uint32 uint64 uint8 unique_all
 unique_counts unique_inverse unique_values unstack var vecdot where zeros zeros_like
 """
-LEFT_OUT = {"fft": "not built yet"}
 
 
-def test_the_namespace_has_every_name_but_those_left_out():
+def test_the_namespace_has_every_name():
     assert all(hasattr(np, name) for name in STANDARD.split())
-    assert {name for name in STANDARD.split() if not hasattr(gorg, name)} == set(LEFT_OUT)
-    assert {x for x in STANDARD.split() if x[0] != "_"} - set(gorg.__all__) == set(LEFT_OUT)
-    for name, advice in LEFT_OUT.items():
-        with pytest.raises(gorg.TypeCheckError, match=advice):
-            getattr(gorg, name)
+    assert all(hasattr(gorg, name) for name in STANDARD.split())
+    assert {x for x in STANDARD.split() if x[0] != "_"} <= set(gorg.__all__)
     with pytest.raises(AttributeError, match="no attribute 'sine'"):
         gorg.sine  # noqa: B018
 

@@ -51,6 +51,11 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
+def _takes_out(row: Row) -> bool:
+    own = _signature(row)
+    return own is not None and "out" in own.parameters
+
+
 def _is_default(value: Any, name: str, signature: inspect.Signature) -> bool:
     if isinstance(value, str) and (name, value) in (("order", "C"), ("device", "cpu")):
         return True
@@ -103,7 +108,7 @@ def _dispatched(
     bound.apply_defaults()
     arguments = {key: bound.arguments[key] for key in listed} | dict(keywords)
     function: Callable[..., Any] = functools.partial(_apply, row, path, signature)
-    if row and mutation.is_out(arguments.get("out")):
+    if row and mutation.is_out(arguments.get("out")) and not _takes_out(row):
         function = functools.partial(mutation.with_out, function, isinstance(callee, np.ufunc))
     return Dispatched(callee, path.rpartition("linalg.")[2], signature, arguments, function)
 

@@ -14,6 +14,7 @@ from gorg.frontend.numpy import (
     calculus,
     creation,
     elementwise,
+    fourier,
     grids,
     histograms,
     layout,
@@ -72,6 +73,7 @@ FUNCTIONS: dict[str, Row] = {
         "take_along_axis", "tensordot", "tile", "unstack",
     ]},
     "repeat": layout.repeat,
+    **fourier.FUNCTIONS,
     **{f"linalg.{name}": getattr(linalg, name) for name in [
         "det", "diagonal", "outer", "slogdet", "trace", "vector_norm",
     ]},

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gorg.frontend.numpy import dispatch, labelled, mutation, views
+from gorg.frontend.numpy import dispatch, fourier, labelled, mutation, views
 from gorg.frontend.python import access, attributes, comprehensions, sequences
 from gorg.frontend.python.control import runs
 from gorg.frontend.python.control.shots import single
@@ -32,6 +32,9 @@ _SIZES: dict[Any, tuple[slice, str]] = {
     **dict.fromkeys([np.arange, np.eye, np.identity, np.tri], (slice(2), "N")),
     **dict.fromkeys([np.broadcast_to, np.reshape, np.tile], (slice(1, 2), "shape")),
     **dict.fromkeys([np.geomspace, np.linspace, np.logspace], (slice(2, 3), "num")),
+    **dict.fromkeys([np.fft.fftfreq, np.fft.rfftfreq], (slice(1), "n")),
+    **dict.fromkeys(fourier.ALONG_ONE, (slice(1, 2), "n")),
+    **dict.fromkeys(fourier.ALONG_SEVERAL, (slice(1, 2), "s")),
 }
 _UNFILLED = (np.empty, np.empty_like, np.ndarray)
 _CHANGING_METHODS = ("fill", "partition", "put", "resize", "sort")

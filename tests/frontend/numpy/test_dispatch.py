@@ -80,7 +80,7 @@ np.linalg.norm(m, 2)                  | a matrix's ord is 'fro'
 np.where(x > 0, x)                    | give both x and y, or neither
 np.linalg.eigh(m)                     | linalg.eigh cannot take a node
 np.linalg.lstsq(m, x)                 | least squares is not built
-np.fft.fft(x)                         | gorg.Op
+np.i0(x)                              | gorg.Op
 np.add.at(array, k, x)                | np.zeros(3, like=x)
 np.fill_diagonal(m, 0)                | is from outside the function
 np.frompyfunc(abs, 1, 1)(x)           | cannot take a node

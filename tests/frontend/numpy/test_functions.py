@@ -10,7 +10,7 @@ import scipy.special
 import gorg
 from gorg.frontend.numpy.functions import FUNCTIONS
 from gorg.frontend.numpy.ufuncs import UFUNCS
-from tests.frontend.numpy import test_creation
+from tests.frontend.numpy import test_creation, test_fourier
 
 RANDOM = np.random.default_rng(0)
 ARRAYS = {
@@ -202,7 +202,8 @@ def _words(expression):
 
 
 def test_every_row_has_a_case():
-    assert [name for name in FUNCTIONS if f"np.{name}(" not in CASES + test_creation.CASES] == []
+    cases = CASES + test_creation.CASES + test_fourier.CASES
+    assert [name for name in FUNCTIONS if f"np.{name}(" not in cases] == []
 
 
 def test_each_of_gorgs_functions_that_numpy_dispatches_is_reached():

@@ -1,0 +1,1 @@
+"""Discrete Fourier transforms, which `gorg.fft` is built from."""
