@@ -32,7 +32,7 @@ FOR_INPUTS = (dtypes.F64, dtypes.I64, dtypes.F32, dtypes.C128, *reversed(dtypes.
 FOR_LITERALS = (dtypes.I64, *FOR_INPUTS)
 
 # The classes that uses suggest, and the order in which they are granted.
-_USUAL = (frozenset([dtypes.BOOL]), dtypes.FLOAT, dtypes.NUM)
+_USUAL = (frozenset([dtypes.BOOL]), dtypes.COMPLEX, dtypes.FLOAT, dtypes.NUM)
 
 # Following up one choice can go through the whole graph, so to weigh each of many is quadratic.
 _MAX_WEIGHED = 32

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gorg import fft
+from gorg.diagnostics import advice
 from gorg.errors import BadValueError
 from gorg.frontend.numpy import Row, mutation
 from gorg.graph.node import Node, refuse
@@ -28,13 +29,14 @@ def _writes_out(name: str) -> bool:
 def _stored(name: str, result: Node, out: Any) -> Any:
     if out is None or not _writes_out(name):
         return result
-    if isinstance(out, Node):
-        problem = f"out is {out.type}, which is not the shape of the result, {{}}"
-        pairs = zip(out.type.shape.sizes, result.type.shape.sizes, strict=False)
-        if out.ndim != result.ndim or any(sizes.is_nonzero(a - b) for a, b in pairs):
-            refuse(problem.format(result.type), BadValueError)
-        result = conformed(result, TensorType(result.dtype, out.type.shape), problem)
-    return mutation.overwrite(out, result)
+    if not isinstance(out, Node):
+        raise advice.not_honoured("out", out)
+    problem = f"out is {out.type}, which is not the shape of the result, {{}}"
+    pairs = zip(out.type.shape.sizes, result.type.shape.sizes, strict=False)
+    if out.ndim != result.ndim or any(sizes.is_nonzero(a - b) for a, b in pairs):
+        refuse(problem.format(result.type), BadValueError)
+    wanted = TensorType(result.dtype, out.type.shape)
+    return mutation.overwrite(out, conformed(result, wanted, problem))
 
 
 def _along_one(name: str) -> Row:

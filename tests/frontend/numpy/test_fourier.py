@@ -126,6 +126,11 @@ def test_out(name):
     np.testing.assert_allclose(ours, theirs, atol=1e-13)
 
 
+def test_out_is_a_node():
+    with pytest.raises(gorg.TypeCheckError, match="cannot be stored in an array"):
+        np.fft.fft(gorg.input("x", "f64[3]"), out=np.zeros(3, complex))
+
+
 def derivative(u):
     k = 2j * np.pi * np.fft.rfftfreq(len(u), 1 / len(u))
     return np.fft.irfft(k * np.fft.rfft(u), len(u))

@@ -5,13 +5,11 @@ from functools import partial
 import numpy as np
 
 import gorg
-from gorg.types.dtypes import C64, C128, F32, F64
+from gorg.types.dtypes import FLOAT, INEXACT
 from tests.ops.case import rearranged
 
-REALS = frozenset({F32, F64})
 
-
-def _case(name, operands, *args, dtypes=REALS | {C64, C128}, least=1, **options):
+def _case(name, operands, *args, dtypes=INEXACT, least=1, **options):
     def applied(library, x):
         return getattr(library, name.split("-")[0])(x, *args, **options)
 
@@ -22,7 +20,7 @@ def _case(name, operands, *args, dtypes=REALS | {C64, C128}, least=1, **options)
 CASES = [
     _case("fft", "a[m, n]"),
     _case("ifft", "a[n, 3]", 6, -2, least=0),
-    _case("rfft", "a[m, n]", dtypes=REALS, norm="ortho"),
+    _case("rfft", "a[m, n]", dtypes=FLOAT, norm="ortho"),
     _case("irfft", "a[m, n]", least=2),
     _case("hfft", "a[n, 2]", 5, -2, least=0),
     _case("fftshift", "a[m, n]", -1, least=0),

@@ -84,6 +84,19 @@ def test_the_imaginary_parts_of_the_ends_are_ignored(backend, n):
     np.testing.assert_allclose(found, expected, atol=1e-14)
 
 
+@pytest.mark.parametrize("declared", ["n", 12])
+def test_what_is_not_finite_spoils_its_own_line_alone(backend, declared):
+    given = noise((3, 12), float)
+    given[0, 5] = np.nan
+    given[2, 1] = np.inf
+    x = gorg.input("x", f"f64[3, {declared}]")
+    with np.errstate(invalid="ignore"):
+        found = gorg.compile([x], gorg.fft.rfft(x), backend=backend)(given)
+    assert np.isnan(found[0]).all()
+    assert not np.isfinite(found[2]).any()
+    np.testing.assert_allclose(found[1], np.fft.rfft(given[1]), atol=1e-14)
+
+
 def test_no_lines_and_no_length(backend):
     x = gorg.input("x", "c128[m, n]")
     f = gorg.compile([x], gorg.fft.fft(x), backend=backend)
@@ -161,14 +174,12 @@ def test_f32_needs_no_f64():
     assert list(doubles(f._frozen)) == []
 
 
-@pytest.mark.parametrize(
-    ("function", "expected"),
-    [
-        (gorg.fft.fft, ""),
-        (gorg.fft.ifft2, ""),
-        (gorg.fft.rfft, ""),
-        (gorg.fft.irfft, ""),
-    ],
-)
-def test_types_with_nothing_known(function, expected):
-    assert str(gorg.infer(lambda x: function(x))) == expected
+def test_types_with_nothing_known():
+    def inferred(function):
+        return str(gorg.infer(lambda x: function(x)))
+
+    assert inferred(np.fft.fft) == "a[..s, n] -> b[..s, n] where b = promote(a, complex), n >= 1"
+    assert inferred(np.fft.rfft).startswith("forall a: Float. a[..s, n] -> b[..s, n//2 + 1] where")
+    assert inferred(np.fft.irfft).startswith(
+        "forall a: Complex. a[..s, n] -> b[..s, 2*n - 2] where"
+    )
