@@ -14,6 +14,7 @@ from gorg.frontend.numpy import (
     calculus,
     creation,
     elementwise,
+    fourier,
     grids,
     histograms,
     layout,
@@ -73,6 +74,7 @@ FUNCTIONS: dict[str, Row] = {
         "take_along_axis", "tensordot", "tile", "unstack",
     ]},
     "repeat": layout.repeat,
+    **fourier.FUNCTIONS,
     **{f"linalg.{name}": getattr(linalg, name) for name in [
         "det", "diagonal", "outer", "slogdet", "trace", "vector_norm",
     ]},
