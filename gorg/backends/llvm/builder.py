@@ -234,7 +234,7 @@ class Builder:
         if dtype in HALF:
             text = str(np.array(value, dtype).view(np.int16))
         elif dtype in FLOAT:  # LLVM reads floats of every width as the bits of a double.
-            text = "0x" + struct.pack(">d", value).hex()
+            text = "0x" + struct.pack(">d", dtype.type(value)).hex()
         elif dtype == BOOL:
             text = "true" if value else "false"
         else:  # And integers as signed.

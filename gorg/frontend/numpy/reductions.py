@@ -11,11 +11,10 @@ import numpy as np
 from gorg.errors import BadValueError, ZeroDivisorError
 from gorg.frontend.numpy import Row, masked
 from gorg.frontend.numpy.elementwise import filled
-from gorg.frontend.numpy.layout import at_least, laid_along, length, on_axis, open_mesh
-from gorg.graph import symbolic
-from gorg.graph.node import Node, as_node, holds_nodes, known_sizes, refuse
+from gorg.frontend.numpy.layout import at_least, laid_along, length, on_axis
+from gorg.graph.node import Node, as_node, refuse
 from gorg.ops import namespace as xp
-from gorg.ops.base import all_from_end, from_end
+from gorg.ops.base import from_end
 from gorg.ops.effects.checking import guarded
 from gorg.ops.elementwise import complexes
 from gorg.ops.elementwise.casting import (
@@ -24,14 +23,9 @@ from gorg.ops.elementwise.casting import (
     is_exact,
     promote,
     promote_arrays,
-    require_class,
-    weak_type,
     widened,
 )
 from gorg.ops.reductions.reduce import deviation, variance_of
-from gorg.types import dtypes, sizes
-from gorg.types.local_sizes import is_local
-from gorg.types.promotion import Rule
 
 
 def _as(a: Any, dtype: Any) -> Node:
@@ -140,65 +134,6 @@ def nan_position(row: Row, worst: float, a: Any, axis: Any = None, keepdims: boo
 def accumulated(function: Row, a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     x, axis = on_axis(a, axis)
     return function(x, axis=axis, dtype=dtype)
-
-
-def quantile(skips_nan: bool, a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
-    require_class(as_node(a), dtypes.ANY - dtypes.COMPLEX)
-    return _quantile(a, q, axis, keepdims, skips_nan=skips_nan)
-
-
-def median(skips_nan: bool, a: Any, axis: Any = None, keepdims: bool = False) -> Node:
-    return _quantile(a, 0.5, axis, keepdims, skips_nan=skips_nan, is_median=True)
-
-
-def _quantile(
-    a: Any, q: Any, axis: Any, keepdims: bool, *, skips_nan: bool, is_median: bool = False
-) -> Node:
-    is_whole = is_exact(as_node(q))  # It is 0 or 1, so NumPy only picks an element.
-    if not is_whole:
-        require_class(as_node(q), dtypes.FLOAT)
-    x = as_node(a) if is_whole else promote([as_node(a), q], Rule.QUOTIENT)[0]
-    share = as_node(q).astype(dtypes.F64)
-    problem = "a quantile is from 0 to 1, and a percentile from 0 to 100"
-    if holds_nodes(q):
-        share = guarded(share, (share >= 0) & (share <= 1), BadValueError, problem)
-    elif not np.all((np.asarray(q) >= 0) & (np.asarray(q) <= 1)):
-        refuse(problem, BadValueError)
-    axes = all_from_end(x, range(x.ndim) if axis is None else axis)
-    moved = xp.moveaxis(x, axes, tuple(range(len(axes))))
-    size = sizes.product(known_sizes(moved)[: len(axes)])
-    count = symbolic.public(size, as_node)
-    ordered = xp.sort(moved.reshape(count, *moved.shape[len(axes) :]), axis=0)
-    greatest: Any = -1
-    # The median of no elements is NaN, so then it finds this row.
-    if is_median and (is_local(size) or size == 0):
-        ordered = xp.concat([ordered, xp.full((1, *ordered.shape[1:]), math.nan, x.dtype)])
-        greatest = count - 1
-    spread = xp.expand_dims(share, range(1 - ordered.ndim, 0))
-    if skips_nan:  # Each slice has a count of its own. One with no numbers finds a NaN.
-        place = spread * xp.maximum(xp.sum(~xp.isnan(ordered), 0) - 1, 0)
-        others = open_mesh([*map(xp.arange, ordered.shape[1:])], range(ordered.ndim - 1))
-        ends = [(edge(place).astype(dtypes.I64), *others) for edge in (xp.floor, xp.ceil)]
-    else:
-        place = spread * (count - 1)
-        ends = [(edge(share * (count - 1)).astype(dtypes.I64),) for edge in (xp.floor, xp.ceil)]
-    low, high = (ordered[end] for end in ends)
-    result = low
-    if not is_whole:
-        weight = place - xp.floor(place)
-        # Beside an infinity, the usual formula would subtract it from itself.
-        between = xp.where(xp.isinf(low), low + high, low + (high - low) * weight.astype(x.dtype))
-        result = xp.where(weight == 0, low, between)
-    if not skips_nan:  # NaN sorts last.
-        result = xp.where(xp.isnan(ordered[greatest]), _as(math.nan, x.dtype), result)
-    return xp.expand_dims(result, axes) if keepdims else result
-
-
-def percentile(skips_nan: bool, a: Any, q: Any, axis: Any = None, keepdims: bool = False) -> Node:
-    if weak_type(q):
-        return quantile(skips_nan, a, q / 100, axis, keepdims)
-    share = as_node(q) / 100 if holds_nodes(q) else np.divide(q, 100)
-    return quantile(skips_nan, a, share, axis, keepdims)
 
 
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Node:

@@ -17,6 +17,7 @@ from gorg.ir import expr
 from gorg.ir.algorithms import fourier
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
+from gorg.ir.routines import Transform
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive, along
@@ -25,6 +26,8 @@ from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.complexes import conj
 from gorg.ops.elementwise.table import where
 from gorg.ops.shapes.measuring import as_data
+from gorg.types import sizes
+from gorg.types.dtypes import INFO
 from gorg.types.sizes import Size
 
 
@@ -49,6 +52,9 @@ class Fft(Primitive):
         return [self(grad)]
 
     def lower(self, builder: Builder, shape: Index, z: Tensor) -> Tensor:
+        if builder.has_routines:
+            kind = Transform.INVERSE if self.is_inverse else Transform.FORWARD
+            return _by_routine(builder, kind, z, Tensor.new(z.dtype, shape), self.axis)
         return fourier.transform(builder, z, self.axis, is_inverse=self.is_inverse)
 
 
@@ -74,6 +80,9 @@ class RealFft(Primitive):
         return [HermitianFft()(_weighted_conjugate(grad, length, 0.5), splat((length,)))]
 
     def lower(self, builder: Builder, shape: Index, x: Tensor) -> Tensor:
+        if builder.has_routines:
+            dtype = np.result_type(x.dtype, np.complex64)
+            return _by_routine(builder, Transform.REAL, x, Tensor.new(dtype, shape))
         z = builder.map(x.shape, lambda index: expr.pair(x.at(index), 0))
         whole = fourier.transform(builder, z, -1)
         return builder.map(shape, lambda i: _real_at_ends(whole.at(i), i[-1], x.shape[-1]))
@@ -104,6 +113,9 @@ class HermitianFft(Primitive):
         return _weighted_conjugate(RealFft()(grad), length, 2), None
 
     def lower(self, builder: Builder, shape: Index, half: Tensor, template: Tensor) -> Tensor:
+        if builder.has_routines:
+            result = Tensor.new(INFO[half.dtype].part, shape)
+            return _by_routine(builder, Transform.HERMITIAN, half, result)
         length = shape[-1]
 
         def conjugate(index: Index) -> Expr:
@@ -116,6 +128,15 @@ class HermitianFft(Primitive):
         # A real result is its own conjugate, so the forward transform serves.
         whole = fourier.transform(builder, builder.map(shape, conjugate), -1)
         return builder.map(shape, lambda index: whole.at(index).real)
+
+
+def _by_routine(
+    builder: Builder, kind: Transform, x: Tensor, result: Tensor, axis: int = -1
+) -> Tensor:
+    shape = (result if kind is Transform.HERMITIAN else x).shape
+    before, after = sizes.product(shape[:axis]), sizes.product(shape[axis:][1:])
+    builder.routine("fourier", (before, shape[axis], after, int(kind)), [x], [result])
+    return result
 
 
 def _real_at_ends(z: Expr, position: Size, length: Size) -> Expr:

@@ -17,6 +17,9 @@ import numpy as np
 
 from gorg.graph.node import Node, known_sizes, like, splat
 from gorg.ir.algorithms import factorising
+from gorg.ir.builder import Builder
+from gorg.ir.routines import count_of
+from gorg.ir.stages import Tensor
 from gorg.ops import saved
 from gorg.ops.base import Algorithm, BuiltIn
 from gorg.ops.elementwise.casting import astype
@@ -31,6 +34,7 @@ from gorg.ops.linalg.rows import (
     is_written_out,
     put,
     row_numbers,
+    stays_inline,
     take,
 )
 from gorg.ops.linalg.triangular import TriangularSolve, substituted, unless_discarded
@@ -82,6 +86,13 @@ class Factorise(BuiltIn):
             np.copyto(below, quotients, where=below != 0)
             sums[..., j + 1 :, j + 1 :] += below * lu[..., j, None, j + 1 :]
         return lu.astype(a.dtype), order
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
+        if stays_inline(a):
+            return None
+        builder.routine("lu", (count_of(a, 2), a.shape[-1]), [builder.matrices(a)], results)
+        columns, order = results
+        return [builder.map(a.shape, lambda i: columns.at((*i[:-2], i[-1], i[-2]))), order]
 
     def expand(self, a: Node) -> Any:
         """Crout's method: a column of L and a row of U at each step. Written out, it moves no row

@@ -13,6 +13,8 @@ import attrs
 import numpy as np
 
 from gorg.graph.node import Node, as_node, known_sizes, last_sizes, like, splat
+from gorg.ir.routines import count_of
+from gorg.ir.stages import Tensor
 from gorg.ops.base import replaced
 from gorg.ops.control.functions import fori_loop
 from gorg.ops.creation.arrays import iota
@@ -45,6 +47,14 @@ def is_written_out(x: Node) -> bool:
     """Whether it has so few rows that `build_rows` makes no loop."""
     count = known_sizes(x)[-2]
     return isinstance(count, int) and 0 < count <= _MAX_UNROLLED
+
+
+def stays_inline(a: Tensor) -> bool:
+    """Whether it is so few and so small matrices that straight code beats a call of a routine."""
+    count, rows = count_of(a, 2), a.shape[-2]
+    is_small = isinstance(rows, int) and rows <= _MAX_UNROLLED
+    import os
+    return is_small and isinstance(count, int) and count < int(os.environ.get("INL", 4))
 
 
 def build_rows(step: Step, models: Sequence[Node], state: Any = None) -> tuple[list[Node], Any]:

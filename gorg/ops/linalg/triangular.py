@@ -11,6 +11,9 @@ import numpy as np
 
 from gorg.graph.node import Node, known_sizes, splat
 from gorg.ir.algorithms import factorising
+from gorg.ir.builder import Builder
+from gorg.ir.routines import count_of
+from gorg.ir.stages import Tensor
 from gorg.ops import saved
 from gorg.ops.base import Algorithm, BuiltIn
 from gorg.ops.elementwise.casting import astype
@@ -25,6 +28,7 @@ from gorg.ops.linalg.rows import (
     in_64_bits,
     is_diagonal,
     is_written_out,
+    stays_inline,
     take,
     triangle,
 )
@@ -67,6 +71,13 @@ class TriangularSolve(BuiltIn):
         to_b = TriangularSolve(not self.lower, self.unit)(inputs[0].mT, grad)
         to_a = triangle(-MatMul(absorbs=True)(to_b, output.mT), lower=self.lower, strict=self.unit)
         return [unless_discarded(pulled, output, grad) for pulled in (to_a, to_b)]
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor, b: Tensor) -> Any:
+        if stays_inline(a):
+            return None
+        numbers = count_of(b, 2), *b.shape[-2:], int(self.lower), int(self.unit)
+        builder.routine("substitute", numbers, [*map(builder.matrices, (a, b))], results)
+        return results
 
     def expand(self, a: Node, b: Node) -> Any:
         if not is_written_out(a):
@@ -123,6 +134,13 @@ class Cholesky(BuiltIn):
         inner = _lower_half(output.mT @ triangle(grad, lower=True))
         outer = divided(output.mT, conj(divided(output.mT, inner).mT))
         return [unless_discarded(_lower_half(outer + conj(outer.mT)), output, grad)]
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
+        if stays_inline(a):
+            return None
+        numbers = count_of(a, 2), a.shape[-1], int(self.marks_pivot)
+        builder.routine("cholesky", numbers, [builder.matrices(a)], results)
+        return results
 
     def expand(self, a: Node) -> Any:
         """Written out, the rows are those of the factor's transpose."""

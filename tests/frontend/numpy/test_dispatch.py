@@ -73,7 +73,7 @@ m.reshape(9, order="F")               | order='F' is not supported
 np.take(x, [5], mode="clip")          | mode='clip' is not supported
 np.pad(x, 1, "reflect", reflect_type="odd") | reflect_type='odd' is not supported
 np.interp(x, x, x, period=1)          | period=1 is not supported
-np.quantile(x, 0.5, method="nearest") | method='nearest' is not supported
+np.quantile(x, 0.5, method="closest") | the method is one of
 np.cov(m, aweights=array)             | aweights= is not supported
 np.einsum("i,i", x, x, dtype=int)     | dtype= is not supported
 np.linalg.norm(m, 2)                  | a matrix's ord is 'fro'
