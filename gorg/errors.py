@@ -117,7 +117,7 @@ class SizeError(TypeCheckError, ValueError):
 
 
 class NotSquareError(TypeCheckError, LinAlgError):
-    """The types alone show that a function of `np.linalg` was given no square matrix."""
+    """The types alone show that a function of `np.linalg` was given the wrong shape."""
 
 
 class OpenRankError(TypeCheckError):

@@ -18,14 +18,12 @@ from gorg.support import frames, source
 from gorg.support.origins import Origin
 
 _OWN_OP = "a gorg.Op can call it on the host, with the derivative that you give"
-_LEAST_SQUARES = f"least squares is not built; {_OWN_OP}"
 _LINE = "to join vectors and numbers, write np.hstack([a, b]); for np.c_, np.column_stack([a, b])"
 _NO_VALUE = "a node has no value while the graph is being built"
 _STEPS = "write its steps as a loop, which has a gradient"
 
 # By the name of a function of NumPy's, or else by the name in SciPy's subpackage.
 _INSTEAD = {
-    **dict.fromkeys(["linalg.lstsq", "linalg.pinv", "polyfit"], _LEAST_SQUARES),
     **dict.fromkeys(["AxisConcatenator", "CClass", "RClass"], _LINE),
     "apply_along_axis": "for axis 1 of a matrix, write gorg.vmap(f)(x)",
     "full": "write gorg.full(shape, value)",
@@ -45,11 +43,17 @@ _INSTEAD = {
     "scipy.linalg.cho_solve": "write gorg.linalg.cho_solve((factor, lower), b)",
     "scipy.linalg.cholesky": "write np.linalg.cholesky(a, upper=not lower)",
     "scipy.linalg.det": "write np.linalg.det(a)",
+    "scipy.linalg.eigh": "for one matrix, write np.linalg.eigh(a)",
+    "scipy.linalg.eigvalsh": "for one matrix, write np.linalg.eigvalsh(a)",
     "scipy.linalg.inv": "write np.linalg.inv(a)",
-    "scipy.linalg.lstsq": _LEAST_SQUARES,
+    "scipy.linalg.lstsq": "write np.linalg.lstsq(a, b)",
     "scipy.linalg.norm": "write np.linalg.norm(a)",
+    "scipy.linalg.pinv": "write np.linalg.pinv(a, rtol=None)",
+    "scipy.linalg.qr": "write np.linalg.qr(a, 'complete')",
     "scipy.linalg.solve": "write np.linalg.solve(a, b)",
     "scipy.linalg.solve_triangular": "write gorg.linalg.solve_triangular(a, b, trans, lower)",
+    "scipy.linalg.svd": "write np.linalg.svd(a)",
+    "scipy.linalg.svdvals": "write np.linalg.svdvals(a)",
     "scipy.signal.convolve": "for vectors, of which b is no longer, write np.convolve(a, b, mode)",
     "scipy.sparse": "make the matrix dense, with .toarray()",
     "scipy.spatial.cdist": "for Euclid's distance, write np.linalg.norm(a[:, None] - b, axis=-1)",

@@ -6,7 +6,12 @@ An op enters the table when its module is imported. These are the modules with o
 
 import gorg.ops.elementwise.activations
 import gorg.ops.linalg.determinants
+import gorg.ops.linalg.general
+import gorg.ops.linalg.least_squares
+import gorg.ops.linalg.orthogonal
+import gorg.ops.linalg.singular
 import gorg.ops.linalg.symmetric
+import gorg.ops.linalg.ties
 import gorg.ops.linalg.triangular
 import gorg.ops.reductions.norms
 import gorg.ops.windows.convolution

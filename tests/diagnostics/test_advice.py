@@ -77,6 +77,13 @@ factor = skew; lower = False; b = tall | scipy.linalg.cho_solve((factor, lower),
 a = skew; lower = False | scipy.linalg.cholesky(a, lower) | np.linalg.cholesky(a, upper=not lower)
 a = hilbert; lower = True | scipy.linalg.cholesky(a, lower) | np.linalg.cholesky(a, upper=not lower)
 a = hilbert | scipy.linalg.det(a) | np.linalg.det(a)
+a = skew | abs(scipy.linalg.eigh(a)[1]) | np.linalg.eigh(a) | abs(_[1])
+a = skew | scipy.linalg.eigvalsh(a) | np.linalg.eigvalsh(a)
+a = tall; b = v[:4] | scipy.linalg.lstsq(a, b)[0] | np.linalg.lstsq(a, b) | _[0]
+a = tall | scipy.linalg.pinv(a) | np.linalg.pinv(a, rtol=None)
+a = tall | scipy.linalg.qr(a)[0] | np.linalg.qr(a, 'complete') | _[0]
+a = tall | abs(scipy.linalg.svd(a)[2]) | np.linalg.svd(a) | abs(_[2])
+a = tall | scipy.linalg.svdvals(a) | np.linalg.svdvals(a)
 a = hilbert | scipy.linalg.inv(a) | np.linalg.inv(a)
 a = t | scipy.linalg.norm(a) | np.linalg.norm(a)
 a = hilbert; b = v[:6] | scipy.linalg.solve(a, b) | np.linalg.solve(a, b)
@@ -215,10 +222,7 @@ def test_other_advice(row):
     "code",
     [
         "np.add.reduceat(v, [0, 3])",
-        "np.linalg.lstsq(tall, v[:4])",
-        "np.linalg.pinv(tall)",
-        "np.polyfit(v, v, 2)",
-        "scipy.linalg.lstsq(tall, v[:4])",
+        "np.i0(v)",
     ],
 )
 def test_what_has_no_sound_replacement_is_offered_none(code):

@@ -92,7 +92,7 @@ def test_a_signal_handler_is_no_part_of_the_trace_that_it_interrupts():
     [
         eval("lambda x: float(x[0]).hex()"),
         lambda x: scipy.linalg.cho_factor(np.diag(x))[0].sum(),
-        lambda x: np.linalg.eigvals(np.diag(x)).sum(),
+        lambda x: np.i0(x).sum(),
         eval("lambda x: x[0] if x[0] > 0 else x[1]"),
     ],
 )

@@ -5,6 +5,7 @@ A new op needs one row, in the `cases.py` of the folder that is named after its 
 
 from tests.ops.control import cases as control
 from tests.ops.creation import cases as creation
+from tests.ops.decompositions import cases as decompositions
 from tests.ops.effects import cases as effects
 from tests.ops.elementwise import cases as elementwise
 from tests.ops.indexing import cases as indexing
@@ -31,6 +32,7 @@ FAMILIES = {
     "effects": effects.CASES,
     "windows": windows.CASES,
     "linalg": linalg.CASES,
+    "decompositions": decompositions.CASES,
     "rewrites": rewrites.CASES,
 }
 CASES = [case for family in FAMILIES.values() for case in family]

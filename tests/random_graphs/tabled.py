@@ -41,6 +41,7 @@ def _applied(g, case):
     n, m = g.lengths(named["n"]), g.lengths(named["m"])
     require(min(n) >= case.least and min(m) > 0)
     require(case not in cases.FAMILIES["linalg"] or max(n) <= 40)
+    require(case not in cases.FAMILIES["decompositions"] or max(*n, *m) <= 40)
     require(case not in cases.FAMILIES["control"] or max(n) <= 300)
 
     def operand(wanted):

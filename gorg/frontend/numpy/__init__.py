@@ -2,7 +2,7 @@
 
 A new function is a row of `FUNCTIONS` in `functions.py`, or of `UFUNCS` in `ufuncs.py`, and an
 expression in `tests/frontend/numpy/test_functions.py`. A row that is longer than a lambda goes in
-the file for its family, such as `creation`, `layout`, `elementwise`, `reductions` or `matrices`.
+the file for its family, such as `creation`, `layout`, `elementwise`, `reductions` or `products`.
 """
 
 from collections.abc import Callable

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import partial, reduce, wraps
+from functools import partial, wraps
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,25 @@ from gorg.frontend.numpy import (
     Row,
     calculus,
     creation,
+    decompositions,
     elementwise,
     grids,
     histograms,
     layout,
     masked,
-    matrices,
+    polynomials,
+    products,
     reductions,
     selection,
     sets,
+    systems,
 )
 from gorg.frontend.numpy.elementwise import filled
 from gorg.frontend.numpy.layout import at_least, joined, ravel
 from gorg.frontend.scipy import special
 from gorg.graph.node import Node, as_node, concrete_dtype, holds_nodes, refuse
 from gorg.ops import namespace as xp
-from gorg.ops.elementwise.casting import promote_arrays, weak_type
+from gorg.ops.elementwise.casting import weak_type
 from gorg.ops.products.matmul import dot
 from gorg.ops.reductions.reduce import deviation
 
@@ -73,10 +77,8 @@ FUNCTIONS: dict[str, Row] = {
     ]},
     "repeat": layout.repeat,
     **{f"linalg.{name}": getattr(linalg, name) for name in [
-        "det", "diagonal", "outer", "slogdet", "trace", "vector_norm",
-    ]},
-    **{f"linalg.{name}": getattr(xp, name) for name in [
-        "matmul", "matrix_transpose", "tensordot", "vecdot",
+        "cross", "det", "diagonal", "matmul", "matrix_transpose", "outer", "slogdet", "tensordot",
+        "trace", "vecdot", "vector_norm",
     ]},
 
     # Sizes and dtypes.
@@ -269,23 +271,27 @@ FUNCTIONS: dict[str, Row] = {
     "unique": selection.unique,
 
     # Products.
-    "cross": matrices.cross,
+    "cross": products.cross,
     "dot": dot,
-    "inner": matrices.inner,
-    "kron": matrices.kron,
-    "linalg.cholesky": matrices.cholesky,
-    "linalg.cross": matrices.cross,
-    "linalg.eigvalsh": matrices.eigvalsh,
-    "linalg.inv": matrices.inv,
-    "linalg.matrix_norm": lambda x, keepdims=False, ord="fro": (
-        matrices.norm(x, ord, (-2, -1), keepdims)),
-    "linalg.matrix_power": matrices.matrix_power,
-    "linalg.multi_dot": lambda arrays: reduce(xp.matmul, promote_arrays(arrays)),
-    "linalg.norm": matrices.norm,
-    "linalg.solve": matrices.solve,
+    "inner": products.inner,
+    "kron": products.kron,
+    "linalg.multi_dot": products.multi_dot,
     "outer": lambda a, b: linalg.outer(ravel(a), ravel(b)),
     "trace": lambda a, offset=0, axis1=0, axis2=1, dtype=None: (
         layout.diagonal(a, offset, axis1, axis2).sum(-1, dtype=dtype)),
     "vdot": lambda a, b: xp.vecdot(ravel(a), ravel(b)),
+
+    # Linear algebra.
+    **{f"linalg.{name}": getattr(systems, name) for name in [
+        "cholesky", "inv", "matrix_power", "solve", "tensorinv", "tensorsolve",
+    ]},
+    **{f"linalg.{name}": getattr(decompositions, name) for name in [
+        "cond", "eig", "eigh", "lstsq", "matrix_rank", "norm", "pinv", "qr", "svd", "svdvals",
+    ]},
+    "linalg.eigvals": _then(itemgetter(0), decompositions.eig),
+    "linalg.eigvalsh": _then(itemgetter(0), decompositions.eigh),
+    "linalg.matrix_norm": lambda x, keepdims=False, ord="fro": (
+        decompositions.norm(x, ord, (-2, -1), keepdims)),
+    **{name: getattr(polynomials, name) for name in ["poly", "polyfit", "polymul", "roots"]},
 }
 # fmt: on

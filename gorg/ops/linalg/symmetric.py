@@ -1,7 +1,7 @@
-"""The eigenvalues and eigenvectors of a symmetric matrix, by Jacobi's rotations.
+"""The eigenvalues and eigenvectors of a symmetric or Hermitian matrix.
 
-Each rotation clears one pair of elements off the diagonal, and a sweep has one for every pair. It
-takes about ten sweeps for what is left there to be lost in rounding.
+A real one expands to Jacobi's rotations. Each clears one pair of elements off the diagonal, and a
+sweep has one for every pair. It takes about ten sweeps for what is left to be lost in rounding.
 """
 
 from __future__ import annotations
@@ -12,14 +12,25 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, as_node
+from gorg.graph.node import Node, as_node, like
 from gorg.ops import namespace as xp
 from gorg.ops import saved
-from gorg.ops.base import BuiltIn
+from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.complexes import conj
 from gorg.ops.elementwise.table import scale, where
+from gorg.ops.linalg import ties
+from gorg.ops.linalg.decomposing import (
+    Decomposition,
+    adjoint,
+    by_lapack,
+    hermitian,
+    lower_half,
+    product,
+)
 from gorg.ops.linalg.pivoted import identity
-from gorg.ops.linalg.rows import in_64_bits, is_diagonal, take, triangle
+from gorg.ops.linalg.rows import is_diagonal, take
 from gorg.ops.reductions.reduce import peak
+from gorg.types import dtypes
 
 _MAX_SWEEPS = 60
 
@@ -29,30 +40,43 @@ _Pair = tuple[Node, Node]
 
 @saved.op("Eigh")
 @attrs.frozen
-class Eigh(BuiltIn):
+class Eigh(Decomposition):
     """From the lower triangle: the values as an ascending row, and the vectors as columns.
 
-    A vector's sign is arbitrary. All are NaN for a matrix that is not finite.
+    A vector's sign or phase is arbitrary. All are NaN for a matrix that is not finite.
     """
 
-    signature = "forall a: Float. a[..s, n, n] -> (a[..s, 1, n], a[..s, n, n])"
+    signature = "forall a: Inexact. a[..s, n, n] -> (b[..s, 1, n], a[..s, n, n]) where b = real(a)"
 
     def do(self, a: np.ndarray) -> Any:
-        is_finite = np.isfinite(np.tril(a)).all((-2, -1), keepdims=True)
-        values, vectors = np.linalg.eigh(np.where(is_finite, in_64_bits(a), 0))
-        found = values[..., None, :], vectors
-        return tuple(np.where(is_finite, x, np.nan).astype(a.dtype) for x in found)
+        def decomposed(x: np.ndarray) -> Sequence[np.ndarray]:
+            values, vectors = np.linalg.eigh(x)
+            return values[..., None, :], vectors
+
+        read = np.where(np.eye(a.shape[-1], dtype=bool), a.real, np.tril(a))
+        return by_lapack(decomposed, read, [a.real.dtype, a.dtype])
 
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
+        """From `V* dA V`, whose diagonal moves the values, and whose rest turns the vectors."""
+        (a,) = inputs
         values, vectors = output
-        is_own = is_diagonal(vectors)
-        slopes = 1 / where(is_own, 1, values - values.mT)
-        inner = where(is_own, grad[0], scale(vectors.mT @ grad[1], slopes))
-        whole = vectors @ inner @ vectors.mT
-        return [where(is_own, whole, triangle(whole + whole.mT, lower=True))]
+        to_values, to_vectors = grad
+        are_tied = ties.is_tied(values)
+        left: Node = like(vectors)
+        if to_values is not None:
+            weights = ties.checked_weights(values, are_tied, to_values, [to_vectors])
+            left = scale(vectors, astype(weights, a.dtype))
+        if to_vectors is not None:
+            slopes = astype(ties.inverse_gaps(values), a.dtype)
+            turn = scale(product(adjoint(vectors), conj(to_vectors)), slopes)
+            left = left + product(vectors, turn)
+        whole = ties.at_ties(product(left, adjoint(vectors)), a, to_values, are_tied)
+        return [conj(lower_half(whole + adjoint(whole)))]
 
-    def expand(self, a: Node) -> _Pair:
-        whole = triangle(a, lower=True) + triangle(a, lower=True, strict=True).mT
+    def expand(self, a: Node) -> Any:
+        if a.dtype in dtypes.COMPLEX:
+            return NotImplemented
+        whole = hermitian(a)
         greatest = peak(peak(abs(whole), -1), -2)
         unit = where(greatest > 0, greatest, 1)
         is_finite = xp.isfinite(whole).all((-2, -1), keepdims=True)
@@ -88,10 +112,15 @@ def _rotated(pair: _Pair, p: Node, q: Node) -> _Pair:
     tangent = where(off == 0, 0, off / (half + xp.copysign(xp.hypot(half, off), half)))
     cosine = 1 / xp.sqrt(1 + tangent * tangent)
     sine = tangent * cosine
+    # A cosine that rounds to 1 would lengthen the vectors, so `mixed` uses the sine and this.
+    half_tangent = sine / (1 + cosine)
 
     def mixed(x: Node) -> _Pair:
         upper, lower = x[..., p, :], x[..., q, :]
-        return cosine * upper - sine * lower, sine * upper + cosine * lower
+        return (
+            upper - sine * (lower + half_tangent * upper),
+            lower + sine * (upper - half_tangent * lower),
+        )
 
     upper, lower = mixed(rows)
     rows = rows.at[..., p, :].set(upper).at[..., q, :].set(lower)

@@ -29,7 +29,7 @@ def generate(inputs, outputs, **limits):
     return module.generate(program_for(target, inputs, outputs), target)
 
 
-@pytest.mark.sample(family=sorted(FAMILIES.keys() - {"linalg"}))
+@pytest.mark.sample(family=sorted(FAMILIES.keys() - {"decompositions", "linalg"}))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_built_in_op_needs_the_host_or_more_precision_than_its_own(family):
     for case in FAMILIES[family]:

@@ -76,10 +76,9 @@ np.interp(x, x, x, period=1)          | period=1 is not supported
 np.quantile(x, 0.5, method="nearest") | method='nearest' is not supported
 np.cov(m, aweights=array)             | aweights= is not supported
 np.einsum("i,i", x, x, dtype=int)     | dtype= is not supported
-np.linalg.norm(m, 2)                  | a matrix's ord is 'fro'
+np.linalg.norm(m, 3)                  | a matrix's ord is 'fro'
 np.where(x > 0, x)                    | give both x and y, or neither
-np.linalg.eigh(m)                     | linalg.eigh cannot take a node
-np.linalg.lstsq(m, x)                 | least squares is not built
+np.i0(m)                              | i0 cannot take a node
 np.fft.fft(x)                         | gorg.Op
 np.add.at(array, k, x)                | np.zeros(3, like=x)
 np.fill_diagonal(m, 0)                | is from outside the function

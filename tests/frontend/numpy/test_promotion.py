@@ -21,7 +21,7 @@ NUMBERS = [True, 3, -2, 300, 2**40, 0.1, 1e30, 2 - 1j]
 
 # What NumPy has and gorg refuses, with a pattern for the expressions and the dtypes that it is for.
 REFUSED = {
-    r"linalg\.(cholesky|eigvalsh)|scipy\.|logaddexp|arange\(s|histogram": COMPLEX,
+    r"linalg\.cholesky|scipy\.|logaddexp|arange\(s|histogram": COMPLEX,
     r"take|ix_": {BOOL},
     r"select.*-1": UNSIGNED,  # NumPy wraps this one Python int, where its ufuncs raise.
 }
@@ -29,10 +29,10 @@ REFUSED = {
 # keeps to `np.result_type`, and treats it as it does f16.
 NOT_FOR_BF16 = (
     r"@|matmul|vec|multi_dot|optimize|clip|where\(k, 1\.0|linalg|nan|median|space|gradient|radians"
-    r"|degrees|float_|histogramdd"
+    r"|degrees|float_|histogramdd|roots|polyfit|poly\(q"
 )
-# These are refused when an unknown dtype turns out to be an integer's.
-NEED_THE_DTYPE = r"> -1|quantile\(v, s|full_like|dtype=float"
+# These are refused when an unknown dtype turns out to be an integer's, or for `poly` a 16-bit one.
+NEED_THE_DTYPE = r"> -1|quantile\(v, s|full_like|dtype=float|poly\(w"
 
 
 def cast(array, dtype):

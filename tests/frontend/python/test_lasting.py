@@ -445,7 +445,7 @@ def test_a_result_shares_memory_where_numpys_does(view):
 @as_without_jit
 def test_a_part_of_an_outside_array_whose_values_are_needed_is_a_view(jit):
     table = np.arange(4.0)
-    part, _ = jit(lambda x: (table[1:], x * np.roots(table).size))(X)
+    part, _ = jit(lambda x: (table[1:], x * np.i0(table).size))(X)
     part[0] = 7
     return table
 

@@ -54,7 +54,7 @@ def arrays(jit):
 
 def an_array_whose_value_is_needed(jit):
     matrix, order = np.eye(2), np.array([1, 0])
-    g = jit(lambda x: [np.sin, np.cos][order[0]](x) * np.linalg.eigh(matrix)[0][1])
+    g = jit(lambda x: [np.sin, np.cos][order[0]](x) * np.i0(matrix)[1, 1])
     found = [g(X), g(X), g(X)]
     matrix[1, 1] = 3
     found.append(g(X))

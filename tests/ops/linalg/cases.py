@@ -34,7 +34,6 @@ CASES = [
     inexact("cho_solve", [DEFINITE, "a[n, m]"], lambda a, b: gorg.linalg.cho_solve((a, True), b),
             lambda a, b: np.linalg.solve(np.tril(a) @ np.tril(a).conj().T, b)),
     inexact("inv", [SQUARES], gorg.linalg.inv, np.linalg.inv),
-    rearranged("eigvalsh", [SQUARES], gorg.linalg.eigvalsh, np.linalg.eigvalsh),
     inexact("det", [SQUARES], gorg.linalg.det, np.linalg.det),
     inexact("cofactors", [SQUARES], lambda x: Cofactors()(x, *Factorise()(x)), _cofactors),
     inexact("cofactor_slope", [SQUARES], lambda x: CofactorSlope()(x, *Factorise()(x), x * x),
