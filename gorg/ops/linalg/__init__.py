@@ -1,1 +1,1 @@
-"""The ops behind `gorg.linalg`. Each expands to other ops, so no backend knows of them."""
+"""The ops behind `gorg.linalg`."""

@@ -3,7 +3,8 @@
 A vector's slope divides by the gaps between its value and the others, so at a tie it is NaN. That
 leaves out the vectors that have no gradient, as it should. But a vector also has none where it is
 weighted by a function of its value that happens to be 0, and the true term is then a limit of
-0 / 0. `checked_weights` and `AtTies` give NaN in that case too.
+0 / 0. `AtTies` gives NaN for that in second derivatives of the values, and `checked_weights` in
+reverse mode if those values have a gradient. Elsewhere the 0 absorbs the NaN, as any factor does.
 """
 
 from __future__ import annotations
