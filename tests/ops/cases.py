@@ -5,6 +5,7 @@ A new op needs one row, in the `cases.py` of the folder that is named after its 
 
 from tests.ops.control import cases as control
 from tests.ops.creation import cases as creation
+from tests.ops.decompositions import cases as decompositions
 from tests.ops.effects import cases as effects
 from tests.ops.elementwise import cases as elementwise
 from tests.ops.fourier import cases as fourier
@@ -33,6 +34,7 @@ FAMILIES = {
     "windows": windows.CASES,
     "linalg": linalg.CASES,
     "fourier": fourier.CASES,
+    "decompositions": decompositions.CASES,
     "rewrites": rewrites.CASES,
 }
 CASES = [case for family in FAMILIES.values() for case in family]
