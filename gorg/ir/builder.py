@@ -257,9 +257,17 @@ class Builder:
         self._add(Scatter(result.buffer, value, self.label, axes, target, first, *traits))
         return result
 
-    def matrices(self, tensor: Tensor) -> View:
-        """As the operand of a routine."""
-        return routines.matrices(tensor, self._views)
+    def on_matrices(
+        self,
+        name: str,
+        numbers: Sequence[Size],
+        operands: Sequence[Tensor],
+        results: Sequence[Tensor],
+        extras: Sequence[Tensor] = (),
+    ) -> None:
+        """A `routine` that takes the count of matrices first, and reads them where they are."""
+        views = [routines.matrices(x, self._views) for x in operands]
+        self.routine(name, (routines.count_of(results[0], 2), *numbers), views, results, extras)
 
     def routine(
         self,

@@ -9,6 +9,8 @@ import attrs
 import numpy as np
 
 from gorg.graph.node import Node, known_sizes, like
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
 from gorg.ops import saved
 from gorg.ops.base import BuiltIn
 from gorg.ops.creation.arrays import iota
@@ -46,6 +48,10 @@ class Eig(Decomposition):
             return values[..., None, :], vectors
 
         return by_lapack(decomposed, a, [np.result_type(a, 1j)] * 2)
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
+        builder.on_matrices("eig", a.shape[-1:], [a], results[:1], results[1:])
+        return results
 
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
         """From `V^-1 dA V`, whose diagonal moves the values, and whose rest mixes the vectors.

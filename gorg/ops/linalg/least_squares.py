@@ -13,6 +13,8 @@ import attrs
 import numpy as np
 
 from gorg.graph.node import Node, last_sizes
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
 from gorg.ops import saved
 from gorg.ops.base import BuiltIn
 from gorg.ops.elementwise.casting import astype
@@ -124,6 +126,11 @@ class LeastSquares(Decomposition):
                 except np.linalg.LinAlgError:
                     continue
         return x, values
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], *operands: Tensor) -> Any:
+        a, b, _ = operands
+        builder.on_matrices("lstsq", (*a.shape[-2:], b.shape[-1]), operands, results)
+        return results
 
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
         a, b, rcond = inputs

@@ -10,6 +10,8 @@ import numpy as np
 
 from gorg.errors import NoDerivativeError
 from gorg.graph.node import Node, last_sizes, like, refuse, splat
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
 from gorg.ops import saved
 from gorg.ops.base import BuiltIn
 from gorg.ops.elementwise.complexes import conj
@@ -51,6 +53,11 @@ class Qr(Decomposition):
         mode: Any = "complete" if self.is_full else "reduced"
         return by_lapack(lambda x: np.linalg.qr(x, mode), a, [a.dtype] * 2)
 
+    def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
+        q, r = results
+        builder.on_matrices("qr", (*a.shape[-2:], q.shape[-1]), [a], [r], [q])
+        return results
+
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
         """Only the leading columns of `a` move `q`, which turns so that `r` stays triangular."""
         (a,) = inputs
@@ -91,6 +98,10 @@ class Reflectors(BuiltIn):
             return reflectors, factors[..., None, :]
 
         return by_lapack(decomposed, a, [a.dtype] * 2)
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
+        builder.on_matrices("reflectors", a.shape[-2:], [a], results)
+        return results
 
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
         refuse("qr has no derivative in mode 'raw'; use 'reduced' or 'r'", NoDerivativeError)

@@ -18,7 +18,6 @@ import numpy as np
 from gorg.graph.node import Node, known_sizes, like, splat
 from gorg.ir.algorithms import factorising
 from gorg.ir.builder import Builder
-from gorg.ir.routines import count_of
 from gorg.ir.stages import Tensor
 from gorg.ops import saved
 from gorg.ops.base import Algorithm, BuiltIn
@@ -90,7 +89,7 @@ class Factorise(BuiltIn):
     def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
         if stays_inline(a):
             return None
-        builder.routine("lu", (count_of(a, 2), a.shape[-1]), [builder.matrices(a)], results)
+        builder.on_matrices("lu", a.shape[-1:], [a], results)
         columns, order = results
         return [builder.map(a.shape, lambda i: columns.at((*i[:-2], i[-1], i[-2]))), order]
 

@@ -9,6 +9,8 @@ import attrs
 import numpy as np
 
 from gorg.graph.node import Node, last_sizes, like
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
 from gorg.ops import saved
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.complexes import conj
@@ -49,6 +51,11 @@ class Svd(Decomposition):
             return u, values[..., None, :], vh
 
         return by_lapack(decomposed, a, [a.dtype, a.real.dtype, a.dtype])
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
+        u, values, vh = results
+        builder.on_matrices("svd", (*a.shape[-2:], int(self.is_full)), [a], [values], [u, vh])
+        return results
 
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
         (a,) = inputs

@@ -1,6 +1,6 @@
 """The eigenvalues and eigenvectors of a symmetric or Hermitian matrix.
 
-A real one expands to Jacobi's rotations. Each clears one pair of elements off the diagonal, and a
+For export, a real one expands to Jacobi's rotations. Each clears one pair of elements off the diagonal, and a
 sweep has one for every pair. It takes about ten sweeps for what is left to be lost in rounding.
 """
 
@@ -13,6 +13,8 @@ import attrs
 import numpy as np
 
 from gorg.graph.node import Node, as_node, like
+from gorg.ir.builder import Builder
+from gorg.ir.stages import Tensor
 from gorg.ops import namespace as xp
 from gorg.ops import saved
 from gorg.ops.elementwise.casting import astype
@@ -47,6 +49,7 @@ class Eigh(Decomposition):
     """
 
     signature = "forall a: Inexact. a[..s, n, n] -> (b[..s, 1, n], a[..s, n, n]) where b = real(a)"
+    prefers_host = True
 
     def do(self, a: np.ndarray) -> Any:
         def decomposed(x: np.ndarray) -> Sequence[np.ndarray]:
@@ -55,6 +58,10 @@ class Eigh(Decomposition):
 
         read = np.where(np.eye(a.shape[-1], dtype=bool), a.real, np.tril(a))
         return by_lapack(decomposed, read, [a.real.dtype, a.dtype])
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
+        builder.on_matrices("eigh", a.shape[-1:], [a], results[:1], results[1:])
+        return results
 
     def sym_diff(self, inputs: Sequence[Node], output: Any, grad: Any) -> Sequence[Node | None]:
         """From `V* dA V`, whose diagonal moves the values, and whose rest turns the vectors."""

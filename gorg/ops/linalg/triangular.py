@@ -12,7 +12,6 @@ import numpy as np
 from gorg.graph.node import Node, known_sizes, splat
 from gorg.ir.algorithms import factorising
 from gorg.ir.builder import Builder
-from gorg.ir.routines import count_of
 from gorg.ir.stages import Tensor
 from gorg.ops import saved
 from gorg.ops.base import Algorithm, BuiltIn
@@ -75,8 +74,8 @@ class TriangularSolve(BuiltIn):
     def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor, b: Tensor) -> Any:
         if stays_inline(a):
             return None
-        numbers = count_of(b, 2), *b.shape[-2:], int(self.lower), int(self.unit)
-        builder.routine("substitute", numbers, [*map(builder.matrices, (a, b))], results)
+        numbers = *b.shape[-2:], int(self.lower), int(self.unit)
+        builder.on_matrices("substitute", numbers, [a, b], results)
         return results
 
     def expand(self, a: Node, b: Node) -> Any:
@@ -138,8 +137,7 @@ class Cholesky(BuiltIn):
     def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
         if stays_inline(a):
             return None
-        numbers = count_of(a, 2), a.shape[-1], int(self.marks_pivot)
-        builder.routine("cholesky", numbers, [builder.matrices(a)], results)
+        builder.on_matrices("cholesky", (a.shape[-1], int(self.marks_pivot)), [a], results)
         return results
 
     def expand(self, a: Node) -> Any:

@@ -13,11 +13,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import attrs
+import numpy as np
 
 from gorg.backends.llvm.routines import lapack
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.copying import copy, fill
 from gorg.backends.llvm.routines.lapack import Work, real_dtype
+from gorg.backends.llvm.routines.reflections import greatest, power_near
 from gorg.backends.llvm.routines.values import Array, Integer, Matrix, Number, Pair, Stack
 from gorg.types.dtypes import BOOL, COMPLEX, DType
 
@@ -154,6 +156,7 @@ def _eig(k: Code, _: Number, n: Number, a: Matrix, values: _Result, *vectors: _R
     is_done = k.cell(False, BOOL)
     wanted = (dtype, n * n), (dtype, n * n * len(vectors)), (real_dtype(dtype), 2 * n)
     with k.memory(*wanted) as (x, found, reals), _copied(k, a, n, n, x):
+        unit = _bring_into_range(k, x, n)
         parts = [values.array] if dtype in COMPLEX else [reals, reals + n]
         given = "N", "V" if vectors else "N", n, x, n, *parts, found, 1, found, n, Work(dtype)
         is_done.set(lapack.call(k, "geev", dtype, *given, *_if_complex(dtype, reals)).equals(0))
@@ -164,8 +167,25 @@ def _eig(k: Code, _: Number, n: Number, a: Matrix, values: _Result, *vectors: _R
                     copy(k, columns, result.by_rows, n, n)
             else:
                 _pair_up(k, n, reals, columns, values, *vectors)
+            for j in k.loop(n):
+                values.array[j] = values.array[j] * unit
     succeeded: Number = is_done.value
     return succeeded
+
+
+def _bring_into_range(k: Code, x: Array, n: Number) -> Number:
+    """Divides a matrix by a power of two, if it is so large or small that `geev` would scale it.
+
+    The `geev` of OpenBLAS 0.3.30 does not scale the eigenvalues back.
+    """
+    size = greatest(k, Matrix(x, n, 1), n, n)
+    limit = 2.0 ** (np.finfo(size.dtype).maxexp // 4)
+    is_extreme = (size > limit) | (size < 1 / limit)
+    unit: Number = is_extreme.select(power_near(size), 1)
+    with k.when(is_extreme):
+        for j in k.loop(n * n):
+            x[j] = x[j] * (1 / unit)
+    return unit
 
 
 def _pair_up(

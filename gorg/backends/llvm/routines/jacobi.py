@@ -26,8 +26,9 @@ _MOST_SWEEPS = 60
 class _Rotation:
     """It makes `[[first, off], [conj(off), second]]` diagonal."""
 
-    cosine: Number
     sine: Element
+    drop: Number
+    """1 less the cosine. A cosine that rounds to 1 would lengthen the vectors."""
     shift: Number
     """What the first diagonal element loses, and the second gains."""
 
@@ -36,15 +37,17 @@ class _Rotation:
         half = (second - first) * 0.5
         square = off.squared()
         ratio = is_wanted.select(1 / (half + (half * half + square).sqrt().copysign(half)), 0)
-        cosine = 1 / (1 + square * ratio * ratio).sqrt()
-        return _Rotation(cosine, off * (ratio * cosine), square * ratio)
+        tangent_squared = square * ratio * ratio
+        secant = (1 + tangent_squared).sqrt()
+        drop = tangent_squared / (secant * (secant + 1))
+        return _Rotation(off * (ratio / secant), drop, square * ratio)
 
     def apply(self, k: Code, x: Matrix, rows: Number, p: Number, q: Number) -> None:
         """To two columns."""
         for row in k.loop(rows):
             a, b = x[row, p], x[row, q]
-            x[row, p] = a * self.cosine - b * self.sine.conj()
-            x[row, q] = a * self.sine + b * self.cosine
+            x[row, p] = a - (a * self.drop + b * self.sine.conj())
+            x[row, q] = b + (a * self.sine - b * self.drop)
 
 
 def _sweeps(k: Code, n: Number) -> Iterator[tuple[Number, Number, Callable[[Number], Number]]]:
