@@ -18,7 +18,9 @@ import scipy.linalg
 
 import gorg
 from benchmarks.calls import import_jax
-from benchmarks.dtypes import drawn, median_time
+from benchmarks.dtypes import median_time
+from benchmarks.step import aligned
+from gorg.types.dtypes import COMPLEX, INTEGRAL
 
 _ROUNDS = 3
 
@@ -139,7 +141,8 @@ GROUPS = {
         *_factorisations("", 200), *_factorisations("", 1500), *_decompositions("", 400),
         *_factorisations("", 600, "f32")[:2], *_factorisations("", 600, "c128")[:2],
         *_factorisations("100, ", 64),
-        Case("solve_triangular", lambda m, a, b: m.triangular(a, b), "+f64[1000, 1000]; f64[1000, 300]"),
+        Case("solve_triangular", lambda m, a, b: m.triangular(a, b),
+             "+f64[1000, 1000]; f64[1000, 300]"),
         Case("solve's gradient", _lu_gradient, "+f64[1500, 1500]; f64[1500, 1]", True),
         Case("Gaussian process", _gaussian_process, "f64[2000, 2]; f64[2000]", True),
         Case("eigvals", lambda m, a: abs(m.np.linalg.eigvals(a)).max(), "f64[200, 200]"),
@@ -156,7 +159,8 @@ GROUPS = {
         *(Case("fft", _of("fft.fft"), z) for z in [
             "c128[1024]", "c128[100003]", "c128[1048576]", "c128[10000, 16]", "c64[500, 1000]",
             "c128[200, 1009]"]),
-        *(Case("rfft", _of("fft.rfft"), x) for x in ["f32[256, 2048]", "f64[44100]", "f64[1000, 365]"]),
+        *(Case("rfft", _of("fft.rfft"), x) for x in [
+            "f32[256, 2048]", "f64[44100]", "f64[1000, 365]"]),
         Case("fftn", _of("fft.fftn"), "c128[64, 64, 64]"),
         Case("filter", lambda m, x, gains: m.np.fft.irfft2(m.np.fft.rfft2(x) * gains),
              "f64[480, 640]; f64[480, 321]"),
@@ -186,10 +190,13 @@ def operands_of(case: Case) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     found = []
     for text in case.operands.split("; "):
-        x = drawn(text.removeprefix("+").replace("i32", "f64"), rng)
+        wanted = gorg.types.parse(text.removeprefix("+"))
+        x = rng.standard_normal(wanted.shape.sizes)
+        if wanted.dtype in COMPLEX:
+            x = x + 1j * rng.standard_normal(x.shape)
         if text.startswith("+"):
-            x[...] = x @ x.conj().mT / x.shape[-1] + np.eye(x.shape[-1])
-        found.append((x * 1e5).astype(np.int32) if text.startswith("i32") else x)
+            x = x @ x.conj().mT / x.shape[-1] + np.eye(x.shape[-1])
+        found.append(aligned((x * 1e5 if wanted.dtype in INTEGRAL else x).astype(wanted.dtype)))
     return found
 
 

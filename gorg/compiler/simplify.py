@@ -37,6 +37,7 @@ from gorg.ops.rewrites.compensation import Compensation
 from gorg.ops.rewrites.curvature import Curvature
 from gorg.ops.rewrites.patterns import Matcher, row_name
 from gorg.ops.rewrites.smoothing import Smoothing
+from gorg.ops.rewrites.weights import Weights
 
 Makers: TypeAlias = dict[Node, Application]
 """A graph, as the application that gives each node. Each comes after those of its inputs."""
@@ -159,10 +160,14 @@ def stabilised(written: Iterable[Application], sources: Container[Node]) -> list
 
 @places.on_values
 def smoothed(path: Iterable[Application], sources: Container[Node]) -> list[Application]:
-    """The same for the path of the derivative, after that: see `smoothing` and `curvature`."""
+    """The same for the path of the derivative, after that: see `weights`, `smoothing` and
+    `curvature`."""
+    path = list(path)
+    weighted: Makers = {}
+    _rewrite(path, Weights(path).replacement, weighted)
     smoothing = Smoothing(sources)
     smooth: Makers = {}
-    _rewrite(path, smoothing.replacement, smooth)
+    _rewrite(weighted.values(), smoothing.replacement, smooth)
     curvature = Curvature(sources, smoothing.twins)
     curved: Makers = {}
     _rewrite(smooth.values(), curvature.replacement, curved, curvature.constants)

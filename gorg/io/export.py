@@ -12,15 +12,19 @@ from gorg.backends.llvm import standalone, target
 from gorg.backends.llvm.backend import TUNING
 from gorg.backends.llvm.standalone import Status
 from gorg.compiler.executable import Executable, compiling
+from gorg.compiler.freeze import Frozen
 from gorg.compiler.lower import Lowering
 from gorg.errors import BadValueError
 from gorg.frontend.jit import Jitted
+from gorg.graph.bodies import with_bodies
 from gorg.graph.node import refuse
 from gorg.graph.signature import Signature
 from gorg.graph.specialize import ground_dtype
-from gorg.ir import regions
+from gorg.graph.walk import applications
+from gorg.ir import labels, regions
 from gorg.ir.pipeline import optimize
 from gorg.ir.stages import HostCall
+from gorg.ops.base import BuiltIn
 from gorg.types import dtypes
 from gorg.types.local_sizes import is_local
 from gorg.types.terms import TensorType
@@ -138,11 +142,7 @@ def export_c(
         program = optimize(lowered.builder.steps, lowered.interface, TUNING)
     hosted = [x.label for x in regions.walk(program.launches) if isinstance(x, HostCall)]
     if hosted:
-        refuse(
-            f"C cannot call the ops that run in Python: {', '.join(dict.fromkeys(hosted))};"
-            " leave them out, or give an op of your own an expand",
-            BadValueError,
-        )
+        refuse(_why_not_hosted(hosted, frozen), BadValueError)
     signature = frozen.signature([*given.conditions, *lowered.conditions])
     conditions = [condition.comparison for condition in signature.conditions]
     values = storage.read([variable._storage for variable in lowered.variables])
@@ -154,6 +154,23 @@ def export_c(
     Path(folder).mkdir(parents=True, exist_ok=True)
     Path(folder, f"{name}.o").write_bytes(code)
     Path(folder, f"{name}.h").write_text(text, encoding="utf-8")
+
+
+def _why_not_hosted(hosted: Sequence[str], frozen: Frozen) -> str:
+    words = labels.words(hosted)
+    named = f"{', '.join(labels.names(words))} at {labels.short(labels.places(words))}"
+    every = applications(with_bodies(frozen.nodes))
+    own = (x for x in every if isinstance(x.op, BuiltIn) and x.op.has_routine)
+    titles = {labels.label(x.outputs[0]._origin.title, str(x.outputs[0]._origin.root)) for x in own}
+    if titles.issuperset(words):
+        return (
+            f"exported code links to no library, and LAPACK is needed for {named}; cholesky, solve,"
+            " inv, det, slogdet, and eigh of a real matrix need none"
+        )
+    return (
+        f"C cannot call the ops that run in Python: {named}; leave them out, or give an op of your"
+        " own an expand"
+    )
 
 
 def _check(executable: object, name: object) -> None:

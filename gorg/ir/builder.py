@@ -261,12 +261,12 @@ class Builder:
         self,
         name: str,
         numbers: Sequence[Size],
-        operands: Sequence[Tensor],
+        operands: Sequence[Tensor | View],
         results: Sequence[Tensor],
         extras: Sequence[Tensor] = (),
     ) -> None:
         """A `routine` that takes the count of matrices first, and reads them where they are."""
-        views = [routines.matrices(x, self._views) for x in operands]
+        views = [x if isinstance(x, View) else routines.matrices(x, self._views) for x in operands]
         self.routine(name, (routines.count_of(results[0], 2), *numbers), views, results, extras)
 
     def routine(

@@ -137,8 +137,8 @@ class Listing:
                 yield f"  {outputs} = do({', '.join(map(self.name, step.reads))})"
             case Routine():
                 yield _heading("routine", step.label.split())
-                given = [*map(str, step.numbers), *map(self.name, step.reads)]
-                yield f"  {', '.join(map(self.name, step.writes))} = {step.name}({', '.join(given)})"
+                given = ", ".join([*map(str, step.numbers), *map(self.name, step.reads)])
+                yield f"  {', '.join(map(self.name, step.writes))} = {step.name}({given})"
             case Bind():
                 yield f"size {step.size} = {self.name(step.source)}"
             case Require():

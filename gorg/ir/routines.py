@@ -67,6 +67,7 @@ def _evenly_spaced(load: Load, index: stages.Index, shape: stages.Index) -> View
     step = steps[-1][0] if steps else 0
     if any(stride != step * inner for stride, inner in steps):
         return None
+    spacing: tuple[Size, ...]
     if across in (None, 1) and (down is None or sizes.is_nonnegative(down - columns)):
         spacing = columns if down is None else down, 1, step
     elif down in (None, 1) and across is not None and sizes.is_nonnegative(across - rows):

@@ -47,8 +47,7 @@ def eigh(x: Any, /) -> EighResult:
 
     Only the lower triangle of `x` is read, and only it has a gradient. A vector's sign or phase is
     arbitrary, and derivatives are for functions that do not depend on the phase. Those of a vector
-    whose value repeats are NaN. A weight of exactly 0 can absorb that, so do not differentiate
-    `v * log(w) @ v.T` at the identity.
+    whose value repeats are NaN, as are those of `v * log(w) @ v.T` at the identity.
 
     >>> values, vectors = gorg.linalg.eigh([[2.0, 0.0], [0.0, 1.0]])
     >>> gorg.evaluate([values, abs(vectors)])

@@ -54,6 +54,8 @@ class BuiltIn(Op):
     """For `upper_bound`: whether each element of the result is one of the first operand's."""
     gives_positions: ClassVar[bool] = False
     """For `upper_bound`: whether its i64 result is positions in the first operand's last axis."""
+    values_position: ClassVar[int | None] = None
+    """If its other results are the vectors that go with some values, which result those are."""
     prefers_host: ClassVar[bool] = False
     """Whether its `expand` is so slow that it serves only where there is no Python to call."""
 
@@ -67,6 +69,10 @@ class BuiltIn(Op):
 
     def __str__(self) -> str:
         return self.title or type(self).__name__
+
+    def tie_direction(self, outputs: Sequence[Node]) -> Node:
+        """With `values_position`: a change of the values that parts those which repeat."""
+        raise NotImplementedError
 
     @property
     def has_routine(self) -> bool:

@@ -188,8 +188,8 @@ def with_special_values(case, dtype, seed):
 
 # One refuses such values, and the other's bounds must be in order.
 NEED_ORDINARY_VALUES = ("check_numerics", "truncated_normal")
-# Which parts of a transform an infinity turns to NaN depends on the order of its sums.
-NEED_ORDINARY_VALUES += ("fft", "ifft", "rfft", "irfft", "hfft")
+# Which parts of these an infinity turns to NaN depends on the order of their sums.
+NEED_ORDINARY_VALUES += ("fft", "ifft", "rfft", "irfft", "hfft", "cholesky_gradient")
 
 
 @pytest.mark.sample(family=["broadcasts", "sorting"], dtype=[F32, I32])

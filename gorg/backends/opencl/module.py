@@ -110,6 +110,7 @@ class _Writer:
                 return Dispatch("check", buffers, numbers, _ALONE, launch)
             case HostCall() | Swap() | Bind() | Require() | Allocate():
                 return launch
+        assert isinstance(launch, Loop | Branch)  # A device has no routines.
         dispatch = self._narrow(launch) if isinstance(launch, Loop) else None
         if dispatch is not None:
             return dispatch

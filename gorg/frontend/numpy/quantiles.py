@@ -80,10 +80,8 @@ def percentile(
     method: str = "linear",
     keepdims: bool = False,
 ) -> Node:
-    if weak_type(q):
-        share = q / 100
-    else:
-        share = as_node(q) / 100 if holds_nodes(q) else np.divide(q, 100)
+    as_operand: Any = as_node if holds_nodes(q) else np.asarray
+    share = (q if weak_type(q) else as_operand(q)) / 100
     return quantile(skips_nan, a, share, axis, overwrite_input, method, keepdims)
 
 

@@ -41,6 +41,7 @@ class Eig(Decomposition):
         "forall a: Inexact. a[..s, n, n] -> (b[..s, 1, n], b[..s, n, n])"
         " where b = promote(a, complex)"
     )
+    values_position = 0
 
     def do(self, a: np.ndarray) -> Any:
         def decomposed(x: np.ndarray) -> Sequence[np.ndarray]:
@@ -48,6 +49,9 @@ class Eig(Decomposition):
             return values[..., None, :], vectors
 
         return by_lapack(decomposed, a, [np.result_type(a, 1j)] * 2)
+
+    def tie_direction(self, outputs: Sequence[Node]) -> Node:
+        return ties.direction(outputs[0], ties.is_tied(outputs[0]))
 
     def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
         builder.on_matrices("eig", a.shape[-1:], [a], results[:1], results[1:])
@@ -77,8 +81,7 @@ class Eig(Decomposition):
         is_bad = is_bad | call("isnan", values).any(-1, keepdims=True)
         basis, lu = (where(is_bad, identity(x), x) for x in (vectors, lu))
         pulled = Solve(transposed=True)(basis, lu, order, pulled)
-        pulled = astype(pulled, a.dtype) + undefined(is_bad, grad, a)
-        return [ties.at_ties(pulled, a, to_values, are_tied)]
+        return [astype(pulled, a.dtype) + undefined(is_bad, grad, a)]
 
 
 def _before_normalising(vectors: Node, grad: Node) -> Node:

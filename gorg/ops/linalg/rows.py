@@ -28,6 +28,10 @@ from gorg.ops.shapes.broadcasting import stretch_like
 _MAX_UNROLLED = 6
 # Up to here a step also goes over the rows still to come, since fixed extents are worth more.
 _MAX_PADDED = 16
+# Straight code took half the time of a routine on 20,000 matrices of 2 rows, and twice it on 3.
+_ALWAYS_INLINE = 2
+# With more rows, it was level at about this many matrices.
+_MOST_INLINE = 4
 
 Position = int | Node
 
@@ -52,9 +56,9 @@ def is_written_out(x: Node) -> bool:
 def stays_inline(a: Tensor) -> bool:
     """Whether it is so few and so small matrices that straight code beats a call of a routine."""
     count, rows = count_of(a, 2), a.shape[-2]
-    is_small = isinstance(rows, int) and rows <= _MAX_UNROLLED
-    import os
-    return is_small and isinstance(count, int) and count < int(os.environ.get("INL", 4))
+    if not isinstance(rows, int) or rows > _MAX_UNROLLED:
+        return False
+    return rows <= _ALWAYS_INLINE or (isinstance(count, int) and count <= _MOST_INLINE)
 
 
 def build_rows(step: Step, models: Sequence[Node], state: Any = None) -> tuple[list[Node], Any]:

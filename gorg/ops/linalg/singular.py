@@ -39,6 +39,8 @@ class Svd(Decomposition):
 
     is_full: bool = False
 
+    values_position = 1
+
     @property
     def signature(self) -> str:
         columns, rows = ("m", "n") if self.is_full else ("min(m, n)",) * 2
@@ -52,6 +54,9 @@ class Svd(Decomposition):
 
         return by_lapack(decomposed, a, [a.dtype, a.real.dtype, a.dtype])
 
+    def tie_direction(self, outputs: Sequence[Node]) -> Node:
+        return ties.direction(outputs[1], _is_tied(outputs[1]))
+
     def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
         u, values, vh = results
         builder.on_matrices("svd", (*a.shape[-2:], int(self.is_full)), [a], [values], [u, vh])
@@ -64,12 +69,10 @@ class Svd(Decomposition):
         (count,) = last_sizes(values, 1)
         u, to_u = without_extra_columns(u, None if to_u is None else conj(to_u), count)
         v, to_v = without_extra_columns(adjoint(vh), None if to_vh is None else to_vh.mT, count)
-        # A value of 0 is tied with its own negative.
-        are_tied = ties.is_tied(values) | is_negligible(values, peak(values, -1))
 
         left: Node = like(u)
         if to_values is not None:
-            weights = ties.checked_weights(values, are_tied, to_values, [to_u, to_v])
+            weights = ties.checked_weights(values, _is_tied(values), to_values, [to_u, to_v])
             left = scale(u, astype(weights, a.dtype))
         if to_u is not None or to_v is not None:
             left = left + product(u, _within(u, values, v, to_u, to_v))
@@ -78,7 +81,12 @@ class Svd(Decomposition):
         pulled = product(left if to_left is None else left + to_left, adjoint(v))
         if to_right is not None:
             pulled = pulled + product(u, adjoint(to_right))
-        return [ties.at_ties(conj(pulled), a, to_values, are_tied)]
+        return [conj(pulled)]
+
+
+def _is_tied(values: Node) -> Node:
+    """A value of 0 is tied with its own negative."""
+    return ties.is_tied(values) | is_negligible(values, peak(values, -1))
 
 
 def _inverse(x: Node, values: Node) -> Node:

@@ -1,7 +1,7 @@
 """The eigenvalues and eigenvectors of a symmetric or Hermitian matrix.
 
-For export, a real one expands to Jacobi's rotations. Each clears one pair of elements off the diagonal, and a
-sweep has one for every pair. It takes about ten sweeps for what is left to be lost in rounding.
+For export, a real one expands to Jacobi's rotations. Each clears one pair of elements off the
+diagonal, and a sweep has one for every pair. After about ten, what is left is lost in rounding.
 """
 
 from __future__ import annotations
@@ -50,6 +50,7 @@ class Eigh(Decomposition):
 
     signature = "forall a: Inexact. a[..s, n, n] -> (b[..s, 1, n], a[..s, n, n]) where b = real(a)"
     prefers_host = True
+    values_position = 0
 
     def do(self, a: np.ndarray) -> Any:
         def decomposed(x: np.ndarray) -> Sequence[np.ndarray]:
@@ -58,6 +59,9 @@ class Eigh(Decomposition):
 
         read = np.where(np.eye(a.shape[-1], dtype=bool), a.real, np.tril(a))
         return by_lapack(decomposed, read, [a.real.dtype, a.dtype])
+
+    def tie_direction(self, outputs: Sequence[Node]) -> Node:
+        return ties.direction(outputs[0], ties.is_tied(outputs[0]))
 
     def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
         builder.on_matrices("eigh", a.shape[-1:], [a], results[:1], results[1:])
@@ -77,7 +81,7 @@ class Eigh(Decomposition):
             slopes = astype(ties.inverse_gaps(values), a.dtype)
             turn = scale(product(adjoint(vectors), conj(to_vectors)), slopes)
             left = left + product(vectors, turn)
-        whole = ties.at_ties(product(left, adjoint(vectors)), a, to_values, are_tied)
+        whole = product(left, adjoint(vectors))
         return [conj(lower_half(whole + adjoint(whole)))]
 
     def expand(self, a: Node) -> Any:

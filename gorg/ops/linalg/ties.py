@@ -1,28 +1,24 @@
 """Eigenvalues or singular values that repeat, or do so up to rounding.
 
 A vector's slope divides by the gaps between its value and the others, so at a tie it is NaN. That
-leaves out the vectors that have no gradient, as it should. But a vector also has none where it is
-weighted by a function of its value that happens to be 0, and the true term is then a limit of
-0 / 0. `AtTies` gives NaN for that in second derivatives of the values, and `checked_weights` in
-reverse mode if those values have a gradient. Elsewhere the 0 absorbs the NaN, as any factor does.
+leaves out the vectors that have no gradient, as it should. But a vector may have none only for the
+time being, and the true term is then a limit of 0 / 0. `rewrites/weights.py` gives NaN where that
+is because of a weight of 0, and `checked_weights` where terms cancel.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-import attrs
 import numpy as np
 
-from gorg.graph.node import Application, Node
+from gorg.graph.node import Node
 from gorg.graph.reverse import varying_nodes
 from gorg.graph.walk import Older, applications_of
-from gorg.ops import saved
-from gorg.ops.base import BuiltIn
+from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call, where
-from gorg.ops.linalg.decomposing import is_negligible, undefined
-from gorg.ops.linalg.rows import is_diagonal
+from gorg.ops.linalg.decomposing import is_negligible
+from gorg.ops.linalg.rows import column_numbers, is_diagonal
 from gorg.ops.reductions.reduce import peak
 
 
@@ -37,6 +33,11 @@ def is_tied(values: Node) -> Node:
     return _gaps(values)[1].any(-2, keepdims=True)
 
 
+def direction(values: Node, are_tied: Node) -> Node:
+    """For `tie_direction`."""
+    return where(are_tied, astype(column_numbers(values) + 1, values.dtype), 0)
+
+
 def inverse_gaps(values: Node) -> Node:
     """0 on the diagonal, and NaN at a tie."""
     gaps, are_tied = _gaps(values)
@@ -49,7 +50,7 @@ def checked_weights(
 ) -> Node:
     """`to_values`, with NaN at a tie where the vectors' gradient is 0 only for the time being.
 
-    So it is in `v * log(w) @ v.T` at the identity.
+    So it is in `v * w - v` at the identity.
     """
     given = [x for x in to_vectors if x is not None]
     varying, _ = varying_nodes(applications_of(given, stop=Older.than([values])), [values])
@@ -59,41 +60,3 @@ def checked_weights(
     for grad in given:
         is_lost = is_lost & (grad == 0).all(-2, keepdims=True)
     return where(is_lost, np.nan, to_values)
-
-
-@saved.op("AtTies")
-@attrs.frozen
-class AtTies(BuiltIn):
-    """Its first operand, which is the gradient of the second. The third is that of the values.
-
-    Where the fourth says that there is a tie, the derivative is NaN unless the third is constant.
-    So is the Hessian of `sum((w - 1)**2)` at the identity, which would come out finite and wrong.
-    """
-
-    signature = (
-        "forall a: Inexact. a[..s, m, n] -> a[..s, m, n] -> b[..s, 1, k] -> bool[..s, 1, 1]"
-        " -> a[..s, m, n]"
-    )
-
-    def diff_wrt(self) -> Sequence[bool]:
-        return True, True, True, False
-
-    def do(self, pulled: np.ndarray, *_: np.ndarray) -> Any:
-        return pulled
-
-    def expand(self, pulled: Node, *_: Node) -> Node:
-        return pulled
-
-    def _pull_back(
-        self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
-    ) -> Sequence[Node | None]:
-        _, a, _, has_tie = application.inputs
-        to_a = undefined(has_tie, grads, a) if wanted[1] and wanted[2] else None
-        return grads[0], to_a, None, None
-
-
-def at_ties(pulled: Node, a: Node, to_values: Node | None, are_tied: Node) -> Node:
-    if to_values is None:
-        return pulled
-    result: Node = AtTies()(pulled, a, to_values, are_tied.any(-1, keepdims=True))
-    return result

@@ -12,12 +12,13 @@ import numpy as np
 from gorg.graph.node import Node, known_sizes, splat
 from gorg.ir.algorithms import factorising
 from gorg.ir.builder import Builder
-from gorg.ir.stages import Tensor
+from gorg.ir.stages import Tensor, View
 from gorg.ops import saved
 from gorg.ops.base import Algorithm, BuiltIn
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.complexes import conj, real
 from gorg.ops.elementwise.table import call, where
+from gorg.ops.linalg.decomposing import adjoint, lower_half
 from gorg.ops.linalg.rows import (
     Block,
     Position,
@@ -25,7 +26,6 @@ from gorg.ops.linalg.rows import (
     column_numbers,
     eliminate,
     in_64_bits,
-    is_diagonal,
     is_written_out,
     stays_inline,
     take,
@@ -97,9 +97,55 @@ class TriangularSolve(BuiltIn):
         return x
 
 
-def _lower_half(x: Node) -> Node:
-    """The lower triangle with its diagonal halved. Of a symmetric `x`, that is half of it."""
-    return where(is_diagonal(x), x * 0.5, triangle(x, lower=True))
+def _doubled(x: Node) -> Node:
+    """The Hermitian matrix that it is half of."""
+    total: Node = x + adjoint(x)
+    return total
+
+
+@saved.op("CholeskyGradient")
+@attrs.frozen
+class CholeskyGradient(BuiltIn):
+    """From a lower factor L and its gradient G: the lower half of the Hermitian S for which the
+    lower triangle of `S @ L` is G's, but for the imaginary part of the diagonal.
+
+    A routine solves for S from its last column, in a sixth of the arithmetic of the expansion.
+    """
+
+    signature = "forall a: Inexact. a[..s, n, n] -> a[..s, n, n] -> a[..s, n, n]"
+
+    def do(self, factor: np.ndarray, grad: np.ndarray) -> Any:
+        s = in_64_bits(grad)
+        for j in reversed(range(s.shape[-1])):
+            later = slice(j + 1, None)
+            below, pivot = factor[..., later, j, None], factor[..., j, j, None].real
+            s[..., later, j] = (s[..., later, j] - (s[..., later, later] @ below)[..., 0]) / pivot
+            s[..., j, later] = s[..., later, j].conj()
+            own = s[..., j, j, None] - (s[..., j, None, later] @ below)[..., 0]
+            s[..., j, j, None] = own.real / pivot
+        return np.where(np.eye(s.shape[-1], dtype=bool), s.real / 2, np.tril(s)).astype(grad.dtype)
+
+    def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
+        """Its transpose is the derivative of the factor: `dL = L half(L^-1 dA L^-H)`."""
+        factor = triangle(inputs[0], lower=True)
+        divided = TriangularSolve(lower=True)
+        inner = divided(factor, adjoint(divided(factor, _doubled(lower_half(conj(grad))))))
+        moved = triangle(MatMul(absorbs=True)(factor, lower_half(inner)), lower=True)
+        to_factor = -triangle(MatMul(absorbs=True)(_doubled(output), moved), lower=True)
+        return [unless_discarded(conj(x), output, grad) for x in (to_factor, moved)]
+
+    def routine(self, builder: Builder, results: Sequence[Tensor], *operands: Tensor) -> Any:
+        factor, grad = operands
+        if stays_inline(factor):
+            return None
+        dense = View(factor.buffer)
+        builder.on_matrices("cholesky_gradient", grad.shape[-1:], [dense, grad], results)
+        return results
+
+    def expand(self, factor: Node, grad: Node) -> Node:
+        divided = functools.partial(TriangularSolve(lower=False), adjoint(factor))
+        inner = lower_half(adjoint(triangle(factor, lower=True)) @ triangle(grad, lower=True))
+        return lower_half(_doubled(divided(adjoint(divided(inner)))))
 
 
 @saved.op("Cholesky", marks_pivot=saved.FLAG)
@@ -128,11 +174,7 @@ class Cholesky(BuiltIn):
         return np.tril(np.where(is_valid | self.marks_pivot, factor, np.nan)).astype(a.dtype)
 
     def sym_diff(self, inputs: Sequence[Node], output: Node, grad: Node) -> Sequence[Node | None]:
-        """From `dL = L half(L^-1 dA L^-H)`, where an element below the diagonal is in A twice."""
-        divided = TriangularSolve(lower=False)
-        inner = _lower_half(output.mT @ triangle(grad, lower=True))
-        outer = divided(output.mT, conj(divided(output.mT, inner).mT))
-        return [unless_discarded(_lower_half(outer + conj(outer.mT)), output, grad)]
+        return [unless_discarded(CholeskyGradient()(conj(output), grad), output, grad)]
 
     def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
         if stays_inline(a):

@@ -183,8 +183,8 @@ def sort(x: Any, axis: int = -1, *, descending: bool = False, stable: bool | Non
 
     Complex numbers are ordered by their real parts, and then by their imaginary parts.
     `-0.0` equals `0.0`, and all NaNs are equal. A row of `n` takes `n log n` work at worst, and one
-    long row uses all threads. On OpenCL the host drives the merges, unless the type says that `n` is
-    at most 128.
+    long row uses all threads. On OpenCL the host drives the merges, unless the type says that `n`
+    is at most 128.
 
     >>> gorg.evaluate(gorg.sort([2, np.nan, 3, 1], descending=True))
     array([ 3.,  2.,  1., nan])

@@ -9,7 +9,6 @@ from gorg import linalg
 from gorg.ops.linalg.general import AsRoots
 from gorg.ops.linalg.least_squares import LeastSquares
 from gorg.ops.linalg.orthogonal import Reflectors
-from gorg.ops.linalg.ties import AtTies
 from gorg.types.dtypes import INEXACT, NUMBER
 from tests.ops.case import Operand, normal, rearranged
 
@@ -81,10 +80,6 @@ def lines(rng, shape, dtype, sizes):
     return 2 + normal(rng, shape, dtype) / 4
 
 
-def at_no_tie(x):
-    return AtTies()(x * x, x, gorg.ones((1, 1)), gorg.zeros((1, 1), dtype=bool))
-
-
 inexact = partial(rearranged, dtypes=INEXACT)
 
 
@@ -124,6 +119,5 @@ CASES = [
                needs_rank=True),
     inexact("as_roots", [Operand("a[2]", lines)], root_of_line, lambda x: -x[1:] / x[:1],
             needs_rank=True),
-    inexact("at_ties", [MATRIX], at_no_tie, lambda x: x * x, needs_rank=True),
 ]
 # fmt: on

@@ -211,6 +211,41 @@ def test_second_derivatives_at_repeated_values_are_not_finite_and_wrong(values_o
     assert np.isnan(gorg.jit(gorg.hessian(f), backend="numpy")(np.eye(2))[1, 0]).any()
 
 
+@pytest.mark.parametrize("matrix_function", [by_eigh, by_svd])
+def test_a_weight_that_passes_through_zero_at_a_tie_gives_nan(matrix_function):
+    """The true slope is 1, and the zero would absorb all of it."""
+    for found in in_both_modes(lambda x: matrix_function(x, np.log)[1, 0], np.eye(3)):
+        assert np.isnan(found[1, 0])
+
+
+def test_a_weight_that_stays_zero_at_a_tie_leaves_its_vectors_out():
+    def f(x):
+        return by_eigh(x, lambda w: np.where(w > 0.5, w**2, 0))[2, 0]
+
+    x = np.diag([0.0, 0, 2])
+    expected = np.zeros((3, 3))
+    expected[2, 0] = 2
+    for found in in_both_modes(f, x):
+        np.testing.assert_allclose(found, expected, atol=1e-14)
+
+
+def test_a_loop_over_repeated_values_and_their_vectors_raises():
+    def logarithm(x, first=0):
+        values, vectors = np.linalg.eigh(x)
+        values, vectors = values[first:], vectors[:, first:]
+        total = 0.0
+        for k in range(len(values)):
+            total += np.log(values[k]) * vectors[-1, k] * vectors[0, k]
+        return total
+
+    x = np.diag([1.0, 1, 2, 3, 4, 5])
+    for f in gorg.grad(logarithm), lambda x: gorg.jvp(logarithm, (x,), (np.ones((6, 6)),)):
+        with pytest.raises(np.linalg.LinAlgError, match="repeated values"):
+            gorg.jit(f)(x)
+    found = gorg.jit(gorg.grad(lambda x: logarithm(x, 2)))(x)
+    assert found[5, 0] == pytest.approx(np.log(5) / 4)
+
+
 def test_the_greatest_eigenvalue_has_a_hessian_where_others_repeat():
     hessian = gorg.hessian(lambda x: np.linalg.eigvalsh(x)[-1])
     found = gorg.jit(hessian, backend="numpy")(np.diag([1.0, 1, 3]))

@@ -7,7 +7,7 @@ import numpy as np
 import gorg
 from gorg.ops.linalg.determinants import Cofactors, CofactorSlope
 from gorg.ops.linalg.pivoted import Factorise
-from gorg.ops.linalg.triangular import Cholesky
+from gorg.ops.linalg.triangular import Cholesky, CholeskyGradient
 from gorg.types.dtypes import ANY, INEXACT
 from tests.ops.case import Case, Operand, dominant, rearranged, shuffled
 
@@ -22,11 +22,21 @@ def _cofactor_slope(x, direction):
     return _cofactors(x) @ (own - turned)
 
 
+def _cholesky_gradient(a, grad):
+    factor = np.linalg.cholesky(a)
+    halves = (np.tri(len(a)) - np.eye(len(a)) / 2).astype(a.dtype)
+    inverse = np.linalg.inv(factor)
+    half = inverse.conj().T @ (factor.conj().T @ np.tril(grad) * halves) @ inverse
+    return (half + half.conj().T) * halves
+
+
 inexact = partial(rearranged, dtypes=INEXACT)
 SQUARES, DEFINITE = Operand("a[2, n, n]", shuffled), Operand("a[n, n]", dominant)
 
 # fmt: off
 CASES = [
+    inexact("cholesky_gradient", [DEFINITE, "a[n, n]"],
+            lambda a, g: CholeskyGradient()(gorg.linalg.cholesky(a), g), _cholesky_gradient),
     inexact("cholesky", [DEFINITE], gorg.linalg.cholesky, np.linalg.cholesky),
     inexact("solve_triangular", [DEFINITE, "a[n, m]"], gorg.linalg.solve_triangular,
             lambda a, b: np.linalg.solve(np.triu(a), b)),

@@ -58,7 +58,8 @@ def check_factors(found, a, definite):
     lu, order, factor = found
     lower = np.tril(lu, -1) + np.eye(len(a), dtype=a.dtype)
     assert sorted(order[:, 0]) == list(range(len(a)))
-    assert abs(lower).max() <= 1 + 1e-6
+    # LAPACK chooses a complex pivot by the sum of the magnitudes of its parts.
+    assert abs(lower).max() <= (2**0.5 if np.iscomplexobj(a) else 1) + 1e-6
     unordered = lower[order[:, 0].argsort()]
     assert_as_stable((unordered, np.triu(lu)), scipy.linalg.lu(a, permute_l=True), a)
     theirs = scipy.linalg.cholesky(definite, lower=True)
@@ -127,8 +128,11 @@ def test_a_bad_pivot_in_any_block_spoils_only_its_own_matrix(backend):
     a[3, :, BLOCK + 1] = 0
     a[4, n - 2, 1] = np.nan
     found = compiled(bad_factors, backend, "f64[s, n, n]")(a)
-    for pair in zip(found, compiled(bad_factors, "numpy", "f64[s, n, n]")(a), strict=True):
+    factor, marked, det = compiled(bad_factors, "numpy", "f64[s, n, n]")(a)
+    # Beside a pivot that is marked, `np.linalg` raises, and nothing reads the rest.
+    for pair in [(found[0], factor), (found[1][[0, 4]], marked[[0, 4]]), (found[2], det)]:
         assert_same(*pair, "order")
+    assert found[1][1, 2, 2] == found[1][3, BLOCK + 1, BLOCK + 1] == 0
     assert np.isnan(found[0][:, 0, 0]).tolist() == [False, True, True, True, True]
     assert found[1][2, n - 3, n - 3] == found[2][3] == 0
 
@@ -165,6 +169,9 @@ def test_sizes_may_change_in_a_loop(backend):
 
 
 @pytest.mark.parametrize("function", [linalg.cholesky, Factorise()], ids=["cholesky", "lu"])
-def test_no_temporary_is_as_large_as_the_matrix(function):
-    text = compiled(function, "llvm", "f64[n, n]").explain()
+def test_no_temporary_is_as_large_as_the_matrix(function, backend):
+    """The CPU's LU factors are in column-major order, as whatever uses them then reads them."""
+    if isinstance(function, Factorise) and backend == "llvm":
+        function = lambda a: Factorise()(a)[0].mT  # noqa: E731
+    text = compiled(function, backend, "f64[n, n]").explain()
     assert not [line for line in text.splitlines() if line.startswith("slot") and "[n, n]" in line]

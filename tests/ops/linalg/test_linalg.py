@@ -92,11 +92,8 @@ def test_a_solution_a_determinant_and_their_gradients_share_one_factorisation():
     def loss(a, b):
         return gorg.sum(linalg.solve(a, b)) + linalg.slogdet(a).logabsdet
 
-    def pivot_searches(function):
-        """Each gives a merit of -1 to the rows that have been pivots."""
-        return executable(function, "f64[n, n]", "f64[n]").explain().count(", -1.0)")
-
-    assert pivot_searches(gorg.value_and_grad(loss)) == pivot_searches(linalg.solve) > 0
+    text = executable(gorg.value_and_grad(loss), "f64[n, n]", "f64[n]").explain()
+    assert text.count(" = lu(") == 1
 
 
 @pytest.mark.parametrize("n", [4, 150])

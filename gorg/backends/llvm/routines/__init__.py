@@ -54,7 +54,7 @@ def work(launch: Routine) -> Size:
 
 
 def _variants(launch: Routine, target: Target) -> tuple[list[_Variant], Size]:
-    """Those that its sizes may call for. Of two, the first is for where the margin is at least 0."""
+    """Those that its sizes may call for. Of two, the first is for a margin of at least 0."""
     row = TABLE[launch.name]
     paths = [row.path]
     margin: Size = 0

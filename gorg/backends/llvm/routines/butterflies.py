@@ -15,7 +15,7 @@ import attrs
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.values import Array, Number, Pair
 
-GREATEST_PRIME = 61
+GREATEST_PRIME = 127
 """A pass for a prime takes that many steps for each element. Past this, Bluestein's is quicker."""
 _WRITTEN_OUT = (8, 4, 2, 3, 5)
 

@@ -8,8 +8,8 @@
         return found.value
 
 `k` is the function that is being written. A Python `if` or `for` runs now, and so specialises the
-code, while `k.when` and `k.loop` are in the code. A function is written once for each combination of
-the dtypes and the Python values among its arguments.
+code, while `k.when` and `k.loop` are in the code. A function is written once for each combination
+of the dtypes and the Python values among its arguments.
 """
 
 from __future__ import annotations
@@ -323,7 +323,7 @@ def _values_in(x: Any) -> list[Value]:
     return found
 
 
-def _form_of(x: Any) -> Hashable:
+def _form_of(x: Any) -> Any:
     """All but its values."""
     if isinstance(x, Value):
         return x.dtype, x.lanes

@@ -27,7 +27,7 @@ def transpose(
     """
     unit = F32 if source.element_bytes == 4 else F64
     width = source.element_bytes // unit.itemsize
-    steps = (k.number(step * width) for step in (source_step, target_step))
+    steps = k.number(source_step * width), k.number(target_step * width)
     counts = k.number(rows), k.number(columns)
     _transpose(k, source.view(unit), target.view(unit), *steps, *counts, width, fills_lanes)
 

@@ -43,7 +43,7 @@ class _Job:
 def transform(
     k: Code, count: Number, n: Number, inner: Number, kind: Number, given: Array, made: Array
 ) -> None:
-    """Along the middle axis of `[count, n, inner]`. Both arrays come as reals, whatever the kind."""
+    """Along the middle axis of `[count, n, inner]`. Both arrays come as reals, for any kind."""
     dtype = C64 if given.dtype == F32 else C128
     x, out = given.view(dtype), made.view(dtype)
     lanes = k.lanes(dtype)
@@ -63,8 +63,8 @@ def transform(
 
         is_direct = has_columns & ~is_folded & plan.padded.equals(n)
         with k.when(is_direct):
-            stacks = (Stack(Matrix(array, 1, inner), n * inner) for array in (x, out))
-            sweeps.sweep(k, k.threads, plan.whole, *stacks, (count, inner), job.is_inverse)
+            source, target = (Stack(Matrix(array, 1, inner), n * inner) for array in (x, out))
+            sweeps.sweep(k, k.threads, plan.whole, source, target, (count, inner), job.is_inverse)
         with k.when(~is_direct):
             threads = is_shared.select(1, k.threads)
             k.in_parallel(threads, _chunks, tasks, job, x, out, inner, lines, chunk)
@@ -178,7 +178,7 @@ def _small_factors(
             sweeps.folded(k, job.threads, job.plan.folding, given, middle, made, sign)
     with k.when(~job.is_folded):
         one = k.number(1)
-        stacks = (Stack(Matrix(array, n, 1), 0) for array in (source, target))
+        stacks = Stack(Matrix(source, n, 1), 0), Stack(Matrix(target, n, 1), 0)
         sweeps.sweep(k, one, job.plan.whole, *stacks, (one, rows), sign)
 
 

@@ -51,7 +51,7 @@ class _Rotation:
 
 
 def _sweeps(k: Code, n: Number) -> Iterator[tuple[Number, Number, Callable[[Number], Number]]]:
-    """Every pair, until a whole sweep rotates none. The function notes whether any lane wants to."""
+    """Every pair, until a whole sweep rotates none. The function notes if any lane wants to."""
     has_rotated = k.cell(True, BOOL)
 
     def note(is_wanted: Number) -> Number:

@@ -123,6 +123,36 @@ def _cholesky(
     group.store(k, lower.array, out, n * n)
 
 
+def cholesky_gradient(
+    k: Code, count: Number, n: Number, factors: Array, grads: Stack, out: Array
+) -> None:
+    given = n, Stack.dense(factors, n, n), grads, out
+    by_groups(k, _cholesky_gradient, count, [(out.dtype, n * n)] * 3, *given)
+
+
+def _cholesky_gradient(
+    k: Code, group: Group, n: Number, factors: Stack, grads: Stack, out: Array, *rooms: Array
+) -> None:
+    factor = group.load(k, factors, rooms[0], n, n)
+    grad = group.load(k, grads, rooms[1], n, n)
+    s = Matrix(rooms[2], n, 1)
+    for column in k.backwards(n):
+        for turn in k.backwards(n - column):
+            row = column + turn
+            total = cell_like(k, s, grad[row, column])
+            for j in k.loop(column + 1, n):
+                total.set(total.value - s[row, j] * factor[j, column])
+            found = total.value / factor[column, column].real
+            s[row, column] = found
+            s[column, row] = found.conj()
+        s[column, column] = s[column, column].real
+    for row in k.loop(n):
+        s[row, row] = s[row, row] * 0.5
+        for column in k.loop(row + 1, n):
+            s[row, column] = 0
+    group.store(k, s.array, out, n * n)
+
+
 def lu(k: Code, count: Number, n: Number, a: Stack, out: Array, order: Array) -> None:
     """The factors are in column-major order."""
     rooms = [(a.dtype, n * n), (a.dtype, n * n), (INFO[a.dtype].part, n)]

@@ -48,7 +48,7 @@ class Work:
 @functools.cache
 def _found(name: str) -> tuple[int, list[str]]:
     """Its address, and the types of its parameters."""
-    capsules: dict[str, Any] = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}  # type: ignore[attr-defined]
+    capsules: dict[str, Any] = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}
     text, instance = ctypes.c_char_p, ctypes.py_object
     signature = linker.python("PyCapsule_GetName", text, instance)(capsules[name])
     pointer = linker.python("PyCapsule_GetPointer", ctypes.c_void_p, instance, text)
@@ -108,19 +108,15 @@ def call(k: Code, name: str, dtype: DType, *arguments: Any) -> Number:
             given += next(pairs)[: 1 + x.has_length] if isinstance(x, Work) else [x]
         blas(k, name, dtype, *given, info.array)
 
-    if not works:
-        run([], [])
-        found: Number = info.value.cast(I64)
-        return found
     answers = [k.cell(1, work.dtype) for work in works]
     run([x.array for x in answers], [-1] * len(works))
-    info.set(-1)
-    # An f32 may have rounded a length down.
-    lengths = [(x.value.real.cast(F64) * (1 + 2**-22)).cast(I64) for x in answers]
-    wanted = [(work.dtype, length) for work, length in zip(works, lengths, strict=True)]
-    with counting(k, *lengths), k.memory(*wanted) as arrays:
-        run(arrays, lengths)
-    found = info.value.cast(I64)
+    if works:  # That only asked for their lengths, which an f32 may have rounded down.
+        info.set(-1)
+        lengths = [(x.value.real.cast(F64) * (1 + 2**-22)).cast(I64) for x in answers]
+        wanted = [(work.dtype, length) for work, length in zip(works, lengths, strict=True)]
+        with counting(k, *lengths), k.memory(*wanted) as arrays:
+            run(arrays, lengths)
+    found: Number = info.value.cast(I64)
     return found
 
 

@@ -54,8 +54,8 @@ class _Range:
 
 
 def sort(k: Code, job: Job, source: Array, count: Number, threads: Number) -> None:
-    bounds = (k.number(limit, source.dtype) for limit in dtypes.limits(source.dtype))
-    whole = _Range(k.number(0), count, *bounds, k.number(0, source.dtype), _patience(count))
+    low, high = (k.number(limit, source.dtype) for limit in dtypes.limits(source.dtype))
+    whole = _Range(k.number(0), count, low, high, k.number(0, source.dtype), _patience(count))
     _begin(k, job, source, whole, threads)
 
 
@@ -214,7 +214,7 @@ def _arranged(k: Code, x: Number, is_high: Number) -> tuple[Number, Number]:
 
 @function
 def _share(k: Code, job: Job, source: Array, whole: _Range, threads: Number) -> None:
-    """The ranges are a binary tree in a table, with the root at 1. The threads take it by levels."""
+    """The ranges are a binary tree in a table, with the root at 1. Threads take it by levels."""
     fields = len(attrs.fields(_Range))
     tree = k.stack(I64, fields * 2 << _MOST_LEVELS).view(I64)
     _put(tree, k.number(1), whole)
@@ -291,8 +291,9 @@ def _sort_tagged(
 
     Unless it `is_first`, that has the positions already.
     """
+    assert job.keys is not None
+    assert job.position_bits is not None
     keys, bits = job.keys, job.position_bits
-    assert keys is not None and bits is not None
     words = job.result + start
     lanes = k.lanes(I64) if is_first else 1
     numbers = lane_numbers(k.b, lanes)
@@ -311,9 +312,9 @@ def _sort_tagged(
         key = key if rest is None or not is_first else (numbers < rest).select(key, some)
         ends[0].set(ends[0].value.min(key))
         ends[1].set(ends[1].value.max(key))
-    least = ends[0].value.fold("min")
+    least: Number = ends[0].value.fold("min")
     span = (ends[1].value.fold("max") - least).cast(dtypes.U64)
-    shift = (span.bit_length().cast(I64) + bits - 63).max(0)
+    shift: Number = (span.bit_length().cast(I64) + bits - 63).max(0)
 
     def tag(offset: Number) -> Number:
         return (offset.cast(dtypes.U64) >> shift.cast(dtypes.U64)).cast(I64) << bits

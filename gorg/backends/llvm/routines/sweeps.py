@@ -132,7 +132,7 @@ def folded(
     """Of one line."""
     height, width = folding.down.length, folding.across.length
     one = k.number(1)
-    columns = (Stack(Matrix(x, 1, width), 0) for x in (source, middle))
+    columns = Stack(Matrix(source, 1, width), 0), Stack(Matrix(middle, 1, width), 0)
     sweep(k, threads, folding.down, *columns, (one, width), is_inverse, folding.twiddles)
     rows = Stack(Matrix(middle, width, 1), 0)
     frequencies = Stack(Matrix(target, 1, height), 0)

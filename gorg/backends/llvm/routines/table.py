@@ -53,14 +53,17 @@ TABLE = {
     "cholesky": Row(
         "tiles.cholesky", lambda count, n, _: _dense(1, count, n, n) // 2,
         Small("lanes.cholesky", lambda count, n, _: _direct(count, n))),
+    "cholesky_gradient": Row(
+        "tiles.cholesky_gradient", lambda count, n: _dense(1, count, n, n),
+        Small("lanes.cholesky_gradient", _direct)),
     "lu": Row(
         "tiles.lu", lambda count, n: _dense(1, count, n, n),
         Small("lanes.lu", _direct)),
     "substitute": Row(
         "tiles.substitute", lambda count, n, columns, *_: count * n * (n + 100) * (columns + 8),
-        Small("lanes.substitute", lambda count, n, columns, *_: [*_direct(count, n), 32 - columns])),
+        Small("lanes.substitute", lambda count, n, width, *_: [*_direct(count, n), 32 - width])),
     "qr": Row(
-        "decompositions.qr", lambda count, m, n, width: _dense(4, count, m, sizes.maximum(n, width)),
+        "decompositions.qr", lambda count, m, n, width: _dense(2, count, m, n + width),
         Small("reflections.qr", lambda count, m, n, _: [count - 4, 32 - m, 32 - n])),
     "reflectors": Row("decompositions.reflectors", lambda *numbers: _dense(2, *numbers)),
     "eigh": Row(

@@ -13,7 +13,7 @@ from typing import Any
 
 import attrs
 
-from gorg.backends.llvm.routines import lapack
+from gorg.backends.llvm.routines import lapack, panels
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.copying import copy, fill
 from gorg.backends.llvm.routines.lapack import blas, letter
@@ -129,7 +129,72 @@ def _cholesky_tile(
         sizes = width, height, column
         blas(k, "gemm", dtype, adjoint, "N", *sizes, -1.0, left, n, own, n, 1.0, tile.array, n)
         grid.wait(k, step, step + 1)
-        blas(k, "trsm", dtype, "L", "U", adjoint, "N", width, height, 1.0, corner, n, tile.array, n)
+        panels.divide(k, tile, height, width, lower.at(column, column), True, False, True)
+
+
+def cholesky_gradient(
+    k: Code, count: Number, n: Number, factors: Array, grads: Stack, out: Array
+) -> None:
+    """As `CholeskyGradient` says, a column of tiles at a time from the last."""
+    dense = (Stack.dense(x, n, n) for x in (factors, out))
+    _each_matrix(k, _cholesky_gradient, count, n, grads, *dense)
+
+
+def _cholesky_gradient(
+    k: Code, number: Number, threads: Number, n: Number, grads: Stack, factors: Stack, out: Stack
+) -> None:
+    s = out[number]
+    grid = _Grid(n, _width(n), s.array)
+    given = factors[number], grads[number], s
+    for step in k.backwards(grid.blocks):
+        k.in_parallel(threads, _gradient_rows, grid.blocks - step, grid, step, *given)
+    for j in k.loop(n):
+        s[j, j] = s[j, j].real * 0.5
+        fill(k, s.at(j, j + 1).array, n - j - 1, 0)
+
+
+@function
+def _gradient_rows(
+    k: Code, first: Number, last: Number, grid: _Grid, step: Number, *given: Matrix
+) -> None:
+    """The column before `step`. Its first tile alone needs the diagonal one, and does that too."""
+    for block in k.stoppable(step + first, step + last):
+        with k.when(block.equals(step)):
+            _gradient_tile(k, grid, step, block, *given)
+        with k.when(step > 0):
+            _gradient_tile(k, grid, step - 1, block, *given)
+
+
+@function
+def _gradient_tile(
+    k: Code, grid: _Grid, step: Number, block: Number, factor: Matrix, grad: Matrix, s: Matrix
+) -> None:
+    """Of `s`, only the tiles on and below the diagonal are stored."""
+    dtype, n = s.dtype, grid.n
+    adjoint = lapack.adjoint(dtype)
+    column, width = grid.span(step)
+    row, height = grid.span(block)
+    tile, corner = s.at(row, column), factor.at(column, column)
+    copy(k, grad.at(row, column), tile, height, width)
+    start, middle = column + width, row + height
+    for form, first, last, own in (
+        ("N", start, middle, s.at(row, start)),
+        (adjoint, middle, n, s.at(middle, row)),
+    ):
+        operands = factor.at(first, column).array, n, own.array, n
+        sizes = width, height, last - first
+        blas(k, "gemm", dtype, "N", form, *sizes, -1.0, *operands, 1.0, tile.array, n)
+    on_the_left = "R", "U", adjoint, "N", width, width, 1.0, corner.array, n, tile.array, n
+    with k.when(block.equals(step)):
+        for j in k.loop(width):
+            fill(k, tile.at(j, j + 1).array, width - j - 1, 0)
+        blas(k, "trmm", dtype, *on_the_left)
+        for j in k.loop(width):
+            tile[j, j] = tile[j, j].real
+            for other in k.loop(j):
+                tile[other, j] = tile[j, other].conj()
+        blas(k, "trsm", dtype, *on_the_left)
+    panels.divide(k, tile, height, width, corner.T, False)
 
 
 def lu(k: Code, count: Number, n: Number, a: Stack, out: Array, order: Array) -> None:
@@ -166,10 +231,10 @@ def _lu_columns(
         grid.wait(k, step - 1, step)
         row, height = grid.span(step - 1)
         end = row + height
-        corner, panel = factors.at(row, row).array, factors.at(end, row).array
+        panel = factors.at(end, row).array
         upper, rest = columns.at(row, 0).array, columns.at(end, 0).array
         blas(k, "laswp", dtype, width, columns.array, n, row + 1, end, pivots, 1)
-        blas(k, "trsm", dtype, "L", "L", "N", "U", height, width, 1.0, corner, n, upper, n)
+        panels.divide(k, columns.at(row, 0).T, width, height, factors.at(row, row), True, True)
         sizes = n - end, width, height
         blas(k, "gemm", dtype, "N", "N", *sizes, -1.0, panel, n, upper, n, 1.0, rest, n)
     with k.when(block.equals(step)):

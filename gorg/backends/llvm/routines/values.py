@@ -35,7 +35,7 @@ def apply(primitive: str, first: Number, *others: Number) -> Number:
     b = first.builder
     values = [x.value for x in (first, *others)]
     if first.dtype in FLOAT and primitive in ("add", "sub", "mul"):
-        return Number(b.binary(f"f{primitive} contract", *values))
+        return Number(b.binary(f"f{primitive} contract", values[0], values[1]))
     return Number(primitives.emit(b, primitive, first.dtype, *values))
 
 
@@ -222,7 +222,8 @@ class Pair:
         a = is_flat.select(self, self.turned())
         b = is_flat.select(other, other.turned())
         slope = b.imag / b.real
-        return Pair(a.real + a.imag * slope, a.imag - a.real * slope) / (b.real + b.imag * slope)
+        length: Number = b.real + b.imag * slope
+        return Pair(a.real + a.imag * slope, a.imag - a.real * slope) / length
 
     def __rtruediv__(self, other: Any) -> Pair:
         return Pair.of(self.real.like(other)) / self
