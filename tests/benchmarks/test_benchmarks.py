@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from benchmarks import agreement, dtypes, factorisations, profile, scale, workloads
+from benchmarks import agreement, dtypes, profile, routines, scale, workloads
 from benchmarks.results import Results, Row, duration
 from benchmarks.step import Target
 from tests.nn.widths import doubles
@@ -92,11 +92,11 @@ def test_one_wrong_element_is_a_disagreement(name, wrong):
     assert [found.partition(":")[0] for found in agreement.differences(ours, theirs)] == [name]
 
 
-def test_each_factorisation_is_compared_with_numpys(capsys, monkeypatch):
-    monkeypatch.setattr(factorisations.time, "sleep", lambda _: None)
-    factorisations.main(["--rows", "2"])
-    lines = capsys.readouterr().out.splitlines()
-    assert [line.partition(":")[0] for line in lines] == list(factorisations.FUNCTIONS)
+def test_routines_are_compared_with_numpys(capsys, monkeypatch):
+    monkeypatch.setattr(routines, "median_time", lambda _: 1.0)
+    routines.main(["lstsq", "fftn", "lexsort", "Gaussian", "--peers", "NumPy"])
+    groups = [line for line in capsys.readouterr().out.splitlines() if "geometric" in line]
+    assert [line.partition(":")[0] for line in groups] == ["large", "fourier", "sorting"]
 
 
 def test_a_complex_product_is_compared_with_numpys(capsys, monkeypatch):

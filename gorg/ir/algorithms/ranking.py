@@ -1,12 +1,12 @@
-"""Sorting and selection by a backend's routines, which know only rows of signed integers."""
+"""Sorting and selection by a backend's routines, which know floats, i32 and i64."""
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Callable
 
 from gorg.ir import routines
 from gorg.ir.builder import Builder
-from gorg.ir.expr import Expr, select
+from gorg.ir.expr import Expr
 from gorg.ir.stages import Tensor
 from gorg.types import dtypes
 from gorg.types.dtypes import I32, I64, DType
@@ -23,33 +23,30 @@ def is_available(builder: Builder, x: Tensor) -> bool:
 
 
 def positions(builder: Builder, keys: Tensor, count: Size, ranks: Tensor | None = None) -> Tensor:
-    """The first `count` of a stable argsort. With `ranks`, of one that is right just at those."""
-    signed = builder.map(keys.shape, lambda index: _encoded(keys.at(index)))
+    """The first `count` of a stable argsort of integers. With `ranks`, just those are right."""
     result = Tensor.new(I64, (*keys.shape[:-1], count))
-    _call(builder, "argsort", signed, count, ranks, count, result)
+    _call(builder, "argsort", _mapped(builder, keys, _widened), ranks, result, count)
     return result
 
 
 def values(builder: Builder, x: Tensor, *, descending: bool, ranks: Tensor | None = None) -> Tensor:
     """A stable sort. With `ranks`, a partition at each of those."""
-    keys = builder.map(x.shape, lambda index: _encoded(_turned(x.at(index), descending)))
+    keys = _mapped(builder, x, lambda value: _widened(_turned(value, descending)))
     result = Tensor.new(keys.dtype, x.shape)
-    _call(builder, "sort", keys, x.shape[-1], ranks, 2 * _nans_of_a_sign(x.dtype), result)
-    return builder.map(x.shape, lambda i: _turned(_decoded(result.at(i), x.dtype), descending))
+    _call(builder, "sort", keys, ranks, result)
+    return _mapped(builder, result, lambda key: _turned(_narrowed(key, x.dtype), descending))
 
 
 def _call(
-    builder: Builder,
-    name: str,
-    keys: Tensor,
-    leading: Size,
-    ranks: Tensor | None,
-    last: Size,
-    result: Tensor,
+    builder: Builder, name: str, keys: Tensor, ranks: Tensor | None, result: Tensor, *more: Size
 ) -> None:
-    wanted = (leading, 0) if ranks is None else (0, ranks.shape[0])
-    numbers = routines.count_of(keys, 1), keys.shape[-1], *wanted, last
+    wanted = (result.shape[-1], 0) if ranks is None else (0, ranks.shape[0])
+    numbers = routines.count_of(keys, 1), keys.shape[-1], *wanted, *more
     builder.routine(name, numbers, [keys, ranks or Tensor.new(I64, (0,))], [result])
+
+
+def _mapped(builder: Builder, x: Tensor, function: Callable[[Expr], Expr]) -> Tensor:
+    return builder.map(x.shape, lambda index: function(x.at(index)))
 
 
 def _turned(x: Expr, descending: bool) -> Expr:
@@ -59,32 +56,14 @@ def _turned(x: Expr, descending: bool) -> Expr:
     return -x if x.dtype in dtypes.FLOAT else ~x
 
 
-def _signed(dtype: DType) -> DType:
-    return I64 if dtype.itemsize == 8 else I32
-
-
-def _nans_of_a_sign(dtype: DType) -> int:
-    return 2 ** int(np.finfo(dtype).nmant) - 1 if dtype in dtypes.FLOAT else 0
-
-
-def _mirrored(bits: Expr) -> Expr:
-    """Between the bits of a float, and an integer that is ordered as that is."""
-    return select(bits < 0, bits ^ dtypes.limits(bits.dtype)[1], bits)
-
-
-def _encoded(x: Expr) -> Expr:
-    """A key that loses no bit. The NaNs that are negative wrap around to join the others."""
-    signed = _signed(x.dtype)
-    if x.dtype in dtypes.FLOAT:
-        return _mirrored(x.bitcast(signed)) - _nans_of_a_sign(x.dtype)
+def _widened(x: Expr) -> Expr:
+    signed = I64 if x.dtype.itemsize == 8 else I32
     if x.dtype in (dtypes.U32, dtypes.U64):
         return x.bitcast(signed) ^ dtypes.limits(signed)[0]
-    return x.cast(signed)
+    return x if x.dtype in dtypes.FLOAT else x.cast(signed)
 
 
-def _decoded(key: Expr, dtype: DType) -> Expr:
-    if dtype in dtypes.FLOAT:
-        return _mirrored(key + _nans_of_a_sign(dtype)).bitcast(dtype)
+def _narrowed(key: Expr, dtype: DType) -> Expr:
     if dtype in (dtypes.U32, dtypes.U64):
         return (key ^ dtypes.limits(key.dtype)[0]).bitcast(dtype)
     return key.cast(dtype)

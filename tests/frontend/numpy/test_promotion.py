@@ -21,7 +21,7 @@ NUMBERS = [True, 3, -2, 300, 2**40, 0.1, 1e30, 2 - 1j]
 
 # What NumPy has and gorg refuses, with a pattern for the expressions and the dtypes that it is for.
 REFUSED = {
-    r"linalg\.cholesky|scipy\.|logaddexp|arange\(s|histogram": COMPLEX,
+    r"scipy\.|logaddexp|arange\(s|histogram": COMPLEX,
     r"take|ix_": {BOOL},
     r"select.*-1": UNSIGNED,  # NumPy wraps this one Python int, where its ufuncs raise.
 }

@@ -86,8 +86,15 @@ def _stateful(x):
 
 def _typed_cases():
     """Complex ones come last, for the ops that real operands do without."""
-    yield from ((x, F64 if F64 in x.dtypes else min(x.dtypes, key=NAMES.get)) for x in CASES)
+    yield from (
+        (x, F64 if F64 in x.dtypes else min(x.dtypes - {C128}, key=NAMES.get)) for x in CASES
+    )
     yield from ((x, C64) for x in CASES if C64 in x.dtypes)
+
+
+def _storable(x):
+    """safetensors has no c128."""
+    return gorg.stack([x.real, x.imag]) if x.dtype == C128 else x
 
 
 def write(missing):
@@ -99,7 +106,7 @@ def write(missing):
             inputs = [
                 gorg.input(f"x{len(feed) + k}", x.type) for k, x in enumerate(case.inputs(dtype))
             ]
-            nodes = with_gradients(case, inputs, order)
+            nodes = gorg.tree.map(_storable, with_gradients(case, inputs, order))
             if found := _names_of(gorg.compile(inputs, nodes, backend="numpy")) & missing:
                 missing, outputs[f"{case}, order {order}"] = missing - found, nodes
                 feed |= zip(inputs, case.values(dtype, **SMALL), strict=True)

@@ -7,6 +7,7 @@ import numpy as np
 import gorg
 from gorg.graph.node import like
 from gorg.ops.sorting.ordering import Unpick
+from gorg.ops.sorting.selection import Argpartition, Partition
 from gorg.types.dtypes import ANY
 from tests.ops.case import Case, Operand, ascending, ranked, same, smooth, tied
 
@@ -24,6 +25,11 @@ def _frequencies(library, x):
 
 # fmt: off
 CASES = [
+    # The order between the ranks is open.
+    Case("partition", "a[n, 7]", lambda x: Partition()(x, np.array([2, 5]))[..., 2::3],
+         lambda x: np.sort(x, stable=True)[..., 2::3]),
+    Case("argpartition", "a[n, 7]", lambda x: Argpartition()(x, np.array([2, 5]))[..., 2::3],
+         lambda x: np.argsort(x, stable=True)[..., 2::3]),
     same("sort", "a[m, n]", stable=True),
     Case("argsort", [Operand("a[7, m]", tied)], partial(gorg.argsort, axis=-2, descending=True),
          lambda x: np.argsort(-x.astype(complex), -2, stable=True)),

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from gorg.backends.llvm import launching, linker, memory
+from gorg.backends.llvm import launching, linker, memory, routines
 from gorg.backends.llvm.assembly import calls_python, word
 from gorg.backends.llvm.builder import PTR, Int, Odds, Value
 from gorg.backends.llvm.frame import Field
@@ -165,7 +165,7 @@ class _Function(Steps):
     def run_routine(self, launch: Routine, point: Point) -> None:
         super().run_routine(launch, point)
         self._leave_if_stopped()
-        self.spend(point.index(self.assembly.work_of(launch)))
+        self.spend(point.index(routines.cost(launch)))
 
     def _leave_if_stopped(self) -> None:
         if self.has_own_frame:  # A kernel that was stopped has left its results unfit for use.

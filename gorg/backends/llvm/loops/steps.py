@@ -103,7 +103,8 @@ class Steps:
         assembly = self.assembly
         work = routines.work(launch)
         assembly.work.add(work)
-        assembly.costs.add(work)
+        cost = routines.cost(launch)
+        assembly.costs.add(cost)
         root = word(self.frame, Field.ROOT, PTR) if self.has_own_frame else self.frame
         context = {
             Context.STATUS: 0,
@@ -118,7 +119,7 @@ class Steps:
             b.do(f"store {b.integer(value)}, {b.offset(table, I64, place)}")
         assembly.definitions[launching.TEXT] = None
         entry = routines.entry(launch, point, assembly.target)
-        self.call(b.named("@launch"), entry, table, 1, 1, point.index(work))
+        self.call(b.named("@launch"), entry, table, 1, 1, point.index(cost))
         status = memory.read(table, Context.STATUS)
         with b.when(status.differs(0), odds=Odds.RARE):
             self.fail(launch, status, 0)

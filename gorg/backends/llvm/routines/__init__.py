@@ -48,9 +48,14 @@ class _Variant:
         return f"gorg_{self.path.replace('.', '_')}_{digest}"
 
 
-def work(launch: Routine) -> Size:
+def cost(launch: Routine) -> Size:
     """In the units of `effort.cost`."""
-    return TABLE[launch.name].work(*launch.numbers)
+    return TABLE[launch.name].cost(*launch.numbers)
+
+
+def work(launch: Routine) -> Size:
+    """What decides whether threads pay. A sort of 12 microseconds took twice as long with them."""
+    return sizes.floor_divide(cost(launch), 8)
 
 
 def _variants(launch: Routine, target: Target) -> tuple[list[_Variant], Size]:

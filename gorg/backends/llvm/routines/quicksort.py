@@ -11,6 +11,8 @@ Words that tie in those bits stay in one range, and are then tagged again with t
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import attrs
 
 from gorg.backends.llvm.builder import suffix
@@ -18,12 +20,16 @@ from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.networks import sorted_vectors
 from gorg.backends.llvm.routines.values import Array, Number, lane_numbers
 from gorg.types import dtypes
-from gorg.types.dtypes import I32, I64
+from gorg.types.dtypes import I32, I64, U64
 
 # The most vectors in a network. With 16, a sort took as long and compiled for twice as long.
 _MOST_VECTORS = 8
+# From this length, samples are taken one by one, since neighbours may be alike.
+_SCATTERED = 2048
+# Keys that span fewer values than this, and than a quarter of their number, are sorted by counting.
+_MOST_BUCKETS = 4096
 # Threads share a range that is this long, some 30 microseconds of work.
-_SHARED = 1 << 14
+SHARED = 1 << 14
 # They take so many levels together, at most, and then each finishes some of the ranges.
 _MOST_LEVELS = 8
 
@@ -59,11 +65,6 @@ def sort(k: Code, job: Job, source: Array, count: Number, threads: Number) -> No
     _begin(k, job, source, whole, threads)
 
 
-def sort_positions(k: Code, job: Job, count: Number, threads: Number) -> None:
-    """The result is tagged words."""
-    _sort_tagged(k, job, k.number(0), count, threads, True)
-
-
 def _patience(count: Number) -> Number:
     return 2 * count.bit_length()
 
@@ -73,7 +74,7 @@ def _leaf_length(k: Code, array: Array) -> int:
 
 
 def _begin(k: Code, job: Job, source: Array, whole: _Range, threads: Number) -> None:
-    is_shared = (threads > 1) & (whole.stop - whole.start >= _SHARED)
+    is_shared = (threads > 1) & (whole.stop - whole.start >= SHARED)
     with k.when(~is_shared):
         _sort(k, job, source, whole)
     with k.when(is_shared):
@@ -100,8 +101,12 @@ def _settle(k: Code, job: Job, source: Array, part: _Range) -> Number:
     is_wanted = k.cell(start < job.leading, dtypes.BOOL)
     for number in k.loop(job.rank_count):
         is_wanted.set(is_wanted.value | ((start <= job.ranks[number]) & (job.ranks[number] < stop)))
-    is_open = is_wanted.value & ~(part.low | part.tied).equals(part.high | part.tied)
     is_short = count <= _leaf_length(k, source)
+    is_level = (part.low | part.tied).equals(part.high | part.tied)
+    is_unsorted = k.cell(is_wanted.value & ~is_level, dtypes.BOOL)
+    with k.when(is_unsorted.value & ~is_short):  # That also ends a range of equal keys at once.
+        is_unsorted.set(~_is_ascending(k, source + start, count))
+    is_open = is_unsorted.value
     with k.when(is_open & is_short):
         _sort_few(k, source + start, job.result + start, count)
     with k.when(~is_open & source.differs(job.result)):
@@ -145,12 +150,24 @@ def _split(k: Code, source: Array, target: Array, part: _Range) -> tuple[Number,
     return _partition(k, source, target, part.start, part.stop, pivot), pivot
 
 
+def _spot(number: Number, count: Number) -> Number:
+    """A place below `count`. Steps of the golden ratio spread evenly over any period."""
+    return ((number * 40503 + count + 12345) & 0xFFFF) * count >> 16
+
+
 @function
 def _pivot(k: Code, source: Array, part: _Range) -> Number:
     """It is below `high`, so that the bounds of both halves are closer."""
     lanes = k.lanes(source.dtype)
-    quarter = (part.stop - part.start - lanes) >> 2
-    a, b, c = (source.load(part.start + quarter * j, lanes) for j in (1, 2, 3))
+    count = part.stop - part.start
+    samples = k.stack(source.dtype, 3, lanes)
+    with k.when(count < _SCATTERED):
+        for j in range(3):
+            samples[j] = source.load(part.start + _spot(k.number(j), count - lanes), lanes)
+    with k.when(count >= _SCATTERED):
+        for number in k.loop(3 * lanes):
+            samples.flat[number] = source[part.start + _spot(number, count)]
+    a, b, c = (samples[j] for j in range(3))
     (medians,) = sorted_vectors([a.min(b).max(a.max(b).min(c))])
     midpoint = (part.low & part.high) + ((part.low ^ part.high) >> 1)
     chosen: Number = (part.patience > 0).select(medians.shuffle([lanes // 2]), midpoint)
@@ -279,53 +296,127 @@ def _break_ties(k: Code, job: Job, start: Number, stop: Number, tied: Number) ->
         is_same = (words[position.min(stop - 1)] | tied).equals(words[first.value] | tied)
         with k.when(~is_same | position.equals(stop)):
             with k.when(position - first.value > 1):
-                _sort_tagged(k, job, first.value, position, k.number(1), False)
+                _tag_again(k, job, first.value, position)
             first.set(position)
 
 
-@function
-def _sort_tagged(
-    k: Code, job: Job, start: Number, stop: Number, threads: Number, is_first: bool
-) -> None:
-    """Tags a range of the result with as many bits of its keys as fit, and sorts it.
+@attrs.frozen(eq=False)
+class _Tagging:
+    """How the keys of a range become tags."""
 
-    Unless it `is_first`, that has the positions already.
-    """
+    least: Number
+    greatest: Number
+    common: Number
+    """How many of their low bits are alike in all."""
+
+    def offset(self, key: Number, shift: Number) -> Number:
+        return ((key - self.least).cast(U64) >> shift.cast(U64)).cast(I64)
+
+    def shift(self, position_bits: Number) -> Number:
+        """What leaves room for the position."""
+        needed = (self.greatest - self.least).bit_length() + position_bits - 63
+        return needed.max(self.common)
+
+
+def _tagging(k: Code, keys: Iterator[Number], some: Number, lanes: int) -> _Tagging:
+    """`some` is one of the keys."""
+    least, greatest = (k.cell(some, I64, lanes) for _ in range(2))
+    differing = k.cell(0, I64, lanes)
+    for key in keys:
+        least.set(least.value.min(key))
+        greatest.set(greatest.value.max(key))
+        differing.set(differing.value | (key ^ some))
+    bits = differing.value.fold("or")
+    common = ((bits & -bits).bit_length() - 1).max(0)
+    return _Tagging(least.value.fold("min"), greatest.value.fold("max"), common)
+
+
+def _tagged_range(k: Code, tagging: _Tagging, bits: Number, start: Number, stop: Number) -> _Range:
+    positions = (1 << bits) - 1
+    shift = tagging.shift(bits)
+    high = tagging.offset(tagging.greatest, shift) << bits | positions
+    tied = (shift > tagging.common).select(positions, 0)
+    return _Range(start, stop, k.number(0), high, tied, _patience(stop - start))
+
+
+@function
+def sort_positions(k: Code, job: Job, count: Number, threads: Number) -> None:
+    """The low bits of the result are the positions."""
     assert job.keys is not None
     assert job.position_bits is not None
-    keys, bits = job.keys, job.position_bits
-    words = job.result + start
-    lanes = k.lanes(I64) if is_first else 1
+    keys, bits, words = job.keys, job.position_bits, job.result
+    lanes = k.lanes(I64)
     numbers = lane_numbers(k.b, lanes)
-    count = stop - start
+    some = keys[0].cast(I64)
 
-    def taken(place: Number, rest: Number | None) -> tuple[Number, Number]:
-        if is_first:
-            return keys.load(place, lanes, rest).cast(I64), numbers + place
-        position = words[place] & ((1 << bits) - 1)
-        return keys[position].cast(I64), position
+    def vectors() -> Iterator[Number]:
+        for place, rest in k.vectors(count, lanes):
+            key = keys.load(place, lanes, rest).cast(I64)
+            yield key if rest is None else (numbers < rest).select(key, some)
 
-    some = taken(k.number(0), count)[0].shuffle([0]) if is_first else taken(k.number(0), None)[0]
-    ends = [k.cell(some, I64, lanes) for _ in range(2)]
+    tagging = _tagging(k, vectors(), some, lanes)
+    span = tagging.offset(tagging.greatest, tagging.common)
+    is_narrow = (span >= 0) & (span < (count >> 2).min(_MOST_BUCKETS))
+    with k.when(is_narrow):
+        _by_counting(k, job, tagging, count, span + 1)
+    k.return_if(is_narrow)
+    shift = tagging.shift(bits)
     for place, rest in k.vectors(count, lanes):
-        key = taken(place, rest)[0]
-        key = key if rest is None or not is_first else (numbers < rest).select(key, some)
-        ends[0].set(ends[0].value.min(key))
-        ends[1].set(ends[1].value.max(key))
-    least: Number = ends[0].value.fold("min")
-    span = (ends[1].value.fold("max") - least).cast(dtypes.U64)
-    shift: Number = (span.bit_length().cast(I64) + bits - 63).max(0)
+        tag = tagging.offset(keys.load(place, lanes, rest).cast(I64), shift)
+        words.store(place, tag << bits | numbers + place, rest)
+    k.return_if(_is_ascending(k, keys, count))
+    _begin(k, job, words, _tagged_range(k, tagging, bits, k.number(0), count), threads)
 
-    def tag(offset: Number) -> Number:
-        return (offset.cast(dtypes.U64) >> shift.cast(dtypes.U64)).cast(I64) << bits
 
-    for place, rest in k.vectors(count, lanes):
-        key, position = taken(place, rest)
-        words.store(place, tag(key - least) | position, rest if is_first else None)
-    positions = (1 << bits) - 1
-    tied = (shift > 0).select(positions, 0)
-    whole = _Range(start, stop, k.number(0), tag(span) | positions, tied, _patience(count))
-    if is_first:
-        _begin(k, job, job.result, whole, threads)
-    else:
-        _sort(k, job, job.result, whole)
+def _by_counting(k: Code, job: Job, tagging: _Tagging, count: Number, buckets: Number) -> None:
+    assert job.keys is not None
+    starts = job.spare
+    for bucket in k.loop(buckets + 1):
+        starts[bucket] = 0
+    for place in k.loop(count):
+        bucket = tagging.offset(job.keys[place].cast(I64), tagging.common)
+        starts[bucket + 1] = starts[bucket + 1] + 1
+    for bucket in k.loop(buckets):
+        starts[bucket + 1] = starts[bucket + 1] + starts[bucket]
+    for place in k.loop(count):
+        bucket = tagging.offset(job.keys[place].cast(I64), tagging.common)
+        rank = starts[bucket]
+        starts[bucket] = rank + 1
+        job.result[rank] = place
+
+
+@function
+def _is_ascending(k: Code, x: Array, count: Number) -> Number:
+    """It stops at the first sign that they are not. It is false of fewer than fill a vector."""
+    lanes = k.lanes(x.dtype)
+    place = k.cell(0)
+    last = count - lanes - 1
+    holds = k.cell(last >= 0, dtypes.BOOL)
+    with k.forever() as leave_if:
+        leave_if(~holds.value)
+        start = place.value.min(last)
+        holds.set(~(x.load(start, lanes) > x.load(start + 1, lanes)).any())
+        leave_if(start.equals(last))
+        place.add(lanes)
+    found: Number = holds.value
+    return found
+
+
+@function
+def _tag_again(k: Code, job: Job, start: Number, stop: Number) -> None:
+    """Sorts words whose tags tie, by more bits of their keys."""
+    assert job.keys is not None
+    assert job.position_bits is not None
+    keys, bits, words = job.keys, job.position_bits, job.result
+
+    def position(place: Number) -> Number:
+        found: Number = words[place] & (1 << bits) - 1
+        return found
+
+    every = (keys[position(place)].cast(I64) for place in k.loop(start, stop))
+    tagging = _tagging(k, every, keys[position(start)].cast(I64), 1)
+    shift = tagging.shift(bits)
+    for place in k.loop(start, stop):
+        own = position(place)
+        words[place] = tagging.offset(keys[own].cast(I64), shift) << bits | own
+    _sort(k, job, words, _tagged_range(k, tagging, bits, start, stop))

@@ -1,4 +1,4 @@
-"""The routines that sort rows of integer keys, wholly or as far as some ranks need.
+"""The routines that sort rows, wholly or as far as some ranks need.
 
 Each takes a vector of `ranks`. The elements of those ranks come to their places, with nothing
 greater before them and nothing less after.
@@ -6,18 +6,21 @@ greater before them and nothing less after.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from gorg.backends.llvm.routines import quicksort
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.quicksort import Job
 from gorg.backends.llvm.routines.values import Array, Number
 from gorg.types import dtypes
-from gorg.types.dtypes import BOOL, I64
+from gorg.types.dtypes import BOOL, FLOAT, I64, DType
 
 # Each range looks through the ranks. With more than these, it is as quick to sort it all.
 _MOST_RANKS = 64
+_BLOCK = 2048
 
 
 def _by_rows(k: Code, body: Callable[..., None], count: Number, n: Number, *given: Any) -> None:
@@ -40,15 +43,12 @@ def sort(
     n: Number,
     leading: Number,
     rank_count: Number,
-    nan_count: Number,
-    keys: Array,
+    x: Array,
     ranks: Array,
     out: Array,
 ) -> None:
-    """The `leading` ranks are wanted too. Of floats, `nan_count` keys at the top are NaNs, and the
-    two in the middle of the rest are zeros. Each of those sets keeps its order."""
-    wanted = _wanted(n, leading, ranks, rank_count)
-    _by_rows(k, _sort_rows, count, n, wanted, nan_count, keys, out)
+    """The `leading` ranks are wanted too. Zeros keep their order, and so do NaNs, at the end."""
+    _by_rows(k, _sort_rows, count, n, _wanted(n, leading, ranks, rank_count), x, out)
 
 
 @function
@@ -59,47 +59,82 @@ def _sort_rows(
     threads: Number,
     n: Number,
     wanted: tuple[Number, Array, Number],
-    nan_count: Number,
-    keys: Array,
+    x: Array,
     out: Array,
 ) -> None:
-    nans = nan_count.cast(keys.dtype)
-    greatest = k.number(dtypes.limits(keys.dtype)[1], keys.dtype)
-    zero = -(nans >> 1)
-    ties = (zero - 1, zero), (greatest - nans + 1, greatest)
+    """Floats are sorted as integers, a few rows at a time, while those are in the cache."""
+    keys = out.view(np.dtype(f"i{x.dtype.itemsize}"))
+    together = (_BLOCK // n).max(1)
+    helpers = (n >= quicksort.SHARED).select(threads, 1)
     with k.memory((keys.dtype, n)) as (spare,):
-        for row in k.stoppable(first, last):
-            quicksort.sort(k, Job(out + row * n, spare, *wanted), keys + row * n, n, threads)
-        with k.when(nans > 0):
-            block = first * n
-            with k.when(_has_any(k, keys + block, last * n - block, ties[0][0], ties[1][0])):
-                for row in k.stoppable(first, last):
-                    for ends in ties:
-                        _restore_order(k, keys + row * n, out + row * n, n, *ends)
+        for block in k.stoppable((last - first).ceil_divide(together)):
+            top = first + block * together
+            start, stop = top * n, (top + together).min(last) * n
+            spans = (stop - start).ceil_divide(_BLOCK)
+            has_ties = k.cell(0)
+            if x.dtype in FLOAT:
+                given = x + start, keys + start, stop - start, has_ties.array
+                k.in_parallel(helpers, _encode, spans, *given)
+            for row in k.loop(top, (top + together).min(last)):
+                source = (keys if x.dtype in FLOAT else x) + row * n
+                quicksort.sort(k, Job(keys + row * n, spare, *wanted), source, n, threads)
+            if x.dtype in FLOAT:
+                k.in_parallel(helpers, _decode, spans, out + start, stop - start)
+                with k.when(has_ties.value > 0):
+                    for row in k.stoppable(top, (top + together).min(last)):
+                        _restore_order(k, x + row * n, out + row * n, n)
+
+
+def _mirrored(bits: Number) -> Number:
+    """Between the bits of a float, and an integer that is ordered as that is."""
+    return bits ^ (bits >> 8 * bits.dtype.itemsize - 1) & dtypes.limits(bits.dtype)[1]
+
+
+def _nans_of_a_sign(dtype: DType) -> int:
+    """A key is less by this, so that the NaNs that are negative wrap around to join the others."""
+    return (1 << int(np.finfo(dtype).nmant)) - 1
+
+
+def _span(k: Code, first: Number, last: Number, count: Number, lanes: int) -> Iterator[Any]:
+    start = first * _BLOCK
+    for place, rest in k.vectors((last * _BLOCK).min(count) - start, lanes):
+        yield start + place, rest
 
 
 @function
-def _has_any(k: Code, keys: Array, count: Number, odd: Number, least: Number) -> Number:
-    """Whether a key is `odd`, or at least `least`. Neither is true of 0."""
-    lanes = k.lanes(keys.dtype)
-    found = k.cell(0, keys.dtype, lanes)
-    for start, rest in k.vectors(count, lanes):
-        x = keys.load(start, lanes, rest)
-        found.set((x.equals(odd) | (x >= least)).select(1, found.value))
-    result: Number = found.value.cast(BOOL).any()
-    return result
+def _encode(
+    k: Code, first: Number, last: Number, x: Array, keys: Array, count: Number, has_ties: Array
+) -> None:
+    """Equal floats can differ only if one is NaN or a negative zero, which sets the flag."""
+    lanes = k.lanes(x.dtype)
+    is_odd = k.cell(0, keys.dtype, lanes)
+    for place, rest in _span(k, first, last, count, lanes):
+        value = x.load(place, lanes, rest)
+        key = _mirrored(value.bitcast(keys.dtype))
+        is_odd.set((key.equals(-1) | ~value.equals(value)).select(1, is_odd.value))
+        keys.store(place, key - _nans_of_a_sign(x.dtype), rest)
+    with k.when(is_odd.value.cast(BOOL).any()):
+        k.atomic("or", has_ties, 1)
 
 
 @function
-def _restore_order(k: Code, keys: Array, out: Array, n: Number, low: Number, high: Number) -> None:
-    """The places of the keys between the bounds get them in the order that they came in."""
-    following = k.cell(0)
-    for place in k.loop(n):
-        with k.when((low <= out[place]) & (out[place] <= high)), k.forever() as leave_if:
-            key = keys[following.value]
-            following.add(1)
-            out[place] = key
-            leave_if((low <= key) & (key <= high))
+def _decode(k: Code, first: Number, last: Number, x: Array, count: Number) -> None:
+    lanes = k.lanes(x.dtype)
+    keys = x.view(np.dtype(f"i{x.dtype.itemsize}"))
+    for place, rest in _span(k, first, last, count, lanes):
+        keys.store(place, _mirrored(keys.load(place, lanes, rest) + _nans_of_a_sign(x.dtype)), rest)
+
+
+@function
+def _restore_order(k: Code, x: Array, out: Array, n: Number) -> None:
+    """The places of the zeros get those of `x` in turn, and likewise the places of the NaNs."""
+    for is_tied in (lambda value: value.equals(0)), (lambda value: ~value.equals(value)):
+        following = k.cell(0)
+        for place in k.loop(n):
+            with k.when(is_tied(out[place])), k.forever() as leave_if:
+                out[place] = x[following.value]
+                following.add(1)
+                leave_if(is_tied(out[place]))
 
 
 def argsort(

@@ -23,7 +23,7 @@ class Row:
     """Its functions take the routine's numbers, of which the first counts rows or matrices."""
 
     path: str
-    work: Callable[..., Size]
+    cost: Callable[..., Size]
     """As `effort.cost` counts, at about 80 to a nanosecond of one core."""
     small: Small | None = None
     takes_parts: bool = False
