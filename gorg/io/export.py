@@ -165,7 +165,7 @@ def _why_not_hosted(hosted: Sequence[str], frozen: Frozen) -> str:
     if titles.issuperset(words):
         return (
             f"exported code links to no library, and LAPACK is needed for {named}; cholesky, solve,"
-            " inv, det, slogdet, and eigh of a real matrix need none"
+            " inv, det, eigh of a real matrix, Fourier transforms and sorts need none"
         )
     return (
         f"C cannot call the ops that run in Python: {named}; leave them out, or give an op of your"

@@ -279,9 +279,13 @@ class Builder:
     ) -> None:
         """It fills the `results` and `extras`, which are new."""
         if any(0 not in x.shape for x in (*results, *extras)):
-            views = tuple(x if isinstance(x, View) else View(x.buffer) for x in operands)
+            views = tuple(x if isinstance(x, View) else self._stored(x) for x in operands)
             made, optional = (tuple(x.buffer for x in some) for some in (results, extras))
             self._add(Routine(name, tuple(numbers), views, made, optional, self.label))
+
+    def _stored(self, x: Tensor) -> View:
+        """16-bit floats that an op sees as f32 are not that in their buffer."""
+        return View((x if x.dtype == x.buffer.dtype else self.map(x.shape, x.at)).buffer)
 
     def check(
         self, indices: Tensor, is_valid: Callable[[Expr], Expr], message: str, size: Size

@@ -131,7 +131,7 @@ def for_function(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]
 
 
 def _row_of(ufunc: np.ufunc) -> Row | None:
-    """SciPy's are known by name, as it need not be installed. Others may have the same names."""
+    """SciPy's are known by name, as it may not be imported. Others may have the same names."""
     name = ufunc.__name__
     modules = (sys.modules.get(module) for module in _UFUNC_MODULES)
     is_known = any(getattr(module, name, None) is ufunc for module in modules)

@@ -81,9 +81,11 @@ FUNCTIONS: dict[str, Row] = {
     "repeat": layout.repeat,
     **fourier.FUNCTIONS,
     **{f"linalg.{name}": getattr(linalg, name) for name in [
-        "cross", "det", "diagonal", "matmul", "matrix_transpose", "outer", "slogdet", "tensordot",
-        "trace", "vecdot", "vector_norm",
+        "cross", "diagonal", "matmul", "matrix_transpose", "outer", "tensordot", "trace", "vecdot",
+        "vector_norm",
     ]},
+    "linalg.det": lambda a: linalg.det(systems.square(a)),
+    "linalg.slogdet": lambda a: linalg.slogdet(systems.square(a)),
 
     # Sizes and dtypes.
     "can_cast": lambda from_, to, casting="safe": np.can_cast(_known(from_), to, casting),

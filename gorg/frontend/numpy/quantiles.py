@@ -92,9 +92,9 @@ def median(
 
 
 def _share(q: Any) -> Node:
-    if not is_exact(as_node(q)):
-        require_class(as_node(q), dtypes.FLOAT)
-    share = as_node(q).astype(dtypes.F64)
+    """NumPy finds a rank in its dtype."""
+    share = as_node(q).astype(dtypes.F64) if is_exact(as_node(q)) or weak_type(q) else as_node(q)
+    require_class(share, dtypes.FLOAT)
     problem = "a quantile is from 0 to 1, and a percentile from 0 to 100"
     if holds_nodes(q):
         return guarded(share, (share >= 0) & (share <= 1), BadValueError, problem)
@@ -125,7 +125,8 @@ def _quantile(
     others = range(1 - slices.ndim, 0)
 
     if skips_nan:  # Each slice has a count of its own. One with no numbers finds a NaN.
-        place = _place(method, xp.sum(~xp.isnan(slices), 0), xp.expand_dims(share, others))
+        counts = xp.sum(~xp.isnan(slices), 0)
+        place = _place(method, counts, xp.expand_dims(share, others))
         mesh = open_mesh([*map(xp.arange, slices.shape[1:])], range(slices.ndim - 1))
         ends = [(rank, *mesh) for rank in _neighbours(place)]
         ordered = xp.sort(slices, axis=0)
@@ -135,26 +136,29 @@ def _quantile(
         ranks = xp.concat([ravel(rank) for rank in _neighbours(place)])
         ordered = along_rows(lambda rows: Partition()(rows, ranks), slices, 0)
         place = xp.expand_dims(place, others)
-    # The median of no elements is NaN, so then it finds this row.
-    if is_median and (is_local(size) or size == 0):
+    # Of no elements these are NaN, so then they find this row.
+    if (is_median or skips_nan) and (is_local(size) or size == 0):
         ordered = xp.concat([ordered, xp.full((1, *ordered.shape[1:]), math.nan, x.dtype)])
 
     low, high = (ordered[end] for end in ends)
-    result = low if is_picked else _between(low, high, place - xp.floor(place))
+    result = low if is_picked else _between(low, high, place - xp.floor(place), is_median)
     if not skips_nan:
         result = xp.where(xp.any(xp.isnan(slices), 0), xp.astype(math.nan, x.dtype), result)
     return xp.expand_dims(result, axes) if keepdims else result
 
 
 def _place(method: str, count: Node, share: Node) -> Node:
-    return xp.maximum(xp.minimum(_METHODS[method](count, share), count - 1), 0)
+    place = _METHODS[method](count.astype(share.dtype), share).astype(dtypes.F64)
+    return xp.maximum(xp.minimum(place, count - 1), 0)
 
 
 def _neighbours(place: Node) -> list[Node]:
     return [edge(place).astype(dtypes.I64) for edge in (xp.floor, xp.ceil)]
 
 
-def _between(low: Node, high: Node, weight: Node) -> Node:
+def _between(low: Node, high: Node, weight: Node, is_median: bool) -> Node:
+    if is_median:
+        return xp.where(weight == 0, low, xp.mean(xp.stack([low, high]), 0))
     # Beside an infinity, the usual formula would subtract it from itself.
     between = xp.where(xp.isinf(low), low + high, low + (high - low) * weight.astype(low.dtype))
     return xp.where(weight == 0, low, between)

@@ -8,6 +8,7 @@ in the gradient, and leaves out terms with a factor of 0, so a matrix that is di
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,7 +39,22 @@ class Decomposition(BuiltIn):
     def _pull_back(
         self, application: Application, grads: Sequence[Node | None], wanted: Sequence[bool]
     ) -> Sequence[Node | None]:
-        return self.sym_diff(application.inputs, application.outputs, grads)
+        pulled, *others = self.sym_diff(application.inputs, application.outputs, grads)
+        if pulled is not None:
+            given = (x for x in grads if x is not None)
+            pulled = pulled + _nan_if_any([pulled, *given], application.inputs[0])
+        return pulled, *others
+
+
+def _nan_if_any(parts: Sequence[Node], a: Node) -> Node:
+    """For each matrix of `a`: 0, or NaN if one of the parts has a NaN there.
+
+    So are its derivatives by `a`. A NaN in just a part may meet only zeros, at some order.
+    """
+    tests = (call("isnan", x).any(MATRIX, keepdims=True) for x in parts)
+    is_bad = functools.reduce(operator.or_, tests)
+    total = where(is_bad, a, 0).sum(MATRIX, keepdims=True)
+    return where(is_bad, total * np.nan, 0)
 
 
 def by_lapack(

@@ -68,8 +68,7 @@ class Eig(Decomposition):
         are_tied = ties.is_tied(values)
         pulled: Node = like(vectors)
         if to_values is not None:
-            weights = ties.checked_weights(values, are_tied, to_values, [to_vectors])
-            pulled = scale(weights.mT, vectors.mT)
+            pulled = scale(to_values.mT, vectors.mT)
         if to_vectors is not None:
             mixing = product(vectors.mT, _before_normalising(vectors, to_vectors))
             pulled = pulled + product(scale(mixing, ties.inverse_gaps(values)), vectors.mT)

@@ -21,7 +21,6 @@ from gorg.ops.linalg.decomposing import (
     MATRIX,
     Decomposition,
     adjoint,
-    by_lapack,
     first_columns,
     first_rows,
     is_negligible,
@@ -40,7 +39,7 @@ from gorg.types import sizes
 @saved.op("Qr", is_full=saved.FLAG)
 @attrs.frozen
 class Qr(Decomposition):
-    """`q` and `r`, with LAPACK's signs. Both are NaN for a matrix that is not finite."""
+    """`q` and `r`, with LAPACK's signs. A NaN spoils only its own column and the later ones."""
 
     is_full: bool = False
 
@@ -51,7 +50,7 @@ class Qr(Decomposition):
 
     def do(self, a: np.ndarray) -> Any:
         mode: Any = "complete" if self.is_full else "reduced"
-        return by_lapack(lambda x: np.linalg.qr(x, mode), a, [a.dtype] * 2)
+        return tuple(np.linalg.qr(a, mode))
 
     def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
         q, r = results
@@ -93,11 +92,8 @@ class Reflectors(BuiltIn):
     signature = "forall a: Inexact. a[..s, m, n] -> (a[..s, n, m], a[..s, 1, min(m, n)])"
 
     def do(self, a: np.ndarray) -> Any:
-        def decomposed(x: np.ndarray) -> Sequence[np.ndarray]:
-            reflectors, factors = np.linalg.qr(x, "raw")
-            return reflectors, factors[..., None, :]
-
-        return by_lapack(decomposed, a, [a.dtype] * 2)
+        reflectors, factors = np.linalg.qr(a, "raw")
+        return reflectors, factors[..., None, :]
 
     def routine(self, builder: Builder, results: Sequence[Tensor], a: Tensor) -> Any:
         builder.on_matrices("reflectors", a.shape[-2:], [a], results)

@@ -72,8 +72,7 @@ class Svd(Decomposition):
 
         left: Node = like(u)
         if to_values is not None:
-            weights = ties.checked_weights(values, _is_tied(values), to_values, [to_u, to_v])
-            left = scale(u, astype(weights, a.dtype))
+            left = scale(u, astype(to_values, a.dtype))
         if to_u is not None or to_v is not None:
             left = left + product(u, _within(u, values, v, to_u, to_v))
         to_left = _outside(u, values, to_u)

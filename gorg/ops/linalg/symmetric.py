@@ -72,11 +72,9 @@ class Eigh(Decomposition):
         (a,) = inputs
         values, vectors = output
         to_values, to_vectors = grad
-        are_tied = ties.is_tied(values)
         left: Node = like(vectors)
         if to_values is not None:
-            weights = ties.checked_weights(values, are_tied, to_values, [to_vectors])
-            left = scale(vectors, astype(weights, a.dtype))
+            left = scale(vectors, astype(to_values, a.dtype))
         if to_vectors is not None:
             slopes = astype(ties.inverse_gaps(values), a.dtype)
             turn = scale(product(adjoint(vectors), conj(to_vectors)), slopes)

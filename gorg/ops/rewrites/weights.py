@@ -1,8 +1,9 @@
 """Derivatives where the vectors of a decomposition are weighted by a function of its values.
 
-At repeated values the vectors' slopes are NaN. A weight of 0 absorbs that, as it must for vectors
+At repeated values the vectors' slopes are NaN. A gradient of 0 absorbs that, as it must for vectors
 that are left out. But in `v * log(w) @ v.T` at the identity the weight only passes through 0, and
-the true term is a limit of 0 / 0. So what is differentiated there has NaN for that weight.
+in `v * w - v` two terms cancel. The true derivative is then a limit of 0 / 0. So what is
+differentiated has NaN for each weight that moves with a repeated value.
 
 A loop or a branch may make its weights inside. So its derivative raises, if it is given both the
 vectors and values that repeat.
@@ -10,7 +11,6 @@ vectors and values that repeat.
 
 from __future__ import annotations
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ from gorg.errors import LinAlgError, NoDerivativeError
 from gorg.graph.bodies import bodies_of
 from gorg.graph.forward import push_forward
 from gorg.graph.node import Application, Node, like
-from gorg.graph.reverse import may_be_float, varying_nodes
+from gorg.graph.reverse import between, varying_nodes
 from gorg.ops.base import BuiltIn
 from gorg.ops.effects.checking import guarded
 from gorg.ops.elementwise.table import where
@@ -37,8 +37,8 @@ class Weights:
     """It is given the path of a derivative, and then each application of that, in order."""
 
     def __init__(self, path: Sequence[Application]) -> None:
-        self._slopes: dict[Application, dict[Node, Node]] = defaultdict(dict)
-        """For an op in which they meet vectors, the slope of each weight by the repeated values."""
+        self._moving: dict[Application, dict[Node, Node]] = defaultdict(dict)
+        """For an op in which they meet vectors, where each weight moves with a repeated value."""
         self._entering: dict[Node, Node] = {}
         """The same for the weights that go into a loop or a branch."""
         for place, made in enumerate(path):
@@ -57,24 +57,36 @@ class Weights:
         if not meetings:
             return
         seed = op.tie_direction(made.outputs)
-        slopes = {x: where(seed.any(), like(x, 1), 0) for x in of_values}
-        with contextlib.suppress(NoDerivativeError):  # Then any weight may move.
-            slopes = push_forward(steps, {values: seed})
+        weights = [x for meeting in meetings for x in meeting.inputs if x in of_values]
+        try:
+            moving = _moving(steps, values, seed, weights)
+        except NoDerivativeError:
+            moving = dict.fromkeys(weights, seed.any())
         for meeting in meetings:
-            found = {x: slopes[x] for x in meeting.inputs if x in slopes and may_be_float(x)}
-            (self._entering if bodies_of(meeting.op) else self._slopes[meeting]).update(found)
+            found = {x: moving[x] for x in meeting.inputs if x in moving}
+            (self._entering if bodies_of(meeting.op) else self._moving[meeting]).update(found)
 
     def replacement(self, application: Application) -> Node | None:
         output = application.outputs[0]
-        slopes = self._slopes.get(application)
+        moving = self._moving.get(application)
         is_entering = output in self._entering and len(application.outputs) == 1
-        if not (slopes or is_entering) or application.op._is_effect:
+        if not (moving or is_entering) or application.op._is_effect:
             return None
         with differentiating(output._origin):
-            if not slopes:
-                is_still = self._entering[output] == 0
+            if not moving:
+                is_still = ~self._entering[output]
                 return guarded(twin_of(application), is_still, LinAlgError, _IN_A_BODY)
-            marked = {x: x + where((x == 0) & (y != 0), np.nan, like(x)) for x, y in slopes.items()}
+            marked = {x: x + where(moves, np.nan, like(x)) for x, moves in moving.items()}
             found = application.op(*(marked.get(x, x) for x in application.inputs))
         first: Node = found[0] if isinstance(found, tuple) else found
         return first
+
+
+def _moving(
+    steps: Sequence[Application], values: Node, seed: Node, weights: Sequence[Node]
+) -> dict[Node, Node]:
+    """Where each has a first or a second derivative along the seed."""
+    tangents = push_forward(steps, {values: seed})
+    slopes = {x: tangents[x] for x in weights if x in tangents}
+    bends = push_forward(between([values], slopes.values()), {values: seed})
+    return {x: (y != 0) | (bends.get(y, like(y)) != 0) for x, y in slopes.items()}

@@ -34,3 +34,16 @@ def test_each_method_is_numpys(method):
 def test_the_gradient_of_a_median_goes_to_the_middle_two():
     x = np.random.default_rng(0).permutation(1000).astype(float)
     np.testing.assert_array_equal(gorg.jit(gorg.grad(np.median))(x), np.isin(x, [499, 500]) / 2)
+
+
+def test_a_rank_is_found_in_the_dtype_of_its_share():
+    def lower(x):
+        return np.quantile(x, np.float32(0.7), method="lower")
+
+    x = np.arange(11, dtype=np.float32)
+    assert gorg.jit(lower)(x) == lower(x) == 7
+
+
+def test_a_median_is_a_mean_which_neither_overflows_nor_cancels():
+    for x in np.float16([-4e4, 4e4]), np.float16([-1, 1.001]), np.array([-1.7e308, 1.7e308]):
+        assert gorg.jit(np.median)(x) == np.median(x)

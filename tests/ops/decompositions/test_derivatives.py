@@ -211,11 +211,37 @@ def test_second_derivatives_at_repeated_values_are_not_finite_and_wrong(values_o
     assert np.isnan(gorg.jit(gorg.hessian(f), backend="numpy")(np.eye(2))[1, 0]).any()
 
 
-@pytest.mark.parametrize("matrix_function", [by_eigh, by_svd])
-def test_a_weight_that_passes_through_zero_at_a_tie_gives_nan(matrix_function):
-    """The true slope is 1, and the zero would absorb all of it."""
-    for found in in_both_modes(lambda x: matrix_function(x, np.log)[1, 0], np.eye(3)):
+def exponential(x):
+    values, vectors = np.linalg.eig(x)
+    return (vectors * np.exp(values) @ np.linalg.inv(vectors)).real
+
+
+def difference(x):
+    values, vectors = np.linalg.eigh(x)
+    return (vectors * values - vectors) @ vectors.T
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: by_eigh(x, np.log), lambda x: by_svd(x, np.log), exponential, difference]
+)
+def test_no_zero_and_no_cancellation_hides_a_tie(f):
+    """The true slope is not 0, and all of it comes from the vectors."""
+    for found in in_both_modes(lambda x: f(x)[1, 0], np.eye(3)):
         assert np.isnan(found[1, 0])
+
+
+@pytest.mark.parametrize("outer", [gorg.jacobian, lambda f: gorg.grad(lambda x: f(x)[1, 0])])
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [
+        (lambda x: by_eigh(x, lambda w: (w - 1) ** 2)[1, 1], np.eye(3)),
+        (lambda x: exponential(x)[0, 1], weighted(np.linalg.qr(draw((3, 3))).Q, np.array([1, 1, 2]))
+            @ np.linalg.qr(draw((3, 3))).Q.T),
+        (lambda x: np.linalg.qr(x, "complete").Q[0, -1] ** 2, draw(TALL)),
+    ],
+)  # fmt: skip
+def test_a_gradient_that_is_nan_has_no_finite_derivative(f, x, outer):
+    assert np.isnan(gorg.jit(outer(gorg.grad(f)), backend="numpy")(x)).any()
 
 
 def test_a_weight_that_stays_zero_at_a_tie_leaves_its_vectors_out():

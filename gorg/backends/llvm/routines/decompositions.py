@@ -1,8 +1,8 @@
 """Eigenvalues, singular values, QR and least squares, by the LAPACK functions that NumPy calls.
 
 Each matrix goes in as NumPy gives it, in column-major order, so vectors have NumPy's signs. Threads
-of the pool share a batch, and one large matrix has the library's own. Every result is NaN for a
-matrix that is not finite, which the library never sees, or that does not converge.
+of the pool share a batch, and one large matrix has the library's own. A method that iterates
+never sees a matrix that is not finite. For one of those, or if it does not converge, all is NaN.
 """
 
 from __future__ import annotations
@@ -250,12 +250,9 @@ def reflectors(
 
 
 def _reflectors(k: Code, m: Number, n: Number, a: Matrix, h: _Result, scales: _Result) -> Number:
-    is_done = k.cell(False, BOOL)
-    with _copied(k, a, m, n, h.array):
-        _factor_qr(k, h.array, m, n, scales.array)
-        is_done.set(True)
-    succeeded: Number = is_done.value
-    return succeeded
+    copy(k, a, Matrix(h.array, 1, m), m, n)
+    _factor_qr(k, h.array, m, n, scales.array)
+    return k.number(True, BOOL)
 
 
 def _factor_qr(k: Code, x: Array, m: Number, n: Number, scales: Array) -> None:
@@ -277,20 +274,16 @@ def qr(
 def _qr(k: Code, m: Number, n: Number, a: Matrix, r: _Result, *q: _Result) -> Number:
     dtype = a.dtype
     width = k.number(r.rows)
-    is_done = k.cell(False, BOOL)
-    with (
-        k.memory((dtype, m * n.max(width)), (dtype, m.min(n))) as (x, scales),
-        _copied(k, a, m, n, x),
-    ):
+    with k.memory((dtype, m * n.max(width)), (dtype, m.min(n))) as (x, scales):
+        columns = Matrix(x, 1, m)
+        copy(k, a, columns, m, n)
         with k.when(n > 0):
             _factor_qr(k, x, m, n, scales)
-        _keep_upper(k, Matrix(x, 1, m), r.by_rows, width, n)
+        _keep_upper(k, columns, r.by_rows, width, n)
         for result in q:
             lapack.call(k, "orgqr", dtype, m, width, m.min(n), x, m, scales, Work(dtype))
-            copy(k, Matrix(x, 1, m), result.by_rows, m, width)
-        is_done.set(True)
-    succeeded: Number = is_done.value
-    return succeeded
+            copy(k, columns, result.by_rows, m, width)
+    return k.number(True, BOOL)
 
 
 def _is_tall(m: Number, n: Number) -> Number:

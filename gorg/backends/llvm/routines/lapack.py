@@ -165,7 +165,17 @@ def _thread_functions() -> dict[str, int]:
 def _shared_words() -> np.ndarray:
     words = np.zeros(3, np.int64)
     linker.keep_alive(words)
-    os.register_at_fork(after_in_child=lambda: words.put(_LOCK, 0))
+
+    def forget_users() -> None:
+        """They are threads that a child does not have."""
+        if words[_USERS]:
+            setter = ctypes.CFUNCTYPE(None, ctypes.c_int)(
+                _thread_functions()["gorg_set_blas_threads"]
+            )
+            setter(int(words[_ALLOWED]))
+        words[:] = 0
+
+    os.register_at_fork(after_in_child=forget_users)
     return words
 
 

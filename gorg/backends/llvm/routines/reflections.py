@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from gorg.backends.llvm.routines import lanes
@@ -105,13 +103,10 @@ def _qr(
     result: Array,
 ) -> None:
     x = group.load(k, stack, room, m, n)
-    is_finite = greatest(k, x, m, n) < math.inf
     factorise(k, x, scales, m, n)
     for row, column in every(k, width, n):
         result[row * n + column] = (row <= column).select(x[row, column], 0)
-    lanes.spoiled_unless(k, is_finite, result, width * n)
     group.store(k, result, r, width * n)
     for out in q:
         form_q(k, x, scales, Matrix(result, width, 1), m, n, width)
-        lanes.spoiled_unless(k, is_finite, result, m * width)
         group.store(k, result, out, m * width)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gorg.backends.llvm.routines import butterflies, plans
+from gorg.types.dtypes import BF16, F16, NAMES
 from tests.backends.llvm.routines.building import between_guards, compiled
 
 PRIME = butterflies.GREATEST_PRIME
@@ -51,3 +52,10 @@ def test_threads_share_plans_and_outnumber_the_kept_ones():
     lengths = [*range(200, 200 + 3 * plans._KEPT)] * 3
     with concurrent.futures.ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda n: check(f, (1, 2, n), np.complex128), lengths))
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=NAMES.get)
+def test_16_bit_floats_are_widened_first(dtype):
+    x = np.random.default_rng(0).normal(size=(3, 64)).astype(dtype)
+    f = between_guards(lambda x: np.fft.rfft(x.astype(np.float32)), f"{NAMES[dtype]}[m, n]")
+    np.testing.assert_allclose(f(x), np.fft.rfft(x.astype(float)), atol=1e-5)
