@@ -15,6 +15,7 @@ import gorg.ops.linalg.symmetric
 import gorg.ops.linalg.ties
 import gorg.ops.linalg.triangular
 import gorg.ops.reductions.norms
+import gorg.ops.sorting.selection
 import gorg.ops.windows.convolution
 import gorg.ops.windows.pooling  # noqa: F401
 from gorg.ops.saved import OPS, RECORDS

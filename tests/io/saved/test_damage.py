@@ -147,7 +147,7 @@ def test_conditions_are_derived_again_and_not_taken_from_the_file(path):
         (lambda x, k: x[k, k], "ByIndices", 1),
         (lambda x, k: gorg.gradients(x[k, k].sum(), x), "ByIndicesDiff", 1),
         (lambda x, k: x.at[k, k].set(7), "Put", 2),
-        (lambda x, k: gorg.sort(x[:2]), "Pick", 1),
+        (lambda x, k: gorg.top_k(x[:2], 3)[0], "Pick", 1),
         (lambda x, k: gorg.gradients((gorg.sort(x[:2]) ** 2).sum(), x), "Unpick", 1),
         (lambda x, k: gorg.linalg.solve(x[:2, :2] + np.eye(2), x[:2]), "Solve", 2),
     ],

@@ -128,13 +128,17 @@ def _decode(k: Code, first: Number, last: Number, x: Array, count: Number) -> No
 @function
 def _restore_order(k: Code, x: Array, out: Array, n: Number) -> None:
     """The places of the zeros get those of `x` in turn, and likewise the places of the NaNs."""
-    for is_tied in (lambda value: value.equals(0)), (lambda value: ~value.equals(value)):
+
+    def restore(is_tied: Callable[[Number], Number]) -> None:
         following = k.cell(0)
         for place in k.loop(n):
             with k.when(is_tied(out[place])), k.forever() as leave_if:
                 out[place] = x[following.value]
                 following.add(1)
                 leave_if(is_tied(out[place]))
+
+    restore(lambda value: value.equals(0))
+    restore(lambda value: ~value.equals(value))
 
 
 def argsort(
