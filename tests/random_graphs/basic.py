@@ -62,7 +62,7 @@ def kinked(g):
         return g.random.choice([gorg.abs, gorg.nn.relu, gorg.floor, gorg.sign])(x), True
     ops = [gorg.maximum, gorg.minimum, gorg.less, gorg.equal, gorg.greater_equal]
     y = g.mixed(g.beside(x, exact=True))
-    if not is_inexact(x) and not is_inexact(y):
+    if gorg.result_type(x, y).kind in "biu":
         ops += [gorg.floor_divide, gorg.remainder, gorg.bitwise_xor]
     return g.random.choice(ops)(x, y), True
 
