@@ -173,7 +173,11 @@ def test_a_matrix_that_is_not_finite_leaves_the_rest_of_the_batch_right(kind, si
     a[[2, 19], -1, 0] = np.nan, np.inf
     results = run(lambda x: getattr(linalg, kind.split("-")[0])(x, **options), a, backend=backend)
     is_bad = ~np.isfinite(a).all((1, 2))
-    assert all(np.isnan(x[is_bad]).all() for x in results)
+    if kind.startswith("qr"):
+        for ours, theirs in zip(results, np.linalg.qr(a, **options), strict=True):
+            np.testing.assert_array_equal(np.isfinite(ours), np.isfinite(theirs))
+    else:
+        assert all(np.isnan(x[is_bad]).all() for x in results)
     for error in errors_of(a[~is_bad], *(x[~is_bad] for x in results)):
         assert abs(error).max() < 1e-12
 

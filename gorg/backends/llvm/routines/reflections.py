@@ -45,7 +45,7 @@ def _reflect(k: Code, v: Matrix, scale: Element, x: Matrix, rows: Number, column
         total = cell_like(k, x, x[0, column])
         for row in k.loop(1, rows):
             total.add(v[row, 0].conj() * x[row, column])
-        weight = total.value * scale
+        weight = scale.size().equals(0).select(0, total.value * scale)
         x[0, column] = x[0, column] - weight
         for row in k.loop(1, rows):
             x[row, column] = x[row, column] - v[row, 0] * weight
@@ -56,13 +56,15 @@ def factorise(k: Code, x: Matrix, scales: Array, m: Number, n: Number) -> None:
     """In place, as `geqrf` does."""
     for j in k.loop(m.min(n)):
         corner = x.at(j, j)
+        rest = greatest(k, corner.at(1, 0), m - j - 1, k.number(1))
+        for imaginary in corner[0, 0].parts[1:]:
+            rest = rest.max(abs(imaginary))
+        is_done = rest.equals(0)
         # In units of about its norm, a column of subnormal numbers keeps its digits.
         unit = power_near(greatest(k, corner, m - j, k.number(1)))
         for row in k.loop(m - j):
             corner[row, 0] = corner[row, 0] * (1 / unit)
         first = corner[0, 0]
-        rest = greatest(k, corner.at(1, 0), m - j - 1, k.number(1))
-        is_done = rest.max((first - first.real).size()).equals(0)
         diagonal = -column_norm(k, corner, m - j).copysign(first.real)
         scales[j] = is_done.select(0, (diagonal - first) / diagonal)
         inverse = is_done.select(0, 1 / (first - diagonal))
