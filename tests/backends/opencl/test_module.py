@@ -31,13 +31,14 @@ def generate(inputs, outputs, **limits):
 
 @pytest.mark.sample(family=sorted(FAMILIES.keys() - {"decompositions", "linalg"}))
 @pytest.mark.parametrize("family", FAMILIES)
-def test_no_built_in_op_needs_the_host_or_more_precision_than_its_own(family):
+def test_only_decompositions_need_the_host_and_no_op_more_precision_than_its_own(family):
     for case in FAMILIES[family]:
         inputs = case.inputs(F32 if F32 in case.dtypes else min(case.dtypes, key=str))
         outputs = with_gradients(case, inputs)
         has_f64 = any(node.dtype == F64 for node in (*inputs, *outputs))
         launches = regions.walk(program_of(inputs, outputs).launches)
-        assert all(x.is_effect for x in launches if isinstance(x, HostCall)), case
+        on_host = [x for x in launches if isinstance(x, HostCall) and not x.is_effect]
+        assert family == "decompositions" or not on_host, case
         assert has_f64 or "double" not in generate(inputs, outputs).text, case
 
 

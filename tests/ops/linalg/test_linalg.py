@@ -375,3 +375,13 @@ def test_repeated_eigenvalues_have_a_gradient():
     x = np.diag([2.0, 2.0, 3.0])
     np.testing.assert_allclose(gorg.jit(gorg.grad(squares))(x), 2 * x)
     np.testing.assert_allclose(gorg.jvp(squares, (x,), (np.ones((3, 3)),))[1], 14)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_an_infinity_reaches_only_the_elements_that_are_solved_after_it(lower, backend):
+    a, b = draw(dominant, 19, 19).astype(np.float32), normal(19, 19).astype(np.float32)
+    np.fill_diagonal(b, np.inf)
+    x = run(partial(linalg.solve_triangular, lower=lower), a, b, backend=backend)
+    is_reached = np.tri(19, dtype=bool) if lower else np.tri(19, dtype=bool).T
+    np.testing.assert_array_equal(~np.isfinite(x), is_reached)
+    assert np.isinf(x.diagonal()).all()

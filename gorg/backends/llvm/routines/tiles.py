@@ -293,10 +293,6 @@ def _substitute(
     step = is_transposed.select(matrix.down, matrix.across)
     triangle = letter(is_lower ^ is_transposed, "L", "U")
     diagonal = letter(is_unit, "U", "N")
-    with k.when(columns.equals(1)):
-        copy(k, b[number], out[number], n, 1)
-        form = triangle, letter(is_transposed, "T", "N"), diagonal
-        blas(k, "trsv", a.dtype, *form, n, matrix.array, step, out[number].array, 1)
     with k.when(columns > 1):
         # An even number of strips of up to 192 columns, each of which packs the whole matrix.
         strips = 2 * columns.ceil_divide(384)
@@ -304,6 +300,16 @@ def _substitute(
         form = triangle, letter(is_transposed, "N", "T"), diagonal
         given = n, columns, width, form, matrix.array, step, b[number], out[number]
         k.in_parallel(threads, _substitute_strips, columns.ceil_divide(width), *given)
+    # Some `trsm` kernels spread an infinity to elements that were solved before it. It always
+    # reaches the last, so such a column is solved again, unless it is NaN from the start.
+    first, last = is_lower.select(0, n - 1), is_lower.select(n - 1, 0)
+    for column in k.stoppable(k.number(0), columns):
+        side, x = b[number].at(0, column), out[number].at(0, column)
+        start, end = (side[first, 0] * matrix[first, first]).size(), x[last, 0].size()
+        with k.when(columns.equals(1) | (start.equals(start) & ~(end - end).equals(0))):
+            copy(k, side, x, n, 1)
+            form = triangle, letter(is_transposed, "T", "N"), diagonal
+            blas(k, "trsv", a.dtype, *form, n, matrix.array, step, x.array, columns)
 
 
 @function
