@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from gorg.errors import BadValueError
-from gorg.graph.node import Node, refuse
+from gorg.graph.node import Node, like, refuse
 from gorg.linalg.operands import (
     as_flag,
     as_matrix,
     as_ratio,
     as_square,
 )
+from gorg.ops.elementwise.casting import astype
+from gorg.ops.elementwise.complexes import real
 from gorg.ops.linalg.general import Eig
 from gorg.ops.linalg.least_squares import is_above, pseudo_inverse
 from gorg.ops.linalg.orthogonal import Qr
@@ -138,6 +140,11 @@ def qr(x: Any, /, *, mode: str = "reduced") -> QRResult:
     return QRResult(*Qr(mode == "complete")(as_matrix(x)))
 
 
+def _own_ratio(rtol: Any, matrix: Node) -> Node:
+    """In the matrix's precision, since a device may have no f64."""
+    return astype(as_ratio(rtol, matrix), real(like(matrix)).dtype)
+
+
 def pinv(x: Any, /, *, rtol: Any = None) -> Node:
     """`forall a: Inexact. a[..s, m, n] -> a[..s, n, m]`: the pseudo-inverse.
 
@@ -149,7 +156,7 @@ def pinv(x: Any, /, *, rtol: Any = None) -> Node:
            [0. , 0. ]])
     """
     matrix = as_matrix(x)
-    return pseudo_inverse(matrix, as_ratio(rtol, matrix))[0]
+    return pseudo_inverse(matrix, _own_ratio(rtol, matrix))[0]
 
 
 def matrix_rank(x: Any, /, *, rtol: Any = None) -> Node:
@@ -161,4 +168,4 @@ def matrix_rank(x: Any, /, *, rtol: Any = None) -> Node:
     np.int64(1)
     """
     matrix = as_matrix(x)
-    return is_above(Svd()(matrix)[1], as_ratio(rtol, matrix)).sum((-2, -1))
+    return is_above(Svd()(matrix)[1], _own_ratio(rtol, matrix)).sum((-2, -1))
