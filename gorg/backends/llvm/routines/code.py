@@ -287,14 +287,15 @@ class Code:
             given = pool, kernel, self.context, table, tasks.value, useful.value
             b.do(f"call void {parallel.text}({', '.join(map(str, given))})")
 
-    def for_each(self, body: Callable[..., None], count: Number, *arguments: Any) -> None:
-        """Calls `body(k, number, threads, *arguments)` for each item of a batch.
-
-        The threads share the items, or if those are too few, each item gets them all.
-        """
+    def threads_for(self, count: Number) -> tuple[Number, Number]:
+        """How many share the items of a batch, and how many each item gets: all, if it has few."""
         are_few = count < self.threads
-        inner = are_few.select(self.threads, 1)
-        self.in_parallel(are_few.select(1, self.threads), _items, count, body, inner, arguments)
+        return are_few.select(1, self.threads), are_few.select(self.threads, 1)
+
+    def for_each(self, body: Callable[..., None], count: Number, *arguments: Any) -> None:
+        """Calls `body(k, number, threads, *arguments)` for each item of a batch."""
+        outer, inner = self.threads_for(count)
+        self.in_parallel(outer, _items, count, body, inner, arguments)
 
     def read_words(self, table: Value, model: Any) -> Any:
         """`model`, with the words of a table in place of its values."""

@@ -18,6 +18,7 @@ import numpy as np
 from gorg.backends.llvm.routines import lapack
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.copying import copy, fill
+from gorg.backends.llvm.routines.lanes import identity
 from gorg.backends.llvm.routines.lapack import Work, real_dtype
 from gorg.backends.llvm.routines.reflections import greatest, power_near
 from gorg.backends.llvm.routines.values import Array, Integer, Matrix, Number, Pair, Stack
@@ -110,12 +111,6 @@ def _to_rows(k: Code, result: _Result) -> None:
 
 def _if_complex(dtype: DType, *arguments: Any) -> tuple[Any, ...]:
     return arguments if dtype in COMPLEX else ()
-
-
-def _identity(k: Code, result: _Result) -> None:
-    fill(k, result.array, result.rows * result.columns, 0)
-    for j in k.loop(k.number(result.rows).min(result.columns)):
-        result.by_rows[j, j] = 1
 
 
 def eigh(k: Code, count: Number, n: Number, a: Stack, values: Array, *vectors: Array) -> None:
@@ -317,7 +312,7 @@ def _svd(k: Code, m: Number, n: Number, a: Matrix, values: _Result, *vectors: _R
     is_done = k.cell(is_empty, BOOL)
     with k.when(is_empty):
         for result in vectors:
-            _identity(k, result)
+            identity(k, result.by_rows, k.number(result.rows), k.number(result.columns))
     with k.when(~is_empty), k.memory((dtype, m * n)) as (x,), _copied(k, a, m, n, x):
         with k.when(~_is_tall(m, n)):
             is_done.set(_gesdd(k, m, n, x, values.array, *vectors))

@@ -24,9 +24,7 @@ _BLOCK = 2048
 
 
 def _by_rows(k: Code, body: Callable[..., None], count: Number, n: Number, *given: Any) -> None:
-    """Threads share the rows, or if those are too few, each row."""
-    are_few = count < k.threads
-    outer, inner = (are_few.select(*pair) for pair in ((1, k.threads), (k.threads, 1)))
+    outer, inner = k.threads_for(count)
     k.in_parallel(outer, body, (n > 0).select(count, 0), inner, n, *given)
 
 
