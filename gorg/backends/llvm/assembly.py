@@ -18,7 +18,7 @@ from gorg.backends.llvm.builder import ATTRIBUTES, PTR, Builder, Int, Value
 from gorg.backends.llvm.frame import Field, Layout
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.schedules import SCHEDULES
-from gorg.backends.llvm.schedules.basic import Schedule
+from gorg.backends.llvm.schedules.base import Schedule
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
 from gorg.ir import independence, printing, regions

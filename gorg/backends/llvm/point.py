@@ -10,7 +10,7 @@ from typing import Any, Self
 import attrs
 
 from gorg.backends.llvm import memory, primitives
-from gorg.backends.llvm.builder import Builder, Int, Value, suffix
+from gorg.backends.llvm.builder import Builder, Int, Value
 from gorg.ir import expr
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
 from gorg.ir.kernels import Nest, Parts
@@ -201,8 +201,6 @@ class Point:
                     values[part] = reduced[part.position]
                 case IndexValue():
                     values[part] = b.integer(self.index(part.index, values))
-                case Apply(_, "sin" | "cos" as name, (angle,)):
-                    values[part] = _unless_all_zero(name, values[angle])
                 case Apply(dtype, primitive, arguments):
                     operands = (values[argument] for argument in arguments)
                     values[part] = primitives.emit(b, primitive, dtype, *operands)
@@ -311,19 +309,6 @@ class Point:
             address = self._address(target, {}, spread)
             vector = self.b.splat(value, self.lanes)
             memory.store(self.b, address, vector, self.mask, target.buffer.dtype)
-
-
-def _unless_all_zero(name: str, angle: Value) -> Value:
-    """sin or cos by libm, a lane at a time. `maths` asks for that only where it is not 0."""
-    b = angle.builder
-    is_wanted = primitives.any_lane(b, primitives.cast(b, angle, BOOL))
-    result = [angle if name == "sin" else b.constant(1, angle.dtype, angle.lanes)]
-    # A loop of one turn or none, since a branch has no results. Marked cold, the call does not
-    # make the code around it keep its values out of registers.
-    for _ in b.loop(0, b.select(is_wanted, 1, 0), carry=result):
-        call = b.call_text(f"llvm.{name}.{suffix(angle)}", angle.type, angle)
-        result[0] = b.ordered(f"{call} cold", angle.dtype, angle.lanes)
-    return result[0]
 
 
 def _is_one_part(load: Load) -> bool:

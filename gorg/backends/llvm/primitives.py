@@ -44,6 +44,8 @@ def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
         return b.binary(f"fcmp o{primitive}", x, y, BOOL)
     if primitive == "scale":
         return _unless_zero(b, y, _unless_zero(b, x, b.binary("fmul", x, y)))
+    if primitive in ("sin", "cos"):
+        return _unless_all_zero(primitive, x)
     if primitive == "neg":
         return b.pure(f"fneg {x}", x.dtype, x.lanes, x)
     if primitive in ("min", "max"):
@@ -54,6 +56,19 @@ def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
             winner = b.intrinsic("arithmetic.fence", winner)
         return b.select(b.binary("fcmp uno", x, x, BOOL), x, winner)
     return b.intrinsic(_FLOAT_INTRINSICS.get(primitive, primitive), x, *others)
+
+
+def _unless_all_zero(name: str, angle: Value) -> Value:
+    """sin or cos by libm, a lane at a time. `maths` asks for that only where it is not 0."""
+    b = angle.builder
+    is_wanted = any_lane(b, cast(b, angle, BOOL))
+    result = [angle if name == "sin" else b.constant(1, angle.dtype, angle.lanes)]
+    # A loop of one turn or none, since a branch has no results. Marked cold, the call does not
+    # make the code around it keep its values out of registers.
+    for _ in b.loop(0, b.select(is_wanted, 1, 0), carry=result):
+        call = b.call_text(f"llvm.{name}.{suffix(angle)}", angle.type, angle)
+        result[0] = b.ordered(f"{call} cold", angle.dtype, angle.lanes)
+    return result[0]
 
 
 def _unless_zero(b: Builder, tested: Value, x: Value) -> Value:

@@ -8,7 +8,7 @@ from gorg.backends import effort
 from gorg.backends.llvm.assembly import PARALLEL_WORK, Assembly
 from gorg.backends.llvm.loops import widening
 from gorg.backends.llvm.loops.widening import Widened
-from gorg.backends.llvm.schedules.basic import Schedule
+from gorg.backends.llvm.schedules.base import Schedule
 from gorg.ir import expr, independence, regions, stages
 from gorg.ir.kernels import Kernel, Launch
 from gorg.ir.regions import Branch, Loop

@@ -14,7 +14,8 @@ from collections.abc import Iterator, Sequence
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
-from gorg.backends.llvm.schedules.basic import Points, Schedule, accumulate, accumulator, identities
+from gorg.backends.llvm.schedules.base import Schedule
+from gorg.backends.llvm.schedules.basic import Points, accumulate, accumulator, identities
 from gorg.backends.llvm.target import Target
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Load

@@ -17,7 +17,7 @@ import attrs
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Builder, Int, Value
 from gorg.backends.llvm.point import Point, is_ragged
-from gorg.backends.llvm.schedules.basic import Schedule
+from gorg.backends.llvm.schedules.base import Schedule
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
 from gorg.ir import expr
