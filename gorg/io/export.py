@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gorg.backends import storage
 from gorg.backends.llvm import standalone, target
-from gorg.backends.llvm.backend import TUNING
+from gorg.backends.llvm.backend import LlvmBackend
 from gorg.backends.llvm.standalone import Status
 from gorg.compiler.executable import Executable, compiling
 from gorg.compiler.freeze import Frozen
@@ -139,7 +139,7 @@ def export_c(
     with compiling:
         # Again, since the executable may be for a backend that lowers nothing.
         lowered = Lowering(frozen, given.symbols, executable._watch_plan, has_host=False)
-        program = optimize(lowered.builder.steps, lowered.interface, TUNING)
+        program = optimize(lowered.builder.steps, lowered.interface, LlvmBackend(chosen).tuning)
     hosted = [x.label for x in regions.walk(program.launches) if isinstance(x, HostCall)]
     if hosted:
         refuse(_why_not_hosted(hosted, frozen), BadValueError)

@@ -14,6 +14,7 @@ from gorg.ir.regions import Branch, Destination, Loop
 from gorg.ir.sizing import Allocate, Barrier, Bind, Require
 from gorg.ir.stages import Check, HostCall, Opaque, Stage, Step, Tensor
 from gorg.types import dtypes, sizes
+from gorg.types.dtypes import DType
 from gorg.types.sizes import Atom, Size
 
 
@@ -36,6 +37,12 @@ class Parts(Buffer):
 class Reduction:
     kind: str
     body: Expr
+
+    @property
+    def accumulator(self) -> DType:
+        """The dtype of the total on a CPU."""
+        dtype = self.body.dtype
+        return dtypes.INFO[dtype].accumulator if self.kind == "sum" else dtype
 
     @property
     def factors(self) -> tuple[Expr, ...]:

@@ -17,6 +17,7 @@ from gorg.ir.buffers import assign
 from gorg.ir.kernels import Interface, Program, Slots
 from gorg.ir.passes import (
     contractions,
+    forms,
     fuse,
     inline,
     layouts,
@@ -65,8 +66,10 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     # The loops of each kernel. These come late, since fusion compares axes.
     launches = run(reshape_loops.merge_axes, launches)
     launches = run(reshape_loops.split_axes, launches)
+    launches = run(forms.choose_products, launches)
+    launches = run(forms.write_out_records, launches)
+    launches = run(forms.pack_operands, launches)
     launches = run(split_kernels.split_reduction, launches)
-    launches = run(split_kernels.split_epilogue, launches)
 
     return run(slots.assign_slots, launches)
 

@@ -12,6 +12,7 @@ from gorg.ir import regions
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Interface, Kernel, Launch
 from gorg.ir.regions import Block, Branch, Destination, Loop
+from gorg.ir.tiling.costs import Machine
 
 _S = TypeVar("_S")
 _T = TypeVar("_T")
@@ -27,7 +28,8 @@ class Tuning:
     """A reduction with no more outputs than this is split into chunks of about `chunk` elements."""
     chunk: int
     share_slots: bool = True
-    has_vectors: bool = False
+    machine: Machine | None = None
+    """The CPU whose costs decide the form of each kernel."""
     shares_arguments: bool = False
     """Whether kernels work on the caller's own arrays, and so can overwrite one in place."""
     has_routines: bool = False

@@ -33,6 +33,9 @@ from gorg.types.sizes import Atom, Size
 PARALLEL_WORK = 400_000
 """Below this much `Schedule.work`, a few microseconds, threads cost more than they save."""
 
+# A scratch row is used in whole vectors, which may take four registers.
+_PADDING = 4 * ALIGNMENT
+
 TASKS = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
 """The parameters of a function that the pool can run."""
 
@@ -161,7 +164,7 @@ def threads_for(point: Point, work: Size) -> Int:
 
 
 def padded_bytes(buffer: Buffer) -> Size:
-    return sizes.ceil_divide(byte_count(buffer), ALIGNMENT) * ALIGNMENT
+    return sizes.ceil_divide(byte_count(buffer), _PADDING) * _PADDING
 
 
 def _write_kernel(point: Point, schedule: Schedule, has_own_frame: bool) -> Size:

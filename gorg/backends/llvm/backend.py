@@ -43,16 +43,6 @@ from gorg.types import sizes
 from gorg.types.local_sizes import Local, locals_in
 from gorg.types.sizes import Atom, Compound, Poly
 
-# Scratch memory is laid out before a call starts.
-TUNING = Tuning(
-    fits_scratch=lambda row: not is_dynamic(row),
-    few_outputs=64,
-    chunk=16384,
-    has_vectors=True,
-    shares_arguments=True,
-    has_routines=True,
-)
-
 # What a cache entry may make anew. The rest of a module, such as constants and host calls, is found
 # among the draft's own objects.
 _SIZES = (Poly, Compound, Local, Measured, Turn)
@@ -63,7 +53,18 @@ _STORED = (Module, target.Target, Layout, Interface, Buffer, *_LAUNCHES, *_SIZES
 @attrs.frozen
 class LlvmBackend:
     target: target.Target = attrs.Factory(target.current)
-    tuning = TUNING
+
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning(
+            # Scratch memory is laid out before a call starts.
+            fits_scratch=lambda row: not is_dynamic(row),
+            few_outputs=64,
+            chunk=16384,
+            machine=self.target.machine,
+            shares_arguments=True,
+            has_routines=True,
+        )
 
     def build(self, draft: contract.Draft, storages: Sequence[Storage]) -> NativeProgram:
         found = _cached(draft, self.target)

@@ -67,15 +67,19 @@ def store(
     b: Builder, at: Value, value: Value, mask: Value | None = None, dtype: DType | None = None
 ) -> None:
     """`dtype` is that of the buffer, and by default the value's own."""
-    stored = _stored(value.dtype if dtype is None else dtype)
-    if value.dtype != stored:
-        value = primitives.cast(b, value, stored)
+    value = as_stored(value, value.dtype if dtype is None else dtype)
+    stored = value.dtype
     if mask is None and at.lanes == 1:
         b.do(f"store {value}, {at}, align {stored.itemsize}{b.tag_text(at)}")
         return
     name = f"llvm.masked.{'store' if at.lanes == 1 else 'scatter'}.{suffix(value)}.{suffix(at)}"
     alignment = b.constant(stored.itemsize, I32)
     b.call_void(name, value, at, alignment, _lanes_on(b, mask, value.lanes))
+
+
+def as_stored(value: Value, dtype: DType) -> Value:
+    stored = _stored(dtype)
+    return value if value.dtype == stored else primitives.cast(value.builder, value, stored)
 
 
 def read(array: Value, index: Int = 0, dtype: DType = I64, lanes: int = 1) -> Value:

@@ -9,13 +9,14 @@ from typing import Any, Self
 
 import attrs
 
-from gorg.backends.llvm import memory, primitives
+from gorg.backends.llvm import memory, primitives, shuffles
 from gorg.backends.llvm.builder import Builder, Int, Value
 from gorg.ir import expr
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue, Load, Reduced
-from gorg.ir.kernels import Nest, Parts
-from gorg.ir.passes import optimistic, short_axes
+from gorg.ir.kernels import Nest
+from gorg.ir.passes import optimistic
 from gorg.ir.stages import point_count
+from gorg.ir.tiling.runs import Run, runs
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, F64, I32, I64
 from gorg.types.sizes import Atom, Compound, Monomial, Size, Symbol
@@ -47,8 +48,8 @@ class Point:
     """Compounds of named sizes, which nested ones repeat many times. All points share it."""
     stop: Value | None = None
     """In a kernel that may be long, the word that tells it to give up."""
-    has_vectors: bool = True
-    """False where a kernel is to be written in scalars."""
+    padded: frozenset[Buffer] = frozenset()
+    """The scratch rows, which have room for whole vectors."""
     loaded: Mapping[Load, Value] = attrs.Factory(dict)
     """Elements that are in registers already."""
 
@@ -56,6 +57,10 @@ class Point:
         """For the start of a loop's body."""
         if self.stop is not None and (turns is None or not sizes.is_nonnegative(few - turns)):
             self.b.return_if_set(self.stop)
+
+    def check_along(self, axis: Axis) -> None:
+        """For a loop of vectors."""
+        self.check_stop(axis.extent, _FEW_ELEMENTS)
 
     def at(self, positions: Mapping[Any, Int]) -> Self:
         return attrs.evolve(self, bound={**self.bound, **positions})
@@ -87,6 +92,14 @@ class Point:
             self.check_stop(point_count(axes), _FEW_POINTS)
             yield from self.at({axes[0]: position}).each(axes[1:], carry)
 
+    def within(self, axis: Axis | None, spans: Mapping[Axis, tuple[Int, Int]]) -> Iterator[Point]:
+        """A loop over its span of the axis, if there is one."""
+        if axis is None:
+            yield self
+            return
+        for position in self.b.loop(*spans[axis]):
+            yield self.at({axis: position})
+
     def vectors(
         self,
         axis: Axis,
@@ -101,7 +114,7 @@ class Point:
         if not sizes.is_nonnegative(lanes - 1 - axis.extent):
             for position in self.b.loop(start, whole, lanes, carry):
                 if span is None:
-                    self.check_stop(axis.extent, _FEW_ELEMENTS)
+                    self.check_along(axis)
                 yield self.vector_at(axis, position, lanes)
         if has_rest:
             for position in self.b.loop(whole, stop, lanes, carry):
@@ -193,7 +206,10 @@ class Point:
     def _compute(self, roots: Sequence[Expr], reduced: Sequence[Value] = ()) -> dict[Expr, Value]:
         b = self.b
         values: dict[Expr, Value] = {}
-        for part in expr.walk(roots):
+        parts = expr.walk(roots)
+        strides = {x: self._stride(x) for x in parts if isinstance(x, Load)}
+        in_runs = runs(strides, self.lanes)
+        for part in parts:
             match part:
                 case Const():
                     values[part] = b.constant(part.value, part.dtype)
@@ -206,6 +222,8 @@ class Point:
                     values[part] = primitives.emit(b, primitive, dtype, *operands)
                 case Load() if part in self.loaded:
                     values[part] = self.loaded[part]
+                case Load() if part in in_runs:
+                    values[part] = self._load_field(part, in_runs[part], values)
                 case Load():
                     values[part] = self._load(part, values)
         return values
@@ -226,56 +244,67 @@ class Point:
     def address(self, load: Load, *, spread: bool = False) -> Value:
         return self._address(load, self._compute(load.operands), spread)
 
+    def _floor(self, load: Load) -> int | None:
+        return self.floor if load.buffer in self.changing else 0
+
+    def _mask(self, load: Load, values: Mapping[Expr, Value]) -> Value | None:
+        guard = None if load.guard is None else values[load.guard]
+        if self._is_padded(load):
+            return guard
+        return guard & self.mask if guard and self.mask else guard or self.mask
+
+    def _is_padded(self, access: Load) -> bool:
+        """Then it needs no mask. A load from a masked store would have to wait for the cache."""
+        if self.axis is None or access.buffer not in self.padded or access.guard is not None:
+            return False
+        return access.address == self.axis.size
+
     def _load(self, load: Load, values: Mapping[Expr, Value]) -> Value:
-        """By the stride between lanes: one element, a run of memory, or else a gather."""
+        """By the stride between lanes: one element, neighbours, or else a gather."""
         b = self.b
-        lanes = self.lanes
         dtype = load.buffer.dtype
         stride = self._stride(load)
-        floor = self.floor if load.buffer in self.changing else 0
         guard = None if load.guard is None else values[load.guard]
         if stride == 0 and (guard is None or guard.lanes == 1):
-            return memory.load(b, self._address(load, values), dtype, 1, guard, floor)
-        mask = guard & self.mask if guard and self.mask else guard or self.mask
-        if stride in (2, -2) and _is_one_part(load):
-            return self._load_part(load, values, mask, floor, is_backward=stride == -2)
-        if stride == -1:
-            reverse = range(lanes)[::-1]
-            mask = b.shuffle(mask, mask, reverse) if mask and mask.lanes > 1 else mask
-            first = b.offset(self._address(load, values), dtype, 1 - lanes)
-            backward = memory.load(b, first, dtype, lanes, mask, floor)
-            return b.shuffle(backward, backward, reverse)
-        if isinstance(stride, int) and 1 < stride <= short_axes.SHORT and guard is None:
-            first = self._address(load, values)
-            run = memory.load(b, first, dtype, lanes * stride, self._strided_mask(stride), floor)
-            return b.shuffle(run, run, range(0, lanes * stride, stride))
+            return memory.load(b, self._address(load, values), dtype, 1, guard, self._floor(load))
         address = self._address(load, values, spread=stride != 1)
-        return memory.load(b, address, dtype, lanes, mask, floor)
+        mask = self._mask(load, values)
+        return memory.load(b, address, dtype, self.lanes, mask, self._floor(load))
 
-    def _load_part(
-        self,
-        load: Load,
-        values: Mapping[Expr, Value],
-        mask: Value | None,
-        floor: int | None,
-        *,
-        is_backward: bool,
-    ) -> Value:
-        """From a run of whole complex numbers, which the load of the other part then shares."""
+    def _load_field(self, load: Load, run: Run, values: Mapping[Expr, Value]) -> Value:
+        """The builder writes the loads of the run only once for all its fields."""
+        b = self.b
+        dtype = load.buffer.dtype
+        vectors = [
+            memory.load(b, address, dtype, self.lanes, mask, self._floor(load))
+            for address, mask in self._vectors_of(run, values, self._mask(load, values))
+        ]
+        value = shuffles.field(vectors, run.fields[load])
+        return shuffles.reversed_lanes(value) if run.stride < 0 else value
+
+    def _vectors_of(
+        self, run: Run, values: Mapping[Expr, Value], mask: Value | None
+    ) -> Iterator[tuple[Value, Value | None]]:
+        """The address and the mask of each. No memory past the last wanted element is touched."""
         b = self.b
         lanes = self.lanes
-        order = range(lanes)[::-1] if is_backward else range(lanes)
-        first = b.offset(self._address(_real_part(load), values), load.dtype, -2 * order[0])
-        run = memory.load(b, first, load.dtype, 2 * lanes, _doubled(mask, order), floor)
-        return b.shuffle(run, run, [2 * k + (load.index[-1] == 1) for k in order])
-
-    def _strided_mask(self, stride: int) -> Value:
-        """A mask over a run of memory, for the lanes that exist if they are `stride` apart."""
-        b = self.b
-        lanes = self.lanes
+        length = abs(run.stride)
+        dtype = run.first.buffer.dtype
+        start = self._address(run.first, values)
+        if run.stride < 0:
+            start = b.offset(start, dtype, run.stride * (lanes - 1))
+            mask = mask and shuffles.reversed_lanes(mask)
         on, off = (b.constant(flag, BOOL, lanes) for flag in (True, False))
-        picks = [lanes if k % stride else k // stride for k in range(lanes * stride)]
-        return b.shuffle(self.mask or on, off, picks)
+        last = max(run.fields.values())
+        for first in range(0, length * lanes, lanes):
+            places = [divmod(first + k, length) for k in range(lanes)]
+            own = mask
+            if mask is not None and (mask.lanes > 1 or last < length - 1):
+                picks = [lane if number <= last else lanes for lane, number in places]
+                own = b.shuffle(b.splat(mask, lanes), off, picks)
+            elif places[-1] > (lanes - 1, last):
+                own = b.shuffle(on, off, [0 if x <= (lanes - 1, last) else lanes for x in places])
+            yield b.offset(start, dtype, first), own
 
     def store(self, nest: Nest, reduced: Sequence[Value] = ()) -> None:
         b = self.b
@@ -295,36 +324,22 @@ class Point:
 
     def _store(self, nest: Nest, values: Sequence[Value]) -> None:
         b = self.b
-        lanes = self.lanes
-        stores = dict(zip(nest.targets, values, strict=True))
-        for target, value in stores.items():
-            if _is_one_part(target) and self._stride(target) == 2:
-                if target.index[-1] == 1:  # Both parts go as one run.
-                    real = _real_part(target)
-                    picks = [k + part for k in range(lanes) for part in (0, lanes)]
-                    run = b.shuffle(b.splat(stores[real], lanes), b.splat(value, lanes), picks)
-                    memory.store(b, self._address(real, {}), run, _doubled(self.mask, range(lanes)))
-                continue
-            spread = self.lanes > 1 and self._stride(target) != 1
-            address = self._address(target, {}, spread)
-            vector = self.b.splat(value, self.lanes)
-            memory.store(self.b, address, vector, self.mask, target.buffer.dtype)
-
-
-def _is_one_part(load: Load) -> bool:
-    """Whether it is always the real part of a complex number, or always the imaginary."""
-    return isinstance(load.buffer, Parts) and isinstance(load.index[-1], int)
-
-
-def _real_part(load: Load) -> Load:
-    return Load(load.dtype, load.buffer, (*load.index[:-1], 0), load.guard)
-
-
-def _doubled(mask: Value | None, order: Sequence[int]) -> Value | None:
-    """A mask over complex numbers, as one over their parts."""
-    if mask is None or mask.lanes == 1:
-        return mask
-    return mask.builder.shuffle(mask, mask, [k for k in order for _ in range(2)])
+        pairs = zip(nest.targets, values, strict=True)
+        vectors = {target: b.splat(value, self.lanes) for target, value in pairs}
+        strides = {target: self._stride(target) for target in vectors}
+        in_runs = {x: run for x, run in runs(strides, self.lanes).items() if run.is_whole}
+        for target, vector in vectors.items():
+            if target not in in_runs:
+                address = self._address(target, {}, self.lanes > 1 and strides[target] != 1)
+                memory.store(b, address, vector, self._mask(target, {}), target.buffer.dtype)
+        for run in dict.fromkeys(in_runs.values()):
+            dtype = run.first.buffer.dtype
+            fields = [memory.as_stored(vectors[target], dtype) for target in run.fields]
+            if run.stride < 0:
+                fields = list(map(shuffles.reversed_lanes, fields))
+            places = self._vectors_of(run, {}, self.mask)
+            for (address, mask), vector in zip(places, shuffles.records(fields), strict=True):
+                memory.store(b, address, vector, mask)
 
 
 def is_ragged(axis: Axis, step: int) -> bool:

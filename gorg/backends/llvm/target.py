@@ -10,6 +10,7 @@ import attrs
 import llvmlite.binding as llvm
 
 from gorg.errors import DeviceError
+from gorg.ir.tiling.costs import Machine
 
 _X86 = "x86_64"
 _ARM = "aarch64"
@@ -37,6 +38,10 @@ class Target:
     features: str
     vector_bytes: int
     registers: int
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.vector_bytes, self.registers)
 
     @property
     def is_x86(self) -> bool:

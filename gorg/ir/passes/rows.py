@@ -17,7 +17,8 @@ becomes
       for i0 < n, i1 < m
         out0[i0*m + i1] = (in0[i0*m + i1] / row0[0])
 
-What only the joined kernel uses becomes scratch space for one row, if the target has room.
+What only the joined kernel uses becomes scratch space for one row, if the target has room. On a
+CPU, nests whose rows are short records are joined even with no reduction among them.
 """
 
 from __future__ import annotations
@@ -27,14 +28,16 @@ from collections.abc import Sequence
 
 from gorg.ir import labels, regions, stages
 from gorg.ir.expr import Buffer
-from gorg.ir.kernels import Kernel, Launch, copied, redirect
+from gorg.ir.kernels import Kernel, Launch, Nest, copied, redirect
 from gorg.ir.passes.clustering import cluster
 from gorg.ir.passes.fuse import MAX_BUFFERS
 from gorg.ir.regions import Destination
-from gorg.ir.scope import Scope, each_block
+from gorg.ir.scope import Scope, Tuning, each_block
+from gorg.ir.tiling import records
 
 # This bounds a kernel's code.
 _MAX_NESTS = 12
+_JOINED_KINDS = ("map", "reduce", "contraction")
 
 
 @each_block
@@ -42,7 +45,7 @@ def fuse_rows(launches: Sequence[Launch], scope: Scope) -> Sequence[Launch]:
     # A launch joins only one of its producers; in the second round, its group joins another.
     groups = [[launch] for launch in launches]
     for _ in range(2):
-        groups = cluster(groups, _needs, lambda group: _row_rank(group) > 0)
+        groups = cluster(groups, _needs, lambda group: _row_rank(group, scope.tuning) > 0)
     readers = Counter(buffer for launch in launches for buffer in set(_needs(launch)))
     return [group[0] if len(group) == 1 else _joined(group, readers, scope) for group in groups]
 
@@ -53,29 +56,43 @@ def _needs(launch: Launch) -> list[Buffer]:
     return launch.reads + launch.writes if is_scatter else launch.reads
 
 
-def _row_rank(group: Sequence[Launch]) -> int:
+def _row_rank(group: Sequence[Launch], tuning: Tuning) -> int:
     """The number of leading axes that the launches can share as rows, or 0."""
-    kernels = [x for x in group if isinstance(x, Kernel) and x.kind in ("map", "reduce")]
+    kernels = [x for x in group if isinstance(x, Kernel) and x.kind in _JOINED_KINDS]
     kernels = [kernel for kernel in kernels if copied(kernel) is None]  # It may be left out.
+    own = set(regions.writes(kernels))
+    if len(kernels) < len(group) or len(own.union(regions.reads(kernels))) > MAX_BUFFERS:
+        return 0
     nests = [kernel.nests[0] for kernel in kernels]
+    rank = _record_rank(nests) if tuning.machine else 0
+    if not rank and all(kernel.kind != "contraction" for kernel in kernels):
+        rank = _reduced_rank(nests)
+    index = stages.index_of(nests[0].axes[:rank])
+    is_aligned = all(x.index[:rank] == index for n in nests for x in n.loads if x.buffer in own)
+    return rank if is_aligned else 0
+
+
+def _record_rank(nests: Sequence[Nest]) -> int:
+    rank = records.common_rank(nests)
+    # Maps of one shape are apart only because together they would be too long.
+    is_plain = all(nest.axes == nests[0].axes and not nest.reduced for nest in nests)
+    own = {target.buffer for nest in nests for target in nest.targets}
+    inner = (x for nest in nests for x in nest.loads if x.buffer in own)
+    return 0 if is_plain and all(map(stages.is_pointwise, inner)) else rank
+
+
+def _reduced_rank(nests: Sequence[Nest]) -> int:
     reducing = [nest for nest in nests if nest.reduced]
-    if len(nests) < len(group) or not reducing or len(nests) > _MAX_NESTS:
+    if not reducing or len(nests) > _MAX_NESTS:
         return 0
     rows = reducing[0].axes
-    index = stages.index_of(rows)
-    own = set(regions.writes(kernels))
-    is_aligned = (
-        all(nest.axes == rows and nest.reduces_along_rows for nest in reducing)
-        and all(nest.axes[: len(rows)] == rows for nest in nests)
-        and all(x.index[: len(rows)] == index for n in nests for x in n.loads if x.buffer in own)
-    )
-    count = len(own.union(regions.reads(kernels)))
-    return len(rows) if is_aligned and count <= MAX_BUFFERS else 0
+    are_along = all(nest.axes == rows and nest.reduces_along_rows for nest in reducing)
+    return len(rows) if are_along and all(x.axes[: len(rows)] == rows for x in nests) else 0
 
 
 def _joined(group: Sequence[Launch], readers: Counter[Buffer], scope: Scope) -> Kernel:
     """`readers` counts the launches of the whole block that need each buffer."""
-    rank = _row_rank(group)
+    rank = _row_rank(group, scope.tuning)
     kernels = [launch for launch in group if isinstance(launch, Kernel)]
     readers_inside = Counter(regions.reads(kernels))
     scratch: dict[Buffer, Buffer] = {}

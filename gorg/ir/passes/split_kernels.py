@@ -1,4 +1,4 @@
-"""Two passes that make several kernels of a reduction, so that no worker or lane is left idle."""
+"""Making several kernels of a reduction, so that no worker is left idle."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from gorg.ir import expr, primitives, regions, stages
+from gorg.ir import expr, regions, stages
 from gorg.ir.expr import Axis, Reduced
 from gorg.ir.kernels import Kernel, Launch, Nest, Reduction, Store, kernels_in
 from gorg.ir.regions import Loop
@@ -201,39 +201,6 @@ def _chunk_length(kernel: Kernel, tuning: Tuning) -> int | None:
     if rest:
         least = 1 if nest.reduces_along_rows else _LEAST_ACROSS
     return max(tuning.chunk // max(inner * outputs, 1), least)
-
-
-@each_kernel
-def split_epilogue(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
-    """Giving a kernel of its own to what is done with a reduction's result, if that is costly.
-
-        reduce_0:
-          for i0 < n
-            r0 = sum over i1 < m of in0[i0*m + i1]
-            out0[i0] = exp(r0)
-
-    becomes
-
-        reduce_0:
-          for i0 < n
-            r0 = sum over i1 < m of in0[i0*m + i1]
-            tmp0[i0] = r0
-        map_1:
-          for i0 < n
-            out0[i0] = exp(tmp0[i0])
-
-    Where the lanes of a vector share one row, they have only one result to work on between them.
-    """
-    nest = kernel.nests[0]
-    if not tuning.has_vectors or kernel.kind != "reduce" or not nest.axes:
-        return [kernel]
-    if not nest.reduces_along_rows or expr.cost(nest.values) < primitives.FUNCTION_COST:
-        return [kernel]
-    first = _stored(nest.axes, nest.reduced, nest.reductions)
-    rest = Nest(nest.axes, nest.stores).rewritten(
-        lambda part: first.targets[part.position] if isinstance(part, Reduced) else part
-    )
-    return [kernel.with_nests([first]), attrs.evolve(kernel, kind="map", nests=(rest,))]
 
 
 def _stored(

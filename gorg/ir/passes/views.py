@@ -117,7 +117,7 @@ def _following_inputs(stage: Stage) -> list[Stage]:
     """The stage with its axes in the order that it reads them in, then a view in the old order."""
     does_work = stage.reduction or stage.body.operands
     # A contraction's schedule picks its own order, and a running reduction names its axis.
-    if stage.reduction == "dot" or stage.running or not does_work:
+    if kernels.contraction_of(stage) or stage.running or not does_work:
         return [stage]
     kept = _order(stage.own_axes, stage.loads)
     reduced = _order(stage.reduced, stage.loads)

@@ -265,11 +265,6 @@ class _Factors:
 
         over = (*self.batch, *self.windows)
         taps = self.w.shape[2:]
-        if self.widths == (1, 1):  # Then it is the groups that are to fill vectors.
-            total = self.builder.reduce(
-                "dot", (*taps, self.groups), over, lambda i, k: product((i[-1], *i[:-1], 0, 0), k)
-            )
-            return self.builder.map(self.w.shape, lambda i: total.at((*i[2:], i[0])))
         total = self.builder.reduce("dot", (self.groups, *taps, ins, outs), over, product)
 
         def element(index: Index) -> Expr:

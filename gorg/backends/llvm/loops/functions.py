@@ -190,7 +190,7 @@ class _Function(Steps):
 
     def _for_scalars(self, kernel: Kernel, point: Point) -> Point:
         here = self._with_pointers(point, self.assembly.schedule(kernel).kernel.buffers)
-        return attrs.evolve(here, has_vectors=False, loaded=self._loaded[kernel])
+        return attrs.evolve(here, loaded=self._loaded[kernel])
 
     def run_all(self, launches: Sequence[Launch], point: Point) -> None:
         for is_straight, run in itertools.groupby(launches, self._is_straight):

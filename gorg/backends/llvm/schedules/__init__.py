@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gorg.backends.llvm.schedules.base import Schedule
-from gorg.backends.llvm.schedules.basic import Cumulative, Points, Rows
 from gorg.backends.llvm.schedules.columns import reduction
 from gorg.backends.llvm.schedules.contraction import Tiles
+from gorg.backends.llvm.schedules.maps import Maps
+from gorg.backends.llvm.schedules.rows import Cumulative, Rows
 from gorg.backends.llvm.schedules.scatter import Scatter
 from gorg.backends.llvm.target import Target
 from gorg.ir.kernels import Kernel
 
 SCHEDULES: dict[str, Callable[[Kernel, Target], Schedule]] = {
-    "map": Points,
+    "map": Maps,
     "reduce": reduction,
     "row": Rows,
     "contraction": Tiles,

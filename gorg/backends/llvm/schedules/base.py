@@ -7,7 +7,9 @@ another, and no sum is cut by the number of threads.
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
 
@@ -15,14 +17,16 @@ from gorg.backends import effort
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
-from gorg.ir import complexes, expr
+from gorg.ir import complexes
 from gorg.ir.expr import Axis, Expr
 from gorg.ir.kernels import Kernel, Nest, Reduction, Store
 from gorg.ir.maths.table import inline_functions
-from gorg.types import sizes
+from gorg.ir.tiling.costs import Body
 
 SPAN = 1024
-"""The part of a long axis that is one task of a map."""
+"""About how many points are one task of a map."""
+
+Span: TypeAlias = tuple[Int, Int]
 
 
 class Schedule:
@@ -55,14 +59,7 @@ class Schedule:
         return changed
 
     def lanes(self, axis: Axis, roots: Sequence[Expr], registers: int = 1) -> int:
-        """As many as fill `registers`, and no more than the axis needs."""
-        found = [load.dtype for load in expr.loads(roots) if expr.stride(load, axis) != 0]
-        # Narrower elements take the lanes of an i32, as masks and indices do.
-        widest = max(4, *(dtype.itemsize for dtype in found + [root.dtype for root in roots]))
-        lanes = registers * self.target.vector_bytes // widest
-        while lanes > 2 and sizes.is_nonnegative(lanes // 2 - axis.extent):
-            lanes //= 2
-        return lanes
+        return Body(roots).lanes(axis, self.target.machine, registers)
 
 
 def _with_own_maths(nest: Nest) -> Nest:
@@ -70,3 +67,50 @@ def _with_own_maths(nest: Nest) -> Nest:
     reductions = tuple(Reduction(reduction.kind, next(new)) for reduction in nest.reductions)
     stores = tuple(Store(target, next(new)) for target in nest.targets)
     return attrs.evolve(nest, reductions=reductions, stores=stores)
+
+
+@attrs.frozen
+class Grid:
+    """Tasks as blocks of points, in row-major order."""
+
+    point: Point
+    axes: Sequence[Axis]
+    steps: Mapping[Axis, Int]
+    """The length of a block along some of the axes. Along the others it is one point."""
+    joined: Axis | None = None
+    """Along this, what is left over joins the last whole block."""
+
+    def _blocks(self, axis: Axis) -> Int:
+        b = self.point.b
+        extent = self.point.index(axis.extent)
+        step = self.steps.get(axis, 1)
+        if axis is self.joined:
+            return b.maximum(extent // step, b.minimum(extent, 1))
+        return (extent + (step - 1)) // step
+
+    @property
+    def tasks(self) -> Int:
+        return math.prod(map(self._blocks, self.axes))
+
+    def block(self, task: Int) -> tuple[Point, dict[Axis, Span]]:
+        """Its first point, and its range along each axis that has a step."""
+        b = self.point.b
+        starts = {}
+        spans = {}
+        for axis in reversed(self.axes):
+            count = b.maximum(self._blocks(axis), 1)
+            number = 0 if count == 1 else task if axis is self.axes[0] else task % count
+            task = task // count
+            starts[axis] = number * self.steps.get(axis, 1)
+            if axis not in self.steps:
+                continue
+            extent = self.point.index(axis.extent)
+            stop = starts[axis] + self.steps[axis]
+            if count == 1:
+                stop = extent
+            elif axis is self.joined:
+                stop = b.select(b.compare("eq", number + 1, count), extent, stop)
+            else:
+                stop = b.minimum(stop, extent)
+            spans[axis] = starts[axis], stop
+        return self.point.at(starts), spans

@@ -15,7 +15,7 @@ from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.schedules.base import Schedule
-from gorg.backends.llvm.schedules.basic import Points, accumulate, accumulator, identities
+from gorg.backends.llvm.schedules.reductions import Reductions, accumulated, identities, store
 from gorg.backends.llvm.target import Target
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Load
@@ -40,7 +40,7 @@ _LINE_BYTES = 64
 
 
 def reduction(kernel: Kernel, target: Target) -> Schedule:
-    return (Columns if _may_be_wide(kernel.nests[0]) else Points)(kernel, target)
+    return (Columns if _may_be_wide(kernel.nests[0]) else Reductions)(kernel, target)
 
 
 def _may_be_wide(nest: Nest) -> bool:
@@ -65,16 +65,16 @@ def _matrices(nest: Nest) -> list[Load]:
     return [x for x in found if expr.stride(x, column) in (1, 2)]
 
 
-class Columns(Points):
+class Columns(Reductions):
     """A task is one point of the outer axes, and a span of the last.
 
-    With symbolic sizes it has the code of `Points` too, for a matrix that turns out small.
+    With symbolic sizes it has the code of `Reductions` too, for a matrix that turns out small.
     """
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
         self._margins = _margins(kernel.nests[0])
-        self._lanes = self.across(self.nest)
+        self._lanes = self.lanes(self.nest.axes[-1], self.nest.bodies + self.nest.values, 2)
         vector_bytes = self._lanes * _TOTAL_BYTES * len(self.nest.reductions)
         self._most_vectors = max(_TOTALS_BYTES // vector_bytes, 1)
         self.scratch_bytes = self._most_vectors * vector_bytes
@@ -119,7 +119,7 @@ class Columns(Points):
         start = task % count * length
         span = start, b.minimum(start + length, point.index(column.extent))
         point = point.unravel(outer, task // count)
-        kinds = list(map(accumulator, nest.reductions))
+        kinds = [each.accumulator for each in nest.reductions]
 
         def places(position: Int) -> list[Value]:
             first = b.offset(scratch, U8, (position - start) * (len(kinds) * _TOTAL_BYTES))
@@ -142,7 +142,7 @@ class Columns(Points):
                 write(vector.bound[column], totals)
         for vector in point.vectors(column, lanes, span=span):
             pairs = zip(read(vector.bound[column]), nest.bodies, strict=True)
-            self.store(vector, self.nest, [primitives.cast(b, x, body.dtype) for x, body in pairs])
+            store(vector, self.nest, [primitives.cast(b, x, body.dtype) for x, body in pairs])
 
 
 def _bands(point: Point, nest: Nest) -> Iterator[tuple[Point, tuple[Int, Int]]]:
@@ -165,8 +165,7 @@ def _add_band(vector: Point, nest: Nest, rows: tuple[Int, Int], totals: list[Val
             ahead = vector.at({row: position + _BAND}).address(load)
             for offset in range(0, vector.lanes * load.dtype.itemsize, _LINE_BYTES):
                 memory.prefetch(b.offset(ahead, U8, offset))
-        for number, each in enumerate(nest.reductions):
-            totals[number] = accumulate(vector.at({row: position}), each, totals[number])
+        totals[:] = accumulated(vector.at({row: position}), nest, totals)
 
 
 def _ceil_divide(x: Int, y: Int) -> Int:

@@ -8,14 +8,13 @@ expressions, so transposes and other views cost nothing extra.
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Iterator, Sequence
 
 import attrs
 
-from gorg.backends.llvm import memory, primitives
-from gorg.backends.llvm.builder import Builder, Int, Value
+from gorg.backends.llvm import memory, primitives, shuffles
+from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point, is_ragged
 from gorg.backends.llvm.schedules.base import Schedule
 from gorg.backends.llvm.target import Target
@@ -25,6 +24,7 @@ from gorg.ir.expr import Apply, Axis, Expr, Load
 from gorg.ir.halves import unwidened
 from gorg.ir.kernels import Kernel
 from gorg.ir.stages import point_count
+from gorg.ir.tiling import products
 from gorg.types import sizes
 from gorg.types.dtypes import U8
 
@@ -75,9 +75,15 @@ class Tiles(Schedule):
         self.rows = sorted(product.rows, key=lambda axis: axis not in deciding)
 
         self.dtype = self.left.dtype
-        self.lane_count = target.vector_bytes // self.dtype.itemsize
-        self.height, self.vectors = self._tile_shape()
+        self.lane_count = products.lanes(product, target.machine)
+        self.height = products.height(product, target.machine)
+        self.vectors = products.vectors(product, target.machine)
         self.width = self.vectors * self.lane_count
+        self.panels = Axis(-2, sizes.ceil_divide(self.columns.extent, self.width))
+        self.within = Axis(-3, self.width)
+        moves = {self.columns: self.panels.size * self.width + self.within.size}
+        (self.in_panel,) = expr.rewrite([self.right], axes=moves)
+        """The right operand, by a panel and a column within it."""
         self.is_packed = self._needs_packing()
         strides = {load: expr.stride(load, self.inner) for load in expr.loads([self.left])}
         self.strided = [
@@ -92,29 +98,13 @@ class Tiles(Schedule):
         # The panel, a vector's depth that packing may overrun, and the tiles' partial sums.
         self.scratch_bytes = (self.depth + self.lane_count + _MAX_TILES * self.height) * line_bytes
 
-    def _tile_shape(self) -> tuple[int, int]:
-        """Rows, and vectors in each. The other registers hold the operands of one step."""
-        vectors = self.target.registers // 8
-        needed = sizes.ceil_divide(self.columns.extent, self.lane_count)
-        if isinstance(needed, int) and needed:
-            panels = math.ceil(needed / vectors)
-            vectors = math.ceil(needed / panels)  # The fewest that make as few panels.
-        rows = min(self.target.registers * 3 // 4 // vectors, 8)
-        height = point_count(self.rows)
-        if isinstance(height, int) and height:
-            # A lower tile loads more for each product, which is worth it only to save a tenth.
-            lower = range(rows, rows // 2, -1)
-            fitting = (x for x in lower if -height % x * 10 <= height)
-            tiles = math.ceil(height / rows)
-            rows = next(fitting, math.ceil(height / tiles))
-        return rows, vectors
-
     def _needs_packing(self) -> bool:
         """Not if the right operand is as good as packed already, or is used too little to pay."""
-        right = unwidened(self.right)
-        if not isinstance(right, Load) or right.operands or expr.stride(right, self.columns) != 1:
+        right = unwidened(self.in_panel)
+        if not isinstance(right, Load) or right.operands or expr.stride(right, self.within) != 1:
             return True
-        if is_ragged(self.columns, self.width):
+        is_padded = (right.index[-1], right.buffer.shape[-1]) == (self.within.size, self.width)
+        if is_ragged(self.columns, self.width) and not is_padded:
             return True
         is_dense = expr.stride(right, self.inner) == self.width
         return not is_dense and not sizes.is_nonnegative(_FEW_ROWS - point_count(self.rows))
@@ -220,9 +210,12 @@ class Tiles(Schedule):
                 at = point.at({self.inner: block.start + k})
                 memory.write(line, vector, self._right_vector(at, block, vector, stop))
 
-    def _right_vector(
-        self, point: Point, block: _Block, vector: int, stop: Int | None = None
-    ) -> Value:
+    def _in_place(self, point: Point, block: _Block, vector: int) -> Value:
+        panel = point.at({self.panels: block.column // self.width})
+        lanes = self.lane_count
+        return panel.vector_at(self.within, vector * lanes, lanes).value(self.in_panel)
+
+    def _right_vector(self, point: Point, block: _Block, vector: int, stop: Int | None) -> Value:
         lanes = self.lane_count
         at = point.vector_at(self.columns, block.column + vector * lanes, lanes, stop)
         return point.b.splat(at.value(self.right), lanes)
@@ -240,7 +233,7 @@ class Tiles(Schedule):
                 places = (b.minimum(first + j, extent - 1) for j in range(lanes))
                 lines = [along.at({self.columns: place}).value(self.right) for place in places]
                 corner = b.offset(panel, self.dtype, (k * self.vectors + vector) * lanes)
-                for j, line in enumerate(_transposed(b, lines)):
+                for j, line in enumerate(shuffles.transposed(lines)):
                     memory.write(corner, j * self.vectors, line)
 
     def _runs(
@@ -271,7 +264,7 @@ class Tiles(Schedule):
                     line = b.offset(lines, self.dtype, k * self.width)
                     rights = [self._get(line, vector) for vector in range(self.vectors)]
                 else:
-                    rights = [self._right_vector(at, block, j) for j in range(self.vectors)]
+                    rights = [self._in_place(at, block, j) for j in range(self.vectors)]
                 if not absorbs:
                     self._prefetch_left(at, rows[0])
                 for i, row in enumerate(rows):
@@ -324,14 +317,3 @@ def _support(left: Expr, inner: Axis) -> Expr:
         case Apply(_, "sparse", (condition, _)) if inner not in expr.axes_in([condition]):
             return condition
     return expr.TRUE
-
-
-def _transposed(b: Builder, lines: list[Value]) -> list[Value]:
-    """A square of vectors, transposed by interleaving its halves once for each bit of its side."""
-    side = len(lines)
-    low = [position // 2 + position % 2 * side for position in range(side)]
-    high = [position + side // 2 for position in low]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(lines[: side // 2], lines[side // 2 :], strict=True)
-        lines = [b.shuffle(x, y, picks) for x, y in pairs for picks in (low, high)]
-    return lines

@@ -1,0 +1,1 @@
+"""How a nest of loops lies in a CPU's vector registers, and what that costs."""

@@ -1,0 +1,141 @@
+"""The cost model: about how many cycles the parts of a kernel take on a CPU.
+
+It ranks ways to run one kernel, so it leaves out what they all share, such as the time that memory
+takes to deliver each element once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from gorg.ir import expr, primitives
+from gorg.ir.expr import Apply, Axis, Expr, IndexValue, Load, Reduced
+from gorg.ir.halves import HALF
+from gorg.ir.tiling.runs import runs
+from gorg.types import sizes
+from gorg.types.dtypes import BOOL, INFO, DType
+from gorg.types.sizes import Size, Symbol
+
+# In cycles, as on recent x86 and AArch64 cores, which start two of most things in each.
+INSTRUCTION = 0.5
+LATENCY = 4.0
+"""Of a sum's step, which the next step must wait for."""
+TURN = 1.0
+LOOP = 6.0
+"""To start a loop and leave it."""
+VECTOR_ACCESS = 1.0
+"""A vector seldom lies within one cache line."""
+_ELEMENT_ACCESS = 1.5
+"""For each lane of a gather or a scatter."""
+
+# What a size that is not known is taken for: long, but not so long that any tile fits it.
+_UNKNOWN = 200
+
+Axes: TypeAlias = frozenset[Axis]
+
+
+@attrs.frozen
+class Machine:
+    vector_bytes: int
+    registers: int
+
+    def registers_for(self, dtype: DType, lanes: int) -> int:
+        return math.ceil(lanes * _width(dtype) / self.vector_bytes)
+
+
+def _width(dtype: DType) -> int:
+    """The bytes of a lane. Each part of a complex number has a vector of its own."""
+    return 4 if dtype in HALF else INFO[dtype].part.itemsize
+
+
+def typical(size: Size) -> int:
+    """Its value, or a guess at that. A chunk's length is that of the first."""
+    if isinstance(size, int):
+        return size
+    guesses = {
+        leaf: 0 if isinstance(leaf, Axis) else _UNKNOWN // (1 if isinstance(leaf, Symbol) else 2)
+        for leaf in sizes.leaves(size)
+    }
+    return max(sizes.evaluate(size, guesses), 1)
+
+
+def points(axes: Iterable[Axis]) -> int:
+    return math.prod(typical(axis.extent) for axis in axes)
+
+
+class Body:
+    """What is computed at one point of a nest, and the axes along which each part of it varies."""
+
+    def __init__(
+        self, roots: Sequence[Expr], targets: Sequence[Load] = (), kept: Sequence[Axis] = ()
+    ) -> None:
+        """The results of reductions vary along the `kept` axes."""
+        self.roots = roots
+        self.targets = targets
+        self.axes: dict[Expr, Axes] = {}
+        for part in expr.walk(roots):
+            own: Iterable[object] = kept if isinstance(part, Reduced) else ()
+            if isinstance(part, Load | IndexValue):
+                own = sizes.leaves(part.address if isinstance(part, Load) else part.index)
+            named = frozenset(leaf for leaf in own if isinstance(leaf, Axis))
+            self.axes[part] = named.union(*(self.axes[x] for x in part.operands))
+        self.loads = [part for part in self.axes if isinstance(part, Load)]
+        self.instructions = expr.cost(roots) + len(self.loads) + len(targets)
+
+    def lanes(self, axis: Axis, machine: Machine, registers: int = 1) -> int:
+        """As many as fill `registers`, and no more than the axis needs."""
+        varying = [x for x, axes in self.axes.items() if axis in axes]
+        ends = [*self.roots, *(x for x in varying if isinstance(x, Load))]
+        computed = (x for x in varying if isinstance(x, Apply) and x.dtype != BOOL)
+        # What is wider only on the way takes several registers, but an i32 is taken to fit one.
+        widest = max(
+            [1, *(_width(x.dtype) for x in ends), *(min(_width(x.dtype), 4) for x in computed)]
+        )
+        lanes = registers * machine.vector_bytes // widest
+        while lanes > 2 and sizes.is_nonnegative(lanes // 2 - axis.extent):
+            lanes //= 2
+        return lanes
+
+    def cycles(
+        self, axis: Axis, lanes: int, machine: Machine, given: Mapping[Load, float] | None = None
+    ) -> dict[Axes, float]:
+        """For one vector, by the axes on which the work depends. `given` has that of some loads."""
+        found: dict[Axes, float] = defaultdict(float)
+        accesses = {**_accesses(self.loads, axis, lanes, machine), **(given or {})}
+        for part, axes in self.axes.items():
+            if isinstance(part, Load):
+                found[axes] += accesses[part]
+            elif isinstance(part, Apply):
+                dtype = part.arguments[-1].dtype
+                count = machine.registers_for(dtype, lanes) if axis in axes else 1
+                found[axes] += INSTRUCTION * count * primitives.cost(part.primitive, dtype)
+        stores = _accesses(self.targets, axis, lanes, machine, are_stores=True)
+        for target, cycles in stores.items():
+            found[frozenset(expr.axes_in([target]))] += cycles
+        return found
+
+
+def _accesses(
+    loads: Sequence[Load], axis: Axis, lanes: int, machine: Machine, *, are_stores: bool = False
+) -> dict[Load, float]:
+    strides = {load: expr.stride(load, axis) for load in loads}
+    in_runs = runs(strides, lanes)
+    found = {}
+    for load, stride in strides.items():
+        registers = machine.registers_for(load.dtype, lanes)
+        run = in_runs.get(load)
+        if stride == 0:
+            found[load] = INSTRUCTION
+        elif stride == 1:
+            found[load] = VECTOR_ACCESS * registers
+        elif run is not None and (run.is_whole or not are_stores):
+            whole = VECTOR_ACCESS * abs(run.stride) + INSTRUCTION * run.shuffles
+            found[load] = whole * registers / len(run.fields)
+        else:
+            found[load] = _ELEMENT_ACCESS * lanes
+    return found
