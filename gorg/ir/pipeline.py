@@ -67,8 +67,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     launches = run(reshape_loops.merge_axes, launches)
     launches = run(reshape_loops.split_axes, launches)
     launches = run(forms.choose_products, launches)
-    launches = run(forms.write_out_records, launches)
-    launches = run(forms.pack_operands, launches)
+    launches = run(forms.choose_layouts, launches)
     launches = run(split_kernels.split_reduction, launches)
 
     return run(slots.assign_slots, launches)

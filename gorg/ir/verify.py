@@ -440,15 +440,16 @@ def _check_kind(kernel: Kernel) -> None:
 
 def _check_independent(nest: Nest, kernel: Kernel) -> None:
     """Points run in any order, so none may touch an element that another stores."""
-    addresses = {target.buffer: target.address for target in nest.targets}
-    for buffer, address in addresses.items():
+    stored = dict.fromkeys((target.buffer, target.address) for target in nest.targets)
+    written = {buffer for buffer, _ in stored}
+    for buffer, address in stored:
         axes = nest.axes[len(kernel.rows) :] if buffer in kernel.scratch else nest.axes
         # An axis with one point leaves no trace in an address.
         for axis in set(axes).difference(sizes.leaves(address)):
             _require(axis.extent in (0, 1), "several points store to one element of {}", buffer)
     for load in nest.loads:
-        if load.buffer in addresses:
-            is_same = load.address == addresses[load.buffer]
+        if load.buffer in written:
+            is_same = (load.buffer, load.address) in stored
             _require(is_same, "{} is read at one element and stored at another", load.buffer)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gorg
-from gorg.backends.llvm.backend import TUNING, LlvmBackend
+from gorg.backends.llvm.backend import LlvmBackend
 from gorg.backends.llvm.standalone import Status
 from gorg.types.local_sizes import is_local
 from tests.io.test_export import STRICT, run, symbols
@@ -160,7 +160,9 @@ FUNCTIONS = [selections, triangular, swapping, until_small, chosen, worked_out]
 @pytest.mark.parametrize("f", FUNCTIONS)
 def test_c_gets_pythons_results_and_holds_no_memory(f, tmp_path, sanitizer, monkeypatch):
     # An export has no routines, and the sums around a sort fuse in another way without them.
-    monkeypatch.setattr(LlvmBackend, "tuning", attrs.evolve(TUNING, has_routines=False))
+    monkeypatch.setattr(
+        LlvmBackend, "tuning", attrs.evolve(LlvmBackend().tuning, has_routines=False)
+    )
     program = Program(f, tmp_path, sanitizer)
     rng = np.random.default_rng(0)
     for x in [[], [-1.0], [1.0], *(rng.normal(size=n) for n in (7, 8, 200))]:

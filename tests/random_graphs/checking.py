@@ -1,5 +1,6 @@
 """Comparing a backend with "numpy" on a random graph."""
 
+import contextlib
 import os
 from unittest import mock
 
@@ -8,6 +9,7 @@ import numpy as np
 import gorg
 from gorg.backends.llvm import target
 from gorg.types import dtypes, sizes
+from tests.random_graphs.choices import chosen_at_random
 from tests.random_graphs.drawing import sizes_of, wide
 from tests.random_graphs.graph import RandomGraph
 from tests.random_graphs.guards import guarded
@@ -47,7 +49,8 @@ def check(seed, backend, length=None):
         return [*executable(*feed.values()), *(variable.value for variable in graph.updates)]
 
     is_cached = seed % 5 < 2
-    with mock.patch.dict(os.environ, settings(seed)), guarded(share_slots=is_cached):
+    choices = contextlib.nullcontext() if is_cached or seed % 5 == 2 else chosen_at_random(seed)
+    with mock.patch.dict(os.environ, settings(seed)), guarded(share_slots=is_cached), choices:
         if is_cached and backend == "llvm":
             compiled(backend)  # So that the one that runs comes from the disk.
         executables = [compiled(backend), compiled("numpy")]

@@ -268,6 +268,10 @@ class Builder:
         self.do(f"{value.text} = {text}")
         return value
 
+    def pinned(self, value: Int) -> Value:
+        """The same integer, but nothing that depends on it moves out of the present scope."""
+        return self.ordered(f"freeze {self.integer(value)}", I64)
+
     def do(self, text: str) -> None:
         self.lines.append(text)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -20,35 +21,10 @@ from gorg.types.local_sizes import is_local
 # Another form must take no more than this part of the cycles. The model is no more exact, and it
 # does not count that a matrix product keeps its operands in the cache.
 _GAIN = 0.8
+# Code takes time to generate, so a form counts double if it is this many expressions longer.
+_COSTLY_LENGTH = 600
 # A load is worth a copy only if each element is read this often.
 _LEAST_USES = 16
-
-
-@each_kernel
-def write_out_records(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
-    """Writing out short axes, so that the lanes can lie along a long one.
-
-        EXAMPLE
-
-    Nests that share their rows become one, which keeps in registers what they hand each other.
-    """
-    machine = tuning.machine
-    if machine is None or kernel.kind in ("scatter", "cumulative"):
-        return [kernel]
-    if kernel.kind == "row":
-        rank = records.common_rank(kernel.nests)
-        if rank != len(kernel.rows):
-            return [kernel]
-        nest = records.written_out(kernel.nests, rank, kernel.scratch)
-        return [Kernel("map", (nest,), kernel.labels)]
-    (nest,) = kernel.nests
-    ranks = dict.fromkeys([len(nest.axes), len(nest.axes) - len(records.short(nest.axes))])
-    wanted = [x for x in ranks if x < len(nest.axes) or records.short(nest.reduced)]
-    if not wanted or _cycles(kernel, machine) < tiles.LEAST_CYCLES:
-        return [kernel]
-    nests = (records.written_out([nest], x) for x in wanted if records.is_affordable([nest], x))
-    others = [[_plain(kernel, x)] for x in nests if x.axes or x.reduced]
-    return _cheapest([kernel], others, machine)
 
 
 @each_kernel
@@ -75,23 +51,48 @@ def choose_products(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
 
 
 @each_kernel
-def pack_operands(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
-    """Copying what is read again and again across memory, so that it can be read along it.
+def choose_layouts(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
+    """Writing out short axes, and copying what is read again and again across memory.
 
-    EXAMPLE
+        EXAMPLE
+
+    Both let the lanes lie along a long axis, in plain vectors. Nests that share short rows become
+    one, which keeps in registers what they hand each other.
     """
     machine = tuning.machine
-    if machine is None or kernel.kind not in ("map", "reduce"):
+    if machine is None or kernel.kind in ("scatter", "cumulative"):
         return [kernel]
+    is_flat = all(len(nest.axes + nest.reduced) < 2 for nest in kernel.nests)
+    if is_flat or _cycles(kernel, machine) < tiles.LEAST_CYCLES:
+        return [kernel]
+    written = [[_plain(kernel, nest)] for nest in _written_out(kernel)]
+    packed = [copies for (plain,) in ([kernel], *written) for copies in _packed(plain)]
+    return _cheapest([kernel], written + packed, machine)
+
+
+def _written_out(kernel: Kernel) -> Iterator[Nest]:
+    """With its short reduced axes, and then with its short last axes too."""
+    if kernel.kind == "row":
+        if records.common_rank(kernel.nests) == len(kernel.rows):
+            yield records.written_out(kernel.nests, len(kernel.rows), kernel.scratch)
+        return
     (nest,) = kernel.nests
-    every = nest.axes + nest.reduced
-    if len(every) < 2 or is_local(*stages.extents(every)):
-        return [kernel]
-    axes = (*nest.axes[-1:], *nest.reduced[-1:])
-    return _cheapest([kernel], [x for axis in axes for x in _packed(kernel, axis)], machine)
+    terms = records.short(nest.reduced)
+    for fields in dict.fromkeys([(), records.short(nest.axes)]):
+        rank = len(nest.axes) - len(fields)
+        has_loop = rank > 0 or terms != nest.reduced
+        if (fields or terms) and has_loop and records.is_affordable([nest], rank):
+            yield records.written_out([nest], rank)
 
 
-def _packed(kernel: Kernel, along: Axis) -> Iterator[list[Kernel]]:
+def _packed(kernel: Kernel) -> Iterator[list[Kernel]]:
+    nest = kernel.nests[0]
+    if kernel.kind in ("map", "reduce") and not is_local(*stages.extents(nest.axes + nest.reduced)):
+        for axis in (*nest.axes[-1:], *nest.reduced[-1:]):
+            yield from _packed_along(kernel, axis)
+
+
+def _packed_along(kernel: Kernel, along: Axis) -> Iterator[list[Kernel]]:
     """The copies and the kernel that reads them, if there is anything to copy."""
     (nest,) = kernel.nests
     every = nest.axes + nest.reduced
@@ -121,19 +122,27 @@ def _cheapest(
 ) -> list[Kernel]:
     if not others:
         return present
-
-    def total(kernels: Sequence[Kernel]) -> float:
-        return sum(_cycles(kernel, machine) for kernel in kernels)
-
-    before = total(present)
+    before = sum(_cycles(kernel, machine) for kernel in present)
     if before < tiles.LEAST_CYCLES:
         return present
-    other = min(others, key=total)
-    return other if total(other) < _GAIN * before else present
+
+    def charged(kernels: list[Kernel]) -> float:
+        longer = max(_length(kernels) - _length(present), 0)
+        return sum(_cycles(x, machine) for x in kernels) * (1 + longer / _COSTLY_LENGTH)
+
+    cycles, best = min(((charged(x), x) for x in others), key=operator.itemgetter(0))
+    return best if cycles < _GAIN * before else present
+
+
+def _length(kernels: Sequence[Kernel]) -> int:
+    return sum(len(expr.walk(nest.expressions)) for kernel in kernels for nest in kernel.nests)
 
 
 def _cycles(kernel: Kernel, machine: Machine) -> float:
-    (nest,) = kernel.nests
+    nest = kernel.nests[0]
+    if kernel.kind == "row":
+        each = (tiles.row_cycles(x, len(kernel.rows), machine) for x in kernel.nests)
+        return costs.points(kernel.rows) * sum(each)
     if kernel.kind == "contraction" and nest.contraction is not None:
         return products.cycles(nest, nest.contraction, machine)
     return tiles.best(nest, machine).cycles

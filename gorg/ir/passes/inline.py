@@ -26,6 +26,7 @@ from gorg.ir.passes import short_axes
 from gorg.ir.passes.prune import prune
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Scatter, Stage, Step
+from gorg.ir.tiling import costs
 from gorg.types import sizes
 from gorg.types.budget import TooComplexError
 
@@ -110,7 +111,9 @@ def _uses_of_each(step: Stage | Scatter, load: Load) -> float:
 
 def _rereads(step: Stage | Scatter, load: Load) -> bool:
     """Whether the step may compute an element more than once, or one that it then discards."""
-    return load.guard is not None or not expr.axes_in([load]).issuperset(step.axes)
+    if load.guard is not None or not expr.axes_in([load]).issuperset(step.axes):
+        return True
+    return costs.points(step.axes) > 2 * costs.typical(load.buffer.length)  # Windows overlap.
 
 
 class Substitution:

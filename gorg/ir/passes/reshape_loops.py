@@ -13,8 +13,6 @@ from gorg.ir.scope import Tuning, each_kernel
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
 
-# A run of neighbours that is shorter than this is better gathered than given a loop.
-_SHORTEST_RUN = 8
 # Dividing by an extent takes the square of its length, and a `concat` has a term for each part.
 _LONGEST_EXTENT = 32
 
@@ -94,7 +92,7 @@ def _split(nest: Nest, axes: Sequence[Axis]) -> Nest:
                 continue
             run = atom.right
             turns, rest = sizes.divide(last.extent, run)
-            if rest != 0 or sizes.is_nonnegative(_SHORTEST_RUN - 1 - run):
+            if rest != 0:
                 continue
             outer = Axis(last.position, turns)
             inner = Axis(1 + max(axis.position for axis in nest.axes + nest.reduced), run)

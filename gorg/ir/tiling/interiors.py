@@ -25,6 +25,8 @@ from gorg.types.sizes import Size
 
 # Margins may take up to this part of an axis.
 _MOST_MARGIN = 0.3
+# The first vector of a line and its last are at the edges.
+_LEAST_VECTORS = 3
 
 
 @attrs.frozen
@@ -34,16 +36,18 @@ class Interior:
     """For each axis that has a margin: where the interior starts, and its own axis."""
 
 
-def interior(nest: Nest, axes: Sequence[Axis]) -> Interior | None:
-    """None unless something is decided there along the last of `axes`, which has the lanes."""
+def interior(nest: Nest, along: Axis, lanes: int) -> Interior | None:
+    """None unless something is decided there along the axis that has the lanes."""
+    if costs.typical(along.extent) < _LEAST_VECTORS * lanes:
+        return None
     boundaries = list(dict.fromkeys(_boundaries(nest)))
     found = {}
-    for axis in reversed(axes):
+    for axis in nest.axes:
         before, after = _margins(axis, boundaries)
         if before or after:
             found[axis] = before, Axis(axis.position, axis.extent - before - after)
-        elif not found:
-            return None
+    if along not in found:
+        return None
     moves = {axis: before + inner.size for axis, (before, inner) in found.items()}
     return Interior(nest.rewritten(axes=moves), found)
 

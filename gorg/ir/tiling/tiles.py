@@ -54,13 +54,26 @@ class Tile:
 
 def best(nest: Nest, machine: Machine) -> Tile:
     """For a nest that has some axis."""
-    found = list(_of_reduction(nest, machine) if nest.reduced else _of_map(nest, machine))
+    found = candidates(nest, machine)
     return min(found, key=lambda x: x.cycles * (1 + _GAIN_PER_COPY * x.rows * x.columns))
+
+
+def candidates(nest: Nest, machine: Machine) -> Iterator[Tile]:
+    return _of_reduction(nest, machine) if nest.reduced else _of_map(nest, machine)
 
 
 def along(nest: Nest, machine: Machine) -> Tile:
     """The best for one result of a reduction, at a time."""
     return best(attrs.evolve(nest, axes=(), stores=()), machine)
+
+
+def row_cycles(nest: Nest, rank: int, machine: Machine) -> float:
+    """For one point of the first `rank` axes, where the next nest must wait for the results."""
+    own = attrs.evolve(nest, axes=nest.axes[rank:])
+    waiting = LATENCY * (math.log2(machine.vector_bytes) if nest.reduced else 1)
+    if own.axes or own.reduced:
+        return waiting + best(own, machine).cycles
+    return waiting + INSTRUCTION * expr.cost(nest.values)
 
 
 def _of_map(nest: Nest, machine: Machine) -> Iterator[Tile]:

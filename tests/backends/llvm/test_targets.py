@@ -6,7 +6,7 @@ import pytest
 
 import gorg
 from gorg.backends.llvm import linker, module, pool, target
-from gorg.backends.llvm.backend import TUNING
+from gorg.backends.llvm.backend import LlvmBackend
 from tests.backends import training
 from tests.ir.programs import kinds, program_of
 
@@ -22,7 +22,7 @@ def increment():
 @pytest.mark.parametrize(("cpu", "machine"), [("neoverse-n1", ELF_AARCH64), ("x86-64", ELF_X86_64)])
 def test_a_training_step_becomes_an_object_for_either_architecture(cpu, machine):
     inputs, loss, updates = training.graph()
-    program = program_of(inputs, [loss], updates, few_outputs=TUNING.few_outputs)
+    program = program_of(inputs, [loss], updates, few_outputs=LlvmBackend().tuning.few_outputs)
     assert {"contraction", "row", "reduce", "map"} <= set(kinds(program))
     chosen = target.named(cpu)
     code = linker.emit_object(module.generate(program, chosen).text, chosen)

@@ -53,7 +53,11 @@ def _may_be_wide(nest: Nest) -> bool:
 
 def _margins(nest: Nest) -> list[Size]:
     """Bands pay if all of these are positive."""
-    footprints = (point_count([*expr.axes_in([x])]) * x.dtype.itemsize for x in _matrices(nest))
+    # The rows of a matrix of windows overlap, so it is no larger than its buffer.
+    footprints = (
+        sizes.minimum(point_count([*expr.axes_in([x])]), x.buffer.length) * x.dtype.itemsize
+        for x in _matrices(nest)
+    )
     rows, columns = nest.reduced[-1].extent, nest.axes[-1].extent
     return [rows - 2 * _BAND, columns - _NARROW, sum(footprints) - _CACHED_BYTES]
 

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Iterator
 
 import attrs
 
-from gorg.backends.llvm import memory, primitives, shuffles
+from gorg.backends.llvm import memory, shuffles
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point, is_ragged
 from gorg.backends.llvm.schedules.base import SPAN, Grid, Schedule, Span
 from gorg.ir.expr import Axis
 from gorg.ir.kernels import Nest
-from gorg.ir.tiling import costs, interiors, tiles
+from gorg.ir.tiling import interiors, tiles
 from gorg.types import sizes
-from gorg.types.dtypes import BOOL, INFO
+from gorg.types.dtypes import INFO
 
 # The sides of a task that transposes.
 _SQUARE_ROWS = 64
@@ -136,9 +135,7 @@ class Line:
         """Each with the nest that it is to compute, which is simpler in the interior."""
         b = point.b
         axis, lanes = self.axis, self.lanes
-        outer = [x for x in self.nest.axes if x is not axis]
-        is_long = costs.typical(axis.extent) >= 3 * lanes
-        inside = interiors.interior(self.nest, [*outer, axis]) if is_long else None
+        inside = interiors.interior(self.nest, axis, lanes)
         narrow = min(lanes, self.vector_bytes // _MASK_BYTES)
         is_known = isinstance(axis.extent, int) and self._may_repeat(point)
         if inside is None and (narrow == lanes or is_known or not is_ragged(axis, lanes)):
@@ -146,24 +143,24 @@ class Line:
             return
         inside = inside or interiors.Interior(self.nest, {axis: (0, axis)})
         start, stop = span or (0, point.index(axis.extent))
-        for position in b.loop(start, stop, lanes):
+        before, along = inside.axes[axis]
+        first = b.minimum(b.maximum(start, -(-before // lanes) * lanes), stop)
+        length = b.maximum(b.minimum(stop, before + point.index(along.extent)) - first, 0)
+        length = length // lanes * lanes
+        rows = {y: point.bound[x] - k for x, (k, y) in inside.axes.items() if x is not axis}
+        for row, position in rows.items():
+            is_inside = b.compare("ult", position, b.maximum(point.index(row.extent), 0))
+            length = b.select(is_inside, length, 0)
+        with b.when(b.compare("sgt", length, 0)):
+            line = point.at({row: b.pinned(position) for row, position in rows.items()})
+            for position in b.loop(b.pinned(first), first + length, lanes):
+                if span is None:
+                    point.check_along(axis)
+                vector = line.at({axis: position}).vector_at(along, position - before, lanes)
+                yield vector, inside.nest
+        end = stop if is_ragged(axis, narrow) else None
+        for turn in b.loop(start, stop - length, narrow):  # The edges, on both sides.
             if span is None:
                 point.check_along(axis)
-            here = point.at({axis: position})
-            moved = {inner: here.bound[x] - before for x, (before, inner) in inside.axes.items()}
-            along = inside.axes[axis][1]
-            tests = []
-            for inner, first in moved.items():
-                last = first + (lanes - 1 if inner is along else 0)
-                tests.append(b.compare("sge", first, 0))
-                tests.append(b.compare("slt", last, point.index(inner.extent)))
-            is_inside = functools.reduce(operator.and_, tests)
-            with b.when(is_inside):
-                yield point.at(moved).vector_at(along, moved[along], lanes), inside.nest
-            with b.when(primitives.emit(b, "not", BOOL, is_inside)):
-                end = stop if is_ragged(axis, narrow) else None
-                if narrow == lanes:
-                    yield point.vector_at(axis, position, lanes, end), self.nest
-                    continue
-                for part in b.loop(position, b.minimum(position + lanes, stop), narrow):
-                    yield point.vector_at(axis, part, narrow, end), self.nest
+            position = b.select(b.compare("slt", turn, first), turn, turn + length)
+            yield point.vector_at(axis, position, narrow, end), self.nest

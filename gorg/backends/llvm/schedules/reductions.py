@@ -151,25 +151,29 @@ class _Block:
                 top, bottom = self.spans[tile.down]
                 tests.append(b.compare("sle", top + tile.rows, bottom))
             is_whole = functools.reduce(operator.and_, tests) if tests else None
-            is_last_whole = not is_spanned and tile.columns > 1
             with b.when(is_whole):
-                members = [
-                    self._member(row, first + k * self.step, is_whole=is_last_whole or not is_last)
-                    for row in self._rows()
-                    for k in range(tile.columns)
-                    for is_last in [k == tile.columns - 1]
-                ]
-                self._take(members, nest)
+                corner = {axis: span[0] for axis, span in self.spans.items()} | {across: first}
+                if tests:
+                    corner = {axis: b.pinned(position) for axis, position in corner.items()}
+                self._take(self._members(point.at(corner), is_spanned=is_spanned), nest)
             if is_whole is not None:
                 with b.when(primitives.emit(b, "not", BOOL, is_whole)):
                     for row in point.within(tile.down, self.spans):
                         self._take_singly(row, (first, b.minimum(first + length, stop)), nest)
 
-    def _rows(self) -> list[Point]:
-        down = self.tile.down
-        if down is None:
-            return [self.point]
-        return [self.point.at({down: self.spans[down][0] + k}) for k in range(self.tile.rows)]
+    def _members(self, corner: Point, *, is_spanned: bool) -> list[Point]:
+        """Of a whole tile, in which only the last column may be partial."""
+        tile = self.tile
+        rows = [corner]
+        if tile.down is not None:
+            rows = [corner.at({tile.down: corner.bound[tile.down] + k}) for k in range(tile.rows)]
+        whole = tile.columns - (1 if is_spanned or tile.columns == 1 else 0)
+        first = corner.bound[self.across]
+        return [
+            self._member(row, first + k * self.step, is_whole=k < whole)
+            for row in rows
+            for k in range(tile.columns)
+        ]
 
     def _take_singly(self, row: Point, span: Span, nest: Nest) -> None:
         for column in row.b.loop(*span, self.step):

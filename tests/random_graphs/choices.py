@@ -1,0 +1,33 @@
+"""Taking any of the cost model's candidates, since each must give the right result."""
+
+import contextlib
+import random
+from unittest import mock
+
+from gorg.backends.llvm import backend, module
+from gorg.ir.passes import forms
+from gorg.ir.tiling import interiors, tiles
+
+
+@contextlib.contextmanager
+def chosen_at_random(seed):
+    """Small kernels get tiles and interiors too. No module comes from the cache, or goes there."""
+    draw = random.Random(seed)
+
+    def any_tile(nest, machine):
+        found = list(tiles.candidates(nest, machine))
+        axis = draw.choice(list(dict.fromkeys(tile.axis for tile in found)))
+        return draw.choice([tile for tile in found if tile.axis is axis])
+
+    def compiled(draft, target):
+        return module.generate(draft.program, target).compiled()
+
+    with (
+        mock.patch.object(tiles, "best", any_tile),
+        mock.patch.object(tiles, "LEAST_CYCLES", 0),
+        mock.patch.object(interiors, "_MOST_MARGIN", 2),
+        mock.patch.object(interiors, "_LEAST_VECTORS", 0),
+        mock.patch.object(forms, "_cheapest", lambda x, others, _: draw.choice([x, *others])),
+        mock.patch.object(backend, "_cached", compiled),
+    ):
+        yield
