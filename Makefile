@@ -37,7 +37,7 @@ QUICK = \
 	tests/test_start_up.py
 
 .PHONY: demo test test-sweeps test-peers test-lowest test-newest test-open-mpi lint benchmark \
-	benchmark-properties bytecode micromamba
+	benchmark-properties benchmark-wide bytecode micromamba
 
 demo: .venv/.has-examples
 	.venv/bin/python examples/mlp.py $(ARGS)
@@ -79,6 +79,9 @@ benchmark: .venv-peers/.has-peers .venv-pytensor/.has-pytensor
 
 benchmark-properties: .venv-peers/.has-peers
 	.venv-peers/bin/python -m benchmarks.properties $(ARGS)
+
+benchmark-wide: .venv-peers/.has-peers
+	.venv-peers/bin/python -m benchmarks.wide $(ARGS)
 
 .venv/bin/pip .venv-lowest/bin/pip .venv-peers/bin/pip .venv-pytensor/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)

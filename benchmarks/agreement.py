@@ -1,6 +1,7 @@
 """Checking that two libraries compute the same thing."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -27,3 +28,15 @@ def differences(ours: Mapping[str, np.ndarray], theirs: Mapping[str, np.ndarray]
         if not error <= limit * size < np.inf:  # NaN is a disagreement too.
             found.append(f"{name}: off by {error:.1e} in {size:.1e}, over the share of {limit:g}")
     return found
+
+
+def require_agreement(ours: Any, theirs: Any, slack: float = 0) -> None:
+    """To the square root of the precision, as a share of the greatest element, plus `slack`."""
+    pairs = zip(*(x if isinstance(x, tuple) else [x] for x in (ours, theirs)), strict=True)
+    for pair in pairs:
+        a, b = map(np.asarray, pair)
+        if a.shape != b.shape:
+            raise AssertionError(f"shapes {a.shape} and {b.shape}")
+        share = np.finfo(a.dtype).eps ** 0.5 if a.dtype.kind in "fc" else 0
+        limit = share * np.abs(b[np.isfinite(b)]).max(initial=0) + slack
+        np.testing.assert_allclose(a, b, rtol=0, atol=limit, equal_nan=False)

@@ -6,8 +6,6 @@ With words, only the cases whose names hold one of them are run.
 """
 
 import argparse
-import time
-import timeit
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -18,12 +16,12 @@ import numpy as np
 import gorg
 from benchmarks.calls import import_jax
 from benchmarks.step import aligned
+from benchmarks.timing import median_time
 
 Function = Callable[..., Any]
 """Takes an array namespace, and then the operands."""
 Runner = Callable[[Function, Sequence[np.ndarray]], Callable[[], Any]]
 
-_SECONDS = 0.1
 _ROUNDS = 9
 _IN_F32 = "gorg in f32"
 
@@ -110,12 +108,6 @@ def drawn(text: str, rng: np.random.Generator) -> np.ndarray:
     if wanted.dtype in gorg.types.dtypes.COMPLEX:
         values = values + 1j * rng.standard_normal(wanted.shape.sizes)
     return aligned(values.astype(wanted.dtype))
-
-
-def median_time(call: Callable[[], Any]) -> float:
-    time.sleep(0.15)  # Until the other library's threads stop spinning.
-    count = max(int(_SECONDS / timeit.timeit(call, number=1)), 5)
-    return float(np.median(timeit.repeat(call, number=1, repeat=count)))
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -17,9 +17,10 @@ import numpy as np
 import scipy.linalg
 
 import gorg
+from benchmarks.agreement import require_agreement
 from benchmarks.calls import import_jax
-from benchmarks.dtypes import median_time
 from benchmarks.step import aligned
+from benchmarks.timing import median_time
 from gorg.types.dtypes import COMPLEX, INTEGRAL
 
 _ROUNDS = 3
@@ -198,14 +199,6 @@ def operands_of(case: Case) -> list[np.ndarray]:
             x = x @ x.conj().mT / x.shape[-1] + np.eye(x.shape[-1])
         found.append(aligned((x * 1e5 if wanted.dtype in INTEGRAL else x).astype(wanted.dtype)))
     return found
-
-
-def require_agreement(ours: Any, theirs: Any) -> None:
-    """To the square root of the precision, as a share of the greatest element."""
-    pairs = zip(*(x if isinstance(x, tuple) else [x] for x in (ours, theirs)), strict=True)
-    for a, b in pairs:
-        limit = np.finfo(np.result_type(a, 1.0)).eps ** 0.5
-        np.testing.assert_allclose(a, b, rtol=0, atol=limit * np.abs(b).max())
 
 
 def ratio_of(case: Case, peers: Sequence[str]) -> float | None:
