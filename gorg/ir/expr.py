@@ -196,6 +196,15 @@ class Load(Expr):
     def operands(self) -> tuple[Expr, ...]:
         return computed_in(self.index) + (() if self.guard is None else (self.guard,))
 
+    @functools.cached_property
+    def strides(self) -> Mapping[Atom, Size | None] | None:
+        """See `stride`. An axis that is missing has 0. With None, the address follows none."""
+        computed = computed_in(self.index)
+        # The result of a reduction names no axis, and yet differs from point to point.
+        if any(isinstance(x, Reduced) for x in walk(computed)):
+            return None
+        return {**sizes.slopes(self.address), **dict.fromkeys(axes_in(computed))}
+
 
 @attrs.frozen(eq=False, repr=False)
 class Reduced(Expr):
@@ -453,11 +462,7 @@ def cost(roots: Iterable[Expr], free: Collection[str] = ()) -> int:
 
 def stride(load: Load, axis: Axis) -> Size | None:
     """How far the address moves for each step along `axis`, if that is always the same."""
-    split = sizes.split_linear(load.address, axis)
-    computed = computed_in(load.index)
-    # The result of a reduction names no axis, and yet differs from point to point.
-    moves = axis in axes_in(computed) or any(isinstance(x, Reduced) for x in walk(computed))
-    return None if split is None or moves else split[0]
+    return None if load.strides is None else load.strides.get(axis, 0)
 
 
 def rewrite(

@@ -21,6 +21,7 @@ from gorg.ir.passes import (
     fuse,
     inline,
     layouts,
+    orders,
     recurrences,
     reshape_loops,
     rows,
@@ -55,6 +56,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     steps = run(short_axes.write_out_short_axes, steps)
     steps = run(complexes.split_products, steps)
     steps = run(inline.inline_producers, steps)
+    steps = run(orders.follow_readers, steps)
 
     # Kernels.
     launches = run(fuse.fuse_stages, steps)

@@ -253,6 +253,19 @@ def split_linear(size: Size, atom: Atom) -> tuple[Size, Size] | None:
     return None if atom in leaves(slope) or atom in leaves(rest) else (slope, rest)
 
 
+def slopes(size: Size) -> dict[Atom, Size | None]:
+    """For each leaf, the first half of its `split_linear`."""
+    found: dict[Atom, list[tuple[Monomial, int]]] = {leaf: [] for leaf in leaves(size)}
+    bent: set[Atom] = set()
+    for monomial, coefficient in terms(size):
+        for place, atom in enumerate(monomial):
+            if isinstance(atom, Compound) or monomial.count(atom) > 1:
+                bent.update(atom.size.leaves)
+            else:
+                found[atom].append((monomial[:place] + monomial[place + 1 :], coefficient))
+    return {leaf: None if leaf in bent else from_terms(parts) for leaf, parts in found.items()}
+
+
 def split_factor(size: Size, atom: Atom) -> tuple[Size, Size]:
     """`(a, b)` with `size == a*atom + b`, where no term of `b` has `atom` as a factor."""
     slope = from_terms((_without(m, (atom,)) or (), c) for m, c in terms(size) if atom in m)

@@ -144,6 +144,8 @@ class Builder:
     def __init__(self, declarations: dict[str, None], target: Target | None = None) -> None:
         self.declarations = declarations
         self.masking = target.masking if target else None
+        self.gathers = self.masking == "avx512"
+        """Whether LLVM is sure to use an instruction for a gather."""
         self.converts_f16 = target is not None and target.converts_f16
         self.is_simplified = False
         """Whether LLVM's passes will run on the function."""
@@ -306,6 +308,14 @@ class Builder:
         vector = type_text(value.dtype, lanes)
         one = self.pure(f"insertelement {vector} poison, {value}, i32 0", value.dtype, lanes, value)
         return self.shuffle(one, one, [0] * lanes)
+
+    def joined(self, scalars: Sequence[Value]) -> Value:
+        """The vector that has these lanes."""
+        vector = Value(self, "poison", scalars[0].dtype, len(scalars))
+        for lane, scalar in enumerate(scalars):
+            text = f"insertelement {vector}, {scalar}, i32 {lane}"
+            vector = self.pure(text, vector.dtype, vector.lanes, vector, scalar)
+        return vector
 
     def broadcast(self, *operands: Int) -> list[Value]:
         """Each with as many lanes as the widest."""

@@ -38,6 +38,10 @@ def load(
         # One flag for all the lanes chooses the address, which needs no branch.
         at = b.select(mask, at, b.named(ZEROS))
         mask = None
+    if mask is not None and at.lanes > 1 and not (b.gathers and stored.itemsize >= 4):
+        # LLVM would branch around the load of each lane.
+        at = b.select(mask, at, b.named(ZEROS))
+        mask = None
     if mask is None and at.lanes == 1:
         operands = [at]
         text = f"load {type_text(stored, lanes)}, {at}, align {stored.itemsize}{tag}"

@@ -267,8 +267,13 @@ class Point:
         guard = None if load.guard is None else values[load.guard]
         if stride == 0 and (guard is None or guard.lanes == 1):
             return memory.load(b, self._address(load, values), dtype, 1, guard, self._floor(load))
-        address = self._address(load, values, spread=stride != 1)
         mask = self._mask(load, values)
+        if stride not in (None, 1) and mask is None:  # Plain loads beat a gather instruction.
+            first = self._address(load, values)
+            step = self.index(stride)
+            places = (b.offset(first, dtype, k * step) for k in range(self.lanes))
+            return b.joined([memory.load(b, x, dtype, 1, None, self._floor(load)) for x in places])
+        address = self._address(load, values, spread=stride != 1)
         return memory.load(b, address, dtype, self.lanes, mask, self._floor(load))
 
     def _load_field(self, load: Load, run: Run, values: Mapping[Expr, Value]) -> Value:

@@ -11,20 +11,23 @@ import attrs
 from gorg.ir import expr, stages
 from gorg.ir.expr import Apply, Axis, Expr
 from gorg.ir.kernels import Kernel, Nest, Reduction, Store
+from gorg.ir.passes import reshape_loops
 from gorg.ir.scope import Tuning, each_kernel
-from gorg.ir.tiling import costs, products, records, tiles
-from gorg.ir.tiling.costs import Machine
+from gorg.ir.tiling import costs, records, tiles
+from gorg.ir.tiling.costs import Cost, Machine
+from gorg.ir.tiling.kernels import cost
 from gorg.types import sizes
 from gorg.types.dtypes import FLOAT
 from gorg.types.local_sizes import is_local
+from gorg.types.sizes import Size
 
-# Another form must take no more than this part of the cycles. The model is no more exact, and it
-# does not count that a matrix product keeps its operands in the cache.
+# Another form must cost no more than this part. The model is no more exact, and it does not count
+# that a matrix product keeps its operands in the cache.
 _GAIN = 0.8
-# Code takes time to generate, so a form counts double if it is this many expressions longer.
-_COSTLY_LENGTH = 600
 # A load is worth a copy only if each element is read this often.
 _LEAST_USES = 16
+# A smaller kernel is not worth rewriting to see what it would cost.
+_LEAST_TERMS = 512
 
 
 @each_kernel
@@ -63,26 +66,31 @@ def choose_layouts(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
     if machine is None or kernel.kind in ("scatter", "cumulative"):
         return [kernel]
     is_flat = all(len(nest.axes + nest.reduced) < 2 for nest in kernel.nests)
-    if is_flat or _cycles(kernel, machine) < tiles.LEAST_CYCLES:
+    if is_flat or costs.typical(sum(map(_terms, kernel.nests))) < _LEAST_TERMS:
         return [kernel]
-    written = [[_plain(kernel, nest)] for nest in _written_out(kernel)]
+    written = [[reshape_loops.merged(_plain(kernel, nest))] for nest in _written_out(kernel)]
     packed = [copies for (plain,) in ([kernel], *written) for copies in _packed(plain)]
     return _cheapest([kernel], written + packed, machine)
 
 
+def _terms(nest: Nest) -> Size:
+    return stages.point_count(nest.axes) * nest.terms
+
+
 def _written_out(kernel: Kernel) -> Iterator[Nest]:
-    """With its short reduced axes, and then with its short last axes too."""
+    """With its short reduced axes, and then with other short axes too."""
     if kernel.kind == "row":
         if records.common_rank(kernel.nests) == len(kernel.rows):
             yield records.written_out(kernel.nests, len(kernel.rows), kernel.scratch)
         return
     (nest,) = kernel.nests
     terms = records.short(nest.reduced)
-    for fields in dict.fromkeys([(), records.short(nest.axes)]):
+    for fields in dict.fromkeys([(), records.short(nest.axes), records.scattered_fields(nest)]):
         rank = len(nest.axes) - len(fields)
+        moved = attrs.evolve(nest, axes=(*(x for x in nest.axes if x not in fields), *fields))
         has_loop = rank > 0 or terms != nest.reduced
-        if (fields or terms) and has_loop and records.is_affordable([nest], rank):
-            yield records.written_out([nest], rank)
+        if (fields or terms) and has_loop and records.is_affordable([moved], rank):
+            yield records.written_out([moved], rank)
 
 
 def _packed(kernel: Kernel) -> Iterator[list[Kernel]]:
@@ -122,27 +130,12 @@ def _cheapest(
 ) -> list[Kernel]:
     if not others:
         return present
-    before = sum(_cycles(kernel, machine) for kernel in present)
-    if before < tiles.LEAST_CYCLES:
+
+    def total(kernels: list[Kernel]) -> Cost:
+        return sum((cost(kernel, machine) for kernel in kernels), Cost(0, 0))
+
+    before = total(present)
+    if before.cycles < tiles.LEAST_CYCLES:
         return present
-
-    def charged(kernels: list[Kernel]) -> float:
-        longer = max(_length(kernels) - _length(present), 0)
-        return sum(_cycles(x, machine) for x in kernels) * (1 + longer / _COSTLY_LENGTH)
-
-    cycles, best = min(((charged(x), x) for x in others), key=operator.itemgetter(0))
-    return best if cycles < _GAIN * before else present
-
-
-def _length(kernels: Sequence[Kernel]) -> int:
-    return sum(len(expr.walk(nest.expressions)) for kernel in kernels for nest in kernel.nests)
-
-
-def _cycles(kernel: Kernel, machine: Machine) -> float:
-    nest = kernel.nests[0]
-    if kernel.kind == "row":
-        each = (tiles.row_cycles(x, len(kernel.rows), machine) for x in kernel.nests)
-        return costs.points(kernel.rows) * sum(each)
-    if kernel.kind == "contraction" and nest.contraction is not None:
-        return products.cycles(nest, nest.contraction, machine)
-    return tiles.best(nest, machine).cycles
+    charged, best = min(((total(x).charged, x) for x in others), key=operator.itemgetter(0))
+    return best if charged < _GAIN * before.charged else present

@@ -21,7 +21,7 @@ from typing import TypeAlias
 import attrs
 
 from gorg.ir import expr, stages
-from gorg.ir.expr import Axis, Buffer, Expr, Load
+from gorg.ir.expr import Axis, Buffer, Expr, IndexValue, Load
 from gorg.ir.passes import short_axes
 from gorg.ir.passes.prune import prune
 from gorg.ir.scope import Scope, each_block
@@ -37,6 +37,8 @@ CHEAP = 6
 # time and a kernel has few arguments; fusion rejoins the pieces.
 _MOVABLE = 100
 _MOVABLE_BUFFERS = 15
+# The uses of a join that are looked at, each by rewriting it.
+_MOST_PARTS = 32
 # What may be computed again from small arrays, in place of a large one; and what is a long axis.
 _GENERATED = 120
 _LONG = 64
@@ -89,10 +91,24 @@ def _is_worthwhile(stage: Stage, uses: Sequence[_Use]) -> bool:
         is_once = all(_uses_of_each(*use) <= short_axes.SHORT for use in uses)
         if is_once and size <= _GENERATED and expr.cost([stage.body]) <= _GENERATED:
             return True
-    # With two loads as large as itself, each use would read more memory than it saves.
-    rank = len(stage.buffer.shape)
-    large = sum(len(load.index) >= rank > 0 for load in stage.loads)
-    return large <= 1 and size <= 3 * CHEAP and expr.cost([stage.body]) <= CHEAP
+    if _is_cheap(stage.body, len(stage.buffer.shape)):
+        return True
+    # A use at a known position of a join, as of a `stack`, needs only the part that is there.
+    is_join = any(isinstance(part, IndexValue) for part in expr.walk([stage.body]))
+    places = dict.fromkeys(load for _, load in uses)
+    if not is_join or size > _MOVABLE or len(places) > _MOST_PARTS:
+        return False
+    moves = (dict(zip(stage.own_axes, load.index, strict=True)) for load in places)
+    try:
+        return all(_is_cheap(expr.rewrite([stage.body], axes=move)[0], 1) for move in moves)
+    except TooComplexError:
+        return False
+
+
+def _is_cheap(body: Expr, rank: int) -> bool:
+    """With two loads of this rank, each use would read more memory than it saves."""
+    large = sum(len(load.index) >= rank > 0 for load in expr.loads([body]))
+    return large <= 1 and len(expr.walk([body])) <= 3 * CHEAP and expr.cost([body]) <= CHEAP
 
 
 def _is_generated(stage: Stage) -> bool:

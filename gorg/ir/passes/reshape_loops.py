@@ -10,6 +10,7 @@ from gorg.ir import expr
 from gorg.ir.expr import Axis
 from gorg.ir.kernels import Kernel, Nest
 from gorg.ir.scope import Tuning, each_kernel
+from gorg.ir.tiling import records
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
 
@@ -31,12 +32,15 @@ def merge_axes(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
           for i0 < m*n
             out0[i0] = (in0[i0] + in1[i0])
     """
+    return [merged(kernel)]
+
+
+def merged(kernel: Kernel) -> Kernel:
     if kernel.kind in ("scatter", "cumulative"):  # The order of their points matters.
-        return [kernel]
-    # A contraction's last axis is its columns, which stay apart from its rows.
-    apart = slice(len(kernel.rows), -1 if kernel.kind == "contraction" else None)
-    nests = (_merge(_merge(nest, nest.axes[apart]), nest.reduced) for nest in kernel.nests)
-    return [kernel.with_nests(nests)]
+        return kernel
+    rank = len(kernel.rows)
+    nests = (_merge(_merge(nest, nest.axes[rank:]), nest.reduced) for nest in kernel.nests)
+    return kernel.with_nests(nests)
 
 
 def _merge(nest: Nest, axes: Sequence[Axis]) -> Nest:
@@ -85,7 +89,13 @@ def split_axes(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
 def _split(nest: Nest, axes: Sequence[Axis]) -> Nest:
     if not axes:
         return nest
-    last = axes[-1]
+    # The lanes may come to lie along the axis before a record's fields.
+    for axis in dict.fromkeys([axes[-1], *axes[: len(axes) - len(records.short(axes))][-1:]]):
+        nest = _split_one(nest, axis)
+    return nest
+
+
+def _split_one(nest: Nest, last: Axis) -> Nest:
     for index in expr.indices([*nest.bodies, *nest.values]):
         for atom in sizes.compounds(index):
             if atom.operator != "//" or atom.left != last.size:

@@ -30,13 +30,36 @@ LOOP = 6.0
 """To start a loop and leave it."""
 VECTOR_ACCESS = 1.0
 """A vector seldom lies within one cache line."""
+# For each lane of a gather or a scatter, and of one whose lanes are in different cache lines.
 _ELEMENT_ACCESS = 1.5
-"""For each lane of a gather or a scatter."""
+_FAR_ACCESS = 2.5
+LINE_BYTES = 64
+
+# An instruction takes some 100,000 cycles to generate. So each is charged as if the kernel were to
+# run a few thousand times, and this many more must also halve its time.
+_CYCLES_PER_INSTRUCTION = 20
+_COSTLY_INSTRUCTIONS = 800
 
 # What a size that is not known is taken for: long, but not so long that any tile fits it.
 _UNKNOWN = 200
 
 Axes: TypeAlias = frozenset[Axis]
+
+
+@attrs.frozen
+class Cost:
+    cycles: float
+    instructions: float
+    """The length of the code."""
+
+    def __add__(self, other: Cost) -> Cost:
+        return Cost(self.cycles + other.cycles, self.instructions + other.instructions)
+
+    @property
+    def charged(self) -> float:
+        """The cycles, and what the time to generate the code counts for."""
+        each = _CYCLES_PER_INSTRUCTION + self.cycles / _COSTLY_INSTRUCTIONS
+        return self.cycles + each * self.instructions
 
 
 @attrs.frozen
@@ -120,6 +143,13 @@ class Body:
         return found
 
 
+def is_far(load: Load, stride: Size | None) -> bool:
+    """Whether each step is to another cache line. That of a gather may be anything."""
+    if stride is None:
+        return False
+    return not isinstance(stride, int) or abs(stride) * load.dtype.itemsize > LINE_BYTES
+
+
 def _accesses(
     loads: Sequence[Load], axis: Axis, lanes: int, machine: Machine, *, are_stores: bool = False
 ) -> dict[Load, float]:
@@ -137,5 +167,5 @@ def _accesses(
             whole = VECTOR_ACCESS * abs(run.stride) + INSTRUCTION * run.shuffles
             found[load] = whole * registers / len(run.fields)
         else:
-            found[load] = _ELEMENT_ACCESS * lanes
+            found[load] = lanes * (_FAR_ACCESS if is_far(load, stride) else _ELEMENT_ACCESS)
     return found

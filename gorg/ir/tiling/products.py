@@ -8,13 +8,24 @@ from gorg.ir.expr import Axis
 from gorg.ir.kernels import Contraction, Nest
 from gorg.ir.stages import point_count
 from gorg.ir.tiling import costs
-from gorg.ir.tiling.costs import INSTRUCTION, LATENCY, LOOP, VECTOR_ACCESS, Body, Machine, typical
+from gorg.ir.tiling.costs import (
+    INSTRUCTION,
+    LATENCY,
+    LOOP,
+    VECTOR_ACCESS,
+    Body,
+    Cost,
+    Machine,
+    typical,
+)
 from gorg.types import sizes
 
 _MOST_ROWS = 8
 # In cycles: to find a task's panel, and to call the function of a tile.
 _TASK = 40
 _CALL = 40
+# Those of its loops over blocks, panels and tiles.
+_FIXED_INSTRUCTIONS = 150
 
 
 def lanes(product: Contraction, machine: Machine) -> int:
@@ -46,7 +57,7 @@ def height(product: Contraction, machine: Machine) -> int:
     return next(fitting, math.ceil(rows / math.ceil(rows / most)))
 
 
-def cycles(nest: Nest, product: Contraction, machine: Machine) -> float:
+def cost(nest: Nest, product: Contraction, machine: Machine) -> Cost:
     count = lanes(product, machine)
     across = vectors(product, machine)
     down = height(product, machine)
@@ -66,4 +77,5 @@ def cycles(nest: Nest, product: Contraction, machine: Machine) -> float:
     tile = _CALL + runs * LOOP + terms * step + down * (LOOP + across * epilogue)
     tiles = math.ceil(costs.points(product.rows) / down)
     panels = math.ceil(typical(product.column.extent) / (across * count))
-    return costs.points(product.batch) * panels * (_TASK + terms * across * line + tiles * tile)
+    cycles = costs.points(product.batch) * panels * (_TASK + terms * across * line + tiles * tile)
+    return Cost(cycles, _FIXED_INSTRUCTIONS + (step + across * line + epilogue) / INSTRUCTION)

@@ -15,7 +15,7 @@ import functools
 from collections.abc import Collection, Sequence
 
 from gorg.ir import expr, stages
-from gorg.ir.expr import Axis, Buffer, Expr, Load, Reduced
+from gorg.ir.expr import Axis, Buffer, Expr, IndexValue, Load, Reduced
 from gorg.ir.kernels import Nest, Reduction, Store
 from gorg.ir.passes.short_axes import combined, points_of, reduction_of
 from gorg.ir.tiling import costs
@@ -25,9 +25,9 @@ from gorg.types.sizes import Size
 # The fields of a record, or the terms of a reduction.
 _MOST_FIELDS = 32
 # Generating code for this many instructions takes some 30 ms.
-_MOST_INSTRUCTIONS = 1000
-# Fewer records than this do not fill a few vectors.
-_LEAST_RECORDS = 32
+_MOST_INSTRUCTIONS = 600
+# Fewer records than this, along the last axis before their fields, do not fill a vector.
+_LEAST_RECORDS = 8
 
 
 def short(axes: Sequence[Axis]) -> tuple[Axis, ...]:
@@ -37,6 +37,17 @@ def short(axes: Sequence[Axis]) -> tuple[Axis, ...]:
         if isinstance(count, int) and 0 < count <= _MOST_FIELDS:
             return tuple(axes[start:])
     return ()
+
+
+def scattered_fields(nest: Nest) -> tuple[Axis, ...]:
+    """The short axes, wherever they are, that choose among values or among the fields of a load."""
+    choosing = expr.axes_in(x for x in expr.walk(nest.expressions) if isinstance(x, IndexValue))
+
+    def is_field(axis: Axis) -> bool:
+        strides = (expr.stride(load, axis) for load in (*nest.loads, *nest.targets))
+        return axis in choosing or any(isinstance(x, int) and 0 < x < _MOST_FIELDS for x in strides)
+
+    return short([axis for axis in nest.axes if short([axis]) and is_field(axis)])
 
 
 def is_affordable(nests: Sequence[Nest], rank: int) -> bool:
@@ -59,7 +70,7 @@ def common_rank(nests: Sequence[Nest]) -> int:
         return 0
     rank = max(len(nest.axes) - len(short(nest.axes)) for nest in nests)
     rows = nests[0].axes[:rank]
-    if any(nest.axes[:rank] != rows for nest in nests) or costs.points(rows) < _LEAST_RECORDS:
+    if any(nest.axes[:rank] != rows for nest in nests) or costs.points(rows[-1:]) < _LEAST_RECORDS:
         return 0
     # What one has stored is passed on in registers, so the others must read it at known fields.
     own = {target.buffer for nest in nests for target in nest.targets}

@@ -17,22 +17,30 @@ from gorg.ir import expr
 from gorg.ir.expr import Axis, Load
 from gorg.ir.kernels import Nest, Parts
 from gorg.ir.tiling import costs
-from gorg.ir.tiling.costs import INSTRUCTION, LATENCY, LOOP, TURN, Axes, Body, Machine, typical
+from gorg.ir.tiling.costs import (
+    INSTRUCTION,
+    LATENCY,
+    LOOP,
+    TURN,
+    Axes,
+    Body,
+    Cost,
+    Machine,
+    typical,
+)
 from gorg.ir.tiling.runs import runs
 from gorg.types import sizes
 
-# Code takes time to generate, so a tile must gain this much for each copy of the body in it, have
-# no more instructions than this, and be for a nest that would otherwise take so many cycles.
-_GAIN_PER_COPY = 0.015
-_MOST_INSTRUCTIONS = 256
 LEAST_CYCLES = 2000
+"""A nest that takes fewer is not worth a search."""
+_MOST_INSTRUCTIONS = 256
+_MOST_AXES = 4
 # The registers that a reduction's step needs, besides its totals and the loads that they share.
 _SPARE_REGISTERS = 2
 # A larger square spills its registers.
 _LONGEST_SIDE = 16
 # What a load costs besides, if it moves to a distant cache line at each step.
 _JUMP = 2.0
-_LINE_BYTES = 64
 
 
 @attrs.frozen
@@ -40,8 +48,8 @@ class Tile:
     axis: Axis
     """The one that has the lanes: of the results, or a reduced one."""
     lanes: int
-    cycles: float
-    """For the whole nest."""
+    cost: Cost
+    """Of the whole nest."""
     columns: int = 1
     """How many vectors of results lie side by side. If the lanes are reduced, how many results do,
     along the nest's last axis."""
@@ -54,8 +62,7 @@ class Tile:
 
 def best(nest: Nest, machine: Machine) -> Tile:
     """For a nest that has some axis."""
-    found = candidates(nest, machine)
-    return min(found, key=lambda x: x.cycles * (1 + _GAIN_PER_COPY * x.rows * x.columns))
+    return min(candidates(nest, machine), key=lambda tile: tile.cost.charged)
 
 
 def candidates(nest: Nest, machine: Machine) -> Iterator[Tile]:
@@ -67,22 +74,37 @@ def along(nest: Nest, machine: Machine) -> Tile:
     return best(attrs.evolve(nest, axes=(), stores=()), machine)
 
 
-def row_cycles(nest: Nest, rank: int, machine: Machine) -> float:
+def row_cost(nest: Nest, rank: int, machine: Machine) -> Cost:
     """For one point of the first `rank` axes, where the next nest must wait for the results."""
     own = attrs.evolve(nest, axes=nest.axes[rank:])
     waiting = LATENCY * (math.log2(machine.vector_bytes) if nest.reduced else 1)
     if own.axes or own.reduced:
-        return waiting + best(own, machine).cycles
-    return waiting + INSTRUCTION * expr.cost(nest.values)
+        return Cost(waiting, 0) + best(own, machine).cost
+    instructions = expr.cost(nest.values)
+    return Cost(waiting + INSTRUCTION * instructions, instructions)
+
+
+def _for_lanes(axes: list[Axis], body: Body) -> list[Axis]:
+    """The candidates: the longest, and those along which memory moves least."""
+    if len(axes) <= _MOST_AXES:
+        return axes
+
+    def nearness(axis: Axis) -> int:
+        strides = (expr.stride(x, axis) for x in (*body.loads, *body.targets))
+        moving = (x for x in strides if x is not None and x != 0)
+        return min((abs(x) if isinstance(x, int) else typical(x) for x in moving), default=0)
+
+    longest = max(axes, key=lambda axis: typical(axis.extent))
+    return list(dict.fromkeys([axes[0], *sorted(axes, key=nearness)[: _MOST_AXES - 1], longest]))
 
 
 def _of_map(nest: Nest, machine: Machine) -> Iterator[Tile]:
     body = Body(nest.values, nest.targets)
-    for axis in reversed(nest.axes):
+    for axis in _for_lanes(list(reversed(nest.axes)), body):
         lanes = body.lanes(axis, machine)
-        cycles = _map_cycles(nest, axis, lanes, body.cycles(axis, lanes, machine))
-        yield Tile(axis, lanes, cycles)
-        if cycles < LEAST_CYCLES:
+        cost = _map_cost(nest, axis, lanes, body.cycles(axis, lanes, machine))
+        yield Tile(axis, lanes, cost)
+        if cost.cycles < LEAST_CYCLES:
             return
         side = min(lanes, _LONGEST_SIDE)
         for down, loads in _transposable(nest, body, axis, side).items():
@@ -91,16 +113,17 @@ def _of_map(nest: Nest, machine: Machine) -> Iterator[Tile]:
             height = typical(down.extent)
             each = square * math.ceil(height / side) / height
             work = body.cycles(axis, side, machine, dict.fromkeys(loads, each))
-            cycles = _map_cycles(nest, axis, side, work)
-            yield Tile(axis, side, cycles, down=down, rows=side, transposed=tuple(loads))
+            cost = _map_cost(nest, axis, side, work) + Cost(0, len(loads) * square / INSTRUCTION)
+            yield Tile(axis, side, cost, down=down, rows=side, transposed=tuple(loads))
 
 
-def _map_cycles(nest: Nest, axis: Axis, lanes: int, work: Mapping[Axes, float]) -> float:
+def _map_cost(nest: Nest, axis: Axis, lanes: int, work: Mapping[Axes, float]) -> Cost:
     inner = sum(cycles for axes, cycles in work.items() if axis in axes)
     hoisted = sum(cycles for axes, cycles in work.items() if axes and axis not in axes)
     vectors = math.ceil(typical(axis.extent) / lanes)
     lines = costs.points(x for x in nest.axes if x is not axis)
-    return lines * (LOOP + hoisted + vectors * (TURN + inner))
+    cycles = lines * (LOOP + hoisted + vectors * (TURN + inner))
+    return Cost(cycles, sum(work.values()) / INSTRUCTION)
 
 
 def _transposable(nest: Nest, body: Body, axis: Axis, lanes: int) -> dict[Axis, list[Load]]:
@@ -123,14 +146,14 @@ def _of_reduction(nest: Nest, machine: Machine) -> Iterator[Tile]:
     lengths = {leaf for axis in nest.reduced for leaf in sizes.leaves(axis.extent)}
     free = [axis for axis in reversed(nest.axes) if axis not in lengths]
     epilogue = Body(nest.values, nest.targets, nest.axes)
-    for axis in (*reversed(nest.reduced), *free):
+    for axis in _for_lanes([*reversed(nest.reduced), *free], body):
         is_along = axis in nest.reduced
         counts = (body.lanes(axis, machine, x) for x in ((1, 2, 4) if is_along else (1,)))
         for lanes in dict.fromkeys(counts):
             estimate = _Reduction(nest, body, epilogue, axis, lanes, machine)
             single = estimate.tile(1, None, 1)
             yield single
-            if single.cycles >= LEAST_CYCLES:
+            if single.cost.cycles >= LEAST_CYCLES:
                 yield from estimate.larger_tiles(free)
 
 
@@ -151,8 +174,7 @@ class _Reduction:
         self.work = body.cycles(axis, lanes, machine)
         self.totals = sum(machine.registers_for(x.accumulator, lanes) for x in nest.reductions)
         for load in body.loads:
-            stride = expr.stride(load, self.inner)
-            is_far = not isinstance(stride, int) or abs(stride) * load.dtype.itemsize > _LINE_BYTES
+            is_far = costs.is_far(load, expr.stride(load, self.inner))
             if is_far and not self.is_along and expr.stride(load, axis) == 1:
                 self.work[body.axes[load] - {axis}] += _JUMP
         # Each term is added, unless a multiplication does that too, and may be widened first.
@@ -196,7 +218,9 @@ class _Reduction:
         singles = places * height - whole * rows * columns
         each = whole * self._cycles(columns, down, rows) + singles * self._cycles(1, None, 1)
         others = costs.points(x for x in self.nest.axes if x not in (self.across, down))
-        return Tile(self.axis, self.lanes, others * each + self.finish, columns, down, rows)
+        copies = rows * columns + (1 if rows * columns > 1 and singles else 0)
+        cost = Cost(others * each + self.finish, copies * sum(self.work.values()) / INSTRUCTION)
+        return Tile(self.axis, self.lanes, cost, columns, down, rows)
 
     def _cycles(self, columns: int, down: Axis | None, rows: int) -> float:
         """Of one tile."""

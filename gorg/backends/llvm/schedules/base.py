@@ -7,6 +7,7 @@ another, and no sum is cut by the number of threads.
 from __future__ import annotations
 
 import copy
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
@@ -21,6 +22,7 @@ from gorg.ir import complexes
 from gorg.ir.expr import Axis, Expr
 from gorg.ir.kernels import Kernel, Nest, Reduction, Store
 from gorg.ir.maths.table import inline_functions
+from gorg.ir.tiling import tiles
 from gorg.ir.tiling.costs import Body
 
 SPAN = 1024
@@ -38,9 +40,15 @@ class Schedule:
         self.cost = effort.cost(kernel)
         self.work = self.cost
         """What decides whether threads pay."""
+        self._real = kernel
         self.kernel = kernel.with_nests(map(_with_own_maths, kernel.nests))
         self.nest = self.kernel.nests[0]
         self.target = target
+
+    @functools.cached_property
+    def tile(self) -> tiles.Tile:
+        """Of a map or a reduction that has some axis."""
+        return tiles.best(self._real.nests[0], self.target.machine)
 
     def tasks(self, point: Point, threads: Int) -> Int:
         raise NotImplementedError

@@ -13,7 +13,7 @@ from gorg.backends.llvm.point import Point, is_ragged
 from gorg.backends.llvm.schedules.base import SPAN, Grid, Schedule, Span
 from gorg.ir.expr import Axis
 from gorg.ir.kernels import Nest
-from gorg.ir.tiling import interiors, tiles
+from gorg.ir.tiling import interiors
 from gorg.types import sizes
 from gorg.types.dtypes import INFO
 
@@ -26,10 +26,6 @@ _MASK_BYTES = 4
 
 class Maps(Schedule):
     """A task is a span of the axis that has the lanes, or a few lines along it."""
-
-    @functools.cached_property
-    def tile(self) -> tiles.Tile:
-        return tiles.best(self.nest, self.target.machine)
 
     @functools.cached_property
     def down(self) -> Axis | None:

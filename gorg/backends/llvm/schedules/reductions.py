@@ -20,7 +20,6 @@ from gorg.ir.expr import Apply, Axis, Buffer, Expr
 from gorg.ir.halves import HALF
 from gorg.ir.kernels import Nest, Reduction
 from gorg.ir.passes import optimistic
-from gorg.ir.tiling import tiles
 from gorg.ir.tiling.costs import Body
 from gorg.ir.tiling.tiles import Tile
 from gorg.types.dtypes import BOOL, FLOAT, INFO
@@ -34,10 +33,6 @@ _TASKS_PER_THREAD = 4
 
 class Reductions(Schedule):
     """A task is a tile, or if the lanes are reduced, as many tiles as give a vector of results."""
-
-    @functools.cached_property
-    def tile(self) -> Tile:
-        return tiles.best(self.nest, self.target.machine)
 
     @property
     def _along(self) -> Tile | None:
