@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from gorg.ir import expr
+from gorg.ir import expr, stages
 from gorg.ir.expr import Axis
 from gorg.ir.kernels import Kernel, Nest
 from gorg.ir.scope import Tuning, each_kernel
@@ -44,24 +44,41 @@ def merged(kernel: Kernel) -> Kernel:
 
 
 def _merge(nest: Nest, axes: Sequence[Axis]) -> Nest:
-    """Merge each pair of neighbours among `axes` whose quotient and remainder cancel everywhere."""
+    """Merge each run of neighbours among `axes` whose quotients and remainders cancel."""
     if len(axes) < 2:
         return nest
-    inner = axes[-1]
+    indices = {index: sizes.slopes(index) for index in expr.indices(nest.expressions)}
+    runs = [[axes[-1]]]
     for outer in reversed(axes[:-1]):
-        if sizes.length(inner.extent) > _LONGEST_EXTENT:
-            inner = outer
-            continue
-        both = Axis(outer.position, outer.extent * inner.extent)
-        quotient = sizes.floor_divide(both.size, inner.extent)
-        moves: dict[Atom, Size] = {outer: quotient, inner: both.size - inner.extent * quotient}
-        moved = (sizes.substitute(x, moves.get) for x in set(expr.indices(nest.expressions)))
-        if any(both in atom.size.leaves for index in moved for atom in sizes.compounds(index)):
-            inner = outer
-            continue
-        nest = _with_axes(nest.rewritten(axes=moves), {outer: [both], inner: []})
-        inner = both
-    return nest
+        run = [outer, *runs[-1]]
+        is_short = sizes.length(stages.point_count(runs[-1])) <= _LONGEST_EXTENT
+        if is_short and all(_cancels(run, *pair) for pair in indices.items()):
+            runs[-1] = run
+        else:
+            runs.append([outer])
+    moves: dict[Atom, Size] = {}
+    replacements: dict[Axis, list[Axis]] = {}
+    for run in (x for x in runs if len(x) > 1):
+        whole, own = _as_one(run)
+        moves |= own
+        replacements |= {axis: [] for axis in run} | {run[0]: [whole]}
+    return _with_axes(nest.rewritten(axes=moves), replacements) if moves else nest
+
+
+def _as_one(run: Sequence[Axis]) -> tuple[Axis, dict[Atom, Size]]:
+    """The axis that takes their place, and each of them in terms of it."""
+    whole = Axis(run[0].position, stages.point_count(run))
+    return whole, dict(zip(run, stages.unravelled(whole.size, stages.extents(run)), strict=True))
+
+
+def _cancels(run: Sequence[Axis], index: Size, slopes: Mapping[Atom, Size | None]) -> bool:
+    """Given that they do without the first axis."""
+    outer, inner = (slopes.get(axis, 0) for axis in run[:2])
+    if outer is not None and inner is not None:
+        return outer == inner * run[1].extent
+    whole, moves = _as_one(run)
+    moved = sizes.substitute(index, moves.get)
+    return not any(whole in atom.size.leaves for atom in sizes.compounds(moved))
 
 
 @each_kernel

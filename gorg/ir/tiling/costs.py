@@ -34,6 +34,8 @@ VECTOR_ACCESS = 1.0
 _ELEMENT_ACCESS = 1.5
 _FAR_ACCESS = 2.5
 LINE_BYTES = 64
+CACHE_BYTES = 2**20
+"""About what a core has to itself."""
 
 # An instruction takes some 100,000 cycles to generate. So each is charged as if the kernel were to
 # run a few thousand times, and this many more must also halve its time.

@@ -197,7 +197,14 @@ class _Reduction:
             widths += [2, 4, 8] if self.is_along else range(2, 9)
         # Only an axis that some load lacks can make the tile share it.
         sharing = [x for x in free if any(x not in self.body.axes[y] for y in self.body.loads)]
-        heights = [(x, rows) for x in sharing if x is not self.across for rows in (2, 3, 4, 6)]
+        longest = sorted(sharing, key=lambda x: -typical(x.extent))[:_MOST_AXES]
+        heights = [
+            (axis, rows)
+            for axis in sharing
+            for rows in (2, 3, 4, 6)
+            if axis in longest and axis is not self.across and rows <= typical(axis.extent)
+        ]
+        widths = [x for x in widths if x <= self._places]
         for columns, (down, rows) in itertools.product(widths, [(None, 1), *heights]):
             count = rows * columns
             shared = min(rows, columns) * self.totals // len(self.nest.reductions)
@@ -206,10 +213,16 @@ class _Reduction:
             if count > 1 and is_short and registers <= self.machine.registers:
                 yield self.tile(columns, down, rows)
 
+    @property
+    def _places(self) -> int:
+        """For a column, along the axis of the tile's columns."""
+        width = typical(self.across.extent) if self.across else 1
+        return width if self.is_along else math.ceil(width / self.lanes)
+
     def tile(self, columns: int, down: Axis | None, rows: int) -> Tile:
         """Where no whole tile fits, results are taken singly."""
         width = typical(self.across.extent) if self.across else 1
-        places = width if self.is_along else math.ceil(width / self.lanes)
+        places = self._places
         # The last vector may be a partial one only in a tile that is as wide as the axis.
         is_spanned = columns == places and isinstance(self.axis.extent, int)
         usable = places if self.is_along or is_spanned else width // self.lanes

@@ -40,7 +40,8 @@ class Schedule:
         self.cost = effort.cost(kernel)
         self.work = self.cost
         """What decides whether threads pay."""
-        self._real = kernel
+        self.real = kernel
+        """As the cost model sees it, with its maths functions whole."""
         self.kernel = kernel.with_nests(map(_with_own_maths, kernel.nests))
         self.nest = self.kernel.nests[0]
         self.target = target
@@ -48,7 +49,7 @@ class Schedule:
     @functools.cached_property
     def tile(self) -> tiles.Tile:
         """Of a map or a reduction that has some axis."""
-        return tiles.best(self._real.nests[0], self.target.machine)
+        return tiles.best(self.real.nests[0], self.target.machine)
 
     def tasks(self, point: Point, threads: Int) -> Int:
         raise NotImplementedError

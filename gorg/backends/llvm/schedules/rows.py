@@ -12,7 +12,9 @@ from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.schedules import reductions
 from gorg.backends.llvm.schedules.base import Grid, Schedule
-from gorg.backends.llvm.schedules.maps import Line
+from gorg.backends.llvm.schedules.maps import Line, Maps
+from gorg.backends.llvm.schedules.reductions import Reductions
+from gorg.ir.kernels import Kernel
 from gorg.ir import expr
 from gorg.ir.expr import Axis
 from gorg.ir.tiling import tiles
@@ -31,19 +33,25 @@ class Rows(Schedule):
         row = attrs.evolve(point.unravel(rows, task), floor=point.b.depth, padded=padded)
         maps = (nest for nest in kernel.nests if len(nest.axes) > len(rows))
         busiest = max(maps, key=lambda nest: effort.instructions(nest.values), default=None)
-        for nest in kernel.nests:
+        for nest, real in zip(kernel.nests, self.real.nests, strict=True):
             inner = nest.axes[len(rows) :]
             if not inner:
-                along = tiles.along(nest, self.target.machine) if nest.reduced else None
+                along = tiles.along(real, self.target.machine) if nest.reduced else None
                 reductions.finish(row, nest, along)
-                continue
-            lanes = self.lanes(inner[-1], nest.bodies + nest.values)
-            line = Line(nest, inner[-1], lanes, self.target.vector_bytes)
-            for at in row.each(inner[:-1]):
-                for vector, simpler in line.vectors(at):
-                    if simpler is busiest and len(inner) == 1:
+            elif nest.reduced or len(inner) > 1:
+                kind = Reductions if nest.reduced else Maps
+                own = Kernel(kernel.kind, (attrs.evolve(real, axes=inner),), kernel.labels)
+                plane = kind(own, self.target)
+                for part in point.b.loop(0, plane.tasks(row, 1)):
+                    row.check_stop()
+                    plane.emit(row, part, 1, scratch)
+            else:
+                lanes = self.lanes(inner[0], nest.values)
+                line = Line(nest, inner[0], lanes, self.target.vector_bytes)
+                for vector, simpler in line.vectors(row):
+                    if simpler is busiest:
                         self._prefetch(vector, inner[0])
-                    reductions.finish(vector, simpler)
+                    vector.store(simpler)
 
     def _prefetch(self, point: Point, along: Axis) -> None:
         """While arithmetic keeps the core busy, fetch the next row and the place for this one's."""
