@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 # First, as it notes when the import began.
-from gorg.support import cache as _cache  # noqa: F401
+from gorg.support import fingerprints as _fingerprints  # noqa: F401
 
 # isort: split
 from gorg import ops as ops

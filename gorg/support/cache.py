@@ -1,7 +1,8 @@
 """Bytes kept on disk between processes, each under a hash of all that they were made from.
 
-An entry is one file: a checksum, then the bytes. It appears whole, by a rename, so no lock is
-needed. Whatever goes wrong with the folder or a file is a miss, and costs only time.
+An entry is one file: a checksum, a line that says which source made it, then the bytes. It appears
+whole, by a rename, so no lock is needed. Whatever goes wrong with the folder or a file is a miss,
+and costs only time.
 """
 
 from __future__ import annotations
@@ -11,13 +12,9 @@ import functools
 import os
 import stat
 import sys
-import time
-from collections.abc import Iterator
 from hashlib import sha256
 
-# The package imports this module first, so any file that is older than this is the one it loads.
-_IMPORTED = time.time_ns()
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+from gorg.support import fingerprints
 
 _SUFFIX = ".gorg-cache"
 # These bound each sixteenth of the cache, so that a write need not look at every entry.
@@ -25,15 +22,11 @@ _MAX_ENTRIES = 256
 _MAX_BYTES = 32 * 2**20
 
 
-def key(*parts: object) -> str | None:
-    """A name for what gorg makes from `parts`, whose `repr` must say all there is to them.
-
-    It is None if the code that is running cannot be identified, and then nothing is kept.
-    """
-    source = _source_hash()
-    if source is None:
-        return None
-    return sha256(repr((source, sys.version, os.geteuid(), parts)).encode()).hexdigest()
+def key(*parts: object) -> str:
+    """A name for what gorg makes from `parts`, whose `repr` must say all there is to them."""
+    # Installations that share a folder would otherwise keep replacing each other's entries.
+    setting = fingerprints.PACKAGE, sys.version, os.geteuid()
+    return sha256(repr((setting, parts)).encode()).hexdigest()
 
 
 def read(name: str | None) -> bytes | None:
@@ -46,22 +39,26 @@ def read(name: str | None) -> bytes | None:
         # Entries hold machine code, so one that another user could have written is not trusted.
         is_shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
         is_own = status.st_uid == os.geteuid() and not is_shared
-        if is_own and checksum == _checksum(name, content):
+        source, _, made = content.partition(b"\n")
+        if is_own and checksum == _checksum(name, content) and fingerprints.is_current(source):
             with contextlib.suppress(OSError):
                 os.utime(file.fileno())  # The least recently used go first.
-            return content
+            return made
     return None
 
 
-def write(name: str | None, content: bytes) -> None:
-    # Some modules are imported late, perhaps from files that have changed since the key was made.
-    if name is None or not _is_source_as_imported():
+def write(name: str | None, made: bytes) -> None:
+    if name is None:
         return
     path = _path(name)
     partial = _path(f"{name}.{os.urandom(8).hex()}")
     folder = os.path.dirname(path)
     with contextlib.suppress(OSError):
         os.makedirs(folder, 0o700, exist_ok=True)
+        source = fingerprints.of_loaded()
+        if source is None:
+            return
+        content = source + b"\n" + made
         try:
             with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
                 file.write(_checksum(name, content) + content)
@@ -106,29 +103,3 @@ def _trim(folder: str, digit: str) -> None:
         if newer >= _MAX_ENTRIES or total > _MAX_BYTES:
             with contextlib.suppress(OSError):
                 os.unlink(path)
-
-
-def _source_files() -> Iterator[str]:
-    for folder, _, names in os.walk(_PACKAGE):
-        yield from (os.path.join(folder, name) for name in names if name.endswith((".py", ".ll")))
-
-
-def _is_source_as_imported() -> bool:
-    """It is not after an edit or an upgrade under a running process, or in an archive."""
-    try:
-        changed = {path: os.stat(path).st_ctime_ns for path in _source_files()}
-    except OSError:
-        return False
-    return __file__ in changed and max(changed.values()) < _IMPORTED
-
-
-@functools.cache
-def _source_hash() -> str | None:
-    contents = sha256()
-    try:
-        for path in sorted(_source_files()):
-            with open(path, "rb") as file:
-                contents.update(os.fsencode(path[len(_PACKAGE) :]) + sha256(file.read()).digest())
-    except OSError:
-        return None
-    return contents.hexdigest() if _is_source_as_imported() else None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gorg.support import cache
+from gorg.support import cache, fingerprints
 from tests.backends.training import ROOT, run_python
 
 
@@ -49,7 +49,8 @@ def test_a_user_with_no_home_has_no_cache(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_any_damage_is_a_miss(folder):
+def test_any_damage_is_a_miss(folder, monkeypatch):
+    monkeypatch.setattr(fingerprints, "_loaded", lambda: {"a.py": b"a"})  # For a short entry.
     name, path = written(b"code")
     whole = path.read_bytes()
     flipped = [whole[:n] + bytes([whole[n] ^ 1]) + whole[n + 1 :] for n in range(len(whole))]
@@ -86,9 +87,11 @@ def test_a_folder_that_refuses_changes_is_still_read(refused, folder, monkeypatc
     assert len(list(os.scandir(folder))) == 1 + is_kept
 
 
-@pytest.mark.parametrize(("bound", "value"), [("_MAX_ENTRIES", 3), ("_MAX_BYTES", 3 * 132)])
+@pytest.mark.parametrize(("bound", "value"), [("_MAX_ENTRIES", 3), ("_MAX_BYTES", 3 * 133)])
 def test_the_least_recently_used_entries_go_and_nothing_else(bound, value, folder, monkeypatch):
     monkeypatch.setattr(cache, bound, value)
+    monkeypatch.setattr(fingerprints, "of_loaded", lambda: b"")
+    monkeypatch.setattr(fingerprints, "is_current", lambda _: True)
     for age, name in enumerate(["a3", "a2", "a1"]):
         cache.write(name, bytes(100))
         os.utime(cache._path(name), (10 - age, 10 - age))
@@ -117,22 +120,63 @@ def test_eight_processes_fill_one_cache(folder):
     assert set(folder.iterdir()) == entries
 
 
-def test_keys_follow_the_source(tmp_path):
-    """`cache.py` needs nothing else of the package, so a copy of it stands for all of that."""
-    (support := tmp_path / "support").mkdir()
-    shutil.copy(ROOT / "gorg" / "support" / "cache.py", support)
-    (tmp_path / "deep").mkdir()
-    (source := tmp_path / "deep" / "pool.ll").write_text("one")
+@pytest.fixture
+def in_copy(tmp_path, folder):
+    """Runs a program with a package that has only the cache, an `early` module and a `late` one."""
+    package = tmp_path / "gorg"
+    (package / "support").mkdir(parents=True)
+    for name in ("cache.py", "fingerprints.py"):
+        shutil.copy(ROOT / "gorg" / "support" / name, package / "support")
+    for name in ("__init__", "early", "late"):
+        (package / f"{name}.py").write_text("x = 1")
+    start = f"""
+import importlib, pathlib, sys, time
+sys.path.insert(0, {str(tmp_path)!r})
+from gorg.support import cache
+from gorg import early
+def edit(name, x=2):
+    time.sleep(0.02)  # File times come from a clock that can be a tick behind.
+    pathlib.Path({str(package)!r}, name + ".py").write_text(f"x = {{x}}")
+def write(): cache.write(cache.key(), b"code")
+def read(): print(cache.read(cache.key()) is not None)
+"""
 
-    def key(before=""):
-        program = f"import cache, pathlib, time\n{before}\nprint(cache.key())"
-        run = run_python("-S", "-c", program, PYTHONPATH=str(support))
-        assert run.returncode == 0, run.stderr
-        return run.stdout.strip()
+    def run(program):
+        done = run_python("-S", "-B", "-c", start + program)
+        assert done.returncode == 0, done.stderr
+        return [word == "True" for word in done.stdout.split()]
 
-    first = key()
-    assert len(first) == 64
-    assert key() == first
-    # File times come from a clock that can be a tick behind.
-    assert key(f"time.sleep(0.02); pathlib.Path({str(source)!r}).write_text('two')") == "None"
-    assert key() not in (first, "None")
+    return run
+
+
+@pytest.mark.parametrize("edited", ["__init__", "early", "late"])
+def test_an_entry_is_served_only_to_the_source_that_made_it(edited, in_copy):
+    in_copy("read(); import gorg.late; write()")
+    assert in_copy(f"read(); edit({edited!r})") == [True]
+    assert in_copy(f"read(); edit({edited!r}, 1)") == [False]
+    assert in_copy("read()") == [True]
+
+
+def test_a_module_that_was_not_loaded_does_not_count(in_copy):
+    assert in_copy("edit('late'); write(); read()") == [True]
+    assert in_copy("import gorg.late; read()") == [True]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "edit('early'); write()",
+        "edit('late'); import gorg.late; write()",
+        "write(); edit('early'); write()",
+        "write(); edit('early'); importlib.reload(early); assert not cache.read(cache.key())",
+    ],
+)
+def test_an_edit_under_a_running_process_leaves_no_entry_for_the_new_source(program, in_copy):
+    in_copy(program)
+    assert in_copy("read()") == [False]
+
+
+def test_a_later_write_reads_no_source(folder, monkeypatch):
+    written(b"code")
+    monkeypatch.setattr(fingerprints, "_digest", None)
+    assert cache.read(written(b"more", "other")[0]) == b"more"
