@@ -7,8 +7,8 @@ import gc
 import os
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -61,6 +61,12 @@ def _collection_paused() -> Iterator[None]:
             gc.enable()
 
 
+@runtime_checkable
+class _HasWorkspace(Protocol):
+    def share_workspace(self, shared: dict[Hashable, Any]) -> None:
+        """Take its temporary memory from there, if it can. This comes before any call."""
+
+
 def no_shortcut(*_: Any) -> Any:
     return NotImplemented
 
@@ -82,7 +88,9 @@ class Executable:
         conditions: Sequence[Condition] = (),
         *,
         watch: bool = False,
+        workspaces: dict[Hashable, Any] | None = None,
     ) -> None:
+        """Those with the same `workspaces` share memory, so that none keeps a huge one unused."""
         plan = Watch(frozen.nodes, frozen.roots, frozen.typing) if watch else None
         self._frozen = frozen
         self._structure = structure
@@ -90,6 +98,7 @@ class Executable:
         self._target = backend, device
         self._signature = frozen.signature(conditions)
         self._variables = frozen.variables
+        self._workspaces = {} if workspaces is None else workspaces
         self._draft: Draft | None = None
         self._runner: Runner
         with compiling, _collection_paused():
@@ -105,7 +114,7 @@ class Executable:
                 self._signature = frozen.signature([*conditions, *lowered.conditions])
                 self._variables = tuple(lowered.variables)
                 self._draft = Draft(lowered.builder.steps, lowered.interface, chosen.tuning)
-                self._runner = chosen.build(self._draft, [x._storage for x in self._variables])
+                self._runner = self._build(self._draft, self._variables)
         self._dtypes = [ground_dtype(tensor) for tensor in self._signature.types]
         self._touched = frozenset(variable._storage for variable in self._variables)
         self._written = frozenset(variable._storage for variable in frozen.updates)
@@ -258,7 +267,14 @@ class Executable:
         assert self._backend is not None
         lowered = self._lowered(self._backend.tuning, strides=steps)
         draft = Draft(lowered.builder.steps, lowered.interface, self._backend.tuning)
-        return self._backend.build(draft, [x._storage for x in lowered.variables])
+        return self._build(draft, lowered.variables)
+
+    def _build(self, draft: Draft, variables: Iterable[Variable]) -> Runner:
+        assert self._backend is not None
+        runner = self._backend.build(draft, [x._storage for x in variables])
+        if isinstance(runner, _HasWorkspace):
+            runner.share_workspace(self._workspaces)
+        return runner
 
     def _shortcut(self, classes: tuple[Any, ...], shapes: tuple[tuple[int, ...], ...]) -> Shortcut:
         """The way to call it on such arguments that runs no Python, if there is one."""

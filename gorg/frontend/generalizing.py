@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -24,6 +25,16 @@ from gorg.types.terms import Renaming, Shape, TensorType
 
 Shapes = tuple[tuple[int, ...], ...]
 Pattern = tuple[tuple[Size, ...], ...]
+Pins = frozenset[tuple[int, int]]
+"""Sizes that stay concrete though they have changed, each after its place among all the axes."""
+
+# The passes unroll a short axis only if they know its size. Without that, N-body on [1500, 3] took
+# 15 times as long. An array with few such rows would not repay the compile.
+_SHORT = 16
+_MANY_ROWS = 64
+# How many sets of pins a family may have. A first axis is most often a batch, which may count up.
+_MOST_PINS = 3
+_MOST_LEADING_PINS = 1
 
 _LARGE_SIZE = 2**31
 _MAX_INT = 2**63 - 1
@@ -56,13 +67,17 @@ class History:
         triples = zip(self.changed, self.first, flat, strict=True)
         return History(self.first, classes, tuple(a or b != c for a, b, c in triples))
 
-    def pattern(self, ranks: Iterable[int]) -> Pattern:
-        """The least general shapes that cover every call."""
+    def pattern(self, ranks: Iterable[int], pins: Pins) -> Pattern:
+        """The least general shapes that cover every call, but for the pins."""
+        known = {self.classes[place]: size for place, size in pins}
         names: dict[int, Size] = {}
-        axes = (
-            names.setdefault(number, Symbol(_name(len(names))).size) if changed else size
-            for number, changed, size in zip(self.classes, self.changed, self.first, strict=True)
-        )
+
+        def size_of(number: int, changed: bool, first: int) -> Size:
+            if not changed:
+                return first
+            return known.get(number) or names.setdefault(number, Symbol(_name(len(names))).size)
+
+        axes = map(size_of, self.classes, self.changed, self.first)
         return tuple(tuple(itertools.islice(axes, rank)) for rank in ranks)
 
 
@@ -78,6 +93,34 @@ class Family:
     """The function could not be traced with these sizes symbolic."""
     obstacle: str = ""
     """Why symbolic sizes did not do, the last time that they did not."""
+    obstructed: set[Shapes] = attrs.Factory(set)
+    """Those that were compiled for exactly because of an obstacle."""
+    pins: set[Pins] = attrs.Factory(set)
+
+    def pins_for(self, history: History, shapes: Shapes) -> Pins:
+        """The short axes of large arrays that have changed, unless it has had enough such sets."""
+        axes = [(shape, axis) for shape in shapes for axis in range(len(shape))]
+        found = set()
+        most = _MOST_LEADING_PINS
+        for place, (shape, axis) in enumerate(axes):
+            size = shape[axis]
+            if history.changed[place] and size <= _SHORT and math.prod(shape) >= _MANY_ROWS * size:
+                found.add((place, size))
+                most = _MOST_PINS if axis else most
+        pins = frozenset(found)
+        return pins if pins in self.pins or len(self.pins) < most else frozenset()
+
+    def pinned(self, pins: Pins) -> Iterator[Variant]:
+        """The general variants in which those sizes are concrete."""
+        for pattern, variants in self.general.items():
+            if pins <= set(enumerate(itertools.chain(*pattern))):
+                yield from variants
+
+    def note(self, history: History, pins: Pins) -> None:
+        """After a compile for a call."""
+        self.history = history
+        if pins:
+            self.pins.add(pins)
 
     def accepts(self, executable: Executable, shapes: Shapes) -> bool:
         signature = executable._signature

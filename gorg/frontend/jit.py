@@ -85,6 +85,7 @@ class Jitted(pickling.Remakeable):
         self._remembered: dict[Hashable, list[Variant]] = {}
         self._families: dict[Hashable, Family] = {}
         self._instances: dict[Hashable, list[Variant]] = {}
+        self._workspaces: dict[Hashable, Any] = {}
         self._plans: dict[Hashable, Plan] = {}
         self._snapshot_plans: dict[Hashable, Plan] = {}
         self._last: tuple[call_keys.Guard | None, Guard | None, Shortcut, Any]
@@ -307,14 +308,15 @@ class Jitted(pickling.Remakeable):
             return self._compile(self._trace(call, _types(kinds, shapes), search), search)
         key = (call.key, *kinds, generalizing.special_sizes(shapes))
         family = self._families.setdefault(key, Family(History.of(shapes)))
-        every = itertools.chain(*family.general.values())
+        # Only calls that succeed are remembered: a mistaken one must not part sizes that are equal.
+        history = family.history.after(shapes) if family.exact else History.of(shapes)
+        pins = family.pins_for(history, shapes)
+        every = family.pinned(pins)
         fitting = (x for x in every if family.accepts(x.executable, shapes))
         variant = _serving(itertools.chain(family.exact.get(shapes, ()), fitting), call, search)
         if variant is not None:
             return variant
-        # Only calls that succeed are remembered: a mistaken one must not part sizes that are equal.
-        history = family.history.after(shapes) if family.exact else History.of(shapes)
-        pattern = history.pattern(map(len, shapes))
+        pattern = history.pattern(map(len, shapes), pins)
         is_tried = pattern in family.failed or _serving(
             family.general.get(pattern, ()), call, search
         )
@@ -325,12 +327,14 @@ class Jitted(pickling.Remakeable):
             else:
                 family.failed.add(pattern)
             if variant and family.accepts(variant.executable, shapes):
-                family.history = history
+                family.note(history, pins)
                 return variant
         variant = self._compile(self._trace(call, _types(kinds, shapes), search), search)
         _put_first(family.exact.setdefault(shapes, []), variant)
-        family.history = history
-        if len(family.exact) > _PATIENCE:
+        family.note(history, pins)
+        if pattern != shapes:
+            family.obstructed.add(shapes)
+        if len(family.obstructed) >= _PATIENCE:
             self._warn(f"for each size, because {family.obstacle}")
         return variant
 
@@ -381,6 +385,7 @@ class Jitted(pickling.Remakeable):
             self._device,
             conditions,
             watch=self._watch,
+            workspaces=self._workspaces,
         )
         self._compile_count += 1
         return Variant(trace, executable, search.plan.is_fixed)
@@ -465,8 +470,9 @@ def jit(
     """Compile `f` when it is called on arrays. Called on nodes, it builds nodes. Also a decorator.
 
     With a `signature` the body is checked against it at once, and one compile serves every size.
-    Without one, the sizes that change between calls are made symbolic. Strings, None and the
-    static arguments are passed to `f` as they are, and each value of them has its own compile.
+    Without one, the sizes that change between calls are made symbolic, but for a few values of a
+    large array's short axis. Strings, None and the static arguments are passed to `f` as they are,
+    and each value of them has its own compile.
     With `watch`, a call raises `NumericsError` at the first NaN or infinity that an op makes.
 
     >>> @gorg.jit(signature="f64[n] -> f64[n - 1]")

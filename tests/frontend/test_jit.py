@@ -366,3 +366,41 @@ def test_threads_share_the_compiles():
         getattr(thread, action)()
     assert results == {n: n for n in range(2, 40)}
     assert f.compile_count == 2
+
+
+def shapes_compiled_for(shapes):
+    """The type of the argument in the executable that serves each call, and how many there are."""
+    f = jit(lambda x: (x * x).sum(-1))
+    found = []
+    for shape in shapes:
+        x = np.arange(math.prod(shape), dtype=float).reshape(shape)
+        np.testing.assert_array_equal(f(x), (x * x).sum(-1))
+        found.append(str(f.executable(x).type).partition(" ->")[0].removeprefix("f64"))
+    return found, f.compile_count
+
+
+@pytest.mark.parametrize(
+    ("shapes", "expected"),
+    [
+        ([(1500, 2), (1500, 3), (1500, 2)], ["[1500, 2]", "[1500, 3]", "[1500, 2]"]),
+        ([(2, 900), (3, 900)], ["[2, 900]", "[3, 900]"]),
+        ([(90, 2), (80, 2), (70, 3), (99, 3)], ["[90, 2]", "[n, 2]", "[n, 3]", "[n, 3]"]),
+        ([(90, 40), (90, 50), (90, 3), (90, 60)], ["[90, 40]", "[90, n]", "[90, 3]", "[90, n]"]),
+        ([(5, 2), (5, 3)], ["[5, 2]", "[5, n]"]),
+    ],
+)
+def test_a_short_axis_of_a_large_array_stays_concrete(shapes, expected):
+    assert shapes_compiled_for(shapes) == (expected, len(set(expected)))
+
+
+def test_sizes_that_count_up_compile_a_few_times_and_do_not_warn():
+    with warnings.catch_warnings(action="error"):
+        assert shapes_compiled_for([(n, 100) for n in range(2, 40)] * 2)[1] == 3
+        assert shapes_compiled_for([(100, n) for n in range(2, 40)] * 2)[1] == 5
+
+
+def test_a_size_that_equals_a_short_axis_stays_concrete_with_it():
+    f = jit(lambda x, w: x @ w)
+    for n in (2, 3):
+        assert f(np.ones((100, n)), np.ones(n)).tolist() == [n] * 100
+    assert str(f.executable(np.ones((100, 3)), np.ones(3)).type).startswith("f64[100, 3] -> f64[3]")

@@ -7,8 +7,8 @@ import ctypes
 import functools
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
@@ -30,7 +30,8 @@ from gorg.backends.llvm import (
 from gorg.backends.llvm.assembly import PARALLEL_WORK
 from gorg.backends.llvm.frame import Field, Layout, Request
 from gorg.backends.llvm.module import Module
-from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes, aligned_like, cannot_allocate
+from gorg.backends.llvm.workspace import Workspace
+from gorg.backends.storage import ALIGNMENT, Storage, aligned_like, cannot_allocate
 from gorg.errors import AllocationError, GorgError
 from gorg.ir import checks, pipeline, tables
 from gorg.ir.expr import Buffer, Turn
@@ -112,8 +113,10 @@ class NativeProgram:
         self._written = contract.written(compiled.interface, storages)
         self._library = linker.load(compiled.code, ["gorg_main"], compiled.imports)
         self._threads = pool.thread_count()
-        self._spare = np.empty(1, object)
-        self._spare[0] = aligned_bytes(0)
+        self._workspace = Workspace()
+
+    def share_workspace(self, shared: dict[Hashable, Any]) -> None:
+        self._workspace = shared.setdefault(len(self._module.layout.entries), self._workspace)
 
     @functools.cached_property
     def kernels(self) -> Sequence[contract.KernelSource]:
@@ -194,7 +197,7 @@ class NativeProgram:
             values=values,
             template=template,
             is_long=self._module.layout.has_loops or sum(work) >= PARALLEL_WORK,
-            spare=self._spare,
+            workspace=self._workspace,
             arena_bytes=arena_bytes,
             allocate=functools.partial(heap.arena, arena_bytes, len(self._module.layout.entries)),
             fail=functools.partial(self._fail, values),

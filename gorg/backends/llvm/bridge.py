@@ -21,10 +21,11 @@ import attrs
 import numpy as np
 
 from gorg.backends.contract import shape_of
-from gorg.backends.llvm import linker, memory, recycling
+from gorg.backends.llvm import linker, memory, recycling, workspace
 from gorg.backends.llvm.builder import PTR, Builder, Int, Value, type_text
 from gorg.backends.llvm.frame import POLL_MICROSECONDS, Field, Request
 from gorg.backends.llvm.module import Module
+from gorg.backends.llvm.workspace import Workspace
 from gorg.ir.sizing import is_dynamic
 from gorg.ir.stages import Tensor
 from gorg.types.dtypes import BOOL, I32, I64, U8, DType
@@ -63,7 +64,7 @@ class _Plan(enum.IntEnum):
     """The words of a plan. `Plan.function` says what each holds."""
 
     MAIN, TEMPLATE, LENGTH, ARRAYS, SLOTS, FIXED, INPUTS, IS_LONG, IS_SINGLE = range(9)
-    SPARE, ARENA_BYTES, ALLOCATE, FAIL, VETO, TAKES_CLAIM = range(9, 15)
+    SPARE, COUNTS, ARENA_BYTES, HEAP_ENTRIES, ALLOCATE, FAIL, VETO, TAKES_CLAIM = range(9, 17)
 
 
 class _Entry(enum.IntEnum):
@@ -84,8 +85,7 @@ class Plan:
     """The frame, with slots as offsets into the arena."""
     is_long: bool
     """Whether to release the GIL."""
-    spare: np.ndarray
-    """One object: an arena that no call is using, or else a null pointer, which NumPy allows."""
+    workspace: Workspace
     arena_bytes: int
     allocate: Callable[[], np.ndarray]
     fail: Callable[[int, int, int], NoReturn]
@@ -119,8 +119,10 @@ class Plan:
             _Plan.INPUTS: len(interface.inputs),
             _Plan.IS_LONG: self.is_long,
             _Plan.IS_SINGLE: single,
-            _Plan.SPARE: self.spare.ctypes.data,
+            _Plan.SPARE: self.workspace.spare.ctypes.data,
+            _Plan.COUNTS: self.workspace.counts.ctypes.data,
             _Plan.ARENA_BYTES: self.arena_bytes,
+            _Plan.HEAP_ENTRIES: len(layout.entries),
             _Plan.ALLOCATE: id(self.allocate),
             _Plan.FAIL: id(self.fail),
             _Plan.VETO: ctypes.addressof(veto),
@@ -394,6 +396,9 @@ class _CallWriter(Builder):
         status = self.ordered(f"call i64 {_get(self.plan, _Plan.MAIN).text}({frame})", I64)
         with self.when(is_long):
             self.call_void("PyEval_RestoreThread", _get(thread))
+        entries = self._number(_Plan.HEAP_ENTRIES)
+        with self.when(entries.differs(0)):
+            workspace.trim_heap(_get(self.plan, _Plan.COUNTS), start, entries)
         self._put_back(arena)
 
         with self.when(status.differs(0), then_return=self.null):
@@ -404,17 +409,20 @@ class _CallWriter(Builder):
                 _apply(_get(self.plan, _Plan.FAIL), status, culprit, size)
 
     def _take_arena(self) -> Value:
-        """The spare one, unless it is too small or another call has it. The GIL guards it."""
+        """The spare one, unless it is too small, or is given back, or another call has it."""
         spare = _get(self.plan, _Plan.SPARE)
         held = _get(spare)
+        _put(spare, 0, self.null)
+        taken = self.ordered("alloca ptr")
+        _put(taken, 0, held)
         with self.when(held.differs(self.null)):
             size = _get(_get(_fields(held), _Array.SHAPE), 0, I64)
-            with self.when(self.compare("slt", size, self._number(_Plan.ARENA_BYTES))):
-                _put(spare, 0, self.null)
+            needed = self._number(_Plan.ARENA_BYTES)
+            with workspace.when_due(_get(self.plan, _Plan.COUNTS), size, needed):
+                _put(taken, 0, self.null)
+            with self.when(self.compare("slt", size, needed) | _get(taken).equals(self.null)):
+                _put(taken, 0, self.null)
                 self.call_void("Py_DecRef", held)
-        taken = self.ordered("alloca ptr")
-        _put(taken, 0, _get(spare))
-        _put(spare, 0, self.null)
         with self.when(_get(taken).equals(self.null)):
             _put(taken, 0, self.call("PyObject_CallNoArgs", PTR, _get(self.plan, _Plan.ALLOCATE)))
         return _get(taken)
