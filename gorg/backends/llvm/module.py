@@ -60,10 +60,8 @@ class Module:
         """The address of each routine and C function that it calls by name."""
         found = (x.native for x in self.fallible if isinstance(x, HostCall))
         addresses = {function.name: function.address for function in found if function}
-        for launch in self.fallible:
-            if isinstance(launch, Routine):
-                addresses |= routines.addresses(launch, self.target)
-        return addresses
+        launches = (x for x in self.fallible if isinstance(x, Routine))
+        return addresses | routines.addresses(launches, self.target)
 
     def compiled(self) -> Module:
         return attrs.evolve(self, code=linker.emit_object(self.text, self.target))

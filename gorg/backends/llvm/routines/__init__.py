@@ -1,7 +1,8 @@
 """The CPU's routines: sorts, Fourier transforms and factorisations, by their names in the IR.
 
 Each is compiled apart from programs, once for each dtype, and linked by name. It takes its sizes as
-arguments, so a program that has one is as quick to compile as one that has none.
+arguments, so a program that has one is as quick to compile as one that has none. The first compile
+has only the cases that the first program's sizes allow. If those fall short, a second has them all.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -17,7 +18,7 @@ import attrs
 from gorg.backends.llvm import linker
 from gorg.backends.llvm.builder import PTR, Int, Value
 from gorg.backends.llvm.point import Point
-from gorg.backends.llvm.routines.code import ENTRY, TOO_LARGE, Code, Context, Unit
+from gorg.backends.llvm.routines.code import ENTRY, TOO_LARGE, Cases, Code, Context, Unit
 from gorg.backends.llvm.routines.table import TABLE
 from gorg.backends.llvm.routines.values import Array, Matrix, Number, Stack
 from gorg.backends.llvm.target import Target
@@ -46,6 +47,10 @@ class _Variant:
     def name(self) -> str:
         digest = hashlib.sha256(repr(self).encode()).hexdigest()[:16]
         return f"gorg_{self.path.replace('.', '_')}_{digest}"
+
+
+_loaded: dict[_Variant, tuple[Cases, int]] = {}
+"""The cases that each has code for, and its address."""
 
 
 def cost(launch: Routine) -> Size:
@@ -95,8 +100,17 @@ def words(launch: Routine, point: Point, pointer: Callable[[Buffer], Value]) -> 
     return found + [pointer(buffer) for buffer in launch.writes]
 
 
-def addresses(launch: Routine, target: Target) -> dict[str, int]:
-    return {variant.name: _address(variant) for variant in _variants(launch, target)[0]}
+def addresses(launches: Iterable[Routine], target: Target) -> dict[str, int]:
+    wanted: dict[_Variant, Cases] = {}
+    for launch in launches:
+        cases = TABLE[launch.name].cases(*launch.numbers)
+        for variant in _variants(launch, target)[0]:
+            wanted[variant] = _union(wanted.get(variant, cases), cases)
+    return {variant.name: _address(variant, cases) for variant, cases in wanted.items()}
+
+
+def _union(a: Cases, b: Cases) -> Cases:
+    return None if a is None or b is None else a | b
 
 
 def failure(launch: Routine, status: int) -> AllocationError:
@@ -106,19 +120,24 @@ def failure(launch: Routine, status: int) -> AllocationError:
     return AllocationError(f"{where}: the matrix is too large for LAPACK's 32-bit sizes")
 
 
-@functools.cache
-def _address(variant: _Variant) -> int:
-    unit = written(variant)
+def _address(variant: _Variant, cases: Cases) -> int:
+    if variant in _loaded:
+        present, address = _loaded[variant]
+        if _union(present, cases) == present:
+            return address
+        cases = None
+    unit = written(variant, cases)
     code = linker.emit_object(unit.text, variant.target)
     library = linker.load(code, [ENTRY], unit.imports)
     linker.keep_alive(library)
+    _loaded[variant] = cases, int(library[ENTRY])
     return int(library[ENTRY])
 
 
-def written(variant: _Variant) -> Unit:
+def written(variant: _Variant, cases: Cases = None) -> Unit:
     module, name = variant.path.split(".")
     body = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    k = Code(Unit(variant.target))
+    k = Code(Unit(variant.target, cases))
     body(k, *_arguments(k, variant))
     share = (f"i64 %{name}" for name in ("first", "last", "worker"))
     k.define(f"@{ENTRY}", ["ptr %frame", k.context, *share])

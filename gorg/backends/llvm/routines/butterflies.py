@@ -12,11 +12,10 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from gorg.backends.llvm.routines.cases import GREATEST_PRIME, Case
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.values import Array, Number, Pair
 
-GREATEST_PRIME = 127
-"""A pass for a prime takes that many steps for each element. Past this, Bluestein's is quicker."""
 _WRITTEN_OUT = (8, 4, 2, 3, 5)
 
 
@@ -48,6 +47,7 @@ class _Lanes:
 @function
 def radix_of(k: Code, length: Number) -> Number:
     """The factor for the next pass, or 0 if there is none that is small enough."""
+    k.mark_cold()
     found = k.cell(0)
     for turn in k.loop(GREATEST_PRIME // 2):
         odd = GREATEST_PRIME - 2 * turn
@@ -62,6 +62,7 @@ def radix_of(k: Code, length: Number) -> Number:
 @function
 def fill_order(k: Code, line: Line) -> None:
     """Its `radices` and `places`."""
+    k.mark_cold()
     line.places[0] = 0
     done = k.cell(1)
     passes = k.cell(0)
@@ -87,11 +88,12 @@ def transform(k: Code, line: Line, x: Array, is_inverse: Number) -> None:
         leave_if(span.value <= 1)
         radix = line.radices[passes.value]
         span.set(span.value // radix)
-        for known in _WRITTEN_OUT:
+        for known in filter(k.has_case, _WRITTEN_OUT):
             with k.when(radix.equals(known)):
                 _pass(k, lanes, line.roots, blocks.value, span.value, known)
-        with k.when((radix > 5) & (radix & 1).equals(1)):
-            _pass_of_prime(k, lanes, line.roots, blocks.value, span.value, radix)
+        if k.has_case(Case.PRIME):
+            with k.when((radix > 5) & (radix & 1).equals(1)):
+                _pass_of_prime(k, lanes, line.roots, blocks.value, span.value, radix)
         blocks.set(blocks.value * radix)
         passes.add(1)
 

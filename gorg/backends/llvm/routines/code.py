@@ -34,6 +34,8 @@ _R = TypeVar("_R")
 
 Wanted: TypeAlias = Sequence[tuple[DType, Integer]]
 """The dtypes and lengths of some arrays."""
+Cases: TypeAlias = frozenset[Hashable] | None
+"""Those of a routine's cases that its sizes allow. None is all of them."""
 
 # So much scratch memory is on the stack, which spares a small problem a call of `malloc`.
 _STACK_BYTES = 16384
@@ -60,6 +62,7 @@ class Unit:
     """The functions of one LLVM module."""
 
     target: Target
+    cases: Cases = None
     declarations: dict[str, None] = attrs.Factory(dict)
     definitions: list[str] = attrs.Factory(list)
     imports: dict[str, int] = attrs.Factory(dict)
@@ -94,13 +97,22 @@ class Code:
         self.unit = unit
         self.b = Builder(unit.declarations, unit.target)
         self.context = self.b.named("%context")
+        self._attributes = ATTRIBUTES
+
+    def has_case(self, case: Hashable) -> bool:
+        """If not, the code for it can be left out."""
+        return self.unit.cases is None or case in self.unit.cases
+
+    def mark_cold(self) -> None:
+        """For a function that takes little of the time. It then compiles in half as long."""
+        self._attributes = f"noinline optnone {ATTRIBUTES}"
 
     def define(self, name: str, parameters: Sequence[object], result: Number | None = None) -> None:
         self.b.do("ret void" if result is None else f"ret {result.value}")
         linkage = "" if name == f"@{ENTRY}" else "internal "
         kind = "void" if result is None else result.value.type
-        head = f"define {linkage}{kind} {name}({', '.join(map(str, parameters))}) {ATTRIBUTES}"
-        self.unit.definitions.append(f"{head} {{\n{self.b.body()}\n}}")
+        head = f"define {linkage}{kind} {name}({', '.join(map(str, parameters))})"
+        self.unit.definitions.append(f"{head} {self._attributes} {{\n{self.b.body()}\n}}")
 
     def lanes(self, dtype: DType) -> int:
         """As many as fill a register, which for a complex dtype is each of two."""
@@ -308,20 +320,25 @@ class Code:
         return _mapped(read, model)
 
 
+_is_record = functools.cache(attrs.has)
+
+
 def _mapped(change: Callable[[Value], Any], x: Any) -> Any:
     if isinstance(x, Value):
         return change(x)
     if isinstance(x, tuple | list):
         return tuple(_mapped(change, item) for item in x)
-    if attrs.has(type(x)):
+    if _is_record(type(x)):
         return type(x)(*_mapped(change, attrs.astuple(x, recurse=False)))
     return x
 
 
 def _values_in(x: Any) -> list[Value]:
-    found: list[Value] = []
-    _mapped(found.append, x)
-    return found
+    if isinstance(x, Value):
+        return [x]
+    if _is_record(type(x)):
+        x = attrs.astuple(x, recurse=False)
+    return [value for item in x for value in _values_in(item)] if isinstance(x, tuple | list) else []
 
 
 def _form_of(x: Any) -> Any:
@@ -330,7 +347,7 @@ def _form_of(x: Any) -> Any:
         return x.dtype, x.lanes
     if isinstance(x, tuple | list):
         return tuple(map(_form_of, x))
-    if attrs.has(type(x)):
+    if _is_record(type(x)):
         return type(x), _form_of(attrs.astuple(x, recurse=False))
     return type(x), x
 
@@ -345,6 +362,7 @@ def _for_pool(unit: Unit, body: Callable[..., None], arguments: Sequence[Any]) -
     key = _for_pool, body, _form_of(arguments)
     if key not in unit.functions:
         k = Code(unit)
+        k.mark_cold()
         table = k.b.named("%table")
         share = [k.b.named(name, I64) for name in ("%first", "%last", "%worker")]
         name = _new_name(unit, key, body)

@@ -83,6 +83,7 @@ def _exchanged(lines: list[Number], width: int) -> list[Number]:
             lines[j & ~distance].shuffle(high if j & distance else low, lines[j | distance])
             for j in range(len(lines))
         ]
+        lines = [line.fenced() for line in lines]
         distance *= 2
     return lines
 

@@ -6,9 +6,12 @@ length are complex data of half that length, whose spectrum is untangled afterwa
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import attrs
 
 from gorg.backends.llvm.routines import plans, sweeps
+from gorg.backends.llvm.routines.cases import LONGEST_ROWS, LONGEST_WHOLE, Case
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.copying import copy, fill
 from gorg.backends.llvm.routines.plans import Plan
@@ -17,11 +20,12 @@ from gorg.backends.llvm.routines.values import Array, Matrix, Number, Pair, Stac
 from gorg.ir.routines import Transform
 from gorg.types.dtypes import C64, C128, F32, I64
 
-# Longer rows are folded even if there are many, which keeps a sweep in the first-level cache.
-_LONGEST_ROWS = 256
 # Threads share one line from this length, in spans of a quarter of it.
 _SHARED = 1 << 14
 _SPAN = _SHARED // 4
+
+_Run = Callable[[Array, Array], None]
+"""Transforms a task's complex rows, from a source to a target."""
 
 
 @attrs.frozen(eq=False)
@@ -54,7 +58,7 @@ def transform(
         matrices, lines = has_columns.select(count, 1), has_columns.select(inner, count)
         fills_lanes = (lines >= lanes // 2) | (plan.folding.down.length < lanes // 2)
         is_narrow = plan.folding.down.length < lanes
-        longest = (is_narrow | has_columns).select(plans.LONGEST_WHOLE, _LONGEST_ROWS)
+        longest = (is_narrow | has_columns).select(LONGEST_WHOLE, LONGEST_ROWS)
         is_folded = ~fills_lanes | (plan.padded > longest)
         chunk = (is_folded & ~has_columns).select(1, lines.min(lanes))
         tasks = matrices * lines.ceil_divide(chunk)
@@ -62,9 +66,11 @@ def transform(
         job = _Job(plan, kind, n, is_shared.select(k.threads, 1), is_folded)
 
         is_direct = has_columns & ~is_folded & plan.padded.equals(n)
-        with k.when(is_direct):
-            source, target = (Stack(Matrix(array, 1, inner), n * inner) for array in (x, out))
-            sweeps.sweep(k, k.threads, plan.whole, source, target, (count, inner), job.is_inverse)
+        if k.has_case(Case.COLUMNS) and k.has_case(Case.WHOLE):
+            with k.when(is_direct):
+                source, target = (Stack(Matrix(array, 1, inner), n * inner) for array in (x, out))
+                counts = count, inner
+                sweeps.sweep(k, k.threads, plan.whole, source, target, counts, job.is_inverse)
         with k.when(~is_direct):
             threads = is_shared.select(1, k.threads)
             k.in_parallel(threads, _chunks, tasks, job, x, out, inner, lines, chunk)
@@ -101,37 +107,56 @@ def _chunks(
             def run(source: Array, target: Array, rows: Number = rows) -> None:
                 _any_length(k, job, source, target, rows, wide, middle)
 
-            with k.when(is_plain):
-                run(x + line * n, out + line * n)
-            with k.when(is_complex & ~is_plain):
-                start = task // groups * n * inner + line
-                copy(k, Matrix(x + start, 1, inner), Matrix(own, n, 1), rows, n)
-                run(own, own)
-                copy(k, Matrix(own, n, 1), Matrix(out + start, 1, inner), rows, n)
             bins = (n >> 1) + 1
-            is_even = length < n
-            with k.when(job.kind.equals(Transform.REAL)):
-                reals, spectra = x.flat + line * n, out + line * bins
-                with k.when(~is_even):
-                    for j in k.loop(rows * n):
-                        own[j] = reals[j]
-                run(own.unless(is_even, reals.view(x.dtype)), own)
-                with k.when(is_even):
-                    _tangle(k, job, Matrix(own, length, 1), Matrix(spectra, bins, 1), rows)
-                with k.when(~is_even):
-                    copy(k, Matrix(own, n, 1), Matrix(spectra, bins, 1), rows, bins)
-                    for row in k.loop(rows):
-                        spectra[row * bins] = own[row * n].real
-            with k.when(job.kind.equals(Transform.HERMITIAN)):
-                spectra, reals = x + line * bins, out.flat + line * n
-                with k.when(is_even):
-                    _tangle(k, job, Matrix(spectra, bins, 1), Matrix(own, length, 1), rows)
-                with k.when(~is_even):
-                    _mirror(k, Matrix(spectra, bins, 1), Matrix(own, n, 1), rows, n)
-                run(own, own.unless(is_even, reals.view(x.dtype)))
-                with k.when(~is_even):
-                    for j in k.loop(rows * n):
-                        reals[j] = own[j].real
+            if k.has_case(Case.COMPLEX):
+                with k.when(is_plain):
+                    run(x + line * n, out + line * n)
+            if k.has_case(Case.COLUMNS):
+                with k.when(is_complex & ~is_plain):
+                    start = task // groups * n * inner + line
+                    copy(k, Matrix(x + start, 1, inner), Matrix(own, n, 1), rows, n)
+                    run(own, own)
+                    copy(k, Matrix(own, n, 1), Matrix(out + start, 1, inner), rows, n)
+            if k.has_case(Case.REAL):
+                with k.when(job.kind.equals(Transform.REAL)):
+                    _from_reals(k, job, run, x.flat + line * n, own, out + line * bins, rows)
+            if k.has_case(Case.HERMITIAN):
+                with k.when(job.kind.equals(Transform.HERMITIAN)):
+                    _to_reals(k, job, run, x + line * bins, own, out.flat + line * n, rows)
+
+
+def _from_reals(
+    k: Code, job: _Job, run: _Run, reals: Array, own: Array, spectra: Array, rows: Number
+) -> None:
+    n, length = job.n, job.plan.length
+    bins = (n >> 1) + 1
+    is_even = length < n
+    with k.when(~is_even):
+        for j in k.loop(rows * n):
+            own[j] = reals[j]
+    run(own.unless(is_even, reals.view(own.dtype)), own)
+    with k.when(is_even):
+        _tangle(k, job, Matrix(own, length, 1), Matrix(spectra, bins, 1), rows)
+    with k.when(~is_even):
+        for row in k.loop(rows):
+            (spectra + row * bins).copy_from(own + row * n, bins)
+            spectra[row * bins] = own[row * n].real
+
+
+def _to_reals(
+    k: Code, job: _Job, run: _Run, spectra: Array, own: Array, reals: Array, rows: Number
+) -> None:
+    n, length = job.n, job.plan.length
+    bins = (n >> 1) + 1
+    is_even = length < n
+    with k.when(is_even):
+        _tangle(k, job, Matrix(spectra, bins, 1), Matrix(own, length, 1), rows)
+    with k.when(~is_even):
+        _mirror(k, Matrix(spectra, bins, 1), Matrix(own, n, 1), rows, n)
+    run(own, own.unless(is_even, reals.view(own.dtype)))
+    with k.when(~is_even):
+        for j in k.loop(rows * n):
+            reals[j] = own[j].real
 
 
 def _mirror(k: Code, half: Matrix, whole: Matrix, rows: Number, n: Number) -> None:
@@ -151,6 +176,8 @@ def _any_length(
     length, padded = plan.length, plan.padded
     with k.when(padded.equals(length)):
         _small_factors(k, job, source, target, rows, middle, job.is_inverse)
+    if not k.has_case(Case.PADDED):
+        return
     with k.when(padded > length):
 
         def multiply(given: Matrix, factors: Array, made: Matrix, count: Number) -> None:
@@ -176,6 +203,8 @@ def _small_factors(
         for row in k.loop(rows):
             given, made = source + row * n, target + row * n
             sweeps.folded(k, job.threads, job.plan.folding, given, middle, made, sign)
+    if not k.has_case(Case.WHOLE):
+        return
     with k.when(~job.is_folded):
         one = k.number(1)
         stacks = Stack(Matrix(source, n, 1), 0), Stack(Matrix(target, n, 1), 0)

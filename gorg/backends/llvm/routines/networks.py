@@ -38,9 +38,9 @@ def _compare(vectors: list[Number], flips: int) -> None:
         if not lane_flips:
             vectors[own], vectors[other] = low, high
             continue
-        vectors[own] = low.shuffle(by_rank, high)
+        vectors[own] = low.shuffle(by_rank, high).fenced()
         if other != own:
-            vectors[other] = high.shuffle([by_rank[partner] for partner in partners], low)
+            vectors[other] = high.shuffle([by_rank[partner] for partner in partners], low).fenced()
 
 
 def _interleaved(vectors: list[Number]) -> list[Number]:
@@ -50,5 +50,5 @@ def _interleaved(vectors: list[Number]) -> list[Number]:
     high = [pick + lanes // 2 for pick in low]
     for _ in range(half.bit_length()):
         pairs = zip(vectors[:half], vectors[half:], strict=True)
-        vectors = [x.shuffle(picks, y) for x, y in pairs for picks in (low, high)]
+        vectors = [x.shuffle(picks, y).fenced() for x, y in pairs for picks in (low, high)]
     return vectors

@@ -14,14 +14,12 @@ import attrs
 
 from gorg.backends.llvm.routines import butterflies, sweeps
 from gorg.backends.llvm.routines.butterflies import Line
+from gorg.backends.llvm.routines.cases import LONGEST_WHOLE, Case
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.copying import fill
 from gorg.backends.llvm.routines.sweeps import Folding
 from gorg.backends.llvm.routines.values import Array, Number, Pair, apply, lane_numbers
 from gorg.types.dtypes import F64, I64, U8, DType
-
-LONGEST_WHOLE = 4096
-"""A vector of longer lines would not stay in the second-level cache, so those are always folded."""
 
 _KEPT = 16
 _MOST_KEPT_BYTES = 1 << 26
@@ -156,7 +154,8 @@ def _height(k: Code, padded: Number, lanes: int) -> Number:
 @function
 def _made(k: Code, key: Number, dtype: DType) -> Number:
     """The address of a new plan, or 0."""
-    padded = _padded(k, key >> 1)
+    k.mark_cold()
+    padded = _padded(k, key >> 1) if k.has_case(Case.PADDED) else key >> 1
     height = _height(k, padded, k.lanes(dtype))
     total = k.bytes_for(_layout(k, dtype, key, padded, height))
     block = k.allocated(total)
@@ -186,6 +185,8 @@ def _fill_tables(k: Code, plan: Plan, has_twists: Number) -> None:
             vectors[group * height + row] = some.load(0, lanes)
     twist_count = has_twists * ((length >> 1) + lanes + 1)
     _fill_roots(k, plan.twists, twist_count, (zero, one, zero), 2 * length)
+    if not k.has_case(Case.PADDED):
+        return
     with k.when(padded > length):
         _fill_roots(k, plan.chirp, length, (zero, zero, one), 2 * length)
         fill(k, plan.spectrum, padded, 0)

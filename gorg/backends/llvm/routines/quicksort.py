@@ -16,6 +16,7 @@ from collections.abc import Iterator
 import attrs
 
 from gorg.backends.llvm.builder import suffix
+from gorg.backends.llvm.routines.cases import SHARED_SORT, Case
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.networks import sorted_vectors
 from gorg.backends.llvm.routines.values import Array, Number, lane_numbers
@@ -28,9 +29,7 @@ _MOST_VECTORS = 8
 _SCATTERED = 2048
 # Keys that span fewer values than this, and than a quarter of their number, are sorted by counting.
 _MOST_BUCKETS = 4096
-# Threads share a range that is this long, some 30 microseconds of work.
-SHARED = 1 << 14
-# They take so many levels together, at most, and then each finishes some of the ranges.
+# Threads take so many levels together, at most, and then each finishes some of the ranges.
 _MOST_LEVELS = 8
 
 
@@ -74,7 +73,10 @@ def _leaf_length(k: Code, array: Array) -> int:
 
 
 def _begin(k: Code, job: Job, source: Array, whole: _Range, threads: Number) -> None:
-    is_shared = (threads > 1) & (whole.stop - whole.start >= SHARED)
+    if not k.has_case(Case.SHARED):
+        _sort(k, job, source, whole)
+        return
+    is_shared = (threads > 1) & (whole.stop - whole.start >= SHARED_SORT)
     with k.when(~is_shared):
         _sort(k, job, source, whole)
     with k.when(is_shared):
@@ -127,6 +129,8 @@ def _sort_few(k: Code, source: Array, target: Array, count: Number) -> None:
     for power in range(_MOST_VECTORS.bit_length()):
         starts = range(0, lanes << power, lanes)
         whole = len(starts) // 2 * lanes
+        if not k.has_case(whole):
+            break
         with k.when((count > whole) & (count <= starts.stop)):
             counts = [None if start < whole else count - start for start in starts]
             vectors = []
@@ -232,6 +236,7 @@ def _arranged(k: Code, x: Number, is_high: Number) -> tuple[Number, Number]:
 @function
 def _share(k: Code, job: Job, source: Array, whole: _Range, threads: Number) -> None:
     """The ranges are a binary tree in a table, with the root at 1. Threads take it by levels."""
+    k.mark_cold()
     fields = len(attrs.fields(_Range))
     tree = k.stack(I64, fields * 2 << _MOST_LEVELS).view(I64)
     _put(tree, k.number(1), whole)
@@ -266,6 +271,7 @@ def _take_level(
     level: Number,
     last: Number,
 ) -> None:
+    k.mark_cold()
     for node in k.loop(first + (1 << level), stop + (1 << level)):
         part = _get(tree, node, source)
         with k.when(level.equals(last)):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gorg.backends.llvm.routines import quicksort
+from gorg.backends.llvm.routines.cases import SHARED_SORT
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.quicksort import Job
 from gorg.backends.llvm.routines.values import Array, Number
@@ -63,7 +64,7 @@ def _sort_rows(
     """Floats are sorted as integers, a few rows at a time, while those are in the cache."""
     keys = out.view(np.dtype(f"i{x.dtype.itemsize}"))
     together = (_BLOCK // n).max(1)
-    helpers = (n >= quicksort.SHARED).select(threads, 1)
+    helpers = (n >= SHARED_SORT).select(threads, 1)
     with k.memory((keys.dtype, n)) as (spare,):
         for block in k.stoppable((last - first).ceil_divide(together)):
             top = first + block * together

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
+from gorg.backends.llvm.routines import cases
+from gorg.backends.llvm.routines.code import Cases
 from gorg.types import sizes
 from gorg.types.sizes import Size
 
@@ -28,6 +30,7 @@ class Row:
     small: Small | None = None
     takes_parts: bool = False
     """Whether complex arrays come as reals, so that one compile serves both."""
+    cases: Callable[..., Cases] = lambda *_: None
 
 
 def _direct(count: Size, n: Size) -> list[Size]:
@@ -46,10 +49,11 @@ def _dense(factor: int, count: Size, m: Size, n: Size) -> Size:
 
 # fmt: off
 TABLE = {
-    "sort": Row("sorting.sort", lambda count, n, *_: 100 * count * n),
-    "argsort": Row("sorting.argsort", lambda count, n, *_: 200 * count * n),
+    "sort": Row("sorting.sort", lambda count, n, *_: 100 * count * n, cases=cases.of_sort),
+    "argsort": Row("sorting.argsort", lambda count, n, *_: 200 * count * n, cases=cases.of_sort),
     "fourier": Row(
-        "fourier.transform", lambda count, n, inner, _: 100 * count * n * inner, takes_parts=True),
+        "fourier.transform", lambda count, n, inner, _: 100 * count * n * inner, takes_parts=True,
+        cases=cases.of_transform),
     "cholesky": Row(
         "tiles.cholesky", lambda count, n, _: _dense(1, count, n, n) // 2,
         Small("lanes.cholesky", lambda count, n, _: _direct(count, n))),

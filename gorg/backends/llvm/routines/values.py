@@ -13,7 +13,7 @@ import attrs
 
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Builder, Value, suffix
-from gorg.types.dtypes import BOOL, COMPLEX, FLOAT, I32, I64, INFO, DType
+from gorg.types.dtypes import BOOL, COMPLEX, F32, F64, FLOAT, I32, I64, INFO, DType
 
 Integer: TypeAlias = "Number | int"
 Element: TypeAlias = Any
@@ -143,6 +143,12 @@ class Number:
         """The lanes of `other` are numbered on from its own."""
         second = self if other is None else other
         return Number(self.builder.shuffle(self.value, second.value, picks))
+
+    def fenced(self) -> Number:
+        """Itself, at no cost, but LLVM will not try to merge the shuffles on either side."""
+        b = self.builder
+        real = self.bitcast(F32 if self.dtype.itemsize == 4 else F64).value
+        return Number(b.intrinsic("arithmetic.fence", real)).bitcast(self.dtype)
 
     def reversed(self) -> Number:
         return self if self.lanes == 1 else self.shuffle(range(self.lanes)[::-1])

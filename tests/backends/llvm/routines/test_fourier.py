@@ -5,13 +5,14 @@ import concurrent.futures
 import numpy as np
 import pytest
 
-from gorg.backends.llvm.routines import butterflies, plans
+from gorg.backends.llvm import routines
+from gorg.backends.llvm.routines import cases, plans
 from gorg.types.dtypes import BF16, F16, NAMES
 from tests.backends.llvm.routines.building import between_guards, compiled
 
-PRIME = butterflies.GREATEST_PRIME
+PRIME = cases.GREATEST_PRIME
 LENGTHS = [1, 2, 3, 16, 30, 34, 77, PRIME, 131, 2 * 131, 256, 360, 3 * PRIME, 1024, 1155, 4100]
-LONG = [plans.LONGEST_WHOLE * 9, 2 * 20011, 3**10]
+LONG = [cases.LONGEST_WHOLE * 9, 2 * 20011, 3**10]
 
 
 def transforms(z):
@@ -45,6 +46,35 @@ def test_every_length_in_every_position(name, dtype, cpu):
     for n in LONG:
         check(f, (1, 1, n), dtype)
     check(f, (1, LONG[0], 9), dtype)
+
+
+@pytest.mark.sample(cpu=["host"], n=[262, 1024], function=["rfft", "columns"])
+@pytest.mark.parametrize("n", [1, 6, 77, 262, 256, 512, 768, 1024, 1155, 256 * 131, 4100])
+@pytest.mark.parametrize("function", ["ifft", "rfft", "irfft", "columns"])
+def test_known_sizes_leave_out_only_cases_that_cannot_run(function, n, cpu, monkeypatch):
+    monkeypatch.setattr(routines, "_loaded", {})
+    transform = {
+        "ifft": np.fft.ifft,
+        "rfft": np.fft.rfft,
+        "irfft": lambda x: np.fft.irfft(x, n),
+        "columns": lambda x: np.fft.fft(x.T, axis=0),
+    }[function]
+    f = compiled(transform, f"f32[m, {n}]")
+    for rows in (1, 19):
+        x = np.random.default_rng(n).normal(size=(rows, n)).astype(np.float32)
+        expected = transform(x.astype(float))
+        assert np.linalg.norm(f(x) - expected) <= 1e-6 * np.linalg.norm(expected)
+    assert None not in [known for known, _ in routines._loaded.values()]
+
+
+def test_a_transform_is_compiled_at_most_twice(monkeypatch):
+    monkeypatch.setattr(routines, "_loaded", {})
+    addresses = []
+    for n in (64, 32, 15, 131, 64):
+        x = np.random.default_rng(n).normal(size=n)
+        np.testing.assert_allclose(compiled(np.fft.fft, f"f64[{n}]")(x), np.fft.fft(x), atol=1e-12)
+        addresses += [address for _, address in routines._loaded.values()]
+    assert [addresses.index(address) for address in addresses] == [0, 0, 2, 2, 2]
 
 
 def test_threads_share_plans_and_outnumber_the_kept_ones():

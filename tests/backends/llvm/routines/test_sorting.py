@@ -5,7 +5,7 @@ import pytest
 
 import gorg
 from gorg.backends.llvm import routines
-from gorg.backends.llvm.routines import quicksort
+from gorg.backends.llvm.routines import cases, quicksort
 from gorg.ops.sorting.selection import Argpartition, Partition
 from gorg.types.dtypes import F32, F64, I64, NAMES, U32
 from tests.backends.llvm.routines.building import between_guards, compiled
@@ -56,7 +56,7 @@ def test_rows_of_every_pattern(dtype, cpu):
     f = between_guards(everything, f"{NAMES[dtype]}[m, n]", "i64[j]", "bool[k]")
     for n in LENGTHS:
         check(f, patterns(n, dtype))
-    for row in patterns(2 * quicksort.SHARED + 5, dtype):  # Threads share each of these.
+    for row in patterns(2 * cases.SHARED_SORT + 5, dtype):  # Threads share each of these.
         check(f, row[None])
 
 
@@ -73,7 +73,7 @@ def test_a_partition_does_not_depend_on_the_threads(monkeypatch):
 def test_midpoints_sort_where_samples_have_failed(monkeypatch):
     """No ordinary input defeats the samples, so this compiles a routine that never trusts them."""
     monkeypatch.setattr(quicksort, "_patience", lambda count: count * 0)
-    monkeypatch.setattr(routines, "_address", routines._address.__wrapped__)
+    monkeypatch.setattr(routines, "_loaded", {})
     f = compiled(everything, "f64[m, n]", "i64[j]", "bool[k]")
     check(f, patterns(2500, F64))
 
@@ -87,3 +87,13 @@ def test_the_gradient_of_a_partition_follows_its_own_order():
 
     parted, grad = compiled(both, "f64[1000]")(x)
     np.testing.assert_array_equal(grad[np.argsort(x)], weights[np.argsort(parted)])
+
+
+@pytest.mark.sample(cpu=["host"], n=[17, 300])
+@pytest.mark.parametrize("n", [1, 4, 5, 16, 17, 33, 64, 65, 300])
+def test_a_known_length_leaves_out_only_cases_that_cannot_run(n, cpu, monkeypatch):
+    monkeypatch.setattr(routines, "_loaded", {})
+    x = np.random.default_rng(n).normal(size=(9, n)).astype(np.float32)
+    values, order = compiled(lambda x: (gorg.sort(x), gorg.argsort(x)), f"f32[m, {n}]")(x)
+    np.testing.assert_array_equal(values, np.sort(x))
+    np.testing.assert_array_equal(order, np.argsort(x, kind="stable"))
