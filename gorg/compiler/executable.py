@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import os
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -32,6 +30,7 @@ from gorg.graph.watching import Watch
 from gorg.ir import printing
 from gorg.ir.scope import Tuning
 from gorg.ops.effects.state import checked_updates
+from gorg.support import collector
 from gorg.types.schemes import Scheme
 from gorg.types.terms import nest_type
 
@@ -47,18 +46,6 @@ os.register_at_fork(
     after_in_parent=compiling.release,
     after_in_child=compiling._at_fork_reinit,  # type: ignore[attr-defined]
 )
-
-
-@contextlib.contextmanager
-def _collection_paused() -> Iterator[None]:
-    """A compile makes many objects and few cycles. Collections took a quarter of a large one."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @runtime_checkable
@@ -101,7 +88,7 @@ class Executable:
         self._workspaces = {} if workspaces is None else workspaces
         self._draft: Draft | None = None
         self._runner: Runner
-        with compiling, _collection_paused():
+        with compiling, collector.paused():
             chosen = select_backend(backend, device)
             self._backend = chosen
             self._is_in_place = bool(

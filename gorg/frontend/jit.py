@@ -35,7 +35,7 @@ from gorg.graph.places import Place
 from gorg.graph.signature import Condition
 from gorg.graph.specialize import ground_dtype
 from gorg.ops import numbers
-from gorg.support import frames, pickling
+from gorg.support import collector, frames, pickling
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
 from gorg.types.terms import Shape, TensorType
@@ -489,5 +489,6 @@ def jit(
             refuse(f"f must be a function, not {function!r}; for a node, use gorg.compile")
         return Jitted(function, signature, positions, names, backend, device, watch)
 
-    select_backend(backend, device)  # A wrong name is reported here, and not at the first call.
+    with collector.paused():  # The first use of a backend imports it.
+        select_backend(backend, device)  # A wrong name is reported here, and not at the first call.
     return decorate if f is None else decorate(f)

@@ -9,6 +9,8 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
+from gorg.support import collector
+
 
 class Hook:
     def __init__(self, module: str) -> None:
@@ -17,7 +19,8 @@ class Hook:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # Tools probe objects for such names.
             raise AttributeError(name)
-        found = getattr(importlib.import_module(self._module), name)
+        with collector.paused():
+            found = getattr(importlib.import_module(self._module), name)
         setattr(self, name, found)
         return found
 

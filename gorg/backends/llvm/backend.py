@@ -74,8 +74,12 @@ class LlvmBackend:
         self, program: Program, storages: Sequence[Storage]
     ) -> tuple[NativeProgram, contract.Tally]:
         assembly = timing.TimedAssembly(program, self.target)
-        timed = module.assemble(assembly).compiled()
+        timed = _compiled(module.assemble(assembly))
         return NativeProgram(timed, storages, lambda: timed), assembly
+
+
+def _compiled(written: Module) -> Module:
+    return attrs.evolve(written, text=launching.imported(written.text)).compiled()
 
 
 def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
@@ -96,7 +100,7 @@ def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
         rows, _, code = entry.partition(b"\n")
         found: Module = table.restore(json.loads(rows), _STORED)
         return attrs.evolve(found, code=code)
-    compiled = module.generate(draft.program, cpu).compiled()
+    compiled = _compiled(module.generate(draft.program, cpu))
     bare = attrs.evolve(compiled, code=b"", text="", kernels=())
     with contextlib.suppress(tables.NoRowError):
         cache.write(name, json.dumps(table.save(bare, _STORED)).encode() + b"\n" + compiled.code)
@@ -111,7 +115,8 @@ class NativeProgram:
         self._storages = tuple(storages)
         self._regenerate = regenerate
         self._written = contract.written(compiled.interface, storages)
-        self._library = linker.load(compiled.code, ["gorg_main"], compiled.imports)
+        imports = compiled.imports | bridge.exports()
+        self._library = linker.load(compiled.code, ["gorg_main"], imports)
         self._threads = pool.thread_count()
         self._workspace = Workspace()
 

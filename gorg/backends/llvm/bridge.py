@@ -21,7 +21,7 @@ import attrs
 import numpy as np
 
 from gorg.backends.contract import shape_of
-from gorg.backends.llvm import linker, memory, recycling, workspace
+from gorg.backends.llvm import launching, linker, memory, recycling, workspace
 from gorg.backends.llvm.builder import PTR, Builder, Int, Value, type_text
 from gorg.backends.llvm.frame import POLL_MICROSECONDS, Field, Request
 from gorg.backends.llvm.module import Module
@@ -162,6 +162,11 @@ def services() -> dict[Field, int]:
     return {Field.HOST: library["gorg_host"], Field.POLL: library["gorg_poll"]}
 
 
+def exports() -> dict[str, int]:
+    """The functions that a program calls by name."""
+    return {"launch": _library()[0]["launch"]}
+
+
 @functools.cache
 def _library() -> tuple[Any, Any]:
     """The code, and CPython's description of the built-in."""
@@ -176,9 +181,11 @@ def _library() -> tuple[Any, Any]:
         _CallWriter(declarations).text(),
         _host(Builder(declarations)),
         _poll(Builder(declarations)),
+        launching.EXPORTED,
     ]
     text = "\n".join([*parts, *declarations])
-    library = linker.runtime(text, ["gorg_call", "gorg_host", "gorg_poll"], imports, quickly=True)
+    names = ["gorg_call", "gorg_host", "gorg_poll", "launch"]
+    library = linker.runtime(text, names, imports, quickly=True)
     name = ctypes.create_string_buffer(b"gorg_call")
     method = (ctypes.c_size_t * 4)(ctypes.addressof(name), library["gorg_call"], _METH_FASTCALL, 0)
     linker.keep_alive((name, method, _OBJECTS))

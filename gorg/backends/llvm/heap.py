@@ -1,7 +1,7 @@
 """Memory for buffers whose sizes are known only while a call runs.
 
-Each has an *entry*: its address on the C heap, its capacity, and the bytes that it really holds. The
-entries lie just before the arena and last as long as it does, so a warm call finds its pages
+Each has an *entry*: its address on the C heap, its capacity, and the bytes that it really holds.
+The entries lie just before the arena and last as long as it does, so a warm call finds its pages
 already mapped. A capacity that is set to 0 grows again within what is held, and so tells how much
 the next call needed, at no cost to the code that allocates.
 """

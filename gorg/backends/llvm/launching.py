@@ -86,6 +86,8 @@ done:
   ret void
 }}"""
 
+EXPORTED = TEXT.replace("define internal i64 @launch", "define i64 @launch")
+
 _SUPERVISE = f"""\
 %Job = type {{ptr, ptr, ptr, ptr, i64, i64, ptr}}  ; `share`, its five arguments, and a lock
 
@@ -165,6 +167,11 @@ done:
   call void @PyThread_free_lock(ptr %lock)
   ret i64 %status
 }}"""
+
+
+def imported(text: str) -> str:
+    """A module that links to the bridge's `launch`. A copy of its own takes 4 ms to compile."""
+    return text.replace(TEXT, "declare i64 @launch(ptr, ptr, ptr, i64, i64, i64)")
 
 
 @functools.cache

@@ -77,7 +77,7 @@ class Pool:
         text = importlib.resources.files(__package__).joinpath("pool.ll").read_text()
         text = text.replace("PAUSE", pause).replace("SPINS", str(_SPINS))
         # CPython's threads and locks work without the GIL.
-        self._library = linker.runtime(text, ["gorg_parallel", "gorg_worker"], quickly=False)
+        self._library = linker.runtime(text, ["gorg_parallel", "gorg_worker"], quickly=True)
         self._words = aligned_bytes(8 * (_HEADER + _WORKER * MAX_THREADS)).view(np.uint64)
         self.parallel: int = self._library["gorg_parallel"]
         self.address: int = self._words.ctypes.data

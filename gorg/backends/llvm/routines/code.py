@@ -338,7 +338,9 @@ def _values_in(x: Any) -> list[Value]:
         return [x]
     if _is_record(type(x)):
         x = attrs.astuple(x, recurse=False)
-    return [value for item in x for value in _values_in(item)] if isinstance(x, tuple | list) else []
+    return (
+        [value for item in x for value in _values_in(item)] if isinstance(x, tuple | list) else []
+    )
 
 
 def _form_of(x: Any) -> Any:

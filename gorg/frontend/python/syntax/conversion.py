@@ -16,6 +16,7 @@ from typing import Any
 from gorg.frontend.python.syntax import finding, trees
 from gorg.frontend.python.syntax.expressions import Unconvertible, mark_consumed
 from gorg.frontend.python.syntax.statements import BLOCK, Statements
+from gorg.support import collector
 
 _PACKAGE = __name__.rsplit(".", 2)[0]
 _NAME = "%function"
@@ -61,7 +62,8 @@ def converted(function: FunctionType) -> FunctionType | None:
 @functools.cache
 def _hook(name: str) -> types.CellType:
     module, _, attribute = name.rpartition(".")
-    return types.CellType(getattr(importlib.import_module(module, _PACKAGE), attribute))
+    with collector.paused():
+        return types.CellType(getattr(importlib.import_module(module, _PACKAGE), attribute))
 
 
 def _rewrite(code: CodeType, names: dict[str, Any]) -> CodeType | None:
