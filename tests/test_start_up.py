@@ -42,3 +42,14 @@ def test_a_compile_leaves_the_collector_as_it_was_even_if_it_fails(setting):
         assert gc.isenabled() == (setting is gc.enable)
     finally:
         gc.enable()
+
+
+def test_a_first_call_imports_linear_algebra_only_if_it_is_used():
+    program = """
+import sys, numpy as np, gorg
+for function in (np.sum, np.linalg.det):
+    gorg.jit(lambda x: function(x @ x))(np.eye(2))
+    print("gorg.linalg" in sys.modules)
+"""
+    run = run_python("-c", program)
+    assert run.stdout == "False\nTrue\n", run.stderr

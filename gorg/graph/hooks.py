@@ -48,6 +48,8 @@ calls = Hook("gorg.frontend.python.calls")
 natives = Hook("gorg.frontend.python.natives")
 
 # These take long to import.
+algebra = Hook("gorg.frontend.numpy.algebra")
+linalg = Hook("gorg.linalg")
 grids = Hook("gorg.frontend.numpy.grids")
 linker = Hook("gorg.backends.llvm.linker")
 

@@ -119,7 +119,7 @@ def _path(function: Any) -> str:
 
 def row_for(function: Any) -> Row | None:
     path = _path(function)
-    return FUNCTIONS.get(path) or mutation.FUNCTIONS.get(path)
+    return mutation.FUNCTIONS.get(path) or FUNCTIONS.get(path)
 
 
 def for_function(function: Any, args: Sequence[Any], keywords: Mapping[str, Any]) -> Dispatched:

@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 import math
+from collections import ChainMap, UserDict
 from functools import partial, wraps
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from gorg import linalg
 from gorg.frontend.numpy import (
     Row,
     calculus,
     creation,
-    decompositions,
     elementwise,
-    fourier,
     grids,
     histograms,
     layout,
     masked,
-    polynomials,
-    products,
     quantiles,
     reductions,
     selection,
     sets,
-    systems,
+    then,
 )
 from gorg.frontend.numpy.elementwise import filled
 from gorg.frontend.numpy.layout import at_least, joined, ravel
 from gorg.frontend.scipy import special
+from gorg.graph import hooks
 from gorg.graph.node import Node, as_node, concrete_dtype, holds_nodes, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.elementwise.casting import weak_type
@@ -40,9 +36,15 @@ from gorg.ops.reductions.reduce import deviation
 from gorg.ops.sorting.selection import Argpartition, Partition
 
 
-def _then(finish: Row, row: Row) -> Row:
-    """`finish` of the row's result. It takes the row's options."""
-    return wraps(row)(lambda *args, **options: finish(row(*args, **options)))
+class _Algebra(UserDict[str, Row]):
+    """The rows of `algebra.py`, which is imported when one is sought."""
+
+    def __init__(self) -> None:
+        pass
+
+    @property
+    def data(self) -> Any:  # type: ignore[override]
+        return hooks.algebra.FUNCTIONS
 
 
 def _skipping_nan(identity: int, row: Row) -> Row:
@@ -70,7 +72,7 @@ def _dummy(x: Node) -> np.ndarray:
 
 
 # fmt: off
-FUNCTIONS: dict[str, Row] = {
+_COMMON: dict[str, Row] = {
     # Those whose options gorg's own have, under the same names.
     **{name: getattr(xp, name) for name in [
         "argmax", "argmin", "astype", "broadcast_to", "count_nonzero", "cumulative_prod",
@@ -79,13 +81,6 @@ FUNCTIONS: dict[str, Row] = {
         "take_along_axis", "tensordot", "tile", "unstack",
     ]},
     "repeat": layout.repeat,
-    **fourier.FUNCTIONS,
-    **{f"linalg.{name}": getattr(linalg, name) for name in [
-        "cross", "diagonal", "matmul", "matrix_transpose", "outer", "tensordot", "trace", "vecdot",
-        "vector_norm",
-    ]},
-    "linalg.det": lambda a: linalg.det(systems.square(a)),
-    "linalg.slogdet": lambda a: linalg.slogdet(systems.square(a)),
 
     # Sizes and dtypes.
     "can_cast": lambda from_, to, casting="safe": np.can_cast(_known(from_), to, casting),
@@ -176,7 +171,7 @@ FUNCTIONS: dict[str, Row] = {
     "vstack": lambda tup, dtype=None: joined(xp.concat, [at_least(2, x) for x in tup], 0, dtype),
 
     # Elementwise.
-    "allclose": _then(xp.all, elementwise.isclose),
+    "allclose": then(xp.all, elementwise.isclose),
     "array_equal": elementwise.array_equal,
     "array_equiv": elementwise.array_equiv,
     "angle": elementwise.angle,
@@ -234,7 +229,7 @@ FUNCTIONS: dict[str, Row] = {
     "nanpercentile": partial(quantiles.percentile, True),
     "nanprod": _skipping_nan(1, masked.prod),
     "nanquantile": partial(quantiles.quantile, True),
-    "nanstd": _then(deviation, reductions.nanvar),
+    "nanstd": then(deviation, reductions.nanvar),
     "nansum": _skipping_nan(0, masked.sum),
     "nanvar": reductions.nanvar,
     "percentile": partial(quantiles.percentile, False),
@@ -277,27 +272,11 @@ FUNCTIONS: dict[str, Row] = {
     "unique": selection.unique,
 
     # Products.
-    "cross": products.cross,
     "dot": dot,
-    "inner": products.inner,
-    "kron": products.kron,
-    "linalg.multi_dot": products.multi_dot,
-    "outer": lambda a, b: linalg.outer(ravel(a), ravel(b)),
     "trace": lambda a, offset=0, axis1=0, axis2=1, dtype=None: (
         layout.diagonal(a, offset, axis1, axis2).sum(-1, dtype=dtype)),
     "vdot": lambda a, b: xp.vecdot(ravel(a), ravel(b)),
-
-    # Linear algebra.
-    **{f"linalg.{name}": getattr(systems, name) for name in [
-        "cholesky", "inv", "matrix_power", "solve", "tensorinv", "tensorsolve",
-    ]},
-    **{f"linalg.{name}": getattr(decompositions, name) for name in [
-        "cond", "eig", "eigh", "lstsq", "matrix_rank", "norm", "pinv", "qr", "svd", "svdvals",
-    ]},
-    "linalg.eigvals": _then(itemgetter(0), decompositions.eig),
-    "linalg.eigvalsh": _then(itemgetter(0), decompositions.eigh),
-    "linalg.matrix_norm": lambda x, keepdims=False, ord="fro": (
-        decompositions.norm(x, ord, (-2, -1), keepdims)),
-    **{name: getattr(polynomials, name) for name in ["poly", "polyfit", "polymul", "roots"]},
 }
 # fmt: on
+
+FUNCTIONS = ChainMap(_COMMON, _Algebra())

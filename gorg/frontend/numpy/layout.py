@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gorg import linalg
 from gorg.errors import BadValueError
-from gorg.graph import symbolic
+from gorg.graph import hooks, symbolic
 from gorg.graph.leaves import as_element
 from gorg.graph.node import Node, as_node, holds_nodes, known_sizes, last_sizes, refuse
 from gorg.graph.reverse import require_type
@@ -228,7 +227,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
     x = as_node(a)
     last = xp.moveaxis(x, all_from_end(x, (axis1, axis2)), (-2, -1))
-    return linalg.diagonal(last, offset=offset)
+    return as_node(hooks.linalg.diagonal(last, offset=offset))
 
 
 def _positions(x: Node, axis: int, obj: Any) -> np.ndarray:

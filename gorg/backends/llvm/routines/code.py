@@ -320,7 +320,7 @@ class Code:
         return _mapped(read, model)
 
 
-_is_record = functools.cache(attrs.has)
+_is_record: Callable[[type], bool] = functools.cache(attrs.has)
 
 
 def _mapped(change: Callable[[Value], Any], x: Any) -> Any:
@@ -338,9 +338,8 @@ def _values_in(x: Any) -> list[Value]:
         return [x]
     if _is_record(type(x)):
         x = attrs.astuple(x, recurse=False)
-    return (
-        [value for item in x for value in _values_in(item)] if isinstance(x, tuple | list) else []
-    )
+    items = x if isinstance(x, tuple | list) else ()
+    return [value for item in items for value in _values_in(item)]
 
 
 def _form_of(x: Any) -> Any:
