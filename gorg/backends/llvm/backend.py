@@ -7,8 +7,8 @@ import ctypes
 import functools
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
@@ -30,7 +30,8 @@ from gorg.backends.llvm import (
 from gorg.backends.llvm.assembly import PARALLEL_WORK
 from gorg.backends.llvm.frame import Field, Layout, Request
 from gorg.backends.llvm.module import Module
-from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes, aligned_like, cannot_allocate
+from gorg.backends.llvm.workspace import Workspace
+from gorg.backends.storage import ALIGNMENT, Storage, aligned_like, cannot_allocate
 from gorg.errors import AllocationError, GorgError
 from gorg.ir import checks, pipeline, tables
 from gorg.ir.expr import Buffer, Turn
@@ -74,8 +75,12 @@ class LlvmBackend:
         self, program: Program, storages: Sequence[Storage]
     ) -> tuple[NativeProgram, contract.Tally]:
         assembly = timing.TimedAssembly(program, self.target)
-        timed = module.assemble(assembly).compiled()
+        timed = _compiled(module.assemble(assembly))
         return NativeProgram(timed, storages, lambda: timed), assembly
+
+
+def _compiled(written: Module) -> Module:
+    return attrs.evolve(written, text=launching.imported(written.text)).compiled()
 
 
 def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
@@ -96,7 +101,7 @@ def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
         rows, _, code = entry.partition(b"\n")
         found: Module = table.restore(json.loads(rows), _STORED)
         return attrs.evolve(found, code=code)
-    compiled = module.generate(draft.program, cpu).compiled()
+    compiled = _compiled(module.generate(draft.program, cpu))
     bare = attrs.evolve(compiled, code=b"", text="", kernels=())
     with contextlib.suppress(tables.NoRowError):
         cache.write(name, json.dumps(table.save(bare, _STORED)).encode() + b"\n" + compiled.code)
@@ -111,10 +116,13 @@ class NativeProgram:
         self._storages = tuple(storages)
         self._regenerate = regenerate
         self._written = contract.written(compiled.interface, storages)
-        self._library = linker.load(compiled.code, ["gorg_main"], compiled.imports)
+        imports = compiled.imports | bridge.exports()
+        self._library = linker.load(compiled.code, ["gorg_main"], imports)
         self._threads = pool.thread_count()
-        self._spare = np.empty(1, object)
-        self._spare[0] = aligned_bytes(0)
+        self._workspace = Workspace()
+
+    def share_workspace(self, shared: dict[Hashable, Any]) -> None:
+        self._workspace = shared.setdefault(len(self._module.layout.entries), self._workspace)
 
     @functools.cached_property
     def kernels(self) -> Sequence[contract.KernelSource]:
@@ -195,7 +203,7 @@ class NativeProgram:
             values=values,
             template=template,
             is_long=self._module.layout.has_loops or sum(work) >= PARALLEL_WORK,
-            spare=self._spare,
+            workspace=self._workspace,
             arena_bytes=arena_bytes,
             allocate=functools.partial(heap.arena, arena_bytes, len(self._module.layout.entries)),
             fail=functools.partial(self._fail, values),
