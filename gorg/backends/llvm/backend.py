@@ -172,9 +172,12 @@ class NativeProgram:
         self, values: Mapping[Atom, int], classes: Sequence[type], *, single: bool
     ) -> contract.Shortcut | None:
         plan, workers = self._plan(values)
-        # After a fork, workers must be started again, and only `call` does that.
+        if not self._storages and workers:
+            # After a fork, workers must be started again, and only `call` does that.
+            workers.grow(self._threads)
+            return plan.function(classes, single=single, veto=workers.is_empty)
         if not self._storages:
-            return None if workers else plan.function(classes, single=single)
+            return plan.function(classes, single=single)
         # A shortcut takes no claim, so with variables it must hold the GIL throughout.
         if plan.is_long or self._module.calls_python:
             return None

@@ -81,6 +81,8 @@ class Pool:
         self._words = aligned_bytes(8 * (_HEADER + _WORKER * MAX_THREADS)).view(np.uint64)
         self.parallel: int = self._library["gorg_parallel"]
         self.address: int = self._words.ctypes.data
+        self.is_empty = ctypes.c_ssize_t()
+        """A word for native code to read."""
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
         linker.keep_alive(self)
@@ -89,6 +91,7 @@ class Pool:
         self._words[:] = 0
         self._starting = threading.Lock()
         self.threads = 1
+        self.is_empty.value = True
 
     def grow(self, threads: int) -> None:
         """If a worker cannot be started, the others take its tasks."""
@@ -104,6 +107,7 @@ class Pool:
                 self._words[start + _LOCK : start + _LOCK + 3] = lock, self.address, number
                 spawn(self._library["gorg_worker"], self.address + 8 * start)
                 self.threads = number + 1
+                self.is_empty.value = False
 
 
 @functools.cache

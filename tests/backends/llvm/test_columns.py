@@ -4,11 +4,19 @@ import numpy as np
 import pytest
 
 import gorg
+from gorg.backends.llvm.schedules import columns
 from tests.random_graphs.checking import cpus
 from tests.random_graphs.guards import guarded
 
 # Only the last is large. It has a ragged band and vector, and more columns than one span holds.
 SHAPES = [(0, 5), (3, 0), (1, 1), (19, 131), (41, 60_001)]
+
+
+@pytest.fixture(autouse=True)
+def bands_for_small_matrices(monkeypatch, tmp_path):
+    monkeypatch.setattr(columns, "_CACHED_BYTES", 2**20)
+    monkeypatch.setattr(columns, "_WIDE_TILE_BYTES", 2**20)
+    monkeypatch.setenv("GORG_CACHE_DIR", str(tmp_path))
 
 
 def reductions(x, w, xp):
@@ -24,9 +32,9 @@ def test_each_size_gives_numpys_result_within_its_buffers(monkeypatch, cpu, dtyp
     with guarded():
         executable = gorg.compile([x, w], reductions(x, w, gorg))
     rng = np.random.default_rng(0)
-    for rows, columns in SHAPES:
+    for rows, width in SHAPES:
         # All sums of these are exact, even in bf16.
-        given = [rng.integers(0, 3, shape) for shape in (rows, (rows, columns + 1))]
+        given = [rng.integers(0, 3, shape) for shape in (rows, (rows, width + 1))]
         found = executable(*(value.astype(x.dtype) for value in given))
         for result, expected in zip(found, reductions(*given, np), strict=True):
             np.testing.assert_array_equal(result.astype(complex), expected)

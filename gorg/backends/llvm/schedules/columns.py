@@ -1,6 +1,6 @@
-"""Reducing down the columns of a wide matrix, as in `x @ w` and `w.sum(0)`.
+"""Reducing down the columns of a matrix that no cache holds, as in `x @ w` and `w.sum(0)`.
 
-A vector that went down all the rows would use a cache line or two of each page, and would take as
+A tile that went down all the rows would use only a few cache lines of each page, and would take as
 long for 16-bit floats as for f32. So a task keeps the totals of a wide span of columns in memory,
 and goes along it once for each band of rows. Each total still takes its terms in the same order,
 so the result does not depend on the spans.
@@ -32,20 +32,26 @@ _BAND = 8
 _TOTALS_BYTES = 128 * 1024
 # A row of no more elements than this is a few cache lines, and the next one follows it.
 _NARROW = 128
-# Bands made a factorisation of 200 rows, whose matrices are in cache, a third slower.
-_CACHED_BYTES = 2 * 1024 * 1024
+# From the last-level cache, a tile that went down all the rows was faster. From memory it was as
+# fast if it took this much of each row, and with a quarter of that it took 1.7 times as long.
+_CACHED_BYTES = 32 * 1024 * 1024
+_WIDE_TILE_BYTES = 512
 # The room for one total of any dtype, and for one prefetch.
 _TOTAL_BYTES = 8
 _LINE_BYTES = 64
 
 
 def reduction(kernel: Kernel, target: Target) -> Schedule:
-    return (Columns if _may_be_wide(kernel.nests[0]) else Reductions)(kernel, target)
+    plain = Reductions(kernel, target)
+    nest = plain.nest
+    if not nest.axes or plain.tile.axis is not nest.axes[-1] or plain.tile.rows > 1:
+        return plain
+    taken = plain.tile.lanes * plain.tile.columns
+    is_narrow = any(taken * x.dtype.itemsize < _WIDE_TILE_BYTES for x in _matrices(nest))
+    return Columns(kernel, target) if is_narrow and _may_be_wide(nest) else plain
 
 
 def _may_be_wide(nest: Nest) -> bool:
-    if not nest.reduced or nest.reduces_along_rows:
-        return False
     margins = _margins(nest)
     is_chunked = any(isinstance(leaf, Axis) for x in margins for leaf in sizes.leaves(x))
     return not is_chunked and not any(sizes.is_nonnegative(-x) for x in margins)
@@ -77,7 +83,7 @@ class Columns(Reductions):
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
-        self._margins = _margins(kernel.nests[0])
+        self._margins = _margins(self.nest)
         self._lanes = self.lanes(self.nest.axes[-1], self.nest.bodies + self.nest.values, 2)
         vector_bytes = self._lanes * _TOTAL_BYTES * len(self.nest.reductions)
         self._most_vectors = max(_TOTALS_BYTES // vector_bytes, 1)
