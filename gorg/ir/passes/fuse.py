@@ -18,15 +18,16 @@ first fills its buffer.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import cast
 
 from gorg.ir import expr, labels, regions, stages
-from gorg.ir.expr import Buffer, Expr, Load, Reduced
+from gorg.ir.expr import Apply, Buffer, Expr, Load, Reduced
 from gorg.ir.kernels import Kernel, Launch, Nest, Reduction, Store
 from gorg.ir.passes.clustering import cluster
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Scalars, Scatter, Stage, Step
+from gorg.types.dtypes import FLOAT
 
 # These bound a kernel's code, its arguments, and the work of asking whether one more stage fits.
 _MAX_EXPRESSIONS = 400
@@ -99,6 +100,23 @@ def _launches(group: Sequence[Step], stored: Collection[Buffer]) -> list[Launch]
     return [cast(Launch, group[0])]
 
 
+def _sharing_distances() -> Callable[[Expr], Expr]:
+    """The rule that gives `(b - a)**2` for `(a - b)**2`, if that came first, and likewise `abs`.
+
+    The gradient of a sum over all pairs has both, and then all that follows from them twice.
+    """
+    seen: dict[tuple[str, frozenset[Expr]], Expr] = {}
+
+    def rule(part: Expr) -> Expr:
+        match part:
+            case Apply(dtype, "mul" | "abs" as name, (Apply(_, "sub", ends) as first, *others)):
+                if dtype in FLOAT and all(other is first for other in others):
+                    return seen.setdefault((name, frozenset(ends)), part)
+        return part
+
+    return rule
+
+
 def kernel_of(group: Sequence[Stage], stored: Collection[Buffer]) -> Kernel:
     """Of stages of one shape, which read each other only pointwise, or of one running reduction."""
     values: dict[Buffer, Expr] = {}
@@ -122,5 +140,7 @@ def kernel_of(group: Sequence[Stage], stored: Collection[Buffer]) -> Kernel:
     axes = tuple(axis for axis in group[0].own_axes if axis != running)
     reduced = (running,) if running else next((x.reduced for x in group if x.reduction), ())
     nest = Nest(axes, stores, reduced, tuple(reductions))
+    if len(reductions) > 1:
+        nest = nest.rewritten(_sharing_distances())
     kind = "contraction" if nest.contraction else "reduce" if reduced else "map"
     return Kernel("cumulative" if running else kind, (nest,), labels.words(x.label for x in group))

@@ -15,6 +15,7 @@ import attrs
 
 from gorg.ir import expr, regions, stages
 from gorg.ir.expr import Axis, Buffer, Load
+from gorg.ir.kernels import byte_count
 from gorg.ir.passes import fuse, reshape_loops
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Stage, Step
@@ -51,22 +52,31 @@ def follow_readers(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
 def _better(reduction: Step, reader: Step, load: Load, machine: Machine) -> tuple[Step, Step]:
     assert isinstance(reduction, Stage)
     assert isinstance(reader, Stage)
-    positions = [sizes.as_atom(position) for position in load.index]
-    is_permuted = Counter(positions) == Counter(reader.own_axes) and load.guard is None
-    if not is_permuted or stages.is_pointwise(load):
-        return reduction, reader
-    order: list[Axis] = [reduction.own_axes[positions.index(axis)] for axis in reader.own_axes]
-    if stages.extents(order) != reader.buffer.shape:
+    order = _as_read(reduction.own_axes, load)
+    if load.operands or order == reduction.own_axes:
         return reduction, reader
     moved = reduction.transposed(order, reduction.reduced)
-    own = stages.own_load(moved.buffer)
+    own = expr.load(moved.buffer, [load.index[axis.position] for axis in order])
     (body,) = expr.rewrite([reader.body], lambda part: own if part is load else part)
     following = attrs.evolve(reader, body=body)
-
-    def cycles(*group: Stage) -> float:
-        kernel = fuse.kernel_of(group, [group[-1].buffer])
-        return cost(reshape_loops.merged(kernel), machine).cycles
-
-    traffic = _ROUND_TRIP * costs.typical(load.buffer.length) * load.dtype.itemsize
-    gains = cycles(moved, following) < cycles(reduction) + cycles(reader) + traffic
+    gains = _cycles(moved, following, machine) < _cycles(reduction, reader, machine)
     return (moved, following) if gains else (reduction, reader)
+
+
+def _as_read(axes: tuple[Axis, ...], load: Load) -> tuple[Axis, ...]:
+    """In the order of the reader's axes, if it goes along them all."""
+    along = [[x.position for x in sizes.leaves(k) if isinstance(x, Axis)] for k in load.index]
+    if not all(along):
+        return axes
+    return tuple(sorted(axes, key=lambda axis: max(along[axis.position])))
+
+
+def _cycles(reduction: Stage, reader: Stage, machine: Machine) -> float:
+    def of(*group: Stage) -> float:
+        kernel = reshape_loops.merged(fuse.kernel_of(group, [group[-1].buffer]))
+        return min(cost(x, machine).cycles for x in (kernel, attrs.evolve(kernel, kind="reduce")))
+
+    buffer = reduction.buffer
+    if buffer.shape == reader.buffer.shape and stages.own_load(buffer) in reader.loads:
+        return of(reduction, reader)
+    return of(reduction) + of(reader) + _ROUND_TRIP * costs.typical(byte_count(buffer))
