@@ -144,6 +144,7 @@ class Builder:
     def __init__(self, declarations: dict[str, None], target: Target | None = None) -> None:
         self.declarations = declarations
         self.masking = target.masking if target else None
+        self.vector_bytes = target.vector_bytes if target else 16
         self.gathers = self.masking == "avx512"
         """Whether LLVM is sure to use an instruction for a gather."""
         self.converts_f16 = target is not None and target.converts_f16

@@ -18,12 +18,15 @@ from gorg.ir.passes import optimistic
 from gorg.ir.stages import point_count
 from gorg.ir.tiling.runs import Run, runs
 from gorg.types import sizes
-from gorg.types.dtypes import BOOL, F64, I32, I64
+from gorg.types.dtypes import BOOL, F64, I16, I32, I64
 from gorg.types.sizes import Atom, Compound, Monomial, Size, Symbol
 
 # LLVM's strength reduction tries many groupings of the terms of an address. For the offsets in a
 # `concat` of 100 arrays, that was four fifths of code generation.
 _MOST_TERMS = 6
+
+# An index is clamped to this, which fits an i16, before it is compared in narrow lanes.
+_NEAR = 2**14
 
 # A loop that is known to take no more turns than these does not look whether to stop.
 _FEW_POINTS = 256
@@ -217,6 +220,8 @@ class Point:
                     values[part] = reduced[part.position]
                 case IndexValue():
                     values[part] = b.integer(self.index(part.index, values))
+                case Apply(_, "le", (Const(value=0), IndexValue() as x)) if self._slope(x):
+                    values[part] = self._is_nonnegative(x)
                 case Apply(dtype, primitive, arguments):
                     operands = (values[argument] for argument in arguments)
                     values[part] = primitives.emit(b, primitive, dtype, *operands)
@@ -227,6 +232,22 @@ class Point:
                 case Load():
                     values[part] = self._load(part, values)
         return values
+
+    def _slope(self, value: IndexValue) -> int:
+        """From each lane to the next, if that is a small constant. Or else 0."""
+        if self.axis is None or self.lanes == 1 or value.operands:
+            return 0
+        slope = sizes.slopes(value.index).get(self.axis)
+        return slope if isinstance(slope, int) and abs(slope) * self.lanes < _NEAR else 0
+
+    def _is_nonnegative(self, value: IndexValue) -> Value:
+        """In lanes as narrow as those of the data, since the mask would have to be packed."""
+        b = self.b
+        first = attrs.evolve(self, lanes=1).index(value.index)
+        least = b.integer(0 - b.maximum(b.minimum(first, _NEAR), -_NEAR))
+        dtype = {2: I16, 4: I32}.get(max(b.vector_bytes // self.lanes, 2), I64)
+        steps = b.vector([k * self._slope(value) for k in range(self.lanes)], dtype)
+        return b.compare("sge", steps, primitives.cast(b, least, dtype))
 
     def _stride(self, load: Load) -> Size | None:
         return 0 if self.axis is None or self.lanes == 1 else expr.stride(load, self.axis)

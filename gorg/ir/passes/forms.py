@@ -34,7 +34,17 @@ _LEAST_TERMS = 512
 def choose_products(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
     """Running as a matrix product what is one, however it is spelt, if that is faster.
 
-        EXAMPLE
+        reduce_0:
+          for i0 < n, i1 < m
+            r0 = sum over i2 < k of (in0[i0*k + i2] * in1[i2*m + i1])
+            out0[i0*m + i1] = r0
+
+    becomes
+
+        contraction_0:
+          for i0 < n, i1 < m
+            r0 = dot over i2 < k of (in0[i0*k + i2] * in1[i2*m + i1])
+            out0[i0*m + i1] = r0
 
     Conversely, a product with few columns or tiny matrices becomes a plain reduction.
     """
@@ -57,7 +67,16 @@ def choose_products(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
 def choose_layouts(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
     """Writing out short axes, and copying what is read again and again across memory.
 
-        EXAMPLE
+        map_0:
+          for i0 < n, i1 < 2
+            out0[2*i0 + i1] = (in0[2*i0 + i1] * in1[i0])
+
+    becomes
+
+        map_0:
+          for i0 < n
+            out0[2*i0] = (in0[2*i0] * in1[i0])
+            out0[2*i0 + 1] = (in0[2*i0 + 1] * in1[i0])
 
     Both let the lanes lie along a long axis, in plain vectors. Nests that share short rows become
     one, which keeps in registers what they hand each other.

@@ -1,6 +1,20 @@
 """Copying the right operand of a contraction into the order in which its tiles read it.
 
-EXAMPLE
+    for i0 < b, i1 < 64: tmp0[i0, i1] = in2[i0, i1]
+    loop t0 < t:
+      carry out0 from tmp0
+      for i0 < b, i1 < 64: tmp1[i0, i1] = dot over i2 < 64 of (out0[i0, i2] * in1[i1, i2])
+      next out0 = tmp1
+
+becomes
+
+    for i0 < b, i1 < 64: tmp0[i0, i1] = in2[i0, i1]
+    for i0 < 8, i1 < 64, i2 < 8: tmp2[i0, i1, i2] = in1[8*i0 + i2, i1]
+    loop t0 < t:
+      carry out0 from tmp0
+      for i0 < b, i1 < 64:
+        tmp1[i0, i1] = dot over i2 < 64 of (out0[i0, i2] * tmp2[i1//8, i2, i1 - 8*(i1//8)])
+      next out0 = tmp1
 
 That pays if the operand is used on every turn of a loop, or has no axis of neighbours at all. On a
 CPU the copy before a loop is in panels, so that the kernel has nothing left to pack.

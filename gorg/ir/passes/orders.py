@@ -1,6 +1,12 @@
 """Computing a reduction in the order of axes that its only reader wants, if that costs less.
 
-EXAMPLE
+    for i0 < n, i1 < m: tmp0[i0, i1] = dot over i2 < k of (in0[i0, i2] * in1[i2, i1])
+    for i0 < m, i1 < n: out0[i0, i1] = neg(tmp0[i1, i0])
+
+becomes
+
+    for i0 < m, i1 < n: tmp1[i0, i1] = dot over i2 < k of (in0[i1, i2] * in1[i2, i0])
+    for i0 < m, i1 < n: out0[i0, i1] = neg(tmp1[i0, i1])
 
 The reader then needs no transpose, and can become the reduction's epilogue. For a product of
 matrices this makes rows of its columns, so the cost model compares the two.

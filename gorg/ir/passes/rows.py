@@ -128,10 +128,8 @@ def _of_planes(kernels: Sequence[Kernel]) -> int:
     rank = _aligned_rank(kernels)
     nests = _nests(kernels)
     known = (axis.extent for axis in nests[0].axes[:rank] if isinstance(axis.extent, int))
-    are_wide = all(
-        costs.points(nest.axes[rank:]) >= _LEAST_PLANE and costs.points(nest.axes[-1:]) >= _LEAST_LINE
-        for nest in nests
-    )
+    are_large = all(costs.points(nest.axes[rank:]) >= _LEAST_PLANE for nest in nests)
+    are_wide = are_large and all(costs.points(nest.axes[-1:]) >= _LEAST_LINE for nest in nests)
     return rank if are_wide and math.prod(known) >= _LEAST_PLANES else 0
 
 
@@ -140,7 +138,9 @@ def _all_joined(
 ) -> list[Launch]:
     launches = (launch for group in groups for launch in group)
     readers = Counter(buffer for launch in launches for buffer in set(_needs(launch)))
-    return [x[0] if len(x) == 1 else _joined(x, _row_rank(rules, x), readers, scope) for x in groups]
+    return [
+        x[0] if len(x) == 1 else _joined(x, _row_rank(rules, x), readers, scope) for x in groups
+    ]
 
 
 def _joined(group: Sequence[Launch], rank: int, readers: Counter[Buffer], scope: Scope) -> Kernel:

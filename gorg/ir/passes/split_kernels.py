@@ -13,6 +13,7 @@ from gorg.ir.kernels import Kernel, Launch, Nest, Reduction, Store, kernels_in
 from gorg.ir.regions import Loop
 from gorg.ir.scope import Scope, Tuning, each_kernel
 from gorg.ir.stages import point_count, temporary
+from gorg.ir.tiling import costs
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
@@ -21,6 +22,9 @@ from gorg.types.sizes import Size
 # chunks have this many terms.
 _FEW_PRODUCTS = 16
 _PRODUCT_CHUNK = 2048
+# The same for sums down columns that have this many terms.
+_FEW_COLUMNS = 8
+_TALL = 4096
 # A size that is symbolic may be anything. This is a guess at the work that it multiplies by.
 _GUESSED_EXTENT = 256
 # The shortest chunks: of the only reduced axis, and of the first of several that run across rows.
@@ -195,7 +199,9 @@ def _chunk_length(kernel: Kernel, tuning: Tuning) -> int | None:
         is_shared = all(first in expr.axes_in([x]) for x in (product.left, product.right))
         is_few = outputs <= tuning.few_outputs * _FEW_PRODUCTS
         return max(_PRODUCT_CHUNK // max(inner, 1), 1) if is_shared and is_few else None
-    if outputs > tuning.few_outputs:
+    # A worker takes several vectors of columns, so more of those are still few.
+    is_tall = not nest.reduces_along_rows and costs.typical(nest.terms) >= _TALL
+    if outputs > tuning.few_outputs * (_FEW_COLUMNS if is_tall else 1):
         return None
     least = _LEAST_ALONE
     if rest:

@@ -42,8 +42,9 @@ CACHE_BYTES = 2**20
 _CYCLES_PER_INSTRUCTION = 20
 _COSTLY_INSTRUCTIONS = 800
 
-# What a size that is not known is taken for: long, but not so long that any tile fits it.
-_UNKNOWN = 200
+# What a named size is taken for, and one from a loop's turn or from data, which is often short.
+_NAMED = 1000
+_LOCAL = 100
 
 Axes: TypeAlias = frozenset[Axis]
 
@@ -83,7 +84,7 @@ def typical(size: Size) -> int:
     if isinstance(size, int):
         return size
     guesses = {
-        leaf: 0 if isinstance(leaf, Axis) else _UNKNOWN // (1 if isinstance(leaf, Symbol) else 2)
+        leaf: 0 if isinstance(leaf, Axis) else _NAMED if isinstance(leaf, Symbol) else _LOCAL
         for leaf in sizes.leaves(size)
     }
     return max(sizes.evaluate(size, guesses), 1)

@@ -35,6 +35,8 @@ LEAST_CYCLES = 2000
 """A nest that takes fewer is not worth a search."""
 _MOST_INSTRUCTIONS = 256
 _MOST_AXES = 4
+# Along an axis of unknown length, a wider tile would too often not fit.
+_MOST_UNSURE_COLUMNS = 4
 # The registers that a reduction's step needs, besides its totals and the loads that they share.
 _SPARE_REGISTERS = 2
 # A larger square spills its registers.
@@ -204,7 +206,8 @@ class _Reduction:
             for rows in (2, 3, 4, 6)
             if axis in longest and axis is not self.across and rows <= typical(axis.extent)
         ]
-        widths = [x for x in widths if x <= self._places]
+        is_known = isinstance(self.across.extent, int)
+        widths = [x for x in widths if x <= (self._places if is_known else _MOST_UNSURE_COLUMNS)]
         for columns, (down, rows) in itertools.product(widths, [(None, 1), *heights]):
             count = rows * columns
             shared = min(rows, columns) * self.totals // len(self.nest.reductions)

@@ -15,8 +15,11 @@ from gorg.ir.kernels import Interface
 from gorg.ir.passes import prune
 from gorg.ir.printing import Listing
 from gorg.ir.stages import Tensor
+from gorg.ir.tiling.costs import Machine
 from gorg.types.dtypes import F64
 from tests.ir.programs import printed_passes, program_of
+
+AVX2 = Machine(vector_bytes=32, registers=16)
 
 
 def graph(function, *types, **tuning):
@@ -54,20 +57,24 @@ EXAMPLES = {
         recurrence(lambda h, x, w: h * (x @ w)), "f64[t, 64]", "f64[64, 64]", "f64[64]"
     ),
     "transpose_operands": graph(
-        recurrence(lambda h, x, w: h @ w.T), "f64[t]", "f64[k, k]", "f64[b, k]"
+        recurrence(lambda h, x, w: h @ w.T), "f64[t]", "f64[64, 64]", "f64[b, 64]", machine=AVX2
     ),
     "merge_contractions": graph(gradient_of_weights, "f64[b, t, 30]", "f64[b, t, 20]"),
     "unroll": graph(lambda x, y: (x * y).sum(), "f64[3]", "f64[3]"),
     "write_out_short_axes": graph(lambda x: x.max(-1), "f64[n, 3]"),
     "split_products": graph(lambda x, y: x @ y, "c128[30, k]", "c128[k, 20]"),
     "inline_producers": graph(lambda x, y: (x * y).sum(), "f64[n]", "f64[n]"),
+    "follow_readers": graph(lambda x, y: -(x @ y).T, "f32[n, k]", "f32[k, m]", machine=AVX2),
     "fuse_stages": graph(lambda x: x.max(-1) - x.min(-1), "f64[n, m]"),
     "fuse_rows": graph(lambda x: x / x.sum(-1, keepdims=True), "f64[n, m]"),
     "assign_buffers": graph(doubling, "f64[n]"),
     "merge_axes": graph(lambda x, y: x + y, "f64[n, m]", "f64[n, m]"),
     "split_axes": graph(lambda x: gorg.tile(x, 4), "f64[100]"),
+    "choose_products": graph(
+        lambda x, y: (x[:, :, None] * y).sum(1), "f32[n, k]", "f32[k, m]", machine=AVX2
+    ),
+    "choose_layouts": graph(lambda x, y: x * y[:, None], "f32[n, 2]", "f32[n]", machine=AVX2),
     "split_reduction": graph(lambda x: x.sum(), "f64[4096]", few_outputs=8),
-    "split_epilogue": graph(lambda x: gorg.exp(x.sum(-1)), "f64[n, m]", has_vectors=True),
     "assign_slots": graph(lambda a, v: a @ (a @ (a @ (a @ v))), "f64[n, n]", "f64[n]"),
 }
 

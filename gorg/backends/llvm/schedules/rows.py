@@ -14,9 +14,9 @@ from gorg.backends.llvm.schedules import reductions
 from gorg.backends.llvm.schedules.base import Grid, Schedule
 from gorg.backends.llvm.schedules.maps import Line, Maps
 from gorg.backends.llvm.schedules.reductions import Reductions
-from gorg.ir.kernels import Kernel
 from gorg.ir import expr
 from gorg.ir.expr import Axis
+from gorg.ir.kernels import Kernel
 from gorg.ir.tiling import tiles
 
 
