@@ -67,6 +67,11 @@ def test_a_command():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[2.]\n"
 
 
+def test_text_in_a_script_whose_last_option_is_that_of_a_command(monkeypatch):
+    monkeypatch.setattr(sys, "orig_argv", ["python", "script.py", "-c"])
+    agree(eval("lambda x: x + 1"), (X,))
+
+
 def test_a_doctest():
     text = ">>> def f(x):\n...     return x if x > 0 else -x\n>>> float(gorg.jit(f)(-2.0))\n2.0\n"
     test = doctest.DocTestParser().get_doctest(text, {"gorg": gorg}, "example", None, 0)

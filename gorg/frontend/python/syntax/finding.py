@@ -113,7 +113,8 @@ def _texts(code: CodeType, names: dict[str, Any]) -> Iterator[str]:
     linecache.checkcache(file)  # The module may have been loaded again since its lines were read.
     yield "".join(linecache.getlines(file, names))
     if file == "<string>" and "-c" in sys.orig_argv:
-        yield sys.orig_argv[sys.orig_argv.index("-c") + 1]
+        # It may be a script's own option, and the last.
+        yield from sys.orig_argv[sys.orig_argv.index("-c") + 1 :][:1]
     if file.startswith(("<stdin", "<python-input", "<console")):
         yield "".join(getattr(linecache, "_getlines_from_code", lambda _: ())(code))  # From 3.13.
         yield from _typed(code.co_name.strip("<>"))
