@@ -16,6 +16,7 @@ from gorg.ir import complexes, printing, regions
 from gorg.ir.buffers import assign
 from gorg.ir.kernels import Interface, Program, Slots
 from gorg.ir.passes import (
+    bounds,
     contractions,
     fuse,
     inline,
@@ -44,7 +45,9 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
 
     # Stages. These may move work into or out of a loop,
     steps = run(selections.work_under_masks, steps)
+    steps = run(selections.list_positions, steps)
     steps = run(views.inline_views, steps)
+    steps = run(bounds.prove_bounds, steps)
     steps = run(recurrences.batch_products, steps)
     steps = run(layouts.transpose_operands, steps)
     # and from here on each block is on its own.

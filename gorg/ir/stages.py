@@ -131,7 +131,7 @@ class Scatter(_Definition):
     """Whether no two points have one destination."""
     selection: Expr | None = None
     """A mask over its one axis, if it lists just the positions at which that holds. This is for
-    the first pass, and later ones do not keep it up to date."""
+    the first two passes, and later ones do not keep it up to date."""
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

@@ -22,7 +22,7 @@ def test_both_levels_are_printed_after_each_pass(compiled_backend, monkeypatch, 
     printed = capsys.readouterr()
     texts = printed_passes(printed.err)
     assert printed.out == ""
-    assert [*texts][:3] == ["lowering", "work_under_masks", "inline_views"]
+    assert [*texts][:3] == ["lowering", "work_under_masks", "list_positions"]
     assert "sum over i0 < 40 of in0[t0, i0]  # f64: sum    test_printing.py:" in texts["unroll"]
     assert "  reduce_1: " in texts["fuse_stages"]
     assert all("loop t0 < n:" in text and " == 1:\n" in text for text in texts.values())

@@ -27,17 +27,21 @@ traps, so those that are not selected do no harm.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from gorg.ir import expr, stages
-from gorg.ir.expr import Buffer, Expr, Load
+from gorg.ir.expr import Buffer, Expr, Load, Strided
 from gorg.ir.passes.prune import prune
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.sizing import Bind
-from gorg.ir.stages import Scatter, Stage, Step
+from gorg.ir.stages import Routine, Scatter, Stage, Step, View
 from gorg.types import sizes
+from gorg.types.dtypes import BOOL
 
 # Finding the positions took 2 ns an element, in which vectors do about this many instructions.
 _MOST_COST = 200
+# A mask of no more than one of the routine's words is not worth its call.
+_SHORT_MASK = 64
 
 
 @each_block
@@ -54,6 +58,52 @@ def work_under_masks(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
         if positions not in changed and spreading.cost(changed) <= _MOST_COST:
             steps = spreading.before_the_count(changed)
     return steps
+
+
+@each_block
+def list_positions(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
+    """Finding the positions that are still needed by a routine, with no running count.
+
+        for i0 < n: tmp0[i0] = i64(in0[i0])
+        tmp1[] = sum over i0 < n of tmp0[i0]
+        size k0 = tmp1
+        for i0 < n: tmp2[i0] = running sum along i0 of tmp0[i0]
+        for i0 < k0: out0[i0] = 0
+        for i0 < n:
+          v0 = (tmp2[i0] - 1)
+          out0[v0 if and(in0[i0], (v0 < (k0)))] = (i0)
+
+    becomes
+
+        for i0 < n: tmp0[i0] = i64(in0[i0])
+        tmp1[] = sum over i0 < n of tmp0[i0]
+        size k0 = tmp1
+        routine:
+          out0 = nonzero(n, k0, in0)
+    """
+    if not scope.tuning.has_routines or not any(map(_is_long_selection, steps)):
+        return steps
+    listed = (_listed(step) if _is_long_selection(step) else [step] for step in steps)
+    return prune([step for some in listed for step in some], scope.kept)
+
+
+def _is_long_selection(step: Step) -> TypeGuard[Scatter]:
+    if not isinstance(step, Scatter) or step.selection is None:
+        return False
+    return not sizes.is_nonnegative(_SHORT_MASK - stages.point_count(step.axes))
+
+
+def _listed(positions: Scatter) -> list[Step]:
+    assert positions.selection is not None
+    shape = stages.extents(positions.axes)
+    mask = stages.copied(positions.selection, shape)
+    steps: list[Step] = []
+    if mask is None or isinstance(mask, Strided):
+        mask = Buffer(BOOL, shape)
+        steps.append(Stage(mask, positions.selection, positions.label))
+    result = positions.buffer
+    numbers = mask.length, result.length
+    return [*steps, Routine("nonzero", numbers, (View(mask),), (result,), label=positions.label)]
 
 
 class _Spreading:

@@ -49,6 +49,8 @@ def doubling(x):
 
 EXAMPLES = {
     "work_under_masks": graph(lambda x, mask: x[mask].sum(), "f64[n]", "bool[n]"),
+    "list_positions": graph(lambda mask: gorg.nonzero(mask)[0], "bool[n]", has_routines=True),
+    "prove_bounds": graph(lambda table, pixels: table[pixels], "f64[256]", "u8[n]"),
     "inline_views": graph(lambda x, y: x.T @ y, "f64[k, n]", "f64[k, m]"),
     "batch_products": graph(
         recurrence(lambda h, x, w: h * (x @ w)), "f64[t, 64]", "f64[64, 64]", "f64[64]"
@@ -83,7 +85,7 @@ def as_example(before, after):
     after = after.replace(before, "...")
     text = f"{textwrap.indent(before, '    ')}\n\nbecomes\n\n{textwrap.indent(after, '    ')}"
     text = re.sub(r"  # .*", "", text)
-    text = re.sub(r"(?m)^( *([a-z]+_\d+|scalars|host call):).*", r"\1", text)
+    text = re.sub(r"(?m)^( *([a-z]+_\d+|scalars|host call|routine):).*", r"\1", text)
     numbers = {old: k for k, old in enumerate(dict.fromkeys(re.findall(r"tmp\d+", text)))}
     return re.sub(r"tmp\d+", lambda found: f"tmp{numbers[found[0]]}", text)
 

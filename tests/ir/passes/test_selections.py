@@ -37,7 +37,8 @@ def test_it_gives_what_numpy_does(compiled_backend, name):
     function = (UNDER_THE_MASK | WITH_POSITIONS)[name]
     inputs = [gorg.input(x, "f64[n, m]") for x in "xy"]
     f = gorg.compile(inputs, function(*inputs), backend=compiled_backend)
-    assert ("cumulative" in f.explain()) == (name in WITH_POSITIONS)
+    lists_positions = {"llvm": "= nonzero(", "opencl": "cumulative"}[compiled_backend]
+    assert (lists_positions in f.explain()) == (name in WITH_POSITIONS)
     rng = np.random.default_rng(0)
     for shape, shift in [((7, 9), 0), ((3, 1), -9), ((2, 20), 9), ((1, 0), 0)]:
         x, y = rng.normal(size=(2, *shape))

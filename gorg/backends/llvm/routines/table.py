@@ -48,6 +48,7 @@ def _dense(factor: int, count: Size, m: Size, n: Size) -> Size:
 TABLE = {
     "sort": Row("sorting.sort", lambda count, n, *_: 100 * count * n),
     "argsort": Row("sorting.argsort", lambda count, n, *_: 200 * count * n),
+    "nonzero": Row("positions.nonzero", lambda n, count: 8 * n + 32 * count),
     "fourier": Row(
         "fourier.transform", lambda count, n, inner, _: 100 * count * n * inner, takes_parts=True),
     "cholesky": Row(
