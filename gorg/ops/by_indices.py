@@ -27,6 +27,7 @@ from gorg.ops import saved
 from gorg.ops.base import from_end
 from gorg.ops.elementwise.casting import astype
 from gorg.ops.indexing.positions import Indexing, lane_numbers
+from gorg.ops.indexing.progressions import as_progression
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.types.dtypes import I64, INFO
 from gorg.types.schemes import Scheme
@@ -134,5 +135,5 @@ def by_indices(x: Any, indices: Any, axis: int = 0) -> Node:
            [1, 2]])
     """
     x = as_node(x)
-    indices = as_positions(indices)
+    indices = as_progression(as_positions(indices))
     return ByIndices(from_end(x, axis), len(known_sizes(indices)))(x, indices)

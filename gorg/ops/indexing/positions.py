@@ -23,6 +23,7 @@ from gorg.ops import saved
 from gorg.ops.base import Primitive, dims, raise_if_any, shape_text
 from gorg.ops.creation.arrays import iota, positions_along
 from gorg.ops.elementwise.table import call
+from gorg.ops.indexing.progressions import as_progression
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.ops.shapes.layout import rearrange
 from gorg.types import sizes
@@ -207,7 +208,8 @@ def grid(shape: Sequence[Size], starts: Sequence[Node] = ()) -> list[Node]:
 def fancy_positions(shape: Sequence[Size], indices: Mapping[int, Node], place: int) -> list[Node]:
     """NumPy's indexing by an array on each of some axes. Those arrays broadcast together, and
     their shape comes after `place` of the other axes."""
-    checked = {k: Position(is_window=False)(x, splat((shape[k], 1))) for k, x in indices.items()}
+    position_of = Position(is_window=False)
+    checked = {k: position_of(as_progression(x), splat((shape[k], 1))) for k, x in indices.items()}
     shapes: list[Node] = [splat(position.type.shape) for position in checked.values()]
     joint = functools.reduce(functools.partial(call, "logical_or"), shapes)
     rest = [axis for axis in range(len(shape)) if axis not in indices]
