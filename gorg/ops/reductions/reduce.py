@@ -28,10 +28,12 @@ from gorg.ops.base import (
     from_end,
     shape_text,
 )
-from gorg.ops.creation.arrays import Count, positions_along
+from gorg.ops.creation.arrays import Count, iota, positions_along
 from gorg.ops.elementwise.casting import accumulable, as_bool, as_float, astype, converted, widened
 from gorg.ops.elementwise.complexes import real
 from gorg.ops.elementwise.table import call, scale, where
+from gorg.ops.indexing.gathering import gather_along
+from gorg.ops.indexing.slicing import concat, take_range
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.ops.reductions.cumulative import exponents, ldexp, product_before
 from gorg.ops.reductions.parts import over_parts, squared_magnitude
@@ -40,6 +42,10 @@ from gorg.ops.shapes.layout import expand_dims, flip, reshape, squeeze
 from gorg.types import dtypes, sizes
 
 Axes = int | Sequence[int] | None
+
+# `argmax` takes a row of this length in blocks. A shorter one is in the cache for its second pass.
+_LONG_ROW = 2**17
+_BLOCK = 2048
 
 
 @saved.op(
@@ -332,9 +338,30 @@ def _position_of(kind: str, x: Any, axis: int | None, keepdims: bool) -> Node:
         position = _position_of(kind, reshape(x, -1), -1, False)
         return reshape(position, [1] * x.ndim) if keepdims else position
     axis = from_end(x, axis)
+    length = last_sizes(x, -axis)[0]
+    if axis == -1 and isinstance(length, int) and length >= _LONG_ROW and x.type.shape.row is None:
+        position = _position_by_blocks(kind, x, length)
+        return position if keepdims else squeeze(position, -1)
     wins = (x == _reduce(kind, x, axis, True, nonempty=True)) | call("isnan", x)
-    candidates = where(wins, positions_along(x, axis), np.iinfo(np.int64).max)
-    return _reduce("min", candidates, axis, keepdims)
+    # A vector holds twice as many of the narrower positions.
+    dtype = dtypes.I32 if isinstance(length, int) and length < 2**31 else dtypes.I64
+    candidates = where(wins, astype(positions_along(x, axis), dtype), np.iinfo(dtype).max)
+    return astype(_reduce("min", candidates, axis, keepdims), dtypes.I64)
+
+
+def _position_by_blocks(kind: str, x: Node, length: int) -> Node:
+    """It reads a row once, and then only the first block that has the extreme.
+
+    The last block ends where the row does. What it shares with the one before cannot win in it.
+    """
+    count = (length - 1) // _BLOCK
+    last_start = length - _BLOCK
+    blocks = reshape(take_range(x, -1, 0, count * _BLOCK), (*x.shape[:-1], count, _BLOCK))
+    last = take_range(x, -1, last_start, _BLOCK)
+    extremes = concat([_reduce(kind, blocks, -1, False), _reduce(kind, last, -1, True)], axis=-1)
+    start = call("minimum", _position_of(kind, extremes, -1, True) * _BLOCK, last_start)
+    block = gather_along(x, start + iota(_BLOCK), -1)
+    return start + _position_of(kind, block, -1, True)
 
 
 def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Node:
