@@ -31,8 +31,8 @@ from gorg.ir.stages import (
 from gorg.support.origins import Origin
 from gorg.types import sizes
 from gorg.types.dtypes import COMPLEX, I64, DType
-from gorg.types.local_sizes import Local, locals_in
-from gorg.types.sizes import Size
+from gorg.types.local_sizes import Local, is_local, locals_in
+from gorg.types.sizes import Atom, Size
 
 # Up to this many arms write a constant result themselves, which saves a pass over it beforehand.
 _MOST_FILLS = 3
@@ -290,7 +290,10 @@ class Builder:
     def check(
         self, indices: Tensor, is_valid: Callable[[Expr], Expr], message: str, size: Size
     ) -> None:
-        """Make the call raise `BoundsError` unless every one of `indices` is valid."""
+        """Make the call raise `BoundsError` unless every one of `indices` is valid.
+
+        In a matrix of them, those from 0 up to `size` must be.
+        """
 
         def culprit(_: Index, index: Index) -> Expr:
             value = stages.widened(indices.at(index))
@@ -298,7 +301,7 @@ class Builder:
             return expr.select(is_valid(value), ALL_IN_BOUNDS, reportable)
 
         if culprit((), loop_over(indices.shape)[1]) is not stages.identity("max", I64):
-            worst = self.reduce("max", (), indices.shape, culprit)
+            worst = self.reduce("max", (), _suspect(indices, size), culprit)
             self.stop_at(worst, Check(worst.buffer, self._placed(message), size))
 
     def stop_at(self, culprit: Tensor, check: Check) -> None:
@@ -476,6 +479,22 @@ class Builder:
         blocks = (Block(tuple(steps), sent) for steps, sent in zip(bodies, exports, strict=True))
         self._add_region(Branch(chosen.buffer, tuple(blocks), defaults, tuple(new.values())))
         return results
+
+
+def _suspect(indices: Tensor, size: Size) -> Index:
+    """The shape to check. That of affine indices is empty if their two extremes are in bounds."""
+    formula = indices.formula
+    axes = stages.axes_of(indices.buffer.shape)
+    if formula is None or len(axes) < 2 or is_local(formula, size, *indices.shape):
+        return indices.shape
+    slopes = [sizes.slopes(formula).get(axis, 0) for axis in axes]
+    if not all(isinstance(slope, int) and slope >= 0 for slope in slopes):
+        return indices.shape
+    first: dict[Atom, Size] = dict.fromkeys(axes, 0)
+    last: dict[Atom, Size] = {axis: axis.extent - 1 for axis in axes}
+    least, most = (sizes.substitute(formula, corner.get) for corner in (first, last))
+    is_outside = sizes.minimum(sizes.maximum(sizes.maximum(most - size + 1, -least), 0), 1)
+    return tuple(x if x == 1 else x * is_outside for x in indices.shape)
 
 
 def _needs_no_condition(stage: Stage | Routine) -> bool:

@@ -159,11 +159,18 @@ def convolution(a: Any, v: Any, mode: str, *, correlates: bool) -> Node:
         margin = xp.zeros(width - 1, line.dtype)
         return windows(xp.concat([margin, line, margin]), width)[wanted]
 
-    if is_finite or (mode == "valid" and long == known_sizes(x)[0]):
+    def plain() -> Node:
         return rows(x) @ kernel
-    is_inside = rows(xp.ones(x.shape, dtypes.BOOL))
-    terms = xp.where(is_inside, rows(widened(x)) * widened(kernel), 0)
-    return xp.sum(terms, -1, dtype=terms.dtype).astype(x.dtype)
+
+    def guarded() -> Node:
+        """The zeros of the margins are no terms, and must not turn an infinity into NaN."""
+        is_inside = rows(xp.ones(x.shape, dtypes.BOOL))
+        terms = xp.where(is_inside, rows(widened(x)) * widened(kernel), 0)
+        return xp.sum(terms, -1, dtype=terms.dtype).astype(x.dtype)
+
+    if is_finite or (mode == "valid" and long == known_sizes(x)[0]):
+        return plain()
+    return as_node(xp.cond(xp.all(xp.isfinite(kernel)), plain, guarded))
 
 
 def _is_known_finite(x: Node) -> bool:

@@ -129,7 +129,8 @@ def _rereads(step: Stage | Scatter, load: Load) -> bool:
     """Whether the step may compute an element more than once, or one that it then discards."""
     if load.guard is not None or not expr.axes_in([load]).issuperset(step.axes):
         return True
-    return costs.points(step.axes) > 2 * costs.typical(load.buffer.length)  # Windows overlap.
+    elements = costs.points(stages.axes_of(load.buffer.shape))
+    return costs.points(step.axes) > 2 * elements  # Windows overlap.
 
 
 class Substitution:

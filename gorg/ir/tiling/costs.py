@@ -19,7 +19,7 @@ from gorg.ir.halves import HALF
 from gorg.ir.tiling.runs import runs
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, INFO, DType
-from gorg.types.sizes import Size, Symbol
+from gorg.types.sizes import Atom, Size, Symbol
 
 # In cycles, as on recent x86 and AArch64 cores, which start two of most things in each.
 INSTRUCTION = 0.5
@@ -83,11 +83,15 @@ def typical(size: Size) -> int:
     """Its value, or a guess at that. A chunk's length is that of the first."""
     if isinstance(size, int):
         return size
-    guesses = {
+    guesses: dict[Atom, int] = {
         leaf: 0 if isinstance(leaf, Axis) else _NAMED if isinstance(leaf, Symbol) else _LOCAL
         for leaf in sizes.leaves(size)
     }
-    return max(sizes.evaluate(size, guesses), 1)
+    value = sizes.evaluate(size, guesses)
+    if value < _LOCAL:  # Two names that it subtracts need not be alike.
+        named = (leaf for leaf in guesses if isinstance(leaf, Symbol))
+        value = max([value, *(sizes.evaluate(size, guesses | {x: _LOCAL}) for x in named)])
+    return max(value, 1)
 
 
 def points(axes: Iterable[Axis]) -> int:

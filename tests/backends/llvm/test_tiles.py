@@ -114,7 +114,7 @@ def test_a_product_runs_alike_in_two_spellings():
 
 
 def test_tiny_products_have_lanes_along_the_batch():
-    _, (schedule,) = schedules(gorg.matmul, "f64[n, 3, 3]", "f64[n, 3, 3]")
+    _, (schedule,) = schedules(gorg.matmul, "f64[n, 3, 3]", "f64[n, 3, 3]", cpu="znver4")
     assert str(schedule.tile.axis.extent) == "n"
 
 
@@ -130,3 +130,17 @@ def test_equal_rows_have_equal_sums_in_a_tile_and_outside_it():
     row, vector = np.random.default_rng(0).standard_normal((2, 777))
     products = gorg.jit(lambda a, x: a @ x)(np.tile(row, (203, 1)), vector)
     assert len(set(products)) == 1
+
+
+@pytest.mark.parametrize("shift", [0, 1, -3, -9])
+def test_windows_are_checked_where_their_corners_are_out_of_bounds(shift):
+    x, starts, taps = (gorg.input(name, f"f64[{name}]") for name in "nmk")
+    places = gorg.arange(starts.shape[0])[:, None] + gorg.arange(taps.shape[0]) + shift
+    windows = gorg.compile([x, starts, taps], x[places])
+    given = np.arange(8.0), np.zeros(6), np.zeros(3)
+    if shift in (1, -9):
+        with pytest.raises(IndexError, match=f"index {8 if shift == 1 else -9} "):
+            windows(*given)
+    else:
+        expected = given[0][np.arange(6)[:, None] + np.arange(3) + shift]
+        np.testing.assert_array_equal(windows(*given), expected)
