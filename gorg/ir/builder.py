@@ -288,11 +288,17 @@ class Builder:
         return View((x if x.dtype == x.buffer.dtype else self.map(x.shape, x.at)).buffer)
 
     def check(
-        self, indices: Tensor, is_valid: Callable[[Expr], Expr], message: str, size: Size
+        self,
+        indices: Tensor,
+        is_valid: Callable[[Expr], Expr],
+        message: str,
+        size: Size,
+        *,
+        takes_positions: bool = False,
     ) -> None:
         """Make the call raise `BoundsError` unless every one of `indices` is valid.
 
-        In a matrix of them, those from 0 up to `size` must be.
+        `takes_positions` says that all from 0 up to `size` are.
         """
 
         def culprit(_: Index, index: Index) -> Expr:
@@ -301,7 +307,8 @@ class Builder:
             return expr.select(is_valid(value), ALL_IN_BOUNDS, reportable)
 
         if culprit((), loop_over(indices.shape)[1]) is not stages.identity("max", I64):
-            worst = self.reduce("max", (), _suspect(indices, size), culprit)
+            shape = _suspect(indices, size) if takes_positions else indices.shape
+            worst = self.reduce("max", (), shape, culprit)
             self.stop_at(worst, Check(worst.buffer, self._placed(message), size))
 
     def stop_at(self, culprit: Tensor, check: Check) -> None:

@@ -81,7 +81,8 @@ class Indexing(Primitive):
             return
         for array, size in zip(indices, whole.shape[self.axis :], strict=False):
             if array.turn_position is None:
-                builder.check(array, functools.partial(is_within, size=size), _OUT_OF_BOUNDS, size)
+                is_valid = functools.partial(is_within, size=size)
+                builder.check(array, is_valid, _OUT_OF_BOUNDS, size, takes_positions=True)
             else:
                 builder.require_position(array.turn_position, size - 1, _OUT_OF_BOUNDS, size)
 
