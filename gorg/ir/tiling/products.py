@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from gorg.ir import expr
 from gorg.ir.expr import Axis
 from gorg.ir.kernels import Contraction, Nest
 from gorg.ir.stages import point_count
@@ -21,6 +22,8 @@ from gorg.ir.tiling.costs import (
 from gorg.types import sizes
 
 _MOST_ROWS = 8
+# The other half is stored an element at a time, which takes as long as half this many terms.
+_MIRRORED_TERMS = 128
 # In cycles: to find a task's panel, and to call the function of a tile.
 _TASK = 40
 _CALL = 40
@@ -55,6 +58,17 @@ def height(product: Contraction, machine: Machine) -> int:
     # A lower tile loads more for each product, which is worth it only to save a tenth.
     fitting = (x for x in range(most, most // 2, -1) if -rows % x * 10 <= rows)
     return next(fitting, math.ceil(rows / math.ceil(rows / most)))
+
+
+def is_mirrored(nest: Nest, product: Contraction, machine: Machine) -> bool:
+    """Whether it is a matrix times its own transpose, of which half is worth leaving out."""
+    column = product.column
+    row = product.rows[0]
+    is_square = len(product.rows) == 1 and row.extent == column.extent
+    if not is_square or typical(nest.terms) < _MIRRORED_TERMS:
+        return False
+    (mirrored,) = expr.rewrite([product.right], axes={column: row.size})
+    return mirrored is product.left and typical(column.extent) > 2 * width(product, machine)
 
 
 def cost(nest: Nest, product: Contraction, machine: Machine) -> Cost:

@@ -9,7 +9,7 @@ import gorg
 from gorg.backends.llvm.schedules import SCHEDULES
 from gorg.backends.llvm.target import named
 from tests.ir.programs import kinds, program_of
-from tests.random_graphs.checking import settings
+from tests.random_graphs.checking import cpus, settings
 from tests.random_graphs.choices import chosen_at_random
 from tests.random_graphs.guards import guarded
 
@@ -144,3 +144,25 @@ def test_windows_are_checked_where_their_corners_are_out_of_bounds(shift):
     else:
         expected = given[0][np.arange(6)[:, None] + np.arange(3) + shift]
         np.testing.assert_array_equal(windows(*given), expected)
+
+
+@pytest.mark.sample(cpu=cpus()[:1])
+@pytest.mark.parametrize("cpu", cpus())
+def test_half_of_a_symmetric_product_gives_each_element_once(monkeypatch, cpu):
+    monkeypatch.setenv("GORG_CPU", cpu)
+    x, total = gorg.input("x", "f32[k, n]"), gorg.input("total", "f32[n, n]")
+
+    def add(i, sums):
+        scaled = x * gorg.astype(i + 1, x.dtype)
+        return sums + scaled.T @ scaled
+
+    sums = gorg.fori_loop(0, 2, add, total)
+    with guarded():
+        executable = gorg.compile([x, total], sums)
+    rng = np.random.default_rng(0)
+    for terms, size in (0, 3), (5, 1), (3, 64), (1100, 131), (2, 1203):
+        x, total = rng.integers(4, size=(terms, size)), rng.integers(99, size=(size, size))
+        found = executable(x.astype(np.float32), total.astype(np.float32))
+        np.testing.assert_array_equal(found, total + 5 * x.T @ x)
+    _, (schedule,) = schedules(lambda x: x.T @ x, "f32[k, n]")
+    assert schedule.is_mirrored

@@ -28,7 +28,7 @@ from gorg.ir import labels
 from gorg.ir.expr import Buffer
 from gorg.ir.stages import Routine
 from gorg.types import sizes
-from gorg.types.dtypes import I64, INFO, DType
+from gorg.types.dtypes import COMPLEX, I64, INFO, DType
 from gorg.types.sizes import Size
 
 
@@ -55,7 +55,9 @@ _loaded: dict[_Variant, tuple[Cases, int]] = {}
 
 def cost(launch: Routine) -> Size:
     """In the units of `effort.cost`."""
-    return TABLE[launch.name].cost(*launch.numbers)
+    row = TABLE[launch.name]
+    is_complex = not row.takes_parts and any(x.dtype in COMPLEX for x in launch.reads)
+    return row.cost(*launch.numbers) * (4 if is_complex else 1)  # The real products in one.
 
 
 def work(launch: Routine) -> Size:

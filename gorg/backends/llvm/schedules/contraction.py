@@ -88,6 +88,7 @@ class Tiles(Schedule):
         (self.in_panel,) = expr.rewrite([self.right], axes=moves)
         """The right operand, by a panel and a column within it."""
         self.is_packed = self._needs_packing()
+        self.is_mirrored = products.is_mirrored(self.nest, product, target.machine)
         strides = {load: expr.stride(load, self.inner) for load in expr.loads([self.left])}
         self.strided = [
             load for load, step in strides.items() if not isinstance(step, int) or step > self.width
@@ -135,6 +136,8 @@ class Tiles(Schedule):
         column = task // blocks % panels * self.width
         first_row = task % blocks * tiles * self.height
         last_row = b.minimum(first_row + tiles * self.height, point.count(self.rows))
+        if self.is_mirrored:  # The rows above the panel's own square come from earlier panels.
+            first_row = b.maximum(first_row, column)
         sums = b.offset(scratch, self.dtype, (self.depth + self.lane_count) * self.width)
 
         cuts = point.index(sizes.ceil_divide(self.inner.extent, self.depth))
@@ -145,7 +148,10 @@ class Tiles(Schedule):
         steps = (runs + together - 1) // together * cuts
         is_single = steps == 1
         # With nothing to sum there is still one step, of no depth, which stores zeros.
-        for step in b.loop(0, b.maximum(steps, 1)):
+        turns = b.maximum(steps, 1)
+        if self.is_mirrored:
+            turns = b.select(b.compare("slt", first_row, last_row), turns, 0)
+        for step in b.loop(0, turns):
             point.check_stop()
             first = step // b.maximum(cuts, 1) * together if self.outer else 0
             start = step % b.maximum(cuts, 1) * self.depth
@@ -168,6 +174,8 @@ class Tiles(Schedule):
                     self._fill(point, block, row, tile, earlier)
                 with b.when(is_last):
                     self._finish(point, tile, row, last_row, column)
+                    if self.is_mirrored:
+                        self._mirror(point, tile, row, last_row, column)
 
     def _fill(
         self, point: Point, block: _Block, row: Int, tile: Value, earlier: Value | None
@@ -312,6 +320,17 @@ class Tiles(Schedule):
             for vector in at.vectors(columns, self.lane_count, span=span):
                 total = self._get(b.offset(line, self.dtype, vector.bound[columns]))
                 vector.store(self.nest, [total])
+
+    def _mirror(self, point: Point, tile: Value, row: Int, last_row: Int, column: Int) -> None:
+        """The same across the diagonal, for the rows below the panel's own square."""
+        b = point.b
+        (rows,) = self.rows
+        first = b.maximum(row, column + self.width)
+        last = b.minimum(row + self.height, last_row)
+        for j in b.loop(0, b.select(b.compare("slt", first, last), self.width, 0)):
+            for i in b.loop(first, last):
+                total = memory.read(tile, (i - row) * self.width + j, self.dtype)
+                point.at({rows: column + j, self.columns: i}).store(self.nest, [total])
 
 
 def _support(left: Expr, inner: Axis) -> Expr:
