@@ -27,6 +27,7 @@ from gorg.ir.passes import (
     short_axes,
     slots,
     split_kernels,
+    strips,
     unroll,
     views,
 )
@@ -54,6 +55,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     steps = run(short_axes.write_out_short_axes, steps)
     steps = run(complexes.split_products, steps)
     steps = run(inline.inline_producers, steps)
+    steps = run(strips.cut_into_strips, steps)
 
     # Kernels.
     launches = run(fuse.fuse_stages, steps)

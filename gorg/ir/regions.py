@@ -87,6 +87,9 @@ class Loop(Generic[_S_co]):
     """Whether only a derivative needs it, so that its checks alone are no reason to run it."""
     is_narrow: bool = False
     """Whether it has no carries, and each turn is a chain of kernels too small to fill a device."""
+    is_strips: bool = False
+    """Whether its turns are parts of whole-array work, each sized for one worker's cache. None is
+    longer than the first."""
 
     @property
     def blocks(self) -> tuple[Block[_S_co], ...]:

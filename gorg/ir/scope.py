@@ -31,6 +31,8 @@ class Tuning:
     shares_arguments: bool = False
     """Whether kernels work on the caller's own arrays, and so can overwrite one in place."""
     has_routines: bool = False
+    cached_side: int | None = None
+    """The side of a square of elements that stays in a worker's cache, if strips are wanted."""
 
 
 @attrs.frozen(eq=False)

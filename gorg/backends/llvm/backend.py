@@ -51,6 +51,7 @@ TUNING = Tuning(
     has_vectors=True,
     shares_arguments=True,
     has_routines=True,
+    cached_side=256,
 )
 
 # What a cache entry may make anew. The rest of a module, such as constants and host calls, is found

@@ -16,7 +16,7 @@ from gorg.ir.sizing import is_dynamic
 from gorg.ir.stages import Routine
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
-from gorg.types.sizes import Size
+from gorg.types.sizes import Atom, Size
 
 TURN_WORK = 16
 """What a turn counts for besides its kernels, so that even an empty loop comes to poll."""
@@ -130,7 +130,8 @@ class Plans:
             return False
         if any(map(self.assembly.is_measured, regions.walk(loop.body.steps))):
             return False
-        if any(sizes.is_nonnegative(x - PARALLEL_WORK) for x in self.steady_kernel_work(loop)):
+        amounts = self.steady_kernel_work(loop)
+        if not loop.is_strips and any(sizes.is_nonnegative(x - PARALLEL_WORK) for x in amounts):
             return False
         work = self.steady_work(loop)
         return not isinstance(work, int) or work >= PARALLEL_WORK
@@ -139,15 +140,16 @@ class Plans:
         """Of each kernel and routine for which that is known when the loop begins."""
         moving = independence.bound_in(loop)
         working = (x for x in regions.walk([loop]) if isinstance(x, Kernel | Routine))
-        amounts = dict.fromkeys(map(self.assembly.work_of, working))
+        amounts = dict.fromkeys(_in_first_strip(self.assembly.work_of(x), loop) for x in working)
         return [work for work in amounts if moving.isdisjoint(sizes.leaves(work))]
 
     def steady_work(self, loop: Loop[Launch]) -> Size | None:
         """The most that the whole loop does, if that is known when it begins."""
         work = self._most_work(loop)
-        if work is None or not independence.bound_in(loop).isdisjoint(sizes.leaves(work)):
+        if work is None:
             return None
-        return work
+        work = _in_first_strip(work, loop)
+        return work if independence.bound_in(loop).isdisjoint(sizes.leaves(work)) else None
 
     def _most_work(self, launch: Launch) -> Size | None:
         if isinstance(launch, Kernel | Routine):
@@ -162,3 +164,10 @@ class Plans:
         if count is None or (launch.going is not None and not self.is_fixed(launch)):
             return None
         return sizes.maximum(count, 0) * (sizes.total(known) + TURN_WORK)
+
+
+def _in_first_strip(work: Size, loop: Loop[Launch]) -> Size:
+    """On the first turn of each loop over strips, which is the longest."""
+    loops = (x for x in regions.walk([loop]) if isinstance(x, Loop) and x.is_strips)
+    first: dict[Atom, Size] = {x.turn: 0 for x in loops}
+    return sizes.substitute(work, first.get)

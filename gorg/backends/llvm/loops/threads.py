@@ -35,6 +35,10 @@ _SUPERVISED_WORK = 16 * PARALLEL_WORK
 _SCALAR_COST = 16
 # Each thread has room for so many bytes of private buffers. Kernels on more have threads anyway.
 _PRIVATE_BYTES = 1 << 22
+# The gradient of attention over 8,192 keys has 12 MiB of strips and sums.
+_PRIVATE_STRIP_BYTES = 1 << 24
+# With this many turns for each thread, the last round leaves few idle for long.
+_EVEN_TURNS = 4
 _GROWTH = 4
 _UNKNOWN = -1
 
@@ -75,15 +79,23 @@ def share(caller: Steps, plans: Plans, loop: Loop[Launch], function: Value, poin
     step = widened.lanes if widened else 1
     count = point.index(loop.turn.count)
     offsets, private_bytes = _private_places(assembly, loop)
-    room = sizes.minimum(private_bytes, _PRIVATE_BYTES)
+    most_bytes = _PRIVATE_STRIP_BYTES if loop.is_strips else _PRIVATE_BYTES
+    room = sizes.minimum(private_bytes, most_bytes)
     called = (x for x in kernels_in([loop]) if x in assembly.callees)
     assembly.scratch |= {room, *(room + assembly.callees[x].scratch_bytes for x in called)}
 
+    threads = word(caller.frame, Field.THREADS)
+    amounts = plans.steady_kernel_work(loop)
+    are_short = [b.compare("slt", point.index(x), PARALLEL_WORK) for x in amounts]
+    if loop.is_strips:  # A strip stays in cache only if one thread does all its kernels.
+        is_even = b.compare("eq", count % threads, 0)
+        is_even |= b.compare("sge", count, threads * _EVEN_TURNS)
+        are_short = [is_short | is_even for is_short in are_short]
     conditions = [
-        b.compare("sgt", word(caller.frame, Field.THREADS), 1),
+        b.compare("sgt", threads, 1),
         b.compare("sgt", count, step),
-        b.compare("sle", point.index(private_bytes), _PRIVATE_BYTES),
-        *(b.compare("slt", point.index(x), PARALLEL_WORK) for x in plans.steady_kernel_work(loop)),
+        b.compare("sle", point.index(private_bytes), most_bytes),
+        *are_short,
     ]
     work = plans.steady_work(loop)
     if work is None:
