@@ -125,6 +125,8 @@ class Analysis:
         steps = list(regions.walk(loop.body.steps))
         if any(isinstance(step, HostCall | Allocate | Swap) for step in steps):
             return None
+        if loop.is_strips:  # Its indices are too involved to prove what its maker knows.
+            return None if loop.carries else Independence(())
         if not self._has_private_sizes(loop):
             return None
         shared = [x for x in written_in(loop) if x not in set(self.private(loop))]

@@ -23,7 +23,7 @@ from gorg.ir.kernels import (
     Swap,
     byte_count,
 )
-from gorg.ir.regions import Block, Branch, Loop
+from gorg.ir.regions import Block, Branch, Loop, Window
 from gorg.ir.sizing import Allocate, Bind, Require
 from gorg.ir.stages import Check, HostCall, Routine, Scalars, Scatter, Stage
 from gorg.types import dtypes, sizes
@@ -197,10 +197,20 @@ class Listing:
         for step in block.steps:
             yield from self._step(step)
         for own, destination in block.exports.items():
-            if own is not destination.buffer:
+            if isinstance(destination, Window):
+                yield f"export {self.name(destination.buffer)}{_box(destination)} = {self.name(own)}"
+            elif own is not destination.buffer:
                 prefix = str(list(destination.prefix)) if destination.prefix else ""
                 prefix += "" if destination.shift == 0 else f"[{destination.shift}:]"
                 yield f"export {self.name(destination.buffer)}{prefix} = {self.name(own)}"
+
+
+def _box(window: Window) -> str:
+    """As slices, each with the positions that it skips."""
+    parts = list(map(str, window.prefix))
+    for axis, skipped in zip(window.axes, window.skipped, strict=True):
+        parts[axis] += ":" if skipped == 0 else f": but the first {skipped}"
+    return f"[{', '.join(parts)}]"
 
 
 class _Formulas:

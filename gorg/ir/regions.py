@@ -30,6 +30,21 @@ class Destination:
     """Where it starts on the last axis, which may be longer than its own."""
 
 
+@attrs.frozen
+class Window(Destination):
+    """A box anywhere in `buffer`. Its `prefix` is its corner, with a position on every axis."""
+
+    axes: tuple[int, ...] = ()
+    """For each axis of the value, the number of the one that it goes along."""
+    skipped: tuple[Size, ...] = ()
+    """And how many positions at its start are another turn's to write."""
+
+    def at(self, index: Iterable[Size]) -> list[Size]:
+        """Where this element of the value goes."""
+        offsets = dict(zip(self.axes, index, strict=True))
+        return [start + offsets.get(axis, 0) for axis, start in enumerate(self.prefix)]
+
+
 @attrs.frozen(eq=False)
 class Block(Generic[_S_co]):
     """Steps whose buffers are their own, except those that `exports` sends outside.
@@ -89,7 +104,7 @@ class Loop(Generic[_S_co]):
     """Whether it has no carries, and each turn is a chain of kernels too small to fill a device."""
     is_strips: bool = False
     """Whether its turns are parts of whole-array work, each sized for one worker's cache. None is
-    longer than the first."""
+    longer than the first, and they depend on each other only through the carries."""
 
     @property
     def blocks(self) -> tuple[Block[_S_co], ...]:

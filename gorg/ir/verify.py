@@ -18,7 +18,7 @@ from gorg.ir.buffers.reads import conflicts
 from gorg.ir.expr import Apply, Axis, Buffer, Computed, Expr, IndexValue, Load, Reduced, Turn
 from gorg.ir.kernels import AnyStep, Interface, Kernel, Nest, Slots, Swap
 from gorg.ir.printing import Listing
-from gorg.ir.regions import Block, Branch, Loop
+from gorg.ir.regions import Block, Branch, Loop, Window
 from gorg.ir.sizing import Bind, Require
 from gorg.ir.stages import Check, HostCall, Routine, Scalars, Scatter, Stage
 from gorg.types import sizes
@@ -130,8 +130,10 @@ class _Flow:
         is_stage = isinstance(step, Stage | Scatter | Scalars)
         _require(not (is_stage and self._has_kernels), "a stage is left among kernels")
         for buffer in step.writes:
-            # A stage defines its buffer. A kernel may also change one of its own block's.
+            # A stage defines its buffer. A kernel may also change one of its own block's, and a
+            # loop may export straight through the loop around it.
             may_change = self._has_kernels and (buffer in written or buffer in shared)
+            may_change = may_change or (isinstance(step, Loop) and buffer in shared)
             _require(may_change or buffer not in self._defined, "{} is defined twice", buffer)
         if not isinstance(step, Loop | Branch):
             self._forms.check(step, (*self._turns, *self._sizes))
@@ -190,6 +192,9 @@ class _Flow:
             if own is not whole or own not in self._readable:
                 _require_written(own, written, "export")
             is_alike = own.shape == whole.shape[len(destination.prefix) :] or destination.shift != 0
+            if isinstance(destination, Window):
+                ranks = len(destination.axes), len(destination.prefix)
+                is_alike = ranks == (len(own.shape), len(whole.shape))
             fits = own.dtype == whole.dtype and is_alike
             _require(fits, "{} does not fit its destination in {}", own, whole)
         return written

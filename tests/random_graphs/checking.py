@@ -3,10 +3,12 @@
 import os
 from unittest import mock
 
+import attrs
 import numpy as np
 
 import gorg
 from gorg.backends.llvm import target
+from gorg.backends.llvm.backend import TUNING, LlvmBackend
 from gorg.types import dtypes, sizes
 from tests.random_graphs.drawing import sizes_of, wide
 from tests.random_graphs.graph import RandomGraph
@@ -28,6 +30,11 @@ def settings(seed):
     return {"GORG_CPU": names[seed // 2 % len(names)], "GORG_NUM_THREADS": str(1 + seed % 2)}
 
 
+def with_cached_side(side):
+    """With a small one, even small matrices are cut into strips."""
+    return mock.patch.object(LlvmBackend, "tuning", attrs.evolve(TUNING, cached_side=side))
+
+
 def check(seed, backend, length=None):
     """Assert that the graph's results have their inferred types, and are those of "numpy"."""
     graph = RandomGraph(seed, length)
@@ -47,7 +54,8 @@ def check(seed, backend, length=None):
         return [*executable(*feed.values()), *(variable.value for variable in graph.updates)]
 
     is_cached = seed % 5 < 2
-    with mock.patch.dict(os.environ, settings(seed)), guarded(share_slots=is_cached):
+    cache = with_cached_side([TUNING.cached_side, 4, 12][seed // 7 % 3])
+    with mock.patch.dict(os.environ, settings(seed)), guarded(share_slots=is_cached), cache:
         if is_cached and backend == "llvm":
             compiled(backend)  # So that the one that runs comes from the disk.
         executables = [compiled(backend), compiled("numpy")]

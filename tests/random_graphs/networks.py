@@ -107,6 +107,37 @@ def pairs(g):
     return _perhaps_with_gradients(g, total / 64, [x, y])
 
 
+def scores(g):
+    """A matrix far larger than what it is made from, and reductions of it along either side."""
+    rows, columns = (g.random.choice([*g.extents, 33, 48, 70, 131]) for _ in range(2))
+    batch = tuple(g.random.choices([*g.extents, 2, 3], k=g.random.choice([0, 1, 1, 2])))
+    most = math.prod(max(g.lengths(size)) for size in (*batch, rows, columns))
+    require(most * g.repeats <= 200_000 and min(g.lengths(columns)))
+    shared = tuple(1 if g.chance(0.25) else size for size in batch)
+    width = g.random.choice([2, 3, 4])
+    q = g.leaf_of((*batch, rows, width), g.real)
+    k, v = (g.leaf_of((*shared, columns, width), g.real) for _ in range(2))
+
+    def attention():
+        mask = g.leaf_of((rows, columns), g.real)
+        mask = g.random.choice([None, mask, mask > 0])
+        return gorg.nn.attention(q, k, v, mask, causal=g.chance(0.5))
+
+    s = gorg.tanh(q @ k.mT)
+    y = g.random.choice(
+        [
+            attention,
+            attention,
+            lambda: gorg.nn.softmax(s, -2) @ v,
+            lambda: (s / (2 + s.mean(-1, keepdims=True))).mT @ q,
+            lambda: s.cumsum(-1).mean(-2),
+            lambda: gorg.exp(s).mean(g.random.choice([-1, -2, (-1, -2), None])),
+        ]
+    )()
+    y = y / 16
+    return _perhaps_with_gradients(g, y * squashed(y.sum()) if g.chance(0.4) else y, [q, k, v])
+
+
 def recurrent(g):
     """One or two loops over the same inputs and weights, with products worth taking out."""
     require(g.depth < 2)
@@ -164,4 +195,4 @@ def formula(g):
 
 
 MOVES = {convolution: 2, pooling: 1.5, einsum: 1.5, dense: 0.7, pairs: 0.5, recurrent: 1.2}
-MOVES |= {formula: 0.5}
+MOVES |= {formula: 0.5, scores: 1}

@@ -65,11 +65,11 @@ import attrs
 from gorg.ir import kernels, regions, stages
 from gorg.ir.buffers import rollback
 from gorg.ir.buffers.placement import Placement, Rules, is_small
-from gorg.ir.buffers.renaming import copy_kernel, pinned, renamed
+from gorg.ir.buffers.renaming import copy_kernel, copy_to_window, pinned, renamed
 from gorg.ir.buffers.ties import with_ties
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Kernel, Launch, Nest, Store, Swap
-from gorg.ir.regions import Block, Branch, Destination, Loop
+from gorg.ir.regions import Block, Branch, Destination, Loop, Window
 from gorg.ir.scope import Scope
 from gorg.types.local_sizes import locals_in
 
@@ -110,6 +110,9 @@ class _Assignment:
         end = max((k + 1 for k, x in enumerate(order) if kernels.is_barrier(x)), default=0)
         early = {memory.get(x, x) for x in regions.writes(order[:end])}
         for own, place in exports.items():
+            if isinstance(place, Window) and any(x != 0 for x in place.skipped):
+                order.append(copy_to_window(place, own))
+                continue
             held = memory.get(own, own)
             is_in_time = place.buffer not in self._mobile or held not in early
             if is_in_time and self._can_move(held, place, rules, fixed) and held not in updates:

@@ -6,17 +6,25 @@ from collections.abc import Iterable, Mapping
 
 import attrs
 
-from gorg.ir import kernels, regions, stages
-from gorg.ir.expr import Buffer
-from gorg.ir.kernels import Kernel, Launch, Swap
+from gorg.ir import expr, kernels, regions, stages
+from gorg.ir.expr import Buffer, Expr, Load
+from gorg.ir.kernels import Kernel, Launch, Nest, Store, Swap
 from gorg.ir.passes import fuse
-from gorg.ir.regions import Block, Branch, Carry, Destination, Loop
+from gorg.ir.regions import Block, Branch, Carry, Destination, Loop, Window
 from gorg.ir.sizing import Bind
 from gorg.ir.stages import Check, HostCall, Routine, Stage, Tensor
 
 
 def copy_kernel(target: Buffer, source: Buffer, label: str = "copy") -> Kernel:
     return fuse.kernel_of([Stage(target, stages.own_load(source), label)], [target])
+
+
+def copy_to_window(window: Window, source: Buffer) -> Kernel:
+    """All of it that is not skipped."""
+    axes = stages.axes_of([x - y for x, y in zip(source.shape, window.skipped, strict=True)])
+    index = tuple(axis.size + first for axis, first in zip(axes, window.skipped, strict=True))
+    target = Load(source.dtype, window.buffer, tuple(window.at(index)), None)
+    return Kernel("map", (Nest(axes, (Store(target, expr.load(source, index)),)),), ("copy",))
 
 
 def pinned(launches: Iterable[Launch]) -> set[Buffer]:
@@ -35,7 +43,15 @@ def renamed(launches: Iterable[Launch], places: Mapping[Buffer, Destination]) ->
     places = {buffer: place for buffer, place in places.items() if place != Destination(buffer)}
     if not places:
         return list(launches)
-    rule = kernels.redirect(places)
+    redirect = kernels.redirect(places)
+
+    def rule(part: Expr) -> Expr:
+        if not isinstance(part, Load):
+            return part
+        place = places.get(part.buffer)
+        if isinstance(place, Window):
+            return expr.load(place.buffer, place.at(part.index), part.guard)
+        return redirect(part)
 
     def new(buffer: Buffer) -> Buffer:
         return places[buffer].buffer if buffer in places else buffer

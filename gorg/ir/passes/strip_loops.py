@@ -1,24 +1,31 @@
 """Making a group of stages into a loop over their batch and strips of their rows, for `strips.py`.
 
-All strips have one height, so that no buffer's size depends on the turn. The last one therefore
-ends at the last row and may overlap the one before, and a sum over rows leaves the overlap out.
+A turn computes a *piece* of each stage. All strips have one height, so that no buffer's size depends
+on the turn. The last one therefore ends at the last row, and may overlap the one before. What is
+exported, and what is summed over rows, leaves the overlap out.
 
-Each turn exports its *piece* of every result to a stack, which a stage after the loop reads. A large
-sum over rows is carried instead, by an inner loop, so that the outer one's turns stay independent.
+A small sum over rows is exported by each turn, and added up after the loop. A large one is carried
+by an inner loop over a *run* of strips, so that the turns of the outer one stay independent.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
 
 from gorg.ir import expr, kernels, regions, stages
 from gorg.ir.expr import Axis, Buffer, Expr, Load, Turn
-from gorg.ir.regions import Block, Carry, Destination, Loop
+from gorg.ir.regions import Block, Carry, Destination, Loop, Window
 from gorg.ir.stages import Stage, Step
 from gorg.types import sizes
 from gorg.types.sizes import Size
+
+# A small batch is cut into runs until there are this many turns for threads to share. For one head
+# of 2,048 tokens, sharing each kernel made the gradient 30% slower than it is with no strips.
+_ENOUGH_TURNS = 16
+# The strips in a run, which repay clearing, storing and adding up its sums.
+_SHORTEST_RUN = 8
 
 
 @attrs.frozen
@@ -33,123 +40,150 @@ class Member:
         return self.axes[-1] in self.stage.reduced
 
 
-@attrs.frozen
-class _Level:
-    """One loop. Its turns go over these of the members' axes, by their numbers in `Member.axes`."""
+@attrs.frozen(eq=False)
+class _Split:
+    """One of the `Member.axes`, by its number, in `count` parts. The rows have two, one in another."""
 
-    turn: Turn
-    counts: Mapping[int, Size]
+    number: int
+    count: Size
 
-    def positions(self) -> dict[int, Size]:
-        index = stages.unravelled(self.turn.size, tuple(self.counts.values()))
-        return dict(zip(self.counts, index, strict=True))
-
-    def turn_at(self, positions: Mapping[int, Size]) -> Size:
-        number: Size = 0
-        for axis, count in self.counts.items():
-            number = number * count + positions[axis]
-        return number
+    def is_reduced_by(self, member: Member) -> bool:
+        return member.axes[self.number] in member.stage.reduced
 
 
 def looped(members: Sequence[Member], swollen: Sequence[Stage], side: int, depth: int) -> list[Step]:
     """Steps that compute all but the swollen buffers, inside `depth` other loops."""
-    cut = _Cut(swollen, side)
     results = [member for member in members if member.stage not in swollen]
-    sums = [member for member in results if cut.is_carried(member)]
-    inner = [k for k in cut.counts if sums and all(x.axes[k] in x.stage.reduced for x in sums)]
-    outer = [k for k in cut.counts if k not in inner]
-    levels: list[_Level] = []
-    for numbers in (outer, inner):
-        counts = {k: cut.counts[k] for k in numbers}
-        count = sizes.product(counts.values())
-        if count != 1:
-            levels.append(_Level(Turn(depth + len(levels), count), counts))
+    sums = [x for x in results if x.sums_rows and not _has_small_pieces(x, side)]
+    cut = _Cut(swollen, sums, side)
+    outer = Turn(depth, _count(cut.outer))
+    inner = Turn(depth + (outer.count != 1), _count(cut.inner))
+    turn = _Position(cut, _positions(cut.outer, outer) | _positions(cut.inner, inner))
 
-    positions: dict[int, Size] = dict.fromkeys(cut.counts, 0)
-    for level in levels:
-        positions |= level.positions()
-    pieces = cut.pieces(members, positions)
+    pieces = turn.pieces(members)
     steps: list[Step] = list(pieces.values())
-    stacks = {member: pieces[member].buffer for member in results}
-    stacked_by: dict[Member, list[_Level]] = {member: [] for member in results}
-    for level in reversed(levels):
-        carried = sums if list(level.counts) == inner else []
-        steps, stacks = _loop(level.turn, steps, stacks, carried)
-        for member in set(results).difference(carried):
-            stacked_by[member].insert(0, level)
-    gathered = [cut.gathered(member, stacks[member], stacked_by[member]) for member in results]
-    return [*regions.closed(steps), *gathered]
+    starts: list[Step] = []
+    totals: list[Step] = []
+    carries: list[Carry] = []
+    exports: dict[Buffer, Destination] = {}
+    run_exports: dict[Buffer, Destination] = {}
+    for member in results:
+        piece = pieces[member]
+        is_carried = member in sums and inner.count != 1
+        splits = cut.outer if is_carried else cut.outer + cut.inner
+        partial = [x for x in splits if x.count != 1 and x.is_reduced_by(member)]
+        window = turn.window(member, partial)
+        if partial:
+            totals.append(_total(member.stage, window.buffer))
+        if is_carried:
+            carry, start, addition = _carried(piece)
+            carries.append(carry)
+            starts.append(start)
+            steps.append(addition)
+            run_exports[carry.current] = window
+        else:
+            exports[piece.buffer] = window
+
+    if inner.count != 1:
+        loop = Loop(inner, None, tuple(carries), Block(tuple(steps), exports), is_strips=True)
+        steps = [*starts, loop]
+        exports = {x.buffer: Destination(x.buffer) for x in exports.values()} | run_exports
+    if outer.count != 1:
+        steps = [Loop(outer, None, (), Block(tuple(steps), exports), is_strips=True)]
+    elif inner.count != 1:  # Each carry is then the whole of its sum.
+        totals += [Stage(y.buffer, stages.own_load(x), "copy") for x, y in run_exports.items()]
+    else:
+        return [member.stage for member in members]
+    return [*regions.closed(steps), *totals]
 
 
-def _loop(
-    turn: Turn, steps: Sequence[Step], pieces: Mapping[Member, Buffer], carried: Sequence[Member]
-) -> tuple[list[Step], dict[Member, Buffer]]:
-    """The steps in a loop, and for each piece its total or its stack."""
-    assert turn.count is not None
-    before: list[Step] = []
-    body = list(steps)
-    carries = []
-    exports = {}
-    results = {}
-    for member, piece in pieces.items():
-        if member not in carried:
-            results[member] = Buffer(piece.dtype, (turn.count, *piece.shape))
-            exports[piece] = Destination(results[member], (turn.size,))
-            continue
-        kind = str(member.stage.reduction)
-        carry = Carry(*(Buffer(piece.dtype, piece.shape) for _ in range(3)))
-        terms = map(stages.own_load, (carry.current, piece))
-        label = member.stage.label
-        before.append(Stage(carry.initial, stages.identity(kind, piece.dtype), label))
-        body.append(Stage(carry.following, expr.apply(stages.combiner(kind), *terms), label))
-        carries.append(carry)
-        results[member] = carry.current
-    loop = Loop(turn, None, tuple(carries), Block(tuple(body), exports), is_strips=True)
-    return [*before, loop], results
+def _has_small_pieces(member: Member, side: int) -> bool:
+    others = (axis for axis in member.stage.own_axes if axis not in member.axes)
+    return sizes.is_nonnegative(side - stages.point_count(others))
+
+
+def _count(splits: Iterable[_Split]) -> Size:
+    return sizes.product(split.count for split in splits)
+
+
+def _positions(splits: Sequence[_Split], turn: Turn) -> dict[_Split, Size]:
+    moving = [split for split in splits if split.count != 1]
+    index = stages.unravelled(turn.size, tuple(split.count for split in moving))
+    return dict.fromkeys(splits, 0) | dict(zip(moving, index, strict=True))
+
+
+def _carried(piece: Stage) -> tuple[Carry, Stage, Stage]:
+    """The carry of its total, and the stages of the first value and of the next."""
+    kind = str(piece.reduction)
+    dtype = piece.buffer.dtype
+    carry = Carry(*(Buffer(dtype, piece.buffer.shape) for _ in range(3)))
+    total = expr.apply(stages.combiner(kind), *map(stages.own_load, (carry.current, piece.buffer)))
+    start = Stage(carry.initial, stages.identity(kind, dtype), piece.label)
+    return carry, start, Stage(carry.following, total, piece.label)
+
+
+def _total(stage: Stage, partial: Buffer) -> Stage:
+    """The stage's result, from a buffer that has leading axes for its partial results."""
+    own = stage.own_axes
+    reduced = stages.axes_of(partial.shape[: len(partial.shape) - len(own)], len(own))
+    kind = "sum" if stage.reduction == "dot" else stage.reduction
+    body = expr.load(partial, stages.index_of(reduced + own))
+    return Stage(stage.buffer, body, stage.label, kind, reduced)
 
 
 class _Cut:
-    """How the swollen buffers of one group are divided among turns."""
+    """How the swollen buffers of one group are divided among the turns of two loops."""
 
-    def __init__(self, swollen: Sequence[Stage], side: int) -> None:
-        self._side = side
-        *batch, self._rows, _ = swollen[0].buffer.shape
-        self._row_axis = len(batch)
+    def __init__(self, swollen: Sequence[Stage], sums: Collection[Member], side: int) -> None:
+        *batch, self.rows, _ = swollen[0].buffer.shape
         whole = _sharing_operands(swollen)
-        lines = sizes.product(batch[k] for k in whole)
-        most = _most_rows(swollen, side) // sizes.maximum(lines, 1)
-        strips = sizes.ceil_divide(self._rows, sizes.maximum(most, 2))
-        self._height = sizes.ceil_divide(self._rows, sizes.maximum(strips, 1))
-        self._is_exact = strips * self._height == self._rows
-        self.counts = {k: extent for k, extent in enumerate(batch) if k not in whole}
-        """How many parts each axis that is cut has."""
-        self.counts[self._row_axis] = strips
+        self.batch = [_Split(k, extent) for k, extent in enumerate(batch) if k not in whole]
+        summed = [x for x in self.batch if sums and all(map(x.is_reduced_by, sums))]
+        apart = [x for x in self.batch if x not in summed]
 
-    def is_carried(self, member: Member) -> bool:
-        """A stack of small sums costs less than turns that must go in order."""
-        length = stages.point_count(self._kept(member, member.stage.own_axes))
-        return member.sums_rows and not sizes.is_nonnegative(self._side - length)
+        lines = sizes.maximum(sizes.product(batch[k] for k in whole), 1)
+        most = sizes.maximum(_most_rows(swollen, side) // lines, 2)
+        strips = sizes.ceil_divide(self.rows, most)
+        runs = _run_count(strips, _count(apart)) if sums else 1
+        self.runs = _Split(len(batch), runs)
+        self.strips = _Split(len(batch), sizes.ceil_divide(strips, runs))
+        strips = runs * self.strips.count
+        # A buffer has no axis of size 1.
+        height = sizes.ceil_divide(self.rows, sizes.maximum(strips, 1))
+        self.height = 2 if height == 1 else height
+        self.is_exact = strips * self.height == self.rows
 
-    def _kept(self, member: Member, axes: Iterable[Axis]) -> list[Axis]:
+        self.outer = [*apart, self.runs] if sums else [*apart, self.runs, self.strips]
+        self.inner = [*summed, self.strips] if sums else []
+
+    def kept(self, member: Member, axes: Iterable[Axis]) -> list[Axis]:
         """Without those of which a turn takes one position."""
-        fixed = [member.axes[k] for k in self.counts if k != self._row_axis]
+        fixed = [member.axes[split.number] for split in self.batch]
         return [axis for axis in axes if axis not in fixed]
 
-    def _start(self, strip: Size) -> Size:
-        start = strip * self._height
-        return start if self._is_exact else sizes.minimum(start, self._rows - self._height)
 
-    def _within(self, member: Member, index: Sequence[Size], strip: Size) -> list[Size]:
-        """The index in a piece, for one in the member's whole buffer."""
-        row = member.axes[-1]
-        kept = self._kept(member, member.stage.own_axes)
-        return [index[x.position] - (self._start(strip) if x == row else 0) for x in kept]
+class _Position:
+    """Where one turn is, in each buffer."""
 
-    def pieces(
-        self, members: Sequence[Member], positions: Mapping[int, Size]
-    ) -> dict[Member, Stage]:
-        """The stages of the turn that has these positions on the axes that are cut."""
-        strip = positions[self._row_axis]
+    def __init__(self, cut: _Cut, positions: Mapping[_Split, Size]) -> None:
+        self._cut = cut
+        self._positions = positions
+        strip = positions[cut.runs] * cut.strips.count + positions[cut.strips]
+        self._start = strip * cut.height
+        self._new_rows = cut.height
+        """How many, at the end of the strip, are in no earlier one."""
+        if not cut.is_exact:
+            left = cut.rows - self._start
+            # Where runs have rounded up the number of strips, the last may have no rows left.
+            left = left if cut.runs.count == 1 else sizes.maximum(left, 0)
+            self._new_rows = sizes.minimum(cut.height, left)
+            self._start = sizes.minimum(self._start, cut.rows - cut.height)
+
+    def _corner(self, member: Member) -> dict[Axis, Size]:
+        corner = {member.axes[x.number]: self._positions[x] for x in self._cut.batch}
+        return corner | {member.axes[-1]: self._start}
+
+    def pieces(self, members: Sequence[Member]) -> dict[Member, Stage]:
         makers = {member.stage.buffer: member for member in members}
         found: dict[Member, Stage] = {}
 
@@ -157,21 +191,20 @@ class _Cut:
             if not isinstance(part, Load) or part.buffer not in makers:
                 return part
             maker = makers[part.buffer]
-            index = self._within(maker, part.index, strip)
+            corner = self._corner(maker)
+            kept = self._cut.kept(maker, maker.stage.own_axes)
+            index = (part.index[axis.position] - corner.get(axis, 0) for axis in kept)
             return expr.load(found[maker].buffer, index, part.guard)
 
         for member in members:
             stage = member.stage
             row = member.axes[-1]
-            start = self._start(strip)
-            height = self._height
-            if member.sums_rows and not self._is_exact:
-                start = strip * height
-                height = sizes.minimum(height, self._rows - start)
-            kept = enumerate(self._kept(member, stage.axes))
+            height = self._new_rows if member.sums_rows else self._cut.height
+            kept = enumerate(self._cut.kept(member, stage.axes))
             axes = {x: Axis(k, height if x == row else x.extent) for k, x in kept}
-            moves: dict[Axis, Size] = {member.axes[k]: positions[k] for k in self.counts}
-            moves |= {old: new.size + (start if old == row else 0) for old, new in axes.items()}
+            moves = self._corner(member)
+            moves[row] += self._cut.height - height
+            moves |= {old: moves.get(old, 0) + new.size for old, new in axes.items()}
             (body,) = expr.rewrite([stage.body], redirected, moves)
             shape = stages.extents(axes[x] for x in stage.own_axes if x in axes)
             found[member] = attrs.evolve(
@@ -183,26 +216,22 @@ class _Cut:
             )
         return found
 
-    def gathered(self, member: Member, stack: Buffer, levels: Sequence[_Level]) -> Stage:
-        """The member's whole buffer, from the pieces that these loops have stacked."""
-        stage = member.stage
-        own = stage.own_axes
-        positions: dict[int, Size] = {}
-        reduced: list[Axis] = []
-        for k, count in self.counts.items():
-            axis = member.axes[k]
-            if axis in own:
-                positions[k] = axis.size // self._height if k == self._row_axis else axis.size
-            elif count != 1 and any(k in level.counts for level in levels):
-                reduced.append(Axis(len(own) + len(reduced), count))
-                positions[k] = reduced[-1].size
-            else:
-                positions[k] = 0
-        turns = [level.turn_at(positions) for level in levels]
-        within = self._within(member, stages.index_of(own), positions[self._row_axis])
-        kind = "sum" if stage.reduction == "dot" else stage.reduction
-        body = expr.load(stack, (*turns, *within))
-        return Stage(stage.buffer, body, stage.label, kind if reduced else None, tuple(reduced))
+    def window(self, member: Member, partial: Sequence[_Split]) -> Window:
+        """Where its piece goes: in its own buffer, or a new one with an axis for each `partial`."""
+        own = member.stage.own_axes
+        buffer = member.stage.buffer
+        if partial:
+            buffer = Buffer(buffer.dtype, (*(x.count for x in partial), *buffer.shape))
+        corner = self._corner(member)
+        start = (*(self._positions[x] for x in partial), *(corner.get(x, 0) for x in own))
+        kept = self._cut.kept(member, own)
+        overlap = self._cut.height - self._new_rows
+        return Window(
+            buffer,
+            start,
+            axes=tuple(len(partial) + axis.position for axis in kept),
+            skipped=tuple(overlap if axis == member.axes[-1] else 0 for axis in kept),
+        )
 
 
 def _sharing_operands(swollen: Sequence[Stage]) -> set[int]:
@@ -221,3 +250,10 @@ def _most_rows(swollen: Sequence[Stage], side: int) -> Size:
     fitting = min(side**2 // x if isinstance(x, int) else 0 for x in columns)
     terms = (stages.point_count(stage.reduced) for stage in swollen)
     return max(fitting, side // 4, *(x for x in terms if isinstance(x, int)))
+
+
+def _run_count(strips: Size, batch: Size) -> Size:
+    if not isinstance(batch, int) or batch >= _ENOUGH_TURNS:
+        return 1
+    wanted = sizes.ceil_divide(_ENOUGH_TURNS, batch)
+    return sizes.maximum(sizes.minimum(wanted, strips // _SHORTEST_RUN), 1)

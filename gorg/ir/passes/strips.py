@@ -1,6 +1,15 @@
 """Computing a swollen buffer a strip of rows at a time, and using each strip while it is in cache.
 
-EXAMPLE
+    for i0 < 4096, i1 < 1024: tmp0[i0, i1] = dot over i2 < 8 of (in0[i0, i2] * in1[i2, i1])
+    for i0 < 4096: out0[i0] = max over i1 < 1024 of tmp0[i0, i1]
+
+becomes
+
+    loop t0 < 64:
+      for i0 < 64, i1 < 1024:
+        tmp1[i0, i1] = dot over i2 < 8 of (in0[i0 + 64*t0, i2] * in1[i2, i1])
+      for i0 < 64: tmp2[i0] = max over i1 < 1024 of tmp1[i0, i1]
+      export out0[64*t0:] = tmp2
 
 So attention stores no scores, and nor does a kernel matrix times a vector, or a search for the
 nearest points. `swollen.py` says which buffers those are, and which stages are their sinks. Here
@@ -16,7 +25,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from gorg.ir import expr, stages
 from gorg.ir.expr import Axis, Buffer, Load
-from gorg.ir.passes import inline, strip_loops, swollen
+from gorg.ir.passes import strip_loops, swollen
 from gorg.ir.passes.prune import prune
 from gorg.ir.regions import Block, Branch, Loop
 from gorg.ir.scope import Scope
@@ -37,11 +46,9 @@ def cut_into_strips(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
     if side is None:
         return steps
     try:
-        cut = _block(steps, scope.kept, side, depth=0)
+        return _block(steps, scope.kept, side, depth=0)
     except TooComplexError:
         return steps
-    # Each loop leaves views of its results behind.
-    return steps if cut == list(steps) else inline.inline_producers(cut, scope)
 
 
 def _block(steps: Sequence[Step], kept: Iterable[Buffer], side: int, depth: int) -> list[Step]:

@@ -61,6 +61,9 @@ EXAMPLES = {
     "write_out_short_axes": graph(lambda x: x.max(-1), "f64[n, 3]"),
     "split_products": graph(lambda x, y: x @ y, "c128[30, k]", "c128[k, 20]"),
     "inline_producers": graph(lambda x, y: (x * y).sum(), "f64[n]", "f64[n]"),
+    "cut_into_strips": graph(
+        lambda x, y: (x @ y).max(-1), "f64[4096, 8]", "f64[8, 1024]", cached_side=256
+    ),
     "fuse_stages": graph(lambda x: x.max(-1) - x.min(-1), "f64[n, m]"),
     "fuse_rows": graph(lambda x: x / x.sum(-1, keepdims=True), "f64[n, m]"),
     "assign_buffers": graph(doubling, "f64[n]"),

@@ -37,8 +37,8 @@ _SCALAR_COST = 16
 _PRIVATE_BYTES = 1 << 22
 # The gradient of attention over 8,192 keys has 12 MiB of strips and sums.
 _PRIVATE_STRIP_BYTES = 1 << 24
-# With this many turns for each thread, the last round leaves few idle for long.
-_EVEN_TURNS = 4
+# Two threads that shared each kernel of a strip did the work of 1.33, for attention's gradient.
+_LEAST_BUSY_PERCENT = 67
 _GROWTH = 4
 _UNKNOWN = -1
 
@@ -88,8 +88,8 @@ def share(caller: Steps, plans: Plans, loop: Loop[Launch], function: Value, poin
     amounts = plans.steady_kernel_work(loop)
     are_short = [b.compare("slt", point.index(x), PARALLEL_WORK) for x in amounts]
     if loop.is_strips:  # A strip stays in cache only if one thread does all its kernels.
-        is_even = b.compare("eq", count % threads, 0)
-        is_even |= b.compare("sge", count, threads * _EVEN_TURNS)
+        rounds = (count + threads - 1) // threads
+        is_even = b.compare("sge", count * 100, rounds * threads * _LEAST_BUSY_PERCENT)
         are_short = [is_short | is_even for is_short in are_short]
     conditions = [
         b.compare("sgt", threads, 1),
