@@ -198,7 +198,8 @@ class Listing:
             yield from self._step(step)
         for own, destination in block.exports.items():
             if isinstance(destination, Window):
-                yield f"export {self.name(destination.buffer)}{_box(destination)} = {self.name(own)}"
+                box = _box(destination)
+                yield f"export {self.name(destination.buffer)}{box} = {self.name(own)}"
             elif own is not destination.buffer:
                 prefix = str(list(destination.prefix)) if destination.prefix else ""
                 prefix += "" if destination.shift == 0 else f"[{destination.shift}:]"

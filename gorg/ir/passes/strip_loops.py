@@ -1,8 +1,8 @@
 """Making a group of stages into a loop over their batch and strips of their rows, for `strips.py`.
 
-A turn computes a *piece* of each stage. All strips have one height, so that no buffer's size depends
-on the turn. The last one therefore ends at the last row, and may overlap the one before. What is
-exported, and what is summed over rows, leaves the overlap out.
+A turn computes a *piece* of each stage. All strips have one height, so that no buffer's size
+depends on the turn. The last one therefore ends at the last row, and may overlap the one before.
+What is exported, and what is summed over rows, leaves the overlap out.
 
 A small sum over rows is exported by each turn, and added up after the loop. A large one is carried
 by an inner loop over a *run* of strips, so that the turns of the outer one stay independent.
@@ -10,6 +10,7 @@ by an inner loop over a *run* of strips, so that the turns of the outer one stay
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import attrs
@@ -42,7 +43,7 @@ class Member:
 
 @attrs.frozen(eq=False)
 class _Split:
-    """One of the `Member.axes`, by its number, in `count` parts. The rows have two, one in another."""
+    """One of the `Member.axes`, by its number, in `count` parts. Rows have runs, then strips."""
 
     number: int
     count: Size
@@ -51,7 +52,9 @@ class _Split:
         return member.axes[self.number] in member.stage.reduced
 
 
-def looped(members: Sequence[Member], swollen: Sequence[Stage], side: int, depth: int) -> list[Step]:
+def looped(
+    members: Sequence[Member], swollen: Sequence[Stage], side: int, depth: int
+) -> list[Step]:
     """Steps that compute all but the swollen buffers, inside `depth` other loops."""
     results = [member for member in members if member.stage not in swollen]
     sums = [x for x in results if x.sums_rows and not _has_small_pieces(x, side)]
@@ -249,7 +252,7 @@ def _most_rows(swollen: Sequence[Stage], side: int) -> Size:
     columns = [stage.buffer.shape[-1] for stage in swollen]
     fitting = min(side**2 // x if isinstance(x, int) else 0 for x in columns)
     terms = (stages.point_count(stage.reduced) for stage in swollen)
-    return max(fitting, side // 4, *(x for x in terms if isinstance(x, int)))
+    return functools.reduce(sizes.maximum, terms, max(fitting, side // 4))
 
 
 def _run_count(strips: Size, batch: Size) -> Size:

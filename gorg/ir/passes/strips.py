@@ -15,7 +15,7 @@ So attention stores no scores, and nor does a kernel matrix times a vector, or a
 nearest points. `swollen.py` says which buffers those are, and which stages are their sinks. Here
 each sink joins a group, with all the swollen stages that it needs, and `strip_loops.py` makes each
 group a loop. A sink that must wait for a group's results, as a gradient waits for the loss, starts
-another. That computes the swollen buffers again, and reads the rows' maxima and sums from the first.
+another. That computes the swollen buffers again, and reads the first's row maxima and sums.
 """
 
 from __future__ import annotations
@@ -35,7 +35,8 @@ from gorg.types.budget import TooComplexError
 # How often a buffer may be computed: for a value, its gradient, and the gradient of that. An
 # iteration that goes over one matrix many times is better off with it stored.
 _MOST_TIMES = 3
-# The instructions for each element, if it is more than once. Heads of 256 features are within it.
+# The instructions for each element, if it is more than once. Heads of 256 features are within it,
+# and a symbolic number of them is taken to be.
 _MOST_REPEATED_WORK = 600
 # To store one buffer can mean storing others. This bounds the search, and so keeps it linear.
 _MOST_ROUNDS = 6
@@ -98,7 +99,7 @@ def _not_worthwhile(groups: Sequence[_Group]) -> set[Buffer]:
     found = set()
     for stage, count in times.items():
         work = stages.point_count(stage.reduced) * expr.cost([stage.body])
-        is_cheap = isinstance(work, int) and work <= _MOST_REPEATED_WORK
+        is_cheap = not isinstance(work, int) or work <= _MOST_REPEATED_WORK
         if count > (_MOST_TIMES if is_cheap else 1):
             found.add(stage.buffer)
     return found
@@ -141,7 +142,7 @@ class _Group:
         self._positions = positions
         self.members: dict[Buffer, strip_loops.Member] = {}
         self.waiting: dict[Buffer, Stage] = {}
-        """The other stages so far that need its results. They follow it, unless a sink needs them."""
+        """Other stages that need its results. They follow it, unless a sink needs them."""
 
     def in_order(self) -> list[strip_loops.Member]:
         return sorted(self.members.values(), key=lambda member: self._positions[member.stage])

@@ -1,8 +1,8 @@
 """Finding the buffers that need never be stored whole, for `strips.py`.
 
 A buffer is *swollen* if it may be far larger than the cache and than all that it is made from, as
-the scores of attention are. So is a map of one. Its last axis has its *columns*, the one before that
-its *rows*, and any others are a batch. A *sink* reads a swollen buffer, and makes a smaller one.
+the scores of attention are. So is a map of one. Its last axis has its *columns*, the one before
+that its *rows*, and any others are a batch. A *sink* reads one, and makes something far smaller.
 """
 
 from __future__ import annotations
@@ -14,13 +14,15 @@ from gorg.ir.expr import Axis, Buffer, Load
 from gorg.ir.stages import Stage, Step
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
-from gorg.types.sizes import Size
 
 # How many times larger it is than an operand. A transformer's widest layer is 4 times its input,
 # and is better stored than computed again for its gradient.
 _GROWTH = 8
 # And than a square that fits the cache.
 _SQUARES = 16
+# What a named size is taken for, in sides of that square. So all pairs of two are swollen, and a
+# narrow layer on a symbolic batch is not.
+_NAMED_SIDES = 6
 
 
 def find(
@@ -72,16 +74,19 @@ def can_cut(stage: Stage, axes: Collection[Axis]) -> bool:
 
 def _swells(stage: Stage, side: int) -> bool:
     shape = stage.buffer.shape
-    # With a symbolic number of terms, every product of matrices would count.
-    if len(shape) < 2 or not isinstance(stages.point_count(stage.reduced), int):
+    if len(shape) < 2 or sizes.is_nonnegative(side - 1 - shape[-1]):
         return False
-    if _is_below(shape[-1], side) or _is_below(stage.buffer.length, _SQUARES * side**2):
+    likely = sizes.substitute(stage.buffer.length, lambda _: _NAMED_SIDES * side)
+    if not sizes.is_nonnegative(likely - _SQUARES * side**2):
+        return False
+    # With a symbolic number of terms any layer might swell. A square is one of all pairs instead.
+    if not isinstance(stages.point_count(stage.reduced), int) and shape[-1] != shape[-2]:
         return False
     for load in stage.loads:
         present = expr.axes_in([load])
         copies = stages.point_count(x for x in stage.own_axes if x not in present)
         terms = stages.point_count(x for x in stage.reduced if x in present)
-        if _is_below(copies, _GROWTH * terms):
+        if sizes.is_nonnegative((_GROWTH - 1) * terms - copies):
             return False
     return True
 
@@ -95,7 +100,3 @@ def _is_sink(stage: Stage, load: Load, first: Load) -> bool:
     if keeps_rows and not set(axes).issubset(stage.own_axes):
         return False
     return not sizes.is_nonnegative(_GROWTH // 2 * stage.buffer.length - load.buffer.length)
-
-
-def _is_below(size: Size, bound: Size) -> bool:
-    return sizes.is_nonnegative(bound - 1 - size)

@@ -168,6 +168,7 @@ def attention(
     broadcasts to `[..s, m, n]`: True means attend, and a float is added to the score. With
     `causal`, the last query sees every key, the one before it all but the last, and so on. A query
     that sees no key gives zeros. The scores of 16-bit floats are f32, as their mask may be.
+    On the CPU, long sequences take memory in proportion to their length, and so do their gradients.
 
     >>> values = [[1.0], [3.0]]
     >>> gorg.evaluate(gorg.nn.attention(np.zeros((2, 4)), np.zeros((2, 4)), values, causal=True))
