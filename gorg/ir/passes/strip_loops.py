@@ -252,7 +252,7 @@ def _most_rows(swollen: Sequence[Stage], side: int) -> Size:
     columns = [stage.buffer.shape[-1] for stage in swollen]
     fitting = min(side**2 // x if isinstance(x, int) else 0 for x in columns)
     terms = (stages.point_count(stage.reduced) for stage in swollen)
-    return functools.reduce(sizes.maximum, terms, max(fitting, side // 4))
+    return functools.reduce(sizes.maximum, [fitting, side // 4, *terms])
 
 
 def _run_count(strips: Size, batch: Size) -> Size:

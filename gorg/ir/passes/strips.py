@@ -37,7 +37,7 @@ from gorg.types.budget import TooComplexError
 _MOST_TIMES = 3
 # The instructions for each element, if it is more than once. Heads of 256 features are within it,
 # and a symbolic number of them is taken to be.
-_MOST_REPEATED_WORK = 600
+_MOST_REPEATED_WORK = 300
 # To store one buffer can mean storing others. This bounds the search, and so keeps it linear.
 _MOST_ROUNDS = 6
 

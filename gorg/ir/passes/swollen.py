@@ -14,6 +14,7 @@ from gorg.ir.expr import Axis, Buffer, Load
 from gorg.ir.stages import Stage, Step
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
+from gorg.types.sizes import Size
 
 # How many times larger it is than an operand. A transformer's widest layer is 4 times its input,
 # and is better stored than computed again for its gradient.
@@ -60,7 +61,7 @@ def with_sources(buffers: Iterable[Buffer], swollen: Mapping[Buffer, Stage]) -> 
 
 def leading_axes(stage: Stage, load: Load) -> tuple[Axis, ...] | None:
     """The stage's axes that go over the batch and the rows of a swollen buffer, if some do."""
-    axes = {(axis.size, axis.extent): axis for axis in stage.axes}
+    axes: dict[tuple[Size, Size], Axis] = {(axis.size, axis.extent): axis for axis in stage.axes}
     pairs = list(zip(load.index[:-1], load.buffer.shape, strict=False))
     if len(set(pairs)) < len(pairs) or not all(pair in axes for pair in pairs):
         return None
