@@ -17,9 +17,11 @@ from gorg.ir.buffers import assign
 from gorg.ir.kernels import Interface, Program, Slots
 from gorg.ir.passes import (
     contractions,
+    forms,
     fuse,
     inline,
     layouts,
+    orders,
     recurrences,
     reshape_loops,
     rows,
@@ -56,6 +58,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     steps = run(complexes.split_products, steps)
     steps = run(inline.inline_producers, steps)
     steps = run(strips.cut_into_strips, steps)
+    steps = run(orders.follow_readers, steps)
 
     # Kernels.
     launches = run(fuse.fuse_stages, steps)
@@ -67,8 +70,9 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     # The loops of each kernel. These come late, since fusion compares axes.
     launches = run(reshape_loops.merge_axes, launches)
     launches = run(reshape_loops.split_axes, launches)
+    launches = run(forms.choose_products, launches)
+    launches = run(forms.choose_layouts, launches)
     launches = run(split_kernels.split_reduction, launches)
-    launches = run(split_kernels.split_epilogue, launches)
 
     return run(slots.assign_slots, launches)
 

@@ -1,5 +1,6 @@
 """Comparing a backend with "numpy" on a random graph."""
 
+import contextlib
 import os
 from unittest import mock
 
@@ -8,8 +9,9 @@ import numpy as np
 
 import gorg
 from gorg.backends.llvm import target
-from gorg.backends.llvm.backend import TUNING, LlvmBackend
+from gorg.backends.llvm.backend import LlvmBackend
 from gorg.types import dtypes, sizes
+from tests.random_graphs.choices import chosen_at_random
 from tests.random_graphs.drawing import sizes_of, wide
 from tests.random_graphs.graph import RandomGraph
 from tests.random_graphs.guards import guarded
@@ -32,7 +34,9 @@ def settings(seed):
 
 def with_cached_side(side):
     """With a small one, even small matrices are cut into strips."""
-    return mock.patch.object(LlvmBackend, "tuning", attrs.evolve(TUNING, cached_side=side))
+    usual = LlvmBackend.tuning.fget
+    tuning = property(lambda backend: attrs.evolve(usual(backend), cached_side=side))
+    return mock.patch.object(LlvmBackend, "tuning", tuning)
 
 
 def check(seed, backend, length=None):
@@ -54,8 +58,16 @@ def check(seed, backend, length=None):
         return [*executable(*feed.values()), *(variable.value for variable in graph.updates)]
 
     is_cached = seed % 5 < 2
-    cache = with_cached_side([TUNING.cached_side, 4, 12][seed // 7 % 3])
-    with mock.patch.dict(os.environ, settings(seed)), guarded(share_slots=is_cached), cache:
+    choices = contextlib.nullcontext() if is_cached or seed % 5 == 2 else chosen_at_random(seed)
+    strips = (
+        with_cached_side(4 if seed // 7 % 2 else 12) if seed // 7 % 3 else contextlib.nullcontext()
+    )
+    with (
+        mock.patch.dict(os.environ, settings(seed)),
+        guarded(share_slots=is_cached),
+        choices,
+        strips,
+    ):
         if is_cached and backend == "llvm":
             compiled(backend)  # So that the one that runs comes from the disk.
         executables = [compiled(backend), compiled("numpy")]

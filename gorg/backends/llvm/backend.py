@@ -7,8 +7,8 @@ import ctypes
 import functools
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
@@ -30,7 +30,8 @@ from gorg.backends.llvm import (
 from gorg.backends.llvm.assembly import PARALLEL_WORK
 from gorg.backends.llvm.frame import Field, Layout, Request
 from gorg.backends.llvm.module import Module
-from gorg.backends.storage import ALIGNMENT, Storage, aligned_bytes, aligned_like, cannot_allocate
+from gorg.backends.llvm.workspace import Workspace
+from gorg.backends.storage import ALIGNMENT, Storage, aligned_like, cannot_allocate
 from gorg.errors import AllocationError, GorgError
 from gorg.ir import checks, pipeline, tables
 from gorg.ir.expr import Buffer, Turn
@@ -43,17 +44,6 @@ from gorg.types import sizes
 from gorg.types.local_sizes import Local, locals_in
 from gorg.types.sizes import Atom, Compound, Poly
 
-# Scratch memory is laid out before a call starts.
-TUNING = Tuning(
-    fits_scratch=lambda row: not is_dynamic(row),
-    few_outputs=64,
-    chunk=16384,
-    has_vectors=True,
-    shares_arguments=True,
-    has_routines=True,
-    cached_side=256,
-)
-
 # What a cache entry may make anew. The rest of a module, such as constants and host calls, is found
 # among the draft's own objects.
 _SIZES = (Poly, Compound, Local, Measured, Turn)
@@ -64,7 +54,19 @@ _STORED = (Module, target.Target, Layout, Interface, Buffer, *_LAUNCHES, *_SIZES
 @attrs.frozen
 class LlvmBackend:
     target: target.Target = attrs.Factory(target.current)
-    tuning = TUNING
+
+    @property
+    def tuning(self) -> Tuning:
+        return Tuning(
+            # Scratch memory is laid out before a call starts.
+            fits_scratch=lambda row: not is_dynamic(row),
+            few_outputs=64,
+            chunk=16384,
+            machine=self.target.machine,
+            shares_arguments=True,
+            has_routines=True,
+            cached_side=256,
+        )
 
     def build(self, draft: contract.Draft, storages: Sequence[Storage]) -> NativeProgram:
         found = _cached(draft, self.target)
@@ -74,8 +76,12 @@ class LlvmBackend:
         self, program: Program, storages: Sequence[Storage]
     ) -> tuple[NativeProgram, contract.Tally]:
         assembly = timing.TimedAssembly(program, self.target)
-        timed = module.assemble(assembly).compiled()
+        timed = _compiled(module.assemble(assembly))
         return NativeProgram(timed, storages, lambda: timed), assembly
+
+
+def _compiled(written: Module) -> Module:
+    return attrs.evolve(written, text=launching.imported(written.text)).compiled()
 
 
 def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
@@ -96,7 +102,7 @@ def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
         rows, _, code = entry.partition(b"\n")
         found: Module = table.restore(json.loads(rows), _STORED)
         return attrs.evolve(found, code=code)
-    compiled = module.generate(draft.program, cpu).compiled()
+    compiled = _compiled(module.generate(draft.program, cpu))
     bare = attrs.evolve(compiled, code=b"", text="", kernels=())
     with contextlib.suppress(tables.NoRowError):
         cache.write(name, json.dumps(table.save(bare, _STORED)).encode() + b"\n" + compiled.code)
@@ -111,10 +117,13 @@ class NativeProgram:
         self._storages = tuple(storages)
         self._regenerate = regenerate
         self._written = contract.written(compiled.interface, storages)
-        self._library = linker.load(compiled.code, ["gorg_main"], compiled.imports)
+        imports = compiled.imports | bridge.exports()
+        self._library = linker.load(compiled.code, ["gorg_main"], imports)
         self._threads = pool.thread_count()
-        self._spare = np.empty(1, object)
-        self._spare[0] = aligned_bytes(0)
+        self._workspace = Workspace()
+
+    def share_workspace(self, shared: dict[Hashable, Any]) -> None:
+        self._workspace = shared.setdefault(len(self._module.layout.entries), self._workspace)
 
     @functools.cached_property
     def kernels(self) -> Sequence[contract.KernelSource]:
@@ -164,9 +173,12 @@ class NativeProgram:
         self, values: Mapping[Atom, int], classes: Sequence[type], *, single: bool
     ) -> contract.Shortcut | None:
         plan, workers = self._plan(values)
-        # After a fork, workers must be started again, and only `call` does that.
+        if not self._storages and workers:
+            # After a fork, workers must be started again, and only `call` does that.
+            workers.grow(self._threads)
+            return plan.function(classes, single=single, veto=workers.is_empty)
         if not self._storages:
-            return None if workers else plan.function(classes, single=single)
+            return plan.function(classes, single=single)
         # A shortcut takes no claim, so with variables it must hold the GIL throughout.
         if plan.is_long or self._module.calls_python:
             return None
@@ -195,7 +207,7 @@ class NativeProgram:
             values=values,
             template=template,
             is_long=self._module.layout.has_loops or sum(work) >= PARALLEL_WORK,
-            spare=self._spare,
+            workspace=self._workspace,
             arena_bytes=arena_bytes,
             allocate=functools.partial(heap.arena, arena_bytes, len(self._module.layout.entries)),
             fail=functools.partial(self._fail, values),

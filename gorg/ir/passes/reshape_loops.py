@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from gorg.ir import expr
+from gorg.ir import expr, stages
 from gorg.ir.expr import Axis
 from gorg.ir.kernels import Kernel, Nest
 from gorg.ir.scope import Tuning, each_kernel
+from gorg.ir.tiling import records
 from gorg.types import sizes
 from gorg.types.sizes import Atom, Size
 
-# A run of neighbours that is shorter than this is better gathered than given a loop.
-_SHORTEST_RUN = 8
 # Dividing by an extent takes the square of its length, and a `concat` has a term for each part.
 _LONGEST_EXTENT = 32
 
@@ -33,33 +32,53 @@ def merge_axes(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
           for i0 < m*n
             out0[i0] = (in0[i0] + in1[i0])
     """
+    return [merged(kernel)]
+
+
+def merged(kernel: Kernel) -> Kernel:
     if kernel.kind in ("scatter", "cumulative"):  # The order of their points matters.
-        return [kernel]
-    # A contraction's last axis is its columns, which stay apart from its rows.
-    apart = slice(len(kernel.rows), -1 if kernel.kind == "contraction" else None)
-    nests = (_merge(_merge(nest, nest.axes[apart]), nest.reduced) for nest in kernel.nests)
-    return [kernel.with_nests(nests)]
+        return kernel
+    rank = len(kernel.rows)
+    nests = (_merge(_merge(nest, nest.axes[rank:]), nest.reduced) for nest in kernel.nests)
+    return kernel.with_nests(nests)
 
 
 def _merge(nest: Nest, axes: Sequence[Axis]) -> Nest:
-    """Merge each pair of neighbours among `axes` whose quotient and remainder cancel everywhere."""
+    """Merge each run of neighbours among `axes` whose quotients and remainders cancel."""
     if len(axes) < 2:
         return nest
-    inner = axes[-1]
+    indices = {index: sizes.slopes(index) for index in expr.indices(nest.expressions)}
+    runs = [[axes[-1]]]
     for outer in reversed(axes[:-1]):
-        if sizes.length(inner.extent) > _LONGEST_EXTENT:
-            inner = outer
-            continue
-        both = Axis(outer.position, outer.extent * inner.extent)
-        quotient = sizes.floor_divide(both.size, inner.extent)
-        moves: dict[Atom, Size] = {outer: quotient, inner: both.size - inner.extent * quotient}
-        moved = (sizes.substitute(x, moves.get) for x in set(expr.indices(nest.expressions)))
-        if any(both in atom.size.leaves for index in moved for atom in sizes.compounds(index)):
-            inner = outer
-            continue
-        nest = _with_axes(nest.rewritten(axes=moves), {outer: [both], inner: []})
-        inner = both
-    return nest
+        run = [outer, *runs[-1]]
+        is_short = sizes.length(stages.point_count(runs[-1])) <= _LONGEST_EXTENT
+        if is_short and all(_cancels(run, *pair) for pair in indices.items()):
+            runs[-1] = run
+        else:
+            runs.append([outer])
+    moves: dict[Atom, Size] = {}
+    replacements: dict[Axis, list[Axis]] = {}
+    for run in (x for x in runs if len(x) > 1):
+        whole, own = _as_one(run)
+        moves |= own
+        replacements |= {axis: [] for axis in run} | {run[0]: [whole]}
+    return _with_axes(nest.rewritten(axes=moves), replacements) if moves else nest
+
+
+def _as_one(run: Sequence[Axis]) -> tuple[Axis, dict[Atom, Size]]:
+    """The axis that takes their place, and each of them in terms of it."""
+    whole = Axis(run[0].position, stages.point_count(run))
+    return whole, dict(zip(run, stages.unravelled(whole.size, stages.extents(run)), strict=True))
+
+
+def _cancels(run: Sequence[Axis], index: Size, slopes: Mapping[Atom, Size | None]) -> bool:
+    """Given that they do without the first axis."""
+    outer, inner = (slopes.get(axis, 0) for axis in run[:2])
+    if outer is not None and inner is not None:
+        return outer == inner * run[1].extent
+    whole, moves = _as_one(run)
+    moved = sizes.substitute(index, moves.get)
+    return not any(whole in atom.size.leaves for atom in sizes.compounds(moved))
 
 
 @each_kernel
@@ -87,14 +106,20 @@ def split_axes(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
 def _split(nest: Nest, axes: Sequence[Axis]) -> Nest:
     if not axes:
         return nest
-    last = axes[-1]
+    # The lanes may come to lie along the axis before a record's fields.
+    for axis in dict.fromkeys([axes[-1], *axes[: len(axes) - len(records.short(axes))][-1:]]):
+        nest = _split_one(nest, axis)
+    return nest
+
+
+def _split_one(nest: Nest, last: Axis) -> Nest:
     for index in expr.indices([*nest.bodies, *nest.values]):
         for atom in sizes.compounds(index):
             if atom.operator != "//" or atom.left != last.size:
                 continue
             run = atom.right
             turns, rest = sizes.divide(last.extent, run)
-            if rest != 0 or sizes.is_nonnegative(_SHORTEST_RUN - 1 - run):
+            if rest != 0:
                 continue
             outer = Axis(last.position, turns)
             inner = Axis(1 + max(axis.position for axis in nest.axes + nest.reduced), run)

@@ -5,7 +5,7 @@ import pytest
 
 import gorg
 from gorg import nn
-from gorg.backends.llvm.backend import TUNING
+from gorg.backends.llvm.backend import LlvmBackend
 from gorg.ir import expr, regions
 from gorg.ir.kernels import byte_count
 from gorg.ir.regions import Loop
@@ -29,7 +29,7 @@ def with_gradients(y, sources):
 
 
 def planned(inputs, outputs):
-    return program_of(inputs, outputs, cached_side=TUNING.cached_side)
+    return program_of(inputs, outputs, cached_side=LlvmBackend().tuning.cached_side)
 
 
 def mebibytes(program):

@@ -1,6 +1,6 @@
-"""Reducing down the columns of a wide matrix, as in `x @ w` and `w.sum(0)`.
+"""Reducing down the columns of a matrix that no cache holds, as in `x @ w` and `w.sum(0)`.
 
-A vector that went down all the rows would use a cache line or two of each page, and would take as
+A tile that went down all the rows would use only a few cache lines of each page, and would take as
 long for 16-bit floats as for f32. So a task keeps the totals of a wide span of columns in memory,
 and goes along it once for each band of rows. Each total still takes its terms in the same order,
 so the result does not depend on the spans.
@@ -15,7 +15,7 @@ from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.schedules.base import Schedule
-from gorg.backends.llvm.schedules.basic import Points, accumulate, accumulator, identities
+from gorg.backends.llvm.schedules.reductions import Reductions, accumulated, identities, store
 from gorg.backends.llvm.target import Target
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Load
@@ -32,20 +32,26 @@ _BAND = 8
 _TOTALS_BYTES = 128 * 1024
 # A row of no more elements than this is a few cache lines, and the next one follows it.
 _NARROW = 128
-# Bands made a factorisation of 200 rows, whose matrices are in cache, a third slower.
-_CACHED_BYTES = 2 * 1024 * 1024
+# From the last-level cache, a tile that went down all the rows was faster. From memory it was as
+# fast if it took this much of each row, and with a quarter of that it took 1.7 times as long.
+_CACHED_BYTES = 32 * 1024 * 1024
+_WIDE_TILE_BYTES = 512
 # The room for one total of any dtype, and for one prefetch.
 _TOTAL_BYTES = 8
 _LINE_BYTES = 64
 
 
 def reduction(kernel: Kernel, target: Target) -> Schedule:
-    return (Columns if _may_be_wide(kernel.nests[0]) else Points)(kernel, target)
+    plain = Reductions(kernel, target)
+    nest = plain.nest
+    if not nest.axes or plain.tile.axis is not nest.axes[-1] or plain.tile.rows > 1:
+        return plain
+    taken = plain.tile.lanes * plain.tile.columns
+    is_narrow = any(taken * x.dtype.itemsize < _WIDE_TILE_BYTES for x in _matrices(nest))
+    return Columns(kernel, target) if is_narrow and _may_be_wide(nest) else plain
 
 
 def _may_be_wide(nest: Nest) -> bool:
-    if not nest.reduced or nest.reduces_along_rows:
-        return False
     margins = _margins(nest)
     is_chunked = any(isinstance(leaf, Axis) for x in margins for leaf in sizes.leaves(x))
     return not is_chunked and not any(sizes.is_nonnegative(-x) for x in margins)
@@ -53,7 +59,11 @@ def _may_be_wide(nest: Nest) -> bool:
 
 def _margins(nest: Nest) -> list[Size]:
     """Bands pay if all of these are positive."""
-    footprints = (point_count([*expr.axes_in([x])]) * x.dtype.itemsize for x in _matrices(nest))
+    # The rows of a matrix of windows overlap, so it is no larger than its buffer.
+    footprints = (
+        sizes.minimum(point_count([*expr.axes_in([x])]), x.buffer.length) * x.dtype.itemsize
+        for x in _matrices(nest)
+    )
     rows, columns = nest.reduced[-1].extent, nest.axes[-1].extent
     return [rows - 2 * _BAND, columns - _NARROW, sum(footprints) - _CACHED_BYTES]
 
@@ -65,16 +75,16 @@ def _matrices(nest: Nest) -> list[Load]:
     return [x for x in found if expr.stride(x, column) in (1, 2)]
 
 
-class Columns(Points):
+class Columns(Reductions):
     """A task is one point of the outer axes, and a span of the last.
 
-    With symbolic sizes it has the code of `Points` too, for a matrix that turns out small.
+    With symbolic sizes it has the code of `Reductions` too, for a matrix that turns out small.
     """
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
-        self._margins = _margins(kernel.nests[0])
-        self._lanes = self.across(self.nest)
+        self._margins = _margins(self.nest)
+        self._lanes = self.lanes(self.nest.axes[-1], self.nest.bodies + self.nest.values, 2)
         vector_bytes = self._lanes * _TOTAL_BYTES * len(self.nest.reductions)
         self._most_vectors = max(_TOTALS_BYTES // vector_bytes, 1)
         self.scratch_bytes = self._most_vectors * vector_bytes
@@ -119,7 +129,7 @@ class Columns(Points):
         start = task % count * length
         span = start, b.minimum(start + length, point.index(column.extent))
         point = point.unravel(outer, task // count)
-        kinds = list(map(accumulator, nest.reductions))
+        kinds = [each.accumulator for each in nest.reductions]
 
         def places(position: Int) -> list[Value]:
             first = b.offset(scratch, U8, (position - start) * (len(kinds) * _TOTAL_BYTES))
@@ -142,7 +152,7 @@ class Columns(Points):
                 write(vector.bound[column], totals)
         for vector in point.vectors(column, lanes, span=span):
             pairs = zip(read(vector.bound[column]), nest.bodies, strict=True)
-            self.store(vector, self.nest, [primitives.cast(b, x, body.dtype) for x, body in pairs])
+            store(vector, self.nest, [primitives.cast(b, x, body.dtype) for x, body in pairs])
 
 
 def _bands(point: Point, nest: Nest) -> Iterator[tuple[Point, tuple[Int, Int]]]:
@@ -165,8 +175,7 @@ def _add_band(vector: Point, nest: Nest, rows: tuple[Int, Int], totals: list[Val
             ahead = vector.at({row: position + _BAND}).address(load)
             for offset in range(0, vector.lanes * load.dtype.itemsize, _LINE_BYTES):
                 memory.prefetch(b.offset(ahead, U8, offset))
-        for number, each in enumerate(nest.reductions):
-            totals[number] = accumulate(vector.at({row: position}), each, totals[number])
+        totals[:] = accumulated(vector.at({row: position}), nest, totals)
 
 
 def _ceil_divide(x: Int, y: Int) -> Int:

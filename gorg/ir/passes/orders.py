@@ -1,0 +1,82 @@
+"""Computing a reduction in the order of axes that its only reader wants, if that costs less.
+
+EXAMPLE
+
+The reader then needs no transpose, and can become the reduction's epilogue. For a product of
+matrices this makes rows of its columns, so the cost model compares the two.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import attrs
+
+from gorg.ir import expr, regions, stages
+from gorg.ir.expr import Axis, Buffer, Load
+from gorg.ir.kernels import byte_count
+from gorg.ir.passes import fuse, reshape_loops
+from gorg.ir.scope import Scope, each_block
+from gorg.ir.stages import Stage, Step
+from gorg.ir.tiling import costs
+from gorg.ir.tiling.costs import Machine
+from gorg.ir.tiling.kernels import cost
+from gorg.types import sizes
+
+# In cycles for each byte: to write a temporary that is too large for a core's cache, and read it.
+_ROUND_TRIP = 0.15
+
+
+@each_block
+def follow_readers(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
+    machine = scope.tuning.machine
+    if machine is None:
+        return steps
+    readers = Counter([*scope.kept, *regions.reads(steps)])
+    result = list(steps)
+    places: dict[Buffer, int] = {}
+    for place, step in enumerate(steps):
+        if not isinstance(step, Stage) or step.running:
+            continue
+        if step.reduced:
+            places[step.buffer] = place
+            continue
+        for load in step.loads:
+            if load.buffer in places and readers[load.buffer] == 1:
+                pair = result[places[load.buffer]], result[place]
+                result[places[load.buffer]], result[place] = _better(*pair, load, machine)
+    return result
+
+
+def _better(reduction: Step, reader: Step, load: Load, machine: Machine) -> tuple[Step, Step]:
+    assert isinstance(reduction, Stage)
+    assert isinstance(reader, Stage)
+    order = _as_read(reduction.own_axes, load)
+    if load.operands or order == reduction.own_axes:
+        return reduction, reader
+    moved = reduction.transposed(order, reduction.reduced)
+    own = expr.load(moved.buffer, [load.index[axis.position] for axis in order])
+    (body,) = expr.rewrite([reader.body], lambda part: own if part is load else part)
+    following = attrs.evolve(reader, body=body)
+    gains = _cycles(moved, following, machine) < _cycles(reduction, reader, machine)
+    return (moved, following) if gains else (reduction, reader)
+
+
+def _as_read(axes: tuple[Axis, ...], load: Load) -> tuple[Axis, ...]:
+    """In the order of the reader's axes, if it goes along them all."""
+    along = [[x.position for x in sizes.leaves(k) if isinstance(x, Axis)] for k in load.index]
+    if not all(along):
+        return axes
+    return tuple(sorted(axes, key=lambda axis: max(along[axis.position])))
+
+
+def _cycles(reduction: Stage, reader: Stage, machine: Machine) -> float:
+    def of(*group: Stage) -> float:
+        kernel = reshape_loops.merged(fuse.kernel_of(group, [group[-1].buffer]))
+        return min(cost(x, machine).cycles for x in (kernel, attrs.evolve(kernel, kind="reduce")))
+
+    buffer = reduction.buffer
+    if buffer.shape == reader.buffer.shape and stages.own_load(buffer) in reader.loads:
+        return of(reduction, reader)
+    return of(reduction) + of(reader) + _ROUND_TRIP * costs.typical(byte_count(buffer))
