@@ -30,6 +30,7 @@ from gorg.ir.passes import (
     short_axes,
     slots,
     split_kernels,
+    strips,
     unroll,
     views,
 )
@@ -59,6 +60,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     steps = run(short_axes.write_out_short_axes, steps)
     steps = run(complexes.split_products, steps)
     steps = run(inline.inline_producers, steps)
+    steps = run(strips.cut_into_strips, steps)
     steps = run(orders.follow_readers, steps)
 
     # Kernels.

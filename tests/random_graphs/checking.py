@@ -4,10 +4,12 @@ import contextlib
 import os
 from unittest import mock
 
+import attrs
 import numpy as np
 
 import gorg
 from gorg.backends.llvm import target
+from gorg.backends.llvm.backend import LlvmBackend
 from gorg.types import dtypes, sizes
 from tests.random_graphs.choices import chosen_at_random
 from tests.random_graphs.drawing import sizes_of, wide
@@ -30,6 +32,13 @@ def settings(seed):
     return {"GORG_CPU": names[seed // 2 % len(names)], "GORG_NUM_THREADS": str(1 + seed % 2)}
 
 
+def with_cached_side(side):
+    """With a small one, even small matrices are cut into strips."""
+    usual = LlvmBackend.tuning.fget
+    tuning = property(lambda backend: attrs.evolve(usual(backend), cached_side=side))
+    return mock.patch.object(LlvmBackend, "tuning", tuning)
+
+
 def check(seed, backend, length=None):
     """Assert that the graph's results have their inferred types, and are those of "numpy"."""
     graph = RandomGraph(seed, length)
@@ -50,7 +59,15 @@ def check(seed, backend, length=None):
 
     is_cached = seed % 5 < 2
     choices = contextlib.nullcontext() if is_cached or seed % 5 == 2 else chosen_at_random(seed)
-    with mock.patch.dict(os.environ, settings(seed)), guarded(share_slots=is_cached), choices:
+    strips = (
+        with_cached_side(4 if seed // 7 % 2 else 12) if seed // 7 % 3 else contextlib.nullcontext()
+    )
+    with (
+        mock.patch.dict(os.environ, settings(seed)),
+        guarded(share_slots=is_cached),
+        choices,
+        strips,
+    ):
         if is_cached and backend == "llvm":
             compiled(backend)  # So that the one that runs comes from the disk.
         executables = [compiled(backend), compiled("numpy")]

@@ -65,6 +65,7 @@ class LlvmBackend:
             machine=self.target.machine,
             shares_arguments=True,
             has_routines=True,
+            cached_side=256,
         )
 
     def build(self, draft: contract.Draft, storages: Sequence[Storage]) -> NativeProgram:
