@@ -42,7 +42,7 @@ class Problem:
     weight: Callable[[mpf], mpf]  # Turns the fit's error into the relative error of the left side.
     terms: dict[int, int]  # Of P, by width: the fewest that keep the whole function in its bound.
     divisor_terms: dict[int, int] | None = None  # Of Q, which is otherwise 1.
-    f32_end: mpf | None = None  # Where f32 needs less of the interval.
+    f32_interval: tuple[mpf, mpf] | None = None  # Where f32 needs another.
 
 
 def series(
@@ -92,12 +92,28 @@ def exponential_problems() -> list[Problem]:
             terms={32: 3, 64: 7},
         ),
         Problem(
+            "ATANH_TAIL",
+            "2 atanh(s) / s = 2 + 2 s^2 / 3 + s^4 P(s^2), for the same s",
+            (mpf(0), widest_ratio**2),
+            target=lambda z: (atanh_ratio(z) - 2 - 2 * z / 3) / z**2,
+            weight=lambda z: z**2 / atanh_ratio(z),
+            terms={32: 3, 64: 7},
+        ),
+        Problem(
             "COTH",
             "r coth(r) = 1 + r^2 P(r^2), for |r| <= ln(2) / 4",
             (mpf(0), (half_ln2 / 2) ** 2),
             target=lambda z: (coth_product(z) - 1) / z,
             weight=lambda z: z / coth_product(z),
             terms={32: 2, 64: 5},
+        ),
+        Problem(
+            "CBRT",
+            "cbrt(a) = P(a), roughly, for sqrt(1/8) <= a <= sqrt(8)",
+            (mpmath.sqrt(0.125), mpmath.sqrt(8)),
+            target=mpmath.cbrt,
+            weight=lambda a: 1 / mpmath.cbrt(a),
+            terms={32: 4, 64: 7},
         ),
         series("SINH", "sinh(r) / r", "|r| <= ln(2) / 2", half_ln2, sinh_ratio, {32: 2, 64: 5}),
         series("COSH", "cosh(r)", "|r| <= ln(2) / 2", half_ln2, mpmath.cosh, {32: 3, 64: 5}),
@@ -125,6 +141,12 @@ def error_function_problems() -> list[Problem]:
         x = mpmath.sqrt(-mpmath.expm1(-w))
         return (mpmath.erfinv(x) / x) ** 2
 
+    def shortfall(t: mpf) -> mpf:
+        x = mpmath.sqrt(-mpmath.expm1(-t * t))
+        log_tail = -t * t - mpmath.log(1 + x)  # Of 1 - x, which would cancel.
+        y = mpmath.findroot(lambda y: mpmath.log(mpmath.erfc(y)) - log_tail, t)
+        return t * t - (y / x) ** 2
+
     return [
         Problem(
             "ERF",
@@ -134,7 +156,7 @@ def error_function_problems() -> list[Problem]:
             # The floor keeps P near its target even where erf has rounded to 1.
             weight=lambda x: x * (mpmath.erfc(x) + mpf("1e-15")) / mpmath.erf(x),
             terms={32: 8, 64: 22},
-            f32_end=mpf(4),
+            f32_interval=(mpf(0), mpf(4)),
         ),
         Problem(
             "ERFC",
@@ -144,7 +166,7 @@ def error_function_problems() -> list[Problem]:
             target=erfc_correction,
             weight=lambda v: 0.5 + v,
             terms={32: 10, 64: 22},
-            f32_end=mpf(11) / 14 - 0.5,
+            f32_interval=(mpf("-0.5"), mpf(11) / 14 - 0.5),
         ),
         Problem(
             "ERFINV",
@@ -154,7 +176,17 @@ def error_function_problems() -> list[Problem]:
             weight=lambda w: w / erfinv_square(w) / 2,
             terms={32: 6, 64: 14},
             divisor_terms={32: 6, 64: 14},
-            f32_end=mpf(16),
+            f32_interval=(mpf(0), mpf(16)),
+        ),
+        Problem(
+            "NDTRI",
+            "(erfinv(x) / x)^2 = w - P(t) / Q(t), for 37 <= t^2 = w <= 745 (16 and 104 in f32)",
+            (mpmath.sqrt(37), mpmath.sqrt(745)),
+            target=shortfall,
+            weight=lambda t: 1 / (2 * t * t),
+            terms={32: 3, 64: 9},
+            divisor_terms={32: 3, 64: 8},
+            f32_interval=(mpf(4), mpmath.sqrt(104)),
         ),
     ]
 
@@ -230,8 +262,7 @@ def horner(coefficients: list[mpf], t: mpf) -> mpf:
 
 def remez(problem: Problem, width: int) -> tuple[list[mpf], list[mpf], mpf]:
     """The best P and Q, constant terms first, and their largest weighted error. Q(0) is 1."""
-    low, high = problem.interval
-    high = problem.f32_end if width == 32 and problem.f32_end is not None else high
+    low, high = (problem.f32_interval if width == 32 else None) or problem.interval
     terms = problem.terms[width]
     points = terms + (problem.divisor_terms[width] if problem.divisor_terms else 1)
     angles = [mpmath.pi * (2 * i + 1) / (2 * GRID_POINTS) for i in range(GRID_POINTS)]

@@ -84,6 +84,13 @@ def _erfc(x: mpmath.mpf) -> mpmath.mpf:
     return mpmath.erfc(max(min(x, 40), -40))
 
 
+def _ndtri(p: mpmath.mpf) -> mpmath.mpf:
+    if p > 0.01:
+        return mpmath.sqrt(2) * mpmath.erfinv(2 * p - 1)
+    start = -mpmath.sqrt(-2 * mpmath.log(p))
+    return mpmath.findroot(lambda x: mpmath.log(mpmath.ncdf(x) / p), start)
+
+
 FUNCTIONS = {
     "exp": Measured(np.exp),
     "expm1": Measured(np.expm1),
@@ -92,6 +99,7 @@ FUNCTIONS = {
     "log2": Measured(np.log2),
     "log10": Measured(np.log10),
     "pow": Measured(np.power),
+    "cbrt": Measured(np.cbrt),
     "sigmoid": Measured(lambda x: np.exp(-np.logaddexp(0, -x))),
     "softplus": Measured(lambda x: np.logaddexp(0, x)),
     "logaddexp": Measured(np.logaddexp, size=_larger_term),
@@ -113,6 +121,7 @@ FUNCTIONS = {
     "erf": Measured(None, mpmath.erf, (4, 6)),
     "erfc": Measured(None, _erfc, (10, 27)),
     "erfinv": Measured(None, mpmath.erfinv),
+    "ndtri": Measured(None, _ndtri, (0.5, 2.8e-8)),
     "lgamma": _reflected("lgamma", _lgamma, 12),
     "digamma": _reflected("digamma", functools.partial(_polygamma, 0), 12),
 }
@@ -141,6 +150,10 @@ def compile_functions(names: list[str], dtype: str, cpu: str) -> Callable[..., d
     """A function of two vectors. Those of `names` that take one operand take the first."""
     inputs = [gorg.input(name, f"{dtype}[n]") for name in "xy"]
     outputs = {name: call(name, *inputs[: arity(name)]) for name in names}
+    return compile_for(cpu, inputs, outputs)
+
+
+def compile_for(cpu: str, inputs: list[gorg.Node], outputs: Any) -> Callable[..., Any]:
     previous = os.environ.pop("GORG_CPU", None)
     try:
         if cpu != "host":
@@ -181,7 +194,7 @@ def arguments(name: str, dtype: str, samples: int) -> list[Array]:
             *(random.uniform(low, high, samples).astype(scalar) for low, high in regions),
         ]
     )
-    x[np.isnan(x)] = np.nan  # libm's `pow` treats a signalling NaN apart.
+    x[np.isnan(x)] = np.nan  # The reference `pow` treats a signalling NaN apart.
     if arity(name) == 1:
         return [x]
     # Each meets an unrelated number and one of its own size. Special values meet each other.

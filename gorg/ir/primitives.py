@@ -77,6 +77,10 @@ PRIMITIVES = {
     "shl": Primitive(2, INTEGRAL),
     "shr": Primitive(2, INTEGRAL),
     "select": Primitive(3, ANY, chooser=BOOL),
+    # These change no value. The first marks the condition of a select that seldom holds, and the
+    # second the work that only such a select needs: see `maths/slow_paths.py`.
+    "rarely": Primitive(1, frozenset([BOOL]), cost=0),
+    "defer": Primitive(1, ANY, cost=0),
     # The second operand, which is 0 unless the first holds. A product may then skip it.
     "sparse": Primitive(2, ANY, chooser=BOOL),
     # Floats saturate on the way to integers, and NaN gives 0. To bool is `!= 0`.
@@ -94,8 +98,10 @@ _UNARY_FUNCTIONS = (
 
 FUNCTIONS = {
     **dict.fromkeys(_UNARY_FUNCTIONS, Primitive(1, INEXACT, FUNCTION_COST)),
-    **dict.fromkeys(("erf", "erfc", "lgamma"), Primitive(1, FLOAT, FUNCTION_COST)),
+    **dict.fromkeys(("exp2", "erf", "erfc", "lgamma"), Primitive(1, FLOAT, FUNCTION_COST)),
     "pow": Primitive(2, INEXACT, FUNCTION_COST),
+    # pow, for a constant exponent that is a small multiple of 1/2.
+    "multiplied_pow": Primitive(2, FLOAT, FUNCTION_COST),
     **dict.fromkeys(("atan2", "hypot", "fmod"), Primitive(2, FLOAT, FUNCTION_COST)),
 }
 """Each backend provides these in its own way: from a library, or from `gorg.ir.maths`."""

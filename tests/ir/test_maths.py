@@ -10,9 +10,10 @@ import mpmath
 import numpy as np
 import pytest
 
+import gorg
 from gorg.ir import expr
 from gorg.ir.maths import gamma, table
-from gorg.ir.primitives import PRIMITIVES
+from gorg.ir.primitives import FUNCTIONS, PRIMITIVES
 from gorg.types.dtypes import F32, F64
 
 
@@ -41,6 +42,11 @@ EXACT = {
     "log1p": [*ODD, (-1, -inf), (inf, inf), (-2, nan), (1e-20, 1e-20)],
     "log2": [*LOGARITHM, *((2.0**k, k) for k in range(-149, 128))],
     "log10": [*LOGARITHM, *((float(f"1e{k}"), k) for k in range(-37, 39))],
+    "cbrt": [*ODD[:2], (-inf, -inf), (2.0**-147, 2.0**-49), *((k**3, k) for k in range(-255, 256))],
+    "pow": [(nan, 0, 1), (1, nan, 1), (-1, inf, 1), (-8, 1 / 3, nan), (-0.0, -3, -inf),
+            *((2, k, 2.0**k) for k in range(-149, 128)), *((10, k, 10**k) for k in range(11)),
+            *((x, k, x**k) for x in range(-27, 28) for k in range(6)),
+            *((x * x, 1.5, x**3) for x in range(256))],
     "sigmoid": [(0.0, 0.5), (inf, 1), (-inf, 0.0), (1e4, 1), (-1e4, 0.0)],
     "softplus": [(inf, inf), (-inf, 0.0), (1e4, 1e4), (-1e4, 0.0)],
     "logaddexp": [(-inf, -inf, -inf), (inf, inf, inf), (inf, -inf, inf), (-inf, 3, 3),
@@ -65,6 +71,7 @@ EXACT = {
     "erf": [(0.0, 0.0), (-0.0, -0.0), (6, 1), (inf, 1), (-inf, -1)],
     "erfc": [(0.0, 1), (30, 0.0), (inf, 0.0), (-inf, 2)],
     "erfinv": [(0.0, 0.0), (-0.0, -0.0), (1, inf), (-1, -inf), (1.5, nan), (-inf, nan)],
+    "ndtri": [(0.5, 0.0), (0.0, -inf), (1, inf), (-1e-40, nan), (1.5, nan), (inf, nan)],
     "lgamma": [(1, 0.0), (2, 0.0), *((x, inf) for x in (0.0, -0.0, -1, -2, -1e30, inf, -inf))],
     "digamma": [(0.0, -inf), (-0.0, inf), (inf, inf), (-1, nan), (-1e30, nan), (-inf, nan)],
     "polygamma1": [(0.0, inf), (-0.0, inf), (inf, 0.0), (-3, inf)],
@@ -106,7 +113,8 @@ def test_within_its_bound(name, dtype):
 
 
 def test_every_own_function_is_measured():
-    assert set(table.OWN) <= set(NAMES)
+    """The others have tests of their own."""
+    assert set(table.OWN) - set(NAMES) == {"exp2", "fmod", "multiplied_pow"}
 
 
 @every_cpu
@@ -168,17 +176,90 @@ def test_f64_angles_near_a_multiple_of_half_pi(cpu):
             np.testing.assert_array_max_ulp(compiled(name, "f64", cpu)(x), expected, 1)
 
 
+def _is_slow(node):
+    return isinstance(node, expr.Apply) and any(
+        getattr(x, "primitive", "") == "defer" for x in expr.walk([node])
+    )
+
+
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
-@pytest.mark.parametrize("name", table.OWN)
+@pytest.mark.parametrize("name", sorted(table.OWN.keys() - {"multiplied_pow"}))
 def test_inlining_leaves_fast_primitives_and_operands_in_order(name, dtype):
-    operands = [expr.load(expr.Buffer(dtype, ()), ()) for _ in range(tool.arity(name))]
+    arity = FUNCTIONS[name].arity
+    operands = [expr.load(expr.Buffer(dtype, ()), ()) for _ in range(arity)]
     inlined = table.inline_functions([expr.apply(name, *operands)])
     nodes = expr.walk(inlined)
     used = {node.primitive for node in nodes if isinstance(node, expr.Apply)}
     floats = {node.dtype for node in nodes if node.dtype.kind == "f"}
     is_periodic = name in ("sin", "cos", "tan")
-    assert used - set(PRIMITIVES) == ({name} if is_periodic and dtype == F64 else set())
+    has_libm = name == "fmod" or (is_periodic and dtype == F64)
+    assert used - set(PRIMITIVES) == ({name} if has_libm else set())
+    assert all(_is_slow(node) for node in nodes if getattr(node, "primitive", "") == name)
     assert not used & {"min", "max", "round", "floor"}
-    assert floats == ({dtype, F64} if is_periodic else {dtype})
+    assert floats == ({dtype, F64} if is_periodic or name in ("pow", "fmod") else {dtype})
     assert ("cast" in used) == (len(floats) > 1)
     assert expr.loads(inlined) == operands
+
+
+@every_cpu
+@every_dtype
+def test_a_result_does_not_depend_on_its_neighbours(dtype, cpu):
+    """Those decide whether a vector takes a slow path."""
+    x, y = np.random.default_rng(0).uniform(0.6, 0.9, (2, 200)).astype(tool.DTYPES[dtype])
+    alone = everything(dtype, cpu)(x, y)
+    x[::2] = np.resize([-3, 0, 1e30, 1e-30, inf, nan, -1e-40], 100)
+    for name, result in everything(dtype, cpu)(x, y).items():
+        np.testing.assert_array_equal(result[1::2], alone[name][1::2], name)
+
+
+def _check_power(x, y, result, bound):
+    operands = np.broadcast_arrays(x, np.asarray(y, x.dtype))
+    errors = tool.ulp_errors("pow", operands, _exact_power(*operands), result)
+    assert errors.max() <= bound, [z[errors.argmax()] for z in operands]
+
+
+def _exact_power(x, y):
+    return tool.reference("pow", [x.copy(), y.copy()])  # NumPy takes a lone 0.5 for a root.
+
+
+needs_long_double = pytest.mark.skipif(
+    np.finfo(np.longdouble).nmant <= 52, reason="NumPy has no type wider than f64 here"
+)
+
+
+@needs_long_double
+@every_cpu
+@every_dtype
+def test_powers_near_the_ends_of_the_range(dtype, cpu):
+    """There the logarithm's error is multiplied most."""
+    scalar, random = tool.DTYPES[dtype], np.random.default_rng(0)
+    near_one = 1 + random.uniform(-0.5, 0.5, 20_000) ** 9
+    x = np.concatenate([random.uniform(0.6, 1.5, 20_000), near_one]).astype(scalar)
+    x = x[x != 1]
+    y = np.log(np.finfo(scalar).max) * random.uniform(-1.2, 1.02, len(x)) / np.log(np.float64(x))
+    y = y.astype(scalar)
+    _check_power(x, y, compiled("pow", dtype, cpu)(x, y), 2)
+    _check_power(-x, np.rint(y), compiled("pow", dtype, cpu)(-x, np.rint(y)), 2)
+
+
+@needs_long_double
+@pytest.mark.sample(cpu=["host"])
+@every_cpu
+@every_dtype
+def test_powers_with_a_constant_or_scalar_operand(dtype, cpu):
+    exponents = [-128, -12, -3.5, -2.5, -2, -1.5, -1, -0.5, 1 / 3, 0.5, 1.5, 2.5, 5, 7, 127.5, 129]
+    bases = [2, 10, 0.3, 1, 0, -2, inf]
+    x, y = gorg.input("x", f"{dtype}[n]"), gorg.input("y", f"{dtype}[]")
+    outputs = [[x**k for k in exponents], [k**x for k in bases], x**y]
+    f = tool.compile_for(cpu, [x, y], outputs)
+    points = tool.arguments("exp", dtype, 1000)[0]
+    of_exponents, of_bases, _ = f(points, 1)
+    for exponent, result in zip(exponents, of_exponents, strict=True):
+        _check_power(points, exponent, result, 3)
+    for base, result in zip(bases, of_bases, strict=True):
+        _check_power(np.full_like(points, base), points, result, 1.5)
+    whole = np.arange(-1100, 1100).astype(points.dtype)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(f(whole, 1)[1][0], np.ldexp(whole**0, whole.astype(int)))
+    for exponent in (2, 0.5, -3, 2.2, 0, inf, nan):
+        _check_power(points, exponent, f(points, exponent)[2], 1)

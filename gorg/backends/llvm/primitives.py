@@ -10,23 +10,47 @@ import attrs
 
 from gorg.backends.llvm import conversions
 from gorg.backends.llvm.builder import Builder, Value, suffix, type_text
+from gorg.backends.llvm.slow_paths import Deferred, Rare, Written, force, rarely
+from gorg.backends.llvm.slow_paths import any_lane as any_lane
 from gorg.ir.halves import HALF
-from gorg.types.dtypes import BOOL, F32, FLOAT, INFO, SIGNED, DType
+from gorg.types.dtypes import BOOL, F32, F64, FLOAT, I32, I64, INFO, SIGNED, DType, limits
 
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "fmod": "frem"}
-# The others have their own names. LLVM turns sin, cos, tan and pow into a libm call per lane.
-_FLOAT_INTRINSICS = {"abs": "fabs", "round": "roundeven", "fma": "fmuladd"}
+# The others have their own names. LLVM turns frem, sin, cos, tan and pow into a libm call per lane,
+# which `ir/maths/` leaves to slow paths.
+_FLOAT_INTRINSICS = {"abs": "fabs", "round": "roundeven", "fma": "fmuladd", "multiplied_pow": "pow"}
+# Within this range around it, f64s are 1 apart.
+_ORIGIN = 1.5 * 2.0**52
+_EXACT_RANGE = 2**51
 
 
 def emit(b: Builder, primitive: str, dtype: DType, *operands: Value) -> Value:
     """`dtype` is the result's. If that is a 16-bit float, it is given as an f32."""
-    operands = tuple(conversions.widen(x) for x in operands)
+    # What a rare condition selects stays deferred until there is a branch for it.
+    wanted = operands[::2] if isinstance(operands[0], Rare) else operands
+    if primitive != "defer" and not any(isinstance(x, Deferred) for x in wanted):
+        return _write(b, primitive, dtype, operands, {})
+    write = functools.partial(_write, b, primitive, dtype, operands)
+    lanes = max(x.lanes for x in operands)
+    return Deferred(b, "", dtype, lanes, max(x.depth for x in operands), write=write)
+
+
+def _write(
+    b: Builder, primitive: str, dtype: DType, operands: Sequence[Value], written: Written
+) -> Value:
+    first = force(operands[0], written)
+    if primitive == "select" and isinstance(first, Rare):
+        _, slow, usual = operands
+        return rarely(first, lambda: force(slow, dict(written)), force(usual, written), slow)
+    operands = [conversions.widen(force(x, written)) for x in operands]
     x = operands[0]
     match primitive:
         case "select":
             return b.select(*operands)
-        case "sparse":
-            return operands[1]
+        case "sparse" | "defer":
+            return operands[-1]
+        case "rarely":
+            return Rare(b, x.text, x.dtype, x.lanes, x.depth, x.known)
         case "cast":
             return conversions.widen(cast(b, x, dtype))
         case "bitcast":
@@ -44,8 +68,6 @@ def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
         return b.binary(f"fcmp o{primitive}", x, y, BOOL)
     if primitive == "scale":
         return _unless_zero(b, y, _unless_zero(b, x, b.binary("fmul", x, y)))
-    if primitive in ("sin", "cos"):
-        return _unless_all_zero(primitive, x)
     if primitive == "neg":
         return b.pure(f"fneg {x}", x.dtype, x.lanes, x)
     if primitive in ("min", "max"):
@@ -56,19 +78,6 @@ def _on_floats(b: Builder, primitive: str, x: Value, *others: Value) -> Value:
             winner = b.intrinsic("arithmetic.fence", winner)
         return b.select(b.binary("fcmp uno", x, x, BOOL), x, winner)
     return b.intrinsic(_FLOAT_INTRINSICS.get(primitive, primitive), x, *others)
-
-
-def _unless_all_zero(name: str, angle: Value) -> Value:
-    """sin or cos by libm, a lane at a time. `maths` asks for that only where it is not 0."""
-    b = angle.builder
-    is_wanted = any_lane(b, cast(b, angle, BOOL))
-    result = [angle if name == "sin" else b.constant(1, angle.dtype, angle.lanes)]
-    # A loop of one turn or none, since a branch has no results. Marked cold, the call does not
-    # make the code around it keep its values out of registers.
-    for _ in b.loop(0, b.select(is_wanted, 1, 0), carry=result):
-        call = b.call_text(f"llvm.{name}.{suffix(angle)}", angle.type, angle)
-        result[0] = b.ordered(f"{call} cold", angle.dtype, angle.lanes)
-    return result[0]
 
 
 def _unless_zero(b: Builder, tested: Value, x: Value) -> Value:
@@ -98,12 +107,6 @@ def has_no_nan(b: Builder, values: Sequence[Value]) -> Value:
     return b.pure(text, BOOL, 1, lanes)
 
 
-def any_lane(b: Builder, mask: Value) -> Value:
-    if mask.lanes == 1:
-        return mask
-    return b.pure(b.call_text(f"llvm.vector.reduce.or.{suffix(mask)}", "i1", mask), BOOL, 1, mask)
-
-
 def fold(b: Builder, primitive: str, x: Value) -> Value:
     """Combine the two halves of a vector, until one lane is left."""
     while x.lanes > 1:
@@ -127,8 +130,10 @@ def _on_integers(b: Builder, primitive: str, x: Value, y: Value) -> Value:
             return x & y if primitive == "min" else x | y
         case "min" | "max":
             return b.intrinsic(sign + primitive, x, y)
-        case "quot" | "rem":
-            return b.binary(sign + ("div" if primitive == "quot" else "rem"), x, y)
+        case "quot":
+            return _quotient(b, x, y)
+        case "rem":
+            return b.binary(f"{sign}rem", x, y)
         case "shl" | "shr":
             # A shift by the width or more is poison, so the amount is taken modulo the width.
             last = 8 * x.dtype.itemsize - 1
@@ -139,6 +144,47 @@ def _on_integers(b: Builder, primitive: str, x: Value, y: Value) -> Value:
             shift = "shl" if primitive == "shl" else "ashr" if sign == "s" else "lshr"
             return b.binary(shift, x, amount)
     return b.binary(primitive, x, y)
+
+
+def _quotient(b: Builder, x: Value, y: Value) -> Value:
+    """No vector unit divides integers. A float that holds them gives the right whole part."""
+    dtype = x.dtype
+    divide = functools.partial(b.binary, "sdiv" if dtype in SIGNED else "udiv", x, y)
+    if max(x.lanes, y.lanes) == 1 or (y.known is not None and dtype.itemsize < 8):
+        return divide()
+    if dtype.itemsize < 8:
+        exact = F32 if dtype.itemsize < 4 else F64
+        ratio = b.binary("fdiv", cast(b, x, exact), cast(b, y, exact))
+        return b.convert("fptosi" if dtype in SIGNED else "fptoui", ratio, dtype)
+    # Only AVX-512 converts 64-bit integers. So they go in and out of the low bits of an f64.
+    origin = b.constant(_ORIGIN, F64)
+    origin_bits = b.convert("bitcast", origin, dtype)
+    above, below = (
+        b.binary("fsub", b.convert("bitcast", z + origin_bits, F64), origin) for z in (x, y)
+    )
+    whole = b.intrinsic("trunc", b.binary("fdiv", above, below))
+    usual = b.convert("bitcast", b.binary("fadd", whole, origin), dtype) - origin_bits
+    offset = _EXACT_RANGE // 2 if dtype in SIGNED else 0
+    is_large = b.compare("uge", (x + offset) | (y + offset), _EXACT_RANGE)
+    return rarely(is_large, divide, usual)
+
+
+def _to_integer(b: Builder, x: Value, dtype: DType) -> Value:
+    """LLVM saturates a lane at a time on x86, so that is kept for numbers that are out of range."""
+    like = attrs.evolve(x, dtype=dtype)
+    name = f"llvm.fpto{'s' if dtype in SIGNED else 'u'}i.sat.{suffix(like)}.{suffix(x)}"
+    is_wide = limits(dtype)[1] > limits(I32)[1] and (x.lanes == 1 or b.masking != "avx")
+    native = I64 if is_wide else I32
+    end = b.constant(min(limits(dtype)[1], limits(native)[1]) + 1, x.dtype)
+    if dtype in SIGNED:
+        is_outside = b.binary("fcmp uge", b.intrinsic("fabs", x), end, BOOL)
+    else:
+        is_negative = b.binary("fcmp olt", x, b.constant(0, x.dtype), BOOL)
+        is_outside = b.binary("fcmp uge", x, end, BOOL) | is_negative
+    usual = cast(b, b.convert("fptosi", x, native), dtype)
+    return rarely(
+        is_outside, lambda: b.pure(b.call_text(name, like.type, x), dtype, x.lanes, x), usual
+    )
 
 
 def cast(b: Builder, x: Value, dtype: DType) -> Value:
@@ -155,9 +201,7 @@ def cast(b: Builder, x: Value, dtype: DType) -> Value:
     if source in FLOAT and dtype in FLOAT:
         return b.convert("fpext" if widens else "fptrunc", x, dtype)
     if source in FLOAT:
-        like = attrs.evolve(x, dtype=dtype)
-        name = f"llvm.fpto{'s' if dtype in SIGNED else 'u'}i.sat.{suffix(like)}.{suffix(x)}"
-        return b.pure(b.call_text(name, like.type, x), dtype, x.lanes, x)
+        return _to_integer(b, x, dtype)
     if dtype in FLOAT:
         return b.convert("sitofp" if source in SIGNED else "uitofp", x, dtype)
     if not widens:

@@ -13,6 +13,7 @@ from gorg.types.dtypes import BOOL, F32, F64, DType
 
 _ON_ANY = {
     "select": "{0} ? {1} : {2}",
+    "rarely": "{0}",
     "sparse": "{1}",
     "bitcast": "as_{own}({0})",
     "lt": "{0} < {1}",
@@ -28,6 +29,8 @@ _ON_FLOATS = _ON_ANY | {
     "neg": "-{0}",
     "scale": "({0} == 0) | ({1} == 0) ? 0 : {0} * {1}",
     "abs": "fabs({0})",
+    "exp2": "pow(({own})2, {0})",
+    "multiplied_pow": "pow({0}, {1})",
     "round": "rint({0})",
     # The built-ins drop a NaN, or leave the result undefined.
     "min": "{0} < {1} || {0} != {0} ? {0} : {1}",

@@ -96,17 +96,7 @@ def log_ndtr(x: Node) -> Node:
 
 
 def ndtri(p: Node) -> Node:
-    """`2*p - 1` loses a tail's digits, so there Newton's method inverts `log_ndtr`."""
-    tail = xp.minimum(p, 1 - p)
-    is_far = tail < 0.01
-    target = xp.log(where(is_far, tail, 0.01))
-    x = -xp.sqrt(-2 * target - xp.log(-2 * target) - _LOG_2PI)
-    for _ in range(3):
-        found = log_ndtr(x)
-        x = x - (found - target) * xp.exp(found + (x * x + _LOG_2PI) / 2)
-    central = call("erfinv", where(is_far, 0, 2 * p - 1)) * math.sqrt(2)
-    far = xp.copysign(where(tail == 0, math.inf, x), p - 0.5)
-    return where(is_far, far, central)
+    return call("ndtri", p)
 
 
 def gamma_sign(x: Node) -> Node:

@@ -8,9 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from gorg.ir.expr import Const, Expr, apply, const, pair, select
-from gorg.ir.maths import complexes, exponentials
+import numpy as np
+
+from gorg.ir.expr import Const, Expr, apply, axes_in, const, pair, select
+from gorg.ir.maths import complexes, exponentials, powers
 from gorg.ir.maths.floats import layout
+from gorg.ir.maths.slow_paths import rarely
 from gorg.types.dtypes import BITS, BOOL, COMPLEX, FLOAT, SIGNED, U8, U64
 from gorg.types.promotion import Rule
 
@@ -95,15 +98,31 @@ def divmod_(x: Expr, y: Expr) -> tuple[Expr, Expr]:
 
 
 def _integer_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    if isinstance(y, Const) and y.value > 0:
+        return _divmod_by_constant(x, int(y.value))
     is_zero = y.equals(0)
     is_minus_one = y.equals(-1) if x.dtype in SIGNED else const(False, BOOL)
     # The divisor is replaced first: a division that is only selected away would still trap.
     safe = select(is_zero | is_minus_one, const(1, y.dtype), y)
     quotient = apply("quot", x, safe)
-    rest = apply("rem", x, safe)
+    rest = x - quotient * safe
     overshot = ~rest.equals(0) & ((rest < 0) ^ (y < 0))
     quotient = select(is_minus_one, -x, quotient - overshot.cast(x.dtype))
     return select(is_zero, 0, quotient), select(overshot, rest + y, rest)
+
+
+def _divmod_by_constant(x: Expr, y: int) -> tuple[Expr, Expr]:
+    """For a positive divisor. A compiler then multiplies, and fastest if nothing has a sign."""
+    if y.bit_count() == 1:
+        return x >> y.bit_length() - 1, x & y - 1
+    if x.dtype in SIGNED:
+        # Flipping every bit of a negative dividend, and of its quotient, rounds down.
+        flip = x >> 8 * x.dtype.itemsize - 1
+        unsigned = (x ^ flip).cast(np.dtype(f"u{x.dtype.itemsize}"))
+        quotient = apply("quot", unsigned, y).cast(x.dtype) ^ flip
+    else:
+        quotient = apply("quot", x, y)
+    return quotient, x - quotient * y
 
 
 def _float_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
@@ -132,18 +151,45 @@ def shift_right(x: Expr, amount: Expr) -> Expr:
 def power(x: Expr, y: Expr) -> Expr:
     if x.dtype in COMPLEX:
         return apply("pow", x, y)
-    if isinstance(y, Const) and y.value in range(_MAX_MULTIPLIED_POWER + 1):
-        square = x * x
-        return [const(1, x.dtype), x, square, square * x, square * square][int(y.value)]
-    if x.dtype in FLOAT:
+    if isinstance(y, Const) and y.value == 0:
+        return const(1, x.dtype)
+    if isinstance(y, Const) and y.value > 0:
+        is_few = y.value in range(_MAX_MULTIPLIED_POWER + 1)
+        if is_few or x.dtype not in FLOAT:
+            return powers.by_squaring(x, int(y.value), Expr.__mul__)
+    return _float_power(x, y) if x.dtype in FLOAT else _integer_power(x, y)
+
+
+def _float_power(x: Expr, y: Expr) -> Expr:
+    """The method is chosen before any pass, so that all the copies of one power round alike."""
+    if isinstance(y, Const):
+        return apply("multiplied_pow" if powers.is_multiplied(float(y.value)) else "pow", x, y)
+    if x is const(2, x.dtype):
+        return apply("exp2", y)
+    if axes_in([y]) or not axes_in([x]):
         return apply("pow", x, y)
-    result: Expr = const(1, x.dtype)
+    # With one exponent for all the elements, these branches cost little. NumPy has them too.
+    is_root = y.equals(0.5)
+    simple = rarely(is_root, powers.root(x), x * x)
+    return rarely(~(is_root | y.equals(2)), apply("pow", x, y), simple)
+
+
+def _integer_power(x: Expr, y: Expr) -> Expr:
+    width = 8 * x.dtype.itemsize
+    result = select((y & 1).equals(0), 1, x)
+    results = [result]
     square = x
-    for bit in range(8 * x.dtype.itemsize):
-        result = select(((y >> bit) & 1).equals(0), result, result * square)
+    # Modulo 2^width, this many squarings take an odd number to 1, and an even one to 0.
+    for bit in range(1, width - 2):
         square = square * square
+        result = select((y & 1 << bit).equals(0), result, result * square)
+        results.append(result)
+    result = select((y >= 1 << width - 2) & (x & 1).equals(0), 0, result)
     # A negative power is a fraction, truncated to 0, unless the base is 1 or -1.
-    return select((y < 0) & ~absolute(x).equals(1), 0, result)
+    result = select((y < 0) & ~absolute(x).equals(1), 0, result)
+    for bits in (6, 3):  # Only the powers of 0, 1 and -1 can have more than 6 without wrapping.
+        result = rarely(~(y >> bits).equals(0), result, results[bits - 1])
+    return result
 
 
 def sinh(x: Expr) -> Expr:

@@ -36,6 +36,20 @@ def exp(x: Expr) -> Expr:
     return times_power_of_two(fitted(r, coefficients.EXPM1, 1, 1), exponent)
 
 
+def exp2(x: Expr) -> Expr:
+    """Exact at the integers."""
+    form = layout(x)
+    x = at_least(at_most(x, form.bias + 2), -2 * form.bias)
+    k, exponent = nearest_multiple(x, 1, offset=2 * form.bias)
+    return times_power_of_two(reduced_exp2(x - k, form.width), exponent)
+
+
+def reduced_exp2(r: Expr, width: int) -> Expr:
+    """2^r for |r| <= 1/2, to the precision of a float of that width."""
+    terms = (1, 1, *coefficients.EXPM1[width])
+    return polynomial(r, [term * LN2**n for n, term in enumerate(terms)])
+
+
 def exp_of_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
     """exp(large + small) without rounding the sum, as operands for `times_power_of_two`.
 

@@ -16,6 +16,9 @@ Fit: TypeAlias = Mapping[int, Sequence[float]]
 
 LN2 = 0.6931471805599453
 _LN2_REMAINDER = 2.3190468138462996e-17  # What an f64 cannot hold of ln 2.
+_HORNER_TERMS = 2
+# Pairing costs a product, so short chains stay. With AVX2, it took f64 `atan` from 0.54 to 0.36 ms.
+_LEAST_PAIRED = 5
 
 
 @attrs.frozen
@@ -69,8 +72,23 @@ def fma(a: Operand, b: Operand, c: Operand) -> Expr:
 
 
 def polynomial(x: Expr, terms: Sequence[float]) -> Expr:
-    """Horner's rule, constant term first."""
-    result: Expr = const(terms[-1], x.dtype)
+    """Constant term first. The first terms go by Horner's rule, which rounds least.
+
+    Each step of that waits for the last, so the other terms are taken in pairs, as a polynomial in
+    x^2, and so on. That is Estrin's scheme.
+    """
+    parts: list[Expr] = [const(term, x.dtype) for term in terms]
+    rest = parts[_HORNER_TERMS:]
+    power = x
+    while len(rest) >= _LEAST_PAIRED:
+        pairs = [fma(high, power, low) for low, high in zip(rest[::2], rest[1::2], strict=False)]
+        rest = pairs + rest[2 * len(pairs) :]
+        power = power * power
+    return _horner(x, [*parts[:_HORNER_TERMS], _horner(power, rest)] if rest else parts)
+
+
+def _horner(x: Expr, terms: Sequence[Expr]) -> Expr:
+    result = terms[-1]
     for term in reversed(terms[:-1]):
         result = fma(result, x, term)
     return result
@@ -84,6 +102,13 @@ def fitted(x: Expr, table: Fit, *leading: float) -> Expr:
 def odd_series(r: Expr, square: Expr, table: Fit) -> Expr:
     """r (1 + r^2 P(r^2)). Adding r last confines the rounding errors to a small correction."""
     return fma(r * square, fitted(square, table), r)
+
+
+def leading_bits(x: Expr, count: int) -> Expr:
+    """x, rounded towards 0 to so many significant bits."""
+    form = layout(x)
+    dropped = form.fraction_bits + 1 - count
+    return (x.bitcast(form.unsigned) & (1 << form.width) - (1 << dropped)).bitcast(x.dtype)
 
 
 def magnitude(x: Expr) -> Expr:

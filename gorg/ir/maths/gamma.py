@@ -16,6 +16,7 @@ import numpy as np
 from gorg.ir.expr import Expr, apply, const, select
 from gorg.ir.maths import coefficients, logarithms
 from gorg.ir.maths.floats import fitted, fma, layout, magnitude, polynomial
+from gorg.ir.maths.slow_paths import rarely
 from gorg.ir.maths.trigonometry import sinc_product
 
 MAX_POLYGAMMA = 20  # Not far above this order, the coefficients overflow f32.
@@ -41,9 +42,9 @@ def lgamma(x: Expr) -> Expr:
 
     # gamma(-a) gamma(a) = -pi / (a sin(pi a)), and gamma(a) = gamma(a + 1) / a.
     sine = magnitude(sinc_product(_from_nearest_integer(x)))
-    divisor = select(x < 0, select(is_small, sine, sine * size), select(is_small, size, 1))
+    divisor = select(is_small, select(x < 0, sine, size), sine * size)
     result = (0 - logarithms.log(divisor)) + select(x < 0, -value, value)
-    return select(divisor > 0, result, select(x.is_nan(), x, math.inf))
+    return rarely(x < 0.5, select(divisor > 0, result, math.inf), value + 0)
 
 
 def digamma(x: Expr) -> Expr:
@@ -121,7 +122,7 @@ def _reflected(order: int, x: Expr, value: Expr) -> Expr:
     else:
         periodic = c * polynomial(c * c, terms.coef[1::2].tolist()) if order else c
         negative = select(r.equals(0), math.nan, value - periodic)  # The two sides disagree.
-    return select(x < 0, negative, value)
+    return rarely(x < 0, negative, value)
 
 
 def _from_nearest_integer(x: Expr) -> Expr:

@@ -70,12 +70,17 @@ def atanh(x: Expr) -> Expr:
 
 
 def _split(x: Expr) -> tuple[Expr, Expr]:
-    """-k and log(m), where x = 2^k m and sqrt(1/2) <= m < sqrt(2)."""
+    minus_k, m = normalised(x)
+    return minus_k, _log1p_reduced(m - 1)
+
+
+def normalised(x: Expr, *, may_be_subnormal: bool = True) -> tuple[Expr, Expr]:
+    """-k and m, where x = 2^k m and sqrt(1/2) <= m < sqrt(2)."""
     form = layout(x)
-    subnormal = x < 2.0 ** (1 - form.bias)
+    subnormal = x < 2.0 ** (1 - form.bias) if may_be_subnormal else FALSE
     bits = _centred_bits(select(subnormal, x * 2.0**form.fraction_bits, x))
     m = ((bits & form.fraction_mask) + form.bits(math.sqrt(0.5))).bitcast(x.dtype)
-    return _negated_exponent(bits, form, prescaled=subnormal), _log1p_reduced(m - 1)
+    return _negated_exponent(bits, form, prescaled=subnormal), m
 
 
 def _centred_bits(x: Expr) -> Expr:

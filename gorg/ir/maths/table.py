@@ -1,4 +1,4 @@
-"""gorg's own maths functions, as scalar expressions without branches.
+"""gorg's own maths functions, as scalar expressions.
 
 LLVM has no vector maths library, but these vectorise and fuse like any other arithmetic. Each but
 lgamma is within 4 ulp over its whole domain, subnormals included, whether `fma` rounds once or
@@ -13,10 +13,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from gorg.ir.expr import Apply, Expr, rewrite
-from gorg.ir.maths import error_function, exponentials, gamma, logarithms, trigonometry
+from gorg.ir.maths import (
+    error_function,
+    exponentials,
+    gamma,
+    logarithms,
+    powers,
+    remainders,
+    slow_paths,
+    trigonometry,
+)
 
 OWN: dict[str, Callable[..., Expr]] = {
     "exp": exponentials.exp,
+    "exp2": exponentials.exp2,
     "expm1": exponentials.expm1,
     "tanh": exponentials.tanh,
     "log": logarithms.log,
@@ -34,6 +44,9 @@ OWN: dict[str, Callable[..., Expr]] = {
     "atan": trigonometry.atan,
     "atan2": trigonometry.atan2,
     "hypot": trigonometry.hypot,
+    "pow": powers.power,
+    "multiplied_pow": powers.multiplied_power,
+    "fmod": remainders.fmod,
     "erf": error_function.erf,
     "erfc": error_function.erfc,
     "lgamma": gamma.lgamma,
@@ -41,11 +54,11 @@ OWN: dict[str, Callable[..., Expr]] = {
 
 
 def inline_functions(roots: Iterable[Expr]) -> list[Expr]:
-    """Replace each function in `OWN` by its primitives. The rest are left to the backend."""
+    """Replace each function in `OWN` by its primitives. Any that it uses itself is libm's."""
 
     def expand(expr: Expr) -> Expr:
         if isinstance(expr, Apply) and expr.primitive in OWN:
             return OWN[expr.primitive](*expr.arguments)
         return expr
 
-    return rewrite(roots, expand)
+    return slow_paths.deferred(rewrite(roots, expand))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 from gorg.ir.expr import Expr, apply, const, select
@@ -16,39 +17,54 @@ from gorg.ir.maths.floats import (
     polynomial,
     with_sign_of,
 )
+from gorg.ir.maths.slow_paths import rarely
 from gorg.types.dtypes import F32, F64, U64
 
 # An f32 from 2^e up is a multiple of 2^(e - 23). These e start the ranges that share a window on
 # the bits of 1 / pi: each is narrow enough that x times its window stays below 2^51.
 _WINDOWS = (50, 76, 102)
 _EXACT_BITS = 29  # With the 24 of an f32, they fill an f64.
-_TURN_BITS = 20  # An f64 up to 2 to this power is reduced without libm.
+_TURN_BITS = 20  # Beyond 2 to this power, an angle takes a slow path.
 _ROUNDER = 1.5 * 2.0**52  # Adding it rounds to an integer, and adding twice it to an even one.
 
 
 def sin(x: Expr) -> Expr:
-    result = _sinusoid(x.cast(F64), 0).cast(F32) if x.dtype == F32 else _wide_sinusoid("sin", x)
+    result = _narrow(x, _sinusoid) if x.dtype == F32 else _wide_sinusoid("sin", x)
     return select(x.equals(0), x, result)
 
 
 def cos(x: Expr) -> Expr:
-    return _sinusoid(x.cast(F64), 0.5).cast(F32) if x.dtype == F32 else _wide_sinusoid("cos", x)
+    if x.dtype == F32:
+        return _narrow(x, lambda half_turns: _sinusoid(half_turns, 0.5))
+    return _wide_sinusoid("cos", x)
 
 
 def tan(x: Expr) -> Expr:
-    """f64 is left to libm."""
-    if x.dtype != F32:
-        return apply("tan", x)
-    wide = x.cast(F64)
-    return select(x.equals(0), x, (_sinusoid(wide, 0) / _sinusoid(wide, 0.5)).cast(F32))
+    if x.dtype == F32:
+        result = _narrow(x, lambda half_turns: _sinusoid(half_turns) / _sinusoid(half_turns, 0.5))
+    else:
+        quadrant, sine, cosine = _reduced_sinusoids(x)
+        is_even = (quadrant & 1).equals(0)
+        ratio = select(is_even, sine, -cosine) / select(is_even, cosine, sine)
+        result = _unless_huge("tan", x, ratio)
+    return select(x.equals(0), x, result)
+
+
+def _unless_huge(name: str, x: Expr, result: Expr) -> Expr:
+    """To reduce a huge f64 would take some forty windows, so that is left to libm."""
+    return rarely(magnitude(x) > 2.0**_TURN_BITS, apply(name, x), result)
 
 
 def _wide_sinusoid(name: str, x: Expr) -> Expr:
-    """sin or cos of an f64, from x = k pi / 2 + r. Where both are wanted, they share all the work.
+    """sin or cos of an f64. Where both are wanted, they share all the work."""
+    quadrant, sine, cosine = _reduced_sinusoids(x)
+    turns = quadrant + 1 if name == "cos" else quadrant
+    value = select((turns & 1).equals(0), sine, cosine)
+    return _unless_huge(name, x, (value.bitcast(U64) ^ (turns >> 1 << 63)).bitcast(F64))
 
-    To reduce a huge x without a branch would take some forty windows, so that is left to libm. It
-    is given 0 in place of the others, and a backend need not call it for a vector of zeros.
-    """
+
+def _reduced_sinusoids(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """For an f64 x = k pi / 2 + r: an integer with the low bits of k, sin(r) and cos(r)."""
     k, quadrant = nearest_multiple(x, math.pi / 2, offset=0)
     first, *middle, last = _half_pi_pieces()
     r = fma(k, -first, x)
@@ -62,12 +78,7 @@ def _wide_sinusoid(name: str, x: Expr) -> Expr:
     leading = 1 - half
     sine = r + fma(r * square, polynomial(square, _taylor(3, 19)), excess * leading)
     rest = fma(square * square, polynomial(square, _taylor(4, 18)), -(r * excess))
-    cosine = leading + (((1 - leading) - half) + rest)
-    turns = quadrant + 1 if name == "cos" else quadrant
-    value = select((turns & 1).equals(0), sine, cosine)
-    near = (value.bitcast(U64) ^ (turns >> 1 << 63)).bitcast(F64)
-    is_huge = magnitude(x) > 2.0**_TURN_BITS
-    return select(is_huge, apply(name, select(is_huge, x, 0)), near)
+    return quadrant, sine, leading + (((1 - leading) - half) + rest)
 
 
 def _taylor(first: int, stop: int) -> list[float]:
@@ -80,19 +91,29 @@ def _half_pi_pieces() -> list[float]:
     return _pieces(Fraction(1 << 255, coefficients.INVERSE_PI), 3, 53 - _TURN_BITS)
 
 
-def _sinusoid(x: Expr, phase: float) -> Expr:
-    """sin(x + pi phase) to f32's precision, for an f64 that holds an f32."""
-    pieces: list[Expr] = [const(piece, F64) for piece in _window(0)]
+def _narrow(x: Expr, function: Callable[[list[Expr]], Expr]) -> Expr:
+    """A function of an f32, from f64s whose sum is x / pi, up to an even number."""
+    wide = x.cast(F64)
+    first, second, third = _window(0)
+    near = function([wide * first, wide * (second + third)])
+
+    pieces: list[Expr] = [const(piece, F64) for piece in (first, second, third)]
     for start in _WINDOWS:
-        is_inside = magnitude(x) >= 2.0**start
+        is_inside = magnitude(wide) >= 2.0**start
         pairs = zip(_window(start - 23), pieces, strict=True)
         pieces = [select(is_inside, piece, below) for piece, below in pairs]
-    # Up to an even number, x / pi is the sum of these, and the first two have no rounding error.
-    high, middle, low = (x * piece for piece in pieces)
-    high = high - ((high + 2 * _ROUNDER) - 2 * _ROUNDER)
-    shifted = high + (middle + phase if phase else middle) + _ROUNDER
+    high, middle, low = (wide * piece for piece in pieces)  # The first two are exact.
+    far = function([high - ((high + 2 * _ROUNDER) - 2 * _ROUNDER), middle, low])
+    return rarely(magnitude(x) > 2.0**_TURN_BITS, far.cast(F32), near.cast(F32))
+
+
+def _sinusoid(half_turns: list[Expr], phase: float = 0) -> Expr:
+    """sin(pi (phase + their sum)) to f32's precision. The last of them is small."""
+    high, *others = half_turns
+    rough = sum(others[:-1], high)
+    shifted = (rough + phase if phase else rough) + _ROUNDER
     nearest = shifted - _ROUNDER
-    r = (high - (nearest - phase if phase else nearest) + middle) + low
+    r = sum(others, high - (nearest - phase if phase else nearest))
     value = r * polynomial(r * r, [math.pi * c for c in (1, *coefficients.SINC[32])])
     return (value.bitcast(U64) ^ (shifted.bitcast(U64) << 63)).bitcast(F64)
 

@@ -112,6 +112,14 @@ def _erfinv(x: float) -> float:
     return math.copysign(y - excess * math.exp(y * y) * (math.sqrt(math.pi) / 2), x)
 
 
+def _ndtri(p: float) -> float:
+    if not 0 < p < 1:
+        return (2 * p - 1) * math.inf if p in (0, 1) else math.nan
+    if 0.25 < p < 0.75:
+        return math.sqrt(2) * _erfinv(2 * p - 1)
+    return statistics.NormalDist().inv_cdf(p)
+
+
 def _lgamma(x: np.ndarray) -> Any:
     # `math.lgamma` loses the bits of results near 1 and 2. Here every term is a difference from
     # its value at one of those zeros, in Stirling's series and in the recurrence that leads to it.
@@ -183,12 +191,14 @@ def polygamma(order: int) -> Callable[..., Any]:
 
 cos_asin = widened(_cos_asin)
 cosh_asinh = widened(_cosh_asinh)
+cbrt = widened(np.cbrt)
 erf = _each(math.erf)
 erfc = _each(math.erfc)
 erfinv = _each(_erfinv)
 lgamma = widened(_lgamma)
 log10 = widened(np.log10, np.float64)  # With AVX-512, NumPy's f32 one misses whole results.
 logaddexp = widened(np.logaddexp)
+ndtri = _each(_ndtri)
 sigmoid = widened(lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))), np.float64)
 softplus = widened(lambda x: np.logaddexp(x, 0))
 xlogy = widened(lambda x, y: np.where((x == 0) & ~np.isnan(y), 0, x * np.log(y)))

@@ -19,7 +19,7 @@ from gorg.errors import BadValueError
 from gorg.graph.node import Application, Node, as_node, like, refuse
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr, apply, select
-from gorg.ir.maths import arithmetic, error_function, gamma
+from gorg.ir.maths import arithmetic, error_function, gamma, powers
 from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import Primitive
@@ -407,6 +407,7 @@ TABLE: dict[str, Scalar] = _Table({
     "sqrt": _maths(np.sqrt, "sqrt", lambda z, x: 0.5 * call("reciprocal", z)),
     "rsqrt": _real(lambda x: 1 / np.sqrt(x), lambda x: 1 / apply("sqrt", x),
                    lambda z, x: -0.5 * z / x),
+    "cbrt": _real(oracles.cbrt, powers.cbrt, lambda z, x: 1 / (3 * z * z)),
     "exp": _maths(np.exp, "exp", lambda z, x: z),
     "expm1": _maths(oracles.expm1, "expm1", lambda z, x: call("exp", x)),
     "log": _over(np.log, "log", lambda x: x),
@@ -452,6 +453,8 @@ TABLE: dict[str, Scalar] = _Table({
     "erfc": _real(oracles.erfc, "erfc", lambda z, x: -_ERF_SLOPE * call("exp", -(x * x))),
     "erfinv": _real(oracles.erfinv, error_function.erfinv,
                     lambda z, x: call("exp", z * z) * (1 / _ERF_SLOPE)),
+    "ndtri": _real(oracles.ndtri, error_function.ndtri,
+                   lambda z, x: call("exp", z * z / 2) * math.sqrt(2 * math.pi)),
     "lgamma": _real(oracles.lgamma, "lgamma", lambda z, x: call("digamma", x)),
     "digamma": _polygamma(0),
     "polygamma1": _polygamma(1),

@@ -175,6 +175,8 @@ ROWS = [
     maths("cosh_asinh", in_f64(_cosh_asinh)),
     maths("erf", in_f64(scipy.special.erf)),
     maths("erfc", in_f64(scipy.special.erfc)),
+    maths("cbrt", in_f64(np.cbrt), positive),
+    maths("ndtri", in_f64(scipy.special.ndtri), between(0.1, 0.9)),
     maths("erfinv", in_f64(lambda x: np.copysign(scipy.special.erfinv(x), x)), between(-0.9, 0.9)),
     row("lgamma", in_f64(_lgamma), between(0.5, 12), rounding="order"),
     row("digamma", in_f64(scipy.special.digamma), between(0.5, 12), rounding="order"),
