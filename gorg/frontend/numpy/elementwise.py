@@ -28,6 +28,7 @@ from gorg.ops.elementwise.casting import (
     require_class,
     weak_type,
 )
+from gorg.ops.elementwise.table import call
 from gorg.ops.numbers import is_number
 from gorg.types import dtypes, sizes
 from gorg.types.promotion import Rule
@@ -203,9 +204,7 @@ def polynomial_sum(combine: Row, a1: Any, a2: Any) -> Any:
 
 
 def cbrt(x: Node) -> Node:
-    root = xp.copysign(abs(x) ** (1 / 3), x)
-    # 1/3 is rounded, which one step of Newton's method makes up for.
-    return xp.where((x == 0) | xp.isinf(x), root, root - (root - x / (root * root)) / 3)
+    return call("cbrt", x)
 
 
 def fmod(x1: Any, x2: Any) -> Node:

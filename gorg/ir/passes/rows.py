@@ -110,6 +110,9 @@ def _of_reductions(kernels: Sequence[Kernel]) -> int:
 
 def _of_records(kernels: Sequence[Kernel]) -> int:
     nests = _nests(kernels)
+    # A long row of products is for the tiles, however few its terms.
+    if any(x.kind == "contraction" and not records.short(x.nests[0].axes) for x in kernels):
+        return 0
     own = set(regions.writes(kernels))
     inner = (load for nest in nests for load in nest.loads if load.buffer in own)
     # Such maps are apart only because together they would be too long.

@@ -14,7 +14,7 @@ from typing import TypeAlias
 import attrs
 
 from gorg.ir import expr, primitives
-from gorg.ir.expr import Apply, Axis, Expr, IndexValue, Load, Reduced
+from gorg.ir.expr import Apply, Axis, Expr, IndexValue, Load, Reduced, Turn
 from gorg.ir.halves import HALF
 from gorg.ir.tiling.runs import runs
 from gorg.types import sizes
@@ -87,6 +87,9 @@ def typical(size: Size) -> int:
         leaf: 0 if isinstance(leaf, Axis) else _NAMED if isinstance(leaf, Symbol) else _LOCAL
         for leaf in sizes.leaves(size)
     }
+    for leaf in guesses:
+        if isinstance(leaf, Turn) and leaf.count is not None:  # It is within its loop.
+            guesses[leaf] = min(_LOCAL, typical(leaf.count) // 2)
     value = sizes.evaluate(size, guesses)
     if value < _LOCAL:  # Two names that it subtracts need not be alike.
         named = (leaf for leaf in guesses if isinstance(leaf, Symbol))

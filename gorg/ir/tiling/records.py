@@ -107,7 +107,7 @@ def written_out(nests: Sequence[Nest], rank: int, scratch: Collection[Buffer] = 
         for point in points_of(fields):
             place = dict(zip(fields, point, strict=True))
             each = [place | dict(zip(inner, x, strict=True)) for x in points_of(inner)]
-            results = []
+            results: list[Expr] = []
             for reduction in nest.reductions:
                 terms = [expr.rewrite([reduction.body], forward, x)[0] for x in each]
                 if reduced:
