@@ -40,7 +40,8 @@ def sizes_of(launch: Launch) -> set[Atom]:
     found: list[Size] = []
     match launch:
         case Kernel():
-            found += [size for buffer in launch.scratch for size in buffer.shape]
+            whole = launch.writes if launch.kind == "scatter" else launch.scratch
+            found += [size for buffer in whole for size in buffer.shape]
             for nest in launch.nests:
                 found += [axis.extent for axis in (*launch.rows, *nest.axes, *nest.reduced)]
                 found += expr.indices(nest.expressions)

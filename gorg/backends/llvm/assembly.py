@@ -159,6 +159,8 @@ def threads_for(point: Point, work: Size) -> Int:
     if isinstance(work, int) and work < PARALLEL_WORK:
         return 1
     b = point.b
+    if isinstance(work, int):
+        return word(b.named("%frame"), Field.THREADS)
     is_large = b.compare("sge", point.index(work), PARALLEL_WORK)
     return b.select(is_large, word(b.named("%frame"), Field.THREADS), 1)
 

@@ -85,3 +85,10 @@ def test_updates_that_a_guard_refuses_are_left_out():
     x = gorg.input("x", "bool[n]")
     f = gorg.compile([x], Nonzero()(x, gorg.zeros(700)))
     np.testing.assert_array_equal(f(mask), np.flatnonzero(mask)[:700])
+
+
+def test_a_target_whose_length_comes_from_data():
+    x = np.random.default_rng(0).uniform(size=100_000)
+    counts = gorg.jit(lambda x, bins: np.histogram(x, bins)[0])
+    for bins in 7, 300:
+        np.testing.assert_array_equal(counts(x, bins), np.histogram(x, bins)[0])

@@ -10,7 +10,7 @@ import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import attrs
 
@@ -19,7 +19,7 @@ from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.target import Target
 from gorg.ir import complexes
-from gorg.ir.expr import Axis, Expr
+from gorg.ir.expr import Axis, Expr, Load
 from gorg.ir.kernels import Kernel, Nest, Reduction, Store
 from gorg.ir.maths.table import inline_functions
 from gorg.ir.tiling import tiles
@@ -72,9 +72,10 @@ class Schedule:
 
 
 def _with_own_maths(nest: Nest) -> Nest:
-    new = iter(inline_functions([*nest.bodies, *nest.values]))
+    new = iter(inline_functions(nest.expressions))
     reductions = tuple(Reduction(reduction.kind, next(new)) for reduction in nest.reductions)
-    stores = tuple(Store(target, next(new)) for target in nest.targets)
+    values = [next(new) for _ in nest.stores]
+    stores = tuple(Store(cast(Load, target), x) for x, target in zip(values, new, strict=True))
     return attrs.evolve(nest, reductions=reductions, stores=stores)
 
 
