@@ -18,7 +18,11 @@ from gorg.ir.maths.complexes import EXPANSIONS
 from gorg.ir.regions import Block, Branch, Carry, Destination, Loop
 from gorg.ir.scope import Scope
 from gorg.ir.stages import Stage, Step
+from gorg.types import sizes
 from gorg.types.dtypes import COMPLEX
+
+# A product with so few terms or columns gains less by tiles than it loses by a second pass.
+_THIN = 4
 
 
 def split_products(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
@@ -42,6 +46,9 @@ def split_products(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
 def _product(stage: Stage) -> list[Stage]:
     product = kernels.contraction_of(stage) if stage.buffer.dtype in COMPLEX else None
     if product is None:
+        return [stage]
+    sides = stages.point_count(stage.reduced), product.column.extent
+    if any(sizes.is_nonnegative(_THIN - side) for side in sides):
         return [stage]
     assert isinstance(stage.body, Apply)
     # These are numbered, with the rest, by `transposed`.

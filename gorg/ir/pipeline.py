@@ -22,9 +22,11 @@ from gorg.ir.passes import (
     fuse,
     inline,
     layouts,
+    narrowing,
     orders,
     recurrences,
     reshape_loops,
+    reshapes,
     rows,
     selections,
     short_axes,
@@ -55,6 +57,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     steps = run(layouts.transpose_operands, steps)
     # and from here on each block is on its own.
     steps = regions.closed(steps)
+    steps = run(narrowing.narrow_reductions, steps)
     steps = run(contractions.merge_contractions, steps)
     steps = run(unroll.unroll, steps)
     steps = run(short_axes.write_out_short_axes, steps)
@@ -69,6 +72,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
 
     # Buffers. From here on one may be written more than once.
     launches = run(assign.assign_buffers, launches)
+    launches = run(reshapes.write_through_reshapes, launches)
 
     # The loops of each kernel. These come late, since fusion compares axes.
     launches = run(reshape_loops.merge_axes, launches)

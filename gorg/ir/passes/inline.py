@@ -39,6 +39,8 @@ _MOVABLE = 100
 _MOVABLE_BUFFERS = 15
 # The uses of a join that are looked at, each by rewriting it.
 _MOST_PARTS = 32
+# A join or a pad that is no more than so many times its largest part is that part with margins.
+_WITH_MARGINS = 1.25
 # What may be computed again from small arrays, in place of a large one; and what is a long axis.
 _GENERATED = 120
 _LONG = 64
@@ -126,11 +128,13 @@ def _uses_of_each(step: Stage | Scatter, load: Load) -> float:
 
 
 def _rereads(step: Stage | Scatter, load: Load) -> bool:
-    """Whether the step may compute an element more than once, or one that it then discards."""
-    if load.guard is not None or not expr.axes_in([load]).issuperset(step.axes):
+    """Whether the step may compute elements more than once, or many that it then discards."""
+    if not expr.axes_in([load]).issuperset(step.axes):
         return True
-    elements = costs.points(stages.axes_of(load.buffer.shape))
-    return costs.points(step.axes) > 2 * elements  # Windows overlap.
+    ratio = costs.points(step.axes) / max(costs.points(stages.axes_of(load.buffer.shape)), 1)
+    if load.guard is None:
+        return ratio > 2  # Windows overlap.
+    return bool(expr.loads(load.operands)) or ratio > _WITH_MARGINS
 
 
 class Substitution:

@@ -43,6 +43,8 @@ _SPARE_REGISTERS = 2
 _LONGEST_SIDE = 16
 # What a load costs besides, if it moves to a distant cache line at each step.
 _JUMP = 2.0
+# How many times as long a partial vector takes.
+_MASKED = 1.5
 
 
 @attrs.frozen
@@ -124,7 +126,10 @@ def _map_cost(nest: Nest, axis: Axis, lanes: int, work: Mapping[Axes, float]) ->
     hoisted = sum(cycles for axes, cycles in work.items() if axes and axis not in axes)
     vectors = math.ceil(typical(axis.extent) / lanes)
     lines = costs.points(x for x in nest.axes if x is not axis)
-    cycles = lines * (LOOP + hoisted + vectors * (TURN + inner))
+    if vectors == 1 and isinstance(axis.extent, int):  # There is no loop, but perhaps a mask.
+        cycles = lines * (TURN + hoisted + inner * (1 if axis.extent == lanes else _MASKED))
+    else:
+        cycles = lines * (LOOP + hoisted + vectors * (TURN + inner))
     return Cost(cycles, sum(work.values()) / INSTRUCTION)
 
 

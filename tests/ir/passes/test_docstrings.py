@@ -61,6 +61,7 @@ EXAMPLES = {
     "transpose_operands": graph(
         recurrence(lambda h, x, w: h @ w.T), "f64[t]", "f64[64, 64]", "f64[b, 64]", machine=AVX2
     ),
+    "narrow_reductions": graph(lambda x, y: np.diagonal(x @ y), "f64[n, k]", "f64[k, n]"),
     "merge_contractions": graph(gradient_of_weights, "f64[b, t, 30]", "f64[b, t, 20]"),
     "unroll": graph(lambda x, y: (x * y).sum(), "f64[3]", "f64[3]"),
     "write_out_short_axes": graph(lambda x: x.max(-1), "f64[n, 3]"),
@@ -73,6 +74,7 @@ EXAMPLES = {
     "fuse_stages": graph(lambda x: x.max(-1) - x.min(-1), "f64[n, m]"),
     "fuse_rows": graph(lambda x: x / x.sum(-1, keepdims=True), "f64[n, m]"),
     "assign_buffers": graph(doubling, "f64[n]"),
+    "write_through_reshapes": graph(lambda x: x.T.reshape(-1), "f64[30, 20]"),
     "merge_axes": graph(lambda x, y: x + y, "f64[n, m]", "f64[n, m]"),
     "split_axes": graph(lambda x: gorg.tile(x, 4), "f64[100]"),
     "choose_products": graph(

@@ -182,13 +182,16 @@ class Tiles(Schedule):
     ) -> None:
         """Store in `tile` the sums over one block, added to those over the `earlier` blocks."""
         b = point.b
-        here = b.pinned(0)  # Or the caller would work out every address, and pass them all.
+        # Or the caller would work out every address, and pass them all.
+        here = b.pinned(0)
+        tile = b.offset(tile, U8, here)
+        earlier = earlier and b.offset(earlier, U8, here)
 
         def store(first: Int, totals: Sequence[Value]) -> None:
             for k, total in enumerate(totals):
                 if earlier is not None:
-                    total = b.binary("fadd", total, self._get(b.offset(earlier, U8, here), first + k))
-                memory.write(b.offset(tile, U8, here), first + k, total)
+                    total = b.binary("fadd", total, self._get(earlier, first + k))
+                memory.write(tile, first + k, total)
 
         totals = self._multiply(point, block, [row + i for i in range(self.height)])
         if not self.nest.reductions[0].absorbs:
