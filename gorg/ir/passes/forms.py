@@ -88,6 +88,8 @@ def choose_layouts(kernel: Kernel, tuning: Tuning) -> list[Kernel]:
     if is_flat or costs.typical(sum(map(_terms, kernel.nests))) < _LEAST_TERMS:
         return [kernel]
     written = [[reshape_loops.merged(_plain(kernel, nest))] for nest in _written_out(kernel)]
+    if kernel.kind == "row" and written and not any(nest.reduced for nest in kernel.nests):
+        return written[0]  # They were joined for this, and as rows they would be scalar code.
     packed = [copies for (plain,) in ([kernel], *written) for copies in _packed(plain)]
     return _cheapest([kernel], written + packed, machine)
 
