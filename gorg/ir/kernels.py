@@ -63,6 +63,11 @@ class Reduction:
         """
         return bool(self.factors) and isinstance(self.body, Apply) and self.body.primitive != "mul"
 
+    @property
+    def is_fused(self) -> bool:
+        """Whether each term is a plain product, which a fused multiply-add can take."""
+        return bool(self.factors) and not self.absorbs
+
 
 @attrs.frozen
 class Store:

@@ -131,6 +131,7 @@ def scores(g):
             lambda: gorg.nn.softmax(s, -2) @ v,
             lambda: (s / (2 + s.mean(-1, keepdims=True))).mT @ q,
             lambda: s.cumsum(-1).mean(-2),
+            lambda: (own := gorg.tanh(q @ q.mT)).mean(-1) - gorg.einsum("...ii->...i", own),
             lambda: gorg.exp(s).mean(g.random.choice([-1, -2, (-1, -2), None])),
         ]
     )()

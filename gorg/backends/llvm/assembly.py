@@ -16,11 +16,10 @@ from gorg.backends import effort
 from gorg.backends.llvm import memory, routines
 from gorg.backends.llvm.builder import ATTRIBUTES, PTR, Builder, Int, Value
 from gorg.backends.llvm.frame import Field, Layout
-from gorg.backends.llvm.point import Point
+from gorg.backends.llvm.point import PADDING, Point
 from gorg.backends.llvm.schedules import SCHEDULES
 from gorg.backends.llvm.schedules.base import Schedule
 from gorg.backends.llvm.target import Target
-from gorg.backends.storage import ALIGNMENT
 from gorg.ir import independence, printing, regions
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Kernel, Launch, Program, Swap, byte_count
@@ -32,9 +31,6 @@ from gorg.types.sizes import Atom, Size
 
 PARALLEL_WORK = 400_000
 """Below this much `Schedule.work`, a few microseconds, threads cost more than they save."""
-
-# A scratch row is used in whole vectors, which may take four registers.
-_PADDING = 4 * ALIGNMENT
 
 TASKS = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
 """The parameters of a function that the pool can run."""
@@ -166,7 +162,7 @@ def threads_for(point: Point, work: Size) -> Int:
 
 
 def padded_bytes(buffer: Buffer) -> Size:
-    return sizes.ceil_divide(byte_count(buffer), _PADDING) * _PADDING
+    return sizes.ceil_divide(byte_count(buffer), PADDING) * PADDING
 
 
 def _write_kernel(point: Point, schedule: Schedule, has_own_frame: bool) -> Size:

@@ -25,6 +25,9 @@ from gorg.types.sizes import Atom, Compound, Monomial, Size, Symbol
 # `concat` of 100 arrays, that was four fifths of code generation.
 _MOST_TERMS = 6
 
+PADDING = 256
+"""The bytes of a scratch row are a multiple of this."""
+
 # An index is clamped to this, which fits an i16, before it is compared in narrow lanes.
 _NEAR = 2**14
 
@@ -278,7 +281,7 @@ class Point:
         """Then it needs no mask. A load from a masked store would have to wait for the cache."""
         if self.axis is None or access.buffer not in self.padded or access.guard is not None:
             return False
-        return access.address == self.axis.size
+        return access.address == self.axis.size and self.lanes * access.dtype.itemsize <= PADDING
 
     def _load(self, load: Load, values: Mapping[Expr, Value]) -> Value:
         """By the stride between lanes: one element, neighbours, or else a gather."""

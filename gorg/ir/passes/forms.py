@@ -101,7 +101,7 @@ def _terms(nest: Nest) -> Size:
 def _written_out(kernel: Kernel) -> Iterator[Nest]:
     """With its short reduced axes, and then with other short axes too."""
     if kernel.kind == "row":
-        if records.common_rank(kernel.nests) == len(kernel.rows):
+        if records.common_rank(kernel.nests, kernel.scratch) == len(kernel.rows):
             yield records.written_out(kernel.nests, len(kernel.rows), kernel.scratch)
         return
     (nest,) = kernel.nests

@@ -125,7 +125,8 @@ def _grouped(steps: Sequence[Step], found: Mapping[Buffer, Stage]) -> list[Step 
         elif any(buffer in found for buffer in step.reads):
             if not group.take(step):
                 group = close()
-                group.take(step)
+                is_taken = group.take(step)
+                assert is_taken, "a sink does not fit an empty group"
         elif group.precedes(step):
             group.waiting[step.buffer] = step
         else:
@@ -186,7 +187,8 @@ class _Group:
 
 def _followed(reader: strip_loops.Member, load: Load) -> tuple[Axis, ...]:
     """The axes of the loaded buffer that the reader's batch and rows go along."""
-    axes = dict(zip(load.index, stages.axes_of(load.buffer.shape), strict=True))
+    pairs = zip(load.index, stages.axes_of(load.buffer.shape), strict=True)
+    axes = dict(reversed(list(pairs)))  # Along a diagonal, the first.
     return tuple(axes[x.size] for x in reader.axes if x.size in axes)
 
 

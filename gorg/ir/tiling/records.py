@@ -64,7 +64,7 @@ def _instructions(roots: Sequence[Expr]) -> int:
     return expr.cost(roots, free=("select", "le", "and")) + 2 * len(roots)
 
 
-def common_rank(nests: Sequence[Nest]) -> int:
+def common_rank(nests: Sequence[Nest], scratch: Collection[Buffer] = ()) -> int:
     """How many leading axes they share, if all their other axes can be written out. Or else 0."""
     if any(short(nest.reduced) != nest.reduced for nest in nests):
         return 0
@@ -77,7 +77,7 @@ def common_rank(nests: Sequence[Nest]) -> int:
     for nest in nests:
         fields = {*nest.axes[rank:], *nest.reduced}
         for load in (x for x in nest.loads if x.buffer in own and x not in nest.targets):
-            tail = [x for x in load.index if x not in stages.index_of(rows)]
+            tail = load.index if load.buffer in scratch else load.index[rank:]
             if not all(fields.issuperset(sizes.leaves(position)) for position in tail):
                 return 0
     return rank if is_affordable(nests, rank) else 0
@@ -96,8 +96,10 @@ def written_out(nests: Sequence[Nest], rank: int, scratch: Collection[Buffer] = 
             return part
         if (part.buffer, part.address) in stores:
             return stores[part.buffer, part.address].value
-        # Any other position in scratch is out of range, under a guard that is false.
-        return expr.const(0, part.dtype) if part.buffer in scratch else part
+        if part.buffer not in scratch:
+            return part
+        assert part.guard is not None, "a field is read that was never stored"
+        return expr.const(0, part.dtype)  # It is out of range, so the guard is false.
 
     for nest in nests:
         fields = nest.axes[rank:]
@@ -130,7 +132,7 @@ def written_out(nests: Sequence[Nest], rank: int, scratch: Collection[Buffer] = 
 
 def _total(kind: str, terms: list[Expr]) -> Expr:
     """A dot product fuses its multiplications and additions, as it would in a loop."""
-    if not all(Reduction(kind, x).factors and not Reduction(kind, x).absorbs for x in terms):
+    if not all(Reduction(kind, x).is_fused for x in terms):
         return reduction_of(kind, terms)
     zero: Expr = expr.const(0, terms[0].dtype)
     return functools.reduce(lambda total, x: expr.apply("fma", *x.operands, total), terms, zero)

@@ -58,6 +58,7 @@ PROGRAMS = {
     "product by broadcast": ("ab bc", FLOAT, lambda x, y: (x[:, :, None] * y).sum(1) + 1),
     "batch of products": ("abc acb", (*FLOAT, "c64"), lambda x, y: x @ y),
     "forces": ("ab", FLOAT, lambda x: ((d := x[:, None] - x) * d.max(-1)[..., None]).sum(1)),
+    "diagonals": ("abb", FLOAT, lambda x: np.diagonal(y := x * x + 1, 0, 1, 2) + y.sum(-1)),
     "running": ("abc", ("f32", "i64"), lambda x: (x.cumsum(0), x.cumsum(2))),
 }
 
@@ -166,3 +167,22 @@ def test_half_of_a_symmetric_product_gives_each_element_once(monkeypatch, cpu):
         np.testing.assert_array_equal(found, total + 5 * x.T @ x)
     _, (schedule,) = schedules(lambda x: x.T @ x, "f32[k, n]")
     assert schedule.is_mirrored
+
+
+@pytest.mark.parametrize("side", [8, 12])
+def test_records_are_not_written_out_where_a_row_picks_the_field(side):
+    def f(x):
+        roots = np.sqrt(x)
+        return np.diagonal(roots, 0, -2, -1) + roots.sum(-1)
+
+    x = np.random.default_rng(0).integers(9, size=(500, side, side)).astype(np.float32) ** 2
+    np.testing.assert_array_equal(gorg.jit(f)(x), f(x))
+
+
+def test_a_wide_epilogue_of_narrow_terms_stays_in_its_scratch_row():
+    def f(x):
+        high, low = np.sqrt(x.max(1) / 7.0), np.sqrt(x.min(1) / 7.0)
+        return np.diff(high, axis=1) * np.diff(low, axis=1)
+
+    x = np.random.default_rng(0).integers(256, size=(4096, 20, 130), dtype=np.uint8)
+    np.testing.assert_array_equal(gorg.jit(f)(x), f(x))

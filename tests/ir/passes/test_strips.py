@@ -232,3 +232,13 @@ def test_dropout_drops_the_same_weights_when_they_are_computed_again():
         results.append(executable(*arrays_for(inputs)))
     for found, wanted in zip(*results, strict=True):
         np.testing.assert_allclose(found, wanted, 1e-10, 1e-12)
+
+
+def test_a_diagonal_beside_a_sum_of_each_row():
+    def loss(a, b):
+        scores = a @ b.T
+        return np.log(np.exp(scores).sum(1)) - np.diagonal(scores), np.trace(scores)
+
+    a, b = np.random.default_rng(0).normal(size=(2, 2048, 8)) / 3
+    for found, expected in zip(gorg.jit(loss)(a, b), loss(a, b), strict=True):
+        np.testing.assert_allclose(found, expected, 1e-12)

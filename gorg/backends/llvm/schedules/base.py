@@ -25,7 +25,7 @@ from gorg.ir.maths.table import inline_functions
 from gorg.ir.tiling import tiles
 from gorg.ir.tiling.costs import Body
 
-SPAN = 1024
+TASK_POINTS = 1024
 """About how many points are one task of a map."""
 
 Span: TypeAlias = tuple[Int, Int]
@@ -40,7 +40,7 @@ class Schedule:
         self.cost = effort.cost(kernel)
         self.work = self.cost
         """What decides whether threads pay."""
-        self.real = kernel
+        self.outline = kernel
         """As the cost model sees it, with its maths functions whole."""
         self.kernel = kernel.with_nests(map(_with_own_maths, kernel.nests))
         self.nest = self.kernel.nests[0]
@@ -49,7 +49,7 @@ class Schedule:
     @functools.cached_property
     def tile(self) -> tiles.Tile:
         """Of a map or a reduction that has some axis."""
-        return tiles.best(self.real.nests[0], self.target.machine)
+        return tiles.best(self.outline.nests[0], self.target.machine)
 
     def tasks(self, point: Point, threads: Int) -> Int:
         raise NotImplementedError
@@ -62,7 +62,7 @@ class Schedule:
         raise NotImplementedError
 
     def with_nest(self, nest: Nest) -> Schedule:
-        """For one that computes the same, over the same axes."""
+        """For `emit_scalars`, with one that computes the same over the same axes."""
         changed = copy.copy(self)
         changed.nest = nest
         return changed

@@ -10,7 +10,7 @@ import attrs
 from gorg.backends.llvm import memory, shuffles
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point, is_ragged
-from gorg.backends.llvm.schedules.base import SPAN, Grid, Schedule, Span
+from gorg.backends.llvm.schedules.base import TASK_POINTS, Grid, Schedule, Span
 from gorg.ir.expr import Axis
 from gorg.ir.kernels import Nest
 from gorg.ir.tiling import interiors
@@ -35,14 +35,16 @@ class Maps(Schedule):
 
     def _grid(self, point: Point) -> Grid:
         tile = self.tile
-        steps: dict[Axis, Int] = {tile.axis: _SQUARE_COLUMNS if tile.transposed else SPAN}
+        steps: dict[Axis, Int] = {tile.axis: _SQUARE_COLUMNS if tile.transposed else TASK_POINTS}
         if tile.down is not None:
             steps[tile.down] = _SQUARE_ROWS
         elif self.down is not None:
             # If the lines lie across memory, they share their cache lines.
             is_inner = self.nest.axes.index(self.down) > self.nest.axes.index(tile.axis)
             length = point.b.maximum(point.index(tile.axis.extent), 1)
-            steps[self.down] = _SQUARE_ROWS if is_inner else point.b.maximum(SPAN // length, 1)
+            steps[self.down] = (
+                _SQUARE_ROWS if is_inner else point.b.maximum(TASK_POINTS // length, 1)
+            )
         return Grid(point, self.nest.axes, steps, joined=tile.axis)
 
     def tasks(self, point: Point, threads: Int) -> Int:

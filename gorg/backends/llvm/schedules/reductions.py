@@ -16,13 +16,13 @@ from gorg.backends.llvm.builder import Int, Odds, Value
 from gorg.backends.llvm.point import Point, is_ragged
 from gorg.backends.llvm.schedules.base import Grid, Schedule, Span
 from gorg.ir import expr, stages
-from gorg.ir.expr import Apply, Axis, Buffer, Expr
+from gorg.ir.expr import Axis, Buffer, Expr
 from gorg.ir.halves import HALF
 from gorg.ir.kernels import Nest, Reduction
 from gorg.ir.passes import optimistic
 from gorg.ir.tiling.costs import Body
 from gorg.ir.tiling.tiles import Tile
-from gorg.types.dtypes import BOOL, FLOAT, INFO
+from gorg.types.dtypes import BOOL, INFO
 
 # How far ahead 16-bit floats are fetched. For 256 MiB of them, this saved 28%, and half as far
 # saved 19%.
@@ -272,7 +272,4 @@ def accumulated(point: Point, nest: Nest, totals: Sequence[Value]) -> list[Value
 
 def _operands(reduction: Reduction) -> tuple[Expr, ...]:
     """The two factors of a term, if the addition can multiply them, or else the term."""
-    match reduction.body:
-        case Apply(dtype, "mul", factors) if reduction.kind == "dot" and dtype in FLOAT:
-            return factors
-    return (reduction.body,)
+    return reduction.factors if reduction.is_fused else (reduction.body,)

@@ -33,14 +33,14 @@ class Rows(Schedule):
         row = attrs.evolve(point.unravel(rows, task), floor=point.b.depth, padded=padded)
         maps = (nest for nest in kernel.nests if len(nest.axes) > len(rows))
         busiest = max(maps, key=lambda nest: effort.instructions(nest.values), default=None)
-        for nest, real in zip(kernel.nests, self.real.nests, strict=True):
+        for nest, outline in zip(kernel.nests, self.outline.nests, strict=True):
             inner = nest.axes[len(rows) :]
             if not inner:
-                along = tiles.along(real, self.target.machine) if nest.reduced else None
+                along = tiles.along(outline, self.target.machine) if nest.reduced else None
                 reductions.finish(row, nest, along)
             elif nest.reduced or len(inner) > 1:
                 kind = Reductions if nest.reduced else Maps
-                own = Kernel(kernel.kind, (attrs.evolve(real, axes=inner),), kernel.labels)
+                own = Kernel(kernel.kind, (attrs.evolve(outline, axes=inner),), kernel.labels)
                 plane = kind(own, self.target)
                 for part in point.b.loop(0, plane.tasks(row, 1)):
                     row.check_stop()

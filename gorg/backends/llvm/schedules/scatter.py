@@ -15,14 +15,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
 
 import attrs
 
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
-from gorg.backends.llvm.schedules.base import SPAN, Schedule
+from gorg.backends.llvm.schedules.base import TASK_POINTS, Schedule, Span
 from gorg.backends.llvm.target import Target
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Expr, Load, Strided
@@ -57,8 +56,6 @@ _UPDATES_PER_ELEMENT = 32
 # elements. Each looks at every destination, so their number is bounded.
 _OWNED_ROW_BYTES = 128
 _MOST_OWNERS = 8
-
-Span: TypeAlias = tuple[Int, Int]
 
 
 class Scatter(Schedule):
@@ -155,7 +152,9 @@ class Scatter(Schedule):
     def tasks(self, point: Point, threads: Int) -> Int:
         axes = self.nest.axes
         if self._is_independent:
-            return point.index(sizes.ceil_divide(axes[0].extent, SPAN if len(axes) == 1 else 1))
+            return point.index(
+                sizes.ceil_divide(axes[0].extent, TASK_POINTS if len(axes) == 1 else 1)
+            )
         return self._copies(point, threads) * self._owners(point, threads)
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
@@ -167,8 +166,8 @@ class Scatter(Schedule):
         elif self.tasks(point, threads) == 1:
             self._sweep(point, axes)
         else:
-            stop = point.b.minimum(task * SPAN + SPAN, point.index(axes[0].extent))
-            self._sweep(point, axes, (task * SPAN, stop))
+            stop = point.b.minimum(task * TASK_POINTS + TASK_POINTS, point.index(axes[0].extent))
+            self._sweep(point, axes, (task * TASK_POINTS, stop))
 
     def _emit_shared(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
         """At most one of the counts of copies and of owners is above 1."""
