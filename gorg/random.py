@@ -22,6 +22,7 @@ from gorg.graph.node import (
     as_node,
     concrete_dtype,
     holds_nodes,
+    like,
     refuse,
     splat,
 )
@@ -34,10 +35,14 @@ from gorg.ops.elementwise.casting import astype, widened
 from gorg.ops.elementwise.table import call, where
 from gorg.ops.elementwise.widths import common_floats, floating, in_float
 from gorg.ops.reductions import reduce
+from gorg.ops.reductions.cumulative import cumulative_sum
 from gorg.ops.shapes.broadcasting import BroadcastTo, as_shape, stretch_like
 from gorg.ops.shapes.layout import moveaxis
+from gorg.ops.shapes.measuring import as_data
+from gorg.ops.sorting.searching import SearchSorted
 from gorg.types import dtypes
 from gorg.types.dtypes import DType
+from gorg.types.sizes import Size
 from gorg.types.terms import Shape
 from gorg.types.variables import DTypeVar, Element
 
@@ -234,7 +239,8 @@ class Generator:
         """`a[..s, k] -> i64[..s]`: a position along `axis`, with the odds `softmax(logits)`.
 
         It never gives a class whose logit is `-inf`. Each row's greatest logit must be finite, and
-        none may be NaN.
+        none may be NaN. A class is never drawn if its odds are below `k * 2**-62` of the greatest.
+        Where `shape` has many draws share a row, each takes `log k` steps.
 
         >>> gorg.evaluate(gorg.random.Generator(0).categorical([-np.inf, 3, -np.inf], shape=4))
         array([1, 1, 1, 1])
@@ -242,7 +248,6 @@ class Generator:
         logits = widened(floating(logits))
         result = _as_integral(dtype)
         logits = moveaxis(logits, from_end(logits, axis), -1)
-        # Large logits would round the noise away.
         top = reduce.max(logits, axis=-1, keepdims=True)
         problem = "the logits hold NaN or inf, or are all -inf"
         top = guarded(top, call("isfinite", top), BadValueError, problem)
@@ -250,10 +255,20 @@ class Generator:
         classes = logits.type.shape.sizes[-1]
         if isinstance(classes, int) and classes - 1 > dtypes.limits(result)[1]:
             refuse(f"{dtypes.NAMES[result]} cannot number {classes} classes")
-        bits = self._bits(Shape((*batch.sizes, classes), batch.row))
-        # Each class waits an exponential time, at its own rate, and the first to arrive wins.
-        waits = -call("log1p", -floats("positive_uniform", bits, logits.dtype))
-        return astype(reduce.argmax(logits - top - call("log", waits), axis=-1), result)
+        ends = cumulative_sum(_shares(call("exp", logits - top), classes), -1)
+        bits = self._bits(batch)
+        point = Sample("up_to")(bits, like(bits), stretch_like(ends[..., -1] - 1, bits))
+        # These agree. Counting fuses, and a search spares each draw a pass along a shared row.
+        if batch == top[..., 0].type.shape:
+            return astype(reduce.count_nonzero(ends <= point[..., None], axis=-1), result)
+        return astype(SearchSorted(is_right=True)(ends, point), result)
+
+
+def _shares(odds: Node, count: Size) -> Node:
+    """Integers in proportion to odds of at most 1. Their sums are exact in any order."""
+    # They are beyond f16, which a dtype that is not known yet may turn out to be.
+    wide = astype(odds, dtypes.F64) if concrete_dtype(odds) is None else odds
+    return astype(wide * (2.0**62 / astype(as_data(count), wide.dtype)), dtypes.U64)
 
 
 def _fresh_seed() -> int:

@@ -190,6 +190,13 @@ class TestDistributions:
             assert 1 not in x[:, 1]
             assert_counts(x[:, 1] // 2, [0.5, 0.5])
 
+    def test_categorical_draws_the_same_whether_or_not_a_row_is_shared(self, backend):
+        logits = np.where(np.arange(300) % 3, -np.inf, np.linspace(0, 2, 300)).astype(np.float32)
+        shared = run(lambda x: Generator(0).categorical(x, shape=500), logits, backend=backend)
+        own = run(Generator(0).categorical, np.tile(logits, (500, 1)), backend=backend)
+        np.testing.assert_array_equal(shared, own)
+        assert not (shared % 3).any() and len(set(shared)) > 80
+
     def test_bounds_of_truncated_normal_that_meet_or_cross(self, backend):
         assert run(Generator(0).truncated_normal, 1.0, 1.0, backend=backend) == 1
         with pytest.raises(ValueError, match="lower cannot be above upper"):
