@@ -18,7 +18,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Application, Node, as_node, known_sizes, like
+from gorg.graph.node import Application, Node, as_node, known_sizes, last_sizes, like
 from gorg.graph.op import Dual, Wording
 from gorg.ir.builder import Builder
 from gorg.ir.expr import const
@@ -26,7 +26,7 @@ from gorg.ir.stages import Index, Tensor
 from gorg.ops import saved
 from gorg.ops.base import from_end
 from gorg.ops.elementwise.casting import astype
-from gorg.ops.indexing.positions import Indexing, lane_numbers
+from gorg.ops.indexing.positions import Indexing, constant_positions, lane_numbers
 from gorg.ops.indexing.progressions import as_progression
 from gorg.ops.lanes import Batcher, Lanes
 from gorg.types.dtypes import I64, INFO
@@ -136,4 +136,9 @@ def by_indices(x: Any, indices: Any, axis: int = 0) -> Node:
     """
     x = as_node(x)
     indices = as_progression(as_positions(indices))
-    return ByIndices(from_end(x, axis), len(known_sizes(indices)))(x, indices)
+    axis = from_end(x, axis)
+    rank = len(known_sizes(indices))
+    positions = constant_positions(indices, last_sizes(x, -axis)[0])
+    if positions is None:
+        return ByIndices(axis, rank)(x, indices)
+    return ByIndices(axis, rank, is_checked=True)(x, positions)

@@ -135,6 +135,8 @@ class Elementwise(Primitive):
     def upper_bound(self, inputs: Sequence[Node], bounds: Sequence[Size | None]) -> Size | None:
         if self.name == "add" and bounds[0] is not None and bounds[1] is not None:
             return bounds[0] + bounds[1]
+        if self.name == "minimum" and bounds[0] is not None:
+            return bounds[1]
         return None
 
 

@@ -14,19 +14,21 @@ from typing import Any
 import attrs
 import numpy as np
 
-from gorg.graph.node import Node, known_sizes, splat
+from gorg.graph.node import Node, as_node, known_sizes, splat
 from gorg.ir import expr
 from gorg.ir.builder import Builder
 from gorg.ir.expr import Expr
 from gorg.ir.stages import Index, Tensor, as_position, is_within, widened
 from gorg.ops import saved
-from gorg.ops.base import Primitive, dims, raise_if_any, shape_text
+from gorg.ops.base import Primitive, dims, literal_of, raise_if_any, shape_text
 from gorg.ops.creation.arrays import iota, positions_along
+from gorg.ops.elementwise.casting import astype
 from gorg.ops.elementwise.table import call
-from gorg.ops.indexing.progressions import as_progression
+from gorg.ops.indexing.progressions import LEAST_LENGTH, as_progression
 from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.ops.shapes.layout import rearrange
 from gorg.types import sizes
+from gorg.types.dtypes import I64, INTEGRAL
 from gorg.types.sizes import Size
 
 _OUT_OF_BOUNDS = "index {index} is out of bounds for an axis of size {size}"
@@ -189,6 +191,21 @@ class RowNumbers(Primitive):
         return builder.map(indices.shape, indices.at)
 
 
+def constant_positions(indices: Node, size: Size) -> Node | None:
+    """Those of a long constant with no negative index. A call checks only its greatest."""
+    array = literal_of(indices)
+    if array is None or array.dtype not in INTEGRAL or array.size < LEAST_LENGTH or array.min() < 0:
+        return None
+    greatest = Position(is_window=False)(as_node(array.max()), splat((size, 1)))
+    return call("minimum", astype(indices, I64), greatest)
+
+
+def _as_positions(indices: Node, size: Size) -> Node:
+    indices = as_progression(indices)
+    known = constant_positions(indices, size)
+    return Position(is_window=False)(indices, splat((size, 1))) if known is None else known
+
+
 def _with_unit_axes(x: Node, count: int) -> Node:
     """With that many more axes at the end."""
     return rearrange(x, 0, [None] * count)
@@ -209,8 +226,7 @@ def grid(shape: Sequence[Size], starts: Sequence[Node] = ()) -> list[Node]:
 def fancy_positions(shape: Sequence[Size], indices: Mapping[int, Node], place: int) -> list[Node]:
     """NumPy's indexing by an array on each of some axes. Those arrays broadcast together, and
     their shape comes after `place` of the other axes."""
-    position_of = Position(is_window=False)
-    checked = {k: position_of(as_progression(x), splat((shape[k], 1))) for k, x in indices.items()}
+    checked = {axis: _as_positions(x, shape[axis]) for axis, x in indices.items()}
     shapes: list[Node] = [splat(position.type.shape) for position in checked.values()]
     joint = functools.reduce(functools.partial(call, "logical_or"), shapes)
     rest = [axis for axis in range(len(shape)) if axis not in indices]

@@ -17,7 +17,7 @@ from gorg.ops.shapes.broadcasting import stretch_like
 from gorg.types.dtypes import I64, INTEGRAL
 
 # Shorter constants cost little, and rules that look at their values can still do so.
-_LEAST_LENGTH = 257
+LEAST_LENGTH = 257
 # With a start and steps below this, no sum of them wraps.
 _LARGEST = 2**31
 
@@ -25,7 +25,7 @@ _LARGEST = 2**31
 def as_progression(indices: Node) -> Node:
     """The same values, perhaps as i64."""
     array = literal_of(indices)
-    if array is None or array.dtype not in INTEGRAL or array.size < _LEAST_LENGTH:
+    if array is None or array.dtype not in INTEGRAL or array.size < LEAST_LENGTH:
         return indices
     start = int(array.flat[0])
     neighbours = np.minimum(np.eye(array.ndim, dtype=int), np.array(array.shape) - 1)
