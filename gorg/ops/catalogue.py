@@ -5,6 +5,7 @@ An op enters the table when its module is imported. These are the modules with o
 """
 
 import gorg.ops.elementwise.activations
+import gorg.ops.elementwise.exponents
 import gorg.ops.fourier.transforms
 import gorg.ops.linalg.determinants
 import gorg.ops.linalg.general
@@ -15,6 +16,7 @@ import gorg.ops.linalg.symmetric
 import gorg.ops.linalg.ties
 import gorg.ops.linalg.triangular
 import gorg.ops.reductions.norms
+import gorg.ops.sorting.membership
 import gorg.ops.sorting.selection
 import gorg.ops.windows.convolution
 import gorg.ops.windows.pooling  # noqa: F401

@@ -9,6 +9,7 @@ import numpy as np
 from gorg.graph.node import Node, as_node
 from gorg.ops import namespace as xp
 from gorg.ops.elementwise.casting import converted, promote, require_class, weak_type
+from gorg.ops.elementwise.exponents import Exponent, Fraction
 from gorg.ops.indexing.gathering import gather
 from gorg.types import dtypes
 from gorg.types.promotion import Rule, Weak
@@ -32,19 +33,9 @@ def _scaled(x: Node, exponent: Node) -> Node:
     return result
 
 
-def _split(x: Node) -> tuple[Node, Node]:
-    """Of an f64. The logarithm may be out by one beside a power of 2, and a first try shows it."""
-    size = xp.where(xp.isfinite(x) & (x != 0), abs(xp.stop_gradient(x)), 0.5)
-    estimate = xp.floor(xp.log2(size)).astype(dtypes.I64) + 1
-    fraction = _scaled(size, -estimate)
-    exponent = estimate + (fraction >= 1) - (fraction < 0.5)
-    return _scaled(x, -exponent), exponent
-
-
 def frexp(x: Any) -> tuple[Node, Node]:
     node = _real(x)
-    fraction, exponent = _split(node.astype(dtypes.F64))
-    return fraction.astype(node.dtype), exponent.astype(dtypes.I32)
+    return Fraction()(node), Exponent()(node)
 
 
 def ldexp(x1: Any, x2: Any) -> Node:
@@ -54,7 +45,7 @@ def ldexp(x1: Any, x2: Any) -> Node:
     node = xp.astype(x1, dtypes.F16) if is_narrow else _real(x1)
     shift = converted(x2, dtypes.I32) if weak_type(x2) is Weak.INT else as_node(x2)
     require_class(shift, dtypes.BITS - {dtypes.U64})
-    fraction, exponent = _split(node.astype(dtypes.F64))
+    fraction, exponent = frexp(node.astype(dtypes.F64))
     exponent = exponent + xp.clip(shift.astype(dtypes.I64), -2 * _REACH, 2 * _REACH)
     return _scaled(fraction, exponent).astype(node.dtype)
 

@@ -12,6 +12,7 @@ from gorg.graph.op import Op
 from gorg.ops import namespace as xp
 from gorg.ops.effects.checking import guarded
 from gorg.ops.elementwise.casting import promote_arrays, require_class
+from gorg.ops.sorting.membership import IsIn
 from gorg.ops.sorting.ordering import along_rows
 from gorg.types import dtypes
 
@@ -32,9 +33,7 @@ def isin(
         found = xp.any(x[..., None] == tests, -1)
     else:
         x, tests = promote_arrays([x, tests])
-        table = xp.sort(tests)
-        is_between = xp.searchsorted(table, x, "left") < xp.searchsorted(table, x, "right")
-        found = is_between & ~xp.isnan(x)
+        found = IsIn()(xp.sort(tests), x)
     return ~found if invert else found
 
 

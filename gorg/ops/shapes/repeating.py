@@ -28,14 +28,12 @@ from gorg.ops.base import (
 from gorg.ops.creation.arrays import asarray
 from gorg.ops.effects.checking import guarded
 from gorg.ops.elementwise.casting import astype, is_float
-from gorg.ops.elementwise.table import where
-from gorg.ops.indexing.gathering import gather, gather_along, put
-from gorg.ops.indexing.masks import true_positions
-from gorg.ops.reductions.cumulative import cumulative_sum
+from gorg.ops.indexing.gathering import gather_along
 from gorg.ops.shapes.broadcasting import wide_sum
 from gorg.ops.shapes.extents import as_extent, conformed
 from gorg.ops.shapes.layout import rearrange, reshape
 from gorg.ops.shapes.measuring import size_of
+from gorg.ops.shapes.runs import Runs
 from gorg.types import dtypes
 from gorg.types.sizes import Size
 
@@ -160,21 +158,15 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Node:
     problem = f"there are {shape[0]} counts, which is not the size of that axis of {{}}"
     x = conformed(x, resized(x, axis, shape[0]).type, problem)
     if counts is None:
-        sources = _sources(astype(given, dtypes.I64))
-    else:
-        sources = asarray(np.repeat(np.arange(len(counts)), counts.astype(np.int64)))
+        lengths = astype(given, dtypes.I64)
+        return Runs(axis)(x, lengths, splat((_total(lengths),)))
+    sources = asarray(np.repeat(np.arange(len(counts)), counts.astype(np.int64)))
     return gather_along(x, rearrange(sources, 1, [0, *[None] * (-axis - 1)]), axis)
 
 
-def _sources(counts: Node) -> Node:
-    """Each position, so many times. A running sum of marks at their starts numbers the runs."""
-    ends = cumulative_sum(counts)
-    is_valid = ((counts >= 0) & (ends >= 0)).all()  # The first sum that wraps is negative.
-    # Even in a call that is about to raise, every position is in range.
-    counts = where(is_valid, counts, 0)
+def _total(counts: Node) -> Size:
+    total = counts.sum()
+    # A sum that wraps is negative, or else so large that even a rough one shows it.
+    fits = (total >= 0) & (astype(counts, dtypes.F32).sum() < 1.5 * 2.0**63)
     problem = "repeats cannot be negative, or add up to more than an array can hold"
-    total = size_of(guarded(counts.sum(), is_valid, BadValueError, problem))
-    kept = true_positions(counts > 0)
-    starts = gather(ends - counts, kept)
-    marks = put(splat((total,), dtypes.I64), 1, [starts], overwrites=True, is_unique=True)
-    return gather(kept, cumulative_sum(marks) - 1)
+    return size_of(guarded(total, (counts >= 0).all() & fits, BadValueError, problem))

@@ -6,6 +6,7 @@ import gorg
 from gorg.graph.node import like
 from gorg.ops.shapes.broadcasting import SumTo
 from gorg.ops.shapes.repeating import SumCopies
+from gorg.ops.shapes.runs import Runs
 from gorg.types.dtypes import NUMBER
 from tests.ops.case import Case, ranked, same
 
@@ -38,6 +39,8 @@ CASES = [
     Case("repeat-size", "a[n, 2]; i64[m]", lambda x, y: gorg.repeat(x, y.shape[0], -2),
          lambda x, y: np.repeat(x, len(y), -2)),
     same("repeat-counts", "a[3, n]", [2, 0, 3], 0, needs_rank=True),
+    Case("Runs", "a[3, n]", lambda x: Runs(-2)(x, gorg.asarray([2, 0, 3]), gorg.zeros(5)),
+         lambda x: np.repeat(x, [2, 0, 3], -2)),
     same("tile", "a[m, n]", (2, 3)),
     Case("tile-size", "a[m]; i64[n]", lambda x, y: gorg.tile(x, y.shape[0]),
          lambda x, y: np.tile(x, len(y))),

@@ -6,6 +6,7 @@ import numpy as np
 
 import gorg
 from gorg.graph.node import like
+from gorg.ops.sorting.membership import IsIn
 from gorg.ops.sorting.ordering import Unpick
 from gorg.ops.sorting.selection import Argpartition, Partition
 from gorg.types.dtypes import ANY
@@ -40,6 +41,8 @@ CASES = [
     ranked("unique", [Operand("a[n]", tied)], partial(_frequencies, gorg),
            partial(_frequencies, np)),
     same("searchsorted", [Operand("a[n]", ascending), "a[2, m]"], side="right"),
+    Case("isin", [Operand("a[n]", tied), Operand("a[2, m]", tied)],
+         lambda table, x: IsIn()(gorg.sort(table), x), lambda table, x: np.isin(x, table)),
     smooth("interp", ["a[n, 2]", Operand("a[m]", ascending), "a[m]"], gorg.interp, np.interp),
     smooth("interp-values", ["f64[n]", Operand("f64[m]", ascending), "a[m]", "a[]"], gorg.interp,
            lambda *xs: np.interp(*xs[:3], xs[3].item()), dtypes=ANY),

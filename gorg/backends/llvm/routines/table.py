@@ -52,6 +52,7 @@ TABLE = {
     "sort": Row("sorting.sort", lambda count, n, *_: 100 * count * n, cases=cases.of_sort),
     "argsort": Row("sorting.argsort", lambda count, n, *_: 200 * count * n, cases=cases.of_sort),
     "nonzero": Row("positions.nonzero", lambda n, count: 8 * n + 32 * count),
+    "repeat": Row("runs.repeat", lambda n, total: 48 * n + 8 * total),
     "fourier": Row(
         "fourier.transform", lambda count, n, inner, _: 100 * count * n * inner, takes_parts=True,
         cases=cases.of_transform),
