@@ -15,7 +15,7 @@ from gorg.graph.node import Node, as_node, holds_nodes, refuse
 from gorg.ops import namespace as xp
 from gorg.ops.effects.checking import guarded
 from gorg.ops.elementwise.casting import promote, promote_arrays
-from gorg.ops.reductions.cumulative import product_before
+from gorg.ops.reductions.cumulative import Powers
 from gorg.ops.shapes.measuring import as_bound, as_data
 from gorg.types.promotion import Rule
 
@@ -138,8 +138,7 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Node:
     if isinstance(N, int) and N < 0:
         refuse(f"the number of columns cannot be negative, as {N} is", BadValueError)
     base, _ = promote_arrays([x, xp.zeros((), int)])
-    factors = xp.broadcast_to(base[:, None], (length(x, 0), length(x, 0) if N is None else N))
-    powers = product_before(factors, -1)
+    powers = Powers()(base, xp.zeros(length(x, 0) if N is None else N))
     return powers if increasing else powers[:, ::-1]
 
 

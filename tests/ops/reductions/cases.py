@@ -6,7 +6,7 @@ import numpy as np
 
 import gorg
 from gorg.ops.elementwise.exponents import Exponent, Fraction
-from gorg.ops.reductions.cumulative import Recurrence, ldexp
+from gorg.ops.reductions.cumulative import Powers, Recurrence, ldexp
 from gorg.ops.reductions.softmax import MaskedSoftmax
 from gorg.types.dtypes import FLOAT, INEXACT, NUMBER
 from tests.ops.case import (
@@ -109,6 +109,8 @@ CASES = [
                lambda x, w, b: _standardised(x, (0, 2)) * w[:, None] + b[:, None], needs_rank=True),
     rearranged("ldexp", "a[n]", lambda x: ldexp(x, gorg.asarray(-3, gorg.int64)), lambda x: x / 8,
                dtypes=INEXACT),
+    rearranged("Powers", "a[n]", lambda x: Powers()(x, gorg.zeros(3)),
+               lambda x: np.stack([np.ones_like(x), x, x * x], -1), dtypes=NUMBER),
     Case("Fraction", "a[n]", Fraction(), lambda x: np.frexp(x)[0], dtypes=FLOAT),
     Case("Exponent", "a[n]", Exponent(), lambda x: np.frexp(x)[1], dtypes=FLOAT),
 ]
