@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import attrs
+
 from gorg.backends import storage
 from gorg.backends.llvm import standalone, target
 from gorg.backends.llvm.backend import LlvmBackend
@@ -139,7 +141,8 @@ def export_c(
     with compiling:
         # Again, since the executable may be for a backend that lowers nothing.
         lowered = Lowering(frozen, given.symbols, executable._watch_plan, has_host=False)
-        program = optimize(lowered.builder.steps, lowered.interface, LlvmBackend(chosen).tuning)
+        tuning = attrs.evolve(LlvmBackend(chosen).tuning, has_routines=False)
+        program = optimize(lowered.builder.steps, lowered.interface, tuning)
     hosted = [x.label for x in regions.walk(program.launches) if isinstance(x, HostCall)]
     if hosted:
         refuse(_why_not_hosted(hosted, frozen), BadValueError)

@@ -131,7 +131,7 @@ def _packed_along(kernel: Kernel, along: Axis) -> Iterator[list[Kernel]]:
         if load.operands or expr.stride(load, along) in (0, 1):
             continue
         own = expr.axes_in([load])
-        axes = (*(x for x in every if x in own and x is not along), along)
+        axes = (*(x for x in every if x in own and x != along), along)
         # Windows overlap, so a copy of them all would be larger than the array.
         is_compact = sizes.is_nonnegative(load.buffer.length - stages.point_count(axes))
         if is_compact and costs.points(set(every) - own) >= _LEAST_USES:

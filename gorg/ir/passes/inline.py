@@ -24,6 +24,7 @@ from gorg.ir import expr, stages
 from gorg.ir.expr import Axis, Buffer, Expr, IndexValue, Load
 from gorg.ir.passes import short_axes
 from gorg.ir.passes.prune import prune
+from gorg.ir.primitives import FUNCTION_COST
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Scatter, Stage, Step
 from gorg.ir.tiling import costs
@@ -84,6 +85,8 @@ def _is_worthwhile(stage: Stage, uses: Sequence[_Use]) -> bool:
         return False
     size = len(expr.walk([stage.body]))
     if len(uses) == 1 and not _rereads(*uses[0]):
+        if _is_scalar_code(uses[0][0]) and expr.cost([stage.body]) >= FUNCTION_COST:
+            return False
         return size <= _MOVABLE and len(set(stage.reads)) <= _MOVABLE_BUFFERS
     # A contraction rereads its operands so often that nothing is cheap enough.
     if any(isinstance(step, Stage) and step.reduction == "dot" for step, _ in uses):
@@ -105,6 +108,11 @@ def _is_worthwhile(stage: Stage, uses: Sequence[_Use]) -> bool:
         return all(_is_cheap(expr.rewrite([stage.body], axes=move)[0], 1) for move in moves)
     except TooComplexError:
         return False
+
+
+def _is_scalar_code(step: Stage | Scatter) -> bool:
+    """Whether it is a running reduction along memory, which takes one element at a time."""
+    return isinstance(step, Stage) and bool(step.axes) and step.running == step.axes[-1]
 
 
 def _is_cheap(body: Expr, rank: int) -> bool:

@@ -125,7 +125,7 @@ def _map_cost(nest: Nest, axis: Axis, lanes: int, work: Mapping[Axes, float]) ->
     inner = sum(cycles for axes, cycles in work.items() if axis in axes)
     hoisted = sum(cycles for axes, cycles in work.items() if axes and axis not in axes)
     vectors = math.ceil(typical(axis.extent) / lanes)
-    lines = costs.points(x for x in nest.axes if x is not axis)
+    lines = costs.points(x for x in nest.axes if x != axis)
     if vectors == 1 and isinstance(axis.extent, int):  # There is no loop, but perhaps a mask.
         cycles = lines * (TURN + hoisted + inner * (1 if axis.extent == lanes else _MASKED))
     else:
@@ -209,7 +209,7 @@ class _Reduction:
             (axis, rows)
             for axis in sharing
             for rows in (2, 3, 4, 6)
-            if axis in longest and axis is not self.across and rows <= typical(axis.extent)
+            if axis in longest and axis != self.across and rows <= typical(axis.extent)
         ]
         is_known = isinstance(self.across.extent, int)
         widths = [x for x in widths if x <= (self._places if is_known else _MOST_UNSURE_COLUMNS)]
@@ -253,7 +253,7 @@ class _Reduction:
             elif axes:
                 hoisted += copies * cycles
         steps = math.ceil(typical(self.inner.extent) / (self.lanes if self.is_along else 1))
-        runs_of_inner = costs.points(x for x in self.nest.reduced if x is not self.inner)
+        runs_of_inner = costs.points(x for x in self.nest.reduced if x != self.inner)
         total = runs_of_inner * (LOOP + hoisted + steps * max(TURN + step, LATENCY))
         if self.is_along:  # The lanes of each total are then added up.
             folds = self.totals + 2 * len(self.nest.reductions) * math.log2(self.lanes)

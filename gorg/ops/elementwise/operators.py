@@ -11,11 +11,11 @@ from gorg.types import dtypes
 from gorg.types.variables import members
 
 # For these exponents NumPy calls another ufunc. That shows only in arrays of these dtypes: in the
-# side of a branch cut, or in the result's dtype.
+# side of a branch cut, at -0 and -inf, or in the result's dtype.
 _SHORTCUTS = {
     (int, 2): ("square", frozenset([dtypes.BOOL])),
     (int, -1): ("reciprocal", dtypes.COMPLEX),
-    (float, 0.5): ("sqrt", dtypes.COMPLEX),
+    (float, 0.5): ("sqrt", dtypes.INEXACT),
 }
 
 

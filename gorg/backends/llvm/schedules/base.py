@@ -94,7 +94,7 @@ class Grid:
         b = self.point.b
         extent = self.point.index(axis.extent)
         step = self.steps.get(axis, 1)
-        if axis is self.joined:
+        if axis == self.joined:
             return b.maximum(extent // step, b.minimum(extent, 1))
         return (extent + (step - 1)) // step
 
@@ -109,7 +109,7 @@ class Grid:
         spans = {}
         for axis in reversed(self.axes):
             count = b.maximum(self._blocks(axis), 1)
-            number = 0 if count == 1 else task if axis is self.axes[0] else task % count
+            number = 0 if count == 1 else task if axis == self.axes[0] else task % count
             task = task // count
             starts[axis] = number * self.steps.get(axis, 1)
             if axis not in self.steps:
@@ -118,7 +118,7 @@ class Grid:
             stop = starts[axis] + self.steps[axis]
             if count == 1:
                 stop = extent
-            elif axis is self.joined:
+            elif axis == self.joined:
                 stop = b.select(b.compare("eq", number + 1, count), extent, stop)
             else:
                 stop = b.minimum(stop, extent)

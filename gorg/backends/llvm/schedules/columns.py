@@ -44,7 +44,7 @@ _LINE_BYTES = 64
 def reduction(kernel: Kernel, target: Target) -> Schedule:
     plain = Reductions(kernel, target)
     nest = plain.nest
-    if not nest.axes or plain.tile.axis is not nest.axes[-1] or plain.tile.rows > 1:
+    if not nest.axes or plain.tile.axis != nest.axes[-1] or plain.tile.rows > 1:
         return plain
     taken = plain.tile.lanes * plain.tile.columns
     is_narrow = any(taken * x.dtype.itemsize < _WIDE_TILE_BYTES for x in _matrices(nest))

@@ -30,7 +30,7 @@ class Maps(Schedule):
     @functools.cached_property
     def down(self) -> Axis | None:
         """The axis along which a task may have several lines."""
-        others = (axis for axis in reversed(self.nest.axes) if axis is not self.tile.axis)
+        others = (axis for axis in reversed(self.nest.axes) if axis != self.tile.axis)
         return self.tile.down or next(others, None)
 
     def _grid(self, point: Point) -> Grid:
@@ -42,9 +42,8 @@ class Maps(Schedule):
             # If the lines lie across memory, they share their cache lines.
             is_inner = self.nest.axes.index(self.down) > self.nest.axes.index(tile.axis)
             length = point.b.maximum(point.index(tile.axis.extent), 1)
-            steps[self.down] = (
-                _SQUARE_ROWS if is_inner else point.b.maximum(TASK_POINTS // length, 1)
-            )
+            lines = point.b.maximum(TASK_POINTS // length, 1)
+            steps[self.down] = _SQUARE_ROWS if is_inner else lines
         return Grid(point, self.nest.axes, steps, joined=tile.axis)
 
     def tasks(self, point: Point, threads: Int) -> Int:
@@ -145,7 +144,7 @@ class Line:
         first = b.minimum(b.maximum(start, -(-before // lanes) * lanes), stop)
         length = b.maximum(b.minimum(stop, before + point.index(along.extent)) - first, 0)
         length = length // lanes * lanes
-        rows = {y: point.bound[x] - k for x, (k, y) in inside.axes.items() if x is not axis}
+        rows = {y: point.bound[x] - k for x, (k, y) in inside.axes.items() if x != axis}
         for row, position in rows.items():
             is_inside = b.compare("ult", position, b.maximum(point.index(row.extent), 0))
             length = b.select(is_inside, length, 0)

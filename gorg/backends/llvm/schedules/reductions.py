@@ -220,7 +220,7 @@ def reduced(members: Sequence[Point], nest: Nest, along: Tile | None) -> list[li
     last = along.axis if along else nest.reduced[-1]
     lanes = along.lanes if along else first.lanes
     totals = [b.splat(start, lanes) for start in identities(first, nest)] * len(members)
-    for row in first.each([axis for axis in nest.reduced if axis is not last], totals):
+    for row in first.each([axis for axis in nest.reduced if axis != last], totals):
         for inner in row.vectors(last, lanes, totals) if along else row.each([last], totals):
             position = {axis: inner.bound[axis] for axis in nest.reduced}
             for number, member in enumerate(members):
