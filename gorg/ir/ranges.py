@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gorg.ir.expr import Apply, Axis, Buffer, Const, Expr, IndexValue, Load
+from gorg.ir.maths import arithmetic
 from gorg.types import dtypes, sizes
 from gorg.types.dtypes import BITS, BOOL, I64, DType
 from gorg.types.sizes import Size
@@ -64,6 +65,10 @@ class Ranges:
                 return self.buffers[x.buffer]
             case Apply(primitive="select"):
                 return self._by_cases(x)
+            case Apply(_, "sub", (dividend, Apply(_, "mul", (_, Const() as divisor)))):
+                is_positive = x.dtype in dtypes.INTEGRAL and divisor.value > 0
+                if is_positive and x is arithmetic.divmod_(dividend, divisor)[1]:
+                    return Range(0, int(divisor.value) - 1)
         return self._assuming(x, {}, 1)
 
     def _by_cases(self, x: Apply) -> Range:

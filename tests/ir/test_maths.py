@@ -250,7 +250,7 @@ def test_powers_with_a_constant_or_scalar_operand(dtype, cpu):
     exponents = [-128, -12, -3.5, -2.5, -2, -1.5, -1, -0.5, 1 / 3, 0.5, 1.5, 2.5, 5, 7, 127.5, 129]
     bases = [2, 10, 0.3, 1, 0, -2, inf]
     x, y = gorg.input("x", f"{dtype}[n]"), gorg.input("y", f"{dtype}[]")
-    outputs = [[x**k for k in exponents], [k**x for k in bases], x**y]
+    outputs = [[gorg.pow(x, k) for k in exponents], [k**x for k in bases], x**y]
     f = tool.compile_for(cpu, [x, y], outputs)
     points = tool.arguments("exp", dtype, 1000)[0]
     of_exponents, of_bases, _ = f(points, 1)

@@ -55,7 +55,7 @@ RULES = {
     "minimum": (gorg.minimum, [f32([nan, 1, 1]), f32([1, nan, 2])], f32([nan, nan, 1])),
     "relu and clip": (lambda x: gorg.nn.relu(x).clip(0, 1), [f32([nan, 2])], f32([nan, 1])),
     "powers": (
-        lambda x: x**0.5, [f32([-inf, -0.0, -1, inf])], f32([inf, 0, nan, inf])),
+        lambda x: gorg.pow(x, 0.5), [f32([-inf, -0.0, -1, inf])], f32([inf, 0, nan, inf])),
     "the power 0": (lambda x: x**0, [f32([nan, inf, 0])], f32([1, 1, 1])),
     "log1p": (gorg.log1p, [f32([1e-20, -1])], f32([1e-20, -inf])),
     "tanh": (gorg.tanh, [f32([20, -inf, 1e30])], f32([1, -1, 1])),
@@ -229,3 +229,9 @@ def test_inputs_and_variables_are_equal_only_by_identity(backend):
     function = gorg.compile([x, y], [a * 2, b * 2, x * 2, y * 2], backend=backend)
     b.value = 2.0
     assert function(3.0, 4.0) == [2, 4, 6, 8]
+
+
+def test_the_operator_takes_an_arrays_square_root_as_numpy_does(backend):
+    found = gorg.jit(lambda x: x**0.5, backend=backend)(f32([-inf, -0.0, 4]))
+    np.testing.assert_array_equal(found, [nan, 0, 2])
+    assert np.signbit(found[1])

@@ -20,7 +20,7 @@ from typing import TypeAlias
 
 import attrs
 
-from gorg.ir import expr, stages
+from gorg.ir import affine, expr, stages
 from gorg.ir.expr import Axis, Buffer, Expr, IndexValue, Load
 from gorg.ir.passes import short_axes
 from gorg.ir.passes.prune import prune
@@ -102,6 +102,8 @@ def _is_worthwhile(stage: Stage, uses: Sequence[_Use]) -> bool:
     is_join = any(isinstance(part, IndexValue) for part in expr.walk([stage.body]))
     places = dict.fromkeys(load for _, load in uses)
     if not is_join or size > _MOVABLE or len(places) > _MOST_PARTS:
+        return False
+    if not all(map(affine.is_short, expr.indices([stage.body, *places]))):  # Proofs would be slow.
         return False
     moves = (dict(zip(stage.own_axes, load.index, strict=True)) for load in places)
     try:

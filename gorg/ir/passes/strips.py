@@ -21,7 +21,7 @@ another. That computes the swollen buffers again, and reads the first's row maxi
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gorg.ir import expr, stages
 from gorg.ir.expr import Axis, Buffer, Load
@@ -29,7 +29,7 @@ from gorg.ir.passes import strip_loops, swollen
 from gorg.ir.passes.prune import prune
 from gorg.ir.regions import Block, Branch, Loop
 from gorg.ir.scope import Scope
-from gorg.ir.stages import Stage, Step
+from gorg.ir.stages import Scatter, Stage, Step
 from gorg.types.budget import TooComplexError
 
 # How often a buffer may be computed: for a value, its gradient, and the gradient of that. An
@@ -47,9 +47,25 @@ def cut_into_strips(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
     if side is None:
         return steps
     try:
-        return _block(steps, scope.kept, side, depth=0)
+        return _block(steps, [*scope.kept, *_beside_caches(steps, scope)], side, depth=0)
     except TooComplexError:
         return steps
+
+
+def _beside_caches(steps: Sequence[Step], scope: Scope) -> Iterator[Buffer]:
+    """What is made from or with a variable that has been partly updated, such as cached keys.
+
+    Ctrl-C can stop a loop, where variables must be whole. So a loop would need a copy of it.
+    """
+    variables = scope.interface.updated_variables
+    caches: set[Buffer] = set()
+    for step in steps:
+        if isinstance(step, Scatter):
+            start = stages.copied(step.start, step.buffer.shape)
+            if start in variables or start in caches:
+                caches.add(step.buffer)
+        elif isinstance(step, Stage) and not caches.isdisjoint(step.reads):
+            yield from (step.buffer, *step.reads)
 
 
 def _block(steps: Sequence[Step], kept: Iterable[Buffer], side: int, depth: int) -> list[Step]:

@@ -16,9 +16,9 @@ def middle(x):
     return np.sort(x)[x.shape[0] // 2]
 
 
-def middle_of_positives(x):
-    """Here it is on the heap."""
-    return middle(x[x > 0])
+def middle_of_a_slice(x):
+    """Here it is on the heap, and nothing large is in the arena."""
+    return middle(x[: x[-1].astype(np.int64)])
 
 
 def executable(function):
@@ -41,7 +41,7 @@ def call(f, count):
     assert f(np.arange(1.0, count + 1)) == count // 2 + 1
 
 
-@pytest.mark.parametrize("function", [middle, middle_of_positives])
+@pytest.mark.parametrize("function", [middle, middle_of_a_slice])
 def test_a_small_call_gives_back_what_a_huge_one_took(function):
     f = executable(function)
     for count in (10, 10, HUGE, HUGE // 2):
@@ -51,7 +51,7 @@ def test_a_small_call_gives_back_what_a_huge_one_took(function):
     assert held(f) < 10_000
 
 
-@pytest.mark.parametrize("function", [middle, middle_of_positives])
+@pytest.mark.parametrize("function", [middle, middle_of_a_slice])
 def test_sizes_that_alternate_keep_it_until_they_stop(function):
     f = executable(function)
     kept = []
