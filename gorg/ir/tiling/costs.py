@@ -38,8 +38,8 @@ CACHE_BYTES = 2**20
 """About what a core has to itself."""
 
 # An instruction takes some 100,000 cycles to generate. So each is charged as if the kernel were to
-# run a few thousand times, and this many more must also halve its time.
-_CYCLES_PER_INSTRUCTION = 20
+# run a couple of thousand times, and this many more must also halve its time.
+_CYCLES_PER_INSTRUCTION = 60
 _COSTLY_INSTRUCTIONS = 800
 
 # What a named size is taken for, and one from a loop's turn or from data, which is often short.

@@ -130,7 +130,8 @@ def _map_cost(nest: Nest, axis: Axis, lanes: int, work: Mapping[Axes, float]) ->
         cycles = lines * (TURN + hoisted + inner * (1 if axis.extent == lanes else _MASKED))
     else:
         cycles = lines * (LOOP + hoisted + vectors * (TURN + inner))
-    return Cost(cycles, sum(work.values()) / INSTRUCTION)
+    copies = 1 if isinstance(axis.extent, int) else 2  # The second is for a masked last vector.
+    return Cost(cycles, copies * sum(work.values()) / INSTRUCTION)
 
 
 def _transposable(nest: Nest, body: Body, axis: Axis, lanes: int) -> dict[Axis, list[Load]]:

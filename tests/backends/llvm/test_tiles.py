@@ -115,8 +115,8 @@ def test_a_product_runs_alike_in_two_spellings():
 
 
 def test_tiny_products_have_lanes_along_the_batch():
-    _, (schedule,) = schedules(gorg.matmul, "f64[n, 3, 3]", "f64[n, 3, 3]", cpu="znver4")
-    assert str(schedule.tile.axis.extent) == "n"
+    _, (schedule,) = schedules(gorg.matmul, *["f64[9000, 3, 3]"] * 2, cpu="znver4")
+    assert schedule.tile.axis.extent == 9000
 
 
 def test_a_depthwise_convolution_has_lanes_along_its_rows():
