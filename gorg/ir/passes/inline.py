@@ -28,6 +28,7 @@ from gorg.ir.primitives import FUNCTION_COST
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Scatter, Stage, Step
 from gorg.ir.tiling import costs
+from gorg.ir.tiling.products import kept_where
 from gorg.types import sizes
 from gorg.types.budget import TooComplexError
 
@@ -67,6 +68,7 @@ def inline_producers(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
         else:
             stored.update(step.reads)
 
+    products = {x.buffer for x in steps if isinstance(x, Stage) and x.reduction == "dot"} - stored
     producers = Substitution()
     result: list[Step] = []
     for step in steps:
@@ -74,10 +76,18 @@ def inline_producers(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
             step = producers.into_scatter(step)
         elif isinstance(step, Stage):
             step = producers.into_stage(step)
-            if step.buffer not in stored and _is_worthwhile(step, uses[step.buffer]):
+            own_uses = uses[step.buffer]
+            stays = step.buffer in stored or (len(own_uses) > 1 and _masks(step, products))
+            if not stays and _is_worthwhile(step, own_uses):
                 producers.choose(step)
         result.append(step)
     return prune(result, scope.kept)
+
+
+def _masks(stage: Stage, products: Set[Buffer]) -> bool:
+    """Whether it keeps a triangle of a product. As its epilogue, it saves the tiles of the rest."""
+    is_epilogue = any(x.buffer in products and stages.is_pointwise(x) for x in stage.loads)
+    return is_epilogue and kept_where(stage.body) is not None
 
 
 def _is_worthwhile(stage: Stage, uses: Sequence[_Use]) -> bool:

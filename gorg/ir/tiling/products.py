@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from gorg.ir import expr
-from gorg.ir.expr import Axis
+from gorg.ir.expr import Apply, Axis, Const, Expr
 from gorg.ir.kernels import Contraction, Nest
 from gorg.ir.stages import point_count
 from gorg.ir.tiling import costs
@@ -20,6 +20,8 @@ from gorg.ir.tiling.costs import (
     typical,
 )
 from gorg.types import sizes
+from gorg.types.dtypes import I64
+from gorg.types.sizes import Size
 
 _MOST_ROWS = 8
 # The other half is stored an element at a time, which takes as long as half this many terms.
@@ -69,6 +71,17 @@ def is_mirrored(nest: Nest, product: Contraction, machine: Machine) -> bool:
         return False
     (mirrored,) = expr.rewrite([product.right], axes={column: row.size})
     return mirrored is product.left and typical(column.extent) > 2 * width(product, machine)
+
+
+def kept_where(value: Expr) -> Size | None:
+    """An index below 0 at which it is a mere constant, as under a causal mask, if it has one."""
+    match value:
+        case Apply(_, "select", (Apply(_, "le" | "lt" as test, (low, high)), _, Const())):
+            if low.dtype == I64 and not expr.loads([low, high]):
+                start, stop = expr.known_index(low), expr.known_index(high)
+                if start is not None and stop is not None and not expr.computed_in([start, stop]):
+                    return stop - start - (test == "lt")
+    return None
 
 
 def cost(nest: Nest, product: Contraction, machine: Machine) -> Cost:

@@ -186,3 +186,19 @@ def test_a_wide_epilogue_of_narrow_terms_stays_in_its_scratch_row():
 
     x = np.random.default_rng(0).integers(256, size=(4096, 20, 130), dtype=np.uint8)
     np.testing.assert_array_equal(gorg.jit(f)(x), f(x))
+
+
+@pytest.mark.sample(cpu=cpus()[:1])
+@pytest.mark.parametrize("cpu", cpus())
+def test_the_tiles_that_a_triangle_discards_are_left_out(monkeypatch, cpu):
+    def triangles(x, y):
+        return np.tril(x @ y.T, 3), np.triu((x + 1) @ y.T, -5), np.tril(y @ x.T, -70)
+
+    monkeypatch.setenv("GORG_CPU", cpu)
+    x, y = gorg.input("x", "f32[m, k]"), gorg.input("y", "f32[n, k]")
+    with guarded():
+        executable = gorg.compile([x, y], triangles(x, y))
+    rng = np.random.default_rng(0)
+    for rows, columns, terms in (1, 1, 1), (150, 203, 7), (210, 67, 1100):
+        x, y = (rng.integers(4, size=(size, terms)).astype(np.float32) for size in (rows, columns))
+        np.testing.assert_equal(executable(x, y), triangles(x, y))

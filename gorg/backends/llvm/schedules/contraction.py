@@ -16,7 +16,7 @@ import attrs
 from gorg.backends.llvm import memory, primitives, shuffles
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point, is_ragged
-from gorg.backends.llvm.schedules.base import Schedule
+from gorg.backends.llvm.schedules.base import Schedule, Span
 from gorg.backends.llvm.target import Target
 from gorg.backends.storage import ALIGNMENT
 from gorg.ir import expr
@@ -159,7 +159,7 @@ class Tiles(Schedule):
             block = _Block(scratch, column, first, b.minimum(first + together, runs), start, length)
             if self.is_packed:
                 for at, panel in self._runs(point, block):
-                    self._pack(at, block, panel)
+                    self._pack(at, self._if_kept(point, block, (first_row, last_row)), panel)
             for row in b.loop(first_row, last_row, self.height):
                 is_last = None if is_single else b.compare("sge", step + 1, steps)
                 with b.when(is_last):
@@ -171,11 +171,28 @@ class Tiles(Schedule):
                     tile = b.offset(sums, self.dtype, place)
                     earlier = b.select(b.compare("sgt", step, 0), tile, b.named(memory.ZEROS))
                 with b.outlined():
-                    self._fill(point, block, row, tile, earlier)
+                    own = row, b.minimum(row + self.height, last_row)
+                    self._fill(point, self._if_kept(point, block, own), row, tile, earlier)
                 with b.when(is_last):
                     self._finish(point, tile, row, last_row, column)
                     if self.is_mirrored:
                         self._mirror(point, tile, row, last_row, column)
+
+    def _if_kept(self, point: Point, block: _Block, rows: Span) -> _Block:
+        """The block, but with no terms if the epilogue discards all of its panel in these rows."""
+        kept = {products.kept_where(value) for value in self.nest.values}
+        margin = kept.pop()
+        if margin is None or kept or len(self.rows) > 1 or self.is_mirrored:
+            return block
+        corner = {}
+        columns = block.column, block.column + self.width
+        for axis, (start, stop) in ((self.rows[0], rows), (self.columns, columns)):
+            slope = sizes.slopes(margin).get(axis, 0)
+            if not isinstance(slope, int):
+                return block
+            corner[axis] = stop - 1 if slope > 0 else start
+        is_kept = point.b.compare("sge", point.at(corner).index(margin), 0)
+        return attrs.evolve(block, length=point.b.select(is_kept, block.length, 0))
 
     def _fill(
         self, point: Point, block: _Block, row: Int, tile: Value, earlier: Value | None
