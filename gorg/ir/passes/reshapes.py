@@ -47,7 +47,8 @@ def write_through_reshapes(launches: Sequence[Launch], scope: Scope) -> Sequence
         if is_free and last is launch and kernels == others and new.keys().isdisjoint(others):
             moved = {kernel: _moved(kernel, source, result) for kernel in kernels}
             if None not in moved.values():
-                new |= {**moved, launch: None}
+                new.update(moved.items())
+                new[launch] = None
     return [x for x in (new.get(launch, launch) for launch in launches) if x is not None]
 
 

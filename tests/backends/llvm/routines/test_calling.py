@@ -73,7 +73,9 @@ def test_every_routine_compiles_for_aarch64(name):
     def every(a):
         ordered = gorg.sort(a.real), gorg.argsort(a.real)
         others = linalg.eig(a), np.linalg.lstsq(a[0], a[0])[0], np.linalg.qr(a, "raw")
-        return everything(a), ordered, others, np.fft.fft(a)
+        line = a.real[0, 0]
+        listed = np.nonzero(line > 0), np.repeat(line, line.astype(np.int64))
+        return everything(a), ordered, others, np.fft.fft(a), listed
 
     program = compiled(every, f"{name}[s, n, n]")._draft.program
     arm = target.named("neoverse-n1")
