@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gorg.backends.llvm.builder import Value
 from gorg.ir.tiling.runs import prime_factors
@@ -56,7 +56,9 @@ def _picked(vectors: Sequence[Value], picks: Sequence[int]) -> Value:
     return result
 
 
-def transposed(lines: Sequence[Value], width: int = 1) -> list[Value]:
+def transposed(
+    lines: Sequence[Value], width: int = 1, after_round: Callable[[Value], Value] = lambda x: x
+) -> list[Value]:
     """A square of elements that take `width` lanes each.
 
     Blocks of 1, then of 2 and so on change places across the diagonal.
@@ -72,5 +74,6 @@ def transposed(lines: Sequence[Value], width: int = 1) -> list[Value]:
             b.shuffle(lines[j & ~distance], lines[j | distance], high if j & distance else low)
             for j in range(len(lines))
         ]
+        lines = [after_round(line) for line in lines]
         distance *= 2
     return list(lines)

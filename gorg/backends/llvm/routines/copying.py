@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gorg.backends.llvm import shuffles
 from gorg.backends.llvm.routines.code import Code, function
 from gorg.backends.llvm.routines.values import Array, Integer, Matrix, Number
 from gorg.types.dtypes import F32, F64
@@ -72,20 +73,9 @@ def _transpose(
 
 
 def _exchanged(lines: list[Number], width: int) -> list[Number]:
-    """The transpose: blocks of 1, then of 2 and so on change places across the diagonal."""
-    lanes = lines[0].lanes
-    distance = 1
-    while distance < len(lines):
-        block = distance * width
-        low = [lanes + x - block if x & block else x for x in range(lanes)]
-        high = [x + block for x in low]
-        lines = [
-            lines[j & ~distance].shuffle(high if j & distance else low, lines[j | distance])
-            for j in range(len(lines))
-        ]
-        lines = [line.fenced() for line in lines]
-        distance *= 2
-    return lines
+    values = [line.value for line in lines]
+    turned = shuffles.transposed(values, width, lambda x: Number(x).fenced().value)
+    return [Number(value) for value in turned]
 
 
 def copy(k: Code, source: Matrix, target: Matrix, rows: Integer, columns: Integer) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from gorg.backends.llvm import memory, primitives
+from gorg.backends.llvm import memory, primitives, shuffles
 from gorg.backends.llvm.builder import Builder, Value, suffix
 from gorg.types.dtypes import BOOL, COMPLEX, F32, F64, FLOAT, I32, I64, INFO, DType
 
@@ -151,7 +151,7 @@ class Number:
         return Number(b.intrinsic("arithmetic.fence", real)).bitcast(self.dtype)
 
     def reversed(self) -> Number:
-        return self if self.lanes == 1 else self.shuffle(range(self.lanes)[::-1])
+        return Number(shuffles.reversed_lanes(self.value))
 
     def fold(self, primitive: str) -> Number:
         return Number(primitives.fold(self.builder, primitive, self.value))

@@ -22,6 +22,7 @@ from gorg.ir.expr import Axis, Load
 from gorg.ir.kernels import Kernel, Nest
 from gorg.ir.passes import optimistic
 from gorg.ir.stages import point_count
+from gorg.ir.tiling.costs import LINE_BYTES
 from gorg.types import sizes
 from gorg.types.dtypes import U8
 from gorg.types.sizes import Size
@@ -36,9 +37,8 @@ _NARROW = 128
 # fast if it took this much of each row, and with a quarter of that it took 1.7 times as long.
 _CACHED_BYTES = 32 * 1024 * 1024
 _WIDE_TILE_BYTES = 512
-# The room for one total of any dtype, and for one prefetch.
+# The room for one total of any dtype.
 _TOTAL_BYTES = 8
-_LINE_BYTES = 64
 
 
 def reduction(kernel: Kernel, target: Target) -> Schedule:
@@ -173,7 +173,7 @@ def _add_band(vector: Point, nest: Nest, rows: tuple[Int, Int], totals: list[Val
     for position in b.loop(*rows, carry=totals):
         for load in _matrices(nest):
             ahead = vector.at({row: position + _BAND}).address(load)
-            for offset in range(0, vector.lanes * load.dtype.itemsize, _LINE_BYTES):
+            for offset in range(0, vector.lanes * load.dtype.itemsize, LINE_BYTES):
                 memory.prefetch(b.offset(ahead, U8, offset))
         totals[:] = accumulated(vector.at({row: position}), nest, totals)
 
