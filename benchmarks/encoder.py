@@ -16,7 +16,7 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 
 import gorg
-from gorg.backends.llvm import pool
+from gorg.backends.llvm import cores
 
 PAUSE = 0.3
 
@@ -34,7 +34,7 @@ def main() -> None:
     model = gorg.onnx.load(path)
     compiled = gorg.compile(model.inputs, model.outputs)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = pool.thread_count()
+    options.intra_op_num_threads = cores.thread_count()
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
     tokens = np.random.default_rng(0).integers(1000, 30000, (args.batch, args.length))

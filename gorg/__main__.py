@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 import gorg
-from gorg.backends.llvm import pool, target
+from gorg.backends.llvm import cores, target
 from gorg.backends.opencl.driver import best_driver
 from gorg.backends.selection import Device, cpu_device, opencl_devices
 
@@ -42,7 +42,7 @@ def _verdict(problem: str | None) -> str:
 def _cpu_report() -> tuple[str, bool]:
     try:
         cpu = target.current()
-        threads = pool.thread_count()
+        threads = cores.thread_count()
         device = cpu_device()
     except gorg.GorgError as error:
         return f"CPU target: none\n{_verdict(str(error))}", False

@@ -114,7 +114,7 @@ def test_eight_processes_fill_one_cache(folder):
         runs = list(pool.map(lambda _: run_python("-c", PROGRAM), range(8)))
     entries = set(folder.iterdir())
     assert len(entries) == 3  # The program, its object file, and the bridge.
-    forbid = "from gorg.backends.llvm import linker, module; linker.generate = module.generate = 0"
+    forbid = "from gorg.backends.llvm import codegen as c, module as m; c.generate = m.generate = 0"
     runs.append(run_python("-c", forbid + PROGRAM))
     assert {(run.returncode, run.stderr, run.stdout) for run in runs} == {(0, "", "[2. 4.]\n")}
     assert set(folder.iterdir()) == entries

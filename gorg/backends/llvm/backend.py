@@ -17,6 +17,8 @@ from gorg.backends import claims, contract, effort
 from gorg.backends.claims import Claim
 from gorg.backends.llvm import (
     bridge,
+    codegen,
+    cores,
     heap,
     launching,
     linker,
@@ -76,12 +78,8 @@ class LlvmBackend:
         self, program: Program, storages: Sequence[Storage]
     ) -> tuple[NativeProgram, contract.Tally]:
         assembly = timing.TimedAssembly(program, self.target)
-        timed = _compiled(module.assemble(assembly))
+        timed = module.assemble(assembly).compiled()
         return NativeProgram(timed, storages, lambda: timed), assembly
-
-
-def _compiled(written: Module) -> Module:
-    return attrs.evolve(written, text=launching.imported(written.text)).compiled()
 
 
 def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
@@ -89,20 +87,20 @@ def _cached(draft: contract.Draft, cpu: target.Target) -> Module:
 
     The key is all that the passes and the code generator are given, but for the tuning, which must
     follow from the CPU. That includes the user's lines and the values of constants. A change to
-    only those misses here, and then finds the machine code by its text, in `linker.emit_object`.
+    only those misses here, and then finds the machine code by its text, in `codegen.objects`.
     """
     table = tables.Table()
     name = None
     with contextlib.suppress(tables.NoRowError):
         given = table.describe((draft.steps, draft.interface))
-        name = cache.key("module", linker.VERSION, np.__version__, cpu, given)
+        name = cache.key("module", codegen.VERSION, np.__version__, cpu, given)
     # The passes print as they run, so a hit would print nothing.
     entry = None if pipeline.is_printing() else cache.read(name)
     if entry is not None:
         rows, _, code = entry.partition(b"\n")
         found: Module = table.restore(json.loads(rows), _STORED)
         return attrs.evolve(found, code=code)
-    compiled = _compiled(module.generate(draft.program, cpu))
+    compiled = module.generate(draft.program, cpu).compiled()
     bare = attrs.evolve(compiled, code=b"", text="", kernels=())
     with contextlib.suppress(tables.NoRowError):
         cache.write(name, json.dumps(table.save(bare, _STORED)).encode() + b"\n" + compiled.code)
@@ -119,7 +117,7 @@ class NativeProgram:
         self._written = contract.written(compiled.interface, storages)
         imports = compiled.imports | bridge.exports()
         self._library = linker.load(compiled.code, ["gorg_main"], imports)
-        self._threads = pool.thread_count()
+        self._threads = cores.thread_count()
         self._workspace = Workspace()
 
     def share_workspace(self, shared: dict[Hashable, Any]) -> None:

@@ -10,7 +10,7 @@ import attrs
 
 from gorg.backends import effort
 from gorg.backends.contract import KernelSource
-from gorg.backends.llvm import linker, memory, routines
+from gorg.backends.llvm import codegen, launching, memory, routines
 from gorg.backends.llvm.assembly import Assembly, Fallible, calls_python
 from gorg.backends.llvm.frame import Layout
 from gorg.backends.llvm.loops import functions
@@ -47,7 +47,7 @@ class Module:
     late: frozenset[int]
     """The numbers of those that may come after a write to an argument."""
     code: bytes = b""
-    """The object file, once it is compiled."""
+    """The object files, once it is compiled."""
 
     @property
     def calls_python(self) -> bool:
@@ -64,7 +64,7 @@ class Module:
         return addresses | routines.addresses(launches, self.target)
 
     def compiled(self) -> Module:
-        return attrs.evolve(self, code=linker.emit_object(self.text, self.target))
+        return attrs.evolve(self, code=codegen.objects(launching.imported(self.text), self.target))
 
 
 def generate(program: Program, target: Target, linkage: str = "external") -> Module:

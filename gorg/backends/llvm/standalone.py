@@ -18,7 +18,7 @@ import attrs
 import numpy as np
 
 from gorg.backends.contract import SIZE_LIMIT
-from gorg.backends.llvm import heap, linker, memory, module
+from gorg.backends.llvm import codegen, heap, memory, module
 from gorg.backends.llvm.assembly import Fallible
 from gorg.backends.llvm.builder import PTR, Builder, Int, Value
 from gorg.backends.llvm.frame import Field
@@ -86,7 +86,7 @@ def emit_object(
         *(line for line in declarations if line not in generated.text),
     ]
     # Not through the disk cache, which is no place for weights.
-    return linker.generate("\n\n".join(parts), target)
+    return codegen.generate("\n\n".join(parts), target)
 
 
 def _data(name: str, array: np.ndarray) -> str:

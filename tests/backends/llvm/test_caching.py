@@ -9,7 +9,7 @@ import pytest
 
 import gorg
 from gorg.backends import contract
-from gorg.backends.llvm import bridge, linker, target
+from gorg.backends.llvm import bridge, codegen, target
 from gorg.ir import tables
 from gorg.ir.expr import Buffer, Turn
 from gorg.types.sizes import Symbol
@@ -28,7 +28,7 @@ def work(tmp_path, monkeypatch):
         monkeypatch.setattr(owner, name, lambda *x: counts.update([label]) or original(*x))
 
     count(contract, "optimize", "passes")
-    count(linker, "generate", "llvm")
+    count(codegen, "_generate_all", "llvm")
     return counts
 
 
@@ -81,7 +81,7 @@ def test_programs_that_differ_slightly_do_not_share_an_entry(work):
 def test_the_target_and_the_version_of_llvmlite_are_in_both_keys(work, monkeypatch):
     monkeypatch.delenv("GORG_CPU", raising=False)
     unary(gorg.sqrt)
-    monkeypatch.setattr(linker, "VERSION", "another")
+    monkeypatch.setattr(codegen, "VERSION", "another")
     unary(gorg.sqrt)
     monkeypatch.setenv("GORG_CPU", "x86-64" if target.host().is_x86 else "cortex-a53")
     unary(gorg.sqrt)

@@ -1,16 +1,16 @@
 import ctypes
 import gc
 
-from gorg.backends.llvm import linker, target
+from gorg.backends.llvm import codegen, linker, target
 from tests.backends.training import run_python
 
 TEXT = "define i64 @seven() {\n  ret i64 7\n}"
 
 GROWTH = f"""
 from benchmarks.worker import resident_bytes
-from gorg.backends.llvm import linker, target
+from gorg.backends.llvm import codegen, linker, target
 
-code = linker.generate({TEXT!r}, target.host())
+code = codegen.objects({TEXT!r}, target.host())
 for count in (200, 2000):
     before = resident_bytes("VmRSS")
     for _ in range(count):
@@ -47,7 +47,7 @@ def test_code_finds_its_constants_among_large_arrays():
 
 
 def test_code_runs_after_many_libraries_have_come_and_gone():
-    code = linker.generate(TEXT, target.host())
+    code = codegen.objects(TEXT, target.host())
     kept = linker.load(code, ["seven"])
     for _ in range(200):
         linker.load(code, ["seven"])

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import gorg
-from gorg.backends.llvm import linker
+from gorg.backends.llvm import codegen
 from gorg.backends.llvm.loops import forwarding
 from gorg.ir.expr import Buffer, Turn, as_index
 from gorg.ir.sizing import Require
+from gorg.support import cache
 from gorg.types.dtypes import I64
 from tests.backends.llvm.by_hand import at, branch, compiled, fill, loop, n, put
 
@@ -88,8 +89,9 @@ def test_no_element_is_loaded_ahead_of_the_check_of_its_index():
 @pytest.mark.parametrize("has_all_passes", [True, False])
 def test_indices_from_data_wrap_and_are_checked(has_all_passes, monkeypatch):
     if not has_all_passes:
-        monkeypatch.setattr(linker, "_MOST_LINES", 0)
-        monkeypatch.setattr(linker, "emit_object", lambda *given, **_: linker.generate(*given))
+        monkeypatch.setattr(codegen, "_MOST_LINES", 0)
+        monkeypatch.setattr(cache, "read", lambda _: None)
+        monkeypatch.setattr(cache, "write", lambda *_: None)
 
     def chase(x, links):
         def turn(i, x):

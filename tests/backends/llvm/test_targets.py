@@ -5,7 +5,7 @@ import struct
 import pytest
 
 import gorg
-from gorg.backends.llvm import linker, module, pool, target
+from gorg.backends.llvm import codegen, cores, module, target
 from gorg.backends.llvm.backend import LlvmBackend
 from tests.backends import training
 from tests.ir.programs import kinds, program_of
@@ -25,7 +25,7 @@ def test_a_training_step_becomes_an_object_for_either_architecture(cpu, machine)
     program = program_of(inputs, [loss], updates, few_outputs=LlvmBackend().tuning.few_outputs)
     assert {"contraction", "row", "reduce", "map"} <= set(kinds(program))
     chosen = target.named(cpu)
-    code = linker.emit_object(module.generate(program, chosen).text, chosen)
+    code = codegen.generate(module.generate(program, chosen).text, chosen)
     assert code[:4] == b"\x7fELF"
     assert struct.unpack_from("<H", code, 18) == (machine,)
     assert b"gorg_main" in code
@@ -63,7 +63,7 @@ def test_a_bad_thread_count_is_refused(setting, monkeypatch):
 
 def test_a_huge_thread_count_is_capped(monkeypatch):
     monkeypatch.setenv("GORG_NUM_THREADS", str(10**9))
-    assert pool.thread_count() == pool.MAX_THREADS
+    assert cores.thread_count() == cores.MAX_THREADS
 
 
 def test_empty_settings_are_as_good_as_none(monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gorg
-from gorg.backends.llvm import linker, module, target
+from gorg.backends.llvm import codegen, module, target
 from gorg.backends.llvm.assembly import Assembly
 from gorg.backends.llvm.loops.plans import Plans
 from gorg.ir import expr, independence
@@ -95,7 +95,7 @@ def test_each_lane_leaves_an_inner_loop_when_it_is_done(machine):
 
 def test_lanes_and_threads_compile_for_another_architecture():
     cpu = target.named("neoverse-n1" if target.host().is_x86 else "haswell")
-    assert linker.generate(module.generate(by_hand.program(*collatz()), cpu).text, cpu)
+    assert codegen.generate(module.generate(by_hand.program(*collatz()), cpu).text, cpu)
 
 
 def test_the_earliest_failure_is_reported_though_later_turns_never_end(machine):

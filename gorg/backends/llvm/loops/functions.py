@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from gorg.backends.llvm import launching, linker, memory, routines
+from gorg.backends.llvm import codegen, launching, memory, routines
 from gorg.backends.llvm.assembly import calls_python, word
 from gorg.backends.llvm.builder import PTR, Int, Odds, Value
 from gorg.backends.llvm.frame import Field
@@ -39,7 +39,7 @@ def call(caller: Steps, plans: Plans, loop: Loop[Launch], point: Point) -> None:
     """Writes the loop's function, and a call of it for all the turns."""
     is_shared = plans.is_shared(loop)
     if loop not in plans.functions:
-        name = plans.functions.setdefault(loop, f"@{linker.SIMPLIFIED}{len(plans.functions)}")
+        name = plans.functions.setdefault(loop, f"@{codegen.SIMPLIFIED}{len(plans.functions)}")
         _Function(plans, loop, name, is_shared=is_shared).write()
     function = caller.b.named(plans.functions[loop])
     private = set(plans.assembly.analysis.private(loop))

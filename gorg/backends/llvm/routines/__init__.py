@@ -15,7 +15,7 @@ from typing import Any
 
 import attrs
 
-from gorg.backends.llvm import linker
+from gorg.backends.llvm import codegen, linker
 from gorg.backends.llvm.builder import PTR, Int, Value
 from gorg.backends.llvm.point import Point
 from gorg.backends.llvm.routines.code import ENTRY, TOO_LARGE, Cases, Code, Context, Unit
@@ -129,7 +129,7 @@ def _address(variant: _Variant, cases: Cases) -> int:
             return address
         cases = None
     unit = written(variant, cases)
-    code = linker.emit_object(unit.text, variant.target)
+    code = codegen.objects(unit.text, variant.target)
     library = linker.load(code, [ENTRY], unit.imports)
     linker.keep_alive(library)
     _loaded[variant] = cases, int(library[ENTRY])

@@ -22,7 +22,7 @@ from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
 import attrs
 
-from gorg.backends.llvm import linker, memory
+from gorg.backends.llvm import codegen, memory
 from gorg.backends.llvm.builder import ATTRIBUTES, PTR, Builder, Value, type_text
 from gorg.backends.llvm.routines.values import Array, Element, Integer, Number
 from gorg.backends.llvm.target import Target
@@ -40,7 +40,7 @@ Cases: TypeAlias = frozenset[Hashable] | None
 # So much scratch memory is on the stack, which spares a small problem a call of `malloc`.
 _STACK_BYTES = 16384
 
-ENTRY = f"{linker.ROUTINE}entry"
+ENTRY = f"{codegen.ROUTINE}entry"
 TOO_LARGE = -1
 """The status of a routine whose sizes a library cannot count."""
 
@@ -354,7 +354,7 @@ def _form_of(x: Any) -> Any:
 
 
 def _new_name(unit: Unit, key: Hashable, body: Callable[..., Any]) -> str:
-    name = f"@{linker.ROUTINE}{body.__name__.strip('_')}.{len(unit.functions)}"
+    name = f"@{codegen.ROUTINE}{body.__name__.strip('_')}.{len(unit.functions)}"
     return unit.functions.setdefault(key, name)
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import gorg
 from gorg import linalg
-from gorg.backends.llvm import linker, routines, target
+from gorg.backends.llvm import codegen, routines, target
 from gorg.ir import regions
 from gorg.ir.stages import Routine
 from tests.backends.llvm.routines.building import compiled
@@ -82,4 +82,4 @@ def test_every_routine_compiles_for_aarch64(name):
     calls = [x for x in regions.walk(program.launches) if isinstance(x, Routine)]
     assert {x.name for x in calls} == set(routines.TABLE)
     for variant in {variant for x in calls for variant in routines._variants(x, arm)[0]}:
-        assert linker.generate(routines.written(variant).text, arm).startswith(b"\x7fELF")
+        assert codegen.generate(routines.written(variant).text, arm).startswith(b"\x7fELF")

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from gorg.backends.llvm import pool
+from gorg.backends.llvm import cores
 
 
 def version_1(folder, quota):
@@ -37,12 +37,12 @@ def test_quotas_limit_the_cores(groups, files, expected, tmp_path, monkeypatch):
     for name, text in (tree | ({"proc/self/cgroup": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert pool.available_cores(tmp_path) == expected
+    assert cores.available_cores(tmp_path) == expected
 
 
 def test_the_thread_count_follows_the_affinity_unless_it_is_set(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {5}, raising=False)
     monkeypatch.delenv("GORG_NUM_THREADS", raising=False)
-    assert pool.thread_count() == 1
+    assert cores.thread_count() == 1
     monkeypatch.setenv("GORG_NUM_THREADS", "3")
-    assert pool.thread_count() == 3
+    assert cores.thread_count() == 3
