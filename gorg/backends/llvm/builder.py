@@ -31,6 +31,7 @@ _TYPES |= {dtype: f"i{8 * dtype.itemsize}" for dtype in dtypes.INTEGRAL}
 # These are only loaded and stored, as their bits. In registers they are f32.
 _TYPES |= dict.fromkeys(HALF, "i16")
 _SUFFIXES = _TYPES | {PTR: "p0"} | {dtype: dtypes.NAMES[dtype] for dtype in FLOAT - HALF}
+_OPAQUE = 'call i64 asm "", "=r,0"({}) nounwind memory(none)'
 _NAME = re.compile(r"%[\w.]+")
 _NUMBERED = re.compile(r"(?:(?<=%)|^)(v|loop|if)\d+", re.MULTILINE)
 
@@ -156,6 +157,7 @@ class Builder:
         self._scopes = [_Scope("entry")]
         self._values: dict[str, Value] = {}
         self._allocas: list[str] = []
+        self._last_loop = ""
         self._tags: dict[str, str] = {}
         """What follows an access through each pointer that has an alias tag."""
         self.null = self.named("null")
@@ -374,10 +376,15 @@ class Builder:
         step: int = 1,
         carry: list[Value] | None = None,
         flag: Value | None = None,
+        *,
+        is_brief: bool = False,
     ) -> Iterator[Int]:
         """Use as `for i in builder.loop(...)`. The body may replace the entries of `carry`.
 
         The loop also ends once the byte at the address `flag` is 0. With no `stop`, only then.
+
+        LLVM's strength reduction would be a fifth of code generation, and gains little but in an
+        innermost loop. So it is not shown the counter of any other, nor of one that `is_brief`.
         """
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step and not flag:
             yield from range(start, stop, step)  # At most one turn, which needs no loop.
@@ -388,7 +395,12 @@ class Builder:
         initial = [self.integer(start), *carry]
         phis = [self._new(value.dtype, value.lanes, self.depth) for value in initial]
         carry[:] = phis[1:]
+        self._last_loop = name
         yield phis[0]
+        if (is_brief or self._last_loop != name) and not self.is_simplified:
+            shown = phis[0]
+            phis[0] = self._new(I64, 1, self.depth)
+            inner.lines.insert(0, f"{shown.text} = {_OPAQUE.format(phis[0])}")
         final = [self.binary("add nsw", phis[0], step), *carry]
         self._scopes.pop()
         before = self._scopes[-1].block

@@ -123,7 +123,7 @@ class Point:
                     self.check_along(axis)
                 yield self.vector_at(axis, position, lanes)
         if has_rest:
-            for position in self.b.loop(whole, stop, lanes, carry):
+            for position in self.b.loop(whole, stop, lanes, carry, is_brief=True):
                 yield self.vector_at(axis, position, lanes, stop)
 
     def count(self, axes: Sequence[Axis]) -> Int:
