@@ -27,8 +27,8 @@ from gorg.frontend.python import tracing as python
 from gorg.frontend.python.plans import Caution, Plan, Restart
 from gorg.frontend.python.session import Mode
 from gorg.frontend.python.world import overlaps
-from gorg.frontend.python.world.guards import Found, Guard
-from gorg.frontend.variants import Trace, Variant
+from gorg.frontend.python.world.guards import Direct, Found
+from gorg.frontend.variants import Finish, Trace, Variant
 from gorg.graph import guesses, scope, values
 from gorg.graph.node import Node, as_node, refuse
 from gorg.graph.places import Place
@@ -88,8 +88,8 @@ class Jitted(pickling.Remakeable):
         self._workspaces: dict[Hashable, Any] = {}
         self._plans: dict[Hashable, Plan] = {}
         self._snapshot_plans: dict[Hashable, Plan] = {}
-        self._last: tuple[call_keys.Guard | None, Guard | None, Shortcut, Any]
-        self._last = None, None, no_shortcut, None
+        self._last: tuple[call_keys.Guard | None, Direct, Shortcut, Finish | None, Any]
+        self._last = None, no_shortcut, no_shortcut, None, None
 
     @property
     def compile_count(self) -> int:
@@ -109,18 +109,18 @@ class Jitted(pickling.Remakeable):
         return variant.executable
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        match, guard, shortcut, variant = self._last
+        match, direct, shortcut, finish, variant = self._last
         try:
-            if _scope() is None and guard is not None:
-                leaves: Sequence[Any] | None = None if keywords else args
-                if match:
-                    leaves = match(args, keywords)
-                if leaves is not None:
+            if _scope() is None:
+                if match is None:
+                    result = NotImplemented if keywords else direct(args, args, shortcut)
+                elif (leaves := match(args, keywords)) is None:
+                    result = NotImplemented
+                else:
                     roots = self._parameters.by_place(args, keywords) if keywords else args
-                    found = guard(roots, leaves)
-                    if found and (result := shortcut(*leaves, *found[0])) is not NotImplemented:
-                        finish = variant.trace.finish
-                        return result if finish is None else finish(result, found[1])
+                    result = direct(roots, leaves, shortcut)
+                if result is not NotImplemented:
+                    return result if finish is None else finish(*result)
             variant = None
             call = self._parameters.split(args, keywords)
             if not call.declared and matrix_class.holds_any(call.leaves):
@@ -182,7 +182,7 @@ class Jitted(pickling.Remakeable):
         if shortcut is not no_shortcut:
             with contextlib.suppress(call_keys.Ambiguous):
                 match = call_keys.of(args, keywords, call.leaves, call.statics, call.histories)
-                self._last = match, trace.guard, shortcut, variant
+                self._last = match, trace.direct(), shortcut, trace.finish, variant
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -19,7 +19,7 @@ from gorg.frontend.python.control import runs
 from gorg.frontend.python.plans import Argument
 from gorg.frontend.python.session import Session, StandIn, holds_symbols
 from gorg.frontend.python.world import arrays, classes, overlaps
-from gorg.frontend.python.world.guards import Found, Guard, is_atom
+from gorg.frontend.python.world.guards import Direct, Found, Guard, Guards, is_atom
 from gorg.frontend.python.world.locations import Tail
 from gorg.frontend.python.world.outside import name_of
 from gorg.frontend.python.world.packing import Build, Given, Packer
@@ -44,6 +44,8 @@ class Trace:
     frozen: Frozen
     structure: tree.Structure
     guard: Guard
+    direct: Callable[[], Direct]
+    """The guard and the call in one, for the arguments of a shortcut."""
     culprit: Callable[[Any, Sequence[Any]], Origin | None]
     """For a call that the guard turns away."""
     finish: Finish | None
@@ -129,7 +131,10 @@ def trace(
     record.raise_refusals()
     session.undo(0, 0)
     session.arrays.release()
-    guard = _guard(session, flags, [*hidden, *session.outside.hidden], packer)
+    guards = _completed_guards(session, flags)
+    hidden += session.outside.hidden
+    guard = guards.function(hidden, packer.slots)
+    direct = guards.direct(len(call.leaves), hidden, None if finish is None else packer.slots)
     every = [*inputs, *session.outside.hidden.values()]
     frozen = freeze(every, outputs, {}, effects, proposals=record.proposals, overwrites=overwrites)
     dropped = own_variables(session)
@@ -142,8 +147,17 @@ def trace(
         )
     has_hidden = len(every) > len(call.leaves)
     is_only_snapshot = session.plan.is_fixed and (has_views or bool(session.arrays.compared))
-    culprit = session.outside.guards.culprit
-    return Trace(frozen, structure, guard, culprit, finish, has_hidden, is_only_snapshot, histories)
+    return Trace(
+        frozen,
+        structure,
+        guard,
+        direct,
+        guards.culprit,
+        finish,
+        has_hidden,
+        is_only_snapshot,
+        histories,
+    )
 
 
 def _passed(session: Session, call: Call, inputs: Sequence[Input]) -> tuple[list[Any], list[str]]:
@@ -172,9 +186,7 @@ def _passed(session: Session, call: Call, inputs: Sequence[Input]) -> tuple[list
     return given, hidden
 
 
-def _guard(
-    session: Session, flags: dict[Variable, bool | None], hidden: list[str], packer: Packer
-) -> Guard:
+def _completed_guards(session: Session, flags: dict[Variable, bool | None]) -> Guards:
     guards = session.outside.guards
     classes.guard_modules(session.outside)
     classes.guard_classes(session.outside)
@@ -185,7 +197,7 @@ def _guard(
         test = f"{{}}({', '.join(['{}'] * len(members))}) == {{}}"
         guards.check(test, overlaps.layout, *members, overlaps.layout(*(x.value for x in members)))
     guards.release()
-    return guards.function(hidden, packer.slots)
+    return guards
 
 
 def _histories(session: Session) -> list[Hashable]:

@@ -1,6 +1,7 @@
 """Repeated calls take a shortcut, which must never give what the long way would not."""
 
 import dataclasses
+import pickle
 import sys
 import threading
 
@@ -119,3 +120,38 @@ def test_the_shortcut_sees_an_update_on_a_device(opencl):
     warmed(tick)
     gorg.compile([], [], updates={count: count * 10}, backend=opencl)()
     assert (tick(), tick()) == (30, 31)
+
+
+def test_a_repeated_call_notices_each_change_to_an_outside_array():
+    """The native code checks those arrays itself, in place of the guard."""
+    outside = {"a": np.arange(3.0)}
+
+    def f(x):
+        return x + outside["a"].sum(), outside["a"].dtype.isnative
+
+    jitted, x = gorg.jit(f), np.ones(2)
+    swapped = np.arange(3.0).astype(">f8")
+    others = (
+        np.arange(3),
+        np.ones((3, 1)),
+        np.ones(6)[::2],
+        swapped,
+        np.ma.masked_equal([1, 2.0], 1),
+    )
+    for other in others:
+        for outside["a"] in [np.arange(3.0)] * 3 + [other] * 3:
+            try:
+                actual = jitted(x)
+            except gorg.GorgError:
+                assert np.ma.isMaskedArray(outside["a"])
+            else:
+                np.testing.assert_equal(actual, f(x))
+
+
+def test_an_unpickled_array_takes_the_shortcut():
+    jitted, x = gorg.jit(lambda x: -x), np.ones(2)
+    for _ in range(3):
+        jitted(x)
+    shortcut = jitted.executable(x)._last
+    np.testing.assert_array_equal(shortcut(pickle.loads(pickle.dumps(x))), -x)
+    assert shortcut(x.astype(">f8")) is shortcut(x.astype(np.int64)) is NotImplemented

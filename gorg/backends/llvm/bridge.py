@@ -32,7 +32,7 @@ from gorg.types.dtypes import BOOL, I32, I64, U8, DType
 from gorg.types.sizes import Atom
 
 # Their places in NumPy's table of functions.
-_NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
+_NUMPY = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182}
 _OBJECTS = {
     "gorg_ndarray": np.ndarray,
     "gorg_declined": NotImplemented,
@@ -249,9 +249,7 @@ class _CallWriter(Builder):
         self.fixed = self._number(_Plan.FIXED)
         self.inputs = self._number(_Plan.INPUTS)
         self.frame = self.ordered(f"alloca i64, {length}")
-        template = _get(self.plan, _Plan.TEMPLATE)
-        for place in self.loop(0, length):
-            _put(self.frame, place, _get(template, place, I64))
+        memory.copy_bytes(self.frame, _get(self.plan, _Plan.TEMPLATE), length * I64.itemsize)
         self.arrays = self.offset(self.frame, I64, first)
         self._read_arguments()
         self.outputs = self.slots - first - self.inputs
@@ -337,7 +335,9 @@ class _CallWriter(Builder):
     def _check_array(self, fields: Value, entry: Value) -> None:
         rank = _get(entry, _Entry.RANK, I64)
         flags = self.constant(_ALIGNED_AND_CONTIGUOUS, I32)
-        self._expect(_get(fields, _Array.DTYPE), _get(entry, _Entry.DTYPE))
+        dtypes = _get(fields, _Array.DTYPE), _get(entry, _Entry.DTYPE)
+        with self.when(dtypes[0].differs(dtypes[1])):  # An unpickled array has one of its own.
+            self._expect(self.call("PyArray_EquivTypes", U8, *dtypes), self.constant(1, U8))
         self._expect(self.convert("zext", _get(fields, _Array.RANK, I32), I64), rank)
         self._expect(_get(fields, _Array.FLAGS, I32) & flags, flags)
         wanted = _get(entry, _Entry.SHAPE)

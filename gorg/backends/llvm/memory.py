@@ -132,7 +132,7 @@ def copy(target: Value, source: Value, buffer: Buffer) -> None:
     copy_bytes(target, source, buffer.length * buffer.dtype.itemsize)
 
 
-def copy_bytes(target: Value, source: Value, count: int) -> None:
+def copy_bytes(target: Value, source: Value, count: Int) -> None:
     b = target.builder
     b.call_void("llvm.memcpy.p0.p0.i64", target, source, b.integer(count), b.constant(False, BOOL))
 

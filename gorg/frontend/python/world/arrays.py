@@ -158,13 +158,12 @@ class Arrays:
         self.outside.append(root)
         root.node = self._in_span(slot) if is_plain(array) else None
         root.is_exact &= root.node is None
-        check = session.outside.guards.check
+        guards = session.outside.guards
         node = None if is_exact or is_held or self._spans else self._resized(slot)
         if node is None:
-            test = "type({0}) is {1} and {0}.dtype == {2} and {0}.shape == {3}"
-            check(test, slot, type(array), array.dtype, array.shape)
+            guards.check_array(slot)
             return
-        check("type({0}) is {1} and {0}.dtype == {2}", slot, type(array), array.dtype)
+        guards.check("type({0}) is {1} and {0}.dtype == {2}", slot, type(array), array.dtype)
         root.node = node
         root.is_resized = True
         session.causes[node] = slot.path

@@ -10,12 +10,18 @@
 It gives the hidden arguments, and the objects that the call changes or returns. It follows paths
 and not objects, so a new dict like the last one needs no new trace. Its text has no name or key of
 the user's: those are constants.
+
+A call like the last one takes a second function, which goes on to run the native code. That checks
+its own arguments, so an array that is only passed to it needs no test before.
 """
 
 from __future__ import annotations
 
 import bisect
+import functools
 import operator
+import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -27,8 +33,11 @@ from gorg.support.origins import Origin
 
 Found: TypeAlias = tuple[Sequence[Any], Sequence[Any]]
 Guard: TypeAlias = Callable[[Any, Sequence[Any]], Found | None]
+Direct: TypeAlias = Callable[[Any, Sequence[Any], Callable[..., Any]], Any]
+"""It takes an executable's shortcut too, and gives what that does, or NotImplemented."""
 Finder: TypeAlias = Callable[[Any, Sequence[Any]], Any]
 
+_SLOT = re.compile(r"\bv\d+\b")
 NUMBERS = frozenset([int, float, complex])
 _ATOMS = NUMBERS | {bool, str, bytes, range, type(None), type(...), type(UNBOUND)}
 
@@ -76,6 +85,8 @@ class Guards:
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._slots: dict[Hashable, Slot] = {}
+        self._array_tests: dict[str, str] = {}
+        """The line that a shortcut would repeat, by the name of its array."""
 
     def name(self, constant: Any) -> str:
         name = self._names.setdefault(id(constant), f"k{len(self._names)}")
@@ -98,10 +109,19 @@ class Guards:
             self._add(f"{self._slots[path].name} = {text}")
         return self._slots[path]
 
-    def check(self, test: str, *operands: Any) -> None:
+    def check(self, test: str, *operands: Any) -> str:
         """Each `{}` or `{0}` of the test is one of the operands: a slot, or else a constant."""
         names = (x.name if type(x) is Slot else self.name(x) for x in operands)
-        self._add(f"if not ({test.format(*names)}): return None")
+        line = f"if not ({test.format(*names)}): return None"
+        self._add(line)
+        return line
+
+    def check_array(self, slot: Slot) -> None:
+        array = slot.value
+        test = "type({0}) is {1} and {0}.dtype == {2} and {0}.shape == {3}"
+        line = self.check(test, slot, type(array), array.dtype, array.shape)
+        if type(array) is np.ndarray and array.dtype.isnative:
+            self._array_tests[slot.name] = line
 
     def _add(self, line: str) -> None:
         if line not in self._lines:
@@ -115,6 +135,26 @@ class Guards:
         """`hidden` has an expression for each argument."""
         parts = "".join(f"{x}, " for x in hidden), "".join(f"{x.name}, " for x in kept)
         return _compiled([*self._lines, f"return ({parts[0]}), ({parts[1]})"], self._constants)
+
+    def direct(
+        self, leaves: int, hidden: Sequence[str], kept: Sequence[Slot] | None
+    ) -> Callable[[], Direct]:
+        """It is compiled when it is first wanted. With `kept`, it gives those after the outputs."""
+        names = None if kept is None else [x.name for x in kept]
+        return functools.cache(functools.partial(self._direct, leaves, hidden, names))
+
+    def _direct(self, leaves: int, hidden: Sequence[str], kept: Sequence[str] | None) -> Direct:
+        computed = {x: x if x.isidentifier() else f"h{k}" for k, x in enumerate(hidden)}
+        lines = [*self._lines, *(f"{name} = {x}" for x, name in computed.items() if name != x)]
+        mentions = Counter(name for line in lines for name in set(_SLOT.findall(line)))
+        # One line finds the array, and one tests it. Any other would need that test first.
+        repeated = {self._array_tests.get(x) for x in hidden if mentions[x] == 2}
+        given = [f"leaf{k}" for k in range(leaves)]
+        body = [f"[{', '.join(given)}] = leaves", *(x for x in lines if x not in repeated)]
+        call = f"shortcut({', '.join([*given, *map(computed.__getitem__, hidden)])})"
+        if kept is not None:
+            call = f"x if (x := {call}) is NotImplemented else (x, [{', '.join(kept)}])"
+        return _compiled(body, self._constants, call)
 
     def finder(self, slot: Slot) -> Finder:
         """It gives what a call has in that place, or None."""
@@ -135,12 +175,16 @@ class Guards:
         self._slots.clear()
 
 
-def _compiled(lines: Sequence[str], constants: Mapping[str, Any]) -> Finder:
+def _compiled(
+    lines: Sequence[str], constants: Mapping[str, Any], call: str | None = None
+) -> Callable[..., Any]:
     body = "\n        ".join(lines)
     text = (
-        f"def guard(roots, leaves):\n    try:\n        {body}\n"
+        f"def guard(roots, leaves, shortcut=None):\n    try:\n        {body}\n"
         "    except (AttributeError, LookupError, TypeError, ValueError):\n        return None"
     )
+    if call is not None:
+        text = f"{text.replace('return None', 'return NotImplemented')}\n    return {call}"
     names = {"UNBOUND": UNBOUND, "same": same, "same_items": same_items, "stored": stored}
     namespace: dict[str, Any] = {**names, **constants}
     exec(compile(text, "<guard>", "exec"), namespace)
