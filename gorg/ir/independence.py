@@ -124,7 +124,11 @@ class Analysis:
         if loop.going is not None or loop.turn.count is None:
             return None
         steps = list(regions.walk(loop.body.steps))
-        if any(isinstance(step, HostCall | Allocate | Swap) for step in steps):
+        if any(isinstance(step, HostCall | Allocate) for step in steps):
+            return None
+        # A worker has places of its own for private buffers, so it may exchange those.
+        swapped = regions.writes(step for step in steps if isinstance(step, Swap))
+        if swapped and not (loop.is_strips and set(swapped).issubset(self.private(loop))):
             return None
         if loop.is_strips:  # Its indices are too involved to prove what its maker knows.
             return None if loop.carries else Independence(())

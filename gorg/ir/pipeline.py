@@ -16,6 +16,7 @@ from gorg.ir import complexes, printing, regions
 from gorg.ir.buffers import assign
 from gorg.ir.kernels import Interface, Program, Slots
 from gorg.ir.passes import (
+    batches,
     bounds,
     contractions,
     forms,
@@ -73,6 +74,7 @@ def optimize(steps: Sequence[Step], interface: Interface, tuning: Tuning) -> Pro
     # Buffers. From here on one may be written more than once.
     launches = run(assign.assign_buffers, launches)
     launches = run(reshapes.write_through_reshapes, launches)
+    launches = run(batches.cut_batches, launches)
 
     # The loops of each kernel. These come late, since fusion compares axes.
     launches = run(reshape_loops.merge_axes, launches)

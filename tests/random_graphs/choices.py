@@ -5,13 +5,20 @@ import random
 from unittest import mock
 
 from gorg.backends.llvm import backend, module
-from gorg.ir.passes import forms
+from gorg.ir.passes import batches, forms
 from gorg.ir.tiling import interiors, tiles
+
+
+def cut_into_batches(height):
+    """Every loop that has a batch."""
+    return mock.patch.multiple(
+        batches, _LEAST_TURNS=0, _MOST_WASTE=float("inf"), _height=lambda *_: height
+    )
 
 
 @contextlib.contextmanager
 def chosen_at_random(seed):
-    """Small kernels get tiles and interiors too. No module comes from the cache, or goes there."""
+    """Small kernels get tiles, interiors and strips too. Modules are not cached."""
     draw = random.Random(seed)
 
     def any_tile(nest, machine):
@@ -28,6 +35,7 @@ def chosen_at_random(seed):
         mock.patch.object(interiors, "_MOST_MARGIN", 2),
         mock.patch.object(interiors, "_LEAST_VECTORS", 0),
         mock.patch.object(forms, "_cheapest", lambda x, others, _: draw.choice([x, *others])),
+        cut_into_batches(draw.choice([2, 3, 5])),
         mock.patch.object(backend, "_cached", compiled),
     ):
         yield

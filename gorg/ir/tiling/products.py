@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from gorg.ir import expr
-from gorg.ir.expr import Apply, Axis, Const, Expr
+from gorg.ir.expr import Apply, Axis, Const, Expr, Load
+from gorg.ir.halves import unwidened
 from gorg.ir.kernels import Contraction, Nest
 from gorg.ir.stages import point_count
 from gorg.ir.tiling import costs
@@ -24,6 +25,8 @@ from gorg.types.dtypes import I64
 from gorg.types.sizes import Size
 
 _MOST_ROWS = 8
+# With no more rows than this, a panel is read too few times to pay for packing it.
+_FEW_ROWS = 32
 # The other half is stored an element at a time, which takes as long as half this many terms.
 _MIRRORED_TERMS = 128
 # In cycles: to find a task's panel, and to call the function of a tile.
@@ -54,12 +57,32 @@ def width(product: Contraction, machine: Machine) -> int:
 def height(product: Contraction, machine: Machine) -> int:
     """The rows of a tile. The other registers hold the operands of one step."""
     most = min(machine.registers * 3 // 4 // vectors(product, machine), _MOST_ROWS)
-    rows = point_count(product.rows)
-    if not isinstance(rows, int) or not rows:
-        return most
+    rows = typical(point_count(product.rows))
     # A lower tile loads more for each product, which is worth it only to save a tenth.
     fitting = (x for x in range(most, most // 2, -1) if -rows % x * 10 <= rows)
     return next(fitting, math.ceil(rows / math.ceil(rows / most)))
+
+
+def by_panels(product: Contraction, machine: Machine) -> tuple[Axis, Axis, Expr]:
+    """Axes for a panel and for a column within it, and the right operand in terms of those."""
+    columns = width(product, machine)
+    panels = Axis(-2, sizes.ceil_divide(product.column.extent, columns))
+    within = Axis(-3, columns)
+    moves = {product.column: panels.size * columns + within.size}
+    return panels, within, expr.rewrite([product.right], axes=moves)[0]
+
+
+def needs_packing(nest: Nest, product: Contraction, machine: Machine) -> bool:
+    """Not if the right operand is as good as packed already, or is used too little to pay."""
+    _, within, in_panel = by_panels(product, machine)
+    right = unwidened(in_panel)
+    if not isinstance(right, Load) or right.operands or expr.stride(right, within) != 1:
+        return True
+    is_padded = (right.index[-1], right.buffer.shape[-1]) == (within.size, within.extent)
+    if sizes.divide(product.column.extent, within.extent)[1] != 0 and not is_padded:
+        return True
+    is_dense = expr.stride(right, nest.reduced[-1]) == within.extent
+    return not is_dense and not sizes.is_nonnegative(_FEW_ROWS - point_count(product.rows))
 
 
 def is_mirrored(nest: Nest, product: Contraction, machine: Machine) -> bool:
@@ -97,6 +120,7 @@ def cost(nest: Nest, product: Contraction, machine: Machine) -> Cost:
     right = Body([product.right])
     turning = INSTRUCTION * math.log2(count)
     line = VECTOR_ACCESS + min(of(right, product.column), of(right, inner) + turning)
+    packing = terms * across * line if needs_packing(nest, product, machine) else 0
     left = of(Body([product.left]), product.column)
     step = max(INSTRUCTION * down * across, down * left + INSTRUCTION * across, LATENCY)
     epilogue = 2 * VECTOR_ACCESS + of(Body(nest.values, nest.targets, nest.axes), product.column)
@@ -104,5 +128,5 @@ def cost(nest: Nest, product: Contraction, machine: Machine) -> Cost:
     tile = _CALL + runs * LOOP + terms * step + down * (LOOP + across * epilogue)
     tiles = math.ceil(costs.points(product.rows) / down)
     panels = math.ceil(typical(product.column.extent) / (across * count))
-    cycles = costs.points(product.batch) * panels * (_TASK + terms * across * line + tiles * tile)
+    cycles = costs.points(product.batch) * panels * (_TASK + packing + tiles * tile)
     return Cost(cycles, _FIXED_INSTRUCTIONS + (step + across * line + epilogue) / INSTRUCTION)

@@ -75,6 +75,11 @@ EXAMPLES = {
     "fuse_rows": graph(lambda x: x / x.sum(-1, keepdims=True), "f64[n, m]"),
     "assign_buffers": graph(doubling, "f64[n]"),
     "write_through_reshapes": graph(lambda x: x.T.reshape(-1), "f64[30, 20]"),
+    "cut_batches": graph(
+        lambda rates, x: gorg.scan(lambda x, _: (rates * x, None), x, length=300)[0],
+        *["f64[65536]"] * 2,
+        machine=AVX2,
+    ),
     "merge_axes": graph(lambda x, y: x + y, "f64[n, m]", "f64[n, m]"),
     "split_axes": graph(lambda x: gorg.tile(x, 4), "f64[100]"),
     "choose_products": graph(

@@ -39,8 +39,6 @@ _MAX_STRIDED_DEPTH = 256
 _AHEAD_BYTES = 128
 # The most tiles of rows in a task, whose partial sums it keeps between blocks.
 _MAX_TILES = 96
-# With no more rows than this, a panel is read too few times to pay for packing it.
-_FEW_ROWS = 32
 
 
 @attrs.frozen
@@ -82,12 +80,8 @@ class Tiles(Schedule):
         self.height = products.height(product, target.machine)
         self.vectors = products.vectors(product, target.machine)
         self.width = self.vectors * self.lane_count
-        self.panels = Axis(-2, sizes.ceil_divide(self.columns.extent, self.width))
-        self.within = Axis(-3, self.width)
-        moves = {self.columns: self.panels.size * self.width + self.within.size}
-        (self.in_panel,) = expr.rewrite([self.right], axes=moves)
-        """The right operand, by a panel and a column within it."""
-        self.is_packed = self._needs_packing()
+        self.panels, self.within, self.in_panel = products.by_panels(product, target.machine)
+        self.is_packed = products.needs_packing(self.nest, product, target.machine)
         self.is_mirrored = products.is_mirrored(self.nest, product, target.machine)
         strides = {load: expr.stride(load, self.inner) for load in expr.loads([self.left])}
         self.strided = [
@@ -101,17 +95,6 @@ class Tiles(Schedule):
         """The most of the reduced range in a block."""
         # The panel, a vector's depth that packing may overrun, and the tiles' partial sums.
         self.scratch_bytes = (self.depth + self.lane_count + _MAX_TILES * self.height) * line_bytes
-
-    def _needs_packing(self) -> bool:
-        """Not if the right operand is as good as packed already, or is used too little to pay."""
-        right = unwidened(self.in_panel)
-        if not isinstance(right, Load) or right.operands or expr.stride(right, self.within) != 1:
-            return True
-        is_padded = (right.index[-1], right.buffer.shape[-1]) == (self.within.size, self.width)
-        if is_ragged(self.columns, self.width) and not is_padded:
-            return True
-        is_dense = expr.stride(right, self.inner) == self.width
-        return not is_dense and not sizes.is_nonnegative(_FEW_ROWS - point_count(self.rows))
 
     def _grid(self, point: Point, threads: Int) -> tuple[Int, Int, Int]:
         """The number of panels in a matrix, of blocks of rows, and of tiles in a block."""
@@ -321,7 +304,7 @@ class Tiles(Schedule):
             if expr.stride(load, self.columns) == 1 and not load.operands
             if not expr.axes_in([load]).isdisjoint(self.rows)
         ]
-        for i in b.loop(row, b.minimum(row + self.height, last_row)):
+        for i in b.loop(row, b.minimum(row + self.height, last_row), is_brief=True):
             at = point.unravel(self.rows, i).at({self.columns: column})
             for load in streams:
                 dtype = load.buffer.dtype

@@ -11,11 +11,13 @@ from gorg.backends.llvm import memory, shuffles
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point, is_ragged
 from gorg.backends.llvm.schedules.base import TASK_POINTS, Grid, Schedule, Span
-from gorg.ir.expr import Axis
+from gorg.ir import expr, stages
+from gorg.ir.expr import Axis, Load, Turn
 from gorg.ir.kernels import Nest
-from gorg.ir.tiling import interiors
+from gorg.ir.tiling import costs, interiors
 from gorg.types import sizes
 from gorg.types.dtypes import INFO
+from gorg.types.sizes import Size
 
 # The sides of a task that transposes.
 _SQUARE_ROWS = 64
@@ -61,7 +63,23 @@ class Maps(Schedule):
             return
         for at in point.within(self.down, spans):
             for vector, nest in line.vectors(at, spans[tile.axis]):
+                for access, step in self._jumping.items() if nest is self.nest else ():
+                    ahead = point.b.offset(vector.address(access), access.dtype, vector.index(step))
+                    memory.prefetch(ahead)
                 vector.store(nest)
+
+    @functools.cached_property
+    def _jumping(self) -> dict[Load, Size]:
+        """How far each access is from the next turn's, where the CPU could not foresee that."""
+        found = {}
+        points = stages.point_count(self.nest.axes)
+        for access in (*self.nest.loads, *self.nest.targets):
+            turns = [x for x in sizes.leaves(access.address) if isinstance(x, Turn)]
+            if len(turns) > 1 and not access.operands and expr.stride(access, self.tile.axis) == 1:
+                step = sizes.slopes(access.address)[max(turns, key=lambda x: x.depth)]
+                if step is not None and costs.typical(step * step) > 4 * costs.typical(points) ** 2:
+                    found[access] = step
+        return found
 
     def _in_squares(self, point: Point, line: Line, spans: dict[Axis, Span]) -> None:
         """The loads that run down the lines are transposed into squares on the stack."""
@@ -156,7 +174,7 @@ class Line:
                 vector = line.at({axis: position}).vector_at(along, position - before, lanes)
                 yield vector, inside.nest
         end = stop if is_ragged(axis, narrow) else None
-        for turn in b.loop(start, stop - length, narrow):  # The edges, on both sides.
+        for turn in b.loop(start, stop - length, narrow, is_brief=True):  # Both edges.
             if span is None:
                 point.check_along(axis)
             position = b.select(b.compare("slt", turn, first), turn, turn + length)
