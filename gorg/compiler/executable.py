@@ -179,6 +179,10 @@ class Executable:
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if not keywords and (result := self._last(*args)) is not NotImplemented:
             return result
+        return self._call(args, keywords)
+
+    def _call(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """Apart from `__call__`, where the cells of its comprehensions would slow a shortcut."""
         if keywords or len(args) != len(self._dtypes):
             args = self._by_position(args, keywords)
         targets = [

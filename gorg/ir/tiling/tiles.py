@@ -17,6 +17,7 @@ from gorg.ir import expr
 from gorg.ir.expr import Axis, Load
 from gorg.ir.kernels import Nest, Parts
 from gorg.ir.tiling import costs
+from gorg.ir.tiling.chains import Chain
 from gorg.ir.tiling.costs import (
     INSTRUCTION,
     LATENCY,
@@ -106,9 +107,14 @@ def _of_map(nest: Nest, machine: Machine) -> Iterator[Tile]:
     body = Body(nest.values, nest.targets)
     for axis in _for_lanes(list(reversed(nest.axes)), body):
         lanes = body.lanes(axis, machine)
-        cost = _map_cost(nest, axis, lanes, body.cycles(axis, lanes, machine))
-        yield Tile(axis, lanes, cost)
-        if cost.cycles < LEAST_CYCLES:
+        chain = Chain.of(body, axis)
+        plain = []
+        for vectors in chain.useful_vectors(machine):
+            wide = body.lanes(axis, machine, vectors)
+            work = body.cycles(axis, wide, machine)
+            plain.append(Tile(axis, wide, _map_cost(nest, axis, wide, work, chain.cycles(vectors))))
+        yield from plain
+        if plain[0].cost.cycles < LEAST_CYCLES:
             return
         side = min(lanes, _LONGEST_SIDE)
         for down, loads in _transposable(nest, body, axis, side).items():
@@ -117,12 +123,13 @@ def _of_map(nest: Nest, machine: Machine) -> Iterator[Tile]:
             height = typical(down.extent)
             each = square * math.ceil(height / side) / height
             work = body.cycles(axis, side, machine, dict.fromkeys(loads, each))
-            cost = _map_cost(nest, axis, side, work) + Cost(0, len(loads) * square / INSTRUCTION)
+            cost = _map_cost(nest, axis, side, work, chain.cycles(1))
+            cost += Cost(0, len(loads) * square / INSTRUCTION)
             yield Tile(axis, side, cost, down=down, rows=side, transposed=tuple(loads))
 
 
-def _map_cost(nest: Nest, axis: Axis, lanes: int, work: Mapping[Axes, float]) -> Cost:
-    inner = sum(cycles for axes, cycles in work.items() if axis in axes)
+def _map_cost(nest: Nest, axis: Axis, lanes: int, work: Mapping[Axes, float], least: float) -> Cost:
+    inner = max(sum(cycles for axes, cycles in work.items() if axis in axes), least)
     hoisted = sum(cycles for axes, cycles in work.items() if axes and axis not in axes)
     vectors = math.ceil(typical(axis.extent) / lanes)
     lines = costs.points(x for x in nest.axes if x != axis)
@@ -180,6 +187,8 @@ class _Reduction:
         self.across = axis if not self.is_along else nest.axes[-1] if nest.axes else None
         self.inner = axis if self.is_along else nest.reduced[-1]
         self.work = body.cycles(axis, lanes, machine)
+        self.vectors = lanes // body.lanes(axis, machine)
+        self.chain = Chain.of(body, self.inner)
         self.totals = sum(machine.registers_for(x.accumulator, lanes) for x in nest.reductions)
         for load in body.loads:
             is_far = costs.is_far(load, expr.stride(load, self.inner))
@@ -255,7 +264,8 @@ class _Reduction:
                 hoisted += copies * cycles
         steps = math.ceil(typical(self.inner.extent) / (self.lanes if self.is_along else 1))
         runs_of_inner = costs.points(x for x in self.nest.reduced if x != self.inner)
-        total = runs_of_inner * (LOOP + hoisted + steps * max(TURN + step, LATENCY))
+        waiting = max(LATENCY, self.chain.cycles(rows * columns * self.vectors))
+        total = runs_of_inner * (LOOP + hoisted + steps * max(TURN + step, waiting))
         if self.is_along:  # The lanes of each total are then added up.
             folds = self.totals + 2 * len(self.nest.reductions) * math.log2(self.lanes)
             total += rows * columns * INSTRUCTION * folds

@@ -26,7 +26,7 @@ from gorg.frontend.python.libraries import LABELLING, is_users, library_of
 from gorg.frontend.python.randomness import draws
 from gorg.frontend.python.world import guards
 from gorg.frontend.python.world.guards import Guards, Slot, is_atom
-from gorg.frontend.python.world.locations import Attribute, Contents, Element, Entry, Part
+from gorg.frontend.python.world.locations import UNBOUND, Attribute, Contents, Element, Entry, Part
 from gorg.graph import scope
 from gorg.graph.node import Input, Node, as_node, refuse
 from gorg.graph.places import OUTSIDE
@@ -158,6 +158,8 @@ class Outside:
         if type(location) is Element and operator.index(location.name) >= len(self.original(owner)):
             self.outline(owner)
             return value
+        if type(location) is Entry and type(owner) is dict and value is not UNBOUND:
+            formula = Element.formula  # It is quicker, and a KeyError fails the guard as well.
         if type(location) is Attribute and _has_plain_attribute(owner, location.name):
             formula = "{owner}.__dict__.get({key}, UNBOUND)"
         return self.admit(self.guards.child(slot, formula, location.name, value), is_exact)
