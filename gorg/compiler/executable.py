@@ -162,7 +162,8 @@ class Executable:
         it makes 5 to 101 calls. Each starts from the same variables, except that float ones of over
         16 KiB keep their updates, and so stay in cache.
 
-        A kernel in a loop has the sum of its launches, and a loop of scalars is one row. Times
+        A kernel in a loop has the sum of its launches, and a loop of scalars is one row. The
+        turns of a loop of kernels run on one thread here, even if a call shares them. Times
         leave out the call's overhead, and on OpenCL the transfers and the waits between launches.
         The "numpy" backend has no kernels, and refuses.
         """

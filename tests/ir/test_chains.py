@@ -20,6 +20,7 @@ def chained(x):
         (chained, 100_000, AVX512, 32),
         (chained, 100_000, AVX2, 8),
         (chained, 16, AVX512, 8),
+        (lambda x: gorg.searchsorted(x[:200], x), 100_000, AVX512, 32),
         (np.exp, 100_000, AVX512, 8),
         (lambda x: x * x + 1, 100_000, AVX512, 8),
     ],

@@ -16,6 +16,7 @@ from gorg.ir.expr import Apply, Axis, Buffer, Computed, Const, Expr, IndexValue,
 from gorg.ir.kernels import Nest
 from gorg.ir.passes import optimistic
 from gorg.ir.stages import point_count
+from gorg.ir.tiling import lookups
 from gorg.ir.tiling.runs import Run, runs
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, F64, I16, I32, I64
@@ -291,6 +292,12 @@ class Point:
         guard = None if load.guard is None else values[load.guard]
         if stride == 0 and (guard is None or guard.lanes == 1):
             return memory.load(b, self._address(load, values), dtype, 1, guard, self._floor(load))
+        if stride is None and self.axis is not None:
+            few = lookups.choices(load, self.axis, b.vector_bytes // max(dtype.itemsize, 4))
+            if few is not None:
+                position, elements = few
+                chosen = _chosen(values[position], [self._load(x, values) for x in elements])
+                return b.splat(chosen, self.lanes)
         mask = self._mask(load, values)
         if stride not in (None, 1) and mask is None:  # Plain loads beat a gather instruction.
             first = self._address(load, values)
@@ -369,6 +376,21 @@ class Point:
             places = self._vectors_of(run, {}, self.mask)
             for (address, mask), vector in zip(places, shuffles.records(fields), strict=True):
                 memory.store(b, address, vector, mask)
+
+
+def _chosen(position: Value, elements: list[Value]) -> Value:
+    """Each bit of the position halves them."""
+    b = position.builder
+    if elements[0].dtype.itemsize < I64.itemsize:
+        position = primitives.cast(b, position, I32)
+    bit = 1
+    while len(elements) > 1:
+        is_odd = primitives.cast(b, position & b.constant(bit, position.dtype), BOOL)
+        pairs = zip(elements[1::2], elements[::2], strict=False)
+        unpaired = elements[len(elements) // 2 * 2 :]
+        elements = [b.select(is_odd, odd, even) for odd, even in pairs] + unpaired
+        bit *= 2
+    return elements[0]
 
 
 def is_ragged(axis: Axis, step: int) -> bool:

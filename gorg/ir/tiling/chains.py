@@ -9,17 +9,19 @@ from __future__ import annotations
 import attrs
 
 from gorg.ir import primitives
-from gorg.ir.expr import Apply, Axis, Expr
+from gorg.ir.expr import Apply, Axis, Expr, Load
 from gorg.ir.primitives import FUNCTION_COST
 from gorg.ir.tiling.costs import INSTRUCTION, Body, Machine
 
 # On a Zen 5, four vectors in step gained nothing on one function, and 1.5x to 1.7x on three.
 _WAITING_INSTRUCTIONS = 96
 _CYCLES_PER_LINK = 2
+# A binary search is a chain of gathers. Four vectors in step made it 1.8x as fast.
+_GATHER_LINKS = 20
 # What each vector of a chain keeps in registers.
 _REGISTERS_EACH = 8
-# Twice the vectors are worth their code if a turn then takes at most this many times as long.
-_MOST_GROWTH = 1.6
+# More vectors are worth their code only if they can cut the wait to this part.
+_GAIN = 0.85
 
 
 @attrs.frozen
@@ -39,6 +41,9 @@ class Chain:
                 cost = primitives.cost(part.primitive, part.arguments[-1].dtype)
                 ends[part] += cost
                 instructions += cost if cost >= FUNCTION_COST else 1  # A division is one, if slow.
+            elif isinstance(part, Load) and any(axis in body.axes[x] for x in part.operands):
+                ends[part] += _GATHER_LINKS
+                instructions += 1
         return Chain(max(ends.values(), default=0), max(instructions, 1))
 
     def cycles(self, vectors: int) -> float:
@@ -48,11 +53,13 @@ class Chain:
 
     def useful_vectors(self, machine: Machine) -> list[int]:
         """One, and each greater number that would shorten the wait for a vector."""
+        most = max(machine.registers // _REGISTERS_EACH, 1)
+        if self.cycles(most) / most > _GAIN * self.cycles(1):
+            return [1]
         counts = [1]
-        while 2 * counts[-1] * _REGISTERS_EACH <= machine.registers:
-            present = self.cycles(counts[-1])
-            is_waiting = present > INSTRUCTION * counts[-1] * self.instructions
-            if not is_waiting or self.cycles(2 * counts[-1]) > _MOST_GROWTH * present:
-                break
+        while counts[-1] < most and self._is_waiting(counts[-1]):
             counts.append(2 * counts[-1])
         return counts
+
+    def _is_waiting(self, vectors: int) -> bool:
+        return self.cycles(vectors) > INSTRUCTION * vectors * self.instructions

@@ -25,8 +25,6 @@ from gorg.ir.halves import unwidened
 from gorg.ir.kernels import Kernel
 from gorg.ir.stages import point_count
 from gorg.ir.tiling import products
-from gorg.ir.tiling.chains import Chain
-from gorg.ir.tiling.costs import Body
 from gorg.types import sizes
 from gorg.types.dtypes import U8
 
@@ -317,19 +315,15 @@ class Tiles(Schedule):
         """Apply the epilogue to a tile of whole sums, and store the results."""
         b = point.b
         columns = self.columns
-        outline = self.outline.nests[0]
-        epilogue = Body(outline.values, outline.targets, outline.axes)
-        counts = Chain.of(epilogue, columns).useful_vectors(self.target.machine)
-        lanes = self.lane_count * max(x for x in counts if self.vectors % x == 0)
         for i in b.loop(row, b.minimum(row + self.height, last_row)):
             line = b.offset(tile, self.dtype, (i - row) * self.width - column)
             at = point.unravel(self.rows, i)
             span = None
             if not sizes.is_nonnegative(self.width - columns.extent):
                 span = column, b.minimum(column + self.width, point.index(columns.extent))
-            for vector in at.vectors(columns, lanes, span=span):
-                place = b.offset(line, self.dtype, vector.bound[columns])
-                vector.store(self.nest, [memory.read(place, 0, self.dtype, lanes)])
+            for vector in at.vectors(columns, self.lane_count, span=span):
+                total = self._get(b.offset(line, self.dtype, vector.bound[columns]))
+                vector.store(self.nest, [total])
 
     def _mirror(self, point: Point, tile: Value, row: Int, last_row: Int, column: Int) -> None:
         """The same across the diagonal, for the rows below the panel's own square."""
