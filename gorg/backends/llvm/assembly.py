@@ -30,7 +30,8 @@ from gorg.types.dtypes import I32, I64, U8, DType
 from gorg.types.sizes import Atom, Size
 
 PARALLEL_WORK = 400_000
-"""Below this much `Schedule.work`, a few microseconds, threads cost more than they save."""
+"""Threads pay from this `Schedule.duration`: 20,000 cycles, or about 4 microseconds. Two Zen 5
+cores drew level with one at about 1.5 on some runs, and at about 5 on others."""
 
 TASKS = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
 """The parameters of a function that the pool can run."""
@@ -100,6 +101,11 @@ class Assembly:
     def work_of(self, launch: Kernel | Routine) -> Size:
         return routines.work(launch) if isinstance(launch, Routine) else self.schedule(launch).work
 
+    def duration_of(self, launch: Kernel | Routine) -> Size:
+        if isinstance(launch, Routine):
+            return routines.work(launch)
+        return self.schedule(launch).duration
+
     def around(self, launch: Launch, b: Builder) -> contextlib.AbstractContextManager[None]:
         """Encloses the code of each launch, for a subclass that measures it."""
         return contextlib.nullcontext()
@@ -126,8 +132,8 @@ class Assembly:
         self.definitions |= dict.fromkeys([listed, definition])
         self.sources[kernel] = "\n\n".join([definition, *b.helpers])
         self.scratch.add(scratch_bytes)
-        self.work.add(schedule.work)
-        self.costs.add(schedule.cost)
+        self.work.add(schedule.duration)
+        self.costs.add(schedule.work)
         return self.callees.setdefault(kernel, Callee(name, table, scratch_bytes))
 
 
@@ -181,12 +187,12 @@ def _write_kernel(point: Point, schedule: Schedule, has_own_frame: bool) -> Size
         pointers[buffer] = b.offset(scratch, U8, point.index(used))
         used = used + padded_bytes(buffer)
     stop = None
-    if not isinstance(schedule.cost, int) or schedule.cost >= effort.LONG:
+    if not isinstance(schedule.work, int) or schedule.work >= effort.LONG:
         stop = b.offset(word(frame, Field.ROOT, PTR) if has_own_frame else frame, I64, Field.STOP)
     changing = frozenset([*kernel.writes, *kernel.scratch])
     point = attrs.evolve(point, pointers=pointers, changing=changing, stop=stop)
     for task in b.loop(b.named("%first", I64), b.named("%last", I64)):
         point.check_stop()
-        schedule.emit(point, task, threads_for(point, schedule.work), scratch)
+        schedule.emit(point, task, threads_for(point, schedule.duration), scratch)
     b.do("ret void")
     return used

@@ -1,7 +1,7 @@
 """The cost model: about how many cycles the parts of a kernel take on a CPU.
 
-It ranks ways to run one kernel, so it leaves out what they all share, such as the time that memory
-takes to deliver each element once.
+It ranks ways to run one kernel, and says whether a brief one is worth threads. So it leaves out the
+time that main memory takes to deliver each element once.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import TypeAlias
 import attrs
 
 from gorg.ir import expr, primitives
-from gorg.ir.expr import Apply, Axis, Expr, IndexValue, Load, Reduced, Turn
+from gorg.ir.expr import Apply, Axis, Buffer, Expr, IndexValue, Load, Reduced, Turn
 from gorg.ir.halves import HALF
 from gorg.ir.tiling.runs import runs
 from gorg.types import sizes
@@ -33,9 +33,20 @@ VECTOR_ACCESS = 1.0
 # For each lane of a gather or a scatter, and of one whose lanes are in different cache lines.
 _ELEMENT_ACCESS = 1.5
 _FAR_ACCESS = 2.5
+# How many times as long as `exp` these took, in f32 and f64 with AVX-512. The rest were within 1.6.
+_SLOW_FUNCTIONS = {
+    **dict.fromkeys(("sin", "cos", "atanh", "erf"), 2),
+    **dict.fromkeys(("tan", "asinh", "acosh", "erfc", "fmod"), 3),
+    **dict.fromkeys(("pow", "lgamma"), 5),
+}
 LINE_BYTES = 64
 CACHE_BYTES = 2**20
 """About what a core has to itself."""
+NEAREST_BYTES = 2**15
+"""And the cache that is nearest to it."""
+CACHED_ACCESS = 3.2
+"""For a vector that is beyond that, but in the core's own, as strips are. All pairs with an `exp`
+were 1.6 times as quick stored, and squared distances 1.25 times as quick computed again."""
 
 # An instruction takes some 100,000 cycles to generate. So each is charged as if the kernel were to
 # run a couple of thousand times, and this many more must also halve its time.
@@ -101,6 +112,28 @@ def points(axes: Iterable[Axis]) -> int:
     return math.prod(typical(axis.extent) for axis in axes)
 
 
+def traffic(buffer: Buffer, machine: Machine) -> float:
+    """The cycles to write or read all of a temporary. A narrow element costs as much as an i32."""
+    count = typical(buffer.length) * max(buffer.dtype.itemsize, 4)
+    return CACHED_ACCESS * count / machine.vector_bytes
+
+
+def arithmetic(body: Expr, machine: Machine) -> float:
+    """The cycles to compute it at every point in full vectors, each part only where it varies."""
+    total = 0.0
+    for part, axes in Body([body]).axes.items():
+        if isinstance(part, Apply):
+            vectors = points(axes) * _width(part.arguments[-1].dtype) / machine.vector_bytes
+            total += vectors * _operation(part)
+    return total
+
+
+def _operation(part: Apply) -> float:
+    """For one register."""
+    instructions = primitives.cost(part.primitive, part.arguments[-1].dtype)
+    return INSTRUCTION * instructions * _SLOW_FUNCTIONS.get(part.primitive, 1)
+
+
 class Body:
     """What is computed at one point of a nest, and the axes along which each part of it varies."""
 
@@ -146,7 +179,7 @@ class Body:
             elif isinstance(part, Apply):
                 dtype = part.arguments[-1].dtype
                 count = machine.registers_for(dtype, lanes) if axis in axes else 1
-                found[axes] += INSTRUCTION * count * primitives.cost(part.primitive, dtype)
+                found[axes] += count * _operation(part)
         stores = _accesses(self.targets, axis, lanes, machine, are_stores=True)
         for target, cycles in stores.items():
             found[frozenset(expr.axes_in([target]))] += cycles

@@ -22,6 +22,9 @@ TURN_WORK = 16
 """What a turn counts for besides its kernels, so that even an empty loop comes to poll."""
 STRIP_WORK = 1 << 20
 """The most that a loop does without counting it: some 100 microseconds of scalar code."""
+LONG_KERNEL = 2 * PARALLEL_WORK
+"""From this `Schedule.duration`, threads share a kernel in place of the turns of its loop. Two made
+such a kernel up to 1.7 times as quick, and a shorter one often no quicker."""
 
 _LIGHT_KINDS = ("map", "reduce", "scatter", "cumulative")
 # In `Schedule.work`. Up to the first, scalars can stay in registers, which is worth more than
@@ -130,17 +133,18 @@ class Plans:
             return False
         if any(map(self.assembly.is_measured, regions.walk(loop.body.steps))):
             return False
-        amounts = self.steady_kernel_work(loop)
-        if not loop.is_strips and any(sizes.is_nonnegative(x - PARALLEL_WORK) for x in amounts):
+        amounts = self.steady_durations(loop)
+        if not loop.is_strips and any(sizes.is_nonnegative(x - LONG_KERNEL) for x in amounts):
             return False
         work = self.steady_work(loop)
         return not isinstance(work, int) or work >= PARALLEL_WORK
 
-    def steady_kernel_work(self, loop: Loop[Launch]) -> list[Size]:
+    def steady_durations(self, loop: Loop[Launch]) -> list[Size]:
         """Of each kernel and routine for which that is known when the loop begins."""
         moving = independence.bound_in(loop)
         working = (x for x in regions.walk([loop]) if isinstance(x, Kernel | Routine))
-        amounts = dict.fromkeys(_in_first_strip(self.assembly.work_of(x), loop) for x in working)
+        durations = map(self.assembly.duration_of, working)
+        amounts = dict.fromkeys(_in_first_strip(x, loop) for x in durations)
         return [work for work in amounts if moving.isdisjoint(sizes.leaves(work))]
 
     def steady_work(self, loop: Loop[Launch]) -> Size | None:

@@ -133,7 +133,7 @@ class Steps:
         schedule = assembly.schedule(kernel)
         callee = assembly.callee(kernel, has_own_frame=self.has_own_frame)
         table = b.named(callee.table)
-        threads = threads_for(point, schedule.work)
+        threads = threads_for(point, schedule.duration)
         tasks = b.integer(schedule.tasks(point, threads))
         with self.calling(point, kernel.reads, kernel.writes):
             if isinstance(threads, int):
@@ -141,7 +141,7 @@ class Steps:
                 return
             assembly.definitions[launching.TEXT] = None
             # With a cost of 0, the launch makes no way for signals.
-            cost = point.index(schedule.cost)
+            cost = point.index(schedule.work)
             if kernel in assembly.exposed:
                 cost *= word(self.frame, Field.HAS_SHADOWS)
             self.call(b.named("@launch"), b.named(callee.function), table, tasks, threads, cost)

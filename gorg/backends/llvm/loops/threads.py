@@ -19,7 +19,7 @@ from gorg.backends.llvm import launching, memory, primitives
 from gorg.backends.llvm.assembly import PARALLEL_WORK, TASKS, Assembly, padded_bytes, word
 from gorg.backends.llvm.builder import PTR, Value
 from gorg.backends.llvm.frame import Field
-from gorg.backends.llvm.loops.plans import Form, Plans
+from gorg.backends.llvm.loops.plans import LONG_KERNEL, Form, Plans
 from gorg.backends.llvm.loops.steps import Steps
 from gorg.backends.llvm.point import Point
 from gorg.ir import regions
@@ -85,8 +85,8 @@ def share(caller: Steps, plans: Plans, loop: Loop[Launch], function: Value, poin
     assembly.scratch |= {room, *(room + assembly.callees[x].scratch_bytes for x in called)}
 
     threads = word(caller.frame, Field.THREADS)
-    amounts = plans.steady_kernel_work(loop)
-    are_short = [b.compare("slt", point.index(x), PARALLEL_WORK) for x in amounts]
+    amounts = plans.steady_durations(loop)
+    are_short = [b.compare("slt", point.index(x), LONG_KERNEL) for x in amounts]
     if loop.is_strips:  # A strip stays in cache only if one thread does all its kernels.
         rounds = (count + threads - 1) // threads
         is_even = b.compare("sge", count * 100, rounds * threads * _LEAST_BUSY_PERCENT)

@@ -22,11 +22,15 @@ from gorg.ir import complexes
 from gorg.ir.expr import Axis, Expr, Load
 from gorg.ir.kernels import Kernel, Nest, Reduction, Store
 from gorg.ir.maths.table import inline_functions
-from gorg.ir.tiling import tiles
+from gorg.ir.tiling import kernels, tiles
 from gorg.ir.tiling.costs import Body
+from gorg.types.sizes import Size
 
 TASK_POINTS = 1024
 """About how many points are one task of a map."""
+
+# About the `effort.cost` that vectors get through in a cycle, so that the two are on one scale.
+_WORK_PER_CYCLE = 20
 
 Span: TypeAlias = tuple[Int, Int]
 
@@ -37,9 +41,8 @@ class Schedule:
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         kernel = complexes.split_parts(kernel)
-        self.cost = effort.cost(kernel)
-        self.work = self.cost
-        """What decides whether threads pay."""
+        self.work = effort.cost(kernel)
+        """What it counts for towards a poll, and as scalar code."""
         self.outline = kernel
         """As the cost model sees it, with its maths functions whole."""
         self.kernel = kernel.with_nests(map(_with_own_maths, kernel.nests))
@@ -50,6 +53,13 @@ class Schedule:
     def tile(self) -> tiles.Tile:
         """Of a map or a reduction that has some axis."""
         return tiles.best(self.outline.nests[0], self.target.machine)
+
+    @functools.cached_property
+    def duration(self) -> Size:
+        """On one thread, by the cost model. It decides whether more would pay."""
+        has_tile = self.kernel.kind in ("map", "reduce") and not self.kernel.is_scalar
+        tile = self.tile if has_tile else None
+        return _WORK_PER_CYCLE * kernels.cycles(self.outline, self.target.machine, tile)
 
     def tasks(self, point: Point, threads: Int) -> Int:
         raise NotImplementedError

@@ -61,10 +61,6 @@ class Tiles(Schedule):
         super().__init__(kernel, target)
         product = self.nest.contraction
         assert product is not None
-        # A term takes far less than an instruction of a map does, but its operand must be read.
-        terms = point_count(self.nest.axes) * self.nest.terms
-        read = point_count(expr.axes_in([product.right]).difference(self.nest.reduced))
-        self.work = (terms + 4 * read * self.nest.terms) * max(product.left.dtype.itemsize // 4, 1)
         self.left = product.left
         self.right = product.right
         self.batch = product.batch
