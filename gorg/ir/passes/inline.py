@@ -7,27 +7,29 @@ becomes
 
     out0[] = sum over i0 < n of (in0[i0] * in1[i0])
 
-That is done if every element is used once, or is cheap, or is made from far smaller arrays.
-`Substitution` does the work, for `views.py` too.
+That is done if every element is used once, or is cheap, or is made from far smaller arrays and
+the cost model finds it quicker to compute again. `Substitution` does the work, for `views.py` too.
 """
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import TypeAlias
 
 import attrs
 
 from gorg.ir import affine, expr, stages
 from gorg.ir.expr import Axis, Buffer, Expr, IndexValue, Load
+from gorg.ir.kernels import byte_count
 from gorg.ir.passes import short_axes
 from gorg.ir.passes.prune import prune
 from gorg.ir.primitives import FUNCTION_COST
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Scatter, Stage, Step
 from gorg.ir.tiling import costs
+from gorg.ir.tiling.costs import Machine
 from gorg.ir.tiling.products import kept_where
 from gorg.types import sizes
 from gorg.types.budget import TooComplexError
@@ -43,11 +45,10 @@ _MOVABLE_BUFFERS = 15
 _MOST_PARTS = 32
 # A join or a pad that is no more than so many times its largest part is that part with margins.
 _WITH_MARGINS = 1.25
-# What may be computed again from small arrays, in place of a large one; and what is a long axis.
-_GENERATED = 120
-_LONG = 64
-# The elements that fit the second-level cache.
-_CACHED = 2**16
+# An array is far smaller than a stage that reads each element this often.
+_FAR_SMALLER = 64
+# The instructions that are computed again where a temporary would be far slower than the cache.
+_MOST_REPEATED = 120
 # How many named sizes, beyond those of its shape, a stage may bring into each of its uses. The
 # offset of a part of a long `concat` names the lengths of all before it, which would be quadratic.
 _MOST_NAMES = 16
@@ -69,6 +70,7 @@ def inline_producers(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
             stored.update(step.reads)
 
     products = {x.buffer for x in steps if isinstance(x, Stage) and x.reduction == "dot"} - stored
+    depths = _depths(steps)
     producers = Substitution()
     result: list[Step] = []
     for step in steps:
@@ -78,10 +80,21 @@ def inline_producers(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
             step = producers.into_stage(step)
             own_uses = uses[step.buffer]
             stays = step.buffer in stored or (len(own_uses) > 1 and _masks(step, products))
-            if not stays and _is_worthwhile(step, own_uses):
+            if not stays and _is_worthwhile(step, own_uses, depths, scope.tuning.machine):
                 producers.choose(step)
         result.append(step)
     return prune(result, scope.kept)
+
+
+def _depths(steps: Sequence[Step]) -> dict[Step, int]:
+    """How many steps other than maps each must wait for, one after another."""
+    found: dict[Step, int] = {}
+    ready: dict[Buffer, int] = {}
+    for step in steps:
+        found[step] = max((ready.get(buffer, 0) for buffer in step.reads), default=0)
+        is_map = isinstance(step, Stage) and not step.reduction
+        ready |= dict.fromkeys(step.writes, found[step] + (not is_map))
+    return found
 
 
 def _masks(stage: Stage, products: Set[Buffer]) -> bool:
@@ -90,7 +103,9 @@ def _masks(stage: Stage, products: Set[Buffer]) -> bool:
     return is_epilogue and kept_where(stage.body) is not None
 
 
-def _is_worthwhile(stage: Stage, uses: Sequence[_Use]) -> bool:
+def _is_worthwhile(
+    stage: Stage, uses: Sequence[_Use], depths: Mapping[Step, int], machine: Machine | None
+) -> bool:
     if stage.reduction or not all(_can_absorb(load, stage) for _, load in uses):
         return False
     size = len(expr.walk([stage.body]))
@@ -101,11 +116,8 @@ def _is_worthwhile(stage: Stage, uses: Sequence[_Use]) -> bool:
     # A contraction rereads its operands so often that nothing is cheap enough.
     if any(isinstance(step, Stage) and step.reduction == "dot" for step, _ in uses):
         return False
-    if _is_generated(stage):
-        # As with all pairs of some points: memory would cost more than the arithmetic does.
-        is_once = all(_uses_of_each(*use) <= short_axes.SHORT for use in uses)
-        if is_once and size <= _GENERATED and expr.cost([stage.body]) <= _GENERATED:
-            return True
+    if size <= _MOVABLE and _is_quicker_again(stage, uses, depths, machine):
+        return True
     if _is_cheap(stage.body, len(stage.buffer.shape)):
         return True
     # A use at a known position of a join, as of a `stack`, needs only the part that is there.
@@ -133,12 +145,26 @@ def _is_cheap(body: Expr, rank: int) -> bool:
     return large <= 1 and len(expr.walk([body])) <= 3 * CHEAP and expr.cost([body]) <= CHEAP
 
 
-def _is_generated(stage: Stage) -> bool:
-    """Whether it has two long axes, may not fit the cache, and reads only far smaller arrays."""
-    if any(_uses_of_each(stage, load) < _LONG for load in stage.loads):
+def _is_quicker_again(
+    stage: Stage, uses: Sequence[_Use], depths: Mapping[Step, int], machine: Machine | None
+) -> bool:
+    """Than to store and reload it, if it is made from far smaller arrays, as all pairs are."""
+    buffer = stage.buffer
+    if costs.typical(byte_count(buffer)) <= costs.NEAREST_BYTES:
         return False
-    long = [size for size in stage.buffer.shape if not isinstance(size, int) or size >= _LONG]
-    return len(long) > 1 and not sizes.is_nonnegative(_CACHED - stage.buffer.length)
+    if any(_uses_of_each(stage, load) < _FAR_SMALLER for load in stage.loads):
+        return False
+    if any(_uses_of_each(*use) > short_axes.SHORT for use in uses):
+        return False
+    # Beside a device's memory, arithmetic is nearly free. And strips cannot cut a buffer of
+    # records: to store the forces between all pairs took 1.5 to 17 times as long.
+    if machine is None or costs.typical(buffer.shape[-1]) <= short_axes.SHORT:
+        return expr.cost([stage.body]) <= _MOST_REPEATED
+    # Readers that can run together share what they read alike, as do the positions of a short axis.
+    places = {(depths[step], load) for step, load in uses}
+    times = sum(costs.points(expr.axes_in([load])) for _, load in places) / costs.points(stage.axes)
+    again = (times - 1) * costs.arithmetic(stage.body, machine)
+    return again <= (times + 1) * costs.traffic(buffer, machine)
 
 
 def _uses_of_each(step: Stage | Scatter, load: Load) -> float:
