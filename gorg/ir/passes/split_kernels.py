@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 import attrs
@@ -25,8 +24,6 @@ _PRODUCT_CHUNK = 2048
 # The same for sums down columns that have this many terms.
 _FEW_COLUMNS = 8
 _TALL = 4096
-# A size that is symbolic may be anything. This is a guess at the work that it multiplies by.
-_GUESSED_EXTENT = 256
 # The shortest chunks: of the only reduced axis, and of the first of several that run across rows.
 _LEAST_ALONE = 256
 _LEAST_ACROSS = 64
@@ -192,7 +189,7 @@ def _chunk_length(kernel: Kernel, tuning: Tuning) -> int | None:
     if not isinstance(outputs, int) or not outputs:
         return None
     first, *rest = nest.reduced
-    inner = math.prod(x.extent if isinstance(x.extent, int) else _GUESSED_EXTENT for x in rest)
+    inner = costs.points(rest)
     product = nest.contraction
     if product is not None:
         # Only then is the number of a chunk a batch axis, so that the kernel stays a contraction.

@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from gorg.ir import expr, stages
 from gorg.ir.expr import Axis, Buffer, Load
 from gorg.ir.stages import Stage, Step
+from gorg.ir.tiling import costs
 from gorg.types import sizes
 from gorg.types.local_sizes import is_local
 from gorg.types.sizes import Size
@@ -19,11 +20,9 @@ from gorg.types.sizes import Size
 # How many times larger it is than an operand. A transformer's widest layer is 4 times its input,
 # and is better stored than computed again for its gradient.
 _GROWTH = 8
-# And than a square that fits the cache.
-_SQUARES = 16
-# What a named size is taken for, in sides of that square. So all pairs of two are swollen, and a
-# narrow layer on a symbolic batch is not.
-_NAMED_SIDES = 6
+# And than a square that fits the cache. So all pairs of two named sizes are swollen, and a narrow
+# layer on a symbolic batch is not.
+_SQUARES = 15
 
 
 def find(
@@ -77,8 +76,7 @@ def _swells(stage: Stage, side: int) -> bool:
     shape = stage.buffer.shape
     if len(shape) < 2 or sizes.is_nonnegative(side - 1 - shape[-1]):
         return False
-    likely = sizes.substitute(stage.buffer.length, lambda _: _NAMED_SIDES * side)
-    if not sizes.is_nonnegative(likely - _SQUARES * side**2):
+    if costs.points(stage.own_axes) < _SQUARES * side**2:
         return False
     # With a symbolic number of terms any layer might swell. A square is one of all pairs instead.
     if not isinstance(stages.point_count(stage.reduced), int) and shape[-1] != shape[-2]:
