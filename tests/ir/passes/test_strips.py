@@ -8,9 +8,11 @@ from gorg import nn
 from gorg.backends.llvm.backend import LlvmBackend
 from gorg.ir import expr, regions
 from gorg.ir.kernels import byte_count
+from gorg.ir.passes import strip_loops
 from gorg.ir.regions import Loop
 from gorg.types import sizes
 from tests.ir.programs import count, program_of
+from tests.ir.races import check_strips
 from tests.random_graphs.checking import with_cached_side
 from tests.random_graphs.guards import guarded
 
@@ -242,3 +244,62 @@ def test_a_diagonal_beside_a_sum_of_each_row():
     a, b = np.random.default_rng(0).normal(size=(2, 2048, 8)) / 3
     for found, expected in zip(gorg.jit(loss)(a, b), loss(a, b), strict=True):
         np.testing.assert_allclose(found, expected, 1e-12)
+
+
+def reductions_of_pairs(x, y):
+    near = gorg.exp(-distances(x, y))
+    return [near.T @ x, near.max(0), near.sum(), near.argmin(-1), near.cumsum(-1).sum(-1)]
+
+
+def stacked_steps(q, k, v):
+    return gorg.scan(lambda q, _: (nn.attention(q, k, v),) * 2, q, gorg.arange(2))
+
+
+def attention_gradients(*qkv):
+    return with_gradients(nn.attention(*qkv, causal=True), qkv)
+
+
+SHARED = {
+    "pairs": (reductions_of_pairs, "f64[{n}, 2]", "f64[m, 2]"),
+    "joined": (lambda x, y: [gorg.concat([by_hand(x, y, y), x])], "f64[{n}, 2]", "f64[m, 2]"),
+    "reshaped": (lambda x, y: [by_hand(x, y, y).reshape(-1)], "f64[b, {n}, 2]", "f64[b, m, 2]"),
+    "carried": (lambda *qkv: [repeated(*qkv)], "f64[b, {n}, 2]", *["f64[b, m, 2]"] * 2),
+    "stacked": (stacked_steps, "f64[b, {n}, 2]", *["f64[b, m, 2]"] * 2),
+    "gradient": (attention_gradients, "f64[b, 3, {n}, 2]", *["f64[b, 3, m, 2]"] * 2),
+    "shared keys": (attention_gradients, "f64[b, 3, {n}, 2]", *["f64[1, 1, m, 2]"] * 2),
+}
+
+
+def program_in_strips(inputs, outputs, updates=None):
+    machine = LlvmBackend().tuning.machine
+    return program_of(inputs, outputs, updates, cached_side=12, machine=machine, few_outputs=64)
+
+
+def lengths(**named):
+    return {sizes.Symbol(name): value for name, value in named.items()}
+
+
+@pytest.mark.parametrize("rows", ["n", 67])
+@pytest.mark.parametrize("name", SHARED)
+def test_no_turn_touches_what_another_writes(name, rows):
+    function, *types = SHARED[name]
+    inputs = inputs_of(*(text.format(n=rows) for text in types))
+    program = program_in_strips(inputs, list(function(*inputs)))
+    counts = (0, 1, 2, 7, 16, 65, 67, 130) if rows == "n" else (rows,)
+    assert sum(check_strips(program, lengths(b=2, n=n, m=5)) for n in counts) > 1
+
+
+def test_nor_where_the_result_replaces_a_variable_that_all_turns_read():
+    x = gorg.variable(np.zeros((67, 2)))
+    program = program_in_strips([], [], {x: by_hand(x, x, x)})
+    assert check_strips(program, {}) > 1
+
+
+def test_strips_that_wrote_their_overlap_would_be_found(monkeypatch):
+    def whole(*parts, skipped, **more):
+        return regions.Window(*parts, skipped=(0,) * len(skipped), **more)
+
+    monkeypatch.setattr(strip_loops, "Window", whole)
+    x, y = inputs = inputs_of("f64[67, 2]", "f64[m, 2]")
+    with pytest.raises(AssertionError, match="two turns write it"):
+        check_strips(program_in_strips(inputs, [by_hand(x, y, y)]), lengths(m=5))
