@@ -10,7 +10,7 @@ import attrs
 
 from gorg.ir import expr, regions, stages
 from gorg.ir.expr import Apply, Axis, Buffer, Expr, Load
-from gorg.ir.regions import Branch, Destination, Loop
+from gorg.ir.regions import Branch, Destination, Loop, Window
 from gorg.ir.sizing import Allocate, Barrier, Bind, Require
 from gorg.ir.stages import Check, HostCall, Opaque, Stage, Step, Tensor
 from gorg.types import dtypes, sizes
@@ -369,6 +369,8 @@ def redirect(destinations: Mapping[Buffer, Destination]) -> Callable[[Expr], Exp
         if not isinstance(part, Load) or part.buffer not in destinations:
             return part
         destination = destinations[part.buffer]
+        if isinstance(destination, Window):
+            return expr.load(destination.buffer, destination.at(part.index), part.guard)
         index = (*destination.prefix, *part.index)
         if destination.shift != 0:
             index = (*index[:-1], index[-1] + destination.shift)

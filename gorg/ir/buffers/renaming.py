@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import attrs
 
 from gorg.ir import expr, kernels, regions, stages
-from gorg.ir.expr import Buffer, Expr, Load
+from gorg.ir.expr import Buffer, Load
 from gorg.ir.kernels import Kernel, Launch, Nest, Store, Swap
 from gorg.ir.passes import fuse
 from gorg.ir.regions import Block, Branch, Carry, Destination, Loop, Window
@@ -45,14 +45,6 @@ def renamed(launches: Iterable[Launch], places: Mapping[Buffer, Destination]) ->
         return list(launches)
     redirect = kernels.redirect(places)
 
-    def rule(part: Expr) -> Expr:
-        if not isinstance(part, Load):
-            return part
-        place = places.get(part.buffer)
-        if isinstance(place, Window):
-            return expr.load(place.buffer, place.at(part.index), part.guard)
-        return redirect(part)
-
     def new(buffer: Buffer) -> Buffer:
         return places[buffer].buffer if buffer in places else buffer
 
@@ -68,7 +60,7 @@ def renamed(launches: Iterable[Launch], places: Mapping[Buffer, Destination]) ->
             return old
         match old:
             case Kernel():
-                return old.rewritten(rule)
+                return old.rewritten(redirect)
             case Check():
                 return attrs.evolve(old, culprit=new(old.culprit))
             case Bind():

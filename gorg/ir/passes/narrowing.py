@@ -13,13 +13,13 @@ So `trace(a @ b)` costs what `(a * b.T).sum()` does.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 import attrs
 
-from gorg.ir import expr, regions, stages
+from gorg.ir import expr, stages
 from gorg.ir.expr import Buffer, Load
+from gorg.ir.passes import sole_readers
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Stage, Step
 from gorg.ir.tiling import costs
@@ -32,19 +32,7 @@ _LEAST_SAVING = 8
 
 @each_block
 def narrow_reductions(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
-    readers = Counter([*scope.kept, *regions.reads(steps)])
-    result = list(steps)
-    places: dict[Buffer, int] = {}
-    for place, step in enumerate(steps):
-        if not isinstance(step, Stage):
-            continue
-        for load in step.loads:
-            if load.buffer in places and readers[load.buffer] == 1 and _reads_little(load):
-                pair = result[places[load.buffer]], result[place]
-                result[places[load.buffer]], result[place] = _narrowed(*pair, load)
-        if step.reduced:
-            places[step.buffer] = place
-    return result
+    return sole_readers.rewritten(steps, scope.kept, _narrowed)
 
 
 def _reads_little(load: Load) -> bool:
@@ -58,9 +46,9 @@ def _reads_little(load: Load) -> bool:
     return _LEAST_SAVING * costs.points(axes) <= whole
 
 
-def _narrowed(reduction: Step, reader: Step, load: Load) -> tuple[Step, Step]:
-    assert isinstance(reduction, Stage)
-    assert isinstance(reader, Stage)
+def _narrowed(reduction: Stage, reader: Stage, load: Load) -> tuple[Stage, Stage]:
+    if not _reads_little(load):
+        return reduction, reader
     used = [axis for axis in reader.axes if axis in expr.axes_in([load])]
     own = stages.axes_of(stages.extents(used))
     reduced = stages.axes_of(stages.extents(reduction.reduced), len(own))
@@ -70,6 +58,5 @@ def _narrowed(reduction: Step, reader: Step, load: Load) -> tuple[Step, Step]:
     (term,) = expr.rewrite([reduction.body], axes=moves)
     buffer = Buffer(load.dtype, stages.extents(own))
     new = expr.load(buffer, stages.index_of(used))
-    (body,) = expr.rewrite([reader.body], lambda part: new if part is load else part)
     narrow = attrs.evolve(reduction, buffer=buffer, body=term, reduced=reduced)
-    return narrow, attrs.evolve(reader, body=body)
+    return narrow, sole_readers.reading(reader, load, new)

@@ -14,15 +14,15 @@ matrices this makes rows of its columns, so the cost model compares the two.
 
 from __future__ import annotations
 
-from collections import Counter
+import functools
 from collections.abc import Sequence
 
 import attrs
 
-from gorg.ir import expr, regions, stages
-from gorg.ir.expr import Axis, Buffer, Load
+from gorg.ir import expr, stages
+from gorg.ir.expr import Axis, Load
 from gorg.ir.kernels import byte_count
-from gorg.ir.passes import fuse, reshape_loops
+from gorg.ir.passes import fuse, reshape_loops, sole_readers
 from gorg.ir.scope import Scope, each_block
 from gorg.ir.stages import Stage, Step
 from gorg.ir.tiling import costs
@@ -39,32 +39,18 @@ def follow_readers(steps: Sequence[Step], scope: Scope) -> Sequence[Step]:
     machine = scope.tuning.machine
     if machine is None:
         return steps
-    readers = Counter([*scope.kept, *regions.reads(steps)])
-    result = list(steps)
-    places: dict[Buffer, int] = {}
-    for place, step in enumerate(steps):
-        if not isinstance(step, Stage) or step.running:
-            continue
-        if step.reduced:
-            places[step.buffer] = place
-            continue
-        for load in step.loads:
-            if load.buffer in places and readers[load.buffer] == 1:
-                pair = result[places[load.buffer]], result[place]
-                result[places[load.buffer]], result[place] = _better(*pair, load, machine)
-    return result
+    return sole_readers.rewritten(steps, scope.kept, functools.partial(_better, machine=machine))
 
 
-def _better(reduction: Step, reader: Step, load: Load, machine: Machine) -> tuple[Step, Step]:
-    assert isinstance(reduction, Stage)
-    assert isinstance(reader, Stage)
+def _better(reduction: Stage, reader: Stage, load: Load, machine: Machine) -> tuple[Stage, Stage]:
+    if reader.reduction:
+        return reduction, reader
     order = _as_read(reduction.own_axes, load)
     if load.operands or order == reduction.own_axes:
         return reduction, reader
     moved = reduction.transposed(order, reduction.reduced)
     own = expr.load(moved.buffer, [load.index[axis.position] for axis in order])
-    (body,) = expr.rewrite([reader.body], lambda part: own if part is load else part)
-    following = attrs.evolve(reader, body=body)
+    following = sole_readers.reading(reader, load, own)
     gains = _cycles(moved, following, machine) < _cycles(reduction, reader, machine)
     return (moved, following) if gains else (reduction, reader)
 
