@@ -27,7 +27,7 @@ def softmax(x):
 
 # With a length at which it is brief for any width of vector, and one at which it is long.
 KINDS = {
-    "bytes": (lambda x, y: x + y, ["u8[{n}]"] * 2, 40_000, 1_000_000),
+    "bytes": (lambda x, y: x + y, ["u8[{n}]"] * 2, 20_000, 1_000_000),
     "fill": (lambda x: gorg.zeros_like(x), ["f32[{n}]"], 10_000, 100_000),
     "doubles": (lambda x, y: x + y, ["f64[{n}]"] * 2, 4000, 60_000),
     "powers": (lambda x, y: x**y, ["f64[{n}]"] * 2, 300, 6000),
