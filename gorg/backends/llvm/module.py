@@ -38,7 +38,7 @@ class Module:
     scratch_bytes: frozenset[Size]
     """A thread needs the greatest of these."""
     work: frozenset[Size]
-    """Of each kernel that is called, and each loop that threads may share."""
+    """The duration of each kernel that is called, and the work of each loop that threads share."""
     costs: frozenset[Size]
     exposed_costs: tuple[Size, ...]
     """The `effort.cost` of the same, and of each that runs while variables are being written."""

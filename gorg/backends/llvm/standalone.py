@@ -200,7 +200,7 @@ class _Entry:
         for count in (*self.sizes.values(), *axes, *self.array_bytes, self.total):
             b.faults.append(b.compare("uge", count, SIZE_LIMIT))
         # A fused kernel may count more points than any buffer holds.
-        for work in sorted(generated.work, key=str):
+        for work in sorted(generated.work | generated.costs, key=str):
             if not is_local(work):
                 b.integer(point.index(work))
         for condition in conditions:

@@ -6,6 +6,7 @@ import pytest
 import gorg
 from gorg.backends.llvm import backend, module
 from gorg.ir import regions
+from tests.ir.races import check_strips
 from tests.random_graphs.choices import cut_into_batches
 
 RNG = np.random.default_rng(0)
@@ -161,6 +162,12 @@ def test_strips_give_what_the_whole_batch_does(function, small_strips):
         x = RNG.standard_normal((rows, 4))
         assert_agrees(jitted, function, x)
         assert rows != 71 or is_cut(jitted, x)
+
+
+@pytest.mark.parametrize("function", SEPARABLE)
+def test_no_strip_touches_what_another_writes(function, small_strips):
+    program = gorg.jit(function).executable(np.ones((71, 4)))._draft.program
+    assert check_strips(program, {}) >= 24
 
 
 def test_an_empty_batch_leaves_what_was_summed_before(small_strips):

@@ -23,7 +23,6 @@ from gorg.ir import expr
 from gorg.ir.expr import Apply, Axis, Expr, Load
 from gorg.ir.halves import unwidened
 from gorg.ir.kernels import Kernel
-from gorg.ir.stages import point_count
 from gorg.ir.tiling import products
 from gorg.types import sizes
 from gorg.types.dtypes import U8
