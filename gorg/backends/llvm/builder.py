@@ -397,7 +397,8 @@ class Builder:
         carry[:] = phis[1:]
         self._last_loop = name
         yield phis[0]
-        if (is_brief or self._last_loop != name) and not self.is_simplified:
+        is_outer = self._last_loop != name  # Another has begun in its body.
+        if (is_brief or is_outer) and not self.is_simplified:
             shown = phis[0]
             phis[0] = self._new(I64, 1, self.depth)
             inner.lines.insert(0, f"{shown.text} = {_OPAQUE.format(phis[0])}")

@@ -18,9 +18,10 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from gorg.backends import signals
 from gorg.backends.llvm import cores, splitting
 from gorg.backends.llvm.target import Target
-from gorg.support import cache
+from gorg.support import cache, collector
 
 VERSION = llvmlite.__version__, llvm.llvm_version_info
 SIMPLIFIED = "loop."
@@ -39,7 +40,7 @@ _PARTS_PER_THREAD = 4
 _MOST_THREADS = 8
 
 _idle: dict[tuple[Target, int], list[Any]] = defaultdict(list)
-"""LLVM's machines that no thread is using, for each target and level."""
+"""LLVM's machines that no thread is using, for each target and level. `pop` is atomic."""
 
 # llvmlite calls this under the lock that it takes for everything. LLVM needs none for a module
 # whose context and machine are the thread's own.
@@ -83,49 +84,49 @@ def unpack(packed: bytes) -> tuple[bytes, ...]:
     return files
 
 
+def generate(text: str, target: Target, level: int = 2) -> bytes:
+    """One object file. Kernels get no passes: the builder does their work far more cheaply."""
+    return _generate_all([text], target, level, threads=1)[0]
+
+
 def _generate_all(parts: Sequence[str], target: Target, level: int, threads: int) -> list[bytes]:
-    """No thread outlives the call, so a fork after it finds none of LLVM's locks held."""
-    initialize()
-    waiting = list(reversed(parts))
-    made: dict[str, bytes] = {}
+    """Only the caller's thread goes through llvmlite, so no helper can wait for its lock.
 
-    def work() -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                part = waiting.pop()
-                made[part] = generate(part, target, level)
+    A collection would, to free llvmlite's objects. And a signal handler that raised could leave
+    that lock held, or a module to be freed after its context.
+    """
+    with signals.Gate(), collector.paused(), contextlib.ExitStack() as stack:
+        count = min(threads, len(parts))
+        machines = [stack.enter_context(_machine(target, level)) for _ in range(count)]
+        modules = [stack.enter_context(_parsed(part, target, machines[0])) for part in parts]
+        errors = [stack.enter_context(ffi.OutputString()) for _ in parts]
+        buffers: list[Any] = [None] * len(parts)
+        waiting = iter(range(len(parts)))
 
-    def assist() -> None:
-        with contextlib.suppress(Exception):  # The caller tries that part again, and raises.
-            work()
+        def work(machine: Any) -> None:
+            for k in waiting:
+                buffers[k] = _emit_to_memory(machine, modules[k], True, errors[k])
 
-    helpers = [threading.Thread(target=assist) for _ in range(min(threads, len(parts)) - 1)]
-    try:
+        helpers = [threading.Thread(target=work, args=(x,)) for x in machines[1:]]
         with contextlib.suppress(RuntimeError):  # The process may have no more threads.
             for helper in helpers:
                 helper.start()
-        work()
-    finally:
-        waiting.clear()
-        for helper in helpers:
-            if helper.is_alive():
-                helper.join()
-    return [made.get(part) or generate(part, target, level) for part in parts]
+                stack.callback(helper.join)
+        work(machines[0])
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
+        return list(map(_taken, buffers, errors))
 
 
-def generate(text: str, target: Target, level: int = 2) -> bytes:
-    """One object file. Kernels get no passes: the builder does their work far more cheaply."""
+@contextlib.contextmanager
+def _parsed(text: str, target: Target, machine: Any) -> Iterator[Any]:
     # A context of its own, since one that is shared keeps every type and constant for good.
-    with (
-        _machine(target, level) as machine,
-        llvm.create_context() as context,
-        llvm.parse_assembly(text, context) as module,
-    ):
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         if f"@{SIMPLIFIED}" in text or f"@{ROUTINE}" in text:
             _simplify(module, machine)
-        return _emit(module, machine)
+        yield module
 
 
 @contextlib.contextmanager
@@ -142,11 +143,9 @@ def _machine(target: Target, level: int) -> Iterator[Any]:
     idle.append(machine)
 
 
-def _emit(module: Any, machine: Any) -> bytes:
-    with ffi.OutputString() as error:
-        buffer = _emit_to_memory(machine, module, True, error)
-        if not buffer:
-            raise RuntimeError(str(error))
+def _taken(buffer: Any, error: Any) -> bytes:
+    if not buffer:
+        raise RuntimeError(str(error))
     try:
         start = ffi.lib.LLVMPY_GetBufferStart(buffer)
         return ctypes.string_at(start, ffi.lib.LLVMPY_GetBufferSize(buffer))

@@ -11,6 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from gorg.backends import signals
 from gorg.backends.llvm import codegen
 from gorg.backends.llvm.target import host
 
@@ -39,7 +40,8 @@ def load(objects: bytes, exports: Sequence[str], imports: Mapping[str, int] | No
     for name, address in (imports or {}).items():
         library.import_symbol(name, address)
     number = next(_library_numbers)
-    return library.link(_session(number // _LIBRARIES_PER_SESSION), f"gorg{number}")
+    with signals.Gate():  # A handler that raised could leave llvmlite's lock held.
+        return library.link(_session(number // _LIBRARIES_PER_SESSION), f"gorg{number}")
 
 
 def python(name: str, result: Any, *parameters: Any) -> Any:

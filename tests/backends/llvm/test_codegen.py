@@ -1,10 +1,12 @@
 import ctypes
+import os
 import threading
 
 import pytest
 
 from gorg.backends.llvm import codegen, linker, splitting, target
 from gorg.support import cache
+from tests.backends.training import run_python
 
 STEPS = 150
 
@@ -84,16 +86,40 @@ def test_an_error_in_any_part_is_raised_by_the_caller(broken):
         codegen.objects(text, target.host())
 
 
-def test_an_interrupt_leaves_no_thread_running(monkeypatch):
-    generate = codegen.generate
+INTERRUPTED = """
+import gc, itertools, signal, sys, threading
+from gorg.backends.llvm import codegen, linker, target
+from tests.backends.llvm.test_codegen import TEXT, total
 
-    def interrupted(*given):
-        if threading.current_thread() is threading.main_thread():
-            raise KeyboardInterrupt
-        return generate(*given)
+def compiled():
+    return total(codegen.objects(TEXT, target.host()))
 
-    monkeypatch.setattr(codegen, "generate", interrupted)
-    before = threading.active_count()
-    with pytest.raises(KeyboardInterrupt):
-        codegen._generate_all(splitting.parts(TEXT, 8) * 20, target.host(), 2, 3)
-    assert threading.active_count() == before
+def handle(*_):
+    assert compiled() == expected
+    raise KeyboardInterrupt
+
+def interrupt_at(place):
+    def hook(frame, event, _):
+        is_in_llvmlite = frame.f_globals["__name__"] == "llvmlite.binding.ffi"
+        if event == "call" and is_in_llvmlite and next(calls) == place:
+            signal.raise_signal(signal.SIGINT)
+    calls = itertools.count()
+    return hook
+
+expected = compiled()
+signal.signal(signal.SIGINT, handle)
+for place in range(0, 400, 19):
+    sys.setprofile(interrupt_at(place))
+    try:
+        codegen.objects(TEXT, target.host())
+    except KeyboardInterrupt:
+        print("stopped", threading.active_count())
+    sys.setprofile(None)
+    gc.collect()
+"""
+
+
+def test_a_handler_may_compile_and_raise_wherever_its_signal_comes(monkeypatch):
+    monkeypatch.setenv("GORG_CACHE_DIR", os.devnull)
+    done = run_python("-c", INTERRUPTED)
+    assert (done.returncode, done.stdout) == (0, "stopped 1\n" * 22), done.stderr
