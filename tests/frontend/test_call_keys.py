@@ -1,5 +1,6 @@
 """Repeated calls take a shortcut, which must never give what the long way would not."""
 
+import collections
 import dataclasses
 import pickle
 import sys
@@ -155,3 +156,16 @@ def test_an_unpickled_array_takes_the_shortcut():
     shortcut = jitted.executable(x)._last
     np.testing.assert_array_equal(shortcut(pickle.loads(pickle.dumps(x))), -x)
     assert shortcut(x.astype(">f8")) is shortcut(x.astype(np.int64)) is NotImplemented
+
+
+def test_looking_for_an_array_adds_nothing_to_a_defaultdict():
+    def f(x):
+        return x * outside["w"].sum() if "w" in outside else x
+
+    jitted = gorg.jit(f)
+    for length in (3, 4, 5):
+        outside = {"w": np.ones(length)}
+        jitted(Y)
+    outside = collections.defaultdict(lambda: np.ones(7))
+    np.testing.assert_array_equal(jitted(Y), Y)
+    assert not outside

@@ -158,7 +158,8 @@ class Outside:
         if type(location) is Element and operator.index(location.name) >= len(self.original(owner)):
             self.outline(owner)
             return value
-        if type(location) is Entry and type(owner) is dict and value is not UNBOUND:
+        is_global = type(location) is Entry and slot.is_constant and type(owner) is dict
+        if is_global and value is not UNBOUND:
             formula = Element.formula  # It is quicker, and a KeyError fails the guard as well.
         if type(location) is Attribute and _has_plain_attribute(owner, location.name):
             formula = "{owner}.__dict__.get({key}, UNBOUND)"
