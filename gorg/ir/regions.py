@@ -104,7 +104,8 @@ class Loop(Generic[_S_co]):
     """Whether it has no carries, and each turn is a chain of kernels too small to fill a device."""
     is_strips: bool = False
     """Whether its turns are parts of whole-array work, each sized for one worker's cache. None is
-    longer than the first, and they depend on each other only through the carries."""
+    longer than the first, and they depend on each other only through the carries. A turn may swap
+    buffers of its own. `passes/strips.py` and `passes/batches.py` make such loops."""
 
     @property
     def blocks(self) -> tuple[Block[_S_co], ...]:

@@ -124,6 +124,7 @@ def _cut(loop: Loop[Launch], lasting: Sequence[Buffer], machine: Machine) -> lis
     changing = set(regions.writes(kernels))
     loads = (x for kernel in kernels for nest in kernel.nests for x in nest.loads)
     steady = {x for x in loads if x.buffer not in changing and not _moves(x, loop.turn)}
+    turns = costs.typical(loop.turn.count or 1)
     for batch in batch_axes.candidates(loop):
         strips = _Strips.planned(loop, batch, lasting, machine)
         if strips is None:
@@ -133,7 +134,8 @@ def _cut(loop: Loop[Launch], lasting: Sequence[Buffer], machine: Machine) -> lis
         if sum(costs.typical(byte_count(x)) for x in common) > costs.CACHE_BYTES // 2:
             continue
         each = _cycles(kernels_in(strips.inner.body.steps), machine)
-        if each * costs.typical(strips.count) <= _MOST_WASTE * _cycles(kernels, machine):
+        copying = 2 * sum(costs.traffic(x, machine) for x in strips.copied) / turns
+        if each * costs.typical(strips.count) + copying <= _MOST_WASTE * _cycles(kernels, machine):
             return strips.launches()
     return [loop]
 
@@ -174,10 +176,10 @@ def _height(batch: Batch, kernels: Sequence[Kernel], row_bytes: int, machine: Ma
     fewest = _LEAST_ROWS if any(nest.contraction for nest in nests) else 2
     wanted = len(own) * _LEAST_CYCLES * extent / max(_least_cycles(own, machine), 1)
     rows = ([x for x in nest.axes + nest.reduced if x != batch.axes[nest]] for nest in nests)
-    row = max(rows, key=costs.points)
-    if not isinstance(stages.point_count(row), int):  # The work of a position was only a guess.
-        each = sizes.maximum(stages.point_count(row), 1)
-        return sizes.maximum(sizes.ceil_divide(math.ceil(wanted * costs.points(row)), each), fewest)
+    points = sizes.total(map(stages.point_count, rows))
+    if not isinstance(points, int):  # The work of a position was only a guess.
+        enough = math.ceil(wanted * costs.typical(points))
+        return sizes.maximum(sizes.ceil_divide(enough, sizes.maximum(points, 1)), fewest)
     least = max(math.ceil(wanted), fewest)
     # Where lanes may lie along the batch, a strip has whole vectors.
     step = machine.vector_bytes // 4 if least > _LEAST_ROWS else 1
@@ -202,29 +204,30 @@ class _Strips:
         accesses = (x for kernel in kernels for y in kernel.nests for x in (*y.loads, *y.targets))
         carried = {carry.current for carry in loop.carries}
         moving = {x.buffer for x in accesses if _moves(x, loop.turn)}
+        # A stack that is no carry counts as a history too.
         histories = {x for x in lasting if x in moving or x not in carried}
+        # Strips can share a history only by its batch, and in the memory that it has now.
         swapped = regions.writes(x for x in steps if isinstance(x, Swap))
         if not histories.isdisjoint([*swapped, *batch.summed]):
             return None
-        # Each strip has all of a buffer that is not batched, so those must be small.
+        # Each strip has a copy of all that is not batched, so that must be small, and defined.
         read = {*regions.reads(steps), *batch.summed}
-        whole = (x for x in regions.writes(steps) if x in read and x not in batch.dimensions)
-        if not all(sizes.is_nonnegative(_PIECE_BYTES - byte_count(x)) for x in whole):
+        whole = [x for x in regions.writes(steps) if x in read and x not in batch.dimensions]
+        are_small = all(sizes.is_nonnegative(_PIECE_BYTES - byte_count(x)) for x in whole)
+        if not are_small or not (histories - carried).isdisjoint(whole):
             return None
         state = carried.intersection(batch.dimensions) - histories
         if not state and not _looks_back(kernels, histories.intersection(batch.dimensions)):
             return None
+
         turns = costs.typical(loop.turn.count or 1)
-        each = (
+        in_use = sum(
             costs.typical(byte_count(x)) // (turns if x in histories else 1)
             for x in batch.dimensions
         )
-        height = _height(batch, kernels, sum(each) // costs.typical(batch.extent), machine)
-        if sizes.is_nonnegative(height - batch.extent):
-            return None
-        if is_local(height):  # Every piece would be allocated while the program runs.
-            return None
-        if any(x in read and x not in batch.dimensions and x not in carried for x in histories):
+        height = _height(batch, kernels, in_use // costs.typical(batch.extent), machine)
+        # With a local height, every piece would be allocated while the program runs.
+        if sizes.is_nonnegative(height - batch.extent) or is_local(height):
             return None
         return _Strips(loop, batch, lasting, histories, height)
 
@@ -253,9 +256,11 @@ class _Strips:
         for buffer in dict.fromkeys(regions.writes(steps)):
             shape = list(buffer.shape)
             if buffer in batch.dimensions:
-                shape[batch.dimensions[buffer]] = height
+                shape[batch.dimensions[buffer]] = sizes.minimum(height, batch.extent)
             if buffer not in self._in_place and (buffer in read or buffer in batch.dimensions):
                 self._pieces[buffer] = Buffer(buffer.dtype, tuple(shape))
+        self.copied = [x for x in lasting if x in self._pieces]
+        """The buffers whose pieces are filled before the turns."""
         self.inner = self._inner()
 
     def _inner(self) -> Loop[Launch]:
@@ -265,7 +270,7 @@ class _Strips:
                 steps.append(Swap(self._pieces[step.first], self._pieces[step.second]))
             elif isinstance(step, Kernel):
                 steps += map(self._kernel, _only(step, {*self._pieces, *self._in_place}))
-        kept = [self._pieces[x] for x in self._lasting if x in self._pieces]
+        kept = [self._pieces[x] for x in self.copied]
         carries = tuple(Carry(x, x, x) for x in kept)
         body = Block(tuple(steps), {x: Destination(x) for x in self._in_place})
         return attrs.evolve(self._loop, turn=self._turn, carries=carries, body=body)
@@ -302,7 +307,7 @@ class _Strips:
         after: list[Launch] = []
         totals: list[Launch] = []
         written = list(self._in_place)
-        for buffer in (x for x in self._lasting if x in self._pieces):
+        for buffer in self.copied:
             axes, whole, piece = self._elements(buffer)
             if buffer in batch.summed:  # The first strip starts from what it held.
                 before.append(_copy(axes, piece, expr.select(self._is_first, whole, 0)))

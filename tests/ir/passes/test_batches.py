@@ -6,6 +6,7 @@ import pytest
 import gorg
 from gorg.backends.llvm import backend, module
 from gorg.ir import regions
+from gorg.types import sizes
 from tests.ir.races import check_strips
 from tests.random_graphs.choices import cut_into_batches
 
@@ -203,6 +204,34 @@ def test_rows_of_a_symbolic_length_have_strips_of_a_symbolic_height():
     for shape in (5000, 3), (7, 3000), (1, 1), (0, 2):
         assert_agrees(jitted, normalised, RNG.standard_normal(shape))
     assert is_cut(jitted, np.ones((2, 2)))
+
+
+def test_a_piece_is_no_larger_than_its_buffer():
+    def f(a, b):
+        for _ in range(100):
+            a = np.sin(a)
+            b = np.tanh(b + a[:, :1])
+        return a, b
+
+    jitted = gorg.jit(f, signature="f64[n, m] -> f64[n, k] -> (f64[n, m], f64[n, k])")
+    a, b = np.ones((2, 1)), np.ones((2, 3))
+    assert is_cut(jitted, a, b)
+    assert_agrees(jitted, f, a, b)
+    program = jitted.executable(a, b)._draft.program
+    values = dict.fromkeys(program.interface.symbols, 2)
+    assert max(sizes.evaluate(x.length, values) for slot in program.slots for x in slot) == 4
+
+
+def test_a_carry_is_not_copied_for_the_sake_of_a_few_elements():
+    def f(a, b):
+        b = b.copy()
+        for _ in range(100):
+            a = np.sin(a)
+            b[:, 0] += a
+        return b
+
+    assert is_cut(gorg.jit(f), np.ones(4000), np.ones((4000, 2)))
+    assert not is_cut(gorg.jit(f), np.ones(4000), np.ones((4000, 999)))
 
 
 def test_weights_that_no_cache_holds_are_not_read_again_for_each_strip():
