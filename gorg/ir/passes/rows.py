@@ -18,7 +18,8 @@ becomes
         out0[i0*m + i1] = (in0[i0*m + i1] / row0[0])
 
 What only the joined kernel uses becomes scratch space for one row, if the target has room. A CPU
-has two more kinds of row: short records, and the planes of a batch, such as a padded image's.
+has more kinds of row: short records, the planes of a batch, such as a padded image's, and the
+bands of a large matrix, which are in `bands.py`.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ from typing import TypeAlias
 from gorg.ir import labels, regions, stages
 from gorg.ir.expr import Buffer
 from gorg.ir.kernels import Kernel, Launch, Nest, byte_count, copied, redirect
+from gorg.ir.passes.bands import joined_in_bands
 from gorg.ir.passes.clustering import cluster
 from gorg.ir.passes.fuse import MAX_BUFFERS
 from gorg.ir.regions import Destination
@@ -62,7 +64,7 @@ def fuse_rows(launches: Sequence[Launch], scope: Scope) -> Sequence[Launch]:
     if not is_cpu:
         return joined
     groups = cluster(([x] for x in joined), _needs, functools.partial(_fits, [_of_planes]))
-    return _all_joined(groups, [_of_planes], scope)
+    return joined_in_bands(_all_joined(groups, [_of_planes], scope), _needs, scope)
 
 
 def _needs(launch: Launch) -> list[Buffer]:
