@@ -144,6 +144,19 @@ def test_results_stay_in_range(dtype, cpu):
 
 
 @every_cpu
+@every_dtype
+def test_exp_at_the_ends_of_its_range(dtype, cpu):
+    """Where results vanish, where they stop being subnormal, and the last power of 2."""
+    info = np.finfo(tool.DTYPES[dtype])
+    ends = np.log([info.smallest_subnormal, info.smallest_normal, info.max])
+    wide = ends[:, None] + np.linspace(-1, 1, 1001, dtype=info.dtype)
+    near = ends[:, None] + np.spacing(ends)[:, None] * np.arange(-200, 200, dtype=info.dtype)
+    x = np.hstack([wide, near]).ravel()
+    errors = tool.ulp_errors("exp", [x], tool.reference("exp", [x]), compiled("exp", dtype, cpu)(x))
+    assert errors.max() <= 2, x[errors.argmax()]
+
+
+@every_cpu
 def test_log_of_a_subnormal(cpu):
     (result,) = compiled("log", "f32", cpu)(np.array([1e-40], np.float32))
     assert result == pytest.approx(-92.1034, abs=5e-5)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from gorg.ir.expr import Expr
+import numpy as np
+
+from gorg.ir.expr import Expr, const, select
 from gorg.ir.maths import coefficients
 from gorg.ir.maths.floats import (
     LN2,
@@ -11,6 +13,7 @@ from gorg.ir.maths.floats import (
     fitted,
     fma,
     layout,
+    magic_number,
     magnitude,
     nearest_multiple,
     odd_series,
@@ -21,19 +24,35 @@ from gorg.ir.maths.floats import (
 
 def _reduce_by_ln2(x: Expr, offset: int) -> tuple[Expr, Expr]:
     """For x = k ln 2 + r: r, and an integer whose low bits are k + offset. -0 gives r = -0."""
-    high, low = layout(x).ln2_parts
     k, exponent = nearest_multiple(x, LN2, offset)
-    return fma(k, -low, fma(k, -high, x)), exponent
+    return _less_multiple(x, k), exponent
+
+
+def _less_multiple(x: Expr, k: Expr) -> Expr:
+    """x - k ln 2"""
+    high, low = layout(x).ln2_parts
+    return fma(k, -low, fma(k, -high, x))
 
 
 def exp(x: Expr) -> Expr:
-    """2^k exp(r), where x = k ln 2 + r."""
+    """2^k exp(r), where x = k ln 2 + r.
+
+    No step underflows, since processors handle that in microcode. On Zen 5 it took three times as
+    long, and the tail of any Gaussian has it. So a result that will be subnormal is scaled up, and
+    added to a float whose last bit then stands for the least subnormal.
+    """
     form = layout(x)
-    # At the lower limit both factors below are 0, so a masked softmax's exp(-inf) never goes
-    # through an underflow, which some processors handle in microcode.
-    x = at_least(at_most(x, (form.bias + 2) * LN2), -2 * form.bias * LN2)
-    r, exponent = _reduce_by_ln2(x, offset=2 * form.bias)
-    return times_power_of_two(fitted(r, coefficients.EXPM1, 1, 1), exponent)
+    lift = 2 * form.fraction_bits
+    is_subnormal = x < (1 - form.bias) * LN2 - 0.001
+    magic = select(is_subnormal, magic_number(x, form.bias + lift), magic_number(x, form.bias))
+    origin = select(is_subnormal, const(2.0 ** (1 - form.bias + lift), x.dtype), 0)
+    x = at_least(at_most(x, (form.bias + 1.25) * LN2), -(form.bias + form.fraction_bits + 3) * LN2)
+    shifted = fma(x, 1 / LN2, magic)
+    growth = fitted(_less_multiple(x, shifted - magic), coefficients.EXPM1, 1, 1)
+    # The last 2^k overflows before the result does, but the largest float is within an ulp of it.
+    scale = at_most(form.power_of_two(shifted.bitcast(form.unsigned)), float(np.finfo(x.dtype).max))
+    bits = fma(growth, scale, origin).bitcast(form.unsigned) - origin.bitcast(form.unsigned)
+    return bits.bitcast(x.dtype)
 
 
 def exp2(x: Expr) -> Expr:
@@ -53,7 +72,7 @@ def reduced_exp2(r: Expr, width: int) -> Expr:
 def exp_of_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
     """exp(large + small) without rounding the sum, as operands for `times_power_of_two`.
 
-    The sum must be within the limits that `exp` clamps to.
+    The sum must lie between -2 bias ln 2 and (bias + 2) ln 2.
     """
     form = layout(large)
     high, low = form.ln2_parts
