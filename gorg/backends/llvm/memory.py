@@ -9,6 +9,7 @@ from __future__ import annotations
 from gorg.backends.llvm import primitives
 from gorg.backends.llvm.builder import PTR, Builder, Int, Value, suffix, type_text
 from gorg.ir.expr import Buffer
+from gorg.ir.tiling.costs import LINE_BYTES
 from gorg.types.dtypes import BOOL, COMPLEX, I32, I64, INFO, U8, DType
 
 ZEROS = "@zeros"
@@ -137,10 +138,16 @@ def copy_bytes(target: Value, source: Value, count: int) -> None:
     b.call_void("llvm.memcpy.p0.p0.i64", target, source, b.integer(count), b.constant(False, BOOL))
 
 
-def prefetch(at: Value) -> None:
+def prefetch(at: Value, *, is_soon: bool = False) -> None:
+    """Into the second-level cache, or the first if it is to be used soon. No address can fault."""
     b = at.builder
-    read, second_level, data = (b.constant(flag, I32) for flag in (0, 2, 1))
-    b.call_void("llvm.prefetch.p0", at, read, second_level, data)
+    read, locality, data = (b.constant(flag, I32) for flag in (0, 3 if is_soon else 2, 1))
+    b.call_void("llvm.prefetch.p0", at, read, locality, data)
+
+
+def prefetch_vector(at: Value, dtype: DType, lanes: int, *, is_soon: bool = False) -> None:
+    for offset in range(0, lanes * dtype.itemsize, LINE_BYTES):
+        prefetch(at.builder.offset(at, U8, offset), is_soon=is_soon)
 
 
 def _lanes_on(b: Builder, mask: Value | None, lanes: int) -> Value:

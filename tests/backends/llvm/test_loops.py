@@ -136,3 +136,19 @@ def lower_thresholds(patch, seed):
 def test_a_nest_of_scalar_updates_gives_what_numpy_does(seed, monkeypatch):
     lower_thresholds(monkeypatch, seed)
     check(seed)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rows_that_are_fetched_a_turn_ahead(order):
+    def substitute(matrix, x):
+        for i in range(len(x)):
+            x[i] -= matrix[::order][i, :i] @ x[:i] % 3
+
+    rng = np.random.default_rng(0)
+    matrix, expected = (rng.integers(0, 3, shape) * 1.0 for shape in ((500, 500), 500))
+    found = expected.copy()
+    compiled = gorg.jit(substitute)
+    compiled(matrix, found)
+    substitute(matrix, expected)
+    np.testing.assert_array_equal(found, expected)
+    assert any("prefetch" in x.source for x in compiled.executable(matrix, found).kernels)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -16,17 +16,24 @@ from gorg.backends.llvm.builder import Int, Odds, Value
 from gorg.backends.llvm.point import Point, is_ragged
 from gorg.backends.llvm.schedules.base import Grid, Schedule, Span
 from gorg.ir import expr, stages
-from gorg.ir.expr import Axis, Buffer, Expr
+from gorg.ir.expr import Axis, Buffer, Expr, Turn
 from gorg.ir.halves import HALF
-from gorg.ir.kernels import Nest, Reduction
+from gorg.ir.kernels import Nest, Reduction, byte_count
 from gorg.ir.passes import optimistic
+from gorg.ir.tiling import costs
 from gorg.ir.tiling.costs import Body
 from gorg.ir.tiling.tiles import Tile
+from gorg.types import sizes
 from gorg.types.dtypes import BOOL, INFO
 
 # How far ahead 16-bit floats are fetched. For 256 MiB of them, this saved 28%, and half as far
 # saved 19%.
 _HALVES_AHEAD = 2048
+# Rows of a length between these are fetched a turn ahead. In a substitution that saved 9% with rows
+# of 4 KB, 30% with 16 KB and 20% with 32 KB. Shorter ones make one stream, and longer ones would
+# leave the cache before their turn.
+_SHORT_ROW_BYTES = 512
+_LONG_ROW_BYTES = 64 * 1024
 # With fewer tasks than this for each thread, some would wait long for the last.
 _TASKS_PER_THREAD = 4
 
@@ -81,9 +88,8 @@ class Reductions(Schedule):
             for vector in point.vectors(tile.axis, tile.lanes, span=spans[tile.axis]):
                 finish(vector, nest)
             return
-        kinds = [INFO[body.dtype].arithmetic for body in nest.bodies]
-        rooms = [Buffer(kind, (tile.rows * self._width,)) for kind in kinds]
-        stacks = [memory.on_stack(point.b, room, self._result_lanes) for room in rooms]
+        rooms = [Buffer(INFO[x.dtype].arithmetic, (tile.rows * self._width,)) for x in nest.bodies]
+        stacks = {room: memory.on_stack(point.b, room, self._result_lanes) for room in rooms}
         block = _Block(point, tile, self._across, self._along, spans, self._width, stacks)
         block.fill(optimistic.reductions(nest) or nest)
         block.finish(nest, self._result_lanes)
@@ -103,19 +109,19 @@ class _Block:
     along: Tile | None
     spans: dict[Axis, Span]
     width: int
-    stacks: Sequence[Value]
+    stacks: Mapping[Buffer, Value]
+    """One for each reduction."""
 
     @property
     def step(self) -> int:
         """From one column of a tile to the next."""
         return 1 if self.along else self.tile.lanes
 
-    def _places(self, at: Point, nest: Nest) -> list[Value]:
+    def _places(self, at: Point) -> list[Value]:
         number = at.bound[self.across] - self.spans[self.across][0]
         if self.tile.down is not None:
             number += (at.bound[self.tile.down] - self.spans[self.tile.down][0]) * self.width
-        kinds = (INFO[body.dtype].arithmetic for body in nest.bodies)
-        return [at.b.offset(x, kind, number) for x, kind in zip(self.stacks, kinds, strict=True)]
+        return [at.b.offset(start, room.dtype, number) for room, start in self.stacks.items()]
 
     def _member(self, row: Point, column: Int, *, is_whole: bool = False) -> Point:
         if self.along:
@@ -126,7 +132,7 @@ class _Block:
 
     def _take(self, members: Sequence[Point], nest: Nest) -> None:
         for member, results in zip(members, reduced(members, nest, self.along), strict=True):
-            for place, result in zip(self._places(member, nest), results, strict=True):
+            for place, result in zip(self._places(member), results, strict=True):
                 memory.store(member.b, place, member.b.splat(result, member.lanes))
 
     def fill(self, nest: Nest) -> None:
@@ -178,11 +184,10 @@ class _Block:
         """Optimistic results are computed again, with care, if they hold a NaN."""
         b = self.point.b
         start, stop = self.spans[self.across]
-        kinds = [INFO[body.dtype].arithmetic for body in nest.bodies]
 
         def results(at: Point) -> list[Value]:
-            pairs = zip(self._places(at, nest), kinds, strict=True)
-            return [memory.load(b, place, kind, lanes, floor=None) for place, kind in pairs]
+            pairs = zip(self._places(at), self.stacks, strict=True)
+            return [memory.load(b, place, room.dtype, lanes, floor=None) for place, room in pairs]
 
         is_masked = self.along or is_ragged(self.across, lanes)
         for row in self.point.within(self.tile.down, self.spans):
@@ -228,6 +233,7 @@ def reduced(members: Sequence[Point], nest: Nest, along: Tile | None) -> list[li
                 if along:
                     at = attrs.evolve(at, axis=last, lanes=lanes, mask=inner.mask)
                     _prefetch_halves(at, nest)
+                    _prefetch_next_turn(at, nest)
                 own = slice(number * count, (number + 1) * count)
                 new = accumulated(at, nest, totals[own])
                 if along and inner.mask is not None:
@@ -248,6 +254,28 @@ def _prefetch_halves(point: Point, nest: Nest) -> None:
             assert point.axis is not None
             if expr.stride(load, point.axis) == 1:
                 memory.prefetch(point.b.offset(point.address(load), load.dtype, _HALVES_AHEAD))
+
+
+def _prefetch_next_turn(point: Point, nest: Nest) -> None:
+    """In a loop that reduces a row of a large matrix on each turn, as a substitution does.
+
+    A row ends before the CPU has foreseen much of it, and then it waits for the result.
+    """
+    assert point.axis is not None
+    loads = [load for load in expr.loads(nest.bodies) if not load.operands]
+    turns = [x for load in loads for x in sizes.leaves(load.address) if isinstance(x, Turn)]
+    if nest.axes or not turns:
+        return
+    turn = max(turns, key=lambda x: x.depth)
+    for load in loads:
+        step = sizes.slopes(load.address).get(turn)
+        is_large = costs.typical(byte_count(load.buffer)) > costs.CACHE_BYTES
+        if step is None or not is_large or expr.stride(load, point.axis) != 1:
+            continue
+        distance = max(costs.typical(step), costs.typical(-step)) * load.dtype.itemsize
+        if _SHORT_ROW_BYTES < distance <= _LONG_ROW_BYTES:
+            following = point.at({turn: point.bound[turn] + 1})
+            memory.prefetch_vector(following.address(load), load.dtype, point.lanes, is_soon=True)
 
 
 def identities(point: Point, nest: Nest) -> list[Value]:
