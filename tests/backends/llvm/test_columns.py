@@ -14,7 +14,7 @@ SHAPES = [(0, 5), (3, 0), (1, 1), (19, 131), (41, 60_001)]
 
 @pytest.fixture(autouse=True)
 def bands_for_small_matrices(monkeypatch, tmp_path):
-    monkeypatch.setattr(columns, "_CACHED_BYTES", 2**20)
+    monkeypatch.setattr(columns, "_NEARBY_BYTES", 2**20)
     monkeypatch.setattr(columns, "_WIDE_TILE_BYTES", 2**20)
     monkeypatch.setenv("GORG_CACHE_DIR", str(tmp_path))
 

@@ -1,4 +1,4 @@
-"""Reducing down the columns of a matrix that no cache holds, as in `x @ w` and `w.sum(0)`.
+"""Reducing down the columns of a large matrix, as in `x @ w` and `w.sum(0)`.
 
 A tile that went down all the rows would use only a few cache lines of each page, and would take as
 long for 16-bit floats as for f32. So a task keeps the totals of a wide span of columns in memory,
@@ -22,7 +22,7 @@ from gorg.ir.expr import Axis, Load
 from gorg.ir.kernels import Kernel, Nest
 from gorg.ir.passes import optimistic
 from gorg.ir.stages import point_count
-from gorg.ir.tiling.costs import LINE_BYTES
+from gorg.ir.tiling.tiles import Tile
 from gorg.types import sizes
 from gorg.types.dtypes import U8
 from gorg.types.sizes import Size
@@ -33,39 +33,36 @@ _BAND = 8
 _TOTALS_BYTES = 128 * 1024
 # A row of no more elements than this is a few cache lines, and the next one follows it.
 _NARROW = 128
-# From the last-level cache, a tile that went down all the rows was faster. From memory it was as
-# fast if it took this much of each row, and with a quarter of that it took 1.7 times as long.
-_CACHED_BYTES = 32 * 1024 * 1024
+# A tile that goes down all the rows is as fast if it takes this much of each. With a quarter of
+# that it took 1.7 times as long, from memory.
 _WIDE_TILE_BYTES = 512
+_CACHED_BYTES = 32 * 1024 * 1024
+# From the last-level cache, half as wide is enough. For 16 MiB, a narrower tile took 1.2 times as
+# long, and twice if the rows were a page apart. For 4 MiB there was no difference.
+_NEARBY_BYTES = 4 * 1024 * 1024
 # The room for one total of any dtype.
 _TOTAL_BYTES = 8
 
 
-def reduction(kernel: Kernel, target: Target) -> Schedule:
-    plain = Reductions(kernel, target)
-    nest = plain.nest
-    if not nest.axes or plain.tile.axis != nest.axes[-1] or plain.tile.rows > 1:
-        return plain
-    taken = plain.tile.lanes * plain.tile.columns
-    is_narrow = any(taken * x.dtype.itemsize < _WIDE_TILE_BYTES for x in _matrices(nest))
-    return Columns(kernel, target) if is_narrow and _may_be_wide(nest) else plain
-
-
-def _may_be_wide(nest: Nest) -> bool:
-    margins = _margins(nest)
-    is_chunked = any(isinstance(leaf, Axis) for x in margins for leaf in sizes.leaves(x))
-    return not is_chunked and not any(sizes.is_nonnegative(-x) for x in margins)
-
-
-def _margins(nest: Nest) -> list[Size]:
-    """Bands pay if all of these are positive."""
+def _margins(nest: Nest, tile: Tile) -> list[Size]:
+    """Bands pay if all of these are positive. There are none if that is out of the question."""
+    if tile.axis != nest.axes[-1] or tile.rows > 1:
+        return []
+    matrices = _matrices(nest)
+    taken = (tile.lanes * tile.columns * x.dtype.itemsize for x in matrices)
+    narrowest = min(taken, default=_WIDE_TILE_BYTES)
+    if narrowest >= _WIDE_TILE_BYTES:
+        return []
+    least = _CACHED_BYTES if 2 * narrowest >= _WIDE_TILE_BYTES else _NEARBY_BYTES
     # The rows of a matrix of windows overlap, so it is no larger than its buffer.
     footprints = (
         sizes.minimum(point_count([*expr.axes_in([x])]), x.buffer.length) * x.dtype.itemsize
-        for x in _matrices(nest)
+        for x in matrices
     )
     rows, columns = nest.reduced[-1].extent, nest.axes[-1].extent
-    return [rows - 2 * _BAND, columns - _NARROW, sum(footprints) - _CACHED_BYTES]
+    margins = [rows - 2 * _BAND, columns - _NARROW, sum(footprints) - least]
+    is_chunked = any(isinstance(leaf, Axis) for x in margins for leaf in sizes.leaves(x))
+    return [] if is_chunked or any(sizes.is_nonnegative(-x) for x in margins) else margins
 
 
 def _matrices(nest: Nest) -> list[Load]:
@@ -76,18 +73,20 @@ def _matrices(nest: Nest) -> list[Load]:
 
 
 class Columns(Reductions):
-    """A task is one point of the outer axes, and a span of the last.
+    """In bands, a task is one point of the outer axes, and a span of the last.
 
-    With symbolic sizes it has the code of `Reductions` too, for a matrix that turns out small.
+    Where bands do not pay it is plain `Reductions`. With symbolic sizes it has the code of both.
     """
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__(kernel, target)
-        self._margins = _margins(self.nest)
-        self._lanes = self.lanes(self.nest.axes[-1], self.nest.bodies + self.nest.values, 2)
-        vector_bytes = self._lanes * _TOTAL_BYTES * len(self.nest.reductions)
-        self._most_vectors = max(_TOTALS_BYTES // vector_bytes, 1)
-        self.scratch_bytes = self._most_vectors * vector_bytes
+        nest = self.nest
+        self._margins = _margins(nest, self.tile) if nest.axes else []
+        if self._margins:
+            self._lanes = self.lanes(nest.axes[-1], nest.bodies + nest.values, 2)
+            vector_bytes = self._lanes * _TOTAL_BYTES * len(nest.reductions)
+            self._most_vectors = max(_TOTALS_BYTES // vector_bytes, 1)
+            self.scratch_bytes = self._most_vectors * vector_bytes
 
     def _spans(self, point: Point, threads: Int) -> tuple[Int, Int]:
         """Their number and their length: as wide as can be, with as many for each thread."""
@@ -100,6 +99,8 @@ class Columns(Reductions):
         return _ceil_divide(vectors, each), each * self._lanes
 
     def tasks(self, point: Point, threads: Int) -> Int:
+        if not self._margins:
+            return super().tasks(point, threads)
         wide = point.count(self.nest.axes[:-1]) * self._spans(point, threads)[0]
         margin = self._margin(point)
         if isinstance(margin, int):
@@ -112,6 +113,8 @@ class Columns(Reductions):
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
         b = point.b
+        if not self._margins:
+            return super().emit(point, task, threads, scratch)
         margin = self._margin(point)
         if isinstance(margin, int):
             return self._in_bands(point, task, threads, scratch)
@@ -155,6 +158,10 @@ class Columns(Reductions):
             store(vector, self.nest, [primitives.cast(b, x, body.dtype) for x, body in pairs])
 
 
+def reduction(kernel: Kernel, target: Target) -> Schedule:
+    return Columns(kernel, target)
+
+
 def _bands(point: Point, nest: Nest) -> Iterator[tuple[Point, tuple[Int, Int]]]:
     """A point of the other reduced axes, and a range of the last."""
     b = point.b
@@ -173,8 +180,7 @@ def _add_band(vector: Point, nest: Nest, rows: tuple[Int, Int], totals: list[Val
     for position in b.loop(*rows, carry=totals):
         for load in _matrices(nest):
             ahead = vector.at({row: position + _BAND}).address(load)
-            for offset in range(0, vector.lanes * load.dtype.itemsize, LINE_BYTES):
-                memory.prefetch(b.offset(ahead, U8, offset))
+            memory.prefetch_vector(ahead, load.dtype, vector.lanes)
         totals[:] = accumulated(vector.at({row: position}), nest, totals)
 
 
