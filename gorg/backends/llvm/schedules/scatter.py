@@ -21,12 +21,13 @@ import attrs
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
-from gorg.backends.llvm.schedules.base import TASK_POINTS, Schedule, Span
+from gorg.backends.llvm.schedules.base import TASK_POINTS, Grid, Schedule, Span
 from gorg.backends.llvm.target import Target
 from gorg.ir import expr
 from gorg.ir.expr import Axis, Expr, Load, Strided
 from gorg.ir.kernels import Kernel, byte_count
 from gorg.ir.stages import point_count
+from gorg.ir.tiling.costs import LINE_BYTES
 from gorg.types import sizes
 from gorg.types.dtypes import BOOL, I64, INTEGRAL
 from gorg.types.sizes import Atom, Size
@@ -40,8 +41,10 @@ _LEAST_BLOCK = 16
 _CACHED_BYTES = 2**21
 # In place of the offset of an update that is not to be made.
 _NOWHERE = -(2**63)
-# How far ahead it fetches rows.
-_ROWS_AHEAD = 8
+# How far ahead it fetches rows: 32 of 128 bytes took a third less time than 8, and 32 of 512 bytes
+# a fifth more. Into the first-level cache, that saved a fifth more than into the second.
+_BYTES_AHEAD = 4096
+_MOST_ROWS_AHEAD = 32
 # A branch that goes either way at random takes about as long as this many instructions.
 _BRANCH_COST = 16
 # A load cannot take its value from a masked store, so ragged rows up to this long go in scalars.
@@ -149,25 +152,25 @@ class Scatter(Schedule):
         pays = b.compare("sge", margin, 0) & is_alone
         return b.select(pays, b.minimum(threads, _MOST_OWNERS), 1)
 
+    def _grid(self, point: Point) -> Grid:
+        """The tasks of one that `_is_independent`."""
+        first, *others = self.nest.axes
+        return Grid(point, [first], {} if others else {first: TASK_POINTS})
+
     def tasks(self, point: Point, threads: Int) -> Int:
-        axes = self.nest.axes
         if self._is_independent:
-            return point.index(
-                sizes.ceil_divide(axes[0].extent, TASK_POINTS if len(axes) == 1 else 1)
-            )
+            return self._grid(point).tasks
         return self._copies(point, threads) * self._owners(point, threads)
 
     def emit(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
         axes = self.nest.axes
         if not self._is_independent:
             self._emit_shared(point, task, threads, scratch)
-        elif len(axes) > 1:
-            self._sweep(point.at({axes[0]: task}), axes[1:])
-        elif self.tasks(point, threads) == 1:
+        elif len(axes) == 1 and self.tasks(point, threads) == 1:
             self._sweep(point, axes)
         else:
-            stop = point.b.minimum(task * TASK_POINTS + TASK_POINTS, point.index(axes[0].extent))
-            self._sweep(point, axes, (task * TASK_POINTS, stop))
+            first, spans = self._grid(point).block(task)
+            self._sweep(first, axes if spans else axes[1:], spans.get(axes[0]))
 
     def _emit_shared(self, point: Point, task: Int, threads: Int, scratch: Value) -> None:
         """At most one of the counts of copies and of owners is above 1."""
@@ -236,7 +239,8 @@ class Scatter(Schedule):
         extent = axis.extent if span is None else None
         if isinstance(extent, int) and extent <= _SHORT_ROW and extent.bit_count() > 1:
             return (point.at({axis: position}) for position in range(extent))
-        lanes = self.lanes(axis, self.nest.values)
+        # With a cache line at each step, none is fetched ahead twice.
+        lanes = self.lanes(axis, self.nest.values, LINE_BYTES // self.target.vector_bytes)
         if isinstance(extent, int) and extent <= _UNROLLED * lanes and extent % lanes == 0:
             return (point.vector_at(axis, start, lanes) for start in range(0, extent, lanes))
         return point.vectors(axis, lanes, span=span)
@@ -286,7 +290,7 @@ class Scatter(Schedule):
         b = point.b
         target = self._destination
         dtype = target.buffer.dtype
-        later = b.minimum(place + _ROWS_AHEAD, count - 1)
+        later = b.minimum(place + self._rows_ahead(point, self._row), count - 1)
         start = block.address(target, place)
         later_start = block.address(target, later)
         later_position = block.payload(later)
@@ -297,9 +301,10 @@ class Scatter(Schedule):
             for at in self._along(line, last):
                 offset = attrs.evolve(at, lanes=1).value(expr.index_value(within))
                 if at.lanes > 1:
-                    memory.prefetch(b.offset(later_start, dtype, offset))
+                    memory.prefetch(b.offset(later_start, dtype, offset), is_soon=True)
                     for load in sources:
-                        memory.prefetch(at.at({self._picking: later_position}).address(load))
+                        source = at.at({self._picking: later_position}).address(load)
+                        memory.prefetch(source, is_soon=True)
                 self._update(at, b.offset(start, dtype, offset))
 
     def _update_one(self, point: Point) -> None:
@@ -332,11 +337,17 @@ class Scatter(Schedule):
     def _prefetch(self, point: Point) -> None:
         """Rows that an index picks are too far apart for the CPU to foresee."""
         *_, rows, along = self.nest.axes
-        row = point.b.minimum(point.bound[rows] + _ROWS_AHEAD, point.index(rows.extent) - 1)
+        later = point.bound[rows] + self._rows_ahead(point, [along])
+        row = point.b.minimum(later, point.index(rows.extent) - 1)
         ahead = point.at({rows: row})
         for load in dict.fromkeys([*self.nest.targets, *self.nest.loads]):
             if rows in expr.axes_in(load.operands) and _is_row(load, along):
-                memory.prefetch(ahead.address(load))
+                memory.prefetch(ahead.address(load), is_soon=True)
+
+    def _rows_ahead(self, point: Point, row: Sequence[Axis]) -> Int:
+        b = point.b
+        row_bytes = point.index(point_count(row) * self._destination.buffer.dtype.itemsize)
+        return b.minimum(1 + _BYTES_AHEAD // b.maximum(row_bytes, 1), _MOST_ROWS_AHEAD)
 
 
 class _Block:
@@ -399,9 +410,9 @@ def _each(point: Point, axes: Sequence[Axis], span: Span | None) -> Iterator[Poi
     if span is None or not axes:
         yield from point.each(axes)
         return
-    for position in point.b.loop(*span):
-        point.check_stop()
-        yield from point.at({axes[0]: position}).each(axes[1:])
+    for at in point.within(axes[0], {axes[0]: span}):
+        at.check_stop()
+        yield from at.each(axes[1:])
 
 
 def _share(point: Point, extent: Size, number: Int, count: Int, unit: int = 1) -> Span:
