@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import attrs
 
-from gorg.backends.llvm import memory, primitives
+from gorg.backends.llvm import memory, primitives, shuffles
 from gorg.backends.llvm.assembly import Fallible
 from gorg.backends.llvm.builder import Int, Odds, Value
 from gorg.backends.llvm.loops.steps import Steps, is_unmet
@@ -173,10 +173,9 @@ class Lanes:
             value = primitives.emit(b, "select", target.dtype, mask, value, point.value(target))
             mask = None
         if stride == -1:
-            backward = range(lanes)[::-1]
             address = b.offset(address, dtype, 1 - lanes)
-            value = b.shuffle(value, value, backward)
-            mask = None if mask is None else b.shuffle(mask, mask, backward)
+            value = shuffles.reversed_lanes(value)
+            mask = None if mask is None else shuffles.reversed_lanes(mask)
         memory.store(b, address, value, mask, dtype)
 
     def _add_to_one(self, address: Value, value: Value, mask: Value | None) -> None:
