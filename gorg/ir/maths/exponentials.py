@@ -13,7 +13,6 @@ from gorg.ir.maths.floats import (
     fitted,
     fma,
     layout,
-    magic_number,
     magnitude,
     nearest_multiple,
     odd_series,
@@ -24,14 +23,9 @@ from gorg.ir.maths.floats import (
 
 def _reduce_by_ln2(x: Expr, offset: int) -> tuple[Expr, Expr]:
     """For x = k ln 2 + r: r, and an integer whose low bits are k + offset. -0 gives r = -0."""
-    k, exponent = nearest_multiple(x, LN2, offset)
-    return _less_multiple(x, k), exponent
-
-
-def _less_multiple(x: Expr, k: Expr) -> Expr:
-    """x - k ln 2"""
     high, low = layout(x).ln2_parts
-    return fma(k, -low, fma(k, -high, x))
+    k, exponent = nearest_multiple(x, LN2, offset)
+    return fma(k, -low, fma(k, -high, x)), exponent
 
 
 def exp(x: Expr) -> Expr:
@@ -39,20 +33,19 @@ def exp(x: Expr) -> Expr:
 
     No step underflows, since processors handle that in microcode. On Zen 5 it took three times as
     long, and the tail of any Gaussian has it. So a result that will be subnormal is scaled up, and
-    added to a float whose last bit then stands for the least subnormal.
+    added to a power of 2 whose last bit then stands for the least subnormal.
     """
     form = layout(x)
     lift = 2 * form.fraction_bits
-    is_subnormal = x < (1 - form.bias) * LN2 - 0.001
-    magic = select(is_subnormal, magic_number(x, form.bias + lift), magic_number(x, form.bias))
+    is_subnormal = x < (1 - form.bias) * LN2 - 0.001  # With a margin, so no sum reaches 2 origin.
     origin = select(is_subnormal, const(2.0 ** (1 - form.bias + lift), x.dtype), 0)
     x = at_least(at_most(x, (form.bias + 1.25) * LN2), -(form.bias + form.fraction_bits + 3) * LN2)
-    shifted = fma(x, 1 / LN2, magic)
-    growth = fitted(_less_multiple(x, shifted - magic), coefficients.EXPM1, 1, 1)
+    r, exponent = _reduce_by_ln2(x, offset=form.bias)
+    scale = form.power_of_two(exponent + select(is_subnormal, const(lift, form.unsigned), 0))
     # The last 2^k overflows before the result does, but the largest float is within an ulp of it.
-    scale = at_most(form.power_of_two(shifted.bitcast(form.unsigned)), float(np.finfo(x.dtype).max))
-    bits = fma(growth, scale, origin).bitcast(form.unsigned) - origin.bitcast(form.unsigned)
-    return bits.bitcast(x.dtype)
+    scale = at_most(scale, float(np.finfo(x.dtype).max))
+    total = fma(fitted(r, coefficients.EXPM1, 1, 1), scale, origin)
+    return (total.bitcast(form.unsigned) ^ origin.bitcast(form.unsigned)).bitcast(x.dtype)
 
 
 def exp2(x: Expr) -> Expr:

@@ -128,13 +128,10 @@ def at_least(x: Expr, bound: Operand) -> Expr:
     return select(x < bound, bound, x)
 
 
-def magic_number(like: Expr, offset: int) -> Expr:
-    """Floats near this one are 1 apart, so adding it rounds into the low bits, with `offset`."""
-    return const(1.5 * 2.0 ** layout(like).fraction_bits + offset, like.dtype)
-
-
 def nearest_multiple(x: Expr, step: float, offset: int) -> tuple[Expr, Expr]:
     """k = round(x / step) as a float, and an integer whose low bits are k + offset."""
-    magic = magic_number(x, offset)
+    form = layout(x)
+    # Floats near this one are 1 apart, so adding it rounds, and leaves the result in the low bits.
+    magic = 1.5 * 2.0**form.fraction_bits + offset
     shifted = fma(x, 1 / step, magic)
-    return shifted - magic, shifted.bitcast(layout(x).unsigned)
+    return shifted - magic, shifted.bitcast(form.unsigned)
