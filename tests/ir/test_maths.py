@@ -156,6 +156,18 @@ def test_exp_at_the_ends_of_its_range(dtype, cpu):
     assert errors.max() <= 2, x[errors.argmax()]
 
 
+@pytest.mark.parametrize("limit", [0.0, 0.5, 3.0, 2.0**53 + 2, 2.0**63 - 2.0**60, 2.0**63, nan])
+def test_the_size_of_an_integer_is_that_of_its_float(limit):
+    centre = 0 if np.isnan(limit) else int(limit)
+    near = [k for k in range(centre - 1100, centre + 1100) if k < 2**63]
+    values = np.array([*near, *(-k for k in near), 0, -(2**63), 2**63 - 1], np.int64)
+    x = gorg.input("x", "i64[n]")
+    executable = gorg.compile([x], abs(x.astype(np.float64)) < limit)
+    np.testing.assert_array_equal(executable(values), abs(values.astype(np.float64)) < limit)
+    if 0 < limit < 2**63:
+        assert "sitofp" not in executable.kernels[0].source
+
+
 @every_cpu
 def test_log_of_a_subnormal(cpu):
     (result,) = compiled("log", "f32", cpu)(np.array([1e-40], np.float32))

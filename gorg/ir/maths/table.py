@@ -18,6 +18,7 @@ from gorg.ir.maths import (
     exponentials,
     gamma,
     logarithms,
+    magnitudes,
     powers,
     remainders,
     slow_paths,
@@ -59,6 +60,6 @@ def inline_functions(roots: Iterable[Expr]) -> list[Expr]:
     def expand(expr: Expr) -> Expr:
         if isinstance(expr, Apply) and expr.primitive in OWN:
             return OWN[expr.primitive](*expr.arguments)
-        return expr
+        return magnitudes.in_integers(expr)
 
     return slow_paths.deferred(rewrite(roots, expand))
