@@ -7,7 +7,7 @@ The backends apply `split_parts` to each kernel just before they schedule it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import attrs
 
@@ -112,18 +112,26 @@ def _as_real(buffer: Buffer) -> Buffer:
 
 
 def _nest(nest: Nest) -> Nest:
-    """A complex sum keeps its number for the real part, and the imaginary parts come last."""
-    reductions = list(nest.reductions)
-    results: dict[int, Expr] = {}
-    for position, body in enumerate(_expanded(nest.bodies, {})):
+    reductions: list[Reduction] = []
+
+    def result(kind: str, body: Expr) -> Expr:
+        reductions.append(Reduction(kind, body))
+        return Reduced(body.dtype, len(reductions) - 1)
+
+    def in_reals(reduction: Reduction) -> Expr:
+        match reduction:
+            case Reduction("dot", Apply(dtype, "mul", factors)) if dtype in COMPLEX:
+                # Four plain products, each of which is one fused multiply-add.
+                z, w = map(_parts, _expanded(factors, []))
+                ac, ad, bc, bd = (result("dot", x * y) for x in z for y in w)
+                return pair(ac - bd, ad + bc)
+        (body,) = _expanded([reduction.body], [])
         if body.dtype not in COMPLEX:
-            reductions[position] = Reduction(reductions[position].kind, body)
-            continue
-        # `Builder.reduce` leaves only sums and dots, whose terms are no longer plain products.
-        dtype = body.real.dtype
-        results[position] = pair(Reduced(dtype, position), Reduced(dtype, len(reductions)))
-        reductions[position] = Reduction("sum", body.real)
-        reductions.append(Reduction("sum", body.imag))
+            return result(reduction.kind, body)
+        # `Builder.reduce` leaves only sums and dots.
+        return pair(result("sum", body.real), result("sum", body.imag))
+
+    results = list(map(in_reals, nest.reductions))
     roots = _expanded([*nest.targets, *nest.values], results)
     reals = [part for root in roots for part in _parts(root)]
     half = len(reals) // 2
@@ -138,7 +146,7 @@ def _scatter(nest: Nest) -> Nest:
         return _nest(nest)
     axis = Axis(1 + max((x.position for x in nest.axes), default=-1), 2)
     which = expr.index_value(axis.size)
-    target, value = _expanded([part_of(which, store.target), part_of(which, store.value)], {})
+    target, value = _expanded([part_of(which, store.target), part_of(which, store.value)], [])
     return Nest((*nest.axes, axis), (Store(_target(target), value),))
 
 
@@ -151,12 +159,12 @@ def _parts(x: Expr) -> list[Expr]:
     return [x.real, x.imag] if x.dtype in COMPLEX else [x]
 
 
-def _expanded(roots: Sequence[Expr], reduced: Mapping[int, Expr]) -> list[Expr]:
+def _expanded(roots: Sequence[Expr], reduced: Sequence[Expr]) -> list[Expr]:
     """Each as a real expression, or as a constant or a `pair` of those if it is complex."""
 
     def rule(x: Expr) -> Expr:
         match x:
-            case Reduced(dtype, position) if dtype in COMPLEX:
+            case Reduced(_, position):
                 return reduced[position]
             case Load(dtype, buffer, index, guard) if dtype in COMPLEX:
                 parts = Parts.of(buffer)

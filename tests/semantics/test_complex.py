@@ -225,6 +225,20 @@ def test_nans_sort_last_in_numpys_order(backend):
     assert_same(run(gorg.argsort, z, backend=backend), np.argsort(z, kind="stable"))
 
 
+@each_dtype
+def test_a_dot_product_is_four_real_ones(dtype, compiled_backend):
+    rng = np.random.default_rng(0)
+    matrix, z = (paired(*rng.integers(-3, 4, (2, count)), dtype) for count in (37 * 70, 70))
+    matrix = matrix.reshape(37, 70)
+
+    def products(matrix, z):
+        return np.vdot(matrix[0], z), matrix @ z, z[:37] @ matrix, matrix @ z.real
+
+    found = gorg.jit(products, backend=compiled_backend)(matrix, z)
+    for result, expected in zip(found, products(matrix, z), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
 def test_a_product_of_matrices_is_one_real_contraction():
     z, w = gorg.input("z", "c128[m, k]"), gorg.input("w", "c128[n, k]")
     assert [x.kind for x in program_of([z, w], [z @ w.T]).kernels].count("contraction") == 1
