@@ -19,6 +19,8 @@ from gorg.types.promotion import Rule
 
 # Each multiplication rounds, so only this many stay well within the bound of a real `pow`.
 _MAX_MULTIPLIED_POWER = 4
+# Its exponential is 0 in every dtype.
+_NEGLIGIBLE_GAP = -1000
 
 
 def absolute(x: Expr) -> Expr:
@@ -221,10 +223,10 @@ def logaddexp(x: Expr, y: Expr) -> Expr:
     high = select(x > y, x, y)
     low = select(x > y, y, x)
     gap = low - high
-    ratio = apply("exp", gap)
+    ratio = apply("exp", select(x.equals(y), 0, gap))  # Equal infinities have no gap.
     # Beside a `high` near 0 the result is about this ratio, so the rounding of the gap shows.
-    ratio = select(ratio > 0, apply("fma", ratio, (low - gap) - high, ratio), ratio)
-    return high + apply("log1p", select(x.equals(y), 1, ratio))  # Equal infinities have no gap.
+    lost = select(gap > _NEGLIGIBLE_GAP, (low - gap) - high, 0)
+    return high + apply("log1p", apply("fma", ratio, lost, ratio))
 
 
 def xlogy(x: Expr, y: Expr) -> Expr:
