@@ -19,6 +19,7 @@ from gorg.ir.maths.floats import (
     polynomial,
     with_sign_of,
 )
+from gorg.types.dtypes import F32
 
 
 def _reduce_by_ln2(x: Expr, offset: int) -> tuple[Expr, Expr]:
@@ -29,11 +30,22 @@ def _reduce_by_ln2(x: Expr, offset: int) -> tuple[Expr, Expr]:
 
 
 def exp(x: Expr) -> Expr:
-    """2^k exp(r), where x = k ln 2 + r.
+    """2^k exp(r), where x = k ln 2 + r."""
+    if x.dtype == F32:
+        return _exp_without_underflow(x)
+    form = layout(x)
+    # At the lower limit both factors below are 0, so a masked softmax's exp(-inf) never goes
+    # through an underflow, which some processors handle in microcode.
+    x = at_least(at_most(x, (form.bias + 2) * LN2), -2 * form.bias * LN2)
+    r, exponent = _reduce_by_ln2(x, offset=2 * form.bias)
+    return times_power_of_two(fitted(r, coefficients.EXPM1, 1, 1), exponent)
 
-    No step underflows, since processors handle that in microcode. On Zen 5 it took three times as
-    long, and the tail of any Gaussian has it. So a result that will be subnormal is scaled up, and
-    added to a power of 2 whose last bit then stands for the least subnormal.
+
+def _exp_without_underflow(x: Expr) -> Expr:
+    """The tail of a Gaussian in f32 underflows, which on a Zen 5 took three times as long.
+
+    So a result that will be subnormal is scaled up, and added to a power of 2 whose last bit then
+    stands for the least subnormal. That costs up to a tenth, which f64's range would seldom repay.
     """
     form = layout(x)
     lift = 2 * form.fraction_bits
@@ -65,7 +77,7 @@ def reduced_exp2(r: Expr, width: int) -> Expr:
 def exp_of_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
     """exp(large + small) without rounding the sum, as operands for `times_power_of_two`.
 
-    The sum must lie between -2 bias ln 2 and (bias + 2) ln 2.
+    The sum must be within the limits that `exp` clamps to.
     """
     form = layout(large)
     high, low = form.ln2_parts
