@@ -7,7 +7,7 @@ The backends apply `split_parts` to each kernel just before they schedule it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -112,31 +112,35 @@ def _as_real(buffer: Buffer) -> Buffer:
 
 
 def _nest(nest: Nest) -> Nest:
-    reductions: list[Reduction] = []
-
-    def result(kind: str, body: Expr) -> Expr:
-        reductions.append(Reduction(kind, body))
-        return Reduced(body.dtype, len(reductions) - 1)
-
-    def in_reals(reduction: Reduction) -> Expr:
-        match reduction:
-            case Reduction("dot", Apply(dtype, "mul", factors)) if dtype in COMPLEX:
-                # Four plain products, each of which is one fused multiply-add.
-                z, w = map(_parts, _expanded(factors, []))
-                ac, ad, bc, bd = (result("dot", x * y) for x in z for y in w)
-                return pair(ac - bd, ad + bc)
-        (body,) = _expanded([reduction.body], [])
-        if body.dtype not in COMPLEX:
-            return result(reduction.kind, body)
-        # `Builder.reduce` leaves only sums and dots.
-        return pair(result("sum", body.real), result("sum", body.imag))
-
-    results = list(map(in_reals, nest.reductions))
+    """Each reduction keeps its number for the first of its real ones, and the others come last."""
+    reductions = list(nest.reductions)
+    results: dict[int, Expr] = {}
+    for position, reduction in enumerate(nest.reductions):
+        reductions[position], *others = _in_reals(reduction)
+        numbers = [position, *range(len(reductions), len(reductions) + len(others))]
+        reductions += others
+        match [Reduced(reductions[k].body.dtype, k) for k in numbers]:
+            case [real, imag]:
+                results[position] = pair(real, imag)
+            case [ac, ad, bc, bd]:
+                results[position] = pair(ac - bd, ad + bc)
     roots = _expanded([*nest.targets, *nest.values], results)
     reals = [part for root in roots for part in _parts(root)]
     half = len(reals) // 2
     stores = (Store(_target(x), value) for x, value in zip(reals[:half], reals[half:], strict=True))
     return attrs.evolve(nest, stores=tuple(stores), reductions=tuple(reductions))
+
+
+def _in_reals(reduction: Reduction) -> list[Reduction]:
+    """A product of a + bi and c + di gives four plain ones, each a fused multiply-add."""
+    match reduction:
+        case Reduction("dot", Apply(dtype, "mul", factors)) if dtype in COMPLEX:
+            z, w = map(_parts, _expanded(factors, {}))
+            return [Reduction("dot", x * y) for x in z for y in w]
+    (body,) = _expanded([reduction.body], {})
+    # Of complex terms, `Builder.reduce` leaves only sums and dots.
+    kind = "sum" if body.dtype in COMPLEX else reduction.kind
+    return [Reduction(kind, part) for part in _parts(body)]
 
 
 def _scatter(nest: Nest) -> Nest:
@@ -146,7 +150,7 @@ def _scatter(nest: Nest) -> Nest:
         return _nest(nest)
     axis = Axis(1 + max((x.position for x in nest.axes), default=-1), 2)
     which = expr.index_value(axis.size)
-    target, value = _expanded([part_of(which, store.target), part_of(which, store.value)], [])
+    target, value = _expanded([part_of(which, store.target), part_of(which, store.value)], {})
     return Nest((*nest.axes, axis), (Store(_target(target), value),))
 
 
@@ -159,12 +163,12 @@ def _parts(x: Expr) -> list[Expr]:
     return [x.real, x.imag] if x.dtype in COMPLEX else [x]
 
 
-def _expanded(roots: Sequence[Expr], reduced: Sequence[Expr]) -> list[Expr]:
+def _expanded(roots: Sequence[Expr], reduced: Mapping[int, Expr]) -> list[Expr]:
     """Each as a real expression, or as a constant or a `pair` of those if it is complex."""
 
     def rule(x: Expr) -> Expr:
         match x:
-            case Reduced(_, position):
+            case Reduced(dtype, position) if dtype in COMPLEX:
                 return reduced[position]
             case Load(dtype, buffer, index, guard) if dtype in COMPLEX:
                 parts = Parts.of(buffer)

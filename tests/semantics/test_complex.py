@@ -239,6 +239,16 @@ def test_a_dot_product_is_four_real_ones(dtype, compiled_backend):
         np.testing.assert_array_equal(result, expected)
 
 
+def test_complex_and_real_sums_share_a_kernel(compiled_backend):
+    z = paired(*np.random.default_rng(0).integers(-3, 4, (2, 350)), C128).reshape(5, 70)
+
+    def sums(z):
+        return z.sum(1).imag, z.real.max(1), (z * z).sum(1).real, z.imag.min(1)
+
+    for result, expected in zip(gorg.jit(sums, backend=compiled_backend)(z), sums(z), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
 def test_a_product_of_matrices_is_one_real_contraction():
     z, w = gorg.input("z", "c128[m, k]"), gorg.input("w", "c128[n, k]")
     assert [x.kind for x in program_of([z, w], [z @ w.T]).kernels].count("contraction") == 1
