@@ -112,23 +112,35 @@ def _as_real(buffer: Buffer) -> Buffer:
 
 
 def _nest(nest: Nest) -> Nest:
-    """A complex sum keeps its number for the real part, and the imaginary parts come last."""
+    """Each reduction keeps its number for the first of its real ones, and the others come last."""
     reductions = list(nest.reductions)
     results: dict[int, Expr] = {}
-    for position, body in enumerate(_expanded(nest.bodies, {})):
-        if body.dtype not in COMPLEX:
-            reductions[position] = Reduction(reductions[position].kind, body)
-            continue
-        # `Builder.reduce` leaves only sums and dots, whose terms are no longer plain products.
-        dtype = body.real.dtype
-        results[position] = pair(Reduced(dtype, position), Reduced(dtype, len(reductions)))
-        reductions[position] = Reduction("sum", body.real)
-        reductions.append(Reduction("sum", body.imag))
+    for position, reduction in enumerate(nest.reductions):
+        reductions[position], *others = _in_reals(reduction)
+        numbers = [position, *range(len(reductions), len(reductions) + len(others))]
+        reductions += others
+        match [Reduced(reductions[k].body.dtype, k) for k in numbers]:
+            case [real, imag]:
+                results[position] = pair(real, imag)
+            case [ac, ad, bc, bd]:
+                results[position] = pair(ac - bd, ad + bc)
     roots = _expanded([*nest.targets, *nest.values], results)
     reals = [part for root in roots for part in _parts(root)]
     half = len(reals) // 2
     stores = (Store(_target(x), value) for x, value in zip(reals[:half], reals[half:], strict=True))
     return attrs.evolve(nest, stores=tuple(stores), reductions=tuple(reductions))
+
+
+def _in_reals(reduction: Reduction) -> list[Reduction]:
+    """A product of a + bi and c + di gives four plain ones, each a fused multiply-add."""
+    match reduction:
+        case Reduction("dot", Apply(dtype, "mul", factors)) if dtype in COMPLEX:
+            z, w = map(_parts, _expanded(factors, {}))
+            return [Reduction("dot", x * y) for x in z for y in w]
+    (body,) = _expanded([reduction.body], {})
+    # Of complex terms, `Builder.reduce` leaves only sums and dots.
+    kind = "sum" if body.dtype in COMPLEX else reduction.kind
+    return [Reduction(kind, part) for part in _parts(body)]
 
 
 def _scatter(nest: Nest) -> Nest:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from gorg.ir.expr import Expr
+import numpy as np
+
+from gorg.ir.expr import Expr, const, select
 from gorg.ir.maths import coefficients
 from gorg.ir.maths.floats import (
     LN2,
@@ -17,6 +19,7 @@ from gorg.ir.maths.floats import (
     polynomial,
     with_sign_of,
 )
+from gorg.types.dtypes import F32
 
 
 def _reduce_by_ln2(x: Expr, offset: int) -> tuple[Expr, Expr]:
@@ -28,12 +31,33 @@ def _reduce_by_ln2(x: Expr, offset: int) -> tuple[Expr, Expr]:
 
 def exp(x: Expr) -> Expr:
     """2^k exp(r), where x = k ln 2 + r."""
+    if x.dtype == F32:
+        return _exp_without_underflow(x)
     form = layout(x)
     # At the lower limit both factors below are 0, so a masked softmax's exp(-inf) never goes
     # through an underflow, which some processors handle in microcode.
     x = at_least(at_most(x, (form.bias + 2) * LN2), -2 * form.bias * LN2)
     r, exponent = _reduce_by_ln2(x, offset=2 * form.bias)
     return times_power_of_two(fitted(r, coefficients.EXPM1, 1, 1), exponent)
+
+
+def _exp_without_underflow(x: Expr) -> Expr:
+    """The tail of a Gaussian in f32 underflows, which on a Zen 5 took three times as long.
+
+    So a result that will be subnormal is scaled up, and added to a power of 2 whose last bit then
+    stands for the least subnormal. That costs up to a tenth, which f64's range would seldom repay.
+    """
+    form = layout(x)
+    lift = 2 * form.fraction_bits
+    is_subnormal = x < (1 - form.bias) * LN2 - 0.001  # With a margin, so no sum reaches 2 origin.
+    origin = select(is_subnormal, const(2.0 ** (1 - form.bias + lift), x.dtype), 0)
+    x = at_least(at_most(x, (form.bias + 1.25) * LN2), -(form.bias + form.fraction_bits + 3) * LN2)
+    r, exponent = _reduce_by_ln2(x, offset=form.bias)
+    scale = form.power_of_two(exponent + select(is_subnormal, const(lift, form.unsigned), 0))
+    # The last 2^k overflows before the result does, but the largest float is within an ulp of it.
+    scale = at_most(scale, float(np.finfo(x.dtype).max))
+    total = fma(fitted(r, coefficients.EXPM1, 1, 1), scale, origin)
+    return (total.bitcast(form.unsigned) ^ origin.bitcast(form.unsigned)).bitcast(x.dtype)
 
 
 def exp2(x: Expr) -> Expr:
