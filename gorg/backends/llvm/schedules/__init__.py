@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gorg.backends.llvm.schedules.base import Schedule
-from gorg.backends.llvm.schedules.columns import reduction
+from gorg.backends.llvm.schedules.columns import Columns
 from gorg.backends.llvm.schedules.contraction import Tiles
 from gorg.backends.llvm.schedules.maps import Maps
 from gorg.backends.llvm.schedules.rows import Cumulative, Rows
@@ -15,7 +15,7 @@ from gorg.ir.kernels import Kernel
 
 SCHEDULES: dict[str, Callable[[Kernel, Target], Schedule]] = {
     "map": Maps,
-    "reduce": reduction,
+    "reduce": Columns,
     "row": Rows,
     "contraction": Tiles,
     "cumulative": Cumulative,

@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from gorg.backends.llvm import memory, primitives
 from gorg.backends.llvm.builder import Int, Value
 from gorg.backends.llvm.point import Point
-from gorg.backends.llvm.schedules.base import Schedule
 from gorg.backends.llvm.schedules.reductions import Reductions, accumulated, identities, store
 from gorg.backends.llvm.target import Target
 from gorg.ir import expr
@@ -156,10 +155,6 @@ class Columns(Reductions):
         for vector in point.vectors(column, lanes, span=span):
             pairs = zip(read(vector.bound[column]), nest.bodies, strict=True)
             store(vector, self.nest, [primitives.cast(b, x, body.dtype) for x, body in pairs])
-
-
-def reduction(kernel: Kernel, target: Target) -> Schedule:
-    return Columns(kernel, target)
 
 
 def _bands(point: Point, nest: Nest) -> Iterator[tuple[Point, tuple[Int, Int]]]:

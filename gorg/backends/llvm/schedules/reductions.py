@@ -6,6 +6,7 @@ A result takes its terms in the same order whichever tile it is in, so equal row
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Mapping, Sequence
 
@@ -34,12 +35,16 @@ _HALVES_AHEAD = 2048
 # leave the cache before their turn.
 _SHORT_ROW_BYTES = 512
 _LONG_ROW_BYTES = 64 * 1024
+# The epilogue's load of a vector waits until the stores of its lanes are done. With so few terms
+# that shows: for a sigmoid of rows of 10 or 20, waiting once for this many vectors saved a quarter.
+_FEW_TERMS = 64
+_RESULT_VECTORS = 8
 # With fewer tasks than this for each thread, some would wait long for the last.
 _TASKS_PER_THREAD = 4
 
 
 class Reductions(Schedule):
-    """A task is a tile, or if the lanes are reduced, as many tiles as give a vector of results."""
+    """A task is a tile, or if the lanes are reduced, as many tiles as give vectors of results."""
 
     @property
     def _along(self) -> Tile | None:
@@ -61,7 +66,12 @@ class Reductions(Schedule):
     def _width(self) -> int:
         """The most results that a task has in a row."""
         tile = self.tile
-        return max(self._result_lanes, tile.columns) if self._along else tile.lanes * tile.columns
+        if not self._along:
+            return tile.lanes * tile.columns
+        width = max(self._result_lanes, tile.columns)
+        if costs.points(self.nest.reduced) > _FEW_TERMS:
+            return width
+        return width * min(math.ceil(costs.typical(self._across.extent) / width), _RESULT_VECTORS)
 
     def _grid(self, point: Point, threads: Int) -> Grid:
         b = point.b
