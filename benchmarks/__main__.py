@@ -35,7 +35,9 @@ def compare(workload: str, target: Target, args: argparse.Namespace, results: Re
     allocator = {} if args.default_allocator else KEEP_MEMORY
     with Workers() as workers:
         cache, records, running, firsts = workers.folder(), workers.folder(), {}, {}
-        firsts["gorg cold"] = first_result(workload, "gorg", target, cache)
+        # The first process may have to read its library from the disk, so each has two.
+        folders = workers.folder(), cache
+        firsts["gorg cold"] = min(first_result(workload, "gorg", target, x) for x in folders)
         for library in ["gorg", *peers]:
             python = args.pytensor_python if library == "pytensor" else sys.executable
             options = {"cache": cache} if library == "gorg" else allocator
@@ -43,7 +45,8 @@ def compare(workload: str, target: Target, args: argparse.Namespace, results: Re
             running[library], seconds = worker, worker.ask("start")
             # The other peers keep compiled code in caches of their own, which may be full.
             if library in ("gorg", "jax"):
-                firsts["gorg warm" if library == "gorg" else library] = seconds
+                again = first_result(workload, library, target, cache)
+                firsts["gorg warm" if library == "gorg" else library] = min(seconds, again)
             results.versions[library.partition(".")[0]] = worker.ask("version")
             check(worker, records, library)
         rounds = alternate(running, args.rounds, args.seconds)
