@@ -37,7 +37,8 @@ def cycles(kernel: Kernel, machine: Machine, tile: Tile | None = None) -> Size:
     if kernel.kind == "row":
         rank = len(kernel.rows)
         each = (_of_row(attrs.evolve(x, axes=x.axes[rank:]), machine) for x in kernel.nests)
-        return stages.point_count(kernel.rows) * sizes.total(each)
+        first: dict[Atom, Size] = dict.fromkeys(kernel.rows, 0)  # No band is longer.
+        return stages.point_count(kernel.rows) * sizes.substitute(sizes.total(each), first.get)
     if kernel.kind == "contraction" and nest.contraction is not None:
         return _of_product(nest, nest.contraction, machine) + _of_epilogue(nest, machine)
     if kernel.kind == "cumulative":
