@@ -22,7 +22,8 @@ from gorg.backends.llvm.schedules.base import Schedule
 from gorg.backends.llvm.target import Target
 from gorg.ir import independence, printing, regions
 from gorg.ir.expr import Buffer
-from gorg.ir.kernels import Kernel, Launch, Program, Swap, byte_count
+from gorg.ir.kernels import Kernel, Launch, Program, Swap, byte_count, kernels_in
+from gorg.ir.regions import Loop
 from gorg.ir.sizing import Allocate, Require
 from gorg.ir.stages import Check, HostCall, Opaque, Routine
 from gorg.types import sizes
@@ -32,6 +33,10 @@ from gorg.types.sizes import Atom, Size
 PARALLEL_WORK = 400_000
 """Threads pay from this `Schedule.duration`: 20,000 cycles, or about 4 microseconds. Two Zen 5
 cores drew level with one at about 1.5 on some runs, and at about 5 on others."""
+
+# A map in a loop mostly reads what the last turn wrote, and threads would have to hand that over.
+# Stencils and min-plus steps just past the threshold took 0.8 to 3 times as long on two.
+_STEPPING = 2
 
 TASKS = "ptr %frame, ptr %table, i64 %first, i64 %last, i64 %worker"
 """The parameters of a function that the pool can run."""
@@ -56,6 +61,8 @@ class Assembly:
         self.analysis = independence.Analysis(program)
         self.exposed = effort.exposed(program)
         swaps = (x for x in regions.walk(program.launches) if isinstance(x, Swap))
+        loops = (x for x in regions.walk(program.launches) if isinstance(x, Loop))
+        self._looped = set(kernels_in(loops))
         self.swapped = set(regions.writes(swaps))
         self.names = {x: printing.kernel_name(x, k) for k, x in enumerate(program.kernels)}
         self.declarations: dict[str, None] = {}
@@ -102,9 +109,12 @@ class Assembly:
         return routines.work(launch) if isinstance(launch, Routine) else self.schedule(launch).work
 
     def duration_of(self, launch: Kernel | Routine) -> Size:
+        """As far as threads could shorten it."""
         if isinstance(launch, Routine):
             return routines.work(launch)
-        return self.schedule(launch).duration
+        duration = self.schedule(launch).duration
+        is_stepping = launch.kind == "map" and launch in self._looped
+        return sizes.floor_divide(duration, _STEPPING) if is_stepping else duration
 
     def around(self, launch: Launch, b: Builder) -> contextlib.AbstractContextManager[None]:
         """Encloses the code of each launch, for a subclass that measures it."""
@@ -122,7 +132,8 @@ class Assembly:
         b = self.builder()
         needed = independence.sizes_of(schedule.kernel)
         point = self.start(b, (atom for atom in needed if self.layout.holds(atom)))
-        scratch_bytes = _write_kernel(point, schedule, has_own_frame)
+        duration = self.duration_of(kernel)
+        scratch_bytes = _write_kernel(point, schedule, duration, has_own_frame)
         body = b.body()
         name = self._functions.setdefault(body, f"@gorg_{self.names[kernel]}")
         definition = _definition(name, TASKS, body)
@@ -132,7 +143,7 @@ class Assembly:
         self.definitions |= dict.fromkeys([listed, definition])
         self.sources[kernel] = "\n\n".join([definition, *b.helpers])
         self.scratch.add(scratch_bytes)
-        self.work.add(schedule.duration)
+        self.work.add(duration)
         self.costs.add(schedule.work)
         return self.callees.setdefault(kernel, Callee(name, table, scratch_bytes))
 
@@ -171,7 +182,7 @@ def padded_bytes(buffer: Buffer) -> Size:
     return sizes.ceil_divide(byte_count(buffer), PADDING) * PADDING
 
 
-def _write_kernel(point: Point, schedule: Schedule, has_own_frame: bool) -> Size:
+def _write_kernel(point: Point, schedule: Schedule, duration: Size, has_own_frame: bool) -> Size:
     """Writes a function that runs a range of tasks, and gives the private memory that it needs."""
     b = point.b
     kernel = schedule.kernel
@@ -193,6 +204,6 @@ def _write_kernel(point: Point, schedule: Schedule, has_own_frame: bool) -> Size
     point = attrs.evolve(point, pointers=pointers, changing=changing, stop=stop)
     for task in b.loop(b.named("%first", I64), b.named("%last", I64)):
         point.check_stop()
-        schedule.emit(point, task, threads_for(point, schedule.duration), scratch)
+        schedule.emit(point, task, threads_for(point, duration), scratch)
     b.do("ret void")
     return used

@@ -133,7 +133,7 @@ class Steps:
         schedule = assembly.schedule(kernel)
         callee = assembly.callee(kernel, has_own_frame=self.has_own_frame)
         table = b.named(callee.table)
-        threads = threads_for(point, schedule.duration)
+        threads = threads_for(point, assembly.duration_of(kernel))
         tasks = b.integer(schedule.tasks(point, threads))
         with self.calling(point, kernel.reads, kernel.writes):
             if isinstance(threads, int):
